@@ -1,0 +1,1 @@
+#include "lockstep/backend/cpu/linked.hpp"

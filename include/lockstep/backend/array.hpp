@@ -1,0 +1,130 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <utility>
+
+#include "lockstep/backend/math/elementwise.hpp"
+#include "lockstep/backend/registry.hpp"
+#include "lockstep/core/storage.hpp"
+#include "lockstep/core/view.hpp"
+
+namespace lockstep::detail {
+
+/// A view that keeps its memory alive: a tensor's values, without autograd or checks.
+struct Array : View {
+  std::shared_ptr<Storage> storage{};
+
+  bool defined() const { return storage != nullptr; }
+  Device device() const { return storage->device(); }
+  Queue& queue() const { return queue_of(device()); }
+  /// For the optional arguments of `Kernels`.
+  const View* if_defined() const { return defined() ? this : nullptr; }
+};
+
+/// `strides` are dense.
+inline Array empty_array(const Shape& shape, const Shape& strides, DType dtype, Device device,
+                         Allocator& allocator) {
+  const auto bytes = static_cast<std::size_t>(checked_numel("tensor", shape)) * size_of(dtype);
+  auto storage = std::make_shared<Storage>(device, allocator, bytes);
+  return {{storage->data(), dtype, shape, strides}, std::move(storage)};
+}
+
+inline Array empty_array(const Shape& shape, const Shape& strides, DType dtype, Device device) {
+  return empty_array(shape, strides, dtype, device, queue_of(device));
+}
+
+inline Array empty_array(const Shape& shape, DType dtype, Device device) {
+  checked_numel("tensor", shape);
+  return empty_array(shape, row_major_strides(shape), dtype, device);
+}
+
+inline Array empty_array_like(const Array& model, DType dtype) {
+  return empty_array(model.shape, dense_strides_like(model), dtype, model.device());
+}
+
+inline Array full_array(const Shape& shape, Scalar value, DType dtype, Device device) {
+  Array result = empty_array(shape, dtype, device);
+  result.queue().fill(result, value);
+  return result;
+}
+
+/// A copy on the same device, with the given dense strides and type.
+inline Array converted(const Array& in, const Shape& strides, DType dtype) {
+  Array out = empty_array(in.shape, strides, dtype, in.device());
+  out.queue().copy(out, in);
+  return out;
+}
+
+inline Array cloned(const Array& in) { return converted(in, dense_strides_like(in), in.dtype); }
+
+/// `in` itself if it already has these dense strides, else a copy that has.
+inline Array with_strides(const Array& in, const Shape& strides) {
+  if (!has_strides(in, strides)) return converted(in, strides, in.dtype);
+  Array same = in;
+  same.strides = strides;
+  return same;
+}
+
+inline Array as_row_major(const Array& in) { return with_strides(in, row_major_strides(in.shape)); }
+
+inline Array as_channels_last(const Array& in) {
+  return with_strides(in, channels_last_strides(in.shape));
+}
+
+inline Array narrowed(Array array, int dim, std::int64_t start, std::int64_t length) {
+  narrow_view(array, dim, start, length);
+  return array;
+}
+
+/// The same dense memory under another row-major shape.
+inline Array relabelled(Array array, const Shape& shape) {
+  array.shape = shape;
+  array.strides = row_major_strides(shape);
+  return array;
+}
+
+inline void copy_bytes(Device to_device, void* to, Device from_device, const void* from,
+                       std::size_t bytes) {
+  if (bytes == 0) return;
+  if (from_device.is_cpu()) {
+    queue_of(to_device).upload(to, from, bytes);
+  } else if (to_device.is_cpu()) {
+    queue_of(from_device).download(to, from, bytes);
+  } else {
+    queue_of(to_device).copy_from(to, queue_of(from_device), from, bytes);
+  }
+}
+
+/// A dense copy on another device, with the dimensions in the same order.
+inline Array transferred(const Array& in, Device device) {
+  const Array dense = with_strides(in, dense_strides_like(in));
+  Array out = empty_array(dense.shape, dense.strides, dense.dtype, device);
+  copy_bytes(device, out.data, dense.device(), dense.data, extent_bytes(dense));
+  return out;
+}
+
+/// Copies between equal shapes of any devices, layouts and types.
+inline void copy_array(const Array& out, const Array& in) {
+  if (out.device() == in.device()) {
+    out.queue().copy(out, in);
+  } else if (out.dtype == in.dtype && is_dense(out) && has_strides(in, out.strides)) {
+    copy_bytes(out.device(), out.data, in.device(), in.data, extent_bytes(out));
+  } else {
+    out.queue().copy(out, transferred(in, out.device()));
+  }
+}
+
+inline Operand operand(const View& view) { return {.view = &view}; }
+inline Operand operand(Scalar constant) { return {.constant = constant}; }
+
+/// `out = F(inputs...)`, where each input is a view of `out`'s shape or a number.
+template <class F, class... Inputs>
+void map_into(const Array& out, const Inputs&... inputs) {
+  static_assert(sizeof...(Inputs) == F::arity, "the function takes another number of operands");
+  const Operand operands[] = {operand(inputs)...};
+  out.queue().map(math::Functions::index_of<F>(), out, operands);
+}
+
+}  // namespace lockstep::detail

@@ -1,0 +1,86 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "lockstep/backend/kernels.hpp"
+#include "lockstep/core/deadline.hpp"
+#include "lockstep/core/device.hpp"
+#include "lockstep/core/storage.hpp"
+
+namespace lockstep::detail {
+
+/// One device: its memory, and work that takes effect in the order it was given. Any thread may
+/// call it, and finds its own current CUDA device unchanged afterwards.
+class Queue : public Kernels, public Allocator {
+ public:
+  virtual MemoryStats memory_stats() = 0;
+  virtual void reset_peak_memory() = 0;
+  /// Past `bytes` of reserved memory, allocation fails as if the device were full.
+  virtual void set_memory_limit(std::size_t bytes) = 0;
+
+  /// From host memory, which may be reused on return. Pinned memory is read later instead: see
+  /// `Allocator::before_host_write`.
+  virtual void upload(void* to, const void* host, std::size_t bytes) = 0;
+  /// To host memory; waits as `synchronize` does.
+  virtual void download(void* host, const void* from, std::size_t bytes) = 0;
+  /// From another device of this back end, in order with the work of both.
+  virtual void copy_from(void* to, Queue& source, const void* from, std::size_t bytes) = 0;
+  /// Waits, with a deadline, for the work given so far. Then throws, once, a fault recorded by this
+  /// device or by one that has sent it data.
+  virtual void synchronize() = 0;
+
+  /// Whether faults surface later than the call that caused them.
+  virtual bool defers_faults() const = 0;
+  /// Sets the float at `flag` to 1 if a fault that has not been thrown precedes this call, else 0.
+  virtual void read_fault(float* flag) = 0;
+
+  /// The `cudaStream_t` that the work runs on; null on the CPU.
+  virtual void* native_stream() = 0;
+};
+
+enum class Overlap : std::uint8_t {
+  no,   ///< Later work on the queues sees the result.
+  yes,  ///< The queues run on; the buffers are not to be touched or freed until `join`.
+};
+
+/// Collectives among distinct devices of one back end. One thread issues each for all devices, with
+/// a dense view of equal size and type for each, in the order given to `connect`. A collective
+/// follows the work already queued. If it has not ended `timeout` after a wait for it begins, that
+/// wait throws `DeviceError` and the communicator is broken.
+class Communicator {
+ public:
+  virtual ~Communicator() = default;
+
+  /// Sums reals or int64_t in place, leaving the same bits everywhere.
+  virtual void all_reduce(std::span<const View> buffers, Overlap overlap, Seconds timeout) = 0;
+  virtual void broadcast(std::span<const View> buffers, int root, Seconds timeout) = 0;
+  /// Orders later work on the queues after every collective issued so far.
+  virtual void join() = 0;
+  /// A broken communicator has been aborted; it refuses collectives, and is to be replaced.
+  virtual bool is_broken() const = 0;
+};
+
+/// All devices of one kind. Made on first use, and never destroyed.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  /// The devices that "auto" would use: GPUs, or this process's cores.
+  virtual int device_count() = 0;
+  /// Lines for `describe()`: versions and devices, or why there are none.
+  virtual std::string describe() = 0;
+  /// Throws `DeviceError`, with the reason, if there is no such device.
+  virtual Queue& queue(int index) = 0;
+  virtual std::unique_ptr<Communicator> connect(std::span<const Device> devices,
+                                                Seconds timeout) = 0;
+  /// Of every device that has been used; starts no other.
+  virtual void empty_cache() = 0;
+  /// Host memory that uploads without staging; null if the back end has no use for it.
+  virtual Allocator* pinned_allocator() = 0;
+};
+
+}  // namespace lockstep::detail

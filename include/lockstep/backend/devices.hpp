@@ -1,0 +1,97 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "lockstep/backend/registry.hpp"
+
+namespace lockstep {
+
+/// The back ends in this program, their versions and devices, and why there is no GPU if so.
+inline std::string describe() {
+  detail::Backend* cuda = detail::find_backend(DeviceKind::cuda);
+  return detail::concat(
+      "lockstep " LOCKSTEP_VERSION "\n", detail::backend_of(Device()).describe(), "\n",
+      cuda != nullptr ? cuda->describe() : detail::concat("cuda: no GPU: ", detail::cuda_not_built),
+      "\n");
+}
+
+namespace detail {
+
+inline std::vector<Device> all_devices(DeviceKind kind) {
+  std::vector<Device> found;
+  Backend* backend = find_backend(kind);
+  const int count = backend != nullptr ? backend->device_count() : 0;
+  for (int i = 0; i < count; ++i) found.emplace_back(kind, i);
+  return found;
+}
+
+inline std::vector<Device> best_devices() {
+  std::vector<Device> gpus = all_devices(DeviceKind::cuda);
+  return gpus.empty() ? all_devices(DeviceKind::cpu) : gpus;
+}
+
+inline std::string list_devices(const std::vector<Device>& devices) {
+  std::string text;
+  for (const Device device : devices) text += (text.empty() ? "" : ", ") + device.str();
+  return text;
+}
+
+inline std::string existing_devices() {
+  const std::vector<Device> gpus = all_devices(DeviceKind::cuda);
+  return concat("this machine has ", gpus.empty() ? "no GPU" : list_devices(gpus), " and ",
+                list_devices(all_devices(DeviceKind::cpu)));
+}
+
+/// The devices that one entry of a list names; none if it is not understood.
+inline std::vector<Device> devices_named(const std::string& entry) {
+  if (entry == "auto") return best_devices();
+  if (entry == "cuda") {
+    queue_of(Device(DeviceKind::cuda, 0));  // Throws the reason if there is none.
+    return all_devices(DeviceKind::cuda);
+  }
+  if (const std::optional<int> index = parse_device_index(entry)) {
+    return {Device(best_devices().front().kind(), *index)};
+  }
+  if (const std::optional<Device> device = Device::parse(entry)) return {*device};
+  return {};
+}
+
+}  // namespace detail
+
+/// Reads a list of devices, separated by commas, in any case and with any spaces.
+///
+/// "auto" is every GPU, or else a CPU device for each core. "cuda" is every GPU, and "cpu" is
+/// `cpu:0`. A bare number is that device of the kind that "auto" picks. Devices may repeat.
+inline std::vector<Device> devices(std::string_view spec = "auto") {
+  constexpr const char* cure = R"(; write "auto", "cuda" or a list such as "cuda:0,cuda:1")";
+  std::vector<Device> list;
+  for (std::size_t start = 0; start <= spec.size();) {
+    const std::size_t comma = std::min(spec.find(',', start), spec.size());
+    const std::string entry = detail::trimmed_lower_case(spec.substr(start, comma - start));
+    start = comma + 1;
+    if (entry.empty()) continue;
+    try {
+      const std::vector<Device> named = detail::devices_named(entry);
+      if (named.empty()) detail::fail<DeviceError>("'", entry, "' names no device", cure);
+      for (const Device device : named) detail::queue_of(device);
+      list.insert(list.end(), named.begin(), named.end());
+    } catch (const DeviceError& error) {
+      detail::fail<DeviceError>("devices: ", error.what(), "; ", detail::existing_devices());
+    }
+  }
+  if (list.empty()) {
+    detail::fail<DeviceError>("devices: the list '", spec, "' is empty", cure, "; ",
+                              detail::existing_devices());
+  }
+  return list;
+}
+
+/// Waits for the work queued on a device, and throws what its kernels found.
+inline void synchronize(Device device) { detail::queue_of(device).synchronize(); }
+
+}  // namespace lockstep

@@ -1,0 +1,128 @@
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <type_traits>
+
+#include "lockstep/core/config.hpp"
+#include "lockstep/core/dtype.hpp"
+
+// Elementwise arithmetic, written once for both back ends. A new function is a struct here and an
+// entry in `Functions` below. `apply` sees Wide<T>, never bfloat16.
+namespace lockstep::detail::math {
+
+/// The element types that a function is compiled for.
+enum class Domain : std::uint8_t { floating, numbers, all };
+
+template <int Arity, Domain Types = Domain::floating>
+struct Function {
+  static constexpr int arity = Arity;
+  template <class T>
+  static constexpr bool accepts =
+      Floating<T> || Types == Domain::all || (Types == Domain::numbers && !std::is_same_v<T, bool>);
+};
+
+template <class T>
+LOCKSTEP_HOST_DEVICE bool is_nan(T x) {
+  if constexpr (std::is_floating_point_v<T>) {
+    return x != x;  // NOLINT(misc-redundant-expression)
+  } else {
+    return false;
+  }
+}
+
+/// Integers wrap around, as in PyTorch, where signed overflow would be undefined.
+template <class T>
+using Wrapping = std::conditional_t<std::is_integral_v<T>, std::uint64_t, T>;
+
+#define LOCKSTEP_APPLY \
+  template <class T>   \
+  LOCKSTEP_HOST_DEVICE static auto apply
+
+// clang-format off
+struct Add : Function<2, Domain::numbers> {
+  LOCKSTEP_APPLY(T x, T y) { return T(Wrapping<T>(x) + Wrapping<T>(y)); }
+};
+struct Sub : Function<2, Domain::numbers> {
+  LOCKSTEP_APPLY(T x, T y) { return T(Wrapping<T>(x) - Wrapping<T>(y)); }
+};
+struct Mul : Function<2, Domain::numbers> {
+  LOCKSTEP_APPLY(T x, T y) { return T(Wrapping<T>(x) * Wrapping<T>(y)); }
+};
+struct Div : Function<2> { LOCKSTEP_APPLY(T x, T y) { return x / y; } };
+struct Pow : Function<2> { LOCKSTEP_APPLY(T x, T y) { return std::pow(x, y); } };
+struct Minimum : Function<2, Domain::all> {
+  LOCKSTEP_APPLY(T x, T y) { return x < y || is_nan(x) ? x : y; }
+};
+struct Maximum : Function<2, Domain::all> {
+  LOCKSTEP_APPLY(T x, T y) { return x > y || is_nan(x) ? x : y; }
+};
+
+struct Equal : Function<2, Domain::all> { LOCKSTEP_APPLY(T x, T y) { return x == y; } };
+struct NotEqual : Function<2, Domain::all> { LOCKSTEP_APPLY(T x, T y) { return x != y; } };
+struct Less : Function<2, Domain::numbers> { LOCKSTEP_APPLY(T x, T y) { return x < y; } };
+struct LessEqual : Function<2, Domain::numbers> { LOCKSTEP_APPLY(T x, T y) { return x <= y; } };
+struct Where : Function<3, Domain::all> {
+  LOCKSTEP_APPLY(T condition, T x, T y) { return condition != T(0) ? x : y; }
+};
+
+struct Abs : Function<1> { LOCKSTEP_APPLY(T x) { return std::fabs(x); } };
+struct Exp : Function<1> { LOCKSTEP_APPLY(T x) { return std::exp(x); } };
+struct Log : Function<1> { LOCKSTEP_APPLY(T x) { return std::log(x); } };
+struct Sqrt : Function<1> { LOCKSTEP_APPLY(T x) { return std::sqrt(x); } };
+struct Tanh : Function<1> { LOCKSTEP_APPLY(T x) { return std::tanh(x); } };
+struct Sigmoid : Function<1> { LOCKSTEP_APPLY(T x) { return 1 / (1 + std::exp(-x)); } };
+struct Relu : Function<1> { LOCKSTEP_APPLY(T x) { return x < 0 ? T(0) : x; } };
+
+// Fused gradients, from the incoming gradient and the function's result.
+struct TanhGrad : Function<2> { LOCKSTEP_APPLY(T grad, T y) { return grad * (1 - y * y); } };
+struct SigmoidGrad : Function<2> { LOCKSTEP_APPLY(T grad, T y) { return grad * y * (1 - y); } };
+struct ReluGrad : Function<2> { LOCKSTEP_APPLY(T grad, T y) { return y <= 0 ? T(0) : grad; } };
+// clang-format on
+
+#undef LOCKSTEP_APPLY
+
+template <class... Members>
+struct FunctionList {
+  static constexpr int size = sizeof...(Members);
+
+  template <class F>
+  static constexpr int index_of() {
+    static_assert((std::is_same_v<F, Members> || ...), "add the function to math::Functions");
+    int index = 0;
+    static_cast<void>(((std::is_same_v<F, Members> || (++index, false)) || ...));
+    return index;
+  }
+
+  /// Calls `visit.template operator()<F>()` for the function at `index`.
+  template <class Visitor>
+  static void with(int index, Visitor&& visit) {
+    int i = 0;
+    static_cast<void>(((i++ == index && (visit.template operator()<Members>(), true)) || ...));
+  }
+};
+
+using Functions =
+    FunctionList<Add, Sub, Mul, Div, Pow, Minimum, Maximum, Equal, NotEqual, Less, LessEqual, Where,
+                 Abs, Exp, Log, Sqrt, Tanh, Sigmoid, Relu, TanhGrad, SigmoidGrad, ReluGrad>;
+
+/// Applies F to as many of the operands as it takes.
+template <class F, class T>
+LOCKSTEP_HOST_DEVICE auto call(T x, [[maybe_unused]] T y, [[maybe_unused]] T z) {
+  if constexpr (F::arity == 1) {
+    return F::apply(x);
+  } else if constexpr (F::arity == 2) {
+    return F::apply(x, y);
+  } else {
+    return F::apply(x, y, z);
+  }
+}
+
+template <class F>
+inline constexpr bool is_predicate = std::is_same_v<decltype(call<F>(0.F, 0.F, 0.F)), bool>;
+
+/// The element type that F writes for operands of type T.
+template <class F, class T>
+using Result = std::conditional_t<is_predicate<F>, bool, T>;
+
+}  // namespace lockstep::detail::math

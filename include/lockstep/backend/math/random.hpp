@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <type_traits>
+
+#include "lockstep/core/config.hpp"
+#include "lockstep/core/dtype.hpp"
+#include "lockstep/core/philox.hpp"
+
+namespace lockstep::detail {
+
+enum class Distribution : std::uint8_t {
+  uniform,    ///< `shift + scale * u`, with u in [0, 1).
+  normal,     ///< `shift + scale * z`.
+  bernoulli,  ///< `scale` with probability `shift`, else 0.
+};
+
+/// One draw of random numbers. An element's value depends on its position in the whole tensor, of
+/// which a replica fills runs of `run_length` elements, `whole_run_length` apart.
+struct Draw {
+  Distribution distribution = Distribution::uniform;
+  double shift = 0;
+  double scale = 1;
+  std::uint64_t seed = 0;
+  std::uint64_t count = 0;   ///< The draws made before this one; below 2^48.
+  std::uint64_t stream = 0;  ///< Sets apart the private draws of replicas; below 2^16.
+  std::int64_t run_length = 1;
+  std::int64_t whole_run_length = 1;
+  std::int64_t run_offset = 0;
+};
+
+namespace math {
+
+/// In [0, 1), on a grid that T holds exactly, so that rounding never gives 1.
+template <class T>
+LOCKSTEP_HOST_DEVICE Wide<T> unit_interval(std::uint64_t bits) {
+  constexpr unsigned digits = std::is_same_v<T, double> ? 53 : std::is_same_v<T, float> ? 24 : 8;
+  return static_cast<Wide<T>>(bits >> (64 - digits)) /
+         static_cast<Wide<T>>(std::uint64_t{1} << digits);
+}
+
+/// The value of the row-major element `index` of the tensor being filled.
+template <class T>
+LOCKSTEP_HOST_DEVICE T random_element(const Draw& draw, std::int64_t index) {
+  using W = Wide<T>;
+  const std::int64_t run = draw.run_length == draw.whole_run_length ? 0 : index / draw.run_length;
+  const std::int64_t position =
+      index + run * (draw.whole_run_length - draw.run_length) + draw.run_offset;
+  const RandomBits bits =
+      philox(draw.seed, static_cast<std::uint64_t>(position), (draw.stream << 48U) | draw.count);
+  const auto shift = static_cast<W>(draw.shift);
+  const auto scale = static_cast<W>(draw.scale);
+  if (draw.distribution == Distribution::uniform) return shift + scale * unit_interval<T>(bits.low);
+  if (draw.distribution == Distribution::bernoulli) {
+    // In float for every T, so that a model gets the same masks in any precision.
+    return unit_interval<float>(bits.low) < static_cast<float>(draw.shift) ? scale : W(0);
+  }
+  const W radius = std::sqrt(-2 * std::log(1 - unit_interval<W>(bits.low)));
+  return shift + scale * radius * std::cos(W(6.283185307179586) * unit_interval<W>(bits.high));
+}
+
+}  // namespace math
+}  // namespace lockstep::detail

@@ -1,0 +1,95 @@
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+
+#include "lockstep/core/config.hpp"
+
+namespace lockstep::detail {
+
+enum class Optimizer : std::uint8_t { sgd, adam };
+
+/// An optimizer's settings for one step, with PyTorch's meanings.
+struct UpdateRule {
+  Optimizer optimizer = Optimizer::sgd;
+  double lr = 0;
+  double weight_decay = 0;
+  bool maximize = false;
+  double momentum = 0;
+  double dampening = 0;
+  bool nesterov = false;
+  double beta1 = 0;
+  double beta2 = 0;
+  double eps = 0;
+  bool decoupled_decay = false;
+  bool amsgrad = false;
+};
+
+namespace math {
+
+// Each update is made once for a tensor, from the step's number (1 for the first), and then applied
+// to its elements. State that the rule does not use is neither read nor written.
+
+template <class T>
+struct SgdUpdate {
+  T lr, sign, weight_decay, momentum, gradient_share;
+  bool nesterov;
+
+  LOCKSTEP_HOST_DEVICE SgdUpdate(const UpdateRule& rule, std::int64_t step)
+      : lr(T(rule.lr)),
+        sign(rule.maximize ? -1 : 1),
+        weight_decay(T(rule.weight_decay)),
+        momentum(T(rule.momentum)),
+        gradient_share(step == 1 ? T(1) : T(1 - rule.dampening)),
+        nesterov(rule.nesterov) {}
+
+  LOCKSTEP_HOST_DEVICE T direction(T weight, T grad) const {
+    return weight_decay != 0 ? sign * grad + weight_decay * weight : sign * grad;
+  }
+  LOCKSTEP_HOST_DEVICE void operator()(T& weight, T grad) const {
+    weight -= lr * direction(weight, grad);
+  }
+  LOCKSTEP_HOST_DEVICE void operator()(T& weight, T grad, T& velocity) const {
+    const T g = direction(weight, grad);
+    velocity = momentum * velocity + gradient_share * g;
+    weight -= lr * (nesterov ? g + momentum * velocity : velocity);
+  }
+};
+
+template <class T>
+struct AdamUpdate {
+  T sign, coupled_decay, shrink, mean_share, beta2, square_share, step_size, root_correction, eps;
+
+  LOCKSTEP_HOST_DEVICE AdamUpdate(const UpdateRule& rule, std::int64_t step)
+      : sign(rule.maximize ? -1 : 1),
+        coupled_decay(rule.decoupled_decay ? T(0) : T(rule.weight_decay)),
+        shrink(rule.decoupled_decay ? T(1 - rule.lr * rule.weight_decay) : T(1)),
+        mean_share(T(1 - rule.beta1)),
+        beta2(T(rule.beta2)),
+        square_share(T(1 - rule.beta2)),
+        step_size(T(rule.lr / (1 - std::pow(rule.beta1, static_cast<double>(step))))),
+        root_correction(T(std::sqrt(1 - std::pow(rule.beta2, static_cast<double>(step))))),
+        eps(T(rule.eps)) {}
+
+  LOCKSTEP_HOST_DEVICE void operator()(T& weight, T grad, T& mean, T& square) const {
+    update_moments(weight, grad, mean, square);
+    descend(weight, mean, square);
+  }
+  LOCKSTEP_HOST_DEVICE void operator()(T& weight, T grad, T& mean, T& square, T& max_square) const {
+    update_moments(weight, grad, mean, square);
+    max_square = max_square > square ? max_square : square;
+    descend(weight, mean, max_square);
+  }
+
+  LOCKSTEP_HOST_DEVICE void update_moments(T weight, T grad, T& mean, T& square) const {
+    const T g = coupled_decay != 0 ? sign * grad + coupled_decay * weight : sign * grad;
+    mean += mean_share * (g - mean);
+    square = beta2 * square + square_share * g * g;
+  }
+  LOCKSTEP_HOST_DEVICE void descend(T& weight, T mean, T square) const {
+    weight = shrink * weight - step_size * mean / (std::sqrt(square) / root_correction + eps);
+  }
+};
+
+}  // namespace math
+}  // namespace lockstep::detail

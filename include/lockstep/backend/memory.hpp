@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstddef>
+
+#include "lockstep/backend/registry.hpp"
+
+namespace lockstep {
+
+inline MemoryStats memory_stats(Device device) { return detail::queue_of(device).memory_stats(); }
+
+inline void reset_peak_memory_stats(Device device) { detail::queue_of(device).reset_peak_memory(); }
+
+/// Caps what the library takes from a device. Beyond it, allocation throws `OutOfMemory`.
+inline void set_memory_limit(Device device, std::size_t bytes) {
+  detail::queue_of(device).set_memory_limit(bytes);
+}
+
+/// Hands cached blocks of every device in use back to the system. Live tensors are untouched.
+inline void empty_cache() {
+  for (const DeviceKind kind : {DeviceKind::cpu, DeviceKind::cuda}) {
+    if (detail::Backend* backend = detail::find_backend(kind)) backend->empty_cache();
+  }
+}
+
+}  // namespace lockstep

@@ -1,0 +1,89 @@
+#pragma once
+
+#include <cctype>
+#include <charconv>
+#include <compare>
+#include <cstdint>
+#include <optional>
+#include <ostream>
+#include <string>
+#include <string_view>
+
+#include "lockstep/core/error.hpp"
+
+namespace lockstep {
+
+enum class DeviceKind : std::uint8_t { cpu, cuda };
+
+namespace detail {
+
+/// Devices of one kind are numbered below this.
+inline constexpr int max_devices = 1024;
+
+inline std::string trimmed_lower_case(std::string_view text) {
+  constexpr std::string_view spaces = " \t\r\n";
+  const auto first = text.find_first_not_of(spaces);
+  if (first == std::string_view::npos) return {};
+  std::string result(text.substr(first, text.find_last_not_of(spaces) - first + 1));
+  for (char& c : result) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  return result;
+}
+
+inline std::optional<int> parse_device_index(std::string_view digits) {
+  int index = 0;
+  const char* end = digits.data() + digits.size();
+  const auto [stop, error] = std::from_chars(digits.data(), end, index);
+  if (error != std::errc{} || stop != end || digits.front() == '-' || index >= max_devices) {
+    return std::nullopt;
+  }
+  return index;
+}
+
+}  // namespace detail
+
+/// Names a place where tensors live. Whether it exists is checked when it is first used.
+/// `cpu:0`, `cpu:1`, ... are distinct devices of one thread each, under the same rules as GPUs.
+class Device {
+ public:
+  constexpr Device() = default;
+  constexpr Device(DeviceKind kind, int index) : kind_(kind), index_(index) {}
+  Device(std::string_view name) {
+    const std::optional<Device> parsed = parse(name);
+    if (!parsed) {
+      detail::fail<DeviceError>("Device: '", name, "' names no device; write cpu, cpu:N, cuda or ",
+                                "cuda:N, with N below ", detail::max_devices);
+    }
+    *this = *parsed;
+  }
+  Device(const char* name) : Device(std::string_view(name)) {}
+  Device(const std::string& name) : Device(std::string_view(name)) {}
+
+  /// Reads "cpu", "cpu:1", "cuda" or "cuda:1", in any case and with any spaces around the parts.
+  static std::optional<Device> parse(std::string_view name) {
+    const auto colon = name.find(':');
+    const std::string kind = detail::trimmed_lower_case(name.substr(0, colon));
+    const std::optional<int> index =
+        colon == std::string_view::npos
+            ? 0
+            : detail::parse_device_index(detail::trimmed_lower_case(name.substr(colon + 1)));
+    if (!index || (kind != "cpu" && kind != "cuda")) return std::nullopt;
+    return Device(kind == "cpu" ? DeviceKind::cpu : DeviceKind::cuda, *index);
+  }
+
+  constexpr DeviceKind kind() const { return kind_; }
+  constexpr int index() const { return index_; }
+  constexpr bool is_cpu() const { return kind_ == DeviceKind::cpu; }
+  constexpr bool is_cuda() const { return kind_ == DeviceKind::cuda; }
+  std::string str() const { return (is_cpu() ? "cpu:" : "cuda:") + std::to_string(index_); }
+
+  friend constexpr auto operator<=>(const Device&, const Device&) = default;
+  friend std::ostream& operator<<(std::ostream& out, const Device& device) {
+    return out << device.str();
+  }
+
+ private:
+  DeviceKind kind_ = DeviceKind::cpu;
+  int index_ = 0;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdint>
+
+#include "lockstep/core/config.hpp"
+
+namespace lockstep::detail {
+
+struct RandomBits {
+  std::uint64_t low;
+  std::uint64_t high;
+};
+
+/// Philox4x32-10 (Salmon et al., 2011): 128 random bits from a key and a 128-bit counter.
+LOCKSTEP_HOST_DEVICE inline RandomBits philox(std::uint64_t key, std::uint64_t counter_low,
+                                              std::uint64_t counter_high) {
+  using Word = std::uint32_t;
+  Word k0 = static_cast<Word>(key);
+  Word k1 = static_cast<Word>(key >> 32U);
+  Word c0 = static_cast<Word>(counter_low);
+  Word c1 = static_cast<Word>(counter_low >> 32U);
+  Word c2 = static_cast<Word>(counter_high);
+  Word c3 = static_cast<Word>(counter_high >> 32U);
+  for (int round = 0; round < 10; ++round) {
+    const std::uint64_t first = std::uint64_t{0xD2511F53U} * c0;
+    const std::uint64_t second = std::uint64_t{0xCD9E8D57U} * c2;
+    c0 = static_cast<Word>(second >> 32U) ^ c1 ^ k0;
+    c1 = static_cast<Word>(second);
+    c2 = static_cast<Word>(first >> 32U) ^ c3 ^ k1;
+    c3 = static_cast<Word>(first);
+    k0 += 0x9E3779B9U;
+    k1 += 0xBB67AE85U;
+  }
+  return {(std::uint64_t{c1} << 32U) | c0, (std::uint64_t{c3} << 32U) | c2};
+}
+
+}  // namespace lockstep::detail

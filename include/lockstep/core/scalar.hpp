@@ -1,0 +1,45 @@
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <type_traits>
+
+#include "lockstep/core/dtype.hpp"
+
+namespace lockstep {
+
+/// A plain number that can stand beside a tensor.
+template <class T>
+concept Number = std::is_arithmetic_v<T> || std::same_as<T, bfloat16>;
+
+namespace detail {
+
+/// A number of any type. Integers keep all 64 bits, which a double would not.
+class Scalar {
+ public:
+  Scalar() = default;
+
+  template <Number T>
+  Scalar(T value) : real_(static_cast<double>(value)), is_integer_(std::integral<T>) {
+    if constexpr (std::integral<T>) integer_ = static_cast<std::int64_t>(value);
+  }
+
+  template <class T>
+  T as() const {
+    if constexpr (std::same_as<T, bool>) {
+      return real_ != 0;
+    } else if constexpr (std::integral<T>) {
+      return static_cast<T>(is_integer_ ? integer_ : static_cast<std::int64_t>(real_));
+    } else {
+      return static_cast<T>(static_cast<Wide<T>>(real_));
+    }
+  }
+
+ private:
+  double real_ = 0;
+  std::int64_t integer_ = 0;
+  bool is_integer_ = true;
+};
+
+}  // namespace detail
+}  // namespace lockstep

@@ -1,0 +1,151 @@
+#pragma once
+
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+#include <ostream>
+#include <vector>
+
+#include "lockstep/core/error.hpp"
+
+namespace lockstep {
+
+/// A tensor has at most this many dimensions.
+inline constexpr int max_dims = 8;
+
+/// A short list of sizes, strides or dimensions, kept off the heap. One integer stands for a list
+/// of one.
+class Shape {
+ public:
+  using value_type = std::int64_t;
+
+  Shape() = default;
+  Shape(std::initializer_list<std::int64_t> sizes) {
+    for (const std::int64_t size : sizes) push_back(size);
+  }
+  template <std::integral Integer>
+    requires(!std::same_as<Integer, bool>)
+  Shape(Integer size) {
+    push_back(static_cast<std::int64_t>(size));
+  }
+  template <std::integral Integer>
+  Shape(const std::vector<Integer>& sizes) {
+    for (const Integer size : sizes) push_back(static_cast<std::int64_t>(size));
+  }
+  operator std::vector<std::int64_t>() const { return {begin(), end()}; }
+
+  static Shape filled(int dims, std::int64_t value) {
+    Shape shape;
+    for (int d = 0; d < dims; ++d) shape.push_back(value);
+    return shape;
+  }
+
+  int dims() const { return dims_; }
+  std::size_t size() const { return static_cast<std::size_t>(dims_); }
+  bool empty() const { return dims_ == 0; }
+  std::int64_t& operator[](std::ptrdiff_t d) { return sizes_[d]; }
+  std::int64_t operator[](std::ptrdiff_t d) const { return sizes_[d]; }
+  std::int64_t front() const { return sizes_[0]; }
+  std::int64_t back() const { return sizes_[dims_ - 1]; }
+  std::int64_t* begin() { return sizes_; }
+  std::int64_t* end() { return sizes_ + dims_; }
+  const std::int64_t* begin() const { return sizes_; }
+  const std::int64_t* end() const { return sizes_ + dims_; }
+
+  void push_back(std::int64_t size) { insert(dims_, size); }
+  void insert(int d, std::int64_t size) {
+    if (dims_ == max_dims) {
+      detail::fail<ShapeError>("Shape: a tensor has at most ", max_dims, " dimensions, and ", *this,
+                               " would gain another; merge some with reshape or flatten");
+    }
+    for (int i = dims_++; i > d; --i) sizes_[i] = sizes_[i - 1];
+    sizes_[d] = size;
+  }
+  void erase(int d) {
+    for (--dims_; d < dims_; ++d) sizes_[d] = sizes_[d + 1];
+  }
+
+  /// The product of the sizes in [first, last).
+  std::int64_t product(int first, int last) const {
+    std::int64_t result = 1;
+    for (int d = first; d < last; ++d) result *= sizes_[d];
+    return result;
+  }
+  std::int64_t numel() const { return product(0, dims_); }
+
+  friend bool operator==(const Shape& a, const Shape& b) {
+    if (a.dims_ != b.dims_) return false;
+    for (int d = 0; d < a.dims_; ++d) {
+      if (a[d] != b[d]) return false;
+    }
+    return true;
+  }
+  friend std::ostream& operator<<(std::ostream& out, const Shape& shape) {
+    out << '[';
+    for (int d = 0; d < shape.dims_; ++d) out << (d > 0 ? ", " : "") << shape[d];
+    return out << ']';
+  }
+
+ private:
+  std::int64_t sizes_[max_dims]{};
+  int dims_ = 0;
+};
+
+/// A height and a width. One integer stands for both.
+struct Pair {
+  std::int64_t height = 0;
+  std::int64_t width = 0;
+
+  constexpr Pair() = default;
+  constexpr Pair(std::int64_t both) : height(both), width(both) {}
+  constexpr Pair(std::int64_t rows, std::int64_t columns) : height(rows), width(columns) {}
+
+  friend constexpr bool operator==(const Pair&, const Pair&) = default;
+  friend std::ostream& operator<<(std::ostream& out, const Pair& pair) {
+    return out << '(' << pair.height << ", " << pair.width << ')';
+  }
+};
+
+namespace detail {
+
+/// Turns a dimension that may count from the end into an index below `dims`.
+inline int checked_dim(const char* operation, std::int64_t dim, int dims) {
+  if (dim < -dims || dim >= dims) {
+    if (dims == 0) fail<ShapeError>(operation, ": a scalar has no dimension ", dim);
+    fail<ShapeError>(operation, ": dimension ", dim, " is out of range; choose one from ", -dims,
+                     " to ", dims - 1);
+  }
+  return static_cast<int>(dim < 0 ? dim + dims : dim);
+}
+
+/// The number of elements, refusing negative sizes and counts whose bytes would overflow.
+inline std::int64_t checked_numel(const char* operation, const Shape& shape) {
+  constexpr std::int64_t limit = std::int64_t{1} << 59;
+  std::int64_t bound = 1;
+  for (const std::int64_t size : shape) {
+    if (size < 0) fail<ShapeError>(operation, ": shape ", shape, " has a negative size");
+    if (__builtin_mul_overflow(bound, size > 0 ? size : 1, &bound) || bound > limit) {
+      fail<ShapeError>(operation, ": shape ", shape, " has more than 2^59 elements");
+    }
+  }
+  return shape.numel();
+}
+
+inline Shape broadcast_shapes(const char* operation, const Shape& a, const Shape& b) {
+  Shape result = a.dims() >= b.dims() ? a : b;
+  const Shape& shorter = a.dims() >= b.dims() ? b : a;
+  const int lead = result.dims() - shorter.dims();
+  for (int d = 0; d < shorter.dims(); ++d) {
+    std::int64_t& size = result[lead + d];
+    if (size == 1) size = shorter[d];
+    if (shorter[d] != size && shorter[d] != 1) {
+      fail<ShapeError>(operation, ": shapes ", a, " and ", b, " do not broadcast; from the last ",
+                       "dimension on, sizes must be equal or one of them 1");
+    }
+  }
+  return result;
+}
+
+}  // namespace detail
+}  // namespace lockstep

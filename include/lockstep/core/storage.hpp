@@ -1,0 +1,85 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <utility>
+
+#include "lockstep/core/device.hpp"
+
+namespace lockstep {
+
+/// What one device's allocator holds and has done.
+struct MemoryStats {
+  std::size_t allocated_bytes = 0;       ///< In live tensors.
+  std::size_t peak_allocated_bytes = 0;  ///< Since the start, or `reset_peak_memory_stats`.
+  std::size_t reserved_bytes = 0;        ///< Taken from the system: live tensors and the cache.
+  std::size_t allocations = 0;           ///< Requests served, from the cache or not.
+  std::size_t raw_allocations = 0;       ///< Requests that went to the system.
+};
+
+namespace detail {
+
+/// A source of memory. Any thread may call it, and it is never destroyed.
+class Allocator {
+ public:
+  virtual ~Allocator() = default;
+
+  /// `bytes` is not zero. Blocks are aligned to 64 bytes on the host and 256 on a GPU.
+  virtual void* allocate(std::size_t bytes) = 0;
+  /// Work that uses the block may still be queued on its device.
+  virtual void release(void* block, std::size_t bytes) noexcept = 0;
+  /// Waits for queued uploads that still read a block of pinned host memory.
+  virtual void before_host_write(void* /*block*/) {}
+};
+
+struct Mirrors;
+
+/// A block of one device's memory, shared by all views of it.
+class Storage {
+ public:
+  Storage(Device device, Allocator& allocator, std::size_t bytes)
+      : device_(device),
+        data_(bytes > 0 ? allocator.allocate(bytes) : nullptr),
+        bytes_(bytes),
+        allocator_(&allocator) {}
+
+  /// Memory that someone else owns. `on_release` may be empty.
+  Storage(Device device, void* data, std::size_t bytes, std::function<void(void*)> on_release)
+      : device_(device), data_(data), bytes_(bytes), on_release_(std::move(on_release)) {}
+
+  Storage(const Storage&) = delete;
+  Storage& operator=(const Storage&) = delete;
+  ~Storage() {
+    if (allocator_ != nullptr && data_ != nullptr) allocator_->release(data_, bytes_);
+    if (on_release_) on_release_(data_);
+  }
+
+  Device device() const { return device_; }
+  void* data() const { return data_; }
+  std::size_t bytes() const { return bytes_; }
+  bool is_borrowed() const { return allocator_ == nullptr; }
+
+  /// Counts writes in place, so that backward can tell whether what it saved has changed.
+  std::uint64_t version() const { return version_.load(std::memory_order_relaxed); }
+  void begin_write() {
+    if (allocator_ != nullptr && data_ != nullptr) allocator_->before_host_write(data_);
+    version_.fetch_add(1, std::memory_order_relaxed);
+  }
+
+  /// The blocks on other replicas that must hold the same values, if there are any.
+  std::weak_ptr<Mirrors> mirrors;
+
+ private:
+  Device device_;
+  void* data_;
+  std::size_t bytes_;
+  Allocator* allocator_ = nullptr;
+  std::function<void(void*)> on_release_;
+  std::atomic<std::uint64_t> version_{0};
+};
+
+}  // namespace detail
+}  // namespace lockstep

@@ -1,0 +1,139 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "lockstep/core/dtype.hpp"
+#include "lockstep/core/shape.hpp"
+
+namespace lockstep::detail {
+
+/// Elements in some device's memory, not owned. Strides count elements and are never negative;
+/// the stride of a dimension of size 1 means nothing.
+struct View {
+  void* data = nullptr;
+  DType dtype = DType::float32;
+  Shape shape{};
+  Shape strides{};
+
+  int dims() const { return shape.dims(); }
+  std::int64_t numel() const { return shape.numel(); }
+  template <class T>
+  T* as() const {
+    return static_cast<T*>(data);
+  }
+};
+
+/// Strides that pack `shape` without gaps, with the dimensions in `order`, outermost first.
+inline Shape strides_in_order(const Shape& shape, const Shape& order) {
+  Shape strides = shape;
+  std::int64_t stride = 1;
+  for (int i = order.dims() - 1; i >= 0; --i) {
+    strides[order[i]] = stride;
+    stride *= shape[order[i]] > 0 ? shape[order[i]] : 1;
+  }
+  return strides;
+}
+
+inline Shape identity_order(int dims) {
+  Shape order;
+  for (int d = 0; d < dims; ++d) order.push_back(d);
+  return order;
+}
+
+inline Shape row_major_strides(const Shape& shape) {
+  return strides_in_order(shape, identity_order(shape.dims()));
+}
+
+/// Dimension 1 innermost: NHWC memory for an NCHW shape. Needs at least two dimensions.
+inline Shape channels_last_strides(const Shape& shape) {
+  Shape order = identity_order(shape.dims());
+  order.erase(1);
+  order.push_back(1);
+  return strides_in_order(shape, order);
+}
+
+/// The dimensions from the largest stride to the smallest. Those of size 1 or stride 0 say nothing
+/// about the layout, and keep their places.
+inline Shape memory_order(const View& view) {
+  Shape order = identity_order(view.dims());
+  const auto counts = [&](int i) { return view.shape[order[i]] > 1 && view.strides[order[i]] > 0; };
+  for (int i = 0; i < order.dims(); ++i) {
+    for (int j = i + 1; j < order.dims() && counts(i); ++j) {
+      if (counts(j) && view.strides[order[j]] > view.strides[order[i]]) {
+        const std::int64_t outer = order[j];
+        order[j] = order[i];
+        order[i] = outer;
+      }
+    }
+  }
+  return order;
+}
+
+inline bool has_strides(const View& view, const Shape& strides) {
+  for (int d = 0; d < view.dims(); ++d) {
+    if (view.shape[d] > 1 && view.strides[d] != strides[d]) return view.numel() == 0;
+  }
+  return true;
+}
+
+inline bool is_row_major(const View& view) {
+  std::int64_t stride = 1;
+  for (int d = view.dims() - 1; d >= 0; --d) {
+    if (view.shape[d] > 1 && view.strides[d] != stride) return view.numel() == 0;
+    stride *= view.shape[d];
+  }
+  return true;
+}
+
+/// Gapless strides that keep the order of `view`'s dimensions in memory.
+inline Shape dense_strides_like(const View& view) {
+  return strides_in_order(view.shape, memory_order(view));
+}
+
+/// Whether the elements fill one block of memory, each once, in whatever order.
+inline bool is_dense(const View& view) {
+  return is_row_major(view) || has_strides(view, dense_strides_like(view));
+}
+
+/// The bytes from the first element to the end of the last.
+inline std::size_t extent_bytes(const View& view) {
+  if (view.numel() == 0) return 0;
+  std::int64_t last = 0;
+  for (int d = 0; d < view.dims(); ++d) last += (view.shape[d] - 1) * view.strides[d];
+  return static_cast<std::size_t>(last + 1) * size_of(view.dtype);
+}
+
+// The functions below change a view in place, and trust their arguments.
+
+inline void advance_view(View& view, std::int64_t elements) {
+  if (view.data == nullptr) return;
+  view.data = view.as<std::byte>() + elements * static_cast<std::int64_t>(size_of(view.dtype));
+}
+
+inline void narrow_view(View& view, int dim, std::int64_t start, std::int64_t length) {
+  view.shape[dim] = length;
+  if (view.numel() > 0) advance_view(view, start * view.strides[dim]);
+}
+
+inline void permute_view(View& view, const Shape& order) {
+  const View before = view;
+  for (int d = 0; d < order.dims(); ++d) {
+    view.shape[d] = before.shape[order[d]];
+    view.strides[d] = before.strides[order[d]];
+  }
+}
+
+/// Broadcasts to `shape`, with stride 0 along what is repeated.
+inline void expand_view(View& view, const Shape& shape) {
+  while (view.dims() < shape.dims()) {
+    view.shape.insert(0, 1);
+    view.strides.insert(0, 0);
+  }
+  for (int d = 0; d < shape.dims(); ++d) {
+    if (view.shape[d] != shape[d]) view.strides[d] = 0;
+  }
+  view.shape = shape;
+}
+
+}  // namespace lockstep::detail

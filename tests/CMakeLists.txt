@@ -1,0 +1,5 @@
+file(GLOB_RECURSE bodies CONFIGURE_DEPENDS *_test.cpp)
+add_executable(lockstep_tests support/main.cpp ${bodies})
+target_include_directories(lockstep_tests PRIVATE .)
+target_link_libraries(lockstep_tests PRIVATE lockstep::lockstep)
+add_test(NAME cpu COMMAND lockstep_tests)
