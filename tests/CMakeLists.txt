@@ -1,5 +1,45 @@
-file(GLOB_RECURSE bodies CONFIGURE_DEPENDS *_test.cpp)
-add_executable(lockstep_tests support/main.cpp ${bodies})
-target_include_directories(lockstep_tests PRIVATE .)
-target_link_libraries(lockstep_tests PRIVATE lockstep::lockstep)
-add_test(NAME cpu COMMAND lockstep_tests)
+set(LOCKSTEP_DOCTEST_HEADER "$ENV{LOCKSTEP_DOCTEST_HEADER}" CACHE FILEPATH
+  "A lone doctest.h; if empty, the installed one")
+option(LOCKSTEP_SIM_TESTS "Run the tests on simulated GPUs, where the toolkit is installed" ON)
+option(LOCKSTEP_GPU_TESTS "Run the tests on this machine's GPUs" OFF)
+option(LOCKSTEP_NVCC_TESTS "Compile the tests and the examples with nvcc as well" OFF)
+
+include(support/Testing.cmake)
+
+# What every test source is compiled with. The arithmetic is in the back ends, so -O0 costs little.
+add_library(lockstep_test_settings INTERFACE)
+target_include_directories(lockstep_test_settings INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
+target_compile_options(lockstep_test_settings INTERFACE -O0)
+target_compile_definitions(lockstep_test_settings INTERFACE
+  DOCTEST_CONFIG_SUPER_FAST_ASSERTS LOCKSTEP_TEST_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
+target_link_libraries(lockstep_test_settings INTERFACE lockstep_doctest)
+
+add_library(lockstep_test_main OBJECT support/main.cpp)
+target_link_libraries(lockstep_test_main PUBLIC lockstep_test_settings)
+
+# The test bodies, <area>/*_test.cpp, are compiled once, an area at a time, and know only of the CPU
+# back end. One more source file that is built with LOCKSTEP_LINKED_CUDA registers the other.
+file(GLOB bodies CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*_test.cpp)
+list(FILTER bodies EXCLUDE REGEX "^(sim|gpu|fuzz|packaging|pytorch)/")
+list(TRANSFORM bodies REPLACE "/.*" "" OUTPUT_VARIABLE LOCKSTEP_TEST_AREAS)
+list(REMOVE_DUPLICATES LOCKSTEP_TEST_AREAS)
+set(LOCKSTEP_ONLY_AREAS "" CACHE STRING "Folders of test bodies to build; if empty, all")
+if(LOCKSTEP_ONLY_AREAS)
+  set(LOCKSTEP_TEST_AREAS ${LOCKSTEP_ONLY_AREAS})
+endif()
+
+add_library(lockstep_test_bodies OBJECT support/builtin.cpp)
+target_link_libraries(lockstep_test_bodies PUBLIC lockstep_test_settings lockstep::lockstep)
+add_executable(lockstep_tests)
+target_link_libraries(lockstep_tests PRIVATE lockstep_test_bodies lockstep_test_main)
+foreach(area IN LISTS LOCKSTEP_TEST_AREAS)
+  set(sources ${bodies})
+  list(FILTER sources INCLUDE REGEX "^${area}/")
+  lockstep_unity_source(unity ${area}.cpp ${sources})
+  target_sources(lockstep_test_bodies PRIVATE ${unity})
+  lockstep_add_doctest(cpu.${area} lockstep_tests LABELS cpu ARGS --source-file=*tests/${area}/*)
+endforeach()
+
+if(LOCKSTEP_SIM_TESTS AND TARGET lockstep_cudnn AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/sim/CMakeLists.txt)
+  add_subdirectory(sim)
+endif()
