@@ -19,7 +19,7 @@ target_link_libraries(lockstep_test_main PUBLIC lockstep_test_settings)
 
 # The test bodies, <area>/*_test.cpp, are compiled once, an area at a time, and know only of the CPU
 # back end. One more source file that is built with LOCKSTEP_LINKED_CUDA registers the other.
-file(GLOB bodies CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*_test.cpp)
+file(GLOB_RECURSE bodies CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *_test.cpp)
 list(FILTER bodies EXCLUDE REGEX "^(sim|gpu|fuzz|packaging|pytorch)/")
 list(TRANSFORM bodies REPLACE "/.*" "" OUTPUT_VARIABLE LOCKSTEP_TEST_AREAS)
 list(REMOVE_DUPLICATES LOCKSTEP_TEST_AREAS)
@@ -40,6 +40,23 @@ foreach(area IN LISTS LOCKSTEP_TEST_AREAS)
   lockstep_add_doctest(cpu.${area} lockstep_tests LABELS cpu ARGS --source-file=*tests/${area}/*)
 endforeach()
 
+add_subdirectory(programs)
 if(LOCKSTEP_SIM_TESTS AND TARGET lockstep_cudnn AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/sim/CMakeLists.txt)
   add_subdirectory(sim)
+endif()
+
+# Sanitizers add nothing to what follows, which tests the compilers and the vendors' libraries.
+if(LOCKSTEP_SANITIZE)
+  return()
+endif()
+
+lockstep_add_doctest(cpu.long_random_programs lockstep_tests LABELS slow
+  ARGS "--test-case=random programs*")
+set_tests_properties(cpu.long_random_programs PROPERTIES
+  ENVIRONMENT LOCKSTEP_TEST_PROGRAMS=20000 TIMEOUT 7200)
+
+add_subdirectory(compile_fail)
+add_subdirectory(packaging)
+if(TARGET lockstep_cuda)
+  add_subdirectory(gpu)
 endif()

@@ -1,0 +1,38 @@
+# lockstep as a stranger meets it: from another project, or with one compiler command.
+
+function(add_script_test name script)
+  cmake_parse_arguments(PARSE_ARGV 2 arg "SLOW" "" "")
+  add_test(NAME packaging.${name}
+    COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -DCOMPILER=${CMAKE_CXX_COMPILER}
+            -DWORK=${CMAKE_CURRENT_BINARY_DIR}/${name} ${arg_UNPARSED_ARGUMENTS}
+            -P ${CMAKE_CURRENT_SOURCE_DIR}/${script})
+  set_tests_properties(packaging.${name} PROPERTIES LABELS packaging TIMEOUT 1800)
+  if(arg_SLOW)
+    set_property(TEST packaging.${name} APPEND PROPERTY LABELS slow)
+  endif()
+endfunction()
+
+add_script_test(include_layers layers.cmake)
+add_script_test(vendor_libraries vendor_libraries.cmake)
+
+set(cuda OFF)
+if(TARGET lockstep_cuda)
+  set(cuda ON)
+  cmake_path(GET LOCKSTEP_CUDNN_LIBRARY PARENT_PATH cudnn_folder)
+  cmake_path(GET LOCKSTEP_NCCL_LIBRARY PARENT_PATH nccl_folder)
+  set(nvcc -DNVCC=${CMAKE_CUDA_COMPILER} -DCUDNN_INCLUDE=${LOCKSTEP_CUDNN_INCLUDE_DIR}
+           -DNCCL_INCLUDE=${LOCKSTEP_NCCL_INCLUDE_DIR})
+  # A wheel has no libcudnn.so for -lcudnn to find.
+  if(EXISTS ${cudnn_folder}/libcudnn.so AND EXISTS ${nccl_folder}/libnccl.so)
+    add_script_test(one_nvcc_command one_command.cmake SLOW ${nvcc}
+      -DCUDNN_LIB=${cudnn_folder} -DNCCL_LIB=${nccl_folder})
+  endif()
+endif()
+add_script_test(one_cxx_command one_command.cmake SLOW)
+add_script_test(headers_compile_alone headers.cmake SLOW ${nvcc})
+
+set(consumer consumer.cmake -DBUILD=${PROJECT_BINARY_DIR} -DCUDA=${cuda} -DSTRICT=${LOCKSTEP_STRICT})
+add_script_test(add_subdirectory ${consumer} -DHOW=add_subdirectory)
+add_script_test(find_package ${consumer} -DHOW=install)
+add_script_test(find_package_in_archive ${consumer} -DHOW=archive SLOW)
+add_script_test(fetch_content_without_cuda ${consumer} -DHOW=fetch -DCUDA=OFF SLOW)

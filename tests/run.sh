@@ -1,0 +1,138 @@
+#!/usr/bin/env bash
+set -euo pipefail
+source "$(dirname "${BASH_SOURCE[0]}")/../cmake/setup.sh"
+
+usage() {
+  cat <<'TEXT'
+usage: tests/run.sh [SUITE] [-DNAME=VALUE...]
+
+  (none)    build and run every test that this machine can, apart from the slow ones
+  sim       the test bodies on simulated GPUs; needs the CUDA toolkit
+  gpu       the test bodies, large shapes and compute-sanitizer on real GPUs; needs no network
+  sanitize  AddressSanitizer, UBSan and ThreadSanitizer
+  full      all of the above that this machine can, clang 19, and the slow tests
+  mutants   plant faults in the CUDA back end, and see the simulated run catch each
+  pytorch   exchange weights with PyTorch, which it installs into an environment of its own
+  fuzz      run the parsers' fuzzers
+
+-D options go to CMake. The last three suites pass their arguments to scripts of their own.
+TEXT
+}
+
+options=()
+left_out=()
+
+prepare() {
+  local optional=(ninja-build ccache libopenblas-dev zlib1g-dev dataset-fashion-mnist python3 curl)
+  if have_toolkit; then optional+=(libboost-context-dev); fi
+  ensure_packages g++ cmake make doctest-dev "$@" -- "${optional[@]}"
+}
+
+# run_ctest PRESET [CTEST_ARGUMENT...]
+run_ctest() {
+  ctest --test-dir "$root/build/$1" --parallel "$jobs" --output-on-failure --no-tests=error "${@:2}"
+}
+
+has_label() { [[ $(ctest --test-dir "$root/build/$1" -N -L "^$2\$") != *"Total Tests: 0"* ]]; }
+
+# Every option that a suite sets is set by each, since they share build/default.
+configure_default() {
+  local gpu=OFF
+  if have_gpu; then gpu=ON; fi
+  configure default -DLOCKSTEP_GPU_TESTS=$gpu -DLOCKSTEP_SIM_TESTS=ON -DLOCKSTEP_NVCC_TESTS=OFF \
+    "$@" "${options[@]}"
+}
+
+note_what_is_left_out() {
+  has_label default sim ||
+    left_out+=("simulated GPUs: they need the CUDA toolkit, cuDNN, NCCL and Boost.Context, and LOCKSTEP_SIM_TESTS")
+  has_label default gpu || left_out+=("real GPUs: they need a card, its driver and the CUDA toolkit")
+  have_package zlib1g-dev || left_out+=("gzip files: they need zlib")
+  have_package dataset-fashion-mnist || left_out+=("training on Fashion-MNIST: it needs the data set")
+}
+
+say_what_is_left_out() { printf 'Left out: %s\n' "${left_out[@]}" >&2; }
+
+suite_default() {
+  prepare
+  configure_default
+  build default
+  note_what_is_left_out
+  left_out+=("the slow suites: tests/run.sh full, mutants, pytorch and fuzz")
+  trap say_what_is_left_out EXIT
+  run_ctest default -LE slow
+}
+
+suite_sim() {
+  prepare
+  configure_default -DLOCKSTEP_CUDA=AUTO
+  has_label default sim ||
+    die "the simulated GPUs need the CUDA toolkit, cuDNN, NCCL and Boost.Context; see the lines above"
+  build default lockstep_sim_suite
+  run_ctest default -L '^sim$'
+}
+
+suite_gpu() {
+  have_gpu || die "there is no GPU: nvidia-smi -L lists none. tests/run.sh sim needs no card"
+  LOCKSTEP_NO_INSTALL=1 ensure_packages g++ cmake make
+  local report=${LOCKSTEP_GPU_REPORT:-$root/build/gpu/report.txt} status=0
+  mkdir -p "$(dirname "$report")"
+  {
+    date -u
+    git -C "$root" describe --always --dirty 2>/dev/null || true
+    nvidia-smi --query-gpu=index,name,compute_cap,memory.total,driver_version --format=csv &&
+      configure gpu "${options[@]}" &&
+      build gpu lockstep_gpu_suite &&
+      run_ctest gpu -L '^gpu$'
+  } 2>&1 | tee "$report" || status=$?
+  say "The report is $report"
+  return "$status"
+}
+
+suite_sanitize() {
+  prepare
+  export UBSAN_OPTIONS=${UBSAN_OPTIONS:-print_stacktrace=1}
+  configure asan "${options[@]}"
+  build asan
+  run_ctest asan -LE slow
+  configure tsan "${options[@]}"
+  build tsan
+  run_ctest tsan -LE slow
+}
+
+suite_full() {
+  prepare clang-19 git
+  configure_default -DLOCKSTEP_STRICT=ON -DLOCKSTEP_NVCC_TESTS=ON
+  build default
+  note_what_is_left_out
+  left_out+=("tests/run.sh mutants, pytorch and fuzz")
+  trap say_what_is_left_out EXIT
+  run_ctest default
+  configure clang
+  build clang
+  run_ctest clang -LE slow
+  suite_sanitize
+}
+
+suite=default
+if (($#)) && [[ $1 != -D* ]]; then
+  suite=$1
+  shift
+fi
+case $suite in
+  mutants) exec bash "$root/tests/sim/mutants.sh" "$@" ;;
+  pytorch | fuzz) exec bash "$root/tests/$suite/run.sh" "$@" ;;
+  -h | --help) usage ;;
+  default | sim | gpu | sanitize | full)
+    for option; do
+      [[ $option == -D?* ]] || die "unknown argument '$option'; see tests/run.sh --help"
+      if [[ $option == -DLOCKSTEP_DOCTEST_HEADER=* ]]; then LOCKSTEP_DOCTEST_HEADER=${option#*=}; fi
+    done
+    options=("$@")
+    "suite_$suite"
+    ;;
+  *)
+    usage >&2
+    die "there is no suite '$suite'"
+    ;;
+esac
