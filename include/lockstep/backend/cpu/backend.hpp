@@ -1,0 +1,101 @@
+#pragma once
+
+#include <pthread.h>
+#include <sched.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <string>
+#include <thread>
+
+#include "lockstep/backend/backend.hpp"
+#include "lockstep/backend/cpu/communicator.hpp"
+#include "lockstep/backend/cpu/queue.hpp"
+#include "lockstep/backend/cpu/scratch.hpp"
+#include "lockstep/core/config.hpp"
+
+namespace lockstep::detail::cpu {
+
+/// The cores that this thread may run on.
+inline int usable_cores() {
+#ifdef __linux__
+  cpu_set_t cores;
+  if (sched_getaffinity(0, sizeof cores, &cores) == 0) return CPU_COUNT(&cores);
+#endif
+  return static_cast<int>(std::thread::hardware_concurrency());
+}
+
+class CpuBackend final : public Backend {
+ public:
+  LOCKSTEP_VISIBLE static CpuBackend& instance() {
+    static auto* const backend = new CpuBackend;
+    return *backend;
+  }
+
+  int device_count() override { return std::clamp(usable_cores(), 1, max_devices); }
+
+  std::string describe() override {
+    const int cores = device_count();
+    return concat("cpu: ", cores, cores == 1 ? " core" : " cores", has_avx2() ? " with AVX2" : "",
+                  "; matrix products by ", describe_products());
+  }
+
+  Queue& queue(int index) override {
+    if (index < 0 || index >= max_devices) {
+      fail<DeviceError>("cpu:", index, " does not exist; choose an index from 0 to ",
+                        max_devices - 1);
+    }
+    std::atomic<CpuQueue*>& slot = queues_[static_cast<std::size_t>(index)];
+    if (CpuQueue* existing = slot.load(std::memory_order_acquire)) return *existing;
+    const std::lock_guard lock(mutex_);
+    if (slot.load() == nullptr) slot.store(new CpuQueue(Device(DeviceKind::cpu, index)));
+    return *slot.load();
+  }
+
+  std::unique_ptr<Communicator> connect(std::span<const Device> /*devices*/,
+                                        Seconds /*timeout*/) override {
+    return std::make_unique<CpuCommunicator>();
+  }
+
+  void empty_cache() override {
+    for_each_allocator([](CachingAllocator& allocator) { allocator.empty_cache(); });
+  }
+
+  Allocator* pinned_allocator() override { return nullptr; }
+
+ private:
+  CpuBackend() {
+    prepare_products();
+    // A child has only the thread that forked, and could never take a lock that another one held.
+    pthread_atfork(lock_all, unlock_all, unlock_all);
+  }
+
+  static void lock_all() {
+    instance().mutex_.lock();
+    instance().for_each_allocator([](CachingAllocator& allocator) { allocator.mutex().lock(); });
+  }
+  static void unlock_all() {
+    instance().for_each_allocator([](CachingAllocator& allocator) { allocator.mutex().unlock(); });
+    instance().mutex_.unlock();
+  }
+
+  void for_each_allocator(void (*visit)(CachingAllocator&)) {
+    visit(scratch_allocator());
+    for (const std::atomic<CpuQueue*>& slot : queues_) {
+      if (CpuQueue* used = slot.load(std::memory_order_acquire)) visit(used->allocator());
+    }
+  }
+
+  std::mutex mutex_;
+  std::array<std::atomic<CpuQueue*>, max_devices> queues_{};
+};
+
+/// Never destroyed, so that tensors at namespace scope can outlive everything else.
+LOCKSTEP_VISIBLE inline Backend& backend() { return CpuBackend::instance(); }
+
+}  // namespace lockstep::detail::cpu

@@ -1,0 +1,193 @@
+#pragma once
+
+#include <algorithm>
+#include <numeric>
+
+#include "lockstep/backend/arguments.hpp"
+#include "lockstep/backend/cpu/copy.hpp"
+#include "lockstep/backend/cpu/images.hpp"
+#include "lockstep/backend/cpu/product.hpp"
+
+// Convolutions of any geometry as products with the matrix of patches, which is never written out:
+// its element is at the sum of a pixel's offset and a tap's.
+namespace lockstep::detail::cpu {
+
+/// Enough images that each pass over the weights serves several hundred pixels.
+template <class T>
+Index images_per_chunk(const Images<T>& images) {
+  return std::clamp<Index>(768 / images.pixels(), 1, images.count);
+}
+
+/// The patches of `x`: a row for each pixel of `y`, a column for each weight of an output channel.
+template <class T>
+struct Patches {
+  Index chunk;
+  PaddedImages<T> padded;
+  Offsets pixels;
+  Offsets taps;
+
+  Patches(const Images<T>& x, const Images<T>& weight, const Images<T>& y, const ConvGeometry& g)
+      : chunk(images_per_chunk(y)),
+        padded(x, chunk, g.padding, g.padding),
+        pixels({chunk, padded.image_step()}, {y.height, g.stride.height * padded.row_step()},
+               {y.width, g.stride.width * padded.pixel_step()}),
+        taps({weight.height, g.dilation.height * padded.row_step()},
+             {weight.width, g.dilation.width * padded.pixel_step()}, {weight.channels, 1}) {}
+};
+
+template <class T>
+void direct_forward(const Images<T>& y, const Images<T>& x, const Images<T>& weight,
+                    const ConvGeometry& g, const T* bias, bool relu) {
+  const Index filters = weight.count / g.groups;
+  const Index depth = weight.image_size();
+  Patches<T> patches(x, weight, y, g);
+  const Offsets y_rows(patches.chunk * y.pixels(), y.channels);
+  PackedPanels<T> packed(g.groups * depth, filters);
+  for (Index group = 0; group < g.groups; ++group) {
+    packed.pack(group * depth, depth, weight.at(group * filters), 1, depth);
+  }
+  for (Index first = 0; first < y.count; first += patches.chunk) {
+    const Index count = std::min(patches.chunk, y.count - first);
+    const T* input = patches.padded.load(first, count);
+    for (Index group = 0; group < g.groups; ++group) {
+      multiply<T>(
+          {.rows = count * y.pixels(),
+           .columns = filters,
+           .depth = depth,
+           .a = {input + group * weight.channels, patches.pixels.data(), patches.taps.data()},
+           .b = packed.panels(group * depth),
+           .c = y.at(first) + group * filters,
+           .c_rows = y_rows.data(),
+           .bias = bias != nullptr ? bias + group * filters : nullptr,
+           .relu = relu});
+    }
+  }
+}
+
+template <class T>
+void direct_backward_filter(const Images<T>& dweight, const Images<T>& dy, const Images<T>& x,
+                            const ConvGeometry& g) {
+  const Index filters = dweight.count / g.groups;
+  const Index taps = dweight.image_size();
+  Patches<T> patches(x, dweight, dy, g);
+  // Output channels are adjacent in `dy`, so it is the transpose that vectorises.
+  const Scratch<T> transposed(taps * dweight.count);
+  const Offsets transposed_rows(taps, dweight.count);
+  constexpr Index max_depth = 320;
+  PackedPanels<T> packed(max_depth, filters);
+  for (Index first = 0; first < dy.count; first += patches.chunk) {
+    const Index count = std::min(patches.chunk, dy.count - first);
+    const T* input = patches.padded.load(first, count);
+    const Index pixels = count * dy.pixels();
+    const Index depth = divide_up(pixels, divide_up(pixels, max_depth));
+    for (Index pixel = 0; pixel < pixels; pixel += depth) {
+      for (Index group = 0; group < g.groups; ++group) {
+        const Index used = std::min(depth, pixels - pixel);
+        packed.pack(0, used, dy.at(first) + pixel * dy.channels + group * filters, dy.channels, 1);
+        multiply<T>({.rows = taps,
+                     .columns = filters,
+                     .depth = used,
+                     .a = {input + group * dweight.channels, patches.taps.data(),
+                           patches.pixels.data() + pixel},
+                     .b = packed.panels(),
+                     .c = transposed.data() + group * filters,
+                     .c_rows = transposed_rows.data(),
+                     .accumulate = first > 0 || pixel > 0});
+      }
+    }
+  }
+  const Shape shape{dweight.count, taps};
+  copy({dweight.data, dtype_of<T>, shape, {taps, 1}},
+       {transposed.data(), dtype_of<T>, shape, {1, dweight.count}});
+}
+
+/// Along one axis, the input positions `phase + i * stride` all meet the same taps, and position i
+/// meets tap `first_tap + t * tap_step` at output `i + shift - t * shift_step`.
+struct Phase {
+  Index positions = 0;
+  Index taps = 0;
+  Index first_tap = 0;
+  Index tap_step = 0;
+  Index shift = 0;
+  Index shift_step = 0;
+
+  Phase(Index phase, Index size, Index kernel, Index stride, Index padding, Index dilation)
+      : positions(divide_up(size - phase, stride)),
+        tap_step(stride / std::gcd(stride, dilation)),
+        shift_step(dilation / std::gcd(stride, dilation)) {
+    const auto reach = [&] { return phase + padding - first_tap * dilation; };
+    while (first_tap < kernel && reach() % stride != 0) ++first_tap;
+    taps = divide_up(kernel - first_tap, tap_step);
+    shift = reach() / stride;
+  }
+
+  /// The outputs that are read before the first one, and after the last of `outputs`.
+  Index before() const {
+    return taps > 0 ? std::max<Index>((taps - 1) * shift_step - shift, 0) : 0;
+  }
+  Index after(Index outputs) const {
+    return taps > 0 ? std::max<Index>(positions + shift - outputs, 0) : 0;
+  }
+};
+
+/// The gradient of the input pixels in one phase: an unstrided convolution of `dy`.
+template <class T>
+void backward_phase(const Images<T>& dx, const Images<T>& dy, const Images<T>& weight,
+                    const ConvGeometry& g, Pair phase, const Phase& down, const Phase& across) {
+  const Index filters = weight.count / g.groups;
+  const Index depth = down.taps * across.taps * filters;
+  const Index chunk = images_per_chunk(dy);
+  PaddedImages<T> padded(dy, chunk, {down.before(), across.before()},
+                         {down.after(dy.height), across.after(dy.width)});
+  const Index origin = (down.before() + down.shift) * padded.row_step() +
+                       (across.before() + across.shift) * padded.pixel_step();
+  const Offsets pixels({chunk, padded.image_step()}, {down.positions, padded.row_step()},
+                       {across.positions, padded.pixel_step()});
+  const Offsets taps({down.taps, -down.shift_step * padded.row_step()},
+                     {across.taps, -across.shift_step * padded.pixel_step()}, {filters, 1});
+  for (Index k = 0; k < depth; ++k) taps[k] += origin;
+  const Offsets dx_rows({chunk, dx.image_size()},
+                        {down.positions, dx.offset(0, g.stride.height, 0)},
+                        {across.positions, dx.offset(0, 0, g.stride.width)});
+
+  PackedPanels<T> packed(g.groups * depth, weight.channels);
+  for (Index group = 0, row = 0; group < g.groups; ++group) {
+    for (Index r = down.first_tap; r < weight.height; r += down.tap_step) {
+      for (Index s = across.first_tap; s < weight.width; s += across.tap_step, row += filters) {
+        packed.pack(row, filters, weight.at(group * filters, r, s), weight.image_size(), 1);
+      }
+    }
+  }
+  for (Index first = 0; first < dy.count; first += chunk) {
+    const Index count = std::min(chunk, dy.count - first);
+    const T* grad = padded.load(first, count);
+    for (Index group = 0; group < g.groups; ++group) {
+      multiply<T>({.rows = count * down.positions * across.positions,
+                   .columns = weight.channels,
+                   .depth = depth,
+                   .a = {grad + group * filters, pixels.data(), taps.data()},
+                   .b = packed.panels(group * depth),
+                   .c = dx.at(first, phase.height, phase.width) + group * weight.channels,
+                   .c_rows = dx_rows.data()});
+    }
+  }
+}
+
+template <class T>
+void direct_backward_data(const Images<T>& dx, const Images<T>& dy, const Images<T>& weight,
+                          const ConvGeometry& g) {
+  // A phase that no tap meets has no gradient.
+  if (g.stride != Pair(1)) std::fill_n(dx.data, dx.count * dx.image_size(), T(0));
+  for (Index row = 0; row < std::min(g.stride.height, dx.height); ++row) {
+    const Phase down(row, dx.height, weight.height, g.stride.height, g.padding.height,
+                     g.dilation.height);
+    for (Index column = 0; column < std::min(g.stride.width, dx.width); ++column) {
+      const Phase across(column, dx.width, weight.width, g.stride.width, g.padding.width,
+                         g.dilation.width);
+      if (down.taps * across.taps > 0)
+        backward_phase(dx, dy, weight, g, {row, column}, down, across);
+    }
+  }
+}
+
+}  // namespace lockstep::detail::cpu

@@ -1,0 +1,90 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstring>
+#include <type_traits>
+
+#include "lockstep/backend/cpu/runs.hpp"
+#include "lockstep/backend/cpu/simd.hpp"
+#include "lockstep/backend/math/convert.hpp"
+#include "lockstep/core/scalar.hpp"
+#include "lockstep/core/view.hpp"
+
+namespace lockstep::detail::cpu {
+
+/// Moves one strided run of elements, converting their type. The other kernels stage odd types and
+/// strides through these, and so need loops only over dense elements of a few types.
+using Mover = void (*)(void* out, Index out_step, const void* in, Index in_step, Index count);
+
+template <class To, class From>
+void move_run(void* out, Index out_step, const void* in, Index in_step, Index count) {
+  auto* to = static_cast<To*>(out);
+  const auto* from = static_cast<const From*>(in);
+  if constexpr (std::is_same_v<To, From>) {
+    if (out_step == 1 && in_step == 1) {
+      std::memcpy(to, from, static_cast<std::size_t>(count) * sizeof(To));
+    } else if (out_step == 1 && in_step == 0) {
+      const To value = *from;
+      vectorized<To>([=]() LOCKSTEP_INLINE { std::fill_n(to, count, value); });
+    } else {
+      for (Index i = 0; i < count; ++i) to[i * out_step] = from[i * in_step];
+    }
+  } else {
+    if constexpr (std::is_same_v<Wide<To>, float>) {
+      if (out_step == 1 && in_step == 1) {
+        return vectorized<float>([=]() LOCKSTEP_INLINE {
+          for_each_lane(count, [&](Index i) { to[i] = math::convert<To>(from[i]); });
+        });
+      }
+    }
+    for (Index i = 0; i < count; ++i) to[i * out_step] = math::convert<To>(from[i * in_step]);
+  }
+}
+
+template <class To>
+Mover mover_to(DType from) {
+  return with_element(from, []<class From>() -> Mover { return move_run<To, From>; });
+}
+
+inline Mover mover(DType to, DType from) {
+  return with_element(to, [from]<class To>() { return mover_to<To>(from); });
+}
+
+inline void copy(const View& out, const View& in) {
+  if (out.numel() == 0) return;
+  const Mover move = mover(out.dtype, in.dtype);
+  Runs runs(out.shape, {&out.strides, &in.strides});
+  runs.avoid_short_runs();
+  // A transposing copy goes strip by strip, so that the next run finds its cache lines still there.
+  const bool transposes = !runs.is_single() && std::max(runs.step(0), runs.step(1)) > 1;
+  const Index strip = transposes ? 64 : runs.length();
+  for (Index start = 0; start < runs.length(); start += strip) {
+    do {
+      move(element_at(out, runs.offset(0) + start * runs.step(0)), runs.step(0),
+           element_at(in, runs.offset(1) + start * runs.step(1)), runs.step(1),
+           std::min(strip, runs.length() - start));
+    } while (runs.next());
+  }
+}
+
+/// Room for one element of any type.
+struct alignas(8) AnyElement {
+  std::byte bytes[8];
+};
+
+inline AnyElement element_of(Scalar value, DType dtype) {
+  AnyElement element{};
+  with_element(dtype, [&]<class T>() {
+    const T typed = value.as<T>();
+    std::memcpy(element.bytes, &typed, sizeof typed);
+  });
+  return element;
+}
+
+inline void fill(const View& out, Scalar value) {
+  AnyElement element = element_of(value, out.dtype);
+  copy(out, {element.bytes, out.dtype, out.shape, Shape::filled(out.dims(), 0)});
+}
+
+}  // namespace lockstep::detail::cpu

@@ -1,0 +1,84 @@
+#pragma once
+
+#include <algorithm>
+
+#include "lockstep/backend/cpu/scratch.hpp"
+#include "lockstep/core/shape.hpp"
+#include "lockstep/core/view.hpp"
+
+namespace lockstep::detail::cpu {
+
+/// Dense channels-last memory. For a weight, `count` is the output channels.
+template <class T>
+struct Images {
+  T* data;
+  Index count;
+  Index channels;
+  Index height;
+  Index width;
+
+  explicit Images(const View& view)
+      : data(view.as<T>()),
+        count(view.shape[0]),
+        channels(view.shape[1]),
+        height(view.shape[2]),
+        width(view.shape[3]) {}
+
+  Index pixels() const { return height * width; }
+  Index image_size() const { return pixels() * channels; }
+  Index offset(Index image, Index row, Index column) const {
+    return ((image * height + row) * width + column) * channels;
+  }
+  T* at(Index image, Index row = 0, Index column = 0) const {
+    return data + offset(image, row, column);
+  }
+};
+
+/// A few images at a time inside a border of zeros, so that no kernel tests for an edge.
+template <class T>
+class PaddedImages {
+ public:
+  /// `before` rows and columns precede each image, and `after` follow it.
+  PaddedImages(const Images<T>& source, Index capacity, Pair before, Pair after)
+      : source_(source),
+        before_(before),
+        is_padded_(before != Pair(0) || after != Pair(0)),
+        // Pixels a power of two apart would compete for the same few sets of the cache.
+        pixel_step_(source.channels + (is_padded_ && source.channels % 128 == 0 ? 16 : 0)),
+        row_step_((before.width + source.width + after.width) * pixel_step_),
+        image_step_(
+            checked_numel("conv2d", {before.height + source.height + after.height, row_step_})),
+        values_(is_padded_ ? capacity * image_step_ : 0, T(0)) {}
+
+  Index pixel_step() const { return pixel_step_; }
+  Index row_step() const { return row_step_; }
+  Index image_step() const { return image_step_; }
+
+  /// The corner of the first image's border; valid until the next call.
+  const T* load(Index first, Index count) {
+    if (!is_padded_) return source_.at(first);
+    const bool has_gaps = pixel_step_ != source_.channels;
+    const Index run = has_gaps ? 1 : source_.width;
+    for (Index image = 0; image < count; ++image) {
+      for (Index row = 0; row < source_.height; ++row) {
+        T* to = values_.data() + image * image_step_ + (before_.height + row) * row_step_;
+        for (Index column = 0; column < source_.width; column += run) {
+          std::copy_n(source_.at(first + image, row, column), run * source_.channels,
+                      to + (before_.width + column) * pixel_step_);
+        }
+      }
+    }
+    return values_.data();
+  }
+
+ private:
+  Images<T> source_;
+  Pair before_;
+  bool is_padded_;
+  Index pixel_step_;
+  Index row_step_;
+  Index image_step_;
+  Scratch<T> values_;
+};
+
+}  // namespace lockstep::detail::cpu

@@ -1,0 +1,95 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <numeric>
+
+#include "lockstep/backend/cpu/copy.hpp"
+#include "lockstep/backend/cpu/runs.hpp"
+#include "lockstep/backend/cpu/scratch.hpp"
+#include "lockstep/backend/cpu/widened.hpp"
+#include "lockstep/backend/faults.hpp"
+#include "lockstep/backend/math/elementwise.hpp"
+
+namespace lockstep::detail::cpu {
+
+/// T is double or int64_t, one of which holds every element exactly.
+template <class T>
+void top_indices_as(const View& out, const View& in, int dim, bool greatest, bool nan_wins) {
+  const Index size = in.shape[dim];
+  const Index k = out.shape[dim];
+  const Scratch<T> values(size);
+  const Scratch<Index> order(size);
+  const bool nan_first = greatest || (nan_wins && k == 1);
+  const auto precedes = [&](Index i, Index j) {
+    const T a = values[i];
+    const T b = values[j];
+    if (math::is_nan(a) != math::is_nan(b)) return math::is_nan(a) == nan_first;
+    if (math::is_nan(a) || a == b) return i < j;
+    return (a > b) == greatest;
+  };
+  const Mover load = mover(dtype_of<T>, in.dtype);
+  Shape lines = in.shape;
+  lines[dim] = 1;
+  Runs runs(lines, {&out.strides, &in.strides});
+  do {
+    for (Index line = 0; line < runs.length(); ++line) {
+      load(values.data(), 1, element_at(in, runs.offset(1) + line * runs.step(1)), in.strides[dim],
+           size);
+      std::iota(order.data(), order.data() + size, Index{0});
+      std::partial_sort(order.data(), order.data() + k, order.data() + size, precedes);
+      move_run<Index, Index>(element_at(out, runs.offset(0) + line * runs.step(0)),
+                             out.strides[dim], order.data(), 1, k);
+    }
+  } while (runs.next());
+}
+
+inline void top_indices(const View& out, const View& in, int dim, bool greatest, bool nan_wins) {
+  if (out.numel() == 0) return;
+  if (is_floating(in.dtype)) {
+    top_indices_as<double>(out, in, dim, greatest, nan_wins);
+  } else {
+    top_indices_as<std::int64_t>(out, in, dim, greatest, nan_wins);
+  }
+}
+
+/// Calls `visit(offset in plain, offset in indexed)` for each element of `plain`, which has
+/// `index`'s shape. Along `dim`, the position in `indexed` is the one that `index` holds.
+template <class Visit>
+void for_each_indexed(const View& plain, const View& indexed, int dim, const View& index,
+                      const char* operation, const Visit& visit) {
+  if (plain.numel() == 0) return;
+  const Index size = indexed.shape[dim];
+  const Index stride = indexed.strides[dim];
+  Shape across = indexed.strides;
+  across[dim] = 0;
+  Runs runs(plain.shape, {&plain.strides, &across, &index.strides});
+  do {
+    for (Index i = 0; i < runs.length(); ++i) {
+      const Index at = index.as<Index>()[runs.offset(2) + i * runs.step(2)];
+      if (at < 0 || at >= size) fail_index(operation, at, size);
+      visit(runs.offset(0) + i * runs.step(0), runs.offset(1) + i * runs.step(1) + at * stride);
+    }
+  } while (runs.next());
+}
+
+inline void gather(const View& out, const View& in, int dim, const View& index,
+                   const char* operation) {
+  with_element(out.dtype, [&]<class T>() {
+    for_each_indexed(out, in, dim, index, operation,
+                     [&](Index to, Index from) { out.as<T>()[to] = in.as<T>()[from]; });
+  });
+}
+
+inline void scatter_add(const View& out, const View& in, int dim, const View& index,
+                        const char* operation) {
+  const WideOutput sums(&out);
+  const WideInput terms(&in);
+  fill(sums, 0);
+  with_wide(out.dtype, [&]<class T>() {
+    for_each_indexed(terms, sums, dim, index, operation,
+                     [&](Index from, Index to) { sums.as<T>()[to] += terms.as<T>()[from]; });
+  });
+}
+
+}  // namespace lockstep::detail::cpu

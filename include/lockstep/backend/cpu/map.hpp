@@ -1,0 +1,129 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <span>
+#include <type_traits>
+
+#include "lockstep/backend/arguments.hpp"
+#include "lockstep/backend/cpu/copy.hpp"
+#include "lockstep/backend/cpu/runs.hpp"
+#include "lockstep/backend/math/elementwise.hpp"
+#include "lockstep/backend/math/random.hpp"
+
+namespace lockstep::detail::cpu {
+
+/// One function over dense operands of one type.
+struct DenseLoop {
+  void (*run)(void* out, const void* const* operands, Index count) = nullptr;
+  DType result = DType::float32;
+};
+
+template <class F, class T>
+void map_dense(void* out, const void* const* operands, Index count) {
+  using Result = math::Result<F, T>;
+  auto* result = static_cast<Result*>(out);
+  const auto* x = static_cast<const T*>(operands[0]);
+  const auto* y = static_cast<const T*>(operands[F::arity > 1 ? 1 : 0]);
+  const auto* z = static_cast<const T*>(operands[F::arity > 2 ? 2 : 0]);
+  vectorized<T>([=]() LOCKSTEP_INLINE {
+    for_each_lane(count, [&](Index i) { result[i] = Result(math::call<F>(x[i], y[i], z[i])); });
+  });
+}
+
+template <class F>
+DenseLoop dense_loop_of(DType dtype) {
+  return with_element(dtype, []<class T>() -> DenseLoop {
+    if constexpr (F::template accepts<T>) {
+      return {map_dense<F, Wide<T>>, dtype_of<math::Result<F, Wide<T>>>};
+    } else {
+      return {};
+    }
+  });
+}
+
+inline DenseLoop dense_loop(int function, DType dtype) {
+  DenseLoop loop;
+  math::Functions::with(function, [&]<class F>() { loop = dense_loop_of<F>(dtype); });
+  if (loop.run == nullptr) {
+    fail("elementwise function ", function, " does not take ", dtype,
+         "; convert with cast<float>(x)");
+  }
+  return loop;
+}
+
+/// What is strided, constant or bfloat16 passes through buffers that stay in the first cache.
+inline void map(int function, const View& out, std::span<const Operand> operands) {
+  if (out.numel() == 0) return;
+  constexpr Index buffered = 512;
+  const int arity = static_cast<int>(operands.size());
+  const Shape* layouts[3] = {};
+  DType dtype = out.dtype;
+  for (int i = 0; i < arity; ++i) {
+    if (operands[i].view == nullptr) continue;
+    layouts[i] = &operands[i].view->strides;
+    dtype = operands[i].view->dtype;
+  }
+  const DType computed = wide(dtype);
+  const DenseLoop loop = dense_loop(function, dtype);
+  const Mover load = mover(computed, dtype);
+  Runs runs(out.shape, {&out.strides, layouts[0], layouts[1], layouts[2]});
+
+  alignas(64) AnyElement buffers[4][buffered];
+  const bool writes_directly = runs.step(0) == 1 && out.dtype == loop.result;
+  bool reads_directly[3] = {};
+  Index chunk = writes_directly ? runs.length() : buffered;
+  for (int i = 0; i < arity; ++i) {
+    reads_directly[i] = layouts[i] != nullptr && runs.step(i + 1) == 1 && dtype == computed;
+    if (!reads_directly[i]) chunk = buffered;
+    if (layouts[i] != nullptr) continue;
+    const AnyElement constant = element_of(operands[i].constant, computed);
+    mover(computed, computed)(buffers[i], 1, &constant, 0, std::min(buffered, runs.length()));
+  }
+  const Mover store = writes_directly ? nullptr : mover(out.dtype, loop.result);
+
+  do {
+    for (Index start = 0; start < runs.length(); start += chunk) {
+      const Index count = std::min(chunk, runs.length() - start);
+      const void* inputs[3] = {buffers[0], buffers[1], buffers[2]};
+      for (int i = 0; i < arity; ++i) {
+        if (operands[i].view == nullptr) continue;
+        const Index step = runs.step(i + 1);
+        const void* source = element_at(*operands[i].view, runs.offset(i + 1) + start * step);
+        if (reads_directly[i]) {
+          inputs[i] = source;
+        } else if (step != 0 || start == 0) {
+          load(buffers[i], 1, source, step, count);
+        }
+      }
+      void* target = element_at(out, runs.offset(0) + start * runs.step(0));
+      loop.run(store == nullptr ? target : buffers[3], inputs, count);
+      if (store != nullptr) store(target, runs.step(0), buffers[3], 1, count);
+    }
+  } while (runs.next());
+}
+
+inline void sequence(const View& out, Scalar start, Scalar step) {
+  with_element(out.dtype, [&]<class T>() {
+    using Number = std::conditional_t<Floating<T>, double, std::int64_t>;
+    using Exact = math::Wrapping<Number>;
+    const auto first = static_cast<Exact>(start.as<Number>());
+    const auto stride = static_cast<Exact>(step.as<Number>());
+    for (Index i = 0, count = out.numel(); i < count; ++i) {
+      out.as<T>()[i] =
+          math::convert<T>(static_cast<Number>(first + static_cast<Exact>(i) * stride));
+    }
+  });
+}
+
+inline void random(const View& out, const Draw& draw) {
+  with_floating(out.dtype, [&]<class T>() {
+    const Draw local = draw;
+    T* values = out.as<T>();
+    for (Index i = 0, count = out.numel(); i < count; ++i) {
+      values[i] = math::random_element<T>(local, i);
+    }
+  });
+}
+
+}  // namespace lockstep::detail::cpu

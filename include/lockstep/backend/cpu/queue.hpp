@@ -1,0 +1,134 @@
+#pragma once
+
+#include <cstddef>
+#include <cstring>
+#include <span>
+
+#include "lockstep/backend/backend.hpp"
+#include "lockstep/backend/cpu/allocator.hpp"
+#include "lockstep/backend/cpu/conv.hpp"
+#include "lockstep/backend/cpu/copy.hpp"
+#include "lockstep/backend/cpu/indexing.hpp"
+#include "lockstep/backend/cpu/map.hpp"
+#include "lockstep/backend/cpu/matmul.hpp"
+#include "lockstep/backend/cpu/norm.hpp"
+#include "lockstep/backend/cpu/pool.hpp"
+#include "lockstep/backend/cpu/reduce.hpp"
+#include "lockstep/backend/cpu/softmax.hpp"
+#include "lockstep/backend/cpu/update.hpp"
+
+namespace lockstep::detail::cpu {
+
+/// Work runs on the calling thread before the call returns. Only the allocator has state, so any
+/// number of threads may share a queue.
+class CpuQueue final : public Queue {
+ public:
+  explicit CpuQueue(Device device) : allocator_(device.str()) {}
+
+  CachingAllocator& allocator() { return allocator_; }
+
+  void* allocate(std::size_t bytes) override { return allocator_.allocate(bytes); }
+  void release(void* block, std::size_t bytes) noexcept override {
+    allocator_.release(block, bytes);
+  }
+  MemoryStats memory_stats() override { return allocator_.stats(); }
+  void reset_peak_memory() override { allocator_.reset_peak(); }
+  void set_memory_limit(std::size_t bytes) override { allocator_.set_limit(bytes); }
+
+  void upload(void* to, const void* host, std::size_t bytes) override { move(to, host, bytes); }
+  void download(void* host, const void* from, std::size_t bytes) override {
+    move(host, from, bytes);
+  }
+  void copy_from(void* to, Queue& /*source*/, const void* from, std::size_t bytes) override {
+    move(to, from, bytes);
+  }
+  void synchronize() override {}
+  bool defers_faults() const override { return false; }
+  void read_fault(float* flag) override { *flag = 0; }
+  void* native_stream() override { return nullptr; }
+
+  void fill(const View& out, Scalar value) override { cpu::fill(out, value); }
+  void copy(const View& out, const View& in) override { cpu::copy(out, in); }
+  void map(int function, const View& out, std::span<const Operand> operands) override {
+    cpu::map(function, out, operands);
+  }
+  void sequence(const View& out, Scalar start, Scalar step) override {
+    cpu::sequence(out, start, step);
+  }
+  void random(const View& out, const Draw& draw) override { cpu::random(out, draw); }
+  void reduce(Reduce kind, const View& out, const View& in) override { cpu::reduce(kind, out, in); }
+  void top_indices(const View& out, const View& in, int dim, bool greatest,
+                   bool nan_wins) override {
+    cpu::top_indices(out, in, dim, greatest, nan_wins);
+  }
+  void softmax(const View& out, const View& in, bool log) override { cpu::softmax(out, in, log); }
+  void gather(const View& out, const View& in, int dim, const View& index,
+              const char* operation) override {
+    cpu::gather(out, in, dim, index, operation);
+  }
+  void scatter_add(const View& out, const View& in, int dim, const View& index,
+                   const char* operation) override {
+    cpu::scatter_add(out, in, dim, index, operation);
+  }
+  void matmul(const View& out, const View& a, const View& b, const Epilogue& epilogue) override {
+    cpu::matmul(out, a, b, epilogue);
+  }
+  void conv_forward(const View& y, const View& x, const View& weight, const ConvGeometry& geometry,
+                    const Epilogue& epilogue) override {
+    cpu::conv_forward(y, x, weight, geometry, epilogue);
+  }
+  void conv_backward_data(const View& dx, const View& dy, const View& weight,
+                          const ConvGeometry& geometry) override {
+    cpu::conv_backward_data(dx, dy, weight, geometry);
+  }
+  void conv_backward_filter(const View& dweight, const View& dy, const View& x,
+                            const ConvGeometry& geometry) override {
+    cpu::conv_backward_filter(dweight, dy, x, geometry);
+  }
+  void max_pool(const View& y, const View& winners, const View& x,
+                const PoolGeometry& geometry) override {
+    cpu::max_pool(y, winners, x, geometry);
+  }
+  void max_pool_backward(const View& dx, const View& dy, const View& winners,
+                         const PoolGeometry& geometry) override {
+    cpu::max_pool_backward(dx, dy, winners, geometry);
+  }
+  void max_pool_select(const View& y, const View& x, const View& winners,
+                       const PoolGeometry& geometry) override {
+    cpu::max_pool_select(y, x, winners, geometry);
+  }
+  void norm_moments(const View& moments, int part, const View& x) override {
+    cpu::norm_moments(moments, part, x);
+  }
+  void norm_forward(const View& y, const View& statistics, const NormForward& in) override {
+    cpu::norm_forward(y, statistics, in);
+  }
+  void norm_backward_sums(const View& sums, const View* dweight, const View* dbias,
+                          const NormBackward& in) override {
+    cpu::norm_backward_sums(sums, dweight, dbias, in);
+  }
+  void norm_backward(const View& dx, const View* dresidual, const View* sums,
+                     const NormBackward& in) override {
+    cpu::norm_backward(dx, dresidual, sums, in);
+  }
+  void cross_entropy(const View& rows, const CrossEntropy& in) override {
+    cpu::cross_entropy(rows, in);
+  }
+  void cross_entropy_backward(const View& dlogits, const View& grad, const View& rows,
+                              const CrossEntropy& in) override {
+    cpu::cross_entropy_backward(dlogits, grad, rows, in);
+  }
+  void update(DType dtype, const UpdateRule& rule, std::span<const UpdateSlot> slots,
+              const float* veto) override {
+    cpu::update(dtype, rule, slots, veto);
+  }
+
+ private:
+  static void move(void* to, const void* from, std::size_t bytes) {
+    if (bytes > 0) std::memmove(to, from, bytes);
+  }
+
+  CachingAllocator allocator_;
+};
+
+}  // namespace lockstep::detail::cpu
