@@ -1,0 +1,109 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <vector>
+
+// What tests and benchmarks can ask of the simulator. It reads two variables, once:
+//   LOCKSTEP_SIM_GPUS      how many GPUs the machine has (4), before CUDA_VISIBLE_DEVICES applies
+//   LOCKSTEP_SIM_SCHEDULE  "needed" (the default), "others", or a number that seeds "shuffled"
+namespace lockstep::sim {
+
+int gpu_count();
+
+/// Work runs only when the host waits for it, in one of these orders. All respect events.
+enum class Order : std::uint8_t {
+  needed,    ///< Only what the wait depends on, each part as late as it can be.
+  others,    ///< Every other stream runs as far ahead as it can.
+  shuffled,  ///< Streams overtake by priorities that are drawn anew for each wait.
+};
+
+struct Schedule {
+  Order order = Order::needed;
+  std::uint32_t seed = 0;
+};
+
+/// Returns the schedule that it replaces.
+Schedule set_schedule(Schedule schedule);
+
+/// Runs all work that can run, without counting as a synchronisation.
+void drain();
+
+// A violation is a breach of the vendors' rules: what on a GPU is an error, a hang or undefined.
+
+using ViolationHandler = std::function<void(const std::string& message)>;
+/// Returns the handler that it replaces. The first one prints the message and aborts.
+ViolationHandler set_violation_handler(ViolationHandler handler);
+
+/// What is to go wrong. Counting starts at `set_faults`.
+struct Faults {
+  /// A vendor function, such as "cudaMalloc", whose calls fail from the `nth` on, `times` in a row.
+  std::string failing_call{};
+  std::int64_t nth = 1;
+  std::int64_t times = 1;
+  /// A peer never answers in this collective, or in any after it. The first is 1.
+  std::int64_t silent_from_collective = 0;
+  /// A peer never answers while a communicator starts.
+  bool silent_at_start = false;
+  /// The GPU that receives garbage, with no error, from its peers' copies or collectives.
+  int garbled_copies_to = -1;
+  int garbled_collectives_to = -1;
+  /// Runs between the launches of one NCCL group, where other threads' calls can land.
+  std::function<void()> between_launches{};
+  /// How long a collective may wait for another thread to issue it before that is a deadlock.
+  std::chrono::milliseconds patience{10'000};
+};
+
+void set_faults(Faults faults);
+/// How many calls and collectives the present faults have struck.
+std::int64_t faults_struck();
+
+struct Counters {
+  std::int64_t launches = 0;  ///< Kernels, and executions of cuDNN and cuBLASLt.
+  std::int64_t collectives = 0;
+  std::int64_t bytes_uploaded = 0;
+  std::int64_t bytes_downloaded = 0;
+  std::int64_t bytes_between_peers = 0;
+  std::int64_t bytes_in_collectives = 0;  ///< One rank's buffer for each.
+  std::int64_t raw_allocations = 0;       ///< Of device memory and pinned memory.
+  std::int64_t raw_frees = 0;
+  std::int64_t device_synchronizations = 0;
+  std::int64_t host_waits = 0;  ///< Waits, blocking or polled, that found work unfinished.
+  std::int64_t plans_built = 0;
+};
+
+/// Since the last reset.
+Counters counters();
+void reset_counters();
+
+/// What exists now on one GPU.
+struct Resources {
+  std::size_t bytes = 0;
+  int streams = 0;
+  int events = 0;
+  int communicators = 0;
+
+  bool operator==(const Resources&) const = default;
+};
+
+Resources resources(int gpu);
+
+/// One piece of work, as the host queued it.
+struct Queued {
+  enum class Kind : std::uint8_t { kernel, library, copy, collective };
+
+  Kind kind = Kind::kernel;
+  std::string name{};
+  int gpu = 0;
+  const void* stream = nullptr;
+  std::int64_t blocks = 0;
+  std::size_t bytes = 0;
+};
+
+/// Runs `action`, and returns the work that all threads queued meanwhile, in order.
+std::vector<Queued> trace(const std::function<void()>& action);
+
+}  // namespace lockstep::sim

@@ -1,0 +1,100 @@
+#include "launch.hpp"
+
+#include <boost/core/demangle.hpp>
+#include <cstring>
+#include <map>
+#include <set>
+#include <utility>
+#include <vector>
+
+#include "fibers.hpp"
+#include "memory.hpp"
+#include "runtime.hpp"
+#include "streams.hpp"
+
+namespace lockstep::sim {
+namespace {
+
+constexpr std::size_t max_argument_bytes = 4096;
+
+/// A launch's own copy of its arguments, aligned for any of them.
+struct alignas(64) ArgumentChunk {
+  std::byte bytes[64];
+};
+
+const std::string& name_of(const Kernel& kernel) {
+  std::string& name = immortal<std::map<const void*, std::string>>()[kernel.entry];
+  if (name.empty()) name = "kernel " + boost::core::demangle(kernel.signature->name());
+  return name;
+}
+
+void require_within_limits(const cudaLaunchConfig_t& config, const Kernel& kernel) {
+  const dim3 grid = config.gridDim;
+  const dim3 block = config.blockDim;
+  require(grid.x > 0 && grid.y > 0 && grid.z > 0 && grid.x <= 0x7fffffffU && grid.y <= 0xffffU &&
+              grid.z <= 0xffffU,
+          "no grid can be ", grid.x, " x ", grid.y, " x ", grid.z);
+  const std::uint64_t threads = std::uint64_t{block.x} * block.y * block.z;
+  require(threads > 0 && threads <= max_block_threads && block.z <= 64, "no block can be ", block.x,
+          " x ", block.y, " x ", block.z);
+  require(config.dynamicSmemBytes <= max_shared_bytes, "no block can have ",
+          config.dynamicSmemBytes, " bytes of shared memory");
+  require(kernel.argument_bytes <= max_argument_bytes + sizeof kernel.entry, "the arguments take ",
+          kernel.argument_bytes, " bytes");
+}
+
+/// The allocations that the arguments point into, all of which `device` must be able to reach.
+std::vector<const void*> blocks_in_arguments(const Kernel& kernel, int device) {
+  std::vector<const void*> found;
+  const std::size_t words = kernel.padding_is_clear ? kernel.argument_bytes / sizeof(void*) : 0;
+  for (std::size_t i = 0; i < words; ++i) {
+    const void* word = nullptr;
+    std::memcpy(static_cast<void*>(&word),
+                static_cast<const std::byte*>(kernel.arguments) + i * sizeof word, sizeof word);
+    if (word == kernel.entry) continue;
+    if (const Block* block = find_block(word)) {
+      require(block->device == device || block->device == host, name_of(kernel), " on device ",
+              device, " is given memory of device ", block->device);
+      found.push_back(block->data);
+    } else {
+      require(!is_pageable_address(reinterpret_cast<std::uintptr_t>(word)), name_of(kernel),
+              " is given pageable host memory, or memory that was freed");
+    }
+  }
+  return found;
+}
+
+}  // namespace
+
+cudaError_t enqueue_kernel(const cudaLaunchConfig_t& config, const Kernel& kernel) {
+  const auto body = [&] {
+    Stream& stream = stream_on(current_device(), config.stream);
+    require_within_limits(config, kernel);
+    // A kernel is loaded at its first launch on a device, which waits for the device's work.
+    if (immortal<std::set<std::pair<const void*, int>>>()
+            .emplace(kernel.entry, stream.device)
+            .second) {
+      require_no_half_issued_collective(stream.device);
+    }
+    std::vector<ArgumentChunk> arguments(kernel.argument_bytes / sizeof(ArgumentChunk) + 1);
+    std::memcpy(arguments.data(), kernel.arguments, kernel.argument_bytes);
+    auto run = [config, kernel, arguments = std::move(arguments),
+                blocks = blocks_in_arguments(kernel, stream.device)] {
+      for (const void* block : blocks) require(find_block(block) != nullptr, "its memory is freed");
+      Kernel bound = kernel;
+      bound.arguments = arguments.data();
+      run_grid(bound, config.gridDim, config.blockDim, config.dynamicSmemBytes);
+      for (const void* block : blocks) require_guards_intact(*find_block(block));
+    };
+    enqueue(stream, {.name = name_of(kernel), .run = std::move(run)});
+    ++machine().counters.launches;
+    record({.kind = Queued::Kind::kernel,
+            .name = name_of(kernel),
+            .gpu = stream.device,
+            .stream = config.stream,
+            .blocks = std::int64_t{config.gridDim.x} * config.gridDim.y * config.gridDim.z});
+  };
+  return runtime_call("cudaLaunchKernelEx", body, cudaErrorLaunchOutOfResources);
+}
+
+}  // namespace lockstep::sim

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <typeinfo>
+
+// What the stand-in for <cuda_runtime.h> needs of the simulator.
+namespace lockstep::sim {
+
+/// A kernel bound to its arguments, with its type erased so that a launch compiles to little code.
+struct Kernel {
+  const void* entry = nullptr;
+  const std::type_info* signature = nullptr;
+  void (*run)(const void* arguments) = nullptr;
+  const void* arguments = nullptr;
+  std::size_t argument_bytes = 0;
+  /// Padding can hold stale pointers, so the arguments are searched only where it is cleared.
+  bool padding_is_clear = false;
+};
+
+cudaError_t enqueue_kernel(const cudaLaunchConfig_t& config, const Kernel& kernel);
+
+template <class... Parameters>
+cudaError_t launch(const cudaLaunchConfig_t& config, void (*entry)(Parameters...),
+                   const Parameters&... arguments) {
+  auto call = [entry, arguments...] { entry(arguments...); };
+  using Call = decltype(call);
+  Kernel kernel{.entry = reinterpret_cast<const void*>(entry),
+                .signature = &typeid(entry),
+                .run = [](const void* bound) { (*static_cast<const Call*>(bound))(); },
+                .arguments = &call,
+                .argument_bytes = sizeof call};
+#if __has_builtin(__builtin_clear_padding)
+  __builtin_clear_padding(&call);
+  kernel.padding_is_clear = true;
+#endif
+  return enqueue_kernel(config, kernel);
+}
+
+// For the running thread of a kernel. `site` tells one call in the source from another.
+
+int lane();
+void meet_block(unsigned site);
+/// Returns what each of the 32 lanes brought.
+const std::uint64_t* meet_warp(unsigned mask, std::uint64_t value, unsigned site);
+
+}  // namespace lockstep::sim

@@ -1,0 +1,89 @@
+#pragma once
+
+#include <cstdint>
+#include <mutex>
+#include <optional>
+#include <random>
+#include <sstream>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "control.hpp"
+
+namespace lockstep::sim {
+
+/// The state that all parts of the simulator share. One lock covers it, theirs, and the running of
+/// work, which falls to whichever thread is waiting.
+struct Machine {
+  std::mutex mutex;
+  std::vector<Resources> gpus;
+  Schedule schedule;
+  std::minstd_rand random;
+  Faults faults;
+  std::int64_t failing_calls_seen = 0;
+  std::int64_t collectives_seen = 0;
+  std::int64_t faults_struck = 0;
+  Counters counters;
+  std::optional<std::vector<Queued>> trace;
+  ViolationHandler on_violation;
+  bool is_unloading = false;
+};
+
+Machine& machine();
+
+/// Never destroyed, so that a call during exit is reported and does not crash.
+template <class T>
+T& immortal() {
+  static T* const instance = new T;
+  return *instance;
+}
+
+/// The calling thread's.
+int& current_device();
+
+void report(const std::string& violation);
+void record(Queued work);
+/// Counts a call, and says whether it is one that is to fail.
+bool is_struck(std::string_view function);
+
+/// Lets other threads in while it lives.
+class Unlocked {
+ public:
+  Unlocked() { machine().mutex.unlock(); }
+  Unlocked(const Unlocked&) = delete;
+  Unlocked& operator=(const Unlocked&) = delete;
+  ~Unlocked() { machine().mutex.lock(); }
+};
+
+struct Violation : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+template <class... Parts>
+[[noreturn]] void violate(const Parts&... parts) {
+  std::ostringstream text;
+  (text << ... << parts);
+  throw Violation(text.str());
+}
+
+template <class... Parts>
+void require(bool condition, const Parts&... parts) {
+  if (!condition) violate(parts...);
+}
+
+/// The frame of every vendor function: `failure` is its answer to a fault or a violation.
+template <class Status, class Body>
+Status vendor_call(const char* function, Status failure, const Body& body) {
+  const std::scoped_lock lock(machine().mutex);
+  try {
+    require(!machine().is_unloading, "called while the process exits");
+    return is_struck(function) ? failure : body();
+  } catch (const Violation& violation) {
+    report(std::string(function) + ": " + violation.what());
+    return failure;
+  }
+}
+
+}  // namespace lockstep::sim

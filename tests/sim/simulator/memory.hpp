@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+
+namespace lockstep::sim {
+
+/// What each GPU can hand out. It is far below a real card's, since every byte is written once.
+inline constexpr std::size_t gpu_capacity = std::size_t{2} << 30U;
+
+/// The `device` of pinned host memory.
+inline constexpr int host = -1;
+
+/// One raw allocation, with a guard zone on each side.
+struct Block {
+  std::byte* data = nullptr;
+  std::size_t bytes = 0;
+  int device = host;
+};
+
+/// Writes bytes that are NaN in every floating type, and -1 in every integer.
+void poison(void* data, std::size_t bytes);
+bool is_poisoned(const void* data, std::size_t bytes);
+
+/// Null if the device is full.
+void* allocate_block(int device, std::size_t bytes);
+void free_block(Block block);
+
+/// The block that holds the address or ends at it; null for any other memory.
+const Block* find_block(const void* address);
+void require_guards_intact(const Block& block);
+
+/// Requires `bytes` at `address` to lie in one live block of `device`.
+void require_on_device(std::string_view what, const void* address, std::size_t bytes, int device,
+                       std::size_t alignment = 1);
+
+/// Whether a word points to the host's heap or stacks. Literals, which are in a program's image,
+/// do not count: a kernel may carry one for the host to read.
+bool is_pageable_address(std::uintptr_t word);
+
+}  // namespace lockstep::sim

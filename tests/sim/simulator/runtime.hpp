@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <type_traits>
+
+#include "machine.hpp"
+
+namespace lockstep::sim {
+
+/// The calling thread's error, which lingers until `cudaGetLastError` takes it.
+inline cudaError_t& last_error() {
+  thread_local cudaError_t error = cudaSuccess;
+  return error;
+}
+
+/// The frame of a function of the CUDA runtime. A body that returns nothing has succeeded.
+template <class Body>
+cudaError_t runtime_call(const char* function, const Body& body,
+                         cudaError_t failure = cudaErrorUnknown) {
+  const cudaError_t status = vendor_call(function, failure, [&]() -> cudaError_t {
+    if (gpu_count() == 0) return cudaErrorNoDevice;
+    if constexpr (std::is_void_v<decltype(body())>) {
+      body();
+      return cudaSuccess;
+    } else {
+      return body();
+    }
+  });
+  if (status != cudaSuccess && status != cudaErrorNotReady) last_error() = status;
+  return status;
+}
+
+}  // namespace lockstep::sim
