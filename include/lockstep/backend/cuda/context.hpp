@@ -1,0 +1,87 @@
+#pragma once
+
+#include <cuda.h>
+#include <cuda_runtime.h>
+
+#include "lockstep/backend/cuda/process.hpp"
+#include "lockstep/backend/cuda/status.hpp"
+
+namespace lockstep::detail::cuda {
+
+/// Looked up at run time, so that a program starts on a machine without the driver's library.
+class Driver {
+ public:
+  static const Driver& instance() {
+    static const Driver driver;
+    return driver;
+  }
+
+  /// The context that the runtime API uses for a device. It is kept until the process ends.
+  CUcontext primary_context(int index) const {
+    CUdevice device = 0;
+    CUcontext context = nullptr;
+    check_driver(device_get_(&device, index), "cuDeviceGet");
+    check_driver(retain_(&context, device), "cuDevicePrimaryCtxRetain");
+    return context;
+  }
+
+  CUcontext current_context() const {
+    CUcontext context = nullptr;
+    check_driver(get_current_(&context), "cuCtxGetCurrent");
+    return context;
+  }
+
+  void make_current(CUcontext context) const {
+    check_driver(set_current_(context), "cuCtxSetCurrent");
+  }
+  void restore(CUcontext context) const noexcept { static_cast<void>(set_current_(context)); }
+
+ private:
+  /// The driver's codes are the runtime's, wherever both have one.
+  static void check_driver(CUresult status, const char* call) {
+    check(static_cast<cudaError_t>(status), call);
+  }
+
+  template <class Function>
+  static Function* find(const char* name) {
+    void* address = nullptr;
+#if CUDART_VERSION >= 12050
+    check(cudaGetDriverEntryPointByVersion(name, &address, 12000, cudaEnableDefault, nullptr),
+          name);
+#else
+    check(cudaGetDriverEntryPoint(name, &address, cudaEnableDefault, nullptr), name);
+#endif
+    if (address == nullptr) fail<DeviceError>("cuda: the driver lacks ", name, "; update it");
+    return reinterpret_cast<Function*>(address);
+  }
+
+  decltype(cuDeviceGet)* device_get_ = find<decltype(cuDeviceGet)>("cuDeviceGet");
+  decltype(cuDevicePrimaryCtxRetain)* retain_ =
+      find<decltype(cuDevicePrimaryCtxRetain)>("cuDevicePrimaryCtxRetain");
+  decltype(cuCtxGetCurrent)* get_current_ = find<decltype(cuCtxGetCurrent)>("cuCtxGetCurrent");
+  decltype(cuCtxSetCurrent)* set_current_ = find<decltype(cuCtxSetCurrent)>("cuCtxSetCurrent");
+};
+
+/// Makes a device current until the end of the scope. Every vendor call is made under one.
+///
+/// It switches contexts, not device numbers: going back with `cudaSetDevice(0)` would create a
+/// context, of some hundred megabytes, on a GPU that the program may never have meant to use.
+class [[nodiscard]] DeviceGuard {
+ public:
+  explicit DeviceGuard(CUcontext context) : context_(context) {
+    refuse_forked_child();
+    before_ = Driver::instance().current_context();
+    if (before_ != context_) Driver::instance().make_current(context_);
+  }
+  DeviceGuard(const DeviceGuard&) = delete;
+  DeviceGuard& operator=(const DeviceGuard&) = delete;
+  ~DeviceGuard() {
+    if (before_ != context_) Driver::instance().restore(before_);
+  }
+
+ private:
+  CUcontext context_;
+  CUcontext before_ = nullptr;
+};
+
+}  // namespace lockstep::detail::cuda

@@ -1,0 +1,88 @@
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <mutex>
+
+#include "lockstep/backend/cuda/allocator.hpp"
+#include "lockstep/backend/cuda/gpu.hpp"
+
+namespace lockstep::detail::cuda {
+
+using Index = std::int64_t;
+
+inline constexpr int warp_lanes = 32;
+inline constexpr int block_threads = 256;
+
+extern __shared__ unsigned char shared_memory[];
+
+/// The only kernel. A body is a struct of arguments with a `__device__ void operator()() const`.
+template <class Body>
+__global__ void __launch_bounds__(block_threads) run_kernel(const __grid_constant__ Body body) {
+  body();
+}
+
+LOCKSTEP_HOST_DEVICE constexpr Index ceil_div(Index count, Index unit) {
+  return (count + unit - 1) / unit;
+}
+
+__device__ inline Index thread_in_grid() { return Index{blockIdx.x} * block_threads + threadIdx.x; }
+__device__ inline Index threads_in_grid() { return Index{gridDim.x} * block_threads; }
+
+/// The right to queue one operation on a GPU's compute stream, with that GPU current.
+class Launcher {
+ public:
+  Launcher(Gpu& gpu, DeviceAllocator& allocator)
+      : gpu_(gpu), allocator_(allocator), guard_(gpu.context), lock_(gpu.mutex) {}
+
+  Gpu& gpu() const { return gpu_; }
+  cudaStream_t stream() const { return gpu_.compute.get(); }
+
+  template <class T = std::byte>
+  Scratch scratch(Index count) const {
+    return {allocator_, static_cast<std::size_t>(count) * sizeof(T)};
+  }
+  /// Empty if there is no room.
+  Scratch try_scratch(std::size_t bytes) const {
+    return {allocator_, allocator_.try_allocate(bytes, Use::scratch)};
+  }
+
+  /// About as many blocks as the GPU runs at once.
+  Index resident_blocks() const { return Index{gpu_.multiprocessors} * 4; }
+
+  /// For a body that strides over `items` by `threads_in_grid`.
+  template <class Body>
+  void for_each(Index items, const Body& body) const {
+    launch_strided(ceil_div(items, block_threads), 0, body);
+  }
+
+  /// For a body that strides over `tiles` by `gridDim.x`. With a few waves of blocks, the last one,
+  /// which leaves the GPU partly idle, is a small share.
+  template <class Body>
+  void launch_strided(Index tiles, std::size_t shared_bytes, const Body& body) const {
+    launch(std::min(tiles, 16 * resident_blocks()), 1, shared_bytes, body);
+  }
+
+  template <class Body>
+  void launch(Index blocks_x, Index blocks_y, std::size_t shared_bytes, const Body& body) const {
+    static_assert(sizeof(Body) <= 4096, "a kernel's arguments must fit in 4 KiB");
+    if (blocks_x == 0 || blocks_y == 0) return;
+    cudaLaunchConfig_t config{};
+    config.gridDim = dim3(static_cast<unsigned>(blocks_x), static_cast<unsigned>(blocks_y));
+    config.blockDim = dim3(block_threads);
+    config.dynamicSmemBytes = shared_bytes;
+    config.stream = stream();
+    check(cudaLaunchKernelEx(&config, run_kernel<Body>, body), "cudaLaunchKernelEx");
+  }
+
+ private:
+  Gpu& gpu_;
+  DeviceAllocator& allocator_;
+  DeviceGuard guard_;
+  std::lock_guard<std::mutex> lock_;
+};
+
+}  // namespace lockstep::detail::cuda

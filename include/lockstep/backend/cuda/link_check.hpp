@@ -1,0 +1,106 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "lockstep/backend/backend.hpp"
+#include "lockstep/backend/cuda/allocator.hpp"
+#include "lockstep/backend/cuda/transfers.hpp"
+
+namespace lockstep::detail::cuda {
+
+/// One GPU's memory and the ways to it.
+struct Endpoint {
+  Gpu& gpu;
+  DeviceAllocator& allocator;
+  HostTransfers& transfers;
+};
+
+/// Some hosts report success for transfers between GPUs that deliver garbage. This sends known
+/// numbers over every link, by copy and by collective, before any gradient depends on one.
+class LinkCheck {
+ public:
+  explicit LinkCheck(std::span<const Endpoint> ends) : ends_(ends) {
+    for (std::size_t rank = 0; rank < ends_.size(); ++rank) {
+      memory_.emplace_back(ends_[rank].allocator, ends_.size() * bytes);
+      ends_[rank].transfers.upload(row(rank, rank), pattern(rank).data(), bytes);
+    }
+  }
+
+  void check_copies() {
+    for_each_link([&](std::size_t to, std::size_t from) {
+      copy_between(ends_[to].gpu, row(to, from), ends_[from].gpu, row(from, from), bytes);
+    });
+    for_each_link([&](std::size_t to, std::size_t from) {
+      if (read(to, from) == pattern(from)) return;
+      fail<DeviceError>("a test copy from ", ends_[from].gpu.device(), " to ",
+                        ends_[to].gpu.device(), " reported success but delivered other data", cure);
+    });
+  }
+
+  void check_sum(Communicator& communicator, Seconds timeout) {
+    std::vector<View> buffers;
+    Numbers expected(count);
+    GpuSet members = 0;
+    for (std::size_t rank = 0; rank < ends_.size(); ++rank) {
+      buffers.push_back({row(rank, rank), DType::int64, {count}, {1}});
+      const Numbers terms = pattern(rank);
+      for (std::size_t i = 0; i < terms.size(); ++i) expected[i] += terms[i];
+      members |= ends_[rank].gpu.bit();
+    }
+    communicator.all_reduce(buffers, Overlap::no, timeout);
+    for (std::size_t rank = 0; rank < ends_.size(); ++rank) {
+      if (read(rank, rank) == expected) continue;
+      fail<DeviceError>("a test all-reduce among ", list_gpus(members),
+                        " reported success but left a wrong sum on ", ends_[rank].gpu.device(),
+                        cure);
+    }
+  }
+
+ private:
+  using Numbers = std::vector<std::int64_t>;
+
+  static constexpr std::int64_t count = 1024;
+  static constexpr std::size_t bytes = count * sizeof(std::int64_t);
+  static constexpr const char* cure =
+      "; peer-to-peer transfers are faulty on this host: turn off the IOMMU and PCIe ACS, or "
+      "update the driver";
+
+  /// Differs from check to check, since recycled memory may still hold an earlier one's numbers.
+  Numbers pattern(std::size_t rank) const {
+    Numbers numbers(count);
+    for (std::int64_t i = 0; i < count; ++i) {
+      numbers[static_cast<std::size_t>(i)] =
+          salt_ + (i + 1) * 0x9E3779B97F + static_cast<std::int64_t>(rank) * 0x7F4A7C15;
+    }
+    return numbers;
+  }
+
+  /// Where `holder` keeps the numbers of `author`.
+  void* row(std::size_t holder, std::size_t author) const {
+    return memory_[holder].as<std::byte>() + author * bytes;
+  }
+
+  Numbers read(std::size_t holder, std::size_t author) const {
+    Numbers numbers(count);
+    ends_[holder].transfers.download(numbers.data(), row(holder, author), bytes);
+    return numbers;
+  }
+
+  template <class Visit>
+  void for_each_link(const Visit& visit) const {
+    for (std::size_t to = 0; to < ends_.size(); ++to) {
+      for (std::size_t from = 0; from < ends_.size(); ++from) {
+        if (to != from) visit(to, from);
+      }
+    }
+  }
+
+  std::span<const Endpoint> ends_;
+  std::vector<Scratch> memory_;
+  std::int64_t salt_ = Clock::now().time_since_epoch().count() & 0xFFFFFFFFFF;
+};
+
+}  // namespace lockstep::detail::cuda

@@ -1,0 +1,180 @@
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <algorithm>
+#include <bit>
+#include <cstddef>
+#include <deque>
+#include <iterator>
+#include <list>
+#include <map>
+#include <mutex>
+#include <vector>
+
+#include "lockstep/backend/cuda/gpu.hpp"
+#include "lockstep/backend/cuda/wait.hpp"
+#include "lockstep/core/storage.hpp"
+
+namespace lockstep::detail::cuda {
+
+/// Page-locked host memory, which every GPU can copy from while the host goes on. A block is handed
+/// out again only after the copies that use it; oldest first, so that this seldom means a wait.
+class PinnedAllocator final : public Allocator {
+ public:
+  /// Pinning needs some context, and must not start a GPU that is not otherwise in use.
+  explicit PinnedAllocator(const Gpu& any) : context_(any.context) {}
+
+  void* allocate(std::size_t bytes) override {
+    refuse_forked_child();
+    if (bytes > largest) refuse(bytes);
+    const std::size_t size = std::bit_ceil(std::max(bytes, smallest));
+    std::byte* block = take(size);
+    if (block == nullptr) {
+      empty_cache();
+      block = take(size);
+    }
+    if (block == nullptr) refuse(bytes);
+    try {
+      before_host_write(block);
+    } catch (...) {
+      release(block, bytes);
+      throw;
+    }
+    return block;
+  }
+
+  void release(void* start, std::size_t /*bytes*/) noexcept override {
+    if (is_forked_child()) return;
+    const std::lock_guard lock(mutex_);
+    Block& block = *find(start);
+    --block.slab->blocks_in_use;
+    free_[block.size].push_back(static_cast<std::byte*>(start));
+  }
+
+  void before_host_write(void* start) override {
+    refuse_forked_child();
+    std::unique_lock lock(mutex_);
+    const std::vector<Mark> copies = find(start)->copies;
+    lock.unlock();
+    for (const Mark& copy : copies) wait_for(copy);
+    lock.lock();
+    std::erase_if(find(start)->copies, [&](const Mark& copy) {
+      return std::find(copies.begin(), copies.end(), copy) != copies.end();
+    });
+  }
+
+  bool owns(const void* address) {
+    const std::lock_guard lock(mutex_);
+    return find(address) != nullptr;
+  }
+
+  /// The block around `address` is in use until `end`.
+  void note_copy(const void* address, const Mark& end) {
+    const std::lock_guard lock(mutex_);
+    std::vector<Mark>& copies = find(address)->copies;
+    std::erase_if(copies, [&](const Mark& copy) { return &copy->stream() == &end->stream(); });
+    copies.push_back(end);
+  }
+
+  void empty_cache() {
+    std::list<Slab> idle = remove_idle_slabs();
+    if (idle.empty()) return;
+    const DeviceGuard guard(context_);
+    try {
+      drain(~GpuSet{0});
+    } catch (...) {
+      // Freeing would wait for the GPU that has just failed to answer.
+      const std::lock_guard lock(mutex_);
+      slabs_.splice(slabs_.end(), idle);
+      throw;
+    }
+    const std::lock_guard lock(blocking_call_mutex());
+    idle.clear();
+  }
+
+ private:
+  struct Slab {
+    PinnedMemory memory{};
+    std::size_t blocks_in_use = 0;
+  };
+  struct Block {
+    Slab* slab = nullptr;
+    std::size_t size = 0;
+    std::vector<Mark> copies{};
+  };
+
+  static constexpr std::size_t smallest = 4096;
+  static constexpr std::size_t largest = std::size_t{1} << 46U;
+  static constexpr std::size_t least_slab = std::size_t{1} << 20U;
+  /// With this many of a size waiting for their copies, the host is far enough ahead.
+  static constexpr std::size_t most_in_flight = 4;
+
+  [[noreturn]] static void refuse(std::size_t bytes) {
+    fail<OutOfMemory>("the host is out of memory: cannot pin ", bytes,
+                      " bytes for copies to and from GPUs; use a smaller batch, or fewer workers");
+  }
+
+  Block* find(const void* address) {
+    const auto* byte = static_cast<const std::byte*>(address);
+    const auto after = blocks_.upper_bound(byte);
+    if (after == blocks_.begin()) return nullptr;
+    auto& [start, block] = *std::prev(after);
+    return std::less<>{}(byte, start + block.size) ? &block : nullptr;
+  }
+
+  std::byte* take(std::size_t size) {
+    const std::lock_guard lock(mutex_);
+    std::deque<std::byte*>& queue = free_[size];
+    const auto is_busy = [&](const std::byte* block) {
+      const std::vector<Mark>& copies = find(block)->copies;
+      return std::any_of(copies.begin(), copies.end(),
+                         [](const Mark& copy) { return !copy->is_reached(); });
+    };
+    if (queue.empty() || (queue.size() < most_in_flight && is_busy(queue.front()))) add_slab(size);
+    if (queue.empty()) return nullptr;
+    std::byte* block = queue.front();
+    queue.pop_front();
+    ++find(block)->slab->blocks_in_use;
+    return block;
+  }
+
+  /// Does nothing if the system has no more to give.
+  void add_slab(std::size_t size) {
+    const std::size_t bytes = std::max(size, least_slab);
+    const DeviceGuard guard(context_);
+    const std::lock_guard lock(blocking_call_mutex());
+    PinnedMemory memory;
+    const cudaError_t status = cudaHostAlloc(memory.put(), bytes, cudaHostAllocPortable);
+    if (status == cudaErrorMemoryAllocation) return forget(status);
+    check(status, "cudaHostAlloc");
+    auto* start = static_cast<std::byte*>(memory.get());
+    Slab& slab = slabs_.emplace_back(Slab{.memory = std::move(memory)});
+    for (std::size_t offset = 0; offset < bytes; offset += size) {
+      blocks_.emplace(start + offset, Block{.slab = &slab, .size = size});
+      free_[size].push_front(start + offset);
+    }
+  }
+
+  std::list<Slab> remove_idle_slabs() {
+    const std::lock_guard lock(mutex_);
+    for (auto& [size, queue] : free_) {
+      std::erase_if(queue, [&](std::byte* block) { return find(block)->slab->blocks_in_use == 0; });
+    }
+    std::erase_if(blocks_, [](const auto& block) { return block.second.slab->blocks_in_use == 0; });
+    std::list<Slab> idle;
+    for (auto slab = slabs_.begin(); slab != slabs_.end();) {
+      const auto candidate = slab++;
+      if (candidate->blocks_in_use == 0) idle.splice(idle.end(), slabs_, candidate);
+    }
+    return idle;
+  }
+
+  CUcontext context_;
+  std::mutex mutex_;
+  std::list<Slab> slabs_;
+  std::map<const std::byte*, Block> blocks_;
+  std::map<std::size_t, std::deque<std::byte*>> free_;
+};
+
+}  // namespace lockstep::detail::cuda

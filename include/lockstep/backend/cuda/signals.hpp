@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <cstdint>
+
+// The words through which one GPU's kernels talk to each other and to the host.
+namespace lockstep::detail::cuda {
+
+inline constexpr int max_tickets = 1024;
+
+/// In device memory, and zero at the start.
+struct Signals {
+  int has_fault;  ///< Taken by the first kernel to find one, until the host has thrown it.
+  int is_halted;  ///< `Mailbox::is_aborted`, as the compute stream last saw it.
+  /// Count the blocks of a kernel that have finished. Each kernel leaves them zero.
+  unsigned tickets[max_tickets];
+};
+
+/// In host memory that the GPU can reach, so that looking for a fault costs a wait nothing.
+struct Mailbox {
+  int has_fault;  ///< Written after the three below.
+  int operation;
+  std::int64_t value;
+  std::int64_t size;
+  int is_aborted;  ///< From the host: the queued collectives will end without their results.
+};
+
+/// A kernel's way to report an index outside [0, size).
+struct FaultSink {
+  Signals* signals = nullptr;
+  Mailbox* mailbox = nullptr;
+  int operation = 0;
+
+  __device__ bool accepts(std::int64_t value, std::int64_t size) const {
+    if (value >= 0 && value < size) return true;
+    if (atomicCAS(&signals->has_fault, 0, 1) == 0) {
+      volatile Mailbox* letter = mailbox;
+      letter->operation = operation;
+      letter->value = value;
+      letter->size = size;
+      __threadfence_system();
+      letter->has_fault = 1;
+    }
+    return false;
+  }
+};
+
+}  // namespace lockstep::detail::cuda

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include "lockstep/core/config.hpp"
+#include "lockstep/core/error.hpp"
+
+namespace lockstep::detail::cuda {
+
+/// Takes a status that we have dealt with out of the thread's last error, where the program's own
+/// checks would find it. An error of the program's own stays.
+inline void forget(cudaError_t status) {
+  if (status != cudaSuccess && cudaPeekAtLastError() == status) {
+    static_cast<void>(cudaGetLastError());
+  }
+}
+
+inline const char* cure_for(cudaError_t status) {
+  switch (status) {
+    case cudaErrorMemoryAllocation: return "; free some of the GPU's memory, or use another GPU";
+    case cudaErrorNoKernelImageForDevice:
+    case cudaErrorUnsupportedPtxVersion:
+      return "; compile for this GPU, with -arch=native or CMAKE_CUDA_ARCHITECTURES=native";
+    case cudaErrorIllegalAddress:
+    case cudaErrorMisalignedAddress:
+    case cudaErrorLaunchFailure:
+    case cudaErrorAssert:
+      return "; an earlier kernel failed, and only a new process can use the GPU again; "
+             "compute-sanitizer finds the kernel";
+    default: return "";
+  }
+}
+
+[[noreturn]] LOCKSTEP_COLD inline void fail_call(cudaError_t status, const char* call) {
+  forget(status);
+  const std::string message = concat(call, " failed: ", cudaGetErrorString(status), " (",
+                                     cudaGetErrorName(status), ")", cure_for(status));
+  if (status == cudaErrorMemoryAllocation) throw OutOfMemory(message);
+  throw DeviceError(message);
+}
+
+inline void check(cudaError_t status, const char* call) {
+  if (status != cudaSuccess) fail_call(status, call);
+}
+
+}  // namespace lockstep::detail::cuda

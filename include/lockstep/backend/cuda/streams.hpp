@@ -1,0 +1,119 @@
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <memory>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include "lockstep/backend/cuda/context.hpp"
+#include "lockstep/backend/cuda/owned.hpp"
+
+namespace lockstep::detail::cuda {
+
+class Stream;
+
+/// A point in a stream's work. Dropping one makes no vendor call: its event is kept for the next.
+class Milestone {
+ public:
+  Milestone(Stream& stream, OwnedEvent event) : stream_(stream), event_(std::move(event)) {}
+  Milestone(const Milestone&) = delete;
+  Milestone& operator=(const Milestone&) = delete;
+  ~Milestone();
+
+  Stream& stream() const { return stream_; }
+  cudaEvent_t event() const { return event_.get(); }
+  bool is_reached() const;
+
+ private:
+  Stream& stream_;
+  OwnedEvent event_;
+};
+
+using Mark = std::shared_ptr<const Milestone>;
+
+/// Any thread may use it, whatever its current device. It is not ordered against the legacy default
+/// stream.
+class Stream {
+ public:
+  /// A lower `priority` runs first.
+  Stream(int device, CUcontext context, int priority) : device_(device), context_(context) {
+    const DeviceGuard guard(context_);
+    check(cudaStreamCreateWithPriority(stream_.put(), cudaStreamNonBlocking, priority),
+          "cudaStreamCreateWithPriority");
+  }
+
+  cudaStream_t get() const { return stream_.get(); }
+  int device() const { return device_; }
+  CUcontext context() const { return context_; }
+
+  /// The end of the work queued so far.
+  Mark mark() {
+    const DeviceGuard guard(context_);
+    Mark result = std::make_shared<const Milestone>(*this, take_event());
+    check(cudaEventRecord(result->event(), get()), "cudaEventRecord");
+    return result;
+  }
+
+  /// Holds later work back until `earlier`, which may be of another device. The host goes on.
+  void follow(const Mark& earlier) const {
+    const DeviceGuard guard(context_);
+    check(cudaStreamWaitEvent(get(), earlier->event(), 0), "cudaStreamWaitEvent");
+  }
+
+  void copy(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind) const {
+    const DeviceGuard guard(context_);
+    check(cudaMemcpyAsync(to, from, bytes, kind, get()), "cudaMemcpyAsync");
+  }
+
+  void zero(void* to, std::size_t bytes) const {
+    const DeviceGuard guard(context_);
+    check(cudaMemsetAsync(to, 0, bytes, get()), "cudaMemsetAsync");
+  }
+
+ private:
+  friend class Milestone;
+
+  OwnedEvent take_event() {
+    OwnedEvent event;
+    const std::lock_guard lock(spare_mutex_);
+    if (spare_events_.empty()) {
+      check(cudaEventCreateWithFlags(event.put(), cudaEventDisableTiming),
+            "cudaEventCreateWithFlags");
+    } else {
+      event = std::move(spare_events_.back());
+      spare_events_.pop_back();
+    }
+    return event;
+  }
+
+  int device_;
+  CUcontext context_;
+  OwnedStream stream_;
+  std::mutex spare_mutex_;
+  std::vector<OwnedEvent> spare_events_;
+};
+
+// A stream that follows an event keeps the record that it saw, so the event is free at once.
+inline Milestone::~Milestone() {
+  if (is_forked_child()) {
+    event_.abandon();
+    return;
+  }
+  const std::lock_guard lock(stream_.spare_mutex_);
+  stream_.spare_events_.push_back(std::move(event_));
+}
+
+inline bool Milestone::is_reached() const {
+  const DeviceGuard guard(stream_.context());
+  const cudaError_t status = cudaEventQuery(event());
+  if (status == cudaErrorNotReady) {
+    forget(status);
+    return false;
+  }
+  check(status, "cudaEventQuery");
+  return true;
+}
+
+}  // namespace lockstep::detail::cuda

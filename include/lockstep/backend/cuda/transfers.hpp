@@ -1,0 +1,157 @@
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstring>
+#include <mutex>
+
+#include "lockstep/backend/cuda/allocator.hpp"
+#include "lockstep/backend/cuda/faults.hpp"
+#include "lockstep/backend/cuda/pinned.hpp"
+
+namespace lockstep::detail::cuda {
+
+/// Copies between the host and one GPU. All go through pinned memory, since a copy of pageable
+/// memory may block inside the driver until the stream is idle.
+class HostTransfers {
+ public:
+  HostTransfers(Gpu& gpu, DeviceAllocator& allocator, PinnedAllocator& pinned)
+      : gpu_(gpu), allocator_(allocator), pinned_(pinned) {}
+
+  /// Queued kernels may still be using `to`. So a large upload lands elsewhere while they run, and
+  /// then takes its turn among them as a copy within the device, which is some fifty times faster.
+  void upload(void* to, const void* host, std::size_t bytes) {
+    refuse_forked_child();
+    if (bytes < least_overlapped || bytes > most_overlapped)
+      return send(gpu_.compute, to, host, bytes);
+    const std::lock_guard lock(landing_mutex_);
+    if (!reserve_landings(bytes)) return send(gpu_.compute, to, host, bytes);
+    std::swap(landings_[0], landings_[1]);
+    Landing& landing = landings_[0];
+    gpu_.uploads.follow(landing.emptied);
+    send(gpu_.uploads, landing.memory.as(), host, bytes);
+    gpu_.compute.follow(gpu_.uploads.mark());
+    gpu_.compute.copy(to, landing.memory.as(), bytes, cudaMemcpyDeviceToDevice);
+    landing.emptied = gpu_.compute.mark();
+  }
+
+  /// Returns when the bytes have arrived, and leaves faults where they are.
+  void download(void* host, const void* from, std::size_t bytes) {
+    for (std::size_t done = 0; done < bytes; done += piece) {
+      const Staging staging(pinned_, std::min(piece, bytes - done));
+      gpu_.compute.copy(staging.data, static_cast<const std::byte*>(from) + done, staging.bytes,
+                        cudaMemcpyDeviceToHost);
+      const Mark end = gpu_.compute.mark();
+      pinned_.note_copy(staging.data, end);
+      wait_for(end);
+      std::memcpy(static_cast<std::byte*>(host) + done, staging.data, staging.bytes);
+    }
+  }
+
+  /// Gives the landing places back to the allocator.
+  void release_memory() {
+    const std::lock_guard lock(landing_mutex_);
+    drop_landings();
+  }
+
+ private:
+  static constexpr std::size_t least_overlapped = std::size_t{256} << 10U;
+  static constexpr std::size_t most_overlapped = std::size_t{256} << 20U;
+  static constexpr std::size_t piece = std::size_t{8} << 20U;
+
+  struct Staging {
+    Staging(PinnedAllocator& from, std::size_t size)
+        : allocator(from), data(from.allocate(size)), bytes(size) {}
+    Staging(const Staging&) = delete;
+    Staging& operator=(const Staging&) = delete;
+    ~Staging() { allocator.release(data, bytes); }
+
+    PinnedAllocator& allocator;
+    void* data;
+    std::size_t bytes;
+  };
+
+  struct Landing {
+    Scratch memory;
+    Mark emptied;
+  };
+
+  void send(Stream& stream, void* to, const void* host, std::size_t bytes) {
+    if (bytes > 0 && pinned_.owns(host)) return send_pinned(stream, to, host, bytes);
+    for (std::size_t done = 0; done < bytes; done += piece) {
+      const Staging staging(pinned_, std::min(piece, bytes - done));
+      std::memcpy(staging.data, static_cast<const std::byte*>(host) + done, staging.bytes);
+      send_pinned(stream, static_cast<std::byte*>(to) + done, staging.data, staging.bytes);
+    }
+  }
+
+  void send_pinned(Stream& stream, void* to, const void* host, std::size_t bytes) {
+    stream.copy(to, host, bytes, cudaMemcpyHostToDevice);
+    pinned_.note_copy(host, stream.mark());
+  }
+
+  bool reserve_landings(std::size_t bytes) {
+    if (bytes <= landing_bytes_) return true;
+    drop_landings();
+    for (Landing& landing : landings_) {
+      void* block = allocator_.try_allocate(bytes, Use::scratch);
+      if (block == nullptr) {
+        drop_landings();
+        return false;
+      }
+      // The block's last owner may have work queued.
+      landing = {Scratch(allocator_, block), gpu_.compute.mark()};
+    }
+    landing_bytes_ = bytes;
+    return true;
+  }
+
+  void drop_landings() {
+    // An upload that failed halfway has left copies that nothing follows.
+    if (landings_[0].emptied != nullptr) gpu_.compute.follow(gpu_.uploads.mark());
+    landing_bytes_ = 0;
+    for (Landing& landing : landings_) landing = {};
+  }
+
+  Gpu& gpu_;
+  DeviceAllocator& allocator_;
+  PinnedAllocator& pinned_;
+  std::mutex landing_mutex_;
+  std::array<Landing, 2> landings_;
+  std::size_t landing_bytes_ = 0;
+};
+
+/// Lets copies between two GPUs bypass the host, where the machine can.
+inline void introduce(Gpu& gpu, const Gpu& peer) {
+  if ((gpu.peers.fetch_or(peer.bit()) & peer.bit()) != 0) return;
+  const DeviceGuard guard(gpu.context);
+  int is_reachable = 0;
+  check(cudaDeviceCanAccessPeer(&is_reachable, gpu.index, peer.index), "cudaDeviceCanAccessPeer");
+  if (is_reachable == 0) return;
+  const std::lock_guard lock(blocking_call_mutex());
+  const cudaError_t status = cudaDeviceEnablePeerAccess(peer.index, 0);
+  if (status == cudaErrorPeerAccessAlreadyEnabled || status == cudaErrorTooManyPeers) {
+    return forget(status);
+  }
+  check(status, "cudaDeviceEnablePeerAccess");
+}
+
+inline void copy_between(Gpu& target, void* to, Gpu& source, const void* from, std::size_t bytes) {
+  if (bytes == 0) return;
+  if (&target == &source) return target.compute.copy(to, from, bytes, cudaMemcpyDeviceToDevice);
+  const DeviceGuard guard(target.context);
+  const std::scoped_lock lock(target.mutex, source.mutex);
+  introduce(target, source);
+  introduce(source, target);
+  target.compute.follow(source.compute.mark());
+  check(cudaMemcpyPeerAsync(to, target.index, from, source.index, bytes, target.compute.get()),
+        "cudaMemcpyPeerAsync");
+  // Later work on the source may overwrite `from`.
+  source.compute.follow(target.compute.mark());
+  target.senders |= source.sources();
+}
+
+}  // namespace lockstep::detail::cuda
