@@ -7,8 +7,9 @@
 #include <string>
 #include <vector>
 
-// What tests and benchmarks can ask of the simulator. It reads two variables, once:
+// What tests and benchmarks can ask of the simulator. It reads three variables, once:
 //   LOCKSTEP_SIM_GPUS      how many GPUs the machine has (4), before CUDA_VISIBLE_DEVICES applies
+//   LOCKSTEP_SIM_SMS       the multiprocessors of each (132); few make small inputs fill the grid
 //   LOCKSTEP_SIM_SCHEDULE  "needed" (the default), "others", or a number that seeds "shuffled"
 namespace lockstep::sim {
 
@@ -51,6 +52,8 @@ struct Faults {
   /// The GPU that receives garbage, with no error, from its peers' copies or collectives.
   int garbled_copies_to = -1;
   int garbled_collectives_to = -1;
+  /// cuBLASLt finds no algorithm for a product with a bias or a ReLU.
+  bool refuses_epilogues = false;
   /// Runs between the launches of one NCCL group, where other threads' calls can land.
   std::function<void()> between_launches{};
   /// How long a collective may wait for another thread to issue it before that is a deadlock.
@@ -85,6 +88,7 @@ struct Resources {
   int streams = 0;
   int events = 0;
   int communicators = 0;
+  bool has_context = false;  ///< It was made current or used, which on a card takes memory.
 
   bool operator==(const Resources&) const = default;
 };

@@ -24,10 +24,17 @@ std::optional<int> parse_count(std::string_view text) {
   return value;
 }
 
+int setting(const std::string& name, int otherwise, int least, int most) {
+  const char* text = std::getenv(name.c_str());
+  const int value = text != nullptr ? parse_count(text).value_or(-1) : otherwise;
+  if (value < least || value > most) {
+    stop(name + " must be a number from " + std::to_string(least) + " to " + std::to_string(most));
+  }
+  return value;
+}
+
 int visible_gpus() {
-  const char* installed_text = std::getenv("LOCKSTEP_SIM_GPUS");
-  const int installed = parse_count(installed_text != nullptr ? installed_text : "4").value_or(-1);
-  if (installed < 0 || installed > 64) stop("LOCKSTEP_SIM_GPUS must be a number from 0 to 64");
+  const int installed = setting("LOCKSTEP_SIM_GPUS", 4, 0, 64);
   const char* list = std::getenv("CUDA_VISIBLE_DEVICES");
   if (list == nullptr) return installed;
   std::set<int> visible;
@@ -53,6 +60,7 @@ Schedule first_schedule() {
 Machine* start_machine() {
   auto* started = new Machine;
   started->gpus.resize(static_cast<std::size_t>(visible_gpus()));
+  started->multiprocessors = setting("LOCKSTEP_SIM_SMS", 132, 1, 1024);
   started->schedule = first_schedule();
   started->random.seed(started->schedule.seed + 1);
   started->on_violation = stop;

@@ -8,6 +8,7 @@
 #include <stdexcept>
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <vector>
 
 #include "control.hpp"
@@ -19,6 +20,7 @@ namespace lockstep::sim {
 struct Machine {
   std::mutex mutex;
   std::vector<Resources> gpus;
+  int multiprocessors = 0;
   Schedule schedule;
   std::minstd_rand random;
   Faults faults;
@@ -73,13 +75,20 @@ void require(bool condition, const Parts&... parts) {
   if (!condition) violate(parts...);
 }
 
-/// The frame of every vendor function: `failure` is its answer to a fault or a violation.
+/// The frame of every vendor function: `failure` is its answer to a fault or a violation. A body
+/// that returns nothing has succeeded, which is 0 in all four libraries.
 template <class Status, class Body>
 Status vendor_call(const char* function, Status failure, const Body& body) {
   const std::scoped_lock lock(machine().mutex);
   try {
     require(!machine().is_unloading, "called while the process exits");
-    return is_struck(function) ? failure : body();
+    if (is_struck(function)) return failure;
+    if constexpr (std::is_void_v<decltype(body())>) {
+      body();
+      return Status{};
+    } else {
+      return body();
+    }
   } catch (const Violation& violation) {
     report(std::string(function) + ": " + violation.what());
     return failure;

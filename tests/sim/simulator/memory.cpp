@@ -30,6 +30,16 @@ bool is_poisoned(const void* data, std::size_t bytes) {
   return bytes == 0 || (*first == 0xff && std::memcmp(first, first + 1, bytes - 1) == 0);
 }
 
+void garble(void* data, std::size_t bytes) {
+  if (bytes > 0) std::memset(data, 0x3c, bytes);
+}
+
+void scribble_on_workspace(void* data, std::size_t bytes) {
+  const std::size_t end_bytes = std::min<std::size_t>(bytes, 65536);
+  poison(data, end_bytes);
+  poison(static_cast<std::byte*>(data) + (bytes - end_bytes), end_bytes);
+}
+
 void* allocate_block(int device, std::size_t bytes) {
   if (bytes > gpu_capacity - (device == host ? 0 : machine().gpus[device].bytes)) return nullptr;
   auto* start = static_cast<std::byte*>(operator new(bytes + 2 * guard_bytes, block_alignment));

@@ -23,6 +23,11 @@ struct Block {
 void poison(void* data, std::size_t bytes);
 bool is_poisoned(const void* data, std::size_t bytes);
 
+/// Writes finite numbers that are wrong.
+void garble(void* data, std::size_t bytes);
+/// Poisons both ends, which is enough to show that someone else keeps data there.
+void scribble_on_workspace(void* data, std::size_t bytes);
+
 /// Null if the device is full.
 void* allocate_block(int device, std::size_t bytes);
 void free_block(Block block);

@@ -2,8 +2,6 @@
 
 #include <cuda_runtime_api.h>
 
-#include <type_traits>
-
 #include "machine.hpp"
 
 namespace lockstep::sim {
@@ -14,19 +12,12 @@ inline cudaError_t& last_error() {
   return error;
 }
 
-/// The frame of a function of the CUDA runtime. A body that returns nothing has succeeded.
+/// The frame of a function of the CUDA runtime.
 template <class Body>
 cudaError_t runtime_call(const char* function, const Body& body,
                          cudaError_t failure = cudaErrorUnknown) {
-  const cudaError_t status = vendor_call(function, failure, [&]() -> cudaError_t {
-    if (gpu_count() == 0) return cudaErrorNoDevice;
-    if constexpr (std::is_void_v<decltype(body())>) {
-      body();
-      return cudaSuccess;
-    } else {
-      return body();
-    }
-  });
+  const cudaError_t status =
+      gpu_count() == 0 ? cudaErrorNoDevice : vendor_call(function, failure, body);
   if (status != cudaSuccess && status != cudaErrorNotReady) last_error() = status;
   return status;
 }

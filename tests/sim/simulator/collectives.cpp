@@ -1,0 +1,161 @@
+#include "collectives.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include "elements.hpp"
+#include "machine.hpp"
+#include "memory.hpp"
+
+namespace lockstep::sim {
+namespace {
+
+std::size_t element_bytes(ncclDataType_t type) {
+  switch (type) {
+    case ncclInt8:
+    case ncclUint8: return 1;
+    case ncclBfloat16: return 2;
+    case ncclFloat32: return 4;
+    case ncclInt64:
+    case ncclFloat64: return 8;
+    default: violate("type ", type, " is not simulated");
+  }
+}
+
+std::size_t bytes_of(const Call& call) { return call.count * element_bytes(call.type); }
+
+const char* name_of(const Call& call) {
+  return call.kind == Call::Kind::all_reduce ? "ncclAllReduce" : "ncclBroadcast";
+}
+
+void check_buffers(const Call& call, int rank, int device) {
+  const std::size_t alignment = element_bytes(call.type);
+  if (call.kind == Call::Kind::all_reduce || rank == call.root) {
+    require_on_device("the send buffer", call.from, bytes_of(call), device, alignment);
+  }
+  require_on_device("the receive buffer", call.to, bytes_of(call), device, alignment);
+}
+
+template <class T>
+T combine(ncclRedOp_t reduction, T a, T b) {
+  if (reduction == ncclSum) return a + b;
+  require(reduction == ncclMax, "reduction ", reduction, " is not simulated");
+  return std::max(a, b);
+}
+
+/// As a ring does, this rounds after each rank.
+void reduce_into(void* total, const Call& call) {
+  const auto count = static_cast<std::int64_t>(call.count);
+  if (call.type == ncclInt64) {
+    auto* sums = static_cast<std::int64_t*>(total);
+    const auto* terms = static_cast<const std::int64_t*>(call.from);
+    for (std::int64_t i = 0; i < count; ++i) sums[i] = combine(call.reduction, sums[i], terms[i]);
+    return;
+  }
+  require(element_bytes(call.type) > 1, "reducing bytes is not simulated");
+  const auto type = static_cast<Real>(element_bytes(call.type));
+  for (std::int64_t i = 0; i < count; ++i) {
+    store(type, total, i, combine(call.reduction, load(type, total, i), load(type, call.from, i)));
+  }
+}
+
+void run(const std::vector<Call>& calls, const std::vector<int>& devices, int garbled_device) {
+  const int ranks = static_cast<int>(calls.size());
+  for (int rank = 0; rank < ranks; ++rank) check_buffers(calls[rank], rank, devices[rank]);
+  const Call& first = calls[calls[0].root];
+  const std::size_t bytes = bytes_of(first);
+  if (bytes == 0) return;
+  const auto* source = static_cast<const std::byte*>(first.from);
+  std::vector<std::byte> result(source, source + bytes);
+  if (first.kind == Call::Kind::all_reduce) {
+    for (int rank = 1; rank < ranks; ++rank) reduce_into(result.data(), calls[rank]);
+  }
+  for (int rank = 0; rank < ranks; ++rank) {
+    std::memcpy(calls[rank].to, result.data(), bytes);
+    if (devices[rank] == garbled_device) garble(calls[rank].to, bytes);
+  }
+}
+
+}  // namespace
+
+void Clique::join(int rank, int device) {
+  require(rank >= 0 && rank < size() && devices_[rank] < 0, "rank ", rank, " is not free");
+  require(std::ranges::count(devices_, device) == 0, "device ", device, " has two ranks");
+  devices_[rank] = device;
+}
+
+bool Clique::is_complete() const { return std::ranges::count(devices_, -1) == 0; }
+
+void Clique::check(int rank, const Call& call) const {
+  require(call.root >= 0 && call.root < size(), "there is no root ", call.root);
+  stream_on(devices_[rank], call.stream);
+  check_buffers(call, rank, devices_[rank]);
+}
+
+Clique::Collective Clique::begin_collective(const Call& call) {
+  Machine& state = machine();
+  Collective collective{std::make_shared<Rendezvous>(),
+                        std::make_shared<std::vector<Call>>(size(), call)};
+  Rendezvous& rendezvous = *collective.rendezvous;
+  rendezvous.arrivals.resize(size());
+  rendezvous.is_aborted = is_aborted_;
+  rendezvous.run = [calls = collective.calls, devices = devices_,
+                    garbled = state.faults.garbled_collectives_to] {
+    run(*calls, devices, garbled);
+  };
+  const std::int64_t silent_from = state.faults.silent_from_collective;
+  rendezvous.is_silenced = ++state.collectives_seen >= silent_from && silent_from > 0;
+  if (rendezvous.is_silenced) ++state.faults_struck;
+  ++state.counters.collectives;
+  state.counters.bytes_in_collectives += static_cast<std::int64_t>(bytes_of(call));
+  return collective;
+}
+
+void Clique::launch(int rank, const Call& call) {
+  for (; !open_.empty() && open_.front().rendezvous->is_done &&
+         open_.front().rendezvous->is_issued_everywhere();
+       ++forgotten_) {
+    open_.pop_front();
+  }
+  const std::size_t index = issued_[rank] - forgotten_;
+  if (index == open_.size()) open_.push_back(begin_collective(call));
+  const auto& [rendezvous, calls] = open_[index];
+  Call& expected = (*calls)[rank];
+  require(call.kind == expected.kind && call.count == expected.count &&
+              call.type == expected.type && call.reduction == expected.reduction &&
+              call.root == expected.root,
+          "the ranks disagree: rank ", rank, " has ", name_of(call), " of ", call.count,
+          " elements, another ", name_of(expected), " of ", expected.count,
+          ", and type, operator and root must match too");
+  expected = call;
+  ++issued_[rank];
+
+  Stream& stream = stream_on(devices_[rank], call.stream);
+  // NCCL runs a communicator's collectives in order, even on different streams.
+  if (index > 0) {
+    Point after = *open_[index - 1].rendezvous->arrivals[rank];
+    ++after.position;
+    if (after.stream != &stream) enqueue(stream, {.name = "wait", .after = after});
+  }
+  rendezvous->arrivals[rank] = stream.end();
+  enqueue(stream, {.name = name_of(call), .rendezvous = rendezvous, .rank = rank});
+  record({.kind = Queued::Kind::collective,
+          .name = name_of(call),
+          .gpu = stream.device,
+          .stream = call.stream,
+          .bytes = bytes_of(call)});
+}
+
+void Clique::abort(int rank) {
+  is_aborted_[rank] = true;
+  for (const Collective& collective : open_) collective.rendezvous->is_aborted[rank] = true;
+}
+
+void Clique::wait(int rank) {
+  if (issued_[rank] <= forgotten_) return;
+  Point end = *open_[issued_[rank] - forgotten_ - 1].rendezvous->arrivals[rank];
+  ++end.position;
+  wait_for(end);
+}
+
+}  // namespace lockstep::sim

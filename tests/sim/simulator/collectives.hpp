@@ -1,0 +1,61 @@
+#pragma once
+
+#include <nccl.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <vector>
+
+#include "streams.hpp"
+
+namespace lockstep::sim {
+
+/// One rank's call.
+struct Call {
+  enum class Kind : std::uint8_t { all_reduce, broadcast };
+
+  Kind kind = Kind::all_reduce;
+  const void* from = nullptr;
+  void* to = nullptr;
+  std::size_t count = 0;
+  ncclDataType_t type = ncclFloat;
+  ncclRedOp_t reduction = ncclSum;
+  int root = 0;
+  cudaStream_t stream = nullptr;
+};
+
+/// The ranks of one communicator. The nth call of each is matched with the nth of the others.
+class Clique {
+ public:
+  explicit Clique(int size) : devices_(size, -1), issued_(size), is_aborted_(size) {}
+
+  int size() const { return static_cast<int>(devices_.size()); }
+  int device_of(int rank) const { return devices_[rank]; }
+  void join(int rank, int device);
+  bool is_complete() const;
+
+  void check(int rank, const Call& call) const;
+  void launch(int rank, const Call& call);
+  /// Its collectives leave their streams with no result, and strand those of the other ranks.
+  void abort(int rank);
+  /// Blocks until the rank's collectives have ended.
+  void wait(int rank);
+
+ private:
+  struct Collective {
+    std::shared_ptr<Rendezvous> rendezvous;
+    std::shared_ptr<std::vector<Call>> calls;
+  };
+
+  Collective begin_collective(const Call& call);
+
+  std::vector<int> devices_;
+  std::vector<std::size_t> issued_;
+  std::vector<bool> is_aborted_;
+  std::size_t forgotten_ = 0;
+  std::deque<Collective> open_;
+};
+
+}  // namespace lockstep::sim

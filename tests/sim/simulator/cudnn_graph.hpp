@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cudnn.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "machine.hpp"
+
+namespace lockstep::sim {
+
+/// What was set on a descriptor. cuDNN does not give all of it back.
+struct Descriptor {
+  cudnnBackendDescriptorType_t type{};
+  std::map<cudnnBackendAttributeName_t, std::vector<std::byte>> values{};
+  std::map<cudnnBackendAttributeName_t, std::vector<std::shared_ptr<const Descriptor>>> parts{};
+  bool is_final = false;
+
+  bool has(cudnnBackendAttributeName_t name) const { return values.contains(name); }
+
+  template <class T>
+  std::vector<T> list(cudnnBackendAttributeName_t name) const {
+    require(has(name), "attribute ", name, " was never set");
+    const std::vector<std::byte>& bytes = values.at(name);
+    std::vector<T> items(bytes.size() / sizeof(T));
+    if (!items.empty()) std::memcpy(static_cast<void*>(items.data()), bytes.data(), bytes.size());
+    return items;
+  }
+
+  const Descriptor& part(cudnnBackendAttributeName_t name) const {
+    require(parts.contains(name), "attribute ", name, " was never set");
+    return *parts.at(name).front();
+  }
+};
+
+/// What cuDNN says of the engine that a plan uses, and the simulator then makes come true.
+struct Engine {
+  int device = 0;
+  std::size_t workspace_bytes = 0;
+  bool rounds_to_tf32 = false;
+  bool is_nondeterministic = false;
+};
+
+/// Checks the memory in a variant pack against the tensors of a graph.
+void check_graph(const Descriptor& graph, const Descriptor& pack, const Engine& engine);
+void run_graph(const Descriptor& graph, const Descriptor& pack, const Engine& engine);
+
+}  // namespace lockstep::sim
