@@ -46,7 +46,7 @@ void require_within_limits(const cudaLaunchConfig_t& config, const Kernel& kerne
 /// The allocations that the arguments point into, all of which `device` must be able to reach.
 std::vector<const void*> blocks_in_arguments(const Kernel& kernel, int device) {
   std::vector<const void*> found;
-  const std::size_t words = kernel.padding_is_clear ? kernel.argument_bytes / sizeof(void*) : 0;
+  const std::size_t words = searches_arguments ? kernel.argument_bytes / sizeof(void*) : 0;
   for (std::size_t i = 0; i < words; ++i) {
     const void* word = nullptr;
     std::memcpy(static_cast<void*>(&word),

@@ -9,6 +9,10 @@
 // What the stand-in for <cuda_runtime.h> needs of the simulator.
 namespace lockstep::sim {
 
+/// Padding can hold stale pointers, so a kernel's arguments are searched only where the compiler
+/// can clear it.
+inline constexpr bool searches_arguments = __has_builtin(__builtin_clear_padding);
+
 /// A kernel bound to its arguments, with its type erased so that a launch compiles to little code.
 struct Kernel {
   const void* entry = nullptr;
@@ -16,8 +20,6 @@ struct Kernel {
   void (*run)(const void* arguments) = nullptr;
   const void* arguments = nullptr;
   std::size_t argument_bytes = 0;
-  /// Padding can hold stale pointers, so the arguments are searched only where it is cleared.
-  bool padding_is_clear = false;
 };
 
 cudaError_t enqueue_kernel(const cudaLaunchConfig_t& config, const Kernel& kernel);
@@ -27,14 +29,13 @@ cudaError_t launch(const cudaLaunchConfig_t& config, void (*entry)(Parameters...
                    const Parameters&... arguments) {
   auto call = [entry, arguments...] { entry(arguments...); };
   using Call = decltype(call);
-  Kernel kernel{.entry = reinterpret_cast<const void*>(entry),
-                .signature = &typeid(entry),
-                .run = [](const void* bound) { (*static_cast<const Call*>(bound))(); },
-                .arguments = &call,
-                .argument_bytes = sizeof call};
+  const Kernel kernel{.entry = reinterpret_cast<const void*>(entry),
+                      .signature = &typeid(entry),
+                      .run = [](const void* bound) { (*static_cast<const Call*>(bound))(); },
+                      .arguments = &call,
+                      .argument_bytes = sizeof call};
 #if __has_builtin(__builtin_clear_padding)
   __builtin_clear_padding(&call);
-  kernel.padding_is_clear = true;
 #endif
   return enqueue_kernel(config, kernel);
 }
