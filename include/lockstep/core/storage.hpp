@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <string>
 #include <utility>
 
 #include "lockstep/core/device.hpp"
@@ -69,6 +70,18 @@ class Storage {
     version_.fetch_add(1, std::memory_order_relaxed);
   }
 
+  /// Whether a pointer has been handed out, through which writes go uncounted.
+  bool is_exposed() const { return is_borrowed() || exposed_.load(std::memory_order_relaxed); }
+  void expose() { exposed_.store(true, std::memory_order_relaxed); }
+
+  /// Continues the history of the block that this one replaces.
+  void succeed(const Storage& before) {
+    version_.store(before.version() + 1, std::memory_order_relaxed);
+    label = before.label;
+  }
+
+  /// The name of the parameter or buffer that lives here, for messages.
+  std::string label;
   /// The blocks on other replicas that must hold the same values, if there are any.
   std::weak_ptr<Mirrors> mirrors;
 
@@ -79,6 +92,7 @@ class Storage {
   Allocator* allocator_ = nullptr;
   std::function<void(void*)> on_release_;
   std::atomic<std::uint64_t> version_{0};
+  std::atomic<bool> exposed_{false};
 };
 
 }  // namespace detail

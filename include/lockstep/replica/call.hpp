@@ -1,0 +1,265 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <exception>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "lockstep/core/modes.hpp"
+#include "lockstep/replica/context.hpp"
+#include "lockstep/replica/error.hpp"
+#include "lockstep/replica/team.hpp"
+
+namespace lockstep::detail {
+
+/// Why replicas meet. All must come for the same.
+struct Purpose {
+  const char* operation = "";
+  const View* buffer = nullptr;  ///< What is exchanged, if that must agree in type and shape.
+
+  bool matches(const Purpose& other) const {
+    if (std::string_view(operation) != other.operation) return false;
+    if (buffer == nullptr || other.buffer == nullptr) return buffer == other.buffer;
+    return buffer->dtype == other.buffer->dtype && buffer->shape == other.buffer->shape;
+  }
+  std::string str() const {
+    if (buffer == nullptr) return operation;
+    return concat(operation, " of ", buffer->dtype, " ", buffer->shape);
+  }
+};
+
+/// What the last to arrive does for all. It gets each rank's offer, null for those that sit out.
+using Conclusion = std::function<void(std::span<void* const> offers)>;
+
+/// One piece of work on each replica of a region, and the meetings between them. The first failure
+/// releases everyone. The threads share ownership, since the caller may give up on a stalled one.
+class Call : public std::enable_shared_from_this<Call> {
+ public:
+  using Work = std::function<void(Replica&)>;
+
+  Call(const Region& region, Phase phase)
+      : region_(region),
+        seats_(region.team->size()),
+        offers_(region.team->size()),
+        changed_(cores_suffice(static_cast<int>(region.ranks.size()))),
+        ended_(cores_suffice(static_cast<int>(region.ranks.size()) + 1)) {
+    const std::uint64_t stamp = next_stamp();
+    for (const int rank : region.ranks) {
+      // A region each, so that the threads' nodes do not fight over one reference count.
+      seats_[rank].replica = {.call = this,
+                              .region = std::make_shared<const Region>(region),
+                              .stamp = stamp,
+                              .rank = rank,
+                              .device = region.team->device(rank),
+                              .phase = phase};
+    }
+  }
+
+  const Region& region() const { return region_; }
+  /// For use before `run`, and after it unless `has_stragglers`.
+  Replica& replica(int rank) { return seats_[rank].replica; }
+
+  bool has_stragglers() {
+    const std::lock_guard lock(mutex_);
+    return running_ > 0;
+  }
+
+  /// Returns when every replica has, or throws `ReplicaError`. `work` must own what it uses.
+  void run(Work work) {
+    work_ = std::move(work);
+    if (region_.team->size() == 1) {
+      running_ = 1;
+      serve(0);
+    } else {
+      dispatch();
+    }
+    std::unique_lock lock(mutex_);
+    await_end(lock);
+    if (running_ == 0) work_ = nullptr;
+    if (failure_ == nullptr) return;
+    // Taken out, so that the thread that handles the error is the one that frees it.
+    const std::exception_ptr cause = std::exchange(failure_, nullptr);
+    fail_replica(culprit_, region_.team->device(culprit_), cause);
+  }
+
+  /// Waits until all have come. The last runs `conclude` under the lock, so offers can live on the
+  /// waiting threads' stacks.
+  void meet(int rank, const Purpose& purpose, void* offer, const Conclusion& conclude) {
+    std::unique_lock lock(mutex_);
+    Seat& seat = seats_[rank];
+    seat.purpose = &purpose;
+    offers_[rank] = offer;
+    const std::uint64_t number = meetings_held_;
+    check_agreement(rank);
+    if (!has_failed_ && absentee() < 0) {
+      hold_meeting(rank, conclude);
+    } else if (!changed_.wait(lock, deadline_after(region_.timeout),
+                              [&] { return has_failed_ || meetings_held_ != number; })) {
+      record_stall();
+    }
+    if (meetings_held_ != number) return;
+    seat.purpose = nullptr;
+    throw Released{};
+  }
+
+ private:
+  /// Unwinds a replica after another's failure. No std::exception, so that handlers let it pass.
+  struct LOCKSTEP_VISIBLE Released{};
+
+  struct Seat {
+    Replica replica{};
+    const Purpose* purpose = nullptr;  ///< Set while it waits.
+    bool has_returned = false;
+  };
+
+  void dispatch() {
+    std::vector<std::function<void()>> jobs;
+    jobs.reserve(region_.ranks.size());
+    for (const int rank : region_.ranks) {
+      jobs.emplace_back([self = shared_from_this(), rank] { self->serve(rank); });
+    }
+    crew_ = &region_.team->crew();
+    if (!crew_->reserve(deadline_after(region_.timeout))) {
+      fail<DeviceError>("DataParallel: the replicas on ", list_devices(region_.team->devices()),
+                        " were still busy with an earlier call after ", region_.timeout.count(),
+                        " s; let that call end, or raise .timeout");
+    }
+    running_ = static_cast<int>(jobs.size());
+    for (std::size_t i = 0; i < jobs.size(); ++i) crew_->post(region_.ranks[i], std::move(jobs[i]));
+  }
+
+  void serve(int rank) {
+    std::exception_ptr error;
+    try {
+      const Scoped place(context(), Context{.replica = &seats_[rank].replica});
+      const Scoped inherited(modes(), modes_);
+      work_(seats_[rank].replica);
+    } catch (...) {
+      error = std::current_exception();
+    }
+    const std::lock_guard lock(mutex_);
+    if (error != nullptr) record_failure(rank, std::exchange(error, nullptr));
+    seats_[rank].has_returned = true;
+    check_agreement(rank);
+    if (--running_ > 0) return;
+    if (crew_ != nullptr) crew_->release();
+    ended_.notify();
+  }
+
+  /// The deadline moves with each meeting, since a long call that makes progress is no hang.
+  void await_end(std::unique_lock<std::mutex>& lock) {
+    const auto all_ended = [&] { return running_ == 0; };
+    Clock::time_point deadline = deadline_after(region_.timeout);
+    while (!ended_.wait(lock, deadline, all_ended)) {
+      if (deadline_ > deadline && !has_failed_) {
+        deadline = deadline_;
+        continue;
+      }
+      record_stall();
+      // Those who only waited need a moment to unwind.
+      ended_.wait(lock, deadline_after(std::min(region_.timeout, Seconds(0.1))), all_ended);
+      return;
+    }
+  }
+
+  void hold_meeting(int rank, const Conclusion& conclude) {
+    try {
+      conclude(offers_);
+    } catch (...) {
+      record_failure(rank, std::current_exception());
+      return;
+    }
+    for (Seat& seat : seats_) seat.purpose = nullptr;
+    ++meetings_held_;
+    deadline_ = deadline_after(region_.timeout);
+    changed_.notify();
+  }
+
+  /// The first rank that is neither waiting nor done, or -1.
+  int absentee() const {
+    for (const int rank : region_.ranks) {
+      if (seats_[rank].purpose == nullptr && !seats_[rank].has_returned) return rank;
+    }
+    return -1;
+  }
+
+  std::string doing(int rank) const {
+    const Purpose* purpose = seats_[rank].purpose;
+    return concat("replica ", rank, " on ", region_.team->device(rank),
+                  purpose != nullptr ? " reached " + purpose->str() : " returned");
+  }
+
+  void check_agreement(int rank) {
+    const Purpose* mine = seats_[rank].purpose;
+    for (const int other : region_.ranks) {
+      const Purpose* theirs = seats_[other].purpose;
+      const bool has_arrived = theirs != nullptr || seats_[other].has_returned;
+      if (has_failed_ || !has_arrived || mine == theirs) continue;
+      if (mine != nullptr && theirs != nullptr && mine->matches(*theirs)) continue;
+      record_error(rank, concat("the replicas disagree: ", doing(std::min(rank, other)), ", but ",
+                                doing(std::max(rank, other)), "; all must reach the same crossing ",
+                                "operations in the same order, so branch only on values that are ",
+                                "the same everywhere"));
+    }
+  }
+
+  void record_stall() {
+    if (has_failed_) return;
+    std::string waiting;
+    for (const int rank : region_.ranks) {
+      if (seats_[rank].purpose != nullptr) waiting = ", while " + doing(rank);
+    }
+    record_error(absentee(),
+                 concat("timed out: no answer within the deadline of ", region_.timeout.count(),
+                        " s", waiting, "; if the work is only slow, raise .timeout"));
+  }
+
+  void record_error(int rank, const std::string& message) {
+    record_failure(rank, std::make_exception_ptr(Error(message)));
+  }
+
+  void record_failure(int rank, std::exception_ptr error) {
+    if (has_failed_) return;
+    has_failed_ = true;
+    culprit_ = rank;
+    failure_ = std::move(error);
+    changed_.notify();
+  }
+
+  const Region region_;
+  const Modes modes_ = modes();
+  Work work_;
+  Crew* crew_ = nullptr;
+
+  std::mutex mutex_;
+  std::vector<Seat> seats_;
+  std::vector<void*> offers_;
+  Signal changed_;
+  Signal ended_;
+  int running_ = 0;
+  std::uint64_t meetings_held_ = 0;
+  Clock::time_point deadline_{};
+  bool has_failed_ = false;
+  int culprit_ = 0;
+  std::exception_ptr failure_;
+};
+
+inline void refuse_inside_replica(const char* operation, const char* cure) {
+  if (context().replica != nullptr) fail(operation, ": called inside a replica; ", cure);
+}
+
+/// Every rank of a team.
+inline Region whole_region(Team& team, Seconds timeout) {
+  Region region{.team = &team, .timeout = timeout};
+  for (int rank = 0; rank < team.size(); ++rank) region.ranks.push_back(rank);
+  return region;
+}
+
+}  // namespace lockstep::detail

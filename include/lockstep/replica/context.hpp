@@ -1,0 +1,103 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "lockstep/core/deadline.hpp"
+#include "lockstep/core/device.hpp"
+#include "lockstep/core/storage.hpp"
+
+namespace lockstep::detail {
+
+class Team;
+class Call;
+
+/// Orders calls and the nodes made between them, across all threads.
+LOCKSTEP_VISIBLE inline std::uint64_t next_stamp() {
+  static constinit std::atomic<std::uint64_t> stamp{0};
+  return stamp.fetch_add(1, std::memory_order_relaxed) + 1;
+}
+
+/// Who takes part in a call. Nodes remember it, so that backward can call the same replicas.
+struct Region {
+  Team* team = nullptr;
+  std::vector<int> ranks{};  ///< Ascending. Those left out have no rows.
+  Seconds timeout = default_timeout;
+  bool is_familiar = true;  ///< Shapes seen before, whose plans and memory are in place.
+};
+
+/// A replica's samples within the whole batch.
+struct Shard {
+  std::int64_t size = 0;
+  std::int64_t offset = 0;
+  std::int64_t whole = 0;
+};
+
+struct RandomState {
+  std::uint64_t seed = 0;
+  std::uint64_t count = 0;  ///< Draws made so far.
+};
+
+enum class Phase : std::uint8_t {
+  forward,   ///< The user's function, on a shard.
+  backward,  ///< The engine. Tags are not checked.
+  solo,      ///< Work on one replica's own state, which crosses nothing.
+};
+
+/// A replica's write to memory that has copies on the others.
+struct MirroredWrite {
+  std::shared_ptr<Mirrors> mirrors;
+  bool is_uniform;  ///< Whether every replica that makes it is known to write the same bits.
+};
+
+/// What a thread knows while it works as a replica.
+struct Replica {
+  Call* call = nullptr;
+  std::shared_ptr<const Region> region{};
+  std::uint64_t stamp = 0;
+  int rank = 0;
+  Device device{};
+  Phase phase = Phase::solo;
+  Shard shard{};
+  RandomState random{};
+  std::uint64_t nodes_made = 0;
+  std::uint32_t joints_made = 0;
+  std::vector<MirroredWrite> writes{};
+
+  bool is_first() const { return rank == region->ranks.front(); }
+  bool has_company() const { return phase != Phase::solo && region->ranks.size() > 1; }
+};
+
+struct ModuleNames;
+
+/// Where a thread is.
+struct Context {
+  Replica* replica = nullptr;
+  /// The public operation whose inner steps are running, which answers for their tags and errors.
+  const char* composite = nullptr;
+  // Kept under DetectAnomaly only.
+  const ModuleNames* module_names = nullptr;
+  const std::string* module = nullptr;
+};
+
+LOCKSTEP_VISIBLE inline Context& context() {
+  static thread_local constinit Context current;
+  return current;
+}
+
+/// The replica whose forward function this thread is in, if any.
+inline Replica* sharded_replica() {
+  Replica* replica = context().replica;
+  return replica != nullptr && replica->phase == Phase::forward ? replica : nullptr;
+}
+
+/// Where a new tensor goes unless it is told.
+inline Device default_device() {
+  const Replica* replica = context().replica;
+  return replica != nullptr ? replica->device : Device();
+}
+
+}  // namespace lockstep::detail

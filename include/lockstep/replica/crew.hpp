@@ -1,0 +1,97 @@
+#pragma once
+
+#include <pthread.h>
+
+#include <atomic>
+#include <cstddef>
+#include <deque>
+#include <functional>
+#include <mutex>
+#include <thread>
+#include <utility>
+
+#include "lockstep/backend/registry.hpp"
+#include "lockstep/replica/signal.hpp"
+
+namespace lockstep::detail {
+
+/// Rises in the child of each `fork()`, which inherits no threads.
+LOCKSTEP_VISIBLE inline int fork_generation() {
+  static constinit std::atomic<int> generation{0};
+  [[maybe_unused]] static const int registered =
+      pthread_atfork(nullptr, nullptr, [] { ++generation; });
+  return generation.load(std::memory_order_relaxed);
+}
+
+/// Polling pays only while no other thread needs the core.
+inline bool cores_suffice(int threads) {
+  static const int cores = backend_of(Device()).device_count();
+  return threads <= cores;
+}
+
+/// A lasting thread for each replica. A crew is never destroyed and its threads are detached, so
+/// that a program can end at any point without waiting for them.
+class Crew {
+ public:
+  explicit Crew(int size) {
+    for (int rank = 0; rank < size; ++rank) workers_.emplace_back(cores_suffice(size));
+  }
+
+  bool is_lost_to_fork() const { return generation_ != fork_generation(); }
+
+  /// Takes the crew for one call, until `release`. False if it is still taken at the deadline.
+  bool reserve(Clock::time_point deadline) {
+    std::unique_lock lock(mutex_);
+    if (!released_.wait(lock, deadline, [&] { return !reserved_; })) return false;
+    // Starting threads can fail, so it happens before any is given work.
+    for (; started_ < workers_.size(); ++started_) {
+      std::thread(&Worker::serve, &workers_[started_]).detach();
+    }
+    reserved_ = true;
+    return true;
+  }
+
+  void release() {
+    const std::lock_guard lock(mutex_);
+    reserved_ = false;
+    released_.notify();
+  }
+
+  /// `job` must not throw.
+  void post(int rank, std::function<void()> job) {
+    Worker& worker = workers_[static_cast<std::size_t>(rank)];
+    const std::lock_guard lock(worker.mutex);
+    worker.job = std::move(job);
+    worker.posted.notify();
+  }
+
+ private:
+  struct Worker {
+    explicit Worker(bool polls) : posted(polls) {}
+
+    [[noreturn]] void serve() {
+      for (;;) {
+        std::unique_lock lock(mutex);
+        if (!posted.wait(lock, deadline_after(default_timeout), [&] { return job != nullptr; })) {
+          continue;
+        }
+        const std::function<void()> next = std::exchange(job, nullptr);
+        lock.unlock();
+        next();
+      }
+    }
+
+    std::mutex mutex;
+    Signal posted;
+    std::function<void()> job;
+  };
+
+  std::deque<Worker> workers_;
+  std::size_t started_ = 0;
+  int generation_ = fork_generation();
+  std::mutex mutex_;
+  Signal released_{false};
+  bool reserved_ = false;
+};
+
+}  // namespace lockstep::detail

@@ -1,0 +1,84 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+
+#include "lockstep/core/error.hpp"
+#include "lockstep/replica/context.hpp"
+
+namespace lockstep {
+namespace detail {
+
+struct Generator {
+  explicit Generator(RandomState state) : seed(state.seed), count(state.count) {}
+
+  const std::uint64_t seed;
+  std::atomic<std::uint64_t> count;
+};
+
+/// A thread that has seeded keeps its generator, so that two threads can each repeat a run. Other
+/// threads share the one seeded last.
+class LOCKSTEP_VISIBLE Generators {
+ public:
+  static std::shared_ptr<Generator> current() {
+    if (own() != nullptr) return own();
+    const std::lock_guard lock(shared().mutex);
+    return shared().latest;
+  }
+
+  static void restart(RandomState state) {
+    own() = std::make_shared<Generator>(state);
+    const std::lock_guard lock(shared().mutex);
+    shared().latest = own();
+  }
+
+ private:
+  struct Shared {
+    std::mutex mutex;
+    std::shared_ptr<Generator> latest = std::make_shared<Generator>(RandomState{});
+  };
+  static Shared& shared() {
+    static auto* const state = new Shared;
+    return *state;
+  }
+  static std::shared_ptr<Generator>& own() {
+    static thread_local std::shared_ptr<Generator> generator;
+    return generator;
+  }
+};
+
+inline RandomState random_state() {
+  if (const Replica* replica = context().replica) return replica->random;
+  const std::shared_ptr<Generator> generator = Generators::current();
+  return {generator->seed, generator->count.load()};
+}
+
+inline void set_random_state(RandomState state) {
+  if (context().replica != nullptr) {
+    fail("manual_seed: called inside a replica, which draws from its caller's generator; seed ",
+         "before the call");
+  }
+  Generators::restart(state);
+}
+
+/// The state for one draw, which is counted.
+inline RandomState take_draw() {
+  if (Replica* replica = context().replica) return {replica->random.seed, replica->random.count++};
+  const std::shared_ptr<Generator> generator = Generators::current();
+  return {generator->seed, generator->count++};
+}
+
+/// Counts draws that replicas made on this thread's behalf.
+inline void skip_draws(std::uint64_t draws) {
+  if (draws > 0) Generators::current()->count += draws;
+}
+
+}  // namespace detail
+
+/// Restarts the random numbers of this thread, and of every thread that has not seeded its own.
+/// Without it the seed is 0.
+inline void manual_seed(std::uint64_t seed) { detail::set_random_state({seed, 0}); }
+
+}  // namespace lockstep

@@ -1,0 +1,117 @@
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "lockstep/replica/call.hpp"
+
+namespace lockstep::detail {
+
+/// Blocks of equal size, one on each rank of a team, that hold the same bytes.
+struct Mirrors : std::enable_shared_from_this<Mirrors> {
+  Mirrors(Team& owner, Seconds limit) : team(owner), timeout(limit), blocks(owner.size()) {}
+
+  void set(int rank, const std::shared_ptr<Storage>& block) {
+    if (blocks[rank] != nullptr) blocks[rank]->mirrors.reset();
+    blocks[rank] = block;
+    block->mirrors = weak_from_this();
+  }
+
+  int rank_of(const Storage& block) const {
+    const auto holds = [&](const auto& candidate) { return candidate.get() == &block; };
+    return static_cast<int>(std::find_if(blocks.begin(), blocks.end(), holds) - blocks.begin());
+  }
+
+  void broadcast(int root, std::size_t offset, std::size_t bytes) const {
+    std::vector<Array> spans;
+    spans.reserve(blocks.size());
+    for (const std::shared_ptr<Storage>& block : blocks) {
+      void* start = static_cast<std::byte*>(block->data()) + offset;
+      spans.push_back({{start, DType::uint8, bytes, 1}, block});
+    }
+    team.broadcast(spans, root, timeout);
+  }
+  void broadcast(int root) const { broadcast(root, 0, blocks[root]->bytes()); }
+
+  /// Catches up with whatever was written through a raw pointer.
+  void refresh() const {
+    if (const int root = exposed_rank.load(std::memory_order_relaxed); root >= 0) broadcast(root);
+  }
+
+  Team& team;
+  Seconds timeout;
+  std::vector<std::shared_ptr<Storage>> blocks;
+  std::atomic<int> exposed_rank{-1};  ///< Whose pointer was handed out, outside a replica.
+};
+
+/// Follows every write in place, which `Storage::begin_write` precedes. Outside a replica the other
+/// copies get it at once; inside one, when the call ends. `is_uniform` vouches that all replicas
+/// that make this write leave the same bits, which saves the broadcast when all do.
+inline void end_write(const Array& written, bool is_uniform = false) {
+  std::shared_ptr<Mirrors> mirrors = written.storage->mirrors.lock();
+  if (mirrors == nullptr || written.numel() == 0) return;
+  if (Replica* replica = context().replica) {
+    replica->writes.push_back({std::move(mirrors), is_uniform});
+    return;
+  }
+  for (const std::shared_ptr<Storage>& block : mirrors->blocks) {
+    if (block != written.storage) block->begin_write();
+  }
+  const auto offset = written.as<std::byte>() - static_cast<std::byte*>(written.storage->data());
+  mirrors->broadcast(mirrors->rank_of(*written.storage), offset, extent_bytes(written));
+}
+
+/// Copies values from any device, layout and type into `to`, and into its copies on all replicas.
+inline void overwrite(const Array& to, const Array& from) {
+  to.storage->begin_write();
+  copy_array(to, from);
+  end_write(to);
+}
+
+/// Precedes handing out a pointer to the array's memory.
+inline void expose(const Array& array) {
+  array.storage->expose();
+  if (context().replica != nullptr) return;
+  if (const std::shared_ptr<Mirrors> mirrors = array.storage->mirrors.lock()) {
+    mirrors->exposed_rank = mirrors->rank_of(*array.storage);
+    for (const std::shared_ptr<Storage>& block : mirrors->blocks) block->expose();
+  }
+}
+
+/// Makes the copies agree again after replicas wrote to their own. The one that wrote most often
+/// is taken, so those that sat out or failed early catch up.
+inline void reconcile(const std::vector<Replica*>& replicas) {
+  struct Tally {
+    Mirrors* mirrors;
+    std::vector<int> writes;
+    bool is_uniform;
+  };
+  std::vector<Tally> tallies;  // In the order of first writes, which is the same in every run.
+  std::map<const Mirrors*, std::size_t> places;
+  for (const Replica* replica : replicas) {
+    for (const MirroredWrite& write : replica->writes) {
+      Mirrors* mirrors = write.mirrors.get();
+      if (&mirrors->team != replica->region->team) continue;
+      const auto [place, is_new] = places.try_emplace(mirrors, tallies.size());
+      if (is_new) tallies.push_back({mirrors, std::vector<int>(mirrors->blocks.size()), true});
+      Tally& tally = tallies[place->second];
+      ++tally.writes[replica->rank];
+      tally.is_uniform = tally.is_uniform && write.is_uniform;
+    }
+  }
+  for (const Tally& tally : tallies) {
+    const auto most = std::max_element(tally.writes.begin(), tally.writes.end());
+    const bool all_wrote = *std::min_element(tally.writes.begin(), tally.writes.end()) == *most;
+    if (all_wrote && tally.is_uniform) continue;
+    tally.mirrors->broadcast(static_cast<int>(most - tally.writes.begin()));
+  }
+  for (Replica* replica : replicas) replica->writes.clear();
+}
+
+}  // namespace lockstep::detail

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <cstdint>
+#include <mutex>
+#include <thread>
+
+#include "lockstep/core/deadline.hpp"
+
+namespace lockstep::detail {
+
+/// A condition variable that can poll before it sleeps: waking a thread takes longer than most
+/// waits between replicas last.
+class Signal {
+ public:
+  explicit Signal(bool polls) : polls_(polls) {}
+
+  void notify() {
+    changes_.fetch_add(1, std::memory_order_relaxed);
+    sleepers_.notify_all();
+  }
+
+  /// Returns whether `ready()` holds, which it does unless the deadline has passed.
+  template <class Condition>
+  bool wait(std::unique_lock<std::mutex>& lock, Clock::time_point deadline, Condition ready) {
+    if (polls_) {
+      const Clock::time_point end = Clock::now() + std::chrono::microseconds(500);
+      while (!ready() && poll(lock, end)) {
+      }
+    }
+    return sleepers_.wait_until(lock, deadline, ready);
+  }
+
+ private:
+  bool poll(std::unique_lock<std::mutex>& lock, Clock::time_point end) {
+    const std::uint64_t seen = changes_.load(std::memory_order_relaxed);
+    const auto changed = [&] { return changes_.load(std::memory_order_relaxed) != seen; };
+    lock.unlock();
+    while (!changed() && Clock::now() < end) std::this_thread::yield();
+    // The notifier is about to unlock, so sleeping on the mutex would waste the polling.
+    while (!lock.try_lock()) {
+      if (Clock::now() >= end) {
+        lock.lock();
+        break;
+      }
+      std::this_thread::yield();
+    }
+    return changed();
+  }
+
+  bool polls_;
+  std::atomic<std::uint64_t> changes_{0};
+  std::condition_variable sleepers_;
+};
+
+}  // namespace lockstep::detail
