@@ -1,0 +1,47 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "lockstep/autograd/node.hpp"
+
+namespace lockstep::detail {
+
+class Bucket;
+
+/// Whether an optimizer may use a gradient. Clearing the gradient resets it.
+struct GradientHealth {
+  /// A float on each copy's device, not zero if a kernel found a fault on the way to the gradient.
+  /// Null where kernels throw at once.
+  std::shared_ptr<const std::vector<Array>> veto{};
+  bool is_spoiled = false;  ///< A backward failed, and may have left part of a gradient.
+};
+
+/// Where the gradient of a parameter, or of any tensor that asked for one, ends up.
+struct Leaf : Node {
+  explicit Leaf(const Array& value) {
+    operation = "leaf";
+    order.index = next_stamp();
+    describe(value);
+  }
+
+  void describe(const Array& value) {
+    shape = value.shape;
+    strides = dense_strides_like(value);
+    dtype = wide(value.dtype);
+    device = value.device();
+  }
+
+  /// The gradient is laid out like the value, so that an optimizer can treat both as flat.
+  Shape strides{};
+  /// Undefined if there is none. A bucket holds this and the health instead, where there is one.
+  Array grad{};
+  GradientHealth health{};
+
+  std::shared_ptr<Bucket> bucket{};
+  int slot = 0;
+  int rank = 0;
+  bool is_orphan = false;  ///< A replica's copy that has outlived its wrapper.
+};
+
+}  // namespace lockstep::detail

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstdint>
+
+#include "lockstep/replica/context.hpp"
+
+namespace lockstep::detail {
+
+/// How a tensor inside a replica relates to the batch.
+struct Tag {
+  enum Kind : std::uint8_t {
+    shared,   ///< The same on every replica.
+    rows,     ///< This replica's stretch, along `dim`, of the tensor that one device would have.
+    local,    ///< This replica's own value, by intent.
+    partial,  ///< This replica's term of a sum over the replicas.
+    mixed,    ///< Depends on the split, and so has no counterpart on one device.
+  };
+
+  Kind kind = shared;
+  /// For rows. For partial and mixed, the dimension that held the rows.
+  int dim = 0;
+  /// For rows: every sample of the batch has equally many, so their place is known without asking.
+  bool is_regular = true;
+  /// Outside a replica: `whole` or `along` has said how to pass this tensor in.
+  bool is_marked = false;
+  /// For partial and mixed: the operation that made it so.
+  const char* cause = "";
+  /// For mixed: the operation that made the partial sum that `cause` then misused, if one did.
+  const char* summed_by = nullptr;
+
+  bool is_per_shard() const { return kind != shared; }
+  Tag moved_to(int new_dim) const {
+    Tag tag = *this;
+    if (kind == rows) tag.dim = new_dim;
+    return tag;
+  }
+  /// For rows or a partial sum.
+  Tag mixed_by(const char* operation) const {
+    return {.kind = mixed,
+            .dim = dim,
+            .cause = operation,
+            .summed_by = kind == partial ? cause : nullptr};
+  }
+};
+
+/// Whether operations derive and check tags here. Where they do not, results are tagged shared.
+inline bool tracks_tags() { return context().composite == nullptr && sharded_replica() != nullptr; }
+
+/// The tag of a tensor made from nothing.
+inline Tag creation_tag() { return tracks_tags() ? Tag{.kind = Tag::local} : Tag{}; }
+
+/// Whether a sum over the whole batch of a tensor with this tag needs the other replicas.
+inline bool crosses_replicas(const Tag& tag) {
+  const Replica* replica = sharded_replica();
+  return replica != nullptr && replica->has_company() && tag.is_per_shard();
+}
+
+}  // namespace lockstep::detail
