@@ -7,3 +7,8 @@
 #include "lockstep/backend/cuda/interop.hpp"
 #include "lockstep/backend/devices.hpp"
 #include "lockstep/backend/memory.hpp"
+#include "lockstep/tensor/creation.hpp"
+#include "lockstep/tensor/grad.hpp"
+#include "lockstep/tensor/parameter.hpp"
+#include "lockstep/tensor/print.hpp"
+#include "lockstep/tensor/random.hpp"

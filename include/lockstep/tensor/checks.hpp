@@ -1,0 +1,34 @@
+#pragma once
+
+#include <initializer_list>
+
+#include "lockstep/autograd/record.hpp"
+
+namespace lockstep::detail {
+
+struct Argument {
+  const char* name;
+  const Var& value;
+};
+
+[[noreturn]] LOCKSTEP_COLD inline void fail_devices(const char* operation, const Argument& a,
+                                                    const Argument& b) {
+  fail<DeviceError>(public_name(operation), ": ", a.name, " is on ", a.value.device(), " but ",
+                    b.name, " is on ", b.value.device(), "; ",
+                    context().replica == nullptr
+                        ? "move one with to(device)"
+                        : "make a tensor member a Buffer that LOCKSTEP_MODULE lists, so that every "
+                          "replica has it, and pass other tensors as arguments, with whole(t)");
+}
+
+/// Arguments that are undefined are left out.
+inline void check_same_device(const char* operation, std::initializer_list<Argument> arguments) {
+  const Argument* first = nullptr;
+  for (const Argument& argument : arguments) {
+    if (!argument.value.defined()) continue;
+    if (first == nullptr) first = &argument;
+    if (argument.value.device() != first->value.device()) fail_devices(operation, *first, argument);
+  }
+}
+
+}  // namespace lockstep::detail

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <initializer_list>
+#include <vector>
+
+#include "lockstep/autograd/grad.hpp"
+#include "lockstep/tensor/tensor.hpp"
+
+// Gradients as results: these never touch `.grad()`. Inside a replica each is a meeting of all, and
+// the gradient of a parameter is the whole batch's.
+namespace lockstep {
+
+/// The gradient of `y`, weighted by `grad_output`, with respect to `x`. The type of
+/// `grad_output` is deduced, so that `{...}` in third place always means options.
+template <class Y, class X, std::derived_from<Tensor<Y>> Weights>
+Tensor<X> grad(const Tensor<Y>& y, const Tensor<X>& x, const Weights& grad_output,
+               const GradOptions& options = {}) {
+  return detail::typed<X>(
+      detail::grad(detail::var(y), {detail::var(x)}, detail::var(grad_output), options).front());
+}
+
+/// The gradient of the number `y` with respect to `x`.
+template <class Y, class X>
+Tensor<X> grad(const Tensor<Y>& y, const Tensor<X>& x, const GradOptions& options = {}) {
+  return grad(y, x, Tensor<Y>(), options);
+}
+
+template <class Y, TensorLike X, std::derived_from<Tensor<Y>> Weights>
+auto grad(const Tensor<Y>& y, const std::vector<X>& inputs, const Weights& grad_output,
+          const GradOptions& options = {}) {
+  using T = typename X::value_type;
+  std::vector<detail::Var> values;
+  values.reserve(inputs.size());
+  for (const X& x : inputs) values.push_back(detail::var(x));
+  std::vector<Tensor<T>> gradients;
+  for (detail::Var& gradient :
+       detail::grad(detail::var(y), values, detail::var(grad_output), options)) {
+    gradients.push_back(detail::typed<T>(std::move(gradient)));
+  }
+  return gradients;
+}
+
+/// One gradient for each input, from one pass.
+template <class Y, TensorLike X>
+auto grad(const Tensor<Y>& y, const std::vector<X>& inputs, const GradOptions& options = {}) {
+  return grad(y, inputs, Tensor<Y>(), options);
+}
+
+template <class T>
+std::vector<Tensor<T>> grad(const Tensor<T>& y,
+                            std::type_identity_t<std::initializer_list<Tensor<T>>> inputs,
+                            const GradOptions& options = {}) {
+  return grad(y, std::vector<Tensor<T>>(inputs), options);
+}
+
+}  // namespace lockstep

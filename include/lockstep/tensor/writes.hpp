@@ -1,0 +1,115 @@
+#pragma once
+
+#include <memory>
+#include <utility>
+
+#include "lockstep/autograd/copies.hpp"
+#include "lockstep/tensor/checks.hpp"
+#include "lockstep/tensor/tag_rules.hpp"
+
+// Writes in place. They build no graph, and reach every copy of a replicated tensor.
+namespace lockstep::detail {
+
+/// Whether writing `source`, which may be undefined, into `target` would cut a graph.
+inline bool write_needs_graph(const Var& target, const Var& source) {
+  return target->role != Role::buffer && needs_graph({target, source});
+}
+
+inline void check_writable(const char* operation, const Var& target, const Var& source) {
+  const Array& array = target.array();
+  if (write_needs_graph(target, source)) {
+    fail(operation, ": a write in place has no gradient, but ",
+         target.requires_grad() ? "the tensor" : "the value", " requires one; write under NoGrad, ",
+         "or compute a new tensor, as in x = x + y");
+  }
+  for (int d = 0; d < array.dims(); ++d) {
+    if (array.shape[d] <= 1 || array.strides[d] != 0 || array.numel() == 0) continue;
+    fail(operation, ": the tensor, of shape ", array.shape,
+         ", repeats one element along dimension ", d, "; clone() it first");
+  }
+  if (source.defined() && broadcast_shapes(operation, array.shape, source.shape()) != array.shape) {
+    fail<ShapeError>(operation, ": a value of shape ", source.shape(), " does not fit a tensor of ",
+                     "shape ", array.shape, "; it must broadcast to that shape");
+  }
+}
+
+inline void refuse_per_shard_state(const char* operation, const Var& target, const Tag& value) {
+  if (!tracks_tags() || !value.is_per_shard()) return;
+  const std::string& label = target.array().storage->label;
+  fail(operation, ": ", label.empty() ? "the tensor" : "'" + label + "'", " must be the same on ",
+       "every replica, but the value is ", describe_tag(value), "; reduce it with batch_mean or ",
+       "batch_sum, or use whole(t) if it is equal everywhere");
+}
+
+/// The tag that `target` has after it is combined with `source`, which may be undefined.
+inline Tag tag_after_write(const char* operation, Linearity linearity, const Var& target,
+                           const Var& source) {
+  if (!tracks_tags()) return target.tag();
+  const bool is_seen_elsewhere = target->is_view || target->role != Role::value;
+  if (is_seen_elsewhere && source.defined() && !target.tag().is_per_shard()) {
+    refuse_per_shard_state(operation, target, source.tag());
+  }
+  const Tag tag = elementwise_tag(operation, linearity, target.shape(), {target, source});
+  // The tensor that this is a view of would keep its old tag.
+  const bool is_split_dependent = tag.kind == Tag::partial || tag.kind == Tag::mixed;
+  if (is_seen_elsewhere && is_split_dependent &&
+      (tag.kind != target.tag().kind || tag.kind == Tag::mixed)) {
+    fail_split_dependent(operation, tag);
+  }
+  return tag;
+}
+
+/// `source` in `target`'s shape, and apart from its memory.
+inline Array operand_for(const Array& target, Array source) {
+  if (source.storage == target.storage) source = cloned(source);
+  expand_view(source, target.shape);
+  return source;
+}
+
+inline void fill_in_place(const char* operation, const Var& target, Scalar value) {
+  check_writable(operation, target, {});
+  const bool is_zero = value.as<double>() == 0;
+  const Tag tag =
+      tag_after_write(operation, is_zero ? Linearity::product : Linearity::sum, target, {});
+  const Array& array = target.array();
+  array.storage->begin_write();
+  array.queue().fill(array, value);
+  end_write(array);
+  target->tag = tag;
+}
+
+/// From any device and type.
+inline void copy_in_place(const char* operation, const Var& target, const Var& source) {
+  check_writable(operation, target, source->requires_grad ? source : Var(source.array()));
+  const Tag tag = tag_after_write(operation, Linearity::sum, target, source);
+  overwrite(target.array(), operand_for(target.array(), source.array()));
+  target->tag = tag;
+}
+
+/// `target = F(target, source)`, or `F(target, number)` if `source` is undefined. `function` is F's
+/// place in `math::Functions`.
+inline void combine_in_place(const char* operation, int function, Linearity linearity,
+                             const Var& target, const Var& source, Scalar number) {
+  check_writable(operation, target, source);
+  check_same_device(operation, {{"the tensor", target}, {"the value", source}});
+  const Tag tag = tag_after_write(operation, linearity, target, source);
+  const Array& array = target.array();
+  const Array other = source.defined() ? operand_for(array, source.array()) : Array{};
+  const Operand operands[] = {operand(array), {other.if_defined(), number}};
+  array.storage->begin_write();
+  array.queue().map(function, array, operands);
+  end_write(array);
+  target->tag = tag;
+}
+
+/// Gives a parameter or buffer other memory, and leaves the old to the graphs that saved it.
+inline void replace_memory(const Var& state, Array fresh) {
+  const std::shared_ptr<Storage> before = state.array().storage;
+  fresh.storage->succeed(*before);
+  if (const std::shared_ptr<Mirrors> mirrors = before->mirrors.lock()) {
+    mirrors->set(mirrors->rank_of(*before), fresh.storage);
+  }
+  state->array = std::move(fresh);
+}
+
+}  // namespace lockstep::detail
