@@ -54,6 +54,8 @@ struct Faults {
   int garbled_collectives_to = -1;
   /// cuBLASLt finds no algorithm for a product with a bias or a ReLU.
   bool refuses_epilogues = false;
+  /// Kernels are checked, counted and traced, but do nothing.
+  bool skips_kernels = false;
   /// Runs between the launches of one NCCL group, where other threads' calls can land.
   std::function<void()> between_launches{};
   /// How long a collective may wait for another thread to issue it before that is a deadlock.

@@ -24,7 +24,15 @@ struct alignas(64) ArgumentChunk {
 
 const std::string& name_of(const Kernel& kernel) {
   std::string& name = immortal<std::map<const void*, std::string>>()[kernel.entry];
-  if (name.empty()) name = "kernel " + boost::core::demangle(kernel.signature->name());
+  if (name.empty()) {
+    // A kernel template's parameter says which kernel it is.
+    name = boost::core::demangle(kernel.signature->name());
+    for (const std::string_view noise : {"void (*)", "lockstep::detail::", "cuda::"}) {
+      for (std::size_t at = 0; (at = name.find(noise)) != std::string::npos;)
+        name.erase(at, noise.size());
+    }
+    name.insert(0, "kernel");
+  }
   return name;
 }
 
@@ -86,7 +94,8 @@ cudaError_t enqueue_kernel(const cudaLaunchConfig_t& config, const Kernel& kerne
       run_grid(bound, config.gridDim, config.blockDim, config.dynamicSmemBytes);
       for (const void* block : blocks) require_guards_intact(*find_block(block));
     };
-    enqueue(stream, {.name = name_of(kernel), .run = std::move(run)});
+    if (!machine().faults.skips_kernels)
+      enqueue(stream, {.name = name_of(kernel), .run = std::move(run)});
     ++machine().counters.launches;
     record({.kind = Queued::Kind::kernel,
             .name = name_of(kernel),

@@ -40,7 +40,6 @@ class Handles {
     require_no_half_issued_collective(current_device());
     auto context = std::make_unique<Context>();
     context->device = current_device();
-    machine().gpus[context->device].has_context = true;
     Context* handle = context.get();
     live_[handle] = std::move(context);
     return handle;

@@ -34,7 +34,7 @@ int setting(const std::string& name, int otherwise, int least, int most) {
 }
 
 int visible_gpus() {
-  const int installed = setting("LOCKSTEP_SIM_GPUS", 4, 0, 64);
+  const int installed = setting("LOCKSTEP_SIM_GPUS", 4, 0, max_gpus);
   const char* list = std::getenv("CUDA_VISIBLE_DEVICES");
   if (list == nullptr) return installed;
   std::set<int> visible;
@@ -79,9 +79,15 @@ Machine& machine() {
   return *instance;
 }
 
-int& current_device() {
-  thread_local int device = 0;
+int& bound_device() {
+  thread_local int device = no_device;
   return device;
+}
+
+int current_device() {
+  if (bound_device() == no_device) bound_device() = 0;
+  machine().gpus[bound_device()].has_context = true;
+  return bound_device();
 }
 
 void report(const std::string& violation) { machine().on_violation(violation); }

@@ -42,8 +42,13 @@ T& immortal() {
   return *instance;
 }
 
-/// The calling thread's.
-int& current_device();
+inline constexpr int max_gpus = 64;
+inline constexpr int no_device = -1;
+
+/// The device whose context the calling thread has made current.
+int& bound_device();
+/// For a call that needs a context. Without one it starts device 0's, as the real runtime does.
+int current_device();
 
 void report(const std::string& violation);
 void record(Queued work);

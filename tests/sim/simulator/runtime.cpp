@@ -2,6 +2,7 @@
 
 #include "runtime.hpp"
 
+#include <algorithm>
 #include <cstdio>
 #include <map>
 #include <memory>
@@ -77,31 +78,31 @@ cudaError_t cudaRuntimeGetVersion(int* version) {
 cudaError_t cudaDriverGetVersion(int* version) { return cudaRuntimeGetVersion(version); }
 
 cudaError_t cudaGetDeviceCount(int* count) {
-  return runtime_call(__func__, [&] { *count = gpu_count(); });
+  return discovery_call(__func__, [&] { *count = gpu_count(); });
 }
 
 cudaError_t cudaGetDevice(int* device) {
-  return runtime_call(__func__, [&] { *device = current_device(); });
+  return discovery_call(__func__, [&] { *device = std::max(bound_device(), 0); });
 }
 
 cudaError_t cudaSetDevice(int device) {
-  return runtime_call(__func__, [&] {
+  return discovery_call(__func__, [&] {
     if (!exists(device)) return cudaErrorInvalidDevice;
-    current_device() = device;
+    bound_device() = device;
     machine().gpus[device].has_context = true;
     return cudaSuccess;
   });
 }
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* card, int device) {
-  return runtime_call(__func__, [&] {
+  return discovery_call(__func__, [&] {
     require(exists(device), "there is no device ", device);
     *card = properties();
   });
 }
 
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int device) {
-  return runtime_call(__func__, [&] {
+  return discovery_call(__func__, [&] {
     require(exists(device), "there is no device ", device);
     const cudaDeviceProp card = properties();
     switch (attribute) {
@@ -115,7 +116,7 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int dev
 }
 
 cudaError_t cudaDeviceCanAccessPeer(int* can, int device, int peer) {
-  return runtime_call(__func__, [&] {
+  return discovery_call(__func__, [&] {
     require(exists(device) && exists(peer), "there is no device ", device, " or ", peer);
     *can = device != peer && device / 2 == peer / 2;  // Linked in pairs, so both answers occur.
   });

@@ -12,14 +12,25 @@ inline cudaError_t& last_error() {
   return error;
 }
 
-/// The frame of a function of the CUDA runtime.
+/// The frame of a function of the CUDA runtime that needs no context.
 template <class Body>
-cudaError_t runtime_call(const char* function, const Body& body,
-                         cudaError_t failure = cudaErrorUnknown) {
+cudaError_t discovery_call(const char* function, const Body& body,
+                           cudaError_t failure = cudaErrorUnknown) {
   const cudaError_t status =
       gpu_count() == 0 ? cudaErrorNoDevice : vendor_call(function, failure, body);
   if (status != cudaSuccess && status != cudaErrorNotReady) last_error() = status;
   return status;
+}
+
+/// The frame of any other. On a thread that has no context, it starts device 0's.
+template <class Body>
+cudaError_t runtime_call(const char* function, const Body& body,
+                         cudaError_t failure = cudaErrorUnknown) {
+  const auto in_context = [&] {
+    current_device();
+    return body();
+  };
+  return discovery_call(function, in_context, failure);
 }
 
 }  // namespace lockstep::sim

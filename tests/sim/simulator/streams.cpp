@@ -148,7 +148,6 @@ cudaStream_t create_stream(int device) {
   Stream& stream = streams().all.emplace_back();
   stream.device = device;
   ++machine().gpus[device].streams;
-  machine().gpus[device].has_context = true;
   auto* handle = reinterpret_cast<cudaStream_t>(&stream);
   streams().live[handle] = &stream;
   return handle;

@@ -83,7 +83,6 @@ cudaError_t cudaHostAlloc(void** data, size_t bytes, unsigned flags) {
   const auto body = [&] {
     require((flags & cudaHostAllocPortable) != 0, "memory for several GPUs must be portable");
     for (int device = 0; device < gpu_count(); ++device) require_no_half_issued_collective(device);
-    machine().gpus[current_device()].has_context = true;
     return allocate(data, host, bytes);
   };
   return runtime_call(__func__, body, cudaErrorMemoryAllocation);

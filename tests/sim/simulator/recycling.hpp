@@ -1,0 +1,16 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstddef>
+
+// For an allocator that hands memory out again without the runtime's knowledge. Both take effect in
+// the order of `owner`, the stream that the memory belongs to.
+namespace lockstep::sim {
+
+/// Poisons the block, and its slack up to the next multiple of 256 bytes.
+void note_reuse(cudaStream_t owner, void* block, std::size_t bytes);
+/// Requires that the slack is still poison, and poisons the block again.
+void note_release(cudaStream_t owner, void* block);
+
+}  // namespace lockstep::sim
