@@ -9,6 +9,7 @@ if(TARGET lockstep_cuda)
   install(TARGETS lockstep_cuda EXPORT lockstep)
 endif()
 install(EXPORT lockstep NAMESPACE lockstep:: FILE lockstep-targets.cmake DESTINATION ${package_dir})
+install(FILES ${CMAKE_CURRENT_LIST_DIR}/MpiTarget.cmake DESTINATION ${package_dir})
 
 configure_package_config_file(${CMAKE_CURRENT_LIST_DIR}/lockstep-config.cmake.in
   lockstep-config.cmake INSTALL_DESTINATION ${package_dir})

@@ -24,6 +24,9 @@ have_package() {
     curl) have curl || have wget ;;
     doctest-dev) [[ -n ${LOCKSTEP_DOCTEST_HEADER:-} ]] || have_header doctest/doctest.h ;;
     libopenblas-dev) have_header openblas_config.h || have_header openblas/openblas_config.h ;;
+    libstb-dev) have_header stb/stb_image.h ;;
+    libopenmpi-dev) have mpicxx ;;
+    openmpi-bin) have mpirun ;;
     zlib1g-dev) have_header zlib.h ;;
     dataset-fashion-mnist) [[ -d $debian_data ]] ;;
     lib*-dev) [[ $(dpkg-query -W -f '${db:Status-Status}' "$1" 2>/dev/null) == installed ]] ;;

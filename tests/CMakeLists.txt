@@ -20,7 +20,7 @@ target_link_libraries(lockstep_test_main PUBLIC lockstep_test_settings)
 # The test bodies, <area>/*_test.cpp, are compiled once, an area at a time, and know only of the CPU
 # back end. One more source file that is built with LOCKSTEP_LINKED_CUDA registers the other.
 file(GLOB_RECURSE bodies CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *_test.cpp)
-list(FILTER bodies EXCLUDE REGEX "^(sim|gpu|fuzz|packaging|pytorch)/")
+list(FILTER bodies EXCLUDE REGEX "^(sim|gpu|mpi|fuzz|packaging|pytorch)/")
 list(TRANSFORM bodies REPLACE "/.*" "" OUTPUT_VARIABLE LOCKSTEP_TEST_AREAS)
 list(REMOVE_DUPLICATES LOCKSTEP_TEST_AREAS)
 set(LOCKSTEP_ONLY_AREAS "" CACHE STRING "Folders of test bodies to build; if empty, all")
@@ -45,6 +45,10 @@ if(LOCKSTEP_SIM_TESTS AND TARGET lockstep_cudnn AND EXISTS ${CMAKE_CURRENT_SOURC
   add_subdirectory(sim)
 endif()
 
+if(TARGET lockstep::mpi AND NOT LOCKSTEP_ONLY_AREAS AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/mpi/CMakeLists.txt)
+  add_subdirectory(mpi)
+endif()
+
 # Sanitizers add nothing to what follows, which tests the compilers and the vendors' libraries.
 if(LOCKSTEP_SANITIZE)
   return()
@@ -57,6 +61,9 @@ set_tests_properties(cpu.long_random_programs PROPERTIES
 
 add_subdirectory(compile_fail)
 add_subdirectory(packaging)
+if(LOCKSTEP_EXAMPLES)
+  add_subdirectory(examples)
+endif()
 if(TARGET lockstep_cuda)
   add_subdirectory(gpu)
 endif()

@@ -9,6 +9,7 @@ usage: tests/run.sh [SUITE] [-DNAME=VALUE...]
   (none)    build and run every test that this machine can, apart from the slow ones
   sim       the test bodies on simulated GPUs; needs the CUDA toolkit
   gpu       the test bodies, large shapes and compute-sanitizer on real GPUs; needs no network
+  mpi       training across processes, with mpirun on this machine
   sanitize  AddressSanitizer, UBSan and ThreadSanitizer
   full      all of the above that this machine can, clang 19, and the slow tests
   mutants   plant faults in the CUDA back end, and see the simulated run catch each
@@ -23,7 +24,8 @@ options=()
 left_out=()
 
 prepare() {
-  local optional=(ninja-build ccache libopenblas-dev zlib1g-dev dataset-fashion-mnist python3 curl)
+  local optional=(ninja-build ccache libopenblas-dev zlib1g-dev libstb-dev dataset-fashion-mnist
+    python3 curl)
   if have_toolkit; then optional+=(libboost-context-dev); fi
   ensure_packages g++ cmake make doctest-dev "$@" -- "${optional[@]}"
 }
@@ -47,6 +49,8 @@ note_what_is_left_out() {
   has_label default sim ||
     left_out+=("simulated GPUs: they need the CUDA toolkit, cuDNN, NCCL and Boost.Context, and LOCKSTEP_SIM_TESTS")
   has_label default gpu || left_out+=("real GPUs: they need a card, its driver and the CUDA toolkit")
+  has_label default mpi || left_out+=("several processes: they need libopenmpi-dev and openmpi-bin")
+  have_package libstb-dev || left_out+=("the examples that read or write images: they need libstb-dev")
   have_package zlib1g-dev || left_out+=("gzip files: they need zlib")
   have_package dataset-fashion-mnist || left_out+=("training on Fashion-MNIST: it needs the data set")
 }
@@ -70,6 +74,14 @@ suite_sim() {
     die "the simulated GPUs need the CUDA toolkit, cuDNN, NCCL and Boost.Context; see the lines above"
   build default lockstep_sim_suite
   run_ctest default -L '^sim$'
+}
+
+suite_mpi() {
+  prepare libopenmpi-dev openmpi-bin
+  configure_default
+  has_label default mpi || die "CMake did not find MPI; see the lines above"
+  build default lockstep_mpi_suite
+  run_ctest default -L '^mpi$'
 }
 
 suite_gpu() {
@@ -123,7 +135,7 @@ case $suite in
   mutants) exec bash "$root/tests/sim/mutants.sh" "$@" ;;
   pytorch | fuzz) exec bash "$root/tests/$suite/run.sh" "$@" ;;
   -h | --help) usage ;;
-  default | sim | gpu | sanitize | full)
+  default | sim | mpi | gpu | sanitize | full)
     for option; do
       [[ $option == -D?* ]] || die "unknown argument '$option'; see tests/run.sh --help"
       if [[ $option == -DLOCKSTEP_DOCTEST_HEADER=* ]]; then LOCKSTEP_DOCTEST_HEADER=${option#*=}; fi

@@ -1,0 +1,27 @@
+# Each example is one source file. One whose dependencies are missing is left out.
+
+find_path(LOCKSTEP_STB_INCLUDE_DIR stb_image.h PATH_SUFFIXES stb)
+
+add_library(lockstep_example_settings INTERFACE)
+target_include_directories(lockstep_example_settings INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(lockstep_example_settings INTERFACE
+  $<IF:$<TARGET_EXISTS:lockstep::cuda>,lockstep::cuda,lockstep::lockstep>)
+
+# add_example(<source> [NEEDS <target>...])
+function(add_example source)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "NEEDS")
+  foreach(target IN LISTS arg_NEEDS)
+    if(NOT TARGET ${target})
+      return()
+    endif()
+  endforeach()
+  cmake_path(GET source STEM name)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE lockstep_example_settings ${arg_NEEDS})
+endfunction()
+
+if(LOCKSTEP_STB_INCLUDE_DIR)
+  add_library(stb INTERFACE)
+  target_include_directories(stb SYSTEM INTERFACE ${LOCKSTEP_STB_INCLUDE_DIR})
+endif()
+

@@ -1,0 +1,60 @@
+#!/usr/bin/env bash
+set -euo pipefail
+source "$(dirname "${BASH_SOURCE[0]}")/../cmake/setup.sh"
+
+usage() {
+  cat <<'TEXT'
+usage: examples/quickstart.sh [OPTION...]
+
+Builds a small convolutional network and trains it on Fashion-MNIST.
+
+  --devices SPEC     "auto" (every GPU, else a CPU device for each core), "cuda", or a list
+                     such as cuda:0,cuda:1 or cpu:0,cpu:1 (default: auto)
+  --epochs N         passes over the training set (default: 2)
+  --batch-size N     samples in a step, over all devices together (default: 128)
+  --seed N           of the initial weights and the order of samples (default: 0)
+  --data DIR         the folder of the four IDX files, which are downloaded if it has none
+                     (default: Debian's package, else ~/.cache/lockstep/fashion-mnist)
+  --checkpoint FILE  save after each epoch and on Ctrl-C; resume if FILE exists
+TEXT
+}
+
+# The program checks the values. A misspelt name is refused here, before the wait for the build.
+data=
+options=()
+while (($#)); do
+  name=${1%%=*}
+  case $name in
+    -h | --help)
+      usage
+      exit
+      ;;
+    --devices | --epochs | --batch-size | --seed | --data | --checkpoint) ;;
+    *) die "unknown option '$1'; see examples/quickstart.sh --help" ;;
+  esac
+  if [[ $1 == *=* ]]; then
+    value=${1#*=}
+  elif (($# > 1)) && [[ $2 != --* ]]; then
+    value=$2
+    shift
+  else
+    die "$name needs a value; see examples/quickstart.sh --help"
+  fi
+  shift
+  if [[ $name == --data ]]; then data=$value; else options+=("$name=$value"); fi
+done
+
+optional=(libopenblas-dev zlib1g-dev)
+[[ -n $data ]] || optional+=(dataset-fashion-mnist)
+ensure_packages g++ cmake make -- "${optional[@]}"
+
+if [[ -z $data ]]; then
+  data=$debian_data
+  [[ -d $data ]] || data=${XDG_CACHE_HOME:-$HOME/.cache}/lockstep/fashion-mnist
+fi
+bash "$root/examples/support/fetch_fashion_mnist.sh" "$data"
+
+configure release
+say "Building. The first time takes a few minutes."
+build release quickstart
+exec "$root/build/release/examples/quickstart" --data="$data" "${options[@]}"
