@@ -73,11 +73,13 @@ inline void throw_faults(GpuSet gpus) {
   fail_index(OperationNames::instance().name_of(first->operation), first->value, first->size);
 }
 
-/// Waits for `end`, of the compute stream, and throws what the kernels before it found.
-inline void synchronize_at(Gpu& gpu, const Mark& end) {
+/// `wait(sources)` waits for all that is queued on the compute stream now, and so for what the
+/// GPUs among `sources` did before they sent their data.
+template <class Wait>
+void wait_and_throw_faults(Gpu& gpu, const Wait& wait) {
   const GpuSet senders = gpu.senders.exchange(0);
   try {
-    wait_for(end, gpu.bit() | senders);
+    wait(gpu.bit() | senders);
   } catch (...) {
     gpu.senders |= senders;
     throw;

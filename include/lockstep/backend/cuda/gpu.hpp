@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <mutex>
 #include <new>
+#include <string>
 
 #include "lockstep/backend/cuda/context.hpp"
 #include "lockstep/backend/cuda/owned.hpp"
@@ -26,14 +27,14 @@ using GpuSet = std::uint64_t;
 /// All memory belongs to `compute`: another stream that uses some follows `compute` first, and is
 /// followed by it afterwards. So a block is free for new work the moment that it is released.
 struct Gpu {
-  explicit Gpu(int device)
+  /// `primary` is current.
+  Gpu(int device, CUcontext primary)
       : index(device),
-        context(Driver::instance().primary_context(device)),
+        context(primary),
         compute(device, context, 0),
         // Peers spin until a collective's kernel starts here, so it goes ahead of other kernels.
         communication(device, context, -1),
         uploads(device, context, 0) {
-    const DeviceGuard guard(context);
     check(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, index),
           "cudaDeviceGetAttribute");
     const std::lock_guard lock(blocking_call_mutex());

@@ -16,12 +16,15 @@ using Index = std::int64_t;
 
 inline constexpr int warp_lanes = 32;
 inline constexpr int block_threads = 256;
+/// At least: this leaves a thread 64 registers.
+inline constexpr int blocks_per_multiprocessor = 4;
 
 extern __shared__ unsigned char shared_memory[];
 
 /// The only kernel. A body is a struct of arguments with a `__device__ void operator()() const`.
 template <class Body>
-__global__ void __launch_bounds__(block_threads) run_kernel(const __grid_constant__ Body body) {
+__global__ void __launch_bounds__(block_threads, blocks_per_multiprocessor)
+    run_kernel(const __grid_constant__ Body body) {
   body();
 }
 
@@ -51,25 +54,23 @@ class Launcher {
   }
 
   /// About as many blocks as the GPU runs at once.
-  Index resident_blocks() const { return Index{gpu_.multiprocessors} * 4; }
+  Index resident_blocks() const { return Index{gpu_.multiprocessors} * blocks_per_multiprocessor; }
 
-  /// For a body that strides over `items` by `threads_in_grid`.
+  /// For a body that strides over `items` by `threads_in_grid`. With many waves of blocks, the
+  /// last, which leaves the GPU partly idle, is a small share.
   template <class Body>
   void for_each(Index items, const Body& body) const {
-    launch_strided(ceil_div(items, block_threads), 0, body);
-  }
-
-  /// For a body that strides over `tiles` by `gridDim.x`. With a few waves of blocks, the last one,
-  /// which leaves the GPU partly idle, is a small share.
-  template <class Body>
-  void launch_strided(Index tiles, std::size_t shared_bytes, const Body& body) const {
-    launch(std::min(tiles, 16 * resident_blocks()), 1, shared_bytes, body);
+    launch(std::min(ceil_div(items, block_threads), 16 * resident_blocks()), 1, 0, body);
   }
 
   template <class Body>
   void launch(Index blocks_x, Index blocks_y, std::size_t shared_bytes, const Body& body) const {
     static_assert(sizeof(Body) <= 4096, "a kernel's arguments must fit in 4 KiB");
     if (blocks_x == 0 || blocks_y == 0) return;
+    if (blocks_x > INT32_MAX) {
+      fail<ShapeError>(gpu_.device(), ": an operation would need ", blocks_x,
+                       " blocks, and a kernel has fewer than 2^31; work on smaller tensors");
+    }
     cudaLaunchConfig_t config{};
     config.gridDim = dim3(static_cast<unsigned>(blocks_x), static_cast<unsigned>(blocks_y));
     config.blockDim = dim3(block_threads);

@@ -85,7 +85,8 @@ class LinkCheck {
 
   Numbers read(std::size_t holder, std::size_t author) const {
     Numbers numbers(count);
-    ends_[holder].transfers.download(numbers.data(), row(holder, author), bytes);
+    const Endpoint& end = ends_[holder];
+    end.transfers.download(numbers.data(), row(holder, author), bytes, end.gpu.sources());
     return numbers;
   }
 

@@ -39,14 +39,14 @@ class HostTransfers {
   }
 
   /// Returns when the bytes have arrived, and leaves faults where they are.
-  void download(void* host, const void* from, std::size_t bytes) {
+  void download(void* host, const void* from, std::size_t bytes, GpuSet sources) {
     for (std::size_t done = 0; done < bytes; done += piece) {
       const Staging staging(pinned_, std::min(piece, bytes - done));
       gpu_.compute.copy(staging.data, static_cast<const std::byte*>(from) + done, staging.bytes,
                         cudaMemcpyDeviceToHost);
       const Mark end = gpu_.compute.mark();
       pinned_.note_copy(staging.data, end);
-      wait_for(end);
+      wait_for(end, sources);
       std::memcpy(static_cast<std::byte*>(host) + done, staging.data, staging.bytes);
     }
   }

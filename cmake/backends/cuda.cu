@@ -1,0 +1,1 @@
+#include "lockstep/backend/cuda/linked.hpp"

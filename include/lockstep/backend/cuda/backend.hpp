@@ -1,0 +1,96 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "lockstep/backend/backend.hpp"
+#include "lockstep/backend/cuda/communicator.hpp"
+#include "lockstep/backend/cuda/discovery.hpp"
+#include "lockstep/backend/cuda/link_check.hpp"
+#include "lockstep/backend/cuda/pinned.hpp"
+#include "lockstep/backend/cuda/queue.hpp"
+#include "lockstep/core/config.hpp"
+
+namespace lockstep::detail::cuda {
+
+/// The driver starts only when a GPU is asked for, and each GPU only when it is first used.
+class CudaBackend final : public Backend {
+ public:
+  int device_count() override { return discovery().count(); }
+  std::string describe() override { return discovery().describe(); }
+
+  CudaQueue& queue(int index) override {
+    refuse_forked_child();
+    discovery().require(index);
+    std::atomic<CudaQueue*>& slot = queues_[static_cast<std::size_t>(index)];
+    if (CudaQueue* existing = slot.load(std::memory_order_acquire)) return *existing;
+    const std::lock_guard lock(mutex_);
+    if (slot.load() == nullptr) {
+      Gpu& gpu = start(index);
+      if (pinned_.load() == nullptr) pinned_.store(new PinnedAllocator(gpu));
+      slot.store(new CudaQueue(gpu, *pinned_.load()));
+    }
+    return *slot.load();
+  }
+
+  std::unique_ptr<Communicator> connect(std::span<const Device> devices, Seconds timeout) override {
+    std::vector<Endpoint> ends;
+    std::vector<Gpu*> gpus;
+    for (const Device device : devices) {
+      gpus.push_back(&ends.emplace_back(queue(device.index()).endpoint()).gpu);
+    }
+    retired_.close_all();
+    LinkCheck links(ends);
+    links.check_copies();
+    auto communicator = std::make_unique<NcclCommunicator>(std::move(gpus), retired_, timeout);
+    links.check_sum(*communicator, timeout);
+    return communicator;
+  }
+
+  void empty_cache() override {
+    if (is_forked_child()) return;
+    retired_.close_all();
+    for (const std::atomic<CudaQueue*>& slot : queues_) {
+      if (CudaQueue* used = slot.load()) used->empty_cache();
+    }
+    if (PinnedAllocator* pinned = pinned_.load()) pinned->empty_cache();
+  }
+
+  /// Null until some GPU is in use.
+  Allocator* pinned_allocator() override { return is_forked_child() ? nullptr : pinned_.load(); }
+
+ private:
+  static const Discovery& discovery() {
+    static const auto* const found = new Discovery;
+    return *found;
+  }
+
+  static Gpu& start(int index) {
+    CUcontext context = Driver::instance().primary_context(index);
+    // Also covers the destructors of a start that fails halfway.
+    const DeviceGuard guard(context);
+    auto* gpu = new Gpu(index, context);
+    started_gpu(index).store(gpu);
+    return *gpu;
+  }
+
+  std::mutex mutex_;
+  std::array<std::atomic<CudaQueue*>, max_gpus> queues_{};
+  std::atomic<PinnedAllocator*> pinned_{nullptr};
+  RetiredRanks retired_;
+};
+
+/// Never destroyed: by the time of static destructors, the CUDA runtime may be gone.
+LOCKSTEP_VISIBLE inline Backend& backend() {
+  static auto* const instance = new CudaBackend;
+  return *instance;
+}
+
+}  // namespace lockstep::detail::cuda

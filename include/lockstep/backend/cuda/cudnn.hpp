@@ -1,0 +1,129 @@
+#pragma once
+
+#include <cudnn.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <type_traits>
+#include <vector>
+
+#include "lockstep/backend/cuda/owned.hpp"
+#include "lockstep/core/dtype.hpp"
+
+// cuDNN's backend API, with its type tags taken from the C++ types.
+namespace lockstep::detail::cuda {
+
+inline std::string explain(cudnnStatus_t status) {
+  char cause[1024] = {};
+  cudnnGetLastErrorString(cause, sizeof cause);
+  return concat(cudnnGetErrorString(status), cause[0] != 0 ? concat(" (", cause, ")") : "");
+}
+
+inline void check(cudnnStatus_t status, const char* call) {
+  if (status == CUDNN_STATUS_SUCCESS) return;
+  if (status == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED) {
+    fail<OutOfMemory>(call, " failed: ", explain(status),
+                      "; call empty_cache(), or use a smaller batch");
+  }
+  fail<DeviceError>(call, " failed: ", explain(status));
+}
+
+inline bool is_unsupported(cudnnStatus_t status) {
+  return CUDNN_STATUS_CATEGORY(status) == CUDNN_STATUS_NOT_SUPPORTED;
+}
+
+inline cudnnDataType_t cudnn_type(DType dtype) {
+  return dtype == DType::float64   ? CUDNN_DATA_DOUBLE
+         : dtype == DType::float32 ? CUDNN_DATA_FLOAT
+                                   : CUDNN_DATA_BFLOAT16;
+}
+
+constexpr auto tag_of(std::int64_t) { return CUDNN_TYPE_INT64; }
+constexpr auto tag_of(bool) { return CUDNN_TYPE_BOOLEAN; }
+constexpr auto tag_of(float) { return CUDNN_TYPE_FLOAT; }
+constexpr auto tag_of(double) { return CUDNN_TYPE_DOUBLE; }
+constexpr auto tag_of(void*) { return CUDNN_TYPE_VOID_PTR; }
+constexpr auto tag_of(cudnnHandle_t) { return CUDNN_TYPE_HANDLE; }
+constexpr auto tag_of(cudnnDataType_t) { return CUDNN_TYPE_DATA_TYPE; }
+constexpr auto tag_of(cudnnConvolutionMode_t) { return CUDNN_TYPE_CONVOLUTION_MODE; }
+constexpr auto tag_of(cudnnPointwiseMode_t) { return CUDNN_TYPE_POINTWISE_MODE; }
+constexpr auto tag_of(cudnnNanPropagation_t) { return CUDNN_TYPE_NAN_PROPOGATION; }
+constexpr auto tag_of(cudnnBackendHeurMode_t) { return CUDNN_TYPE_HEUR_MODE; }
+constexpr auto tag_of(cudnnBackendNumericalNote_t) { return CUDNN_TYPE_NUMERICAL_NOTE; }
+constexpr auto tag_of(cudnnBackendBehaviorNote_t) { return CUDNN_TYPE_BEHAVIOR_NOTE; }
+
+class Descriptor {
+ public:
+  using Name = cudnnBackendAttributeName_t;
+
+  explicit Descriptor(cudnnBackendDescriptorType_t type) {
+    check(cudnnBackendCreateDescriptor(type, handle_.put()), "cudnnBackendCreateDescriptor");
+  }
+
+  cudnnBackendDescriptor_t get() const { return handle_.get(); }
+
+  template <class T>
+  Descriptor& set(Name name, T value) {
+    return set_all(name, &value, 1);
+  }
+  template <class T>
+  Descriptor& set_all(Name name, const T* values, std::size_t count) {
+    return set_tagged(name, tag_of(T{}), values, count);
+  }
+  Descriptor& link(Name name, cudnnBackendDescriptor_t part) { return link_all(name, {&part, 1}); }
+  Descriptor& link_all(Name name, std::span<const cudnnBackendDescriptor_t> parts) {
+    return set_tagged(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, parts.data(), parts.size());
+  }
+
+  cudnnStatus_t try_finalize() { return cudnnBackendFinalize(get()); }
+  cudnnBackendDescriptor_t finalize() {
+    check(try_finalize(), "cudnnBackendFinalize");
+    return get();
+  }
+
+  template <class T>
+  std::vector<T> read(Name name, std::size_t most) const {
+    std::vector<T> values(most);
+    values.resize(read_tagged(name, tag_of(T{}), values.data(), most));
+    return values;
+  }
+
+  std::size_t count_parts(Name name) const {
+    return read_tagged(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, nullptr, 0);
+  }
+
+  /// cuDNN fills descriptors that its caller has made, and may fill fewer than it has counted.
+  std::vector<Descriptor> read_parts(Name name, cudnnBackendDescriptorType_t type,
+                                     std::size_t most) const {
+    std::vector<Descriptor> parts;
+    std::vector<cudnnBackendDescriptor_t> handles;
+    while (parts.size() < most) handles.push_back(parts.emplace_back(type).get());
+    const std::size_t filled =
+        most > 0 ? read_tagged(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, handles.data(), most) : 0;
+    while (parts.size() > filled) parts.pop_back();
+    return parts;
+  }
+
+ private:
+  Descriptor& set_tagged(Name name, cudnnBackendAttributeType_t tag, const void* values,
+                         std::size_t count) {
+    check(cudnnBackendSetAttribute(get(), name, tag, static_cast<std::int64_t>(count), values),
+          "cudnnBackendSetAttribute");
+    return *this;
+  }
+
+  std::size_t read_tagged(Name name, cudnnBackendAttributeType_t tag, void* values,
+                          std::size_t most) const {
+    std::int64_t count = 0;
+    check(
+        cudnnBackendGetAttribute(get(), name, tag, static_cast<std::int64_t>(most), &count, values),
+        "cudnnBackendGetAttribute");
+    return static_cast<std::size_t>(count);
+  }
+
+  Owned<cudnnBackendDescriptor_t, cudnnBackendDestroyDescriptor> handle_;
+};
+
+}  // namespace lockstep::detail::cuda

@@ -1,0 +1,162 @@
+#pragma once
+
+#include "lockstep/backend/arguments.hpp"
+#include "lockstep/backend/cuda/kernels/channels.hpp"
+
+// Batch norm's backward pass, in two launches with room for a collective between them.
+namespace lockstep::detail::cuda {
+
+/// What both launches read.
+template <class T>
+struct NormGradients {
+  using W = Wide<T>;
+
+  struct Row {
+    Pack<T> grad;
+    Pack<T> x;
+    Pack<T> relu_output;
+  };
+
+  const T* grad;
+  const T* x;
+  const T* relu_output;
+  const W* statistics;
+
+  explicit NormGradients(const NormBackward& in)
+      : grad(in.grad->as<T>()),
+        x(in.x->as<T>()),
+        relu_output(data_or_null<T>(in.relu_output)),
+        statistics(in.statistics->as<W>()) {}
+
+  __device__ Row read(const typename Channels<T>::Strip& strip, Index row) const {
+    return {strip.read(grad, row), strip.read(x, row),
+            relu_output != nullptr ? strip.read(relu_output, row) : repeated<lanes_of<T>>(T(1))};
+  }
+
+  __device__ static W gated(const Row& row, int lane) {
+    return row.relu_output[lane] <= 0 ? W(0) : W(row.grad[lane]);
+  }
+};
+
+template <class T>
+struct NormSumsBody {
+  static constexpr int lanes = lanes_of<T>;
+  using W = Wide<T>;
+
+  Tiling tiling;
+  Channels<T> channels;
+  NormGradients<T> in;
+  W* out;
+  W* dweight;
+  W* dbias;
+
+  __device__ void operator()() const {
+    const auto strip = channels.strip(tiling);
+    const Pack<W, lanes> mean = strip.own(in.statistics);
+    W sums[2 * lanes] = {};
+    for_each_row<2>(
+        tiling, [&](Index row) { return in.read(strip, row); },
+        [&](const typename NormGradients<T>::Row& values, Index /*row*/) {
+          LOCKSTEP_UNROLL
+          for (int lane = 0; lane < lanes; ++lane) {
+            const W grad = in.gated(values, lane);
+            sums[lane] += grad;
+            sums[lanes + lane] += grad * (values.x[lane] - mean[lane]);
+          }
+        });
+    if (!tiling.gather(sums, 2 * lanes, W(0), [](W a, W b) { return a + b; })) return;
+    LOCKSTEP_UNROLL
+    for (int lane = 0; lane < lanes; ++lane) {
+      if (lane >= strip.count) break;
+      const Index c = strip.first + lane;
+      const W along = tiling.terms > 0 ? sums[lanes + lane] * in.statistics[channels.size + c] : 0;
+      out[c] = sums[lane];
+      out[channels.size + c] = along;
+      if (dbias != nullptr) dbias[c] = sums[lane];
+      if (dweight != nullptr) dweight[c] = along;
+    }
+  }
+};
+
+inline void norm_backward_sums(const Launcher& launcher, const View& sums, const View* dweight,
+                               const View* dbias, const NormBackward& in) {
+  with_floating(in.x->dtype, [&]<class T>() {
+    using W = Wide<T>;
+    const NormGradients<T> inputs(in);
+    launch_tiles(launcher,
+                 NormSumsBody<T>{Channels<T>::tile(launcher, *in.x),
+                                 {*in.x, {inputs.grad, inputs.x, inputs.relu_output}},
+                                 inputs,
+                                 sums.as<W>(),
+                                 data_or_null<W>(dweight),
+                                 data_or_null<W>(dbias)},
+                 2 * sizeof(Pack<W, lanes_of<T>>));
+  });
+}
+
+template <class T>
+struct NormBackwardBody {
+  static constexpr int lanes = lanes_of<T>;
+  using W = Wide<T>;
+  using Values = Pack<W, lanes>;
+
+  Tiling tiling;
+  Channels<T> channels;
+  NormGradients<T> in;
+  const T* weight;
+  const W* sums;
+  T* dx;
+  T* dresidual;
+
+  __device__ void operator()() const {
+    const auto strip = channels.strip(tiling);
+    const Values mean = strip.own(in.statistics);
+    Values scale = strip.own(in.statistics + channels.size);
+    Values mean_grad = sums != nullptr ? strip.own(sums) : Values{};
+    Values slope = sums != nullptr ? strip.own(sums + channels.size) : Values{};
+    const Values weights = weight != nullptr ? strip.own(weight) : repeated<lanes>(W(1));
+    const W share = 1 / in.statistics[2 * channels.size];
+    LOCKSTEP_UNROLL
+    for (int lane = 0; lane < lanes; ++lane) {
+      mean_grad[lane] *= share;
+      slope[lane] *= share * scale[lane];
+      scale[lane] *= weights[lane];
+    }
+    for (Index row = tiling.first_term(); row < tiling.terms; row += tiling.term_stride()) {
+      const auto values = in.read(strip, row);
+      Values grad;
+      LOCKSTEP_UNROLL
+      for (int lane = 0; lane < lanes; ++lane) grad[lane] = in.gated(values, lane);
+      if (dresidual != nullptr) strip.write(dresidual, row, grad);
+      LOCKSTEP_UNROLL
+      for (int lane = 0; lane < lanes; ++lane) {
+        if (sums != nullptr) {
+          grad[lane] -= mean_grad[lane] + (values.x[lane] - mean[lane]) * slope[lane];
+        }
+        grad[lane] *= scale[lane];
+      }
+      strip.write(dx, row, grad);
+    }
+  }
+};
+
+inline void norm_backward(const Launcher& launcher, const View& dx, const View* dresidual,
+                          const View* sums, const NormBackward& in) {
+  if (dx.numel() == 0) return;
+  with_floating(dx.dtype, [&]<class T>() {
+    const NormGradients<T> inputs(in);
+    T* passed = data_or_null<T>(dresidual);
+    const Tiling tiling = Channels<T>::tile(launcher, dx);
+    launcher.launch(
+        tiling.tiles, tiling.splits, 0,
+        NormBackwardBody<T>{tiling,
+                            {dx, {inputs.grad, inputs.x, inputs.relu_output, dx.data, passed}},
+                            inputs,
+                            data_or_null<T>(in.weight),
+                            data_or_null<Wide<T>>(sums),
+                            dx.as<T>(),
+                            passed});
+  });
+}
+
+}  // namespace lockstep::detail::cuda

@@ -1,0 +1,243 @@
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+
+#include "lockstep/backend/arguments.hpp"
+#include "lockstep/backend/cuda/kernels/runs.hpp"
+#include "lockstep/backend/math/elementwise.hpp"
+
+// Max pooling of channels-last images. A thread takes one pack of one pixel's channels.
+namespace lockstep::detail::cuda {
+
+/// The windows along the height or the width.
+struct PoolAxis {
+  Divisor inputs;
+  Divisor outputs;
+  int kernel;
+  Divisor stride;
+  Index padding;
+  Divisor dilation;
+
+  /// The input that a window's tap reads, or -1 in the padding.
+  __device__ Index input_at(Index output, int tap) const {
+    const Index input = output * stride.value - padding + tap * dilation.value;
+    return input >= 0 && input < inputs.value ? input : -1;
+  }
+
+  /// Calls `visit(output, tap)` for each window that covers an input.
+  template <class Visit>
+  __device__ void for_each_window_over(Index input, const Visit& visit) const {
+    const Index reach = (kernel - 1) * dilation.value;
+    const Index padded = input + padding;
+    Index output = padded > reach ? stride.quotient(padded - reach - 1) + 1 : 0;
+    for (; output < outputs.value && output * stride.value <= padded; ++output) {
+      Index tap = padded - output * stride.value;
+      if (dilation.take_from(tap) == 0) visit(output, static_cast<int>(tap));
+    }
+  }
+};
+
+struct PoolPixel {
+  Index image;
+  Index row;
+  Index column;
+  Index channel;
+  int count;
+};
+
+template <class T>
+struct Pooling {
+  static constexpr int lanes = lanes_of<T>;
+  using Taps = Pack<int, lanes>;
+
+  PoolAxis down;
+  PoolAxis across;
+  Index channels;
+  Divisor packs_per_pixel;
+  Access access;
+  void* winners;
+  Access winner_access;
+  bool winners_are_bytes;
+
+  Pooling(const View& x, const View& y, const View& winner_view, const PoolGeometry& g)
+      : down{Divisor(x.shape[2]),      Divisor(y.shape[2]), static_cast<int>(g.kernel.height),
+             Divisor(g.stride.height), g.padding.height,    Divisor(g.dilation.height)},
+        across{Divisor(x.shape[3]),     Divisor(y.shape[3]), static_cast<int>(g.kernel.width),
+               Divisor(g.stride.width), g.padding.width,     Divisor(g.dilation.width)},
+        channels(x.shape[1]),
+        packs_per_pixel(ceil_div(channels, lanes)),
+        access(row_access<T>(channels, {x.data, y.data})),
+        winners(winner_view.data),
+        winner_access{1, can_pack(winners, size_of(winner_view.dtype), lanes, channels)},
+        winners_are_bytes(winner_view.dtype == DType::uint8) {}
+
+  Index packs_in(const View& images) const {
+    return images.numel() / channels * packs_per_pixel.value;
+  }
+
+  __device__ PoolPixel pixel_of(Index pack, const Divisor& height, const Divisor& width) const {
+    const Index channel = packs_per_pixel.take_from(pack) * lanes;
+    const Index column = width.take_from(pack);
+    const Index row = height.take_from(pack);
+    return {pack, row, column, channel, lanes_before(channels, channel, lanes)};
+  }
+
+  __device__ Index in_input(const PoolPixel& p, Index row, Index column) const {
+    return ((p.image * down.inputs.value + row) * across.inputs.value + column) * channels +
+           p.channel;
+  }
+  __device__ Index in_output(const PoolPixel& p, Index row, Index column) const {
+    return ((p.image * down.outputs.value + row) * across.outputs.value + column) * channels +
+           p.channel;
+  }
+
+  /// Calls `visit(tap's number, offset in the input)` for the taps of a window inside the image.
+  template <class Visit>
+  __device__ void for_each_tap(const PoolPixel& p, const Visit& visit) const {
+    for (int r = 0; r < down.kernel; ++r) {
+      const Index row = down.input_at(p.row, r);
+      for (int s = 0; s < across.kernel && row >= 0; ++s) {
+        const Index column = across.input_at(p.column, s);
+        if (column >= 0) visit(r * across.kernel + s, in_input(p, row, column));
+      }
+    }
+  }
+
+  __device__ Taps load_winners(Index offset, int count) const {
+    const auto read = [&](const auto* all) {
+      return converted<int>(load<lanes>(all + offset, count, winner_access));
+    };
+    return winners_are_bytes ? read(static_cast<const std::uint8_t*>(winners))
+                             : read(static_cast<const Index*>(winners));
+  }
+
+  __device__ void store_winners(Index offset, int count, const Taps& taps) const {
+    if (winners_are_bytes) {
+      store(static_cast<std::uint8_t*>(winners) + offset, count, winner_access,
+            converted<std::uint8_t>(taps));
+    } else {
+      store(static_cast<Index*>(winners) + offset, count, winner_access, converted<Index>(taps));
+    }
+  }
+};
+
+template <class T>
+struct MaxPoolBody {
+  static constexpr int lanes = lanes_of<T>;
+  using W = Wide<T>;
+
+  Pooling<T> pool;
+  Index packs;
+  T* y;
+  const T* x;
+
+  __device__ void operator()() const {
+    for (Index i = thread_in_grid(); i < packs; i += threads_in_grid()) {
+      const PoolPixel p = pool.pixel_of(i, pool.down.outputs, pool.across.outputs);
+      Pack<W, lanes> best = repeated<lanes>(W(-INFINITY));
+      Pack<int, lanes> winners{};
+      bool is_first = true;
+      pool.for_each_tap(p, [&](int tap, Index offset) {
+        const auto values = converted<W>(load<lanes>(x + offset, p.count, pool.access));
+        LOCKSTEP_UNROLL
+        for (int lane = 0; lane < lanes; ++lane) {
+          if (is_first || values[lane] > best[lane] || math::is_nan(values[lane])) {
+            best[lane] = values[lane];
+            winners[lane] = tap;
+          }
+        }
+        is_first = false;
+      });
+      const Index offset = pool.in_output(p, p.row, p.column);
+      store(y + offset, p.count, pool.access, converted<T>(best));
+      pool.store_winners(offset, p.count, winners);
+    }
+  }
+};
+
+template <class T>
+struct MaxPoolSelectBody {
+  static constexpr int lanes = lanes_of<T>;
+
+  Pooling<T> pool;
+  Index packs;
+  T* y;
+  const T* x;
+
+  __device__ void operator()() const {
+    for (Index i = thread_in_grid(); i < packs; i += threads_in_grid()) {
+      const PoolPixel p = pool.pixel_of(i, pool.down.outputs, pool.across.outputs);
+      const Index own = pool.in_output(p, p.row, p.column);
+      const Pack<int, lanes> winners = pool.load_winners(own, p.count);
+      Pack<T> chosen{};
+      pool.for_each_tap(p, [&](int tap, Index offset) {
+        const Pack<T> values = load<lanes>(x + offset, p.count, pool.access);
+        LOCKSTEP_UNROLL
+        for (int lane = 0; lane < lanes; ++lane) {
+          if (winners[lane] == tap) chosen[lane] = values[lane];
+        }
+      });
+      store(y + own, p.count, pool.access, chosen);
+    }
+  }
+};
+
+/// Each input collects from the windows that it won, so overlapping ones need no atomics.
+template <class T>
+struct MaxPoolBackwardBody {
+  static constexpr int lanes = lanes_of<T>;
+
+  Pooling<T> pool;
+  Index packs;
+  T* dx;
+  const T* dy;
+
+  __device__ void operator()() const {
+    for (Index i = thread_in_grid(); i < packs; i += threads_in_grid()) {
+      const PoolPixel p = pool.pixel_of(i, pool.down.inputs, pool.across.inputs);
+      Pack<Wide<T>, lanes> sums{};
+      pool.down.for_each_window_over(p.row, [&](Index row, int r) {
+        pool.across.for_each_window_over(p.column, [&](Index column, int s) {
+          const Index offset = pool.in_output(p, row, column);
+          const Pack<int, lanes> winners = pool.load_winners(offset, p.count);
+          const Pack<T> grads = load<lanes>(dy + offset, p.count, pool.access);
+          LOCKSTEP_UNROLL
+          for (int lane = 0; lane < lanes; ++lane) {
+            if (winners[lane] == r * pool.across.kernel + s) sums[lane] += grads[lane];
+          }
+        });
+      });
+      store(dx + pool.in_input(p, p.row, p.column), p.count, pool.access, converted<T>(sums));
+    }
+  }
+};
+
+/// `x` and `y` are the views of the pooling's input and output shapes; `out` is one of them.
+template <template <class> class Body>
+void launch_pooling(const Launcher& launcher, const View& out, const View& x, const View& y,
+                    const View& winners, const PoolGeometry& geometry) {
+  if (out.numel() == 0) return;
+  with_floating(out.dtype, [&]<class T>() {
+    const Pooling<T> pool(x, y, winners, geometry);
+    const Index packs = pool.packs_in(out);
+    launcher.for_each(packs, Body<T>{pool, packs, out.as<T>(), (&out == &y ? x : y).as<T>()});
+  });
+}
+
+inline void max_pool(const Launcher& launcher, const View& y, const View& winners, const View& x,
+                     const PoolGeometry& geometry) {
+  launch_pooling<MaxPoolBody>(launcher, y, x, y, winners, geometry);
+}
+
+inline void max_pool_backward(const Launcher& launcher, const View& dx, const View& dy,
+                              const View& winners, const PoolGeometry& geometry) {
+  launch_pooling<MaxPoolBackwardBody>(launcher, dx, dx, dy, winners, geometry);
+}
+
+inline void max_pool_select(const Launcher& launcher, const View& y, const View& x,
+                            const View& winners, const PoolGeometry& geometry) {
+  launch_pooling<MaxPoolSelectBody>(launcher, y, x, y, winners, geometry);
+}
+
+}  // namespace lockstep::detail::cuda

@@ -1,0 +1,133 @@
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <type_traits>
+
+#include "lockstep/backend/arguments.hpp"
+#include "lockstep/backend/cuda/kernels/copy.hpp"
+#include "lockstep/backend/cuda/kernels/runs.hpp"
+#include "lockstep/backend/cuda/kernels/tiling.hpp"
+#include "lockstep/backend/math/elementwise.hpp"
+
+namespace lockstep::detail::cuda {
+
+/// Packs lie along whichever of `kept` and `folded` is innermost. Reals are added four at a time,
+/// and those sums in double, which even a GPU with few double units does at the speed of memory.
+template <class T>
+struct ReduceBody {
+  static constexpr int lanes = lanes_of<T>;
+  static constexpr int batch = Tiling::terms_per_thread;
+  using Term = std::conditional_t<Floating<T>, Wide<T>, std::int64_t>;
+  using Total = std::conditional_t<Floating<T>, double, std::int64_t>;
+
+  Tiling tiling;
+  Runs kept;  ///< In the input and the output.
+  Runs folded;
+  bool packs_are_folded;
+  Reduce kind;
+  T identity;
+  const T* in;
+  Access access;
+  void* out;
+  DType out_type;
+
+  __device__ void operator()() const {
+    const Place<2> item = kept.locate<2>(tiling.has_item() ? tiling.item() : 0);
+    const auto nothing = static_cast<Total>(static_cast<Term>(identity));
+    Total totals[lanes];
+    LOCKSTEP_UNROLL
+    for (int lane = 0; lane < lanes; ++lane) totals[lane] = nothing;
+    const Index stride = tiling.term_stride();
+    for (Index term = tiling.first_term(); term < tiling.terms; term += batch * stride) {
+      Pack<T> packs[batch];
+      LOCKSTEP_UNROLL
+      for (int i = 0; i < batch; ++i) packs[i] = read(item, term + i * stride);
+      LOCKSTEP_UNROLL
+      for (int lane = 0; lane < lanes; ++lane)
+        totals[lane] = merge(totals[lane], fold(packs, lane));
+    }
+    LOCKSTEP_UNROLL
+    for (int lane = 1; lane < lanes; ++lane) {
+      if (packs_are_folded) totals[0] = merge(totals[0], totals[lane]);
+    }
+    const auto merge_totals = [&](Total a, Total b) { return merge(a, b); };
+    if (!tiling.gather(totals, packs_are_folded ? 1 : lanes, nothing, merge_totals)) return;
+    LOCKSTEP_UNROLL
+    for (int lane = 0; lane < lanes; ++lane) {
+      if (lane < item.count) write(item[1] + lane * kept.step(1), totals[lane]);
+    }
+  }
+
+  __device__ Pack<T> read(const Place<2>& item, Index term) const {
+    if (term >= tiling.terms) return repeated<lanes>(identity);
+    const Place<1> at = folded.locate<1>(term);
+    return load<lanes>(in + item[0] + at[0], packs_are_folded ? at.count : item.count, access,
+                       identity);
+  }
+
+  __device__ Total fold(const Pack<T> (&packs)[batch], int lane) const {
+    static_assert(batch == 4);
+    const Term a = packs[0][lane];
+    const Term b = packs[1][lane];
+    const Term c = packs[2][lane];
+    const Term d = packs[3][lane];
+    if (Floating<T> && kind == Reduce::sum_squares) {
+      return (Total(a) * a + Total(b) * b) + (Total(c) * c + Total(d) * d);
+    }
+    return merge(merge(a, b), merge(c, d));
+  }
+
+  template <class Number>
+  __device__ Number merge(Number a, Number b) const {
+    if (kind == Reduce::max) return math::Maximum::apply(a, b);
+    return kind == Reduce::min ? math::Minimum::apply(a, b) : math::Add::apply(a, b);
+  }
+
+  /// The output is of T, Wide<T> or Total.
+  __device__ void write(Index offset, Total total) const {
+    if (out_type == dtype_of<T>) {
+      static_cast<T*>(out)[offset] = math::convert<T>(total);
+    } else if (out_type == dtype_of<Term>) {
+      static_cast<Term*>(out)[offset] = static_cast<Term>(total);
+    } else {
+      static_cast<Total*>(out)[offset] = total;
+    }
+  }
+};
+
+template <class T>
+T identity_of(Reduce kind) {
+  using Limits = std::numeric_limits<Wide<T>>;
+  if (kind != Reduce::max && kind != Reduce::min) return T{};
+  if constexpr (Floating<T>) {
+    return kind == Reduce::max ? -Limits::infinity() : Limits::infinity();
+  } else {
+    return kind == Reduce::max ? Limits::lowest() : Limits::max();
+  }
+}
+
+inline void reduce(const Launcher& launcher, Reduce kind, const View& out, const View& in) {
+  if (in.numel() == 0) return fill(launcher, out, 0);
+  Shape terms = in.shape;
+  for (int d = 0; d < in.dims(); ++d) terms[d] = out.shape[d] == 1 ? in.shape[d] : 1;
+  Runs kept(out.shape, {&in.strides, &out.strides});
+  Runs folded(terms, {&in.strides});
+  const bool packs_are_folded =
+      kept.step(0) == 0 || (folded.step(0) != 0 && folded.step(0) < kept.step(0));
+  Runs& inner = packs_are_folded ? folded : kept;
+  const Runs& outer = packs_are_folded ? kept : folded;
+  with_element(in.dtype, [&]<class T>() {
+    using Body = ReduceBody<T>;
+    inner.set_lanes(Body::lanes);
+    const Tiling tiling(launcher, kept.packs(), folded.packs(),
+                        packs_are_folded ? Adjacent::terms : Adjacent::items);
+    const Access access = inner.access(0, in, outer.step(0) | outer.spacing(0));
+    launch_tiles(launcher,
+                 Body{tiling, kept, folded, packs_are_folded, kind, identity_of<T>(kind),
+                      in.as<T>(), access, out.data, out.dtype},
+                 Body::lanes * sizeof(typename Body::Total));
+  });
+}
+
+}  // namespace lockstep::detail::cuda

@@ -1,0 +1,174 @@
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <cstdint>
+#include <initializer_list>
+
+#include "lockstep/backend/cuda/kernels/pack.hpp"
+#include "lockstep/core/view.hpp"
+
+namespace lockstep::detail::cuda {
+
+/// A GPU has no instruction for integer division, so numbers below 2^31 are multiplied by a
+/// reciprocal instead (Granlund and Montgomery, 1994).
+struct Divisor {
+  Index value = 1;
+  std::uint32_t shift = 0;
+  std::uint32_t multiplier = 1;
+
+  Divisor() = default;
+  explicit Divisor(Index number) : value(number) {
+    if (value < 1 || value > INT32_MAX) return;
+    const auto divisor = static_cast<std::uint64_t>(value);
+    shift = static_cast<std::uint32_t>(std::bit_width(divisor - 1));
+    multiplier =
+        static_cast<std::uint32_t>((((std::uint64_t{1} << shift) - divisor) << 32U) / divisor + 1);
+  }
+
+  /// `number` is not negative.
+  __device__ Index quotient(Index number) const {
+    if ((number | value) > INT32_MAX) return number / value;
+    const auto small = static_cast<std::uint32_t>(number);
+    return (__umulhi(small, multiplier) + small) >> shift;
+  }
+
+  /// Divides `number` in place, and returns the remainder.
+  __device__ Index take_from(Index& number) const {
+    const Index whole = number;
+    number = quotient(whole);
+    return whole - number * value;
+  }
+};
+
+/// One pack's place in each of K arrays.
+template <int K>
+struct Place {
+  Index offsets[K];
+  int count;  ///< Of the lanes that are in use.
+
+  __device__ Index operator[](int array) const { return offsets[array]; }
+};
+
+/// A shape that up to four arrays share, cut into packs along the innermost dimension of the first.
+/// Dimensions that follow each other in every array are merged, so a dense shape is a single run
+/// and needs no division.
+class Runs {
+ public:
+  static constexpr int max_arrays = 4;
+
+  /// `shape` is not empty. Null strides are zeros.
+  Runs(const Shape& shape, std::initializer_list<const Shape*> arrays) {
+    Dimension all[max_dims];
+    const int count = merge(all, shape, arrays);
+    length_ = all[0].size;
+    std::copy_n(all[0].strides, max_arrays, steps_);
+    for (int d = 1; d < count; ++d, ++outer_dims_) {
+      std::copy_n(all[d].strides, max_arrays, strides_[outer_dims_]);
+      if (d > 1) inner_sizes_[outer_dims_] = Divisor(all[d - 1].size);
+      runs_ *= all[d].size;
+    }
+    set_lanes(1);
+  }
+
+  void set_lanes(int lanes) {
+    lanes_ = lanes;
+    inner_sizes_[0] = Divisor(ceil_div(length_, lanes));
+    packs_ = runs_ * inner_sizes_[0].value;
+  }
+
+  LOCKSTEP_HOST_DEVICE Index packs() const { return packs_; }
+  Index length() const { return length_; }
+  LOCKSTEP_HOST_DEVICE Index step(int array) const { return steps_[array]; }
+
+  /// The bits of all strides between an array's runs.
+  Index spacing(int array) const {
+    Index bits = 0;
+    for (int d = 0; d < outer_dims_; ++d) bits |= strides_[d][array];
+    return bits;
+  }
+
+  /// `other_spacing` is for strides that a kernel adds of its own.
+  Access access(int array, const View& view, Index other_spacing = 0) const {
+    return {steps_[array], steps_[array] == 1 && can_pack(view.data, size_of(view.dtype), lanes_,
+                                                          spacing(array) | other_spacing)};
+  }
+
+  /// In the first K arrays.
+  template <int K>
+  __device__ Place<K> locate(Index pack) const {
+    const Index first = (outer_dims_ > 0 ? inner_sizes_[0].take_from(pack) : pack) * lanes_;
+    Place<K> place;
+    place.count = lanes_before(length_, first, lanes_);
+    LOCKSTEP_UNROLL
+    for (int k = 0; k < K; ++k) place.offsets[k] = first * steps_[k];
+    LOCKSTEP_NO_UNROLL
+    for (int d = 0; d < outer_dims_; ++d) {
+      const Index position = d + 1 < outer_dims_ ? inner_sizes_[d + 1].take_from(pack) : pack;
+      LOCKSTEP_UNROLL
+      for (int k = 0; k < K; ++k) place.offsets[k] += position * strides_[d][k];
+    }
+    return place;
+  }
+
+ private:
+  struct Dimension {
+    Index size = 1;
+    Index strides[max_arrays] = {};
+
+    /// Stride 0 counts as outermost.
+    std::uint64_t rank() const { return static_cast<std::uint64_t>(strides[0]) - 1; }
+
+    bool is_continued_by(const Dimension& outer) const {
+      return std::equal(strides, strides + max_arrays, outer.strides,
+                        [&](Index own, Index next) { return own * size == next; });
+    }
+  };
+
+  /// Innermost first. Returns how many remain.
+  static int merge(Dimension* all, const Shape& shape, std::initializer_list<const Shape*> arrays) {
+    int count = 0;
+    for (int d = shape.dims() - 1; d >= 0; --d) {
+      if (shape[d] == 1) continue;
+      Dimension next{.size = shape[d]};
+      std::transform(arrays.begin(), arrays.end(), next.strides,
+                     [&](const Shape* strides) { return strides != nullptr ? (*strides)[d] : 0; });
+      int place = count++;
+      for (; place > 0 && all[place - 1].rank() > next.rank(); --place) all[place] = all[place - 1];
+      all[place] = next;
+    }
+    int last = 0;
+    for (int d = 1; d < count; ++d) {
+      if (all[last].is_continued_by(all[d])) {
+        all[last].size *= all[d].size;
+      } else {
+        all[++last] = all[d];
+      }
+    }
+    return last + 1;
+  }
+
+  int lanes_ = 1;
+  int outer_dims_ = 0;
+  Index length_ = 1;
+  Index runs_ = 1;
+  Index packs_ = 1;
+  Index steps_[max_arrays] = {};
+  /// Of the dimension inside each outer one. The first counts packs.
+  Divisor inner_sizes_[max_dims - 1];
+  Index strides_[max_dims - 1][max_arrays] = {};
+};
+
+inline Runs packed_runs(int lanes, const Shape& shape, std::initializer_list<const Shape*> arrays) {
+  Runs runs(shape, arrays);
+  runs.set_lanes(lanes);
+  return runs;
+}
+
+/// A copy of `sizes` with one entry replaced.
+inline Shape with_entry(Shape sizes, int dim, Index value) {
+  sizes[dim] = value;
+  return sizes;
+}
+
+}  // namespace lockstep::detail::cuda

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <cstdint>
+
+#include "lockstep/backend/cuda/kernels/copy.hpp"
+#include "lockstep/backend/cuda/kernels/sort.hpp"
+#include "lockstep/backend/cuda/kernels/tiling.hpp"
+
+namespace lockstep::detail::cuda {
+
+struct Candidate {
+  Key key;
+  Index position;
+
+  __device__ bool precedes(const Candidate& other) const {
+    return key < other.key || (key == other.key && position < other.position);
+  }
+};
+
+/// Finds the element of each line that comes after the one of the rank before.
+struct NextBestBody {
+  Tiling tiling;
+  Runs lines;  ///< In the input and the output.
+  KeyReader in;
+  Index in_step;
+  Index* out;
+  Index out_step;
+  Index rank = 0;
+
+  __device__ void operator()() const {
+    const Place<2> line = lines.locate<2>(tiling.has_item() ? tiling.item() : 0);
+    const auto candidate_at = [&](Index i) { return Candidate{in[line[0] + i * in_step], i}; };
+    const auto better = [](Candidate a, Candidate b) { return a.precedes(b) ? a : b; };
+    const Candidate previous =
+        rank > 0 ? candidate_at(out[line[1] + (rank - 1) * out_step]) : Candidate{0, -1};
+    const Candidate none{~Key{0}, INT64_MAX};
+    Candidate best[] = {none};
+    for (Index i = tiling.first_term(); i < tiling.terms; i += tiling.term_stride()) {
+      const Candidate candidate = candidate_at(i);
+      if (previous.precedes(candidate)) best[0] = better(best[0], candidate);
+    }
+    if (tiling.gather(best, 1, none, better)) out[line[1] + rank * out_step] = best[0].position;
+  }
+};
+
+inline void top_indices(const Launcher& launcher, const View& out, const View& in, int dim,
+                        bool greatest, bool nan_wins) {
+  if (out.numel() == 0) return;
+  constexpr Index most_passes = 8;  // For more, sorting costs less.
+  const Index k = out.shape[dim];
+  const KeyReader keys{in.data, in.dtype, greatest, greatest || (nan_wins && k == 1)};
+  if (k > most_passes) {
+    const SortedLines sorted(launcher, in, dim, keys);
+    return copy(launcher, out,
+                {sorted.lines().positions, DType::int64, out.shape, sorted.strides()});
+  }
+  const Runs lines(with_entry(in.shape, dim, 1), {&in.strides, &out.strides});
+  const bool lines_are_adjacent = lines.step(0) != 0 && lines.step(0) < in.strides[dim];
+  const Tiling tiling(launcher, lines.packs(), in.shape[dim],
+                      lines_are_adjacent ? Adjacent::items : Adjacent::terms, warp_lanes);
+  for (Index rank = 0; rank < k; ++rank) {
+    launch_tiles(
+        launcher,
+        NextBestBody{tiling, lines, keys, in.strides[dim], out.as<Index>(), out.strides[dim], rank},
+        sizeof(Candidate));
+  }
+}
+
+}  // namespace lockstep::detail::cuda

@@ -1,0 +1,153 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <new>
+#include <span>
+#include <type_traits>
+
+#include "lockstep/backend/arguments.hpp"
+#include "lockstep/backend/cuda/kernels/tiling.hpp"
+#include "lockstep/backend/math/update.hpp"
+
+namespace lockstep::detail::cuda {
+
+/// Updates many parameters in one launch, a chunk of one in each block. The table of them travels
+/// in the arguments, which saves an upload.
+template <class T>
+struct UpdateBody {
+  using W = Wide<T>;
+  static constexpr int lanes = lanes_of<W>;
+  static constexpr int max_slots = 56;
+  static constexpr Index chunk = 8192;
+
+  UpdateRule rule;
+  const float* veto;
+  Signals* signals;
+  int count = 0;
+  unsigned first_blocks[max_slots + 1] = {};
+  UpdateSlot slots[max_slots] = {};
+
+  __device__ void operator()() const {
+    if (signals->is_halted != 0 || (veto != nullptr && *veto != 0)) return;
+    const int own = slot_of_block();
+    const UpdateSlot& slot = slots[own];
+    const Index first = Index{blockIdx.x - first_blocks[own]} * chunk;
+    auto* adam = shared_cells<math::AdamUpdate<W>>();
+    const Index step = *slot.steps + 1;
+    // The bias corrections are powers in double, too slow for every thread to work out.
+    if (threadIdx.x == 0 && rule.optimizer == Optimizer::adam) *adam = {rule, step};
+    // The counts can rise only when every block has read its own.
+    if (is_last_block(signals->tickets, gridDim.x) && static_cast<int>(threadIdx.x) < count) {
+      ++*slots[threadIdx.x].steps;
+    }
+    if (rule.optimizer == Optimizer::adam) {
+      const math::AdamUpdate<W> update = *adam;
+      rule.amsgrad ? apply<3>(update, slot, first) : apply<2>(update, slot, first);
+    } else {
+      const math::SgdUpdate<W> update(rule, step);
+      rule.momentum != 0 ? apply<1>(update, slot, first) : apply<0>(update, slot, first);
+    }
+  }
+
+  __device__ int slot_of_block() const {
+    int low = 0;
+    for (int high = count; high - low > 1;) {
+      const int middle = (low + high) / 2;
+      (first_blocks[middle] <= blockIdx.x ? low : high) = middle;
+    }
+    return low;
+  }
+
+  template <int States, class Update>
+  __device__ static void apply(const Update& update, const UpdateSlot& slot, Index first) {
+    constexpr bool has_master = !std::is_same_v<T, W>;
+    W* weights = static_cast<W*>(has_master ? slot.master : slot.weight);
+    const auto* grads = static_cast<const W*>(slot.grad);
+    const Index end = first + chunk < slot.count ? first + chunk : slot.count;
+    LOCKSTEP_NO_UNROLL
+    for (Index i = first + threadIdx.x * lanes; i < end; i += block_threads * lanes) {
+      const int used = lanes_before(end, i, lanes);
+      Pack<W> weight = load<lanes>(weights + i, used, access_to(weights));
+      const Pack<W> grad = load<lanes>(grads + i, used, access_to(grads));
+      [[maybe_unused]] Pack<W> state[3];
+      LOCKSTEP_UNROLL
+      for (int k = 0; k != States; ++k) {
+        const W* values = static_cast<W*>(slot.state[k]);
+        state[k] = load<lanes>(values + i, used, access_to(values));
+      }
+      LOCKSTEP_UNROLL
+      for (int lane = 0; lane < lanes; ++lane) {
+        if constexpr (States == 0) update(weight[lane], grad[lane]);
+        if constexpr (States == 1) update(weight[lane], grad[lane], state[0][lane]);
+        if constexpr (States == 2) update(weight[lane], grad[lane], state[0][lane], state[1][lane]);
+        if constexpr (States == 3) {
+          update(weight[lane], grad[lane], state[0][lane], state[1][lane], state[2][lane]);
+        }
+      }
+      LOCKSTEP_UNROLL
+      for (int k = 0; k != States; ++k) {
+        W* values = static_cast<W*>(slot.state[k]);
+        store(values + i, used, access_to(values), state[k]);
+      }
+      store(weights + i, used, access_to(weights), weight);
+      if constexpr (has_master) {
+        T* rounded = static_cast<T*>(slot.weight);
+        store(rounded + i, used, access_to(rounded), converted<T>(weight));
+      }
+    }
+  }
+
+  template <class U>
+  __device__ static Access access_to(const U* data) {
+    return {1, reinterpret_cast<std::uintptr_t>(data) % alignof(Pack<U, lanes>) == 0};
+  }
+};
+
+/// Reads the host's flag once, so that all blocks of an update decide alike.
+struct NoticeAbortBody {
+  Signals* signals;
+  const volatile Mailbox* mailbox;
+
+  __device__ void operator()() const {
+    if (threadIdx.x == 0) signals->is_halted = mailbox->is_aborted;
+  }
+};
+
+inline void update(const Launcher& launcher, DType dtype, const UpdateRule& rule,
+                   std::span<const UpdateSlot> slots, const float* veto) {
+  Gpu& gpu = launcher.gpu();
+  if (gpu.may_be_aborted.exchange(false)) {
+    try {
+      launcher.for_each(1, NoticeAbortBody{gpu.signals(), gpu.mailbox()});
+    } catch (...) {
+      gpu.may_be_aborted.store(true);
+      throw;
+    }
+  }
+  with_floating(dtype, [&]<class T>() {
+    using Body = UpdateBody<T>;
+    for (std::size_t done = 0; done < slots.size();) {
+      Body body{rule, veto, gpu.signals()};
+      for (; body.count < Body::max_slots && done < slots.size(); ++body.count, ++done) {
+        const Index blocks = std::max<Index>(ceil_div(slots[done].count, Body::chunk), 1);
+        body.slots[body.count] = slots[done];
+        body.first_blocks[body.count + 1] =
+            body.first_blocks[body.count] + static_cast<unsigned>(blocks);
+      }
+      launcher.launch(body.first_blocks[body.count], 1,
+                      shared_header_bytes + sizeof(math::AdamUpdate<Wide<T>>), body);
+    }
+  });
+}
+
+struct ReadFaultBody {
+  float* flag;
+  const Signals* signals;
+
+  __device__ void operator()() const {
+    if (threadIdx.x == 0) *flag = signals->has_fault != 0 ? 1.F : 0.F;
+  }
+};
+
+}  // namespace lockstep::detail::cuda

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <utility>
+
+#include "lockstep/backend/cuda/launch.hpp"
+#include "lockstep/backend/cuda/wait.hpp"
+
+namespace lockstep::detail::cuda {
+
+/// What a plan may assume of an address. No kernel gains from more than 16 bytes, and each further
+/// value would be another plan.
+inline Index alignment_of(const void* data, std::size_t stride_bytes = 0) {
+  const std::uintptr_t bits = reinterpret_cast<std::uintptr_t>(data) | stride_bytes | 16U;
+  return Index{1} << std::countr_zero(bits);
+}
+
+/// A vendor's plans for one GPU. Making one takes up to a thousand times as long as launching it.
+template <class Key, class Plan>
+class PlanCache {
+ public:
+  Plan* find(const Key& key) {
+    const auto found = plans_.find(key);
+    return found != plans_.end() ? &found->second : nullptr;
+  }
+
+  Plan& add(const Launcher& launcher, const Key& key, Plan plan) {
+    // Only shapes that never repeat get this far, so there is nothing worth keeping.
+    if (plans_.size() == most_plans) {
+      wait_for(launcher.gpu().compute.mark());
+      plans_.clear();
+    }
+    return plans_.emplace(key, std::move(plan)).first->second;
+  }
+
+ private:
+  static constexpr std::size_t most_plans = 10'000;
+
+  std::map<Key, Plan> plans_;
+};
+
+}  // namespace lockstep::detail::cuda

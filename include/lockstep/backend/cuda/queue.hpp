@@ -1,0 +1,163 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+
+#include "lockstep/backend/backend.hpp"
+#include "lockstep/backend/cuda/allocator.hpp"
+#include "lockstep/backend/cuda/conv.hpp"
+#include "lockstep/backend/cuda/faults.hpp"
+#include "lockstep/backend/cuda/kernels/copy.hpp"
+#include "lockstep/backend/cuda/kernels/cross_entropy.hpp"
+#include "lockstep/backend/cuda/kernels/generate.hpp"
+#include "lockstep/backend/cuda/kernels/indexing.hpp"
+#include "lockstep/backend/cuda/kernels/map.hpp"
+#include "lockstep/backend/cuda/kernels/norm.hpp"
+#include "lockstep/backend/cuda/kernels/norm_backward.hpp"
+#include "lockstep/backend/cuda/kernels/pool.hpp"
+#include "lockstep/backend/cuda/kernels/reduce.hpp"
+#include "lockstep/backend/cuda/kernels/softmax.hpp"
+#include "lockstep/backend/cuda/kernels/top.hpp"
+#include "lockstep/backend/cuda/kernels/update.hpp"
+#include "lockstep/backend/cuda/link_check.hpp"
+#include "lockstep/backend/cuda/matmul.hpp"
+#include "lockstep/backend/cuda/transfers.hpp"
+
+namespace lockstep::detail::cuda {
+
+/// Work is queued on the GPU's compute stream, and the call returns at once.
+class CudaQueue final : public Queue {
+ public:
+  CudaQueue(Gpu& gpu, PinnedAllocator& pinned)
+      : gpu_(gpu), allocator_(gpu), transfers_(gpu, allocator_, pinned) {}
+
+  Endpoint endpoint() { return {gpu_, allocator_, transfers_}; }
+
+  void empty_cache() {
+    transfers_.release_memory();
+    allocator_.empty_cache();
+  }
+
+  void* allocate(std::size_t bytes) override {
+    if (void* block = allocator_.try_allocate(bytes, Use::tensor)) return block;
+    transfers_.release_memory();
+    return allocator_.allocate(bytes, Use::tensor);
+  }
+  void release(void* block, std::size_t bytes) noexcept override {
+    allocator_.release(block, bytes, Use::tensor);
+  }
+  MemoryStats memory_stats() override { return allocator_.stats(); }
+  void reset_peak_memory() override { allocator_.reset_peak(); }
+  void set_memory_limit(std::size_t bytes) override { allocator_.set_limit(bytes); }
+
+  void upload(void* to, const void* host, std::size_t bytes) override {
+    transfers_.upload(to, host, bytes);
+  }
+  void download(void* host, const void* from, std::size_t bytes) override {
+    if (bytes == 0) return synchronize();
+    wait_and_throw_faults(gpu_,
+                          [&](GpuSet sources) { transfers_.download(host, from, bytes, sources); });
+  }
+  void copy_from(void* to, Queue& source, const void* from, std::size_t bytes) override {
+    copy_between(gpu_, to, static_cast<CudaQueue&>(source).gpu_, from, bytes);
+  }
+  void synchronize() override {
+    wait_and_throw_faults(gpu_, [&](GpuSet sources) { wait_for(gpu_.compute.mark(), sources); });
+  }
+  bool defers_faults() const override { return true; }
+  void read_fault(float* flag) override {
+    launcher().for_each(1, ReadFaultBody{flag, gpu_.signals()});
+  }
+  void* native_stream() override { return gpu_.compute.get(); }
+
+  void fill(const View& out, Scalar value) override { cuda::fill(launcher(), out, value); }
+  void copy(const View& out, const View& in) override { cuda::copy(launcher(), out, in); }
+  void map(int function, const View& out, std::span<const Operand> operands) override {
+    cuda::map(launcher(), function, out, operands);
+  }
+  void sequence(const View& out, Scalar start, Scalar step) override {
+    cuda::sequence(launcher(), out, start, step);
+  }
+  void random(const View& out, const Draw& draw) override { cuda::random(launcher(), out, draw); }
+  void reduce(Reduce kind, const View& out, const View& in) override {
+    cuda::reduce(launcher(), kind, out, in);
+  }
+  void top_indices(const View& out, const View& in, int dim, bool greatest,
+                   bool nan_wins) override {
+    cuda::top_indices(launcher(), out, in, dim, greatest, nan_wins);
+  }
+  void softmax(const View& out, const View& in, bool log) override {
+    cuda::softmax(launcher(), out, in, log);
+  }
+  void gather(const View& out, const View& in, int dim, const View& index,
+              const char* operation) override {
+    cuda::gather(launcher(), out, in, dim, index, operation);
+  }
+  void scatter_add(const View& out, const View& in, int dim, const View& index,
+                   const char* operation) override {
+    cuda::scatter_add(launcher(), out, in, dim, index, operation);
+  }
+  void matmul(const View& out, const View& a, const View& b, const Epilogue& epilogue) override {
+    products_.multiply(launcher(), out, a, b, epilogue);
+  }
+  void conv_forward(const View& y, const View& x, const View& weight, const ConvGeometry& geometry,
+                    const Epilogue& epilogue) override {
+    convolutions_.run(launcher(), ConvPass::forward, x, weight, y, geometry, epilogue);
+  }
+  void conv_backward_data(const View& dx, const View& dy, const View& weight,
+                          const ConvGeometry& geometry) override {
+    convolutions_.run(launcher(), ConvPass::backward_data, dx, weight, dy, geometry);
+  }
+  void conv_backward_filter(const View& dweight, const View& dy, const View& x,
+                            const ConvGeometry& geometry) override {
+    convolutions_.run(launcher(), ConvPass::backward_filter, x, dweight, dy, geometry);
+  }
+  void max_pool(const View& y, const View& winners, const View& x,
+                const PoolGeometry& geometry) override {
+    cuda::max_pool(launcher(), y, winners, x, geometry);
+  }
+  void max_pool_backward(const View& dx, const View& dy, const View& winners,
+                         const PoolGeometry& geometry) override {
+    cuda::max_pool_backward(launcher(), dx, dy, winners, geometry);
+  }
+  void max_pool_select(const View& y, const View& x, const View& winners,
+                       const PoolGeometry& geometry) override {
+    cuda::max_pool_select(launcher(), y, x, winners, geometry);
+  }
+  void norm_moments(const View& moments, int part, const View& x) override {
+    cuda::norm_moments(launcher(), moments, part, x);
+  }
+  void norm_forward(const View& y, const View& statistics, const NormForward& in) override {
+    cuda::norm_forward(launcher(), y, statistics, in);
+  }
+  void norm_backward_sums(const View& sums, const View* dweight, const View* dbias,
+                          const NormBackward& in) override {
+    cuda::norm_backward_sums(launcher(), sums, dweight, dbias, in);
+  }
+  void norm_backward(const View& dx, const View* dresidual, const View* sums,
+                     const NormBackward& in) override {
+    cuda::norm_backward(launcher(), dx, dresidual, sums, in);
+  }
+  void cross_entropy(const View& rows, const CrossEntropy& in) override {
+    cuda::cross_entropy(launcher(), rows, in);
+  }
+  void cross_entropy_backward(const View& dlogits, const View& grad, const View& /*rows*/,
+                              const CrossEntropy& in) override {
+    cuda::cross_entropy_backward(launcher(), dlogits, grad, in);
+  }
+  void update(DType dtype, const UpdateRule& rule, std::span<const UpdateSlot> slots,
+              const float* veto) override {
+    cuda::update(launcher(), dtype, rule, slots, veto);
+  }
+
+ private:
+  Launcher launcher() { return {gpu_, allocator_}; }
+
+  Gpu& gpu_;
+  DeviceAllocator allocator_;
+  HostTransfers transfers_;
+  Products products_;
+  Convolutions convolutions_;
+};
+
+}  // namespace lockstep::detail::cuda
