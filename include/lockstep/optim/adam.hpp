@@ -1,0 +1,89 @@
+#pragma once
+
+#include <optional>
+#include <utility>
+
+#include "lockstep/optim/optimizer.hpp"
+
+namespace lockstep::optim {
+
+struct AdamOptions {
+  double lr = 1e-3;
+  std::pair<double, double> betas{0.9, 0.999};
+  double eps = 1e-8;
+  double weight_decay = 0;
+  bool amsgrad = false;
+  bool maximize = false;
+  /// Skips a step, on all replicas, if a gradient has a NaN or an infinity. Waits for the device.
+  bool skip_nonfinite = false;
+};
+
+struct AdamWOptions {
+  double lr = 1e-3;
+  std::pair<double, double> betas{0.9, 0.999};
+  double eps = 1e-8;
+  double weight_decay = 1e-2;
+  bool amsgrad = false;
+  bool maximize = false;
+  bool skip_nonfinite = false;
+};
+
+/// What a group leaves out, it takes from the optimizer's options.
+struct AdamGroupOptions {
+  std::optional<double> lr{};
+  std::pair<std::optional<double>, std::optional<double>> betas{};
+  std::optional<double> eps{};
+  std::optional<double> weight_decay{};
+  std::optional<bool> amsgrad{};
+  std::optional<bool> maximize{};
+};
+
+class Adam : public Optimizer {
+ public:
+  explicit Adam(const ParameterList& parameters, const AdamOptions& options = {})
+      : Adam("Adam", false, parameters, options) {}
+
+  void add_group(const ParameterList& parameters, const AdamGroupOptions& options = {}) {
+    const detail::UpdateRule rule{
+        .optimizer = detail::Optimizer::adam,
+        .lr = options.lr.value_or(defaults_.lr),
+        .weight_decay = options.weight_decay.value_or(defaults_.weight_decay),
+        .maximize = options.maximize.value_or(defaults_.maximize),
+        .beta1 = options.betas.first.value_or(defaults_.betas.first),
+        .beta2 = options.betas.second.value_or(defaults_.betas.second),
+        .eps = options.eps.value_or(defaults_.eps),
+        .decoupled_decay = decouples_decay_,
+        .amsgrad = options.amsgrad.value_or(defaults_.amsgrad)};
+    detail::OptimizerCore& core = *detail::core_of(*this);
+    detail::check_setting(core.name, "lr", rule.lr);
+    detail::check_setting(core.name, "the first of betas", rule.beta1, 1);
+    detail::check_setting(core.name, "the second of betas", rule.beta2, 1);
+    detail::check_setting(core.name, "eps", rule.eps);
+    detail::check_setting(core.name, "weight_decay", rule.weight_decay);
+    core.add_group(parameters, rule);
+  }
+
+ protected:
+  Adam(const char* name, bool decouples_decay, const ParameterList& parameters,
+       const AdamOptions& options)
+      : Optimizer(name, options.skip_nonfinite),
+        defaults_(options),
+        decouples_decay_(decouples_decay) {
+    add_group(parameters);
+  }
+
+ private:
+  AdamOptions defaults_;
+  bool decouples_decay_;
+};
+
+/// Adam whose weight decay shrinks the weights directly, and not through the gradient.
+class AdamW : public Adam {
+ public:
+  explicit AdamW(const ParameterList& parameters, const AdamWOptions& options = {})
+      : Adam("AdamW", true, parameters,
+             {options.lr, options.betas, options.eps, options.weight_decay, options.amsgrad,
+              options.maximize, options.skip_nonfinite}) {}
+};
+
+}  // namespace lockstep::optim

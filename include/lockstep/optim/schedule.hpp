@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "lockstep/optim/optimizer.hpp"
+
+namespace lockstep::optim {
+
+/// Changes an optimizer's rates over time. As in PyTorch, making one sets the rates for step 0, and
+/// most scale the rate that they find, so that two on one optimizer multiply.
+class Schedule {
+ public:
+  Schedule(const Schedule&) = delete;
+  Schedule& operator=(const Schedule&) = delete;
+  Schedule(Schedule&&) = default;
+  Schedule& operator=(Schedule&&) = default;
+  virtual ~Schedule() = default;
+
+  /// To be called after the optimizer's step, or once an epoch.
+  void step() { apply(steps_ + 1); }
+  /// How often `step` has been called.
+  std::int64_t steps() const { return steps_; }
+  /// Sets that count and leaves the rates, which belong to the optimizer's state, alone.
+  void resume_at(std::int64_t steps_taken) { steps_ = steps_taken; }
+  const char* name() const { return name_; }
+
+ protected:
+  Schedule(const char* kind, Optimizer& optimizer)
+      : name_(kind), core_(detail::core_of(optimizer)) {}
+
+  /// Changes one group's rule for step `t`. `initial_lr` is its rate before any schedule.
+  virtual void adjust(detail::UpdateRule& rule, double initial_lr, std::int64_t t) const = 0;
+
+  /// Each schedule's constructor ends with `apply(0)`.
+  void apply(std::int64_t t) {
+    for (detail::ParameterGroup& group : core_->groups) {
+      if (!group.initial_lr) group.initial_lr = group.rule.lr;
+      adjust(group.rule, *group.initial_lr, t);
+    }
+    steps_ = t;
+  }
+
+  void check_count(const char* option, std::int64_t count) const {
+    if (count < 1) detail::fail(name_, ": ", option, " is ", count, "; set it to 1 or more");
+  }
+
+ private:
+  const char* name_;
+  std::shared_ptr<detail::OptimizerCore> core_;
+  std::int64_t steps_ = 0;
+};
+
+}  // namespace lockstep::optim

@@ -1,0 +1,166 @@
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <functional>
+#include <numbers>
+#include <utility>
+
+#include "lockstep/optim/schedule.hpp"
+
+namespace lockstep::optim {
+
+struct CosineAnnealingLROptions {
+  std::int64_t T_max = 0;
+  double eta_min = 0;
+};
+
+/// Half a cosine wave, from the optimizer's rate down to `eta_min` in `T_max` steps.
+class CosineAnnealingLR final : public Schedule {
+ public:
+  CosineAnnealingLR(Optimizer& optimizer, const CosineAnnealingLROptions& options)
+      : Schedule("CosineAnnealingLR", optimizer), options_(options) {
+    check_count("T_max", options.T_max);
+    detail::check_setting(name(), "eta_min", options.eta_min);
+    apply(0);
+  }
+
+ private:
+  double height(std::int64_t t) const {
+    const double turn = static_cast<double>(t) / static_cast<double>(options_.T_max);
+    return (1 + std::cos(std::numbers::pi * turn)) / 2;
+  }
+  void adjust(detail::UpdateRule& rule, double initial_lr, std::int64_t t) const override {
+    const auto [T_max, eta_min] = options_;
+    if (t == 0) return;
+    if ((t - 1) % (2 * T_max) == T_max) {  // At the bottom there is nothing left to scale.
+      rule.lr += (initial_lr - eta_min) * height(t);
+    } else {
+      rule.lr = eta_min + (rule.lr - eta_min) * height(t) / height(t - 1);
+    }
+  }
+
+  CosineAnnealingLROptions options_;
+};
+
+struct StepLROptions {
+  std::int64_t step_size = 0;
+  double gamma = 0.1;
+};
+
+/// Multiplies the rate by `gamma` every `step_size` steps.
+class StepLR final : public Schedule {
+ public:
+  StepLR(Optimizer& optimizer, const StepLROptions& options)
+      : Schedule("StepLR", optimizer), options_(options) {
+    check_count("step_size", options.step_size);
+    detail::check_setting(name(), "gamma", options.gamma);
+    apply(0);
+  }
+
+ private:
+  void adjust(detail::UpdateRule& rule, double /*initial_lr*/, std::int64_t t) const override {
+    if (t > 0 && t % options_.step_size == 0) rule.lr *= options_.gamma;
+  }
+
+  StepLROptions options_;
+};
+
+struct LinearLROptions {
+  double start_factor = 1.0 / 3;
+  double end_factor = 1;
+  std::int64_t total_iters = 5;
+};
+
+/// A warm-up: scales the rate by a factor that moves in a line for `total_iters` steps.
+class LinearLR final : public Schedule {
+ public:
+  explicit LinearLR(Optimizer& optimizer, const LinearLROptions& options = {})
+      : Schedule("LinearLR", optimizer), options_(options) {
+    check_count("total_iters", options.total_iters);
+    const auto [start, end, iterations] = options;
+    if (!(start > 0 && start <= 1 && end >= 0 && end <= 1)) {
+      detail::fail("LinearLR: the factors are ", start, " and ", end,
+                   "; start_factor must be in (0, 1] and end_factor in [0, 1]");
+    }
+    apply(0);
+  }
+
+ private:
+  double factor(std::int64_t t) const {
+    const double progress = static_cast<double>(t) / static_cast<double>(options_.total_iters);
+    return options_.start_factor + (options_.end_factor - options_.start_factor) * progress;
+  }
+  void adjust(detail::UpdateRule& rule, double /*initial_lr*/, std::int64_t t) const override {
+    if (t <= options_.total_iters) rule.lr *= t == 0 ? factor(0) : factor(t) / factor(t - 1);
+  }
+
+  LinearLROptions options_;
+};
+
+/// The optimizer's first rate times `factor(step)`.
+class LambdaLR final : public Schedule {
+ public:
+  LambdaLR(Optimizer& optimizer, std::function<double(std::int64_t)> factor)
+      : Schedule("LambdaLR", optimizer), factor_(std::move(factor)) {
+    apply(0);
+  }
+
+ private:
+  void adjust(detail::UpdateRule& rule, double initial_lr, std::int64_t t) const override {
+    const double factor = factor_(t);
+    detail::check_setting(name(), "the factor", factor);
+    rule.lr = initial_lr * factor;
+  }
+
+  std::function<double(std::int64_t)> factor_;
+};
+
+struct OneCycleLROptions {
+  double max_lr = 0;
+  std::int64_t total_steps = 0;
+  double pct_start = 0.3;
+  bool cycle_momentum = true;
+  double base_momentum = 0.85;
+  double max_momentum = 0.95;
+  double div_factor = 25;
+  double final_div_factor = 1e4;
+};
+
+/// Up to `max_lr` and then far down, along cosines, with the momentum (or Adam's first beta) going
+/// the other way. Past `total_steps` it stays at its end.
+class OneCycleLR final : public Schedule {
+ public:
+  OneCycleLR(Optimizer& optimizer, const OneCycleLROptions& options)
+      : Schedule("OneCycleLR", optimizer), options_(options) {
+    check_count("total_steps", options.total_steps);
+    detail::check_setting(name(), "pct_start", options.pct_start, 1);
+    detail::check_setting(name(), "base_momentum", options.base_momentum, 1);
+    detail::check_setting(name(), "max_momentum", options.max_momentum, 1);
+    if (!(options.max_lr > 0 && options.div_factor > 0 && options.final_div_factor > 0)) {
+      detail::fail("OneCycleLR: max_lr is ", options.max_lr, ", div_factor ", options.div_factor,
+                   " and final_div_factor ", options.final_div_factor, "; all must be above 0");
+    }
+    apply(0);
+  }
+
+ private:
+  void adjust(detail::UpdateRule& rule, double /*initial_lr*/, std::int64_t t) const override {
+    const auto total = static_cast<double>(options_.total_steps);
+    const double now = std::fmin(static_cast<double>(t), total - 1);
+    const double peak = options_.pct_start * total - 1;
+    const bool is_rising = now < peak;
+    const double from_peak = is_rising ? (peak - now) / peak : (now - peak) / (total - 1 - peak);
+    const double height = (1 + std::cos(std::numbers::pi * from_peak)) / 2;
+    const double first_lr = options_.max_lr / options_.div_factor;
+    const double low = is_rising ? first_lr : first_lr / options_.final_div_factor;
+    rule.lr = std::lerp(low, options_.max_lr, height);
+    if (!options_.cycle_momentum) return;
+    (rule.optimizer == detail::Optimizer::sgd ? rule.momentum : rule.beta1) =
+        std::lerp(options_.max_momentum, options_.base_momentum, height);
+  }
+
+  OneCycleLROptions options_;
+};
+
+}  // namespace lockstep::optim
