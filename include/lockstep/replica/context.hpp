@@ -78,6 +78,8 @@ struct Context {
   Replica* replica = nullptr;
   /// The public operation whose inner steps are running, which answers for their tags and errors.
   const char* composite = nullptr;
+  /// The rows that the outermost module got, when it runs without a wrapper; else -1.
+  std::int64_t unwrapped_batch = -1;
   // Kept under DetectAnomaly only.
   const ModuleNames* module_names = nullptr;
   const std::string* module = nullptr;

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <string>
+#include <string_view>
+
+namespace lockstep::detail {
+
+/// Hands out the names in a macro's argument list, such as "conv, norm, head", one by one.
+class MemberNames {
+ public:
+  explicit MemberNames(std::string_view list) : rest_(list) {}
+
+  std::string operator()() {
+    constexpr std::string_view separators = ", ";
+    rest_.remove_prefix(std::min(rest_.find_first_not_of(separators), rest_.size()));
+    const std::size_t length = std::min(rest_.find_first_of(separators), rest_.size());
+    std::string name(rest_.substr(0, length));
+    rest_.remove_prefix(length);
+    return name;
+  }
+
+ private:
+  std::string_view rest_;
+};
+
+}  // namespace lockstep::detail

@@ -1,0 +1,179 @@
+#pragma once
+
+#include <cxxabi.h>
+
+#include <array>
+#include <concepts>
+#include <cstddef>
+#include <cstdlib>
+#include <memory>
+#include <optional>
+#include <set>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <typeinfo>
+#include <utility>
+#include <vector>
+
+#include "lockstep/core/member_names.hpp"
+#include "lockstep/tensor/parameter.hpp"
+
+namespace lockstep {
+namespace detail {
+
+class Inventory;
+
+/// The one data member that LOCKSTEP_MODULE adds. It is no aggregate, so that a positional
+/// initialiser that was meant for a later member does not compile.
+struct ModuleState {
+  ModuleState() {}  // NOLINT(modernize-use-equals-default)
+  bool is_training = true;
+};
+
+}  // namespace detail
+
+/// A class with LOCKSTEP_MODULE.
+template <class M>
+concept Module = requires(M& module, detail::Inventory& inventory, const std::string& prefix) {
+  module.lockstep_list(inventory, prefix);
+};
+
+namespace detail {
+
+template <class T>
+inline constexpr bool is_state = false;
+template <class T>
+inline constexpr bool is_state<Parameter<T>> = true;
+template <class T>
+inline constexpr bool is_state<Buffer<T>> = true;
+
+template <class T>
+inline constexpr bool is_optional = false;
+template <class T>
+inline constexpr bool is_optional<std::optional<T>> = true;
+
+template <class T>
+inline constexpr bool is_sequence = false;
+template <class T>
+inline constexpr bool is_sequence<std::vector<T>> = true;
+template <class T, std::size_t N>
+inline constexpr bool is_sequence<std::array<T, N>> = true;
+
+/// A type's name as its user would write it, without namespaces.
+inline std::string short_type_name(const std::type_info& type) {
+  const std::unique_ptr<char, decltype(&std::free)> full(
+      abi::__cxa_demangle(type.name(), nullptr, nullptr, nullptr), &std::free);
+  const std::string name = full != nullptr ? full.get() : type.name();
+  const std::string stem = name.substr(0, name.find('<'));
+  return stem.substr(stem.rfind(':') + 1);
+}
+
+/// Everything in a module, flat and untyped, so that what works on modules is compiled once.
+/// It points into the module, and lists in PyTorch's order of keys.
+class Inventory {
+ public:
+  struct TensorEntry {
+    std::string name;
+    Var* handle;
+  };
+  struct ModuleEntry {
+    std::string name;  ///< Empty for the root.
+    ModuleState* state;
+    const std::type_info* type;
+    const void* module;
+    std::string (*settings)(const void* module);  ///< Its `extra_repr()`; null if it has none.
+  };
+
+  /// Defined parameters and buffers. A tied one appears under each of its names.
+  std::vector<TensorEntry> tensors;
+  /// Each module comes before its children.
+  std::vector<ModuleEntry> modules;
+
+  template <class Member>
+  void add(const std::string& name, Member& member) {
+    if constexpr (is_state<Member>) {
+      if (member.defined()) tensors.push_back({name, &mutable_var(member)});
+    } else if constexpr (Module<Member>) {
+      modules.push_back({name, &member.lockstep_state, &typeid(Member), &member, nullptr});
+      if constexpr (requires { std::as_const(member).extra_repr(); }) {
+        modules.back().settings = [](const void* module) -> std::string {
+          return static_cast<const Member*>(module)->extra_repr();
+        };
+      }
+      member.lockstep_list(*this, name.empty() ? name : name + ".");
+    } else if constexpr (is_optional<Member>) {
+      if (member.has_value()) add(name, *member);
+    } else if constexpr (is_sequence<Member>) {
+      for (std::size_t i = 0; i < member.size(); ++i)
+        add(name + "." + std::to_string(i), member[i]);
+    } else if constexpr (TensorLike<Member>) {
+      static_assert(is_state<Member>,
+                    "lockstep: LOCKSTEP_MODULE lists a plain Tensor; make it a Parameter to train "
+                    "it, or a Buffer to save and replicate it");
+    } else if constexpr (requires { *member; }) {
+      static_assert(is_state<Member>,
+                    "lockstep: LOCKSTEP_MODULE lists a pointer, which replicas would share; hold "
+                    "the member by value, or in a std::optional");
+    } else {
+      static_assert(is_state<Member>,
+                    "lockstep: LOCKSTEP_MODULE takes Parameter, Buffer, modules, and std::vector "
+                    "or std::optional of them; leave other members out of the list");
+    }
+  }
+
+  /// `names` is the macro's argument list, as text.
+  template <class... Members>
+  void add_members([[maybe_unused]] const std::string& prefix, std::string_view names,
+                   Members&... members) {
+    [[maybe_unused]] MemberNames next(names);
+    (add(prefix + next(), members), ...);
+  }
+
+  /// Each tensor of a role once, under its first name.
+  std::vector<TensorEntry> distinct(Role role) const {
+    std::set<const Variable*> seen;
+    std::vector<TensorEntry> found;
+    for (const TensorEntry& entry : tensors) {
+      const Var& state = *entry.handle;
+      if (state->role == role && seen.insert(state.identity()).second) found.push_back(entry);
+    }
+    return found;
+  }
+
+  /// Lets errors name the tensors. The longest name is that seen from the outermost module.
+  void label_tensors() const {
+    for (const Role role : {Role::parameter, Role::buffer}) {
+      for (const TensorEntry& entry : distinct(role)) {
+        std::string& label = entry.handle->array().storage->label;
+        if (entry.name.size() > label.size()) label = entry.name;
+      }
+    }
+  }
+
+  void set_training(bool is_training) const {
+    for (const ModuleEntry& entry : modules) entry.state->is_training = is_training;
+  }
+
+  void move_to(Device device) const {
+    queue_of(device);
+    for (const TensorEntry& entry : tensors) move_state("to", *entry.handle, device);
+  }
+
+  void clear_gradients() const {
+    for (const TensorEntry& entry : tensors) {
+      if (Leaf* leaf = entry.handle->leaf()) clear_gradient(*leaf);
+    }
+  }
+};
+
+/// Parameters and buffers are handles, so a const module can hand them out.
+template <Module M>
+Inventory inventory_of(const M& module) {
+  Inventory inventory;
+  inventory.add("", const_cast<M&>(module));
+  return inventory;
+}
+
+}  // namespace detail
+}  // namespace lockstep

@@ -1,0 +1,184 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "lockstep/nn/module_scope.hpp"
+
+namespace lockstep {
+namespace detail {
+
+/// Folds the handle types of a module's parameters: void for none, `Parameter<T>` while they
+/// agree, else `AnyTensor`.
+template <class Handle>
+struct ParameterType {
+  using type = std::conditional_t<std::is_void_v<Handle>, Parameter<float>, Handle>;
+
+  template <class Other>
+  auto operator|(ParameterType<Other> other) const {
+    if constexpr (std::is_void_v<Handle>) {
+      return other;
+    } else if constexpr (std::is_void_v<Other> || std::is_same_v<Handle, Other>) {
+      return *this;
+    } else {
+      return ParameterType<AnyTensor>{};
+    }
+  }
+};
+
+template <class Owner, class Member>
+auto parameter_type_of() {
+  if constexpr (std::is_same_v<Owner, Member>) {  // A tree's children add nothing new.
+    return ParameterType<void>{};
+  } else if constexpr (Module<Member>) {
+    return decltype(std::declval<const Member&>().lockstep_parameter_type()){};
+  } else if constexpr (is_optional<Member> || is_sequence<Member>) {
+    return parameter_type_of<Owner, typename Member::value_type>();
+  } else if constexpr (is_state<Member>) {
+    constexpr bool is_trained = !std::is_same_v<Member, Buffer<typename Member::value_type>>;
+    return ParameterType<std::conditional_t<is_trained, Member, void>>{};
+  } else {
+    return ParameterType<void>{};
+  }
+}
+
+template <class Owner, class... Members>
+auto common_parameter_type(const Owner& /*owner*/, const Members&... /*members*/) {
+  return (ParameterType<void>{} | ... | parameter_type_of<Owner, Members>());
+}
+
+template <class Handle>
+std::vector<std::pair<std::string, Handle>> named_handles(const Inventory& inventory, Role role) {
+  if (context().replica == nullptr) inventory.label_tensors();
+  std::vector<std::pair<std::string, Handle>> handles;
+  for (const Inventory::TensorEntry& entry : inventory.distinct(role)) {
+    mutable_var(handles.emplace_back(entry.name, Handle()).second) = *entry.handle;
+  }
+  return handles;
+}
+
+template <class Handle>
+std::vector<Handle> handles(const Inventory& inventory, Role role) {
+  std::vector<Handle> unnamed;
+  for (auto& named : named_handles<Handle>(inventory, role)) {
+    unnamed.push_back(std::move(named.second));
+  }
+  return unnamed;
+}
+
+template <class M>
+using ParameterOf = typename decltype(std::declval<const M&>().lockstep_parameter_type())::type;
+
+// Free templates, because nvcc looks at the macro's functions before a later `forward` is known.
+
+template <class M, class... Arguments>
+decltype(auto) call_forward(M& module, Arguments&&... arguments) {
+  const ModuleScope scope(module, first_rows_of(arguments...));
+  return module.forward(std::forward<Arguments>(arguments)...);
+}
+
+template <class M>
+auto parameters_of(const M& module) {
+  return handles<ParameterOf<M>>(inventory_of(module), Role::parameter);
+}
+
+template <class M>
+auto named_parameters_of(const M& module) {
+  return named_handles<ParameterOf<M>>(inventory_of(module), Role::parameter);
+}
+
+/// The same values, flags and name, in memory and a graph of its own.
+inline Var state_like(const Var& state, Array values) {
+  Var copy = new_state(std::move(values), state->role);
+  copy->requires_grad = state->requires_grad;
+  copy.array().storage->label = state.array().storage->label;
+  return copy;
+}
+
+/// Copies a module with what `substitute` gives in place of each parameter and buffer.
+template <class M>
+M copy_module(const M& module, const Substitution& substitute) {
+  static_assert(std::is_copy_constructible_v<M>,
+                "lockstep: a module must be copyable to be cloned or replicated; hold its members "
+                "by value");
+  const Scoped<const Substitution*> active(substitution(), &substitute);
+  return M(module);
+}
+
+inline Substitution deep_copies() {
+  return [made = std::map<const Variable*, Var>()](const Var& state) mutable {
+    Var& copy = made[state.identity()];
+    if (!copy.defined()) {
+      copy = state_like(state, cloned(state.array()));
+      made[copy.identity()] = copy;  // A copy constructor may copy it again.
+    }
+    return copy;
+  };
+}
+
+}  // namespace detail
+
+/// A deep copy, on the same devices, with the same ties and no gradients. Copying a module in the
+/// ordinary way shares its parameters and buffers.
+template <Module M>
+M clone(const M& module) {
+  return detail::copy_module(module, detail::deep_copies());
+}
+
+template <class T>
+Tensor<T> clone(const Tensor<T>& x) {
+  return x.clone();
+}
+
+}  // namespace lockstep
+
+/// Makes a struct a module. List its parameters, buffers and child modules, or a `std::vector`,
+/// `std::array` or `std::optional` of them; their names become the keys in files. Put it in a
+/// public section, after the members that an initialiser list sets.
+#define LOCKSTEP_MODULE(...)                                                                  \
+  void lockstep_list(::lockstep::detail::Inventory& lockstep_inventory,                       \
+                     const std::string& lockstep_prefix) {                                    \
+    lockstep_inventory.add_members(lockstep_prefix, #__VA_ARGS__ __VA_OPT__(, ) __VA_ARGS__); \
+  }                                                                                           \
+  auto lockstep_parameter_type() const {                                                      \
+    return ::lockstep::detail::common_parameter_type(*this __VA_OPT__(, ) __VA_ARGS__);       \
+  }                                                                                           \
+  LOCKSTEP_DETAIL_MODULE_INTERFACE
+
+// For a container that writes `lockstep_list` and `lockstep_parameter_type` itself, above this.
+#define LOCKSTEP_DETAIL_MODULE_INTERFACE                                                   \
+  ::lockstep::detail::ModuleState lockstep_state{};                                        \
+  template <class... LockstepArguments>                                                    \
+  decltype(auto) operator()(LockstepArguments&&... lockstep_arguments) {                   \
+    return ::lockstep::detail::call_forward(                                               \
+        *this, std::forward<LockstepArguments>(lockstep_arguments)...);                    \
+  }                                                                                        \
+  template <class... LockstepArguments>                                                    \
+  decltype(auto) operator()(LockstepArguments&&... lockstep_arguments) const {             \
+    return ::lockstep::detail::call_forward(                                               \
+        *this, std::forward<LockstepArguments>(lockstep_arguments)...);                    \
+  }                                                                                        \
+  auto parameters() const { return ::lockstep::detail::parameters_of(*this); }             \
+  auto named_parameters() const { return ::lockstep::detail::named_parameters_of(*this); } \
+  auto buffers() const {                                                                   \
+    return ::lockstep::detail::handles<::lockstep::AnyTensor>(                             \
+        ::lockstep::detail::inventory_of(*this), ::lockstep::detail::Role::buffer);        \
+  }                                                                                        \
+  auto named_buffers() const {                                                             \
+    return ::lockstep::detail::named_handles<::lockstep::AnyTensor>(                       \
+        ::lockstep::detail::inventory_of(*this), ::lockstep::detail::Role::buffer);        \
+  }                                                                                        \
+  auto& to(::lockstep::Device lockstep_device) {                                           \
+    ::lockstep::detail::inventory_of(*this).move_to(lockstep_device);                      \
+    return *this;                                                                          \
+  }                                                                                        \
+  auto& train(bool lockstep_mode = true) {                                                 \
+    ::lockstep::detail::inventory_of(*this).set_training(lockstep_mode);                   \
+    return *this;                                                                          \
+  }                                                                                        \
+  auto& eval() { return train(false); }                                                    \
+  bool is_training() const { return lockstep_state.is_training; }                          \
+  void zero_grad() const { ::lockstep::detail::inventory_of(*this).clear_gradients(); }

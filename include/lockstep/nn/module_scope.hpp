@@ -1,0 +1,77 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <string>
+
+#include "lockstep/nn/inventory.hpp"
+
+namespace lockstep::detail {
+
+/// What DetectAnomaly calls each module under the outermost one that is running.
+struct ModuleNames {
+  explicit ModuleNames(const Inventory& inventory) {
+    for (const Inventory::ModuleEntry& entry : inventory.modules) {
+      const std::string type = short_type_name(*entry.type);
+      names[entry.state] = entry.name.empty() ? type : concat("'", entry.name, "' (", type, ")");
+    }
+  }
+
+  std::map<const ModuleState*, std::string> names;
+};
+
+/// Notes in the thread's context that a module is running.
+class ModuleScope {
+ public:
+  /// `rows` is the batch size that its arguments suggest, or -1.
+  template <Module M>
+  ModuleScope(const M& module, std::int64_t rows) : before_(context()) {
+    if (modes().detect_anomaly && !enter(module.lockstep_state)) {
+      names_ = std::make_unique<ModuleNames>(inventory_of(module));
+      context().module_names = names_.get();
+      enter(module.lockstep_state);
+    }
+    if (before_.unwrapped_batch < 0) context().unwrapped_batch = rows;
+  }
+  ModuleScope(const ModuleScope&) = delete;
+  ModuleScope& operator=(const ModuleScope&) = delete;
+  ~ModuleScope() { context() = before_; }
+
+ private:
+  static bool enter(const ModuleState& state) {
+    const ModuleNames* known = context().module_names;
+    if (known == nullptr || !known->names.contains(&state)) return false;
+    context().module = &known->names.at(&state);
+    return true;
+  }
+
+  Context before_;
+  std::unique_ptr<ModuleNames> names_;
+};
+
+/// The size that a wrapper would split, or -1 if it would not split this.
+template <class Argument>
+std::int64_t rows_of(const Argument& argument) {
+  if constexpr (TensorLike<Argument>) {
+    if (!argument.defined() || argument.dim() == 0) return -1;
+    const Tag& tag = var(argument).tag();
+    if (!tag.is_marked) return var(argument).shape()[0];
+    return tag.kind == Tag::rows ? var(argument).shape()[tag.dim] : -1;
+  } else if constexpr (requires { argument.lockstep_rows(); }) {
+    return argument.lockstep_rows();
+  } else if constexpr (is_sequence<Argument>) {
+    return static_cast<std::int64_t>(argument.size());
+  } else {
+    return -1;
+  }
+}
+
+template <class... Arguments>
+std::int64_t first_rows_of(const Arguments&... arguments) {
+  std::int64_t rows = -1;
+  static_cast<void>((((rows = rows_of(arguments)) >= 0) || ...));
+  return rows;
+}
+
+}  // namespace lockstep::detail
