@@ -22,7 +22,7 @@ if(LOCKSTEP_STRICT)
 endif()
 
 # The back ends hold the arithmetic, so they are optimised whatever the build type.
-set(LOCKSTEP_BACKEND_OPTIMIZATION -O3)
+set(LOCKSTEP_BACKEND_OPTIMIZATION -O3 -fno-math-errno)  # errno keeps sqrt from vectorising.
 
 if(LOCKSTEP_SANITIZE)
   add_compile_options(

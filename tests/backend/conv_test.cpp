@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "backend/arrays.hpp"
+#include "backend/instruction_sets.hpp"
 
 namespace lockstep::test::conv_test {
 
@@ -97,7 +98,8 @@ void check_conv(const Case& c, DType dtype, Index shift = 0) {
   check_sums(y_out, y);
 }
 
-TEST_CASE("convolution and its two gradients match plain loops in every type and alignment") {
+LOCKSTEP_KERNEL_TEST(
+    "convolution and its two gradients match plain loops in every type and alignment") {
   for (const DType dtype : reals) {
     check_conv({{2, 3, 5, 6}, {4, 3, 3, 3}, {.padding = 1}}, dtype);
     check_conv({{2, 8, 4, 3}, {8, 8, 3, 3}, {.padding = 1}}, dtype, 1);
@@ -105,7 +107,7 @@ TEST_CASE("convolution and its two gradients match plain loops in every type and
   }
 }
 
-TEST_CASE("convolution takes any stride, padding and dilation") {
+LOCKSTEP_KERNEL_TEST("convolution takes any stride, padding and dilation") {
   for (const Index stride : {1, 2, 3}) {
     for (const Index padding : {0, 1, 4}) {
       for (const Index dilation : {1, 2}) {
@@ -115,7 +117,7 @@ TEST_CASE("convolution takes any stride, padding and dilation") {
   }
 }
 
-TEST_CASE("convolution handles the layers of real networks") {
+LOCKSTEP_KERNEL_TEST("convolution handles the layers of real networks") {
   const Case cases[] = {
       {{2, 1, 6, 6}, {32, 1, 3, 3}, {.padding = 1}},
       {{1, 3, 9, 9}, {17, 3, 7, 7}, {.stride = 2, .padding = 3}},
@@ -132,7 +134,22 @@ TEST_CASE("convolution handles the layers of real networks") {
   for (const Case& c : cases) check_conv(c, DType::float32);
 }
 
-TEST_CASE("convolution of no images gives a zero gradient for the weights") {
+LOCKSTEP_KERNEL_TEST("3x3 convolutions of many channels handle odd sizes and any padding") {
+  check_conv({{2, 16, 5, 7}, {16, 16, 3, 3}, {.padding = 1}}, DType::float32, 1);
+  check_conv({{1, 16, 6, 6}, {80, 16, 3, 3}, {.padding = {0, 1}}}, DType::float32);
+  check_conv({{1, 80, 4, 4}, {16, 80, 3, 3}, {.padding = {3, 2}}}, DType::float32);
+  check_conv({{1, 16, 16, 16}, {16, 16, 3, 3}, {.padding = 1}}, DType::bfloat16);
+}
+
+LOCKSTEP_KERNEL_TEST("depthwise convolution takes any geometry") {
+  for (const DType dtype : reals) {
+    check_conv({{2, 9, 7, 8}, {9, 1, 2, 3}, {{2, 3}, {1, 4}, {3, 2}, 9}}, dtype);
+  }
+  check_conv({{1, 3, 2, 1}, {3, 1, 5, 5}, {.stride = 2, .padding = 2, .groups = 3}},
+             DType::float32);
+}
+
+LOCKSTEP_KERNEL_TEST("convolution of no images gives a zero gradient for the weights") {
   check_conv({{0, 3, 5, 5}, {4, 3, 3, 3}}, DType::float32);
 }
 

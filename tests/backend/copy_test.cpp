@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "backend/arrays.hpp"
+#include "backend/instruction_sets.hpp"
 
 namespace lockstep::test::copy_test {
 
@@ -10,7 +11,7 @@ using namespace arrays;
 
 const Shape shapes[] = {{}, {1}, {0}, {3, 0, 2}, {7}, {1031}, {67, 5}, {2, 3, 1, 5}};
 
-TEST_CASE("fill writes every element of a view and nothing else") {
+LOCKSTEP_KERNEL_TEST("fill writes every element of a view and nothing else") {
   for (const DType dtype : all_types) {
     for (const Shape& shape : shapes) {
       for (const Layout layout : strided_layouts) {
@@ -23,7 +24,7 @@ TEST_CASE("fill writes every element of a view and nothing else") {
   }
 }
 
-TEST_CASE("copy moves elements between any two layouts") {
+LOCKSTEP_KERNEL_TEST("copy moves elements between any two layouts") {
   for (const DType dtype : {DType::float32, DType::bfloat16, DType::int64, DType::uint8}) {
     for (const Shape& shape : shapes) {
       const Values values = sample(shape, dtype, 1);
@@ -40,7 +41,7 @@ TEST_CASE("copy moves elements between any two layouts") {
   }
 }
 
-TEST_CASE("copy turns images to channels-last and back") {
+LOCKSTEP_KERNEL_TEST("copy turns images to channels-last and back") {
   for (const Shape& shape : {Shape{2, 3, 9, 11}, Shape{2, 35, 6, 7}, Shape{1, 1, 4, 4}}) {
     INFO(shape);
     const Values values = sample(shape, DType::float32, 2);
@@ -53,7 +54,7 @@ TEST_CASE("copy turns images to channels-last and back") {
   }
 }
 
-TEST_CASE("copy walks eight dimensions that cannot be merged") {
+LOCKSTEP_KERNEL_TEST("copy walks eight dimensions that cannot be merged") {
   const Shape shape{2, 2, 2, 3, 2, 2, 2, 2};
   const Values values = sample(shape, DType::float32, 3);
   const Array out = output(shape, DType::float32, Layout::column_major);
@@ -61,7 +62,7 @@ TEST_CASE("copy walks eight dimensions that cannot be merged") {
   check_equal(out, values);
 }
 
-TEST_CASE("copy repeats what is broadcast") {
+LOCKSTEP_KERNEL_TEST("copy repeats what is broadcast") {
   Array column = input({1, 2}, {2, 1}, DType::float32);
   expand_view(column, {2, 2, 3});
   const Array out = output({2, 2, 3}, DType::float32);
@@ -69,7 +70,7 @@ TEST_CASE("copy repeats what is broadcast") {
   check_equal(out, {1, 1, 1, 2, 2, 2, 1, 1, 1, 2, 2, 2});
 }
 
-TEST_CASE("copy converts between every two types") {
+LOCKSTEP_KERNEL_TEST("copy converts between every two types") {
   const Shape shape{37};
   for (const DType from : all_types) {
     const Values values = sample(shape, from, 4);
@@ -92,7 +93,7 @@ TEST_CASE("copy converts between every two types") {
   }
 }
 
-TEST_CASE("reals that no integer holds convert alike on every back end") {
+LOCKSTEP_KERNEL_TEST("reals that no integer holds convert alike on every back end") {
   const Array in = input({nan, infinity, -1e30, 300.5}, 4, DType::float64);
   const Array integers = output(4, DType::int64);
   const Array bytes = output(4, DType::uint8);
@@ -102,7 +103,7 @@ TEST_CASE("reals that no integer holds convert alike on every back end") {
   check_equal(bytes, {0, 0, 0, 44});
 }
 
-TEST_CASE("fill, copy and sequence keep all 64 bits of an integer") {
+LOCKSTEP_KERNEL_TEST("fill, copy and sequence keep all 64 bits of an integer") {
   constexpr Index large = (Index{1} << 62) + 1;
   const Array filled = output(2, DType::int64);
   const Array copied = output(2, DType::int64);
@@ -116,7 +117,7 @@ TEST_CASE("fill, copy and sequence keep all 64 bits of an integer") {
   CHECK(seen[1] == large - 2);
 }
 
-TEST_CASE("sequence counts from its start in steps") {
+LOCKSTEP_KERNEL_TEST("sequence counts from its start in steps") {
   for (const DType dtype : {DType::float32, DType::float64, DType::bfloat16, DType::int64}) {
     for (const Index count : {0, 1, 1031}) {
       INFO(dtype, " ", count);

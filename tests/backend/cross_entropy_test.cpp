@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "backend/arrays.hpp"
+#include "backend/instruction_sets.hpp"
 #include "support/errors.hpp"
 
 namespace lockstep::test::cross_entropy_test {
@@ -58,7 +59,7 @@ void check_loss(const Shape& shape, DType dtype, bool weighted, double smoothing
   check_close(dlogits_out, dlogits, dtype == DType::bfloat16 ? 1e-3 : 1);
 }
 
-TEST_CASE("cross-entropy and its gradient match their definition") {
+LOCKSTEP_KERNEL_TEST("cross-entropy and its gradient match their definition") {
   for (const DType dtype : reals) {
     for (const Shape& shape : {Shape{37, 10}, Shape{3, 1031}, Shape{2, 1}, Shape{0, 5}}) {
       check_loss(shape, dtype, false, 0);
@@ -69,7 +70,8 @@ TEST_CASE("cross-entropy and its gradient match their definition") {
   check_loss({5, 4}, DType::float64, false, 0.2);
 }
 
-TEST_CASE("cross-entropy survives large and masked logits, and ignores a real class on request") {
+LOCKSTEP_KERNEL_TEST(
+    "cross-entropy survives large and masked logits, and ignores a real class on request") {
   const Array logits = input({1e4, 1e4, -infinity, 1, 2, 3}, {2, 3}, DType::float32);
   const Array labels = input({0, 2}, 2, DType::int64);
   const CrossEntropy in{.logits = &logits, .targets = &labels, .ignore_index = 2};
@@ -87,7 +89,7 @@ TEST_CASE("cross-entropy survives large and masked logits, and ignores a real cl
   check_within(read(dlogits), {-1, 1, 0, 0, 0, 0}, 1e-3, 0);
 }
 
-TEST_CASE("a label out of range is a fault in both directions") {
+LOCKSTEP_KERNEL_TEST("a label out of range is a fault in both directions") {
   const Array logits = input(Values(6), {2, 3}, DType::float32);
   const Array rows = input(Values(6), {3, 2}, DType::float32);
   const Array dlogits = output({2, 3}, DType::float32);

@@ -24,8 +24,9 @@ void check_top(DType dtype, const Shape& shape, int dim, Index k, Layout layout)
       const double* line = &values[offset_of(at, strides)];
       std::vector<Index> order(shape[dim]);
       std::iota(order.begin(), order.end(), 0);
-      std::stable_sort(order.begin(), order.end(), [&](Index i, Index j) {
-        return (line[i * strides[dim]] - line[j * strides[dim]]) * (greatest ? 1 : -1) > 0;
+      std::sort(order.begin(), order.end(), [&](Index i, Index j) {
+        const double lead = line[i * strides[dim]] - line[j * strides[dim]];
+        return lead == 0 ? i < j : (lead > 0) == greatest;
       });
       expected.push_back(static_cast<double>(order[rank]));
     });

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "backend/arrays.hpp"
+#include "backend/instruction_sets.hpp"
 
 namespace lockstep::test::map_test {
 
@@ -43,7 +44,7 @@ void check_function_on() {
   (check.template operator()<Types>(), ...);
 }
 
-TEST_CASE("map applies every function to every type that it takes") {
+LOCKSTEP_KERNEL_TEST("map applies every function to every type that it takes") {
   for (int function = 0; function < math::Functions::size; ++function) {
     math::Functions::with(function, []<class F>() {
       check_function_on<F, float, double, bfloat16, std::int64_t, std::uint8_t, bool>();
@@ -57,7 +58,7 @@ Values differences(const Values& x, const Values& y, DType dtype) {
   return result;
 }
 
-TEST_CASE("map takes operands of any layouts") {
+LOCKSTEP_KERNEL_TEST("map takes operands of any layouts") {
   for (const DType dtype : {DType::float32, DType::bfloat16, DType::int64}) {
     for (const Shape& shape : {Shape{}, Shape{0, 3}, Shape{5, 7}, Shape{2, 3, 5}, Shape{2, 521}}) {
       const Values x = sample(shape, dtype, 1);
@@ -74,7 +75,7 @@ TEST_CASE("map takes operands of any layouts") {
   }
 }
 
-TEST_CASE("map handles tails and operands that are misaligned each in its own way") {
+LOCKSTEP_KERNEL_TEST("map handles tails and operands that are misaligned each in its own way") {
   for (const DType dtype : reals) {
     for (const Index count : {1, 3, 8, 17, 255, 1027}) {
       const Values x = sample(count, dtype, 1);
@@ -90,7 +91,7 @@ TEST_CASE("map handles tails and operands that are misaligned each in its own wa
   }
 }
 
-TEST_CASE("map broadcasts rows, columns and single elements") {
+LOCKSTEP_KERNEL_TEST("map broadcasts rows, columns and single elements") {
   const Shape shape{3, 530};
   const Values x = sample(shape, DType::float32, 1);
   for (const Shape& small : {Shape{1, 530}, Shape{3, 1}, Shape{1, 1}}) {
@@ -108,7 +109,7 @@ TEST_CASE("map broadcasts rows, columns and single elements") {
   }
 }
 
-TEST_CASE("map takes a number in any place, and may write over an operand") {
+LOCKSTEP_KERNEL_TEST("map takes a number in any place, and may write over an operand") {
   for (const DType dtype : {DType::float32, DType::float64, DType::bfloat16, DType::int64}) {
     INFO(dtype);
     const Values x = sample(1027, dtype, 1);
@@ -125,13 +126,13 @@ TEST_CASE("map takes a number in any place, and may write over an operand") {
   check_equal(chosen, {5, 7, 5});
 }
 
-TEST_CASE("a number beside bfloat16 is not rounded to bfloat16 first") {
+LOCKSTEP_KERNEL_TEST("a number beside bfloat16 is not rounded to bfloat16 first") {
   const Array out = output(1, DType::bfloat16);
   map_into<math::Sub>(out, Scalar(1 + 0x1p-10), input({1}, 1, DType::bfloat16));
   check_equal(out, {0x1p-10});
 }
 
-TEST_CASE("map passes NaN and infinities on") {
+LOCKSTEP_KERNEL_TEST("map passes NaN and infinities on") {
   for (const DType dtype : reals) {
     INFO(dtype);
     const Array x = input({nan, -infinity, infinity, 0}, 4, dtype);
@@ -147,6 +148,23 @@ TEST_CASE("map passes NaN and infinities on") {
     map_into<math::Maximum>(out, Scalar(1), x);
     check_equal(out, {nan, 1, infinity, 1});
   }
+}
+
+LOCKSTEP_KERNEL_TEST("exp, tanh and sigmoid of float are accurate from underflow to overflow") {
+  Values x;
+  for (int i = -300; i <= 300; ++i) x.push_back(rounded(0.37 * i, DType::float32));
+  for (int i = 0; i < 100; ++i) x.push_back(rounded(std::pow(-0.8, i), DType::float32));
+  const Array in = input(x, x.size(), DType::float32);
+  const auto check = [&]<class F>(F, double (*exact)(double)) {
+    Values expected;
+    for (const double value : x) expected.push_back(rounded(exact(value), DType::float32));
+    const Array out = output(x.size(), DType::float32);
+    map_into<F>(out, in);
+    check_within(read(out), expected, 3e-7, 1e-32);
+  };
+  check(math::Exp{}, [](double value) { return std::exp(value); });
+  check(math::Tanh{}, [](double value) { return std::tanh(value); });
+  check(math::Sigmoid{}, [](double value) { return 1 / (1 + std::exp(-value)); });
 }
 
 }  // namespace lockstep::test::map_test

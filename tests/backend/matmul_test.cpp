@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "backend/arrays.hpp"
+#include "backend/instruction_sets.hpp"
 
 namespace lockstep::test::matmul_test {
 
@@ -60,7 +61,7 @@ void check_matmul(const Case& c) {
   check_close(out, expected, result == DType::bfloat16 ? 1 : 1 + 2 * std::sqrt(c.k));
 }
 
-TEST_CASE("matmul takes either order and any leading dimension for each operand") {
+LOCKSTEP_KERNEL_TEST("matmul takes either order and any leading dimension for each operand") {
   for (const DType dtype : reals) {
     for (int variant = 0; variant < 8; ++variant) {
       check_matmul({2, 7, 19, 5, dtype, variant % 2 == 1, variant / 2 % 2 == 1, variant / 4});
@@ -68,12 +69,14 @@ TEST_CASE("matmul takes either order and any leading dimension for each operand"
   }
 }
 
-TEST_CASE("matmul handles every remainder of a tile, and blocks in each direction") {
+LOCKSTEP_KERNEL_TEST("matmul handles every remainder of a tile, and blocks in each direction") {
   for (Index m = 1; m <= 14; ++m) check_matmul({.m = m, .n = 5 * m + 2, .k = 3});
   for (const DType dtype : {DType::float32, DType::float64}) {
     for (const bool transpose : {false, true}) {
       check_matmul({1, 1, 1, 1, dtype, transpose, transpose});
       check_matmul({1, 1, 9, 33, dtype, transpose, transpose, 1});
+      check_matmul({1, 1, 33, 1, dtype, transpose, transpose, 1});
+      check_matmul({1, 5, 9, 1, dtype, transpose, !transpose, 1});
       check_matmul({1, 9, 1, 33, dtype, transpose, transpose, 1});
       check_matmul({1, 13, 64, 32, dtype, transpose, transpose});
       check_matmul({1, 203, 17, 2, dtype, transpose, transpose});
@@ -83,7 +86,15 @@ TEST_CASE("matmul handles every remainder of a tile, and blocks in each directio
   }
 }
 
-TEST_CASE("matmul adds a bias and then applies ReLU") {
+// On the CPU, only these can go to CBLAS; all the others test the built-in kernel.
+LOCKSTEP_KERNEL_TEST("matmul handles operands that are long in every direction") {
+  for (const DType dtype : {DType::float32, DType::float64}) {
+    check_matmul({1, 33, 35, 34, dtype, false, true, 1, false, true, true});
+    check_matmul({1, 35, 33, 34, dtype, true, false});
+  }
+}
+
+LOCKSTEP_KERNEL_TEST("matmul adds a bias and then applies ReLU") {
   for (const DType dtype : reals) {
     for (int variant = 1; variant < 8; ++variant) {
       check_matmul({.batch = 1 + variant / 4,
@@ -99,17 +110,17 @@ TEST_CASE("matmul adds a bias and then applies ReLU") {
   }
 }
 
-TEST_CASE("matmul shares one operand across a batch") {
+LOCKSTEP_KERNEL_TEST("matmul shares one operand across a batch") {
   for (const DType dtype : reals) check_matmul({3, 4, 5, 6, dtype, false, true, 0, true});
 }
 
-TEST_CASE("matmul of bfloat16 can keep its sums in float") {
+LOCKSTEP_KERNEL_TEST("matmul of bfloat16 can keep its sums in float") {
   check_matmul({.m = 5, .n = 6, .k = 40, .dtype = DType::bfloat16, .wide_output = true});
   check_matmul(
       {.m = 5, .n = 6, .k = 40, .dtype = DType::bfloat16, .bias = true, .wide_output = true});
 }
 
-TEST_CASE("matmul over nothing gives zeros and the bias") {
+LOCKSTEP_KERNEL_TEST("matmul over nothing gives zeros and the bias") {
   check_matmul({.m = 3, .n = 4, .k = 0});
   check_matmul({.m = 3, .n = 4, .k = 0, .bias = true, .relu = true});
   check_matmul({.m = 0, .n = 4, .k = 2});
@@ -117,7 +128,7 @@ TEST_CASE("matmul over nothing gives zeros and the bias") {
   check_matmul({.batch = 0, .m = 3, .n = 4, .k = 2});
 }
 
-TEST_CASE("the ReLU after a product keeps NaN") {
+LOCKSTEP_KERNEL_TEST("the ReLU after a product keeps NaN") {
   const Array out = output({1, 2, 1}, DType::float32);
   queue().matmul(out, input({nan, -1}, {1, 2, 1}, DType::float32),
                  input({1}, {1, 1, 1}, DType::float32), {.relu = true});

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "backend/arrays.hpp"
+#include "backend/instruction_sets.hpp"
 
 namespace lockstep::test::norm_test {
 
@@ -30,7 +31,7 @@ Values moments_of(const Values& x, Index channels) {
 
 const Shape shapes[] = {{2, 1}, {7, 3}, {5, 16}, {9, 37}, {301, 8}, {3, 300}};
 
-TEST_CASE("norm_moments writes its own part and zeros the others") {
+LOCKSTEP_KERNEL_TEST("norm_moments writes its own part and zeros the others") {
   for (const DType dtype : reals) {
     for (const Shape& shape :
          {Shape{1, 4}, Shape{0, 4}, Shape{9, 37}, Shape{1031, 8}, Shape{3, 300}}) {
@@ -46,7 +47,7 @@ TEST_CASE("norm_moments writes its own part and zeros the others") {
   }
 }
 
-TEST_CASE("norm_moments stays accurate when the mean dwarfs the deviation") {
+LOCKSTEP_KERNEL_TEST("norm_moments stays accurate when the mean dwarfs the deviation") {
   const Shape shape{1031, 4};
   Values x = sample(shape, DType::float32, 1);
   for (double& value : x) value = rounded(value + 10'000, DType::float32);
@@ -194,14 +195,16 @@ void check_layer(const Shape& shape, DType dtype, const Options& options) {
   layer.check_backward();
 }
 
-TEST_CASE("batch norm and its gradient match plain loops for any number of rows and channels") {
+LOCKSTEP_KERNEL_TEST(
+    "batch norm and its gradient match plain loops for any number of rows and channels") {
   for (const DType dtype : reals) {
     for (const Shape& shape : shapes) check_layer(shape, dtype, {.fused = shape[1] % 2 == 0});
     check_layer({5, 16}, dtype, {.fused = true, .shift = 1});
   }
 }
 
-TEST_CASE("batch norm takes every mix of running statistics, weights, residual and ReLU") {
+LOCKSTEP_KERNEL_TEST(
+    "batch norm takes every mix of running statistics, weights, residual and ReLU") {
   for (int mix = 0; mix < 8; ++mix) {
     for (const Shape& shape : {Shape{6, 5}, Shape{6, 32}}) {
       check_layer(shape, DType::float32, {mix % 2 == 1, mix / 2 % 2 == 1, mix / 4 == 1});
@@ -209,11 +212,11 @@ TEST_CASE("batch norm takes every mix of running statistics, weights, residual a
   }
 }
 
-TEST_CASE("a shard without rows still updates the running statistics, and adds zeros") {
+LOCKSTEP_KERNEL_TEST("a shard without rows still updates the running statistics, and adds zeros") {
   check_layer({0, 4}, DType::float32, {});
 }
 
-TEST_CASE("a batch of one row leaves the running statistics as they are") {
+LOCKSTEP_KERNEL_TEST("a batch of one row leaves the running statistics as they are") {
   const Array x = input({3}, {1, 1}, DType::float32);
   const Array moments = input({3, 0, 1}, {1, 3}, DType::float32);
   const Array mean = input({5}, 1, DType::float32);

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "backend/arrays.hpp"
+#include "backend/instruction_sets.hpp"
 
 namespace lockstep::test::pool_test {
 
@@ -71,21 +72,21 @@ const Case cases[] = {
     {{0, 3, 4, 4}, 2, {.kernel = 2, .stride = 2}},
 };
 
-TEST_CASE("max pooling, its gradient and its selection match plain loops") {
+LOCKSTEP_KERNEL_TEST("max pooling, its gradient and its selection match plain loops") {
   for (const Case& c : cases) {
     for (const DType dtype : reals) check_pool(c, dtype, sample(c.x, dtype, 1));
     check_pool(c, DType::float32, sample(c.x, DType::float32, 1), 1);
   }
 }
 
-TEST_CASE("the first maximum of a window wins, and padding never does") {
+LOCKSTEP_KERNEL_TEST("the first maximum of a window wins, and padding never does") {
   for (const Case& c : cases) {
     check_pool(c, DType::float32, sample(c.x, DType::boolean, 1));
     check_pool(c, DType::float32, Values(c.x.numel(), -infinity));
   }
 }
 
-TEST_CASE("NaN wins its window") {
+LOCKSTEP_KERNEL_TEST("NaN wins its window") {
   for (const Case& c : {cases[0], cases[3]}) {
     Values x = sample(c.x, DType::float32, 1);
     for (std::size_t i = 0; i < x.size(); i += 53) x[i] = nan;

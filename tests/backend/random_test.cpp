@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "backend/arrays.hpp"
+#include "backend/instruction_sets.hpp"
 
 namespace lockstep::test::random_test {
 
@@ -15,7 +16,8 @@ Values drawn(const Draw& draw, Index count, DType dtype = DType::float32) {
   return read(out);
 }
 
-TEST_CASE("random gives each element the value that the host computes for its position") {
+LOCKSTEP_KERNEL_TEST(
+    "random gives each element the value that the host computes for its position") {
   for (const DType dtype : reals) {
     for (const auto kind : {Distribution::uniform, Distribution::normal, Distribution::bernoulli}) {
       INFO(dtype, " distribution ", kind);
@@ -30,7 +32,7 @@ TEST_CASE("random gives each element the value that the host computes for its po
   }
 }
 
-TEST_CASE("random numbers have their distribution's mean and variance") {
+LOCKSTEP_KERNEL_TEST("random numbers have their distribution's mean and variance") {
   constexpr Index count = 4096;
   const auto check_moments = [](const Draw& draw, double mean, double variance) {
     double sum = 0;
@@ -48,20 +50,20 @@ TEST_CASE("random numbers have their distribution's mean and variance") {
   check_moments({Distribution::bernoulli, 0.25, 4}, 1, 3);
 }
 
-TEST_CASE("uniform numbers stay below 1 in bfloat16") {
+LOCKSTEP_KERNEL_TEST("uniform numbers stay below 1 in bfloat16") {
   const Values values = drawn({}, 2048, DType::bfloat16);
   CHECK(*std::max_element(values.begin(), values.end()) == 1 - 0x1p-8);
   CHECK(*std::min_element(values.begin(), values.end()) == 0);
 }
 
-TEST_CASE("a shard draws its own part of the whole tensor's numbers") {
+LOCKSTEP_KERNEL_TEST("a shard draws its own part of the whole tensor's numbers") {
   const Values whole = drawn({.seed = 5}, 3 * 7);
   const Values shard =
       drawn({.seed = 5, .run_length = 2, .whole_run_length = 7, .run_offset = 4}, 3 * 2);
   CHECK(shard == Values{whole[4], whole[5], whole[11], whole[12], whole[18], whole[19]});
 }
 
-TEST_CASE("another seed, count or stream draws other numbers") {
+LOCKSTEP_KERNEL_TEST("another seed, count or stream draws other numbers") {
   const Values first = drawn({}, 8);
   CHECK(drawn({}, 8) == first);
   CHECK(drawn({.seed = 1}, 8) != first);

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "backend/arrays.hpp"
+#include "backend/instruction_sets.hpp"
 
 namespace lockstep::test::reduce_test {
 
@@ -41,7 +42,7 @@ void check_reduce(Reduce kind, DType dtype, const Shape& shape, const Shape& kep
   check_close(out, reference(kind, values, shape, kept), cancels ? std::sqrt(terms) : 0.01);
 }
 
-TEST_CASE("reduce folds any set of dimensions of any layout") {
+LOCKSTEP_KERNEL_TEST("reduce folds any set of dimensions of any layout") {
   const Shape shape{3, 5, 9};
   for (int folded = 0; folded < 8; ++folded) {
     Shape kept = shape;
@@ -53,7 +54,7 @@ TEST_CASE("reduce folds any set of dimensions of any layout") {
   }
 }
 
-TEST_CASE("reduce handles every kind and type, on long, wide and tall inputs") {
+LOCKSTEP_KERNEL_TEST("reduce handles every kind and type, on long, wide and tall inputs") {
   const std::pair<Shape, Shape> cases[] = {
       {{}, {}}, {{4133}, {1}}, {{3, 261}, {3, 1}}, {{3, 261}, {1, 261}}, {{261, 3}, {1, 3}}};
   for (const Reduce kind : {Reduce::sum, Reduce::sum_squares, Reduce::max, Reduce::min}) {
@@ -66,13 +67,13 @@ TEST_CASE("reduce handles every kind and type, on long, wide and tall inputs") {
   }
 }
 
-TEST_CASE("a sum over nothing is zero") {
+LOCKSTEP_KERNEL_TEST("a sum over nothing is zero") {
   check_reduce(Reduce::sum, DType::float32, {0, 3}, {1, 3}, Layout::row_major);
   check_reduce(Reduce::sum_squares, DType::float32, {0}, {1}, Layout::row_major);
   check_reduce(Reduce::max, DType::float32, {0, 3}, {0, 1}, Layout::row_major);
 }
 
-TEST_CASE("a long sum's error does not grow with its length") {
+LOCKSTEP_KERNEL_TEST("a long sum's error does not grow with its length") {
   constexpr Index count = 1 << 16;
   for (const DType dtype : reals) {
     for (const Index columns : {1, 2}) {
@@ -86,13 +87,13 @@ TEST_CASE("a long sum's error does not grow with its length") {
   }
 }
 
-TEST_CASE("squares are summed in double, so that large gradients have a norm") {
+LOCKSTEP_KERNEL_TEST("squares are summed in double, so that large gradients have a norm") {
   const Array out = output(1, DType::float64);
   queue().reduce(Reduce::sum_squares, out, input({0x3p100, 0x4p100}, 2, DType::float32));
   check_equal(out, {25 * 0x1p200});
 }
 
-TEST_CASE("NaN wins a reduction wherever it stands, and infinities are values") {
+LOCKSTEP_KERNEL_TEST("NaN wins a reduction wherever it stands, and infinities are values") {
   for (const Reduce kind : {Reduce::sum, Reduce::max, Reduce::min}) {
     for (const Index place : {0, 70, 299}) {
       INFO("kind ", kind, " place ", place);
@@ -107,7 +108,7 @@ TEST_CASE("NaN wins a reduction wherever it stands, and infinities are values") 
   }
 }
 
-TEST_CASE("softmax normalises along the middle dimension") {
+LOCKSTEP_KERNEL_TEST("softmax normalises along the middle dimension") {
   for (const DType dtype : reals) {
     for (const Shape& shape : {Shape{5, 10, 1}, Shape{2, 1031, 1}, Shape{2, 5, 37}, Shape{3, 1, 2},
                                Shape{0, 4, 1}, Shape{2, 0, 1}}) {
@@ -133,7 +134,7 @@ TEST_CASE("softmax normalises along the middle dimension") {
   }
 }
 
-TEST_CASE("softmax survives large and masked logits") {
+LOCKSTEP_KERNEL_TEST("softmax survives large and masked logits") {
   const Array in = input({1e8, 1e8, -infinity, -1e8, 0, nan, 0, 0}, {2, 4, 1}, DType::float32);
   const Array out = output(in.shape, DType::float32);
   queue().softmax(out, in, false);

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "backend/arrays.hpp"
+#include "backend/instruction_sets.hpp"
 
 namespace lockstep::test::update_test {
 
@@ -101,7 +102,7 @@ const UpdateRule rules[] = {
     adam(0.2, true, false),
 };
 
-TEST_CASE("update follows PyTorch's rules for SGD, Adam and AdamW") {
+LOCKSTEP_KERNEL_TEST("update follows PyTorch's rules for SGD, Adam and AdamW") {
   for (const DType dtype : reals) {
     for (const UpdateRule& rule : rules) {
       INFO(dtype, " rule ", &rule - rules);
@@ -110,12 +111,12 @@ TEST_CASE("update follows PyTorch's rules for SGD, Adam and AdamW") {
   }
 }
 
-TEST_CASE("update takes long parameters and many of them") {
+LOCKSTEP_KERNEL_TEST("update takes long parameters and many of them") {
   check_steps(rules[1], DType::float32, {4133, 1027});
   check_steps(rules[4], DType::float32, std::vector<Index>(131, 3));
 }
 
-TEST_CASE("a veto skips the step and its count") {
+LOCKSTEP_KERNEL_TEST("a veto skips the step and its count") {
   Twin twin(5, DType::float32, 0);
   const UpdateSlot slot = twin.slot(rules[1], Values(5, 1));
   queue().update(DType::float32, rules[1], {&slot, 1}, input({2}, {}, DType::float32).as<float>());

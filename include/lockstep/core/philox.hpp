@@ -21,6 +21,9 @@ LOCKSTEP_HOST_DEVICE inline RandomBits philox(std::uint64_t key, std::uint64_t c
   Word c1 = static_cast<Word>(counter_low >> 32U);
   Word c2 = static_cast<Word>(counter_high);
   Word c3 = static_cast<Word>(counter_high >> 32U);
+#if defined(__GNUC__) && !defined(__CUDACC__)
+#pragma GCC unroll 10  // So that a loop over counters can vectorise.
+#endif
   for (int round = 0; round < 10; ++round) {
     const std::uint64_t first = std::uint64_t{0xD2511F53U} * c0;
     const std::uint64_t second = std::uint64_t{0xCD9E8D57U} * c2;

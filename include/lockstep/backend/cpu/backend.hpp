@@ -41,8 +41,12 @@ class CpuBackend final : public Backend {
 
   std::string describe() override {
     const int cores = device_count();
-    return concat("cpu: ", cores, cores == 1 ? " core" : " cores", has_avx2() ? " with AVX2" : "",
-                  "; matrix products by ", describe_products());
+    const InstructionSet chosen = instruction_set();
+    const char* vectors = chosen == InstructionSet::avx512 ? " with AVX-512"
+                          : chosen == InstructionSet::avx2 ? " with AVX2"
+                                                           : "";
+    return concat("cpu: ", cores, cores == 1 ? " core" : " cores", vectors,
+                  "; large matrix products by ", describe_products());
   }
 
   Queue& queue(int index) override {

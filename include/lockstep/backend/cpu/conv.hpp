@@ -1,23 +1,56 @@
 #pragma once
 
 #include <algorithm>
+#include <type_traits>
 
 #include "lockstep/backend/arguments.hpp"
+#include "lockstep/backend/cpu/conv_depthwise.hpp"
 #include "lockstep/backend/cpu/conv_direct.hpp"
-#include "lockstep/backend/cpu/matmul.hpp"
+#include "lockstep/backend/cpu/conv_winograd.hpp"
 #include "lockstep/backend/cpu/widened.hpp"
 
+// Chooses each convolution's method, from its shapes alone.
 namespace lockstep::detail::cpu {
 
 template <class T>
 void conv_forward_as(const Images<T>& y, const Images<T>& x, const Images<T>& weight,
-                     const ConvGeometry& geometry, const T* bias, bool relu) {
+                     const ConvGeometry& g, const T* bias, bool relu) {
   if (x.image_size() == 0) {
     std::fill_n(y.data, y.count * y.image_size(), T(0));
-    apply_epilogue(y.data, y.count * y.pixels(), y.channels, bias, relu);
+  } else if (is_depthwise(weight, g)) {
+    depthwise_convolve(y, x, weight, g, false);
   } else {
-    direct_forward(y, x, weight, geometry, bias, relu);
+    if constexpr (std::is_same_v<T, float>) {
+      if (winograd::suits(y, weight, g))
+        return winograd::convolve(y, x, weight, g.padding, false, bias, relu);
+    }
+    return direct_forward(y, x, weight, g, bias, relu);
   }
+  apply_epilogue(y.data, y.count * y.pixels(), y.channels, bias, relu);
+}
+
+template <class T>
+void conv_backward_data_as(const Images<T>& dx, const Images<T>& dy, const Images<T>& weight,
+                           const ConvGeometry& g) {
+  if (is_depthwise(weight, g)) return depthwise_convolve(dy, dx, weight, g, true);
+  if constexpr (std::is_same_v<T, float>) {
+    if (winograd::suits(dx, weight, g)) {
+      const Pair padding(2 - g.padding.height, 2 - g.padding.width);
+      return winograd::convolve(dx, dy, weight, padding, true, nullptr, false);
+    }
+  }
+  direct_backward_data(dx, dy, weight, g);
+}
+
+template <class T>
+void conv_backward_filter_as(const Images<T>& dweight, const Images<T>& dy, const Images<T>& x,
+                             const ConvGeometry& g) {
+  if (is_depthwise(dweight, g)) return depthwise_backward_filter(dweight, dy, x, g);
+  if constexpr (std::is_same_v<T, float>) {
+    if (winograd::suits(dy, dweight, g))
+      return winograd::backward_filter(dweight, dy, x, g.padding);
+  }
+  direct_backward_filter(dweight, dy, x, g);
 }
 
 inline void conv_forward(const View& y, const View& x, const View& weight,
@@ -40,7 +73,7 @@ inline void conv_backward_data(const View& dx, const View& dy, const View& weigh
   const WideInput grad(&dy);
   const WideInput filters(&weight);
   with_wide(dy.dtype, [&]<class T>() {
-    direct_backward_data(Images<T>(result), Images<T>(grad), Images<T>(filters), geometry);
+    conv_backward_data_as(Images<T>(result), Images<T>(grad), Images<T>(filters), geometry);
   });
 }
 
@@ -51,7 +84,7 @@ inline void conv_backward_filter(const View& dweight, const View& dy, const View
   const WideInput grad(&dy);
   const WideInput input(&x);
   with_wide(dy.dtype, [&]<class T>() {
-    direct_backward_filter(Images<T>(result), Images<T>(grad), Images<T>(input), geometry);
+    conv_backward_filter_as(Images<T>(result), Images<T>(grad), Images<T>(input), geometry);
   });
 }
 

@@ -4,7 +4,6 @@
 #include <numeric>
 
 #include "lockstep/backend/arguments.hpp"
-#include "lockstep/backend/cpu/copy.hpp"
 #include "lockstep/backend/cpu/images.hpp"
 #include "lockstep/backend/cpu/product.hpp"
 
@@ -73,32 +72,31 @@ void direct_backward_filter(const Images<T>& dweight, const Images<T>& dy, const
   // Output channels are adjacent in `dy`, so it is the transpose that vectorises.
   const Scratch<T> transposed(taps * dweight.count);
   const Offsets transposed_rows(taps, dweight.count);
-  constexpr Index max_depth = 320;
-  PackedPanels<T> packed(max_depth, filters);
+  // Each pixel of a pass brings a cache line of the input as well as its row of the panel.
+  const Index max_pixels = std::min(max_depth, 8192 / panel_width<T>());
+  PackedPanels<T> packed(max_pixels, filters);
   for (Index first = 0; first < dy.count; first += patches.chunk) {
     const Index count = std::min(patches.chunk, dy.count - first);
     const T* input = patches.padded.load(first, count);
     const Index pixels = count * dy.pixels();
-    const Index depth = divide_up(pixels, divide_up(pixels, max_depth));
+    const Index depth = divide_up(pixels, divide_up(pixels, max_pixels));
     for (Index pixel = 0; pixel < pixels; pixel += depth) {
       for (Index group = 0; group < g.groups; ++group) {
         const Index used = std::min(depth, pixels - pixel);
-        packed.pack(0, used, dy.at(first) + pixel * dy.channels + group * filters, dy.channels, 1);
+        const T* grad = dy.at(first) + pixel * dy.channels + group * filters;
         multiply<T>({.rows = taps,
                      .columns = filters,
                      .depth = used,
                      .a = {input + group * dweight.channels, patches.taps.data(),
                            patches.pixels.data() + pixel},
-                     .b = packed.panels(),
+                     .b = packed.view_or_pack(used, grad, dy.channels),
                      .c = transposed.data() + group * filters,
                      .c_rows = transposed_rows.data(),
                      .accumulate = first > 0 || pixel > 0});
       }
     }
   }
-  const Shape shape{dweight.count, taps};
-  copy({dweight.data, dtype_of<T>, shape, {taps, 1}},
-       {transposed.data(), dtype_of<T>, shape, {1, dweight.count}});
+  transpose(dweight.data, taps, transposed.data(), dweight.count, taps, dweight.count);
 }
 
 /// Along one axis, the input positions `phase + i * stride` all meet the same taps, and position i

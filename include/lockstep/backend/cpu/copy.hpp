@@ -7,6 +7,7 @@
 
 #include "lockstep/backend/cpu/runs.hpp"
 #include "lockstep/backend/cpu/simd.hpp"
+#include "lockstep/backend/cpu/transpose.hpp"
 #include "lockstep/backend/math/convert.hpp"
 #include "lockstep/core/scalar.hpp"
 #include "lockstep/core/view.hpp"
@@ -44,17 +45,32 @@ void move_run(void* out, Index out_step, const void* in, Index in_step, Index co
 
 template <class To>
 Mover mover_to(DType from) {
-  return with_element(from, []<class From>() -> Mover { return move_run<To, From>; });
+  return with_element(from, [&]<class From>() -> Mover { return move_run<To, From>; });
 }
 
 inline Mover mover(DType to, DType from) {
   return with_element(to, [from]<class To>() { return mover_to<To>(from); });
 }
 
+/// The change between row-major and channels-last, or any other that turns matrices of float over.
+/// False if the layouts are not such.
+inline bool copy_by_transposing(const View& out, const View& in, Runs runs) {
+  if (out.dtype != DType::float32 || in.dtype != out.dtype || runs.step(0) != 1) return false;
+  const Index rows = runs.length();
+  const Index row_step = runs.step(1);
+  if (row_step <= 1 || !runs.skip_to_axis_of_unit_step(1)) return false;
+  do {
+    transpose(out.as<float>() + runs.offset(0), runs.step(0), in.as<float>() + runs.offset(1),
+              row_step, rows, runs.length());
+  } while (runs.next());
+  return true;
+}
+
 inline void copy(const View& out, const View& in) {
   if (out.numel() == 0) return;
   const Mover move = mover(out.dtype, in.dtype);
   Runs runs(out.shape, {&out.strides, &in.strides});
+  if (copy_by_transposing(out, in, runs)) return;
   runs.avoid_short_runs();
   // A transposing copy goes strip by strip, so that the next run finds its cache lines still there.
   const bool transposes = !runs.is_single() && std::max(runs.step(0), runs.step(1)) > 1;

@@ -7,6 +7,7 @@
 
 #include "lockstep/backend/arguments.hpp"
 #include "lockstep/backend/cpu/copy.hpp"
+#include "lockstep/backend/cpu/exponential.hpp"
 #include "lockstep/backend/cpu/runs.hpp"
 #include "lockstep/backend/math/elementwise.hpp"
 #include "lockstep/backend/math/random.hpp"
@@ -19,6 +20,20 @@ struct DenseLoop {
   DType result = DType::float32;
 };
 
+/// As `math::call`, but with forms that vectorise in place of the commonest library calls.
+template <class F, class T>
+LOCKSTEP_INLINE inline auto evaluate(T x, T y, T z) {
+  if constexpr (std::is_same_v<F, math::Exp>) {
+    return exponential(x);
+  } else if constexpr (std::is_same_v<F, math::Sigmoid>) {
+    return 1 / (1 + exponential(-x));
+  } else if constexpr (std::is_same_v<F, math::Tanh> && std::is_same_v<T, float>) {
+    return hyperbolic_tangent(x);
+  } else {
+    return math::call<F>(x, y, z);
+  }
+}
+
 template <class F, class T>
 void map_dense(void* out, const void* const* operands, Index count) {
   using Result = math::Result<F, T>;
@@ -27,13 +42,13 @@ void map_dense(void* out, const void* const* operands, Index count) {
   const auto* y = static_cast<const T*>(operands[F::arity > 1 ? 1 : 0]);
   const auto* z = static_cast<const T*>(operands[F::arity > 2 ? 2 : 0]);
   vectorized<T>([=]() LOCKSTEP_INLINE {
-    for_each_lane(count, [&](Index i) { result[i] = Result(math::call<F>(x[i], y[i], z[i])); });
+    for_each_lane(count, [&](Index i) { result[i] = Result(evaluate<F>(x[i], y[i], z[i])); });
   });
 }
 
 template <class F>
 DenseLoop dense_loop_of(DType dtype) {
-  return with_element(dtype, []<class T>() -> DenseLoop {
+  return with_element(dtype, [&]<class T>() -> DenseLoop {
     if constexpr (F::template accepts<T>) {
       return {map_dense<F, Wide<T>>, dtype_of<math::Result<F, Wide<T>>>};
     } else {
@@ -116,13 +131,31 @@ inline void sequence(const View& out, Scalar start, Scalar step) {
   });
 }
 
-inline void random(const View& out, const Draw& draw) {
-  with_floating(out.dtype, [&]<class T>() {
-    const Draw local = draw;
-    T* values = out.as<T>();
-    for (Index i = 0, count = out.numel(); i < count; ++i) {
-      values[i] = math::random_element<T>(local, i);
+/// With the distribution a constant and the run's position known, Philox vectorises.
+template <Distribution Kind>
+void random_run(float* values, Index count, Draw draw) {
+  vectorized<float>([=]() LOCKSTEP_INLINE {
+    Draw known = draw;
+    known.distribution = Kind;
+    known.run_length = known.whole_run_length = 1;
+    for_each_lane(count, [&](Index i) { values[i] = math::random_element<float>(known, i); });
+  });
+}
+
+inline void random(const View& out, Draw draw) {
+  const Index count = out.numel();
+  if (out.dtype == DType::float32 && draw.distribution != Distribution::normal) {
+    const auto fill_run = draw.distribution == Distribution::uniform
+                              ? random_run<Distribution::uniform>
+                              : random_run<Distribution::bernoulli>;
+    const Index run = draw.run_length == draw.whole_run_length ? count : draw.run_length;
+    for (Index first = 0; first < count; first += run, draw.run_offset += draw.whole_run_length) {
+      fill_run(out.as<float>() + first, std::min(run, count - first), draw);
     }
+    return;
+  }
+  with_floating(out.dtype, [&]<class T>() {
+    for (Index i = 0; i < count; ++i) out.as<T>()[i] = math::random_element<T>(draw, i);
   });
 }
 

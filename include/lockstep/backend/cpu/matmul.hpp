@@ -1,52 +1,31 @@
 #pragma once
 
 #include <algorithm>
-#include <climits>
-#include <string>
 #include <type_traits>
 
-#ifdef LOCKSTEP_HAS_CBLAS
-#include <cblas.h>
-#endif
-
 #include "lockstep/backend/arguments.hpp"
+#include "lockstep/backend/cpu/blas.hpp"
 #include "lockstep/backend/cpu/product.hpp"
 #include "lockstep/backend/cpu/widened.hpp"
 
 namespace lockstep::detail::cpu {
 
+/// `c` is row-major. `a` is read where it lies, and `b` is packed a block at a time and used while
+/// that is still in the second cache.
 template <class T>
-struct Matrix {
-  const T* data;
-  Index rows;
-  Index columns;
-  Index row_step;
-  Index column_step;
-
-  static Matrix of(const View& batch, Index index) {
-    return {batch.as<T>() + index * batch.strides[0], batch.shape[1], batch.shape[2],
-            batch.strides[1], batch.strides[2]};
-  }
-};
-
-/// `c` is row-major.
-template <class T>
-void portable_matmul(T* c, const Matrix<T>& a, const Matrix<T>& b, const T* bias, bool relu) {
+void packed_matmul(T* c, const Matrix<T>& a, const Matrix<T>& b, const T* bias, bool relu) {
   const Offsets a_rows(a.rows, a.row_step);
   const Offsets a_columns(a.columns, a.column_step);
   const Offsets c_rows(a.rows, b.columns);
-  // `b` is packed a block at a time, and used while that is still in the second cache.
-  constexpr Index block_depth = 256;
+  const Index block_depth = divide_up(b.rows, divide_up(b.rows, max_depth));
   constexpr Index block_columns = 256;
   for (Index column = 0; column < b.columns; column += block_columns) {
     const Index columns = std::min(block_columns, b.columns - column);
-    PackedPanels<T> packed(std::min(block_depth, b.rows), columns);
-    for (Index k = 0; k == 0 || k < b.rows; k += block_depth) {
+    PackedPanels<T> packed(block_depth, columns);
+    for (Index k = 0; k < b.rows; k += block_depth) {
       const Index depth = std::min(block_depth, b.rows - k);
-      if (depth > 0) {
-        packed.pack(0, depth, b.data + k * b.row_step + column * b.column_step, b.row_step,
-                    b.column_step);
-      }
+      packed.pack(0, depth, b.data + k * b.row_step + column * b.column_step, b.row_step,
+                  b.column_step);
       multiply<T>({.rows = a.rows,
                    .columns = columns,
                    .depth = depth,
@@ -61,80 +40,54 @@ void portable_matmul(T* c, const Matrix<T>& a, const Matrix<T>& b, const T* bias
   }
 }
 
+/// `x` is one row. Each element of `b` is used once, so packing it would cost more than the
+/// product.
 template <class T>
-void apply_epilogue(T* c, Index rows, Index columns, const T* bias, bool relu) {
-  if (bias == nullptr && !relu) return;
-  vectorized<T>([=]() LOCKSTEP_INLINE {
-    for (T* row = c; row != c + rows * columns; row += columns) {
-      if (bias != nullptr) for_each_lane(columns, [&](Index j) { row[j] += bias[j]; });
-      if (relu) for_each_lane(columns, [&](Index j) { row[j] = row[j] < 0 ? T(0) : row[j]; });
+void row_times_matrix(T* c, const Matrix<T>& x, const Matrix<T>& b) {
+  const Scratch<T> dense(b.rows);
+  move_run<T, T>(dense.data(), 1, x.data, x.column_step, b.rows);
+  std::fill_n(c, b.columns, T(0));
+  with_lanes<T, 32>([=, factors = dense.data()]<int Lanes>() LOCKSTEP_INLINE {
+    using V = Vector<T, Lanes>;
+    for (Index k = 0; b.row_step != 1 && k < b.rows; ++k) {
+      const T* row = b.data + k * b.row_step;
+      for_each_lane(b.columns, [&](Index j) { c[j] += factors[k] * row[j]; });
+    }
+    for (Index j = 0; b.row_step == 1 && j < b.columns; ++j) {
+      const T* column = b.data + j * b.column_step;
+      V sums{};
+      Index k = 0;
+      for (; k + Lanes <= b.rows; k += Lanes)
+        sums.lanes += V::load(factors + k).lanes * V::load(column + k).lanes;
+      T sum = 0;
+      for (; k < b.rows; ++k) sum += factors[k] * column[k];
+      unrolled<Lanes>([&](int lane) LOCKSTEP_INLINE { sum += sums.lanes[lane]; });
+      c[j] = sum;
     }
   });
 }
 
-#ifdef LOCKSTEP_HAS_CBLAS
-
-/// A device is one thread, so the library must not start its own.
-inline void prepare_products() {
-#ifdef OPENBLAS_VERSION
-  openblas_set_num_threads(1);
-#endif
-}
-
-inline std::string describe_products() {
-#ifdef OPENBLAS_VERSION
-  const std::string config = openblas_get_config();  // "OpenBLAS 0.3.21 DYNAMIC_ARCH ..."
-  return config.substr(0, config.find(' ', config.find(' ') + 1));
-#else
-  return "CBLAS";
-#endif
-}
-
-struct BlasLayout {
-  CBLAS_TRANSPOSE transpose = CblasNoTrans;
-  Index leading = 0;  ///< 0 if CBLAS cannot address the matrix.
-
-  template <class T>
-  explicit BlasLayout(const Matrix<T>& m) {
-    if ((m.columns == 1 || m.column_step == 1) && (m.rows == 1 || m.row_step >= m.columns)) {
-      leading = m.rows == 1 ? m.columns : m.row_step;
-    } else if ((m.rows == 1 || m.row_step == 1) && m.column_step >= m.rows) {
-      transpose = CblasTrans;
-      leading = m.column_step;
-    }
-    if (std::max({m.rows, m.columns, leading}) > INT_MAX) leading = 0;
-  }
-};
-
-/// False if the operands are not for CBLAS.
+/// Where `a` is much the smaller, as a batch is beside a layer's weights, it is cheaper to pack `a`
+/// and compute the transpose.
 template <class T>
-bool blas_matmul(T* c, const Matrix<T>& a, const Matrix<T>& b) {
-  const BlasLayout left(a);
-  const BlasLayout right(b);
-  if (left.leading == 0 || right.leading == 0) return false;
-  const auto call = [&](auto gemm) {
-    gemm(CblasRowMajor, left.transpose, right.transpose, int(a.rows), int(b.columns), int(b.rows),
-         T(1), a.data, int(left.leading), b.data, int(right.leading), T(0), c, int(b.columns));
-  };
-  if constexpr (std::is_same_v<T, float>) {
-    call(cblas_sgemm);
-  } else {
-    call(cblas_dgemm);
+void portable_matmul(T* c, const Matrix<T>& a, const Matrix<T>& b, const T* bias, bool relu) {
+  if (b.column_step == 1 || a.rows * (b.rows + b.columns) >= b.rows * b.columns) {
+    return packed_matmul(c, a, b, bias, relu);
   }
-  return true;
+  const Scratch<T> transposed(a.rows * b.columns);
+  packed_matmul<T>(transposed.data(), b.transposed(), a.transposed(), nullptr, false);
+  transpose(c, b.columns, transposed.data(), a.rows, b.columns, a.rows);
+  apply_epilogue(c, a.rows, b.columns, bias, relu);
 }
 
-#else
-
-inline void prepare_products() {}
-inline std::string describe_products() { return "the built-in kernel"; }
-
+/// A library packs both operands, which pays only when each is used often. It has wider vectors for
+/// double, though, and kernels for processors that the built-in one knows nothing of.
 template <class T>
-bool blas_matmul(T* /*c*/, const Matrix<T>& /*a*/, const Matrix<T>& /*b*/) {
-  return false;
+bool is_for_blas(const Matrix<T>& a, const Matrix<T>& b) {
+  const Index shortest = std::min({a.rows, a.columns, b.columns});
+  const bool is_tuned = std::is_same_v<T, float> && instruction_set() != InstructionSet::baseline;
+  return shortest > (is_tuned ? 256 : 32);
 }
-
-#endif
 
 template <class T>
 void matmul_as(const View& out, const View& a, const View& b, const T* bias, bool relu) {
@@ -142,10 +95,16 @@ void matmul_as(const View& out, const View& a, const View& b, const T* bias, boo
   const Index columns = out.shape[2];
   for (Index i = 0; i < out.shape[0]; ++i) {
     T* c = out.as<T>() + i * rows * columns;
-    if (a.shape[2] == 0) {
+    const auto left = Matrix<T>::of(a, i);
+    const auto right = Matrix<T>::of(b, i);
+    if (left.columns == 0) {
       std::fill_n(c, rows * columns, T(0));
-    } else if (!blas_matmul(c, Matrix<T>::of(a, i), Matrix<T>::of(b, i))) {
-      portable_matmul(c, Matrix<T>::of(a, i), Matrix<T>::of(b, i), bias, relu);
+    } else if (rows == 1) {
+      row_times_matrix(c, left, right);
+    } else if (columns == 1) {
+      row_times_matrix(c, right.transposed(), left.transposed());
+    } else if (!is_for_blas(left, right) || !blas_matmul(c, left, right)) {
+      portable_matmul(c, left, right, bias, relu);
       continue;
     }
     apply_epilogue(c, rows, columns, bias, relu);

@@ -53,6 +53,18 @@ class Runs {
     if (count_ > 1 && length() < 8 && axes_[1].size > length()) std::swap(axes_[0], axes_[1]);
   }
 
+  /// Leaves the present runs to the caller, and makes them those along which `layout` has step 1.
+  /// False if there are none.
+  bool skip_to_axis_of_unit_step(int layout) {
+    for (int a = 1; a < count_; ++a) {
+      if (axes_[a].strides[layout] != 1) continue;
+      axes_[0] = axes_[a];
+      for (--count_; a < count_; ++a) axes_[a] = axes_[a + 1];
+      return true;
+    }
+    return false;
+  }
+
  private:
   struct Axis {
     Index size;

@@ -1,12 +1,16 @@
 #pragma once
 
+#include <atomic>
 #include <bit>
 #include <cstdint>
 #include <type_traits>
+#include <utility>
 
-// Hot loops are compiled twice, for the build's own instruction set and for AVX2 with FMA, and one
-// is chosen at run time. The choice is an ordinary branch: the resolver of `target_clones` would
-// run before a sanitizer has started.
+#include "lockstep/core/config.hpp"
+
+// Hot loops are compiled for the build's own instruction set and for wider ones, and one is chosen
+// at run time. The choice is an ordinary branch: the resolver of `target_clones` would run before a
+// sanitizer has started.
 
 #if defined(__GNUC__) && !defined(__clang__) && defined(__OPTIMIZE__)
 // At -O2, g++ vectorises no loop of unknown length.
@@ -18,47 +22,96 @@
 // Marks what a hot loop calls, which takes on the loop's instruction set only by being inlined.
 #define LOCKSTEP_INLINE __attribute__((always_inline))
 
+#ifdef __x86_64__
+#define LOCKSTEP_AVX2 __attribute__((target("avx2,fma")))
+#define LOCKSTEP_AVX512 __attribute__((target("avx2,fma,avx512f,avx512vl,avx512bw,avx512dq")))
+#else
+#define LOCKSTEP_AVX2
+#define LOCKSTEP_AVX512
+#endif
+
 namespace lockstep::detail::cpu {
 
 using Index = std::int64_t;
 
 constexpr Index divide_up(Index count, Index step) { return (count + step - 1) / step; }
+constexpr Index round_up(Index count, Index step) { return divide_up(count, step) * step; }
+
+/// The values are the bytes of a vector.
+enum class InstructionSet : std::uint8_t { baseline = 16, avx2 = 32, avx512 = 64 };
+
+inline InstructionSet best_instruction_set() {
+#ifdef __x86_64__
+  __builtin_cpu_init();  // A tensor at namespace scope may come before the runtime's own call.
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+    const bool has_avx512 = __builtin_cpu_supports("avx512vl") &&
+                            __builtin_cpu_supports("avx512bw") &&
+                            __builtin_cpu_supports("avx512dq");
+    return has_avx512 ? InstructionSet::avx512 : InstructionSet::avx2;
+  }
+#endif
+  return InstructionSet::baseline;
+}
+
+/// What the kernels use. It may be lowered while none is running.
+LOCKSTEP_VISIBLE inline std::atomic<InstructionSet>& instruction_set() {
+  static std::atomic<InstructionSet> chosen{best_instruction_set()};
+  return chosen;
+}
 
 template <class Body>
 LOCKSTEP_LOOPS void run_baseline(Body body) {
   body();
 }
-
-#ifdef __x86_64__
-inline bool has_avx2() {
-  static const bool supported = [] {
-    __builtin_cpu_init();  // A tensor at namespace scope may come before the runtime's own call.
-    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-  }();
-  return supported;
-}
-#define LOCKSTEP_AVX2 __attribute__((target("avx2,fma")))
-#else
-inline bool has_avx2() { return false; }
-#define LOCKSTEP_AVX2
-#endif
-
 template <class Body>
 LOCKSTEP_AVX2 LOCKSTEP_LOOPS void run_avx2(Body body) {
   body();
 }
+template <class Body>
+LOCKSTEP_AVX512 LOCKSTEP_LOOPS void run_avx512(Body body) {
+  body();
+}
 
-/// Runs loops over elements of T. Only float repays the compile time of vector code. `body` should
-/// capture by value, so that the compiler knows that no store changes what it captured.
+/// Runs plain loops over elements of T, for the compiler to vectorise. Only float repays the
+/// compile time, and such loops wait for memory, so AVX-512 would not. `body` should capture by
+/// value, so that the compiler knows that no store changes what it captured.
 template <class T, class Body>
 void vectorized(const Body& body) {
   if constexpr (!std::is_same_v<T, float>) {
     body();
-  } else if (has_avx2()) {
+  } else if (instruction_set() >= InstructionSet::avx2) {
     run_avx2(body);
   } else {
     run_baseline(body);
   }
+}
+
+/// The elements in a vector of `with_lanes`.
+template <class T>
+Index vector_lanes() {
+  const auto bytes = static_cast<Index>(instruction_set().load());
+  return (sizeof(T) > 4 && bytes > 32 ? 32 : bytes) / Index{sizeof(T)};
+}
+
+template <class Body, int Lanes>
+struct WithLanes {
+  Body body;
+  LOCKSTEP_INLINE void operator()() const { body.template operator()<Lanes>(); }
+};
+
+/// Runs `body.template operator()<Lanes>()`, which works on explicit vectors of that many T, up to
+/// `MaxBytes` long.
+template <class T, int MaxBytes = sizeof(T) == 4 ? 64 : 32, class Body>
+void with_lanes(const Body& body) {
+  constexpr int size = sizeof(T);
+  const InstructionSet chosen = instruction_set();
+  if constexpr (MaxBytes == 64) {
+    if (chosen == InstructionSet::avx512) return run_avx512(WithLanes<Body, 64 / size>{body});
+  }
+  if constexpr (MaxBytes >= 32) {
+    if (chosen >= InstructionSet::avx2) return run_avx2(WithLanes<Body, 32 / size>{body});
+  }
+  run_baseline(WithLanes<Body, 16 / size>{body});
 }
 
 /// Calls `step(i)` for each i below `count`. No step may touch what another writes.
@@ -68,6 +121,18 @@ LOCKSTEP_INLINE inline void for_each_lane(Index count, const Step& step) {
 #pragma GCC ivdep
 #endif
   for (Index i = 0; i < count; ++i) step(i);
+}
+
+template <class Step, int... I>
+LOCKSTEP_INLINE inline void unrolled_over(const Step& step, std::integer_sequence<int, I...>) {
+  (step(I), ...);
+}
+
+/// Calls `step(i)` for each i below N, with no loop, so that an array indexed by i can live in
+/// registers.
+template <int N, class Step>
+LOCKSTEP_INLINE inline void unrolled(const Step& step) {
+  unrolled_over(step, std::make_integer_sequence<int, N>{});
 }
 
 /// `keep ? value : 0` as a mask, which the compiler cannot turn back into a branch.

@@ -5,53 +5,85 @@
 #include <limits>
 
 #include "lockstep/backend/arguments.hpp"
+#include "lockstep/backend/cpu/exponential.hpp"
+#include "lockstep/backend/cpu/transpose.hpp"
 #include "lockstep/backend/cpu/widened.hpp"
 #include "lockstep/backend/faults.hpp"
 
 namespace lockstep::detail::cpu {
 
-/// Kept apart, because adding a large peak to the logarithm would round the logarithm away.
-template <class T>
-struct LogSumExp {
-  T peak = -std::numeric_limits<T>::infinity();
-  double log_sum = 0;
-
-  LogSumExp(const T* x, Index count, Index step) {
-    for (Index i = 0; i < count; ++i) peak = std::max(peak, x[i * step]);
-    double sum = 0;
-    for (Index i = 0; i < count; ++i) sum += std::exp(x[i * step] - peak);
-    log_sum = std::log(sum);
+/// Folds `count` values with several partial results, which a loop can keep in vectors.
+template <class Total, class T, class Fold>
+LOCKSTEP_INLINE inline Total fold_in_lanes(const T* x, Index count, Total start, const Fold& fold) {
+  constexpr Index lanes = 16;
+  Total partials[lanes];
+  const Index whole = count < 4 * lanes ? 0 : count / lanes * lanes;
+  Total total = start;
+  if (whole > 0) {
+    std::fill_n(partials, lanes, start);
+    for (Index first = 0; first < whole; first += lanes) {
+      for_each_lane(lanes, [&](Index i) { partials[i] = fold(partials[i], x[first + i]); });
+    }
+    for (const Total partial : partials) total = fold(total, partial);
   }
+  for (Index i = whole; i < count; ++i) total = fold(total, x[i]);
+  return total;
+}
 
-  double log_probability(T x) const { return (x - peak) - log_sum; }
+/// The exponentials of a line less its peak. The peak and their sum are kept apart, because adding
+/// a large peak to the logarithm would round the logarithm away.
+template <class T>
+struct Exponentials {
+  T peak;
+  double sum;
+
+  Exponentials(T* values, const T* x, Index count) {
+    vectorized<T>([=, this]() LOCKSTEP_INLINE {
+      const T most = fold_in_lanes(x, count, -std::numeric_limits<T>::infinity(),
+                                   [](T a, T b) { return a < b ? b : a; });
+      for_each_lane(count, [&](Index i) { values[i] = exponential(x[i] - most); });
+      peak = most;
+      sum = fold_in_lanes(values, count, 0.0, [](double a, double b) { return a + b; });
+    });
+  }
 };
 
 template <class T>
-void softmax_line(T* y, const T* x, Index count, Index step, bool log) {
+void softmax_line(T* y, const T* x, Index count, bool log) {
+  const Exponentials<T> line(y, x, count);
   if (log) {
-    const LogSumExp<T> total(x, count, step);
-    for (Index i = 0; i < count; ++i) y[i * step] = T(total.log_probability(x[i * step]));
-    return;
+    const auto log_sum = T(std::log(line.sum));
+    for (Index i = 0; i < count; ++i) y[i] = (x[i] - line.peak) - log_sum;
+  } else {
+    const auto scale = T(1 / line.sum);
+    for (Index i = 0; i < count; ++i) y[i] *= scale;
   }
-  T peak = x[0];
-  for (Index i = 1; i < count; ++i) peak = std::max(peak, x[i * step]);
-  double sum = 0;
-  for (Index i = 0; i < count; ++i) sum += y[i * step] = std::exp(x[i * step] - peak);
-  for (Index i = 0; i < count; ++i) y[i * step] /= T(sum);
+}
+
+/// Lines that are not adjacent in memory are turned so that they are.
+template <class T>
+void softmax_as(T* y, const T* x, Index outer, Index size, Index inner, bool log) {
+  const Index block = size * inner;
+  const Scratch<T> turned(inner > 1 ? 2 * block : 0);
+  for (Index i = 0; i < outer; ++i, x += block, y += block) {
+    if (inner == 1) {
+      softmax_line(y, x, size, log);
+      continue;
+    }
+    transpose(turned.data(), size, x, inner, size, inner);
+    for (Index first = 0; first < block; first += size) {
+      softmax_line(&turned[block + first], &turned[first], size, log);
+    }
+    transpose(y, inner, &turned[block], size, inner, size);
+  }
 }
 
 inline void softmax(const View& out, const View& in, bool log) {
   if (out.numel() == 0) return;
   const WideOutput y(&out);
   const WideInput x(&in);
-  const Index size = in.shape[1];
-  const Index inner = in.shape[2];
   with_wide(in.dtype, [&]<class T>() {
-    for (Index first = 0; first < in.numel(); first += size * inner) {
-      for (Index i = first; i < first + inner; ++i) {
-        softmax_line(y.as<T>() + i, x.as<T>() + i, size, inner, log);
-      }
-    }
+    softmax_as(y.as<T>(), x.as<T>(), in.shape[0], in.shape[1], in.shape[2], log);
   });
 }
 
@@ -86,27 +118,30 @@ void cross_entropy_as(T* rows, const T* logits, const CrossEntropy& in) {
   const Targets<T> targets(in);
   const Index count = in.logits->shape[0];
   const Index classes = in.logits->shape[1];
+  const Scratch<T> unused(classes);
   for (Index row = 0; row < count; ++row) {
     const T* x = logits + row * classes;
-    const LogSumExp<T> total(x, classes, 1);
+    const Exponentials<T> line(unused.data(), x, classes);
+    const double log_sum = std::log(line.sum);
+    const auto log_probability = [&](Index c) { return (x[c] - line.peak) - log_sum; };
     double loss = 0;
     T weight = 0;
     if (!targets.is_ignored(row)) {
       const Index label = targets.label(row);
       weight = targets.weight(label);
-      loss -= targets.hit(label) * total.log_probability(x[label]);
+      loss -= targets.hit(label) * log_probability(label);
       for (Index c = 0; targets.is_smoothed() && c < classes; ++c) {
-        loss -= targets.spread(c) * total.log_probability(x[c]);
+        loss -= targets.spread(c) * log_probability(c);
       }
     }
     rows[row] = T(loss);
     rows[count + row] = weight;
-    rows[2 * count + row] = T(total.peak + total.log_sum);
+    rows[2 * count + row] = T(line.peak + log_sum);
   }
 }
 
 template <class T>
-void cross_entropy_backward_as(T* dlogits, const View& grad, const T* rows, const T* logits,
+void cross_entropy_backward_as(T* dlogits, const View& grad, const T* logits,
                                const CrossEntropy& in) {
   const Targets<T> targets(in);
   const Index count = in.logits->shape[0];
@@ -122,8 +157,7 @@ void cross_entropy_backward_as(T* dlogits, const View& grad, const T* rows, cons
     }
     const Index label = targets.label(row);
     // The saved log-sum-exp is rounded, so the exponentials are normalised by their own sum.
-    double sum = 0;
-    for (Index c = 0; c < classes; ++c) sum += dx[c] = std::exp(x[c] - rows[2 * count + row]);
+    const double sum = Exponentials<T>(dx, x, classes).sum;
     const double scale = (targets.hit(label) + all_spread) / sum;
     const double incoming = grad.as<T>()[row * grad.strides[0]];
     for (Index c = 0; c < classes; ++c) {
@@ -143,9 +177,8 @@ inline void cross_entropy_backward(const View& dlogits, const View& grad, const 
                                    const CrossEntropy& in) {
   const WideOutput dx(&dlogits);
   const WideInput logits(in.logits);
-  with_wide(rows.dtype, [&]<class T>() {
-    cross_entropy_backward_as(dx.as<T>(), grad, rows.as<T>(), logits.as<T>(), in);
-  });
+  with_wide(rows.dtype,
+            [&]<class T>() { cross_entropy_backward_as(dx.as<T>(), grad, logits.as<T>(), in); });
 }
 
 }  // namespace lockstep::detail::cpu

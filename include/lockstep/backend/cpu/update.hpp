@@ -2,12 +2,36 @@
 
 #include <span>
 
+#ifdef __x86_64__
+#include <xmmintrin.h>
+#endif
+
 #include "lockstep/backend/arguments.hpp"
 #include "lockstep/backend/cpu/copy.hpp"
 #include "lockstep/backend/cpu/widened.hpp"
 #include "lockstep/backend/math/update.hpp"
 
 namespace lockstep::detail::cpu {
+
+/// The momentum of a weight without a gradient decays into the subnormals and stays there, where
+/// x86 is a hundred times slower. While this lives, such results are zero.
+class FlushToZero {
+#ifdef __x86_64__
+ public:
+  explicit FlushToZero(bool flush) {
+    if (flush) _mm_setcsr(before_ | _MM_FLUSH_ZERO_ON);
+  }
+  FlushToZero(const FlushToZero&) = delete;
+  FlushToZero& operator=(const FlushToZero&) = delete;
+  ~FlushToZero() { _mm_setcsr(before_); }
+
+ private:
+  unsigned before_ = _mm_getcsr();
+#else
+ public:
+  explicit FlushToZero(bool /*flush*/) {}
+#endif
+};
 
 template <class T, class Update, class... State>
 void apply_update(const Update& step, Index count, T* weight, const T* grad, State*... state) {
@@ -33,6 +57,8 @@ void update_slot(const UpdateRule& rule, const UpdateSlot& slot, T* weight) {
 inline void update(DType dtype, const UpdateRule& rule, std::span<const UpdateSlot> slots,
                    const float* veto) {
   if (veto != nullptr && *veto != 0) return;
+  // Without eps, Adam would divide by a flushed square.
+  const FlushToZero flush(rule.optimizer == Optimizer::sgd || rule.eps > 0);
   const bool has_master = dtype == DType::bfloat16;
   for (const UpdateSlot& slot : slots) {
     ++*slot.steps;

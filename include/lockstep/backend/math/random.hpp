@@ -36,7 +36,9 @@ namespace math {
 template <class T>
 LOCKSTEP_HOST_DEVICE Wide<T> unit_interval(std::uint64_t bits) {
   constexpr unsigned digits = std::is_same_v<T, double> ? 53 : std::is_same_v<T, float> ? 24 : 8;
-  return static_cast<Wide<T>>(bits >> (64 - digits)) /
+  // Vector units convert 32-bit integers, but most not 64-bit ones.
+  using Integer = std::conditional_t<(digits < 32), std::int32_t, std::int64_t>;
+  return static_cast<Wide<T>>(static_cast<Integer>(bits >> (64 - digits))) /
          static_cast<Wide<T>>(std::uint64_t{1} << digits);
 }
 

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstddef>
+#include <utility>
+
+#include "lockstep/backend/cpu/simd.hpp"
+
+namespace lockstep::detail::cpu {
+
+/// The compilers' own vectors, which become whatever instructions the enclosing function may use.
+/// The struct keeps them out of function signatures, where their ABI would depend on that.
+template <class T, int Lanes>
+struct Vector {
+  // NOLINTBEGIN(modernize-use-using): an alias would drop the attributes.
+  typedef T Native __attribute__((vector_size(Lanes * sizeof(T))));
+  typedef T InMemory __attribute__((vector_size(Lanes * sizeof(T)), aligned(sizeof(T)), may_alias));
+  // NOLINTEND(modernize-use-using)
+
+  Native lanes;
+
+  LOCKSTEP_INLINE static Vector load(const T* from) {
+    return {*reinterpret_cast<const InMemory*>(from)};
+  }
+  LOCKSTEP_INLINE void store(T* to) const { *reinterpret_cast<InMemory*>(to) = lanes; }
+
+  LOCKSTEP_INLINE Vector operator+(const Vector& other) const { return {lanes + other.lanes}; }
+  LOCKSTEP_INLINE Vector operator-(const Vector& other) const { return {lanes - other.lanes}; }
+  LOCKSTEP_INLINE Vector operator*(T factor) const { return {lanes * factor}; }
+  LOCKSTEP_INLINE void add_product(T factor, const Vector& other) { lanes += factor * other.lanes; }
+
+  /// This vector's lanes and `other`'s in turn, from lane `First` on.
+  template <int First, int... I>
+  LOCKSTEP_INLINE Vector zip(const Vector& other, std::integer_sequence<int, I...>) const {
+#if defined(__CUDACC__)  // Its front end cannot expand a pack in a shuffle.
+    return {Native{(I % 2 == 0 ? *this : other).lanes[First + I / 2]...}};
+#else
+    return {__builtin_shufflevector(lanes, other.lanes, (First + I / 2 + I % 2 * Lanes)...)};
+#endif
+  }
+};
+
+/// Calls `step.template operator()<Vector>(i)` along `count` elements: with whole vectors, then
+/// with vectors of one lane.
+template <class T, int Lanes, class Step>
+LOCKSTEP_INLINE inline void for_each_vector(Index count, const Step& step) {
+  Index i = 0;
+  for (; i + Lanes <= count; i += Lanes) step.template operator()<Vector<T, Lanes>>(i);
+  for (; i < count; ++i) step.template operator()<Vector<T, 1>>(i);
+}
+
+}  // namespace lockstep::detail::cpu

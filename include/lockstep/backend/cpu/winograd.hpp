@@ -1,0 +1,118 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+
+#include "lockstep/backend/cpu/vector.hpp"
+
+// Winograd's F(2x2, 3x3) (Lavin and Gray, 2016): a 2x2 tile of a 3x3 convolution from 16 products
+// in place of 36. Its transforms only add and halve, so it is about as accurate as the plain sum,
+// which the larger tiles are not.
+namespace lockstep::detail::cpu::winograd {
+
+// Each rule is a small matrix, which `transform` applies down the columns and then along the rows.
+
+struct FromInput {
+  static constexpr int inputs = 4;
+  static constexpr int outputs = 4;
+  template <class V>
+  LOCKSTEP_INLINE static void apply(V* out, const V* d) {
+    out[0] = d[0] - d[2];
+    out[1] = d[1] + d[2];
+    out[2] = d[2] - d[1];
+    out[3] = d[3] - d[1];
+  }
+};
+
+struct FromWeight {
+  static constexpr int inputs = 3;
+  static constexpr int outputs = 4;
+  template <class V>
+  LOCKSTEP_INLINE static void apply(V* out, const V* g) {
+    out[0] = g[0];
+    out[1] = (g[0] + g[2] + g[1]) * 0.5F;
+    out[2] = (g[0] + g[2] - g[1]) * 0.5F;
+    out[3] = g[2];
+  }
+};
+
+struct ToOutput {
+  static constexpr int inputs = 4;
+  static constexpr int outputs = 2;
+  template <class V>
+  LOCKSTEP_INLINE static void apply(V* out, const V* m) {
+    out[0] = m[0] + m[1] + m[2];
+    out[1] = m[1] - m[2] + m[3];
+  }
+};
+
+/// The transpose of `ToOutput`.
+struct FromOutputGradient {
+  static constexpr int inputs = 2;
+  static constexpr int outputs = 4;
+  template <class V>
+  LOCKSTEP_INLINE static void apply(V* out, const V* y) {
+    out[0] = y[0];
+    out[1] = y[0] + y[1];
+    out[2] = y[0] - y[1];
+    out[3] = y[1];
+  }
+};
+
+/// The transpose of `FromWeight`.
+struct ToWeightGradient {
+  static constexpr int inputs = 4;
+  static constexpr int outputs = 3;
+  template <class V>
+  LOCKSTEP_INLINE static void apply(V* out, const V* u) {
+    out[0] = (u[1] + u[2]) * 0.5F + u[0];
+    out[1] = (u[1] - u[2]) * 0.5F;
+    out[2] = (u[1] + u[2]) * 0.5F + u[3];
+  }
+};
+
+/// A square of places, row by row, at each of which a run of channels starts.
+template <int Side>
+struct Scattered {
+  std::array<float*, Side * Side> places;
+  Index shift = 0;
+  LOCKSTEP_INLINE float* operator[](int i) const { return places[i] + shift; }
+};
+
+/// The same, evenly spaced.
+struct Planes {
+  float* first;
+  Index step;
+  LOCKSTEP_INLINE float* operator[](int i) const { return first + i * step; }
+};
+
+/// Runs of channels are whole vectors on every instruction set.
+inline constexpr Index channel_multiple = 16;
+
+template <class Rule, class To, class From>
+void transform(const To& target, const From& source, Index channels) {
+  with_lanes<float>([&target, &source, channels]<int Lanes>() LOCKSTEP_INLINE {
+    using V = Vector<float, Lanes>;
+    constexpr int in = Rule::inputs;
+    constexpr int out = Rule::outputs;
+    const To to = target;
+    const From from = source;
+    for (Index c = 0; c < channels; c += Lanes) {
+      V halfway[in][out];
+      unrolled<in>([&](int j) LOCKSTEP_INLINE {
+        V column[in];
+        unrolled<in>([&](int i) LOCKSTEP_INLINE { column[i] = V::load(from[i * in + j] + c); });
+        Rule::apply(halfway[j], column);
+      });
+      unrolled<out>([&](int i) LOCKSTEP_INLINE {
+        V row[in];
+        V result[out];
+        unrolled<in>([&](int j) LOCKSTEP_INLINE { row[j] = halfway[j][i]; });
+        Rule::apply(result, row);
+        unrolled<out>([&](int j) LOCKSTEP_INLINE { result[j].store(to[i * out + j] + c); });
+      });
+    }
+  });
+}
+
+}  // namespace lockstep::detail::cpu::winograd
