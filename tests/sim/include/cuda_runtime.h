@@ -93,6 +93,14 @@ T atomicAdd(T* address, std::type_identity_t<T> value) {
   return std::exchange(*address, *address + value);
 }
 
+template <class T>
+void __stwb(T* address, T value) {
+  struct __attribute__((may_alias)) Any {
+    T value;
+  };
+  reinterpret_cast<Any*>(address)->value = value;
+}
+
 inline void __threadfence() {}
 inline void __threadfence_system() {}
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }

@@ -21,9 +21,16 @@ inline constexpr int blocks_per_multiprocessor = 4;
 
 extern __shared__ unsigned char shared_memory[];
 
+/// A body that keeps several values for each lane of a pack says `is_register_bound`.
+template <class Body>
+inline constexpr int least_blocks = blocks_per_multiprocessor;
+template <class Body>
+  requires Body::is_register_bound
+inline constexpr int least_blocks<Body> = blocks_per_multiprocessor / 2;
+
 /// The only kernel. A body is a struct of arguments with a `__device__ void operator()() const`.
 template <class Body>
-__global__ void __launch_bounds__(block_threads, blocks_per_multiprocessor)
+__global__ void __launch_bounds__(block_threads, least_blocks<Body>)
     run_kernel(const __grid_constant__ Body body) {
   body();
 }

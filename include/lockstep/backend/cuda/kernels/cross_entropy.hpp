@@ -92,17 +92,18 @@ inline void cross_entropy(const Launcher& launcher, const View& rows, const Cros
 template <class W>
 struct CrossEntropyGradientRule {
   struct Row {
-    const Targets<W>& targets;
     Index label = -1;  ///< Stays so in a row that is ignored or faulty, and gets zeros.
     W incoming = 0;
     W peak = 0;
     W hit = 0;
     W scale = 0;
+    W spread = 0;
+    const W* class_weights = nullptr;
 
     __device__ W operator()(W logit, Index c) const {
       if (label < 0) return 0;
-      const W spread = targets.spread != 0 ? targets.spread * targets.weight(c) : W(0);
-      return incoming * (scale * std::exp(logit - peak) - (c == label ? hit + spread : spread));
+      const W own = class_weights != nullptr && spread != 0 ? spread * class_weights[c] : spread;
+      return incoming * (scale * std::exp(logit - peak) - (c == label ? hit + own : own));
     }
   };
 
@@ -112,12 +113,11 @@ struct CrossEntropyGradientRule {
 
   __device__ Row for_line(Index row, const LogitSums<W>& sums) const {
     const Index label = targets.labels[row];
-    if (label == targets.ignored || !targets.faults.accepts(label, targets.classes)) {
-      return {targets};
-    }
+    if (label == targets.ignored || !targets.faults.accepts(label, targets.classes)) return {};
     const W hit = targets.hit * targets.weight(label);
-    return {targets,   label, grad[row * grad_stride],
-            sums.peak, hit,   (hit + targets.spread * sums.weights) / sums.exponentials};
+    const W scale = (hit + targets.spread * sums.weights) / sums.exponentials;
+    return {label,          grad[row * grad_stride], sums.peak, hit, scale,
+            targets.spread, targets.class_weights};
   }
 };
 

@@ -14,6 +14,7 @@ namespace lockstep::detail::cuda {
 template <class T>
 struct NormMomentsBody {
   static constexpr int lanes = lanes_of<T>;
+  static constexpr bool is_register_bound = lanes > 4;
   using W = Wide<T>;
   using Strip = typename Channels<T>::Strip;
 
@@ -159,6 +160,7 @@ struct NormStatistics {
 template <class T>
 struct NormForwardBody {
   static constexpr int lanes = lanes_of<T>;
+  static constexpr bool is_register_bound = lanes > 4;
   using W = Wide<T>;
   using Values = Pack<W, lanes>;
 

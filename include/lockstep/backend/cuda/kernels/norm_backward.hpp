@@ -41,6 +41,7 @@ struct NormGradients {
 template <class T>
 struct NormSumsBody {
   static constexpr int lanes = lanes_of<T>;
+  static constexpr bool is_register_bound = lanes > 4;
   using W = Wide<T>;
 
   Tiling tiling;
@@ -97,6 +98,7 @@ inline void norm_backward_sums(const Launcher& launcher, const View& sums, const
 template <class T>
 struct NormBackwardBody {
   static constexpr int lanes = lanes_of<T>;
+  static constexpr bool is_register_bound = lanes > 4;
   using W = Wide<T>;
   using Values = Pack<W, lanes>;
 

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <initializer_list>
+#include <type_traits>
 
 #include "lockstep/backend/cuda/launch.hpp"
 #include "lockstep/backend/math/convert.hpp"
@@ -87,12 +89,25 @@ __device__ Pack<T, N> load(const T* from, int count, Access access, T filler = T
   return pack;
 }
 
+/// Through the intrinsic for an ordinary store. A plain assignment would have its last lane merged
+/// with that of the loop in `store`, and so be split.
+template <int N, class T>
+__device__ void store_whole(T* to, const Pack<T, N>& pack) {
+  constexpr std::size_t bytes = alignof(Pack<T, N>);
+  using Word = std::conditional_t<
+      bytes == 16, uint4,
+      std::conditional_t<bytes == 8, uint2,
+                         std::conditional_t<bytes == 4, unsigned, unsigned short>>>;
+  Word words[sizeof pack / bytes];
+  memcpy(words, &pack, sizeof pack);
+  LOCKSTEP_UNROLL
+  for (std::size_t i = 0; i < sizeof pack / bytes; ++i)
+    __stwb(reinterpret_cast<Word*>(to) + i, words[i]);
+}
+
 template <int N, class T>
 __device__ void store(T* to, int count, Access access, const Pack<T, N>& pack) {
-  if (access.is_packed && count == N) {
-    *reinterpret_cast<Pack<T, N>*>(to) = pack;
-    return;
-  }
+  if (access.is_packed && count == N) return store_whole(to, pack);
   LOCKSTEP_UNROLL
   for (int lane = 0; lane < N; ++lane) {
     if (lane < count) to[lane * access.step] = pack[lane];

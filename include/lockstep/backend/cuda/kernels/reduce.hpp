@@ -17,6 +17,7 @@ namespace lockstep::detail::cuda {
 template <class T>
 struct ReduceBody {
   static constexpr int lanes = lanes_of<T>;
+  static constexpr bool is_register_bound = lanes > 4;
   static constexpr int batch = Tiling::terms_per_thread;
   using Term = std::conditional_t<Floating<T>, Wide<T>, std::int64_t>;
   using Total = std::conditional_t<Floating<T>, double, std::int64_t>;
@@ -43,16 +44,22 @@ struct ReduceBody {
       Pack<T> packs[batch];
       LOCKSTEP_UNROLL
       for (int i = 0; i < batch; ++i) packs[i] = read(item, term + i * stride);
-      LOCKSTEP_UNROLL
-      for (int lane = 0; lane < lanes; ++lane)
-        totals[lane] = merge(totals[lane], fold(packs, lane));
+      switch (kind) {
+        case Reduce::sum: fold<math::Add>(totals, packs); break;
+        case Reduce::sum_squares: fold_squares(totals, packs); break;
+        case Reduce::max: fold<math::Maximum>(totals, packs); break;
+        case Reduce::min: fold<math::Minimum>(totals, packs); break;
+      }
     }
+    const auto merge = [&](Total a, Total b) {
+      if (kind == Reduce::max) return math::Maximum::apply(a, b);
+      return kind == Reduce::min ? math::Minimum::apply(a, b) : math::Add::apply(a, b);
+    };
     LOCKSTEP_UNROLL
     for (int lane = 1; lane < lanes; ++lane) {
       if (packs_are_folded) totals[0] = merge(totals[0], totals[lane]);
     }
-    const auto merge_totals = [&](Total a, Total b) { return merge(a, b); };
-    if (!tiling.gather(totals, packs_are_folded ? 1 : lanes, nothing, merge_totals)) return;
+    if (!tiling.gather(totals, packs_are_folded ? 1 : lanes, nothing, merge)) return;
     LOCKSTEP_UNROLL
     for (int lane = 0; lane < lanes; ++lane) {
       if (lane < item.count) write(item[1] + lane * kept.step(1), totals[lane]);
@@ -66,22 +73,26 @@ struct ReduceBody {
                        identity);
   }
 
-  __device__ Total fold(const Pack<T> (&packs)[batch], int lane) const {
-    static_assert(batch == 4);
-    const Term a = packs[0][lane];
-    const Term b = packs[1][lane];
-    const Term c = packs[2][lane];
-    const Term d = packs[3][lane];
-    if (Floating<T> && kind == Reduce::sum_squares) {
-      return (Total(a) * a + Total(b) * b) + (Total(c) * c + Total(d) * d);
+  template <class F>
+  __device__ static void fold(Total (&totals)[lanes], const Pack<T> (&packs)[batch]) {
+    LOCKSTEP_UNROLL
+    for (int lane = 0; lane < lanes; ++lane) {
+      Term few = packs[0][lane];
+      LOCKSTEP_UNROLL
+      for (int i = 1; i < batch; ++i) few = F::apply(few, Term(packs[i][lane]));
+      totals[lane] = F::apply(totals[lane], Total(few));
     }
-    return merge(merge(a, b), merge(c, d));
   }
 
-  template <class Number>
-  __device__ Number merge(Number a, Number b) const {
-    if (kind == Reduce::max) return math::Maximum::apply(a, b);
-    return kind == Reduce::min ? math::Minimum::apply(a, b) : math::Add::apply(a, b);
+  __device__ static void fold_squares([[maybe_unused]] Total (&totals)[lanes],
+                                      [[maybe_unused]] const Pack<T> (&packs)[batch]) {
+    if constexpr (Floating<T>) {
+      LOCKSTEP_UNROLL
+      for (int i = 0; i < batch * lanes; ++i) {
+        const double value = Term(packs[i / lanes][i % lanes]);
+        totals[i % lanes] += value * value;
+      }
+    }
   }
 
   /// The output is of T, Wide<T> or Total.

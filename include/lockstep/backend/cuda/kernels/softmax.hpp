@@ -112,8 +112,8 @@ struct LogitMapBody {
       sums = tiling.share(sums);
     }
     if (!tiling.has_item()) return;
-    const auto value_of =
-        rule.for_line(tiling.item(), is_second_pass ? saved[tiling.item()] : sums);
+    if (is_second_pass) sums = saved[tiling.item()];
+    const auto value_of = rule.for_line(tiling.item(), sums);
     logits.for_each_pack(tiling, [&](Pack<W, lanes> x, Index offset, Index first, int count) {
       LOCKSTEP_UNROLL
       for (int lane = 0; lane < lanes; ++lane) {
