@@ -19,7 +19,7 @@ inline std::vector<Device> gpus(std::initializer_list<int> indices) {
 }
 
 inline detail::Array floats(std::int64_t count, double value, Device device) {
-  return detail::full_array(count, value, detail::DType::float32, device);
+  return detail::full_array(count, value, DType::float32, device);
 }
 
 inline bool holds(const detail::Array& array, float value) {

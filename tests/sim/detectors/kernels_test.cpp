@@ -4,6 +4,7 @@
 
 #include "sim/detectors/raw_gpu.hpp"
 #include "sim/detectors/violations.hpp"
+#include "sim/simulator/memory.hpp"
 
 namespace lockstep::detail::cuda {
 extern __shared__ unsigned char shared_memory[];
@@ -94,11 +95,19 @@ TEST_CASE("the simulator refuses a kernel another device's stream or memory") {
   RawGpu second(1);
   float* on_first = first.allocate(1);
   check_violation("the stream is on device 1", [&] { second.launch(1, 1, set_to, on_first, 1); });
-  if (!sim::searches_arguments) return;
   second.select();
-  check_violation("memory of device 0", [&] { second.launch(1, 1, set_to, on_first, 1); });
   std::vector<float> on_host(1);
-  check_violation("pageable", [&] { second.launch(1, 1, set_to, on_host.data(), 1); });
+  for (float* out : {on_first, on_host.data()}) {
+    const std::string words = last_words([&] { second.launch(1, 1, set_to, out, 1); });
+    CHECK(words.find("another GPU's memory, or pageable host memory") != std::string::npos);
+  }
+}
+
+TEST_CASE("host code cannot touch simulated device memory") {
+  if (!sim::DeviceAccess::is_enforced()) return;
+  RawGpu gpu(0);
+  volatile float* data = gpu.allocate(1);
+  CHECK(last_words([&] { *data = 1; }) == "signal " + std::to_string(SIGSEGV));
 }
 
 }  // namespace lockstep::test::simulated_kernels

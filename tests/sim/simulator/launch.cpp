@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "fibers.hpp"
-#include "memory.hpp"
+#include "reach.hpp"
 #include "runtime.hpp"
 #include "streams.hpp"
 
@@ -19,7 +19,7 @@ constexpr std::size_t max_argument_bytes = 4096;
 
 /// A launch's own copy of its arguments, aligned for any of them.
 struct alignas(64) ArgumentChunk {
-  std::byte bytes[64];
+  std::uintptr_t words[8];
 };
 
 const std::string& name_of(const Kernel& kernel) {
@@ -51,25 +51,14 @@ void require_within_limits(const cudaLaunchConfig_t& config, const Kernel& kerne
           kernel.argument_bytes, " bytes");
 }
 
-/// The allocations that the arguments point into, all of which `device` must be able to reach.
-std::vector<const void*> blocks_in_arguments(const Kernel& kernel, int device) {
-  std::vector<const void*> found;
-  const std::size_t words = searches_arguments ? kernel.argument_bytes / sizeof(void*) : 0;
-  for (std::size_t i = 0; i < words; ++i) {
-    const void* word = nullptr;
-    std::memcpy(static_cast<void*>(&word),
-                static_cast<const std::byte*>(kernel.arguments) + i * sizeof word, sizeof word);
-    if (word == kernel.entry) continue;
-    if (const Block* block = find_block(word)) {
-      require(block->device == device || block->device == host, name_of(kernel), " on device ",
-              device, " is given memory of device ", block->device);
-      found.push_back(block->data);
-    } else {
-      require(!is_pageable_address(reinterpret_cast<std::uintptr_t>(word)), name_of(kernel),
-              " is given pageable host memory, or memory that was freed");
-    }
-  }
-  return found;
+void run(const cudaLaunchConfig_t& config, Kernel kernel, std::vector<ArgumentChunk>& arguments,
+         int device) {
+  const KernelReach reach(name_of(kernel), device,
+                          {arguments[0].words, kernel.argument_bytes / sizeof(std::uintptr_t)},
+                          kernel.entry);
+  kernel.arguments = arguments.data();
+  run_grid(kernel, config.gridDim, config.blockDim, config.dynamicSmemBytes);
+  for (const Block& block : reach.blocks()) require_guards_intact(block);
 }
 
 }  // namespace
@@ -86,16 +75,10 @@ cudaError_t enqueue_kernel(const cudaLaunchConfig_t& config, const Kernel& kerne
     }
     std::vector<ArgumentChunk> arguments(kernel.argument_bytes / sizeof(ArgumentChunk) + 1);
     std::memcpy(arguments.data(), kernel.arguments, kernel.argument_bytes);
-    auto run = [config, kernel, arguments = std::move(arguments),
-                blocks = blocks_in_arguments(kernel, stream.device)] {
-      for (const void* block : blocks) require(find_block(block) != nullptr, "its memory is freed");
-      Kernel bound = kernel;
-      bound.arguments = arguments.data();
-      run_grid(bound, config.gridDim, config.blockDim, config.dynamicSmemBytes);
-      for (const void* block : blocks) require_guards_intact(*find_block(block));
-    };
+    auto work = [config, kernel, arguments = std::move(arguments),
+                 device = stream.device]() mutable { run(config, kernel, arguments, device); };
     if (!machine().faults.skips_kernels)
-      enqueue(stream, {.name = name_of(kernel), .run = std::move(run)});
+      enqueue(stream, {.name = name_of(kernel), .run = std::move(work)});
     ++machine().counters.launches;
     record({.kind = Queued::Kind::kernel,
             .name = name_of(kernel),

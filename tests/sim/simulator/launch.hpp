@@ -4,14 +4,11 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
 #include <typeinfo>
 
 // What the stand-in for <cuda_runtime.h> needs of the simulator.
 namespace lockstep::sim {
-
-/// Padding can hold stale pointers, so a kernel's arguments are searched only where the compiler
-/// can clear it.
-inline constexpr bool searches_arguments = __has_builtin(__builtin_clear_padding);
 
 /// A kernel bound to its arguments, with its type erased so that a launch compiles to little code.
 struct Kernel {
@@ -27,16 +24,13 @@ cudaError_t enqueue_kernel(const cudaLaunchConfig_t& config, const Kernel& kerne
 template <class... Parameters>
 cudaError_t launch(const cudaLaunchConfig_t& config, void (*entry)(Parameters...),
                    const Parameters&... arguments) {
-  auto call = [entry, arguments...] { entry(arguments...); };
-  using Call = decltype(call);
+  const auto call = [entry, arguments...] { entry(arguments...); };
+  using Call = std::remove_const_t<decltype(call)>;
   const Kernel kernel{.entry = reinterpret_cast<const void*>(entry),
                       .signature = &typeid(entry),
                       .run = [](const void* bound) { (*static_cast<const Call*>(bound))(); },
                       .arguments = &call,
                       .argument_bytes = sizeof call};
-#if __has_builtin(__builtin_clear_padding)
-  __builtin_clear_padding(&call);
-#endif
   return enqueue_kernel(config, kernel);
 }
 

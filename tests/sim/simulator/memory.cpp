@@ -1,13 +1,10 @@
 #include "memory.hpp"
 
-#include <dlfcn.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <cstring>
 #include <map>
-#include <new>
 
 #include "machine.hpp"
 
@@ -15,11 +12,27 @@ namespace lockstep::sim {
 namespace {
 
 constexpr std::size_t guard_bytes = 256;
-constexpr std::align_val_t block_alignment{256};
 
 auto& blocks() { return immortal<std::map<const void*, Block>>(); }
 
+int protection_key() {
+  static const int key = pkey_alloc(0, PKEY_DISABLE_ACCESS);
+  return key;
+}
+
 }  // namespace
+
+bool DeviceAccess::is_enforced() { return protection_key() >= 0; }
+
+DeviceAccess::DeviceAccess() {
+  if (!is_enforced()) return;
+  rights_before_ = pkey_get(protection_key());
+  pkey_set(protection_key(), 0);
+}
+
+DeviceAccess::~DeviceAccess() {
+  if (is_enforced()) pkey_set(protection_key(), rights_before_);
+}
 
 void poison(void* data, std::size_t bytes) {
   if (bytes > 0) std::memset(data, 0xff, bytes);
@@ -42,9 +55,15 @@ void scribble_on_workspace(void* data, std::size_t bytes) {
 
 void* allocate_block(int device, std::size_t bytes) {
   if (bytes > gpu_capacity - (device == host ? 0 : machine().gpus[device].bytes)) return nullptr;
-  auto* start = static_cast<std::byte*>(operator new(bytes + 2 * guard_bytes, block_alignment));
-  poison(start, bytes + 2 * guard_bytes);
-  const Block block{.data = start + guard_bytes, .bytes = bytes, .device = device};
+  const std::size_t mapped = bytes + 2 * guard_bytes;
+  constexpr int rights = PROT_READ | PROT_WRITE;
+  void* start = mmap(nullptr, mapped, rights, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+  if (start == MAP_FAILED) return nullptr;
+  poison(start, mapped);
+  if (device != host && DeviceAccess::is_enforced()) {
+    pkey_mprotect(start, mapped, rights, protection_key());
+  }
+  const Block block{static_cast<std::byte*>(start) + guard_bytes, bytes, device};
   blocks()[block.data] = block;
   if (device != host) machine().gpus[device].bytes += bytes;
   ++machine().counters.raw_allocations;
@@ -55,7 +74,7 @@ void free_block(Block block) {
   if (block.device != host) machine().gpus[block.device].bytes -= block.bytes;
   ++machine().counters.raw_frees;
   blocks().erase(block.data);
-  operator delete(block.data - guard_bytes, block_alignment);
+  munmap(block.data - guard_bytes, block.bytes + 2 * guard_bytes);
 }
 
 const Block* find_block(const void* address) {
@@ -66,6 +85,7 @@ const Block* find_block(const void* address) {
 }
 
 void require_guards_intact(const Block& block) {
+  const DeviceAccess access;
   for (std::byte* guard : {block.data - guard_bytes, block.data + block.bytes}) {
     if (is_poisoned(guard, guard_bytes)) continue;
     poison(guard, guard_bytes);
@@ -85,19 +105,6 @@ void require_on_device(std::string_view what, const void* address, std::size_t b
           " bytes, but its allocation ends after ", room);
   require(reinterpret_cast<std::uintptr_t>(address) % alignment == 0, what, " is not aligned to ",
           alignment, " bytes");
-}
-
-bool is_pageable_address(std::uintptr_t word) {
-  // Sizes and pairs of small numbers are below this, and doubles are above user space.
-  if (word < (std::uintptr_t{0x5000} << 32U) || word >= (std::uintptr_t{1} << 48U)) return false;
-  const auto page = static_cast<std::uintptr_t>(getpagesize());
-  void* address = nullptr;
-  word -= word % page;
-  std::memcpy(static_cast<void*>(&address), &word, sizeof address);
-  unsigned char resident = 0;
-  Dl_info image{};
-  return mincore(address, 1, &resident) == 0 && (resident & 1U) != 0 &&
-         dladdr(address, &image) == 0;
 }
 
 }  // namespace lockstep::sim

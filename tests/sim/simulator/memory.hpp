@@ -40,8 +40,19 @@ void require_guards_intact(const Block& block);
 void require_on_device(std::string_view what, const void* address, std::size_t bytes, int device,
                        std::size_t alignment = 1);
 
-/// Whether a word points to the host's heap or stacks. Literals, which are in a program's image,
-/// do not count: a kernel may carry one for the host to read.
-bool is_pageable_address(std::uintptr_t word);
+/// While it lives, this thread plays a GPU. Where the processor has protection keys, device memory
+/// is out of its reach otherwise, so host code that dereferences a device pointer crashes.
+class DeviceAccess {
+ public:
+  DeviceAccess();
+  DeviceAccess(const DeviceAccess&) = delete;
+  DeviceAccess& operator=(const DeviceAccess&) = delete;
+  ~DeviceAccess();
+
+  static bool is_enforced();
+
+ private:
+  int rights_before_ = 0;
+};
 
 }  // namespace lockstep::sim

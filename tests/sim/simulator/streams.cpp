@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "machine.hpp"
+#include "memory.hpp"
 
 namespace lockstep::sim {
 namespace {
@@ -45,6 +46,7 @@ void run_next(Stream& stream) {
   stream.queue.pop_front();
   ++stream.finished;
   if (stream.queue.empty()) std::erase(streams().busy, &stream);
+  const DeviceAccess access;
   try {
     if (Rendezvous* rendezvous = pending_rendezvous(work)) {
       rendezvous->is_done = true;

@@ -1,0 +1,126 @@
+#include <future>
+
+#include "lockstep/backend/memory.hpp"
+#include "sim/gpus.hpp"
+#include "sim/scopes.hpp"
+
+namespace lockstep::test::ordering_test {
+
+using namespace arrays;
+
+/// Large enough to travel on the stream for uploads.
+constexpr Index large = 70'000;
+
+void in_every_schedule(const std::function<void()>& body) {
+  for (const sim::Schedule schedule : hostile_schedules()) {
+    INFO("order ", static_cast<int>(schedule.order), ", seed ", schedule.seed);
+    const WithSchedule order(schedule);
+    body();
+  }
+}
+
+void upload(const Array& to, float value) {
+  const std::vector<float> values(to.numel(), value);
+  to.queue().upload(to.data, values.data(), values.size() * sizeof(float));
+}
+
+TEST_CASE("a peer copy follows the writer, and precedes the next one") {
+  in_every_schedule([] {
+    const Array here = floats(9, 1, gpu(0));
+    const Array there = transferred(here, gpu(2));
+    here.queue().fill(here, 2);
+    CHECK(holds(there, 1));
+    CHECK(holds(here, 2));
+  });
+}
+
+TEST_CASE("a peer copy's source may be released and reused at once") {
+  in_every_schedule([] {
+    const Array there = transferred(floats(9, 1, gpu(1)), gpu(0));
+    const Array successor = floats(9, 2, gpu(1));
+    CHECK(holds(successor, 2));
+    CHECK(holds(there, 1));
+  });
+}
+
+TEST_CASE("uploads that overlap kernels keep their places among them") {
+  in_every_schedule([] {
+    empty_cache();
+    const Array earlier = cloned(floats(large, 9, gpu(0)));  // Its source's block is reused next.
+    const Array batch = empty_array(large, DType::float32, gpu(0));
+    std::vector<Array> seen;
+    for (int step = 0; step < 4; ++step) {
+      upload(batch, static_cast<float>(step));
+      seen.push_back(cloned(batch));
+    }
+    for (int step = 3; step >= 0; --step) CHECK(holds(seen[step], static_cast<float>(step)));
+    CHECK(holds(earlier, 9));
+  });
+}
+
+TEST_CASE("an upload that fails halfway writes nothing later") {
+  in_every_schedule([] {
+    empty_cache();
+    const Array batch = empty_array(large, DType::float32, gpu(0));
+    upload(batch, 1);
+    {
+      const WithFaults faults({.failing_call = "cudaStreamWaitEvent", .nth = 2});
+      CHECK_THROWS_AS(upload(batch, 2), DeviceError);
+    }
+    // A larger upload gives the old landing places back, and these blocks take them over.
+    upload(empty_array(4 * large, DType::float32, gpu(0)), 3);
+    const std::vector<Array> successors{floats(large, 4, gpu(0)), floats(large, 4, gpu(0))};
+    synchronize(gpu(0));
+    sim::drain();
+    for (const Array& successor : successors) CHECK(holds(successor, 4));
+  });
+}
+
+TEST_CASE("pinned memory is not reused before the copy that reads it") {
+  in_every_schedule([] {
+    std::vector<Array> arrays;
+    for (int i = 0; i < 24; ++i) {
+      upload(arrays.emplace_back(empty_array(60'000, DType::float32, gpu(i % 2))), i);
+    }
+    for (int i = 0; i < 24; ++i) CHECK(holds(arrays[i], i));
+  });
+}
+
+TEST_CASE("emptying the cache waits for the copies that still use it") {
+  in_every_schedule([] {
+    const Array array = empty_array(9, DType::float32, gpu(0));
+    upload(array, 5);
+    const Array there = transferred(floats(300'000, 6, gpu(1)), gpu(0));
+    empty_cache();
+    CHECK(holds(array, 5));
+    CHECK(holds(there, 6));
+  });
+}
+
+TEST_CASE("a collective keeps its place on every GPU, overlapped or not") {
+  Ring ring{gpus({2, 0, 1})};
+  in_every_schedule([&] {
+    for (const Overlap overlap : {Overlap::no, Overlap::yes}) {
+      ring.all_reduce(2, overlap);
+      if (overlap == Overlap::yes) ring.communicator->join();
+      for (const Array& buffer : ring.buffers) map_into<math::Add>(buffer, buffer, Scalar(1));
+      for (const Array& buffer : ring.buffers) CHECK(holds(buffer, 7));
+    }
+  });
+}
+
+TEST_CASE("no other thread's allocation falls between the launches of a collective") {
+  Ring ring{gpus({0, 1})};
+  empty_cache();
+  std::future<void> intruder;
+  const WithFaults faults({.between_launches = [&] {
+    if (intruder.valid()) return;
+    intruder = std::async(std::launch::async, [] { empty_array(5'000'000, DType::uint8, gpu(0)); });
+    intruder.wait_for(std::chrono::milliseconds(100));
+  }});
+  ring.all_reduce(1);
+  intruder.get();
+  CHECK(holds(ring.buffers[0], 2));
+}
+
+}  // namespace lockstep::test::ordering_test
