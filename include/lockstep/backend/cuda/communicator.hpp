@@ -117,14 +117,20 @@ class NcclCommunicator final : public Communicator {
     ranks_->in_one_group(name, timeout, [&](std::size_t rank, ncclComm_t handle) {
       return call(buffers[rank], handle, gpus[rank]->communication.get());
     });
-    PendingCollective pending{.name = name, .timeout = timeout};
-    for (Gpu* gpu : gpus) {
-      pending.ends.push_back(gpu->communication.mark());
-      gpu->senders |= sources;
+    try {
+      PendingCollective pending{.name = name, .timeout = timeout};
+      for (Gpu* gpu : gpus) {
+        pending.ends.push_back(gpu->communication.mark());
+        gpu->senders |= sources;
+      }
+      unjoined_ = std::make_shared<const PendingCollective>(std::move(pending));
+      ranks_->watch(unjoined_);
+      if (overlap == Overlap::no) join_locked();
+    } catch (const Error& error) {
+      // The caller will release buffers that nothing orders the collective against.
+      ranks_->abort(error.what());
+      throw;
     }
-    unjoined_ = std::make_shared<const PendingCollective>(std::move(pending));
-    ranks_->watch(unjoined_);
-    if (overlap == Overlap::no) join_locked();
   }
 
   void join_locked() {

@@ -68,19 +68,17 @@ class Driver {
 /// context, of some hundred megabytes, on a GPU that the program may never have meant to use.
 class [[nodiscard]] DeviceGuard {
  public:
-  explicit DeviceGuard(CUcontext context) : context_(context) {
+  explicit DeviceGuard(CUcontext context) {
     refuse_forked_child();
     before_ = Driver::instance().current_context();
-    if (before_ != context_) Driver::instance().make_current(context_);
+    if (before_ != context) Driver::instance().make_current(context);
   }
   DeviceGuard(const DeviceGuard&) = delete;
   DeviceGuard& operator=(const DeviceGuard&) = delete;
-  ~DeviceGuard() {
-    if (before_ != context_) Driver::instance().restore(before_);
-  }
+  /// Even if it was current before: a vendor's call may have left another.
+  ~DeviceGuard() { Driver::instance().restore(before_); }
 
  private:
-  CUcontext context_;
   CUcontext before_ = nullptr;
 };
 

@@ -65,6 +65,9 @@ struct Gpu {
   /// Held while an operation is queued. It guards the vendors' handles, and keeps a kernel's first
   /// launch, which waits for the device, from falling between the launches of a collective.
   std::mutex mutex;
+  /// Under `mutex`: see `Launcher::keep_pace`.
+  std::uint64_t operations = 0;
+  std::array<Mark, 8> paces;
   /// Those that have sent data here, directly or not, since the last synchronisation.
   std::atomic<GpuSet> senders{0};
   /// Those that copies have gone to or come from.

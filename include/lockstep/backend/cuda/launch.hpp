@@ -9,6 +9,7 @@
 
 #include "lockstep/backend/cuda/allocator.hpp"
 #include "lockstep/backend/cuda/gpu.hpp"
+#include "lockstep/backend/cuda/wait.hpp"
 
 namespace lockstep::detail::cuda {
 
@@ -46,7 +47,9 @@ __device__ inline Index threads_in_grid() { return Index{gridDim.x} * block_thre
 class Launcher {
  public:
   Launcher(Gpu& gpu, DeviceAllocator& allocator)
-      : gpu_(gpu), allocator_(allocator), guard_(gpu.context), lock_(gpu.mutex) {}
+      : gpu_(gpu), allocator_(allocator), guard_(gpu.context), lock_(gpu.mutex) {
+    keep_pace();
+  }
 
   Gpu& gpu() const { return gpu_; }
   cudaStream_t stream() const { return gpu_.compute.get(); }
@@ -87,6 +90,16 @@ class Launcher {
   }
 
  private:
+  /// The driver queues about a thousand launches and then blocks, for ever if a collective is
+  /// stuck. So the host waits here instead, with a deadline, when it is half as far ahead.
+  void keep_pace() {
+    constexpr std::uint64_t stretch = 64;
+    if (++gpu_.operations % stretch != 0) return;
+    Mark& oldest = gpu_.paces[gpu_.operations / stretch % gpu_.paces.size()];
+    if (oldest != nullptr) wait_for(oldest);
+    oldest = gpu_.compute.mark();
+  }
+
   Gpu& gpu_;
   DeviceAllocator& allocator_;
   DeviceGuard guard_;

@@ -57,9 +57,9 @@ class Ranks final : public Abortable, public std::enable_shared_from_this<Ranks>
   template <class Call>
   void in_one_group(const char* name, Seconds timeout, const Call& call) {
     const DeviceGuard guard(gpus_.front()->context);
+    const std::lock_guard no_blocking_calls(blocking_call_mutex());
     const std::lock_guard lock(mutex_);
     throw_if_aborted();
-    const std::lock_guard no_blocking_calls(blocking_call_mutex());
     try {
       check(ncclGroupStart(), "ncclGroupStart");
       try {
@@ -113,9 +113,8 @@ class Ranks final : public Abortable, public std::enable_shared_from_this<Ranks>
 
   /// Frees the ranks, whose collectives have all ended.
   void close() {
-    const std::lock_guard lock(mutex_);
-    if (is_aborted()) return;
     const std::lock_guard no_blocking_calls(blocking_call_mutex());
+    const std::lock_guard lock(mutex_);
     Watchlist::instance().remove(*this);
     release_ranks();
   }

@@ -13,7 +13,8 @@ namespace lockstep::detail::cuda {
 
 /// A collective's kernel holds its GPU until all its peers have been launched. A call that waits
 /// for GPUs while it holds the driver's locks (allocating, freeing, making a handle) would deadlock
-/// if it fell between those launches, so both sides take this lock, and take it last.
+/// if it fell between those launches, so both sides take this lock. It comes after those of
+/// the GPUs and the allocators.
 LOCKSTEP_VISIBLE inline std::mutex& blocking_call_mutex() {
   static auto* const mutex = new std::mutex;
   return *mutex;
