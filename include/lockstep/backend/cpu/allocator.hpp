@@ -58,9 +58,11 @@ class CachingAllocator {
   void release(void* block, std::size_t bytes) noexcept {
     const std::size_t bin = bin_of(bytes);
     const std::lock_guard lock(mutex_);
-    mark_usable(block, sizeof(Link), capacity_of(bin));
-    bins_[bin].first = new (block) Link{bins_[bin].first};
-    mark_usable(block, 0, capacity_of(bin));
+    const std::size_t before_link = capacity_of(bin) - sizeof(Link);
+    mark_usable(block, capacity_of(bin), capacity_of(bin));
+    bins_[bin].first =
+        new (static_cast<std::byte*>(block) + before_link) Link{block, bins_[bin].first};
+    mark_usable(block, 0, before_link);
     cached_bytes_ += capacity_of(bin);
     stats_.allocated_bytes -= bytes;
     shrink_to(limit_);
@@ -92,7 +94,9 @@ class CachingAllocator {
   std::mutex& mutex() { return mutex_; }
 
  private:
+  /// At the end of a cached block. It stays usable, or LeakSanitizer would not follow it.
   struct Link {
+    void* block;
     Link* next;
   };
   struct Bin {
@@ -121,9 +125,9 @@ class CachingAllocator {
   }
 
   void* take_cached(std::size_t bin) {
-    Link* block = bins_[bin].first;
+    void* block = bins_[bin].first->block;
+    bins_[bin].first = bins_[bin].first->next;
     mark_usable(block, capacity_of(bin), capacity_of(bin));
-    bins_[bin].first = block->next;
     cached_bytes_ -= capacity_of(bin);
     return block;
   }

@@ -12,15 +12,20 @@
 // at run time. The choice is an ordinary branch: the resolver of `target_clones` would run before a
 // sanitizer has started.
 
-#if defined(__GNUC__) && !defined(__clang__) && defined(__OPTIMIZE__)
+// LOCKSTEP_INLINE marks what a hot loop calls, which takes on the loop's instruction set only by
+// being inlined.
+#if defined(__SANITIZE_ADDRESS__)
+// Instrumented and unrolled, the loops would take minutes to compile and gain nothing.
+#define LOCKSTEP_LOOPS __attribute__((noinline))
+#define LOCKSTEP_INLINE
+#elif defined(__GNUC__) && !defined(__clang__) && defined(__OPTIMIZE__)
 // At -O2, g++ vectorises no loop of unknown length.
 #define LOCKSTEP_LOOPS __attribute__((noinline, flatten, optimize("O3")))
+#define LOCKSTEP_INLINE __attribute__((always_inline))
 #else
 #define LOCKSTEP_LOOPS __attribute__((noinline, flatten))
-#endif
-
-// Marks what a hot loop calls, which takes on the loop's instruction set only by being inlined.
 #define LOCKSTEP_INLINE __attribute__((always_inline))
+#endif
 
 #ifdef __x86_64__
 #define LOCKSTEP_AVX2 __attribute__((target("avx2,fma")))
