@@ -1,0 +1,67 @@
+#include "lockstep/core/modes.hpp"
+#include "sim/gpus.hpp"
+#include "sim/scopes.hpp"
+
+namespace lockstep::test::plans_test {
+
+using namespace arrays;
+
+/// TF32 has 10 bits after the point, so it rounds this to 1.
+constexpr float nearly_one = 1 + 0x1p-12F;
+
+Array images(const Shape& shape, double value) {
+  const Array array = empty_array(shape, channels_last_strides(shape), DType::float32, gpu(0));
+  array.queue().fill(array, value);
+  return array;
+}
+
+Array convolved(Index width, const Epilogue& epilogue = {}) {
+  const Array y = images({1, 16, 2, width}, 0);
+  y.queue().conv_forward(y, images(y.shape, nearly_one), images({16, 16, 1, 1}, 1), {}, epilogue);
+  return y;
+}
+
+Array multiplied(Index rows) {
+  const Array y = empty_array({1, rows, 1}, DType::float32, gpu(0));
+  y.queue().matmul(y, relabelled(floats(rows * 16, nearly_one, gpu(0)), {1, rows, 16}),
+                   relabelled(floats(16, 1, gpu(0)), {1, 16, 1}), {});
+  return y;
+}
+
+TEST_CASE("float products and convolutions are strict unless TF32 is allowed") {
+  for (const bool allowed : {false, true, false}) {
+    const AllowTF32 mode(allowed);
+    CHECK(holds(multiplied(3), allowed ? 16 : 16 * nearly_one));
+    CHECK(holds(convolved(3), allowed ? 16 : 16 * nearly_one));
+  }
+}
+
+TEST_CASE("a plan is built once") {
+  convolved(5);
+  multiplied(5);
+  sim::reset_counters();
+  convolved(5);
+  multiplied(5);
+  CHECK(sim::counters().plans_built == 0);
+}
+
+TEST_CASE("timing tries several plans, and then keeps one") {
+  const TimeConvolutions mode;
+  sim::reset_counters();
+  CHECK(holds(convolved(7), 16 * nearly_one));
+  CHECK(sim::counters().plans_built > 1);
+  sim::reset_counters();
+  CHECK(holds(convolved(7), 16 * nearly_one));
+  CHECK(sim::counters().plans_built == 0);
+}
+
+TEST_CASE("a convolution takes its bias and ReLU in the same launch") {
+  const AllowTF32 mode;
+  const Array bias = floats(16, -6, gpu(0));
+  convolved(9, {.bias = &bias, .relu = true});
+  sim::reset_counters();
+  CHECK(holds(convolved(9, {.bias = &bias, .relu = true}), 10));
+  CHECK(sim::counters().launches == 3 + 1);  // Three fills.
+}
+
+}  // namespace lockstep::test::plans_test

@@ -1,0 +1,201 @@
+#include <functional>
+#include <random>
+
+#include "sim/gpus.hpp"
+
+// A kernel shares out its work by the shapes and alignments that it is given. These draw many, up
+// to sizes that are split among blocks, and hold the GPU to the CPU.
+namespace lockstep::test::random_shapes_test {
+
+using namespace arrays;
+
+constexpr unsigned draws = 12;
+
+/// Makes the same arrays on whichever device it is given.
+class Trial {
+ public:
+  Trial(unsigned seed, Device device) : engine_(seed), device_(device) {}
+
+  Queue& kernels() const { return queue_of(device_); }
+  Index below(Index limit) { return static_cast<Index>(engine_() % limit); }
+  DType real() { return reals[below(3)]; }
+  DType any_type() { return all_types[below(6)]; }
+
+  /// Of some thousands of elements. Half of all sizes suit packs.
+  Shape shape(int dims) {
+    Shape sizes;
+    Index room = 6000;
+    while (sizes.dims() < dims) {
+      const Index share = sizes.dims() + 1 < dims ? room >> below(13) : room;
+      Index size = share / 2 + below(share / 2 + 1);
+      if (size > 8 && below(2) == 0) size -= size % 8;
+      size = std::max<Index>(size, 1);
+      sizes.insert(static_cast<int>(below(sizes.dims() + 1)), size);
+      room /= size;
+    }
+    return sizes;
+  }
+
+  Array given(const Values& values, const Shape& shape, DType dtype, Layout layout) {
+    return place(values, shape, strides_for(shape, layout), dtype, below(8) == 0, device_);
+  }
+  Array dense(const Shape& shape, DType dtype, Layout layout = Layout::row_major) {
+    return given(sample(shape, dtype, engine_()), shape, dtype, layout);
+  }
+  /// In any layout, and sometimes broadcast.
+  Array strided(const Shape& shape, DType dtype) {
+    Shape stored = shape;
+    if (below(4) == 0) stored[below(shape.dims())] = 1;
+    Array array = dense(stored, dtype, strided_layouts[below(3)]);
+    expand_view(array, shape);
+    return array;
+  }
+  Array indices(const Shape& shape, Index limit) {
+    Shape stored = shape;
+    if (below(2) == 0) stored[below(shape.dims())] = 1;
+    Values values(stored.numel());
+    for (double& value : values) value = static_cast<double>(below(limit));
+    Array array = given(values, stored, DType::int64, Layout::row_major);
+    expand_view(array, shape);
+    return array;
+  }
+
+  /// An output, which is compared. `terms` is how many values of about 1 may cancel in an element.
+  Array result(const Shape& shape, DType dtype, Layout layout = Layout::row_major,
+               Index terms = 1) {
+    return results.emplace_back(given({}, shape, dtype, layout), terms).first;
+  }
+
+  std::vector<std::pair<Array, Index>> results;
+
+ private:
+  std::mt19937 engine_;
+  Device device_;
+};
+
+void compare(const std::function<void(Trial&)>& run) {
+  for (unsigned seed = 0; seed < draws; ++seed) {
+    Trial on_gpu(seed, gpu(0));
+    Trial on_cpu(seed, Device());
+    run(on_gpu);
+    run(on_cpu);
+    for (std::size_t i = 0; i < on_gpu.results.size(); ++i) {
+      const auto& [actual, terms] = on_gpu.results[i];
+      INFO("seed ", seed, ", result ", i, ": ", actual.dtype, " ", actual.shape);
+      check_close(actual, read(on_cpu.results[i].first), 4 * std::sqrt(terms));
+    }
+  }
+}
+
+TEST_CASE("copies and elementwise functions of random shapes match the CPU") {
+  compare([](Trial& t) {
+    const Shape shape = t.shape(2 + static_cast<int>(t.below(3)));
+    const DType dtype = t.any_type();
+    const Array x = t.strided(shape, dtype);
+    const Array y = t.strided(shape, dtype);
+    for (const Layout layout : strided_layouts) t.kernels().copy(t.result(shape, dtype, layout), x);
+    t.kernels().copy(t.result(shape, t.any_type()), y);
+    map_into<math::Maximum>(t.result(shape, dtype, Layout::column_major), x, y);
+    map_into<math::Equal>(t.result(shape, DType::boolean), x, y);
+  });
+}
+
+TEST_CASE("reductions and rankings of random shapes match the CPU") {
+  compare([](Trial& t) {
+    const Shape shape = t.shape(1 + static_cast<int>(t.below(3)));
+    const DType dtype = t.any_type();
+    const Array x = t.strided(shape, dtype);
+    Shape kept = shape;
+    for (Index& size : kept) size = t.below(2) == 0 ? size : 1;
+    const DType total = is_floating(dtype) ? wide(dtype) : DType::int64;
+    t.kernels().reduce(Reduce::sum, t.result(kept, total, {}, shape.numel() / kept.numel()), x);
+    t.kernels().reduce(Reduce::min, t.result(kept, dtype), x);
+    const int dim = static_cast<int>(t.below(shape.dims()));
+    for (const Index k : {Index{1}, Index{3}, shape[dim]}) {
+      Shape best = shape;
+      best[dim] = std::min(k, shape[dim]);
+      t.kernels().top_indices(t.result(best, DType::int64), x, dim, t.below(2) == 0, false);
+    }
+  });
+}
+
+TEST_CASE("lookups of random shapes match the CPU") {
+  compare([](Trial& t) {
+    const Shape shape = t.shape(1 + static_cast<int>(t.below(3)));
+    const DType dtype = t.real();
+    const int dim = static_cast<int>(t.below(shape.dims()));
+    Shape table = shape;
+    table[dim] = 1 + t.below(2 * shape[dim]);
+    const Array index = t.indices(shape, table[dim]);
+    const Array picked = t.result(shape, dtype);
+    t.kernels().gather(picked, t.strided(table, dtype), dim, index, "gather");
+    t.kernels().scatter_add(t.result(table, dtype), picked, dim, index, "gather");
+  });
+}
+
+TEST_CASE("softmax and cross-entropy of random shapes match the CPU") {
+  compare([](Trial& t) {
+    const DType dtype = t.real();
+    const Array lines = t.dense(t.shape(3), dtype);
+    t.kernels().softmax(t.result(lines.shape, dtype), lines, true);
+
+    const Array logits = t.dense(t.shape(2), dtype);
+    const Index count = logits.shape[0];
+    const Index classes = logits.shape[1];
+    const Array labels = as_row_major(t.indices(count, classes));
+    const Array weights = t.dense(classes, wide(dtype));
+    const CrossEntropy loss{&logits, &labels, t.below(2) == 0 ? &weights : nullptr, 1,
+                            t.below(2) == 0 ? 0.25 : 0};
+    const Array rows = t.result({3, count}, wide(dtype));
+    t.kernels().cross_entropy(rows, loss);
+    t.kernels().cross_entropy_backward(t.result(logits.shape, dtype), t.dense(count, wide(dtype)),
+                                       rows, loss);
+  });
+}
+
+TEST_CASE("batch norm of random shapes matches the CPU") {
+  compare([](Trial& t) {
+    const Shape shape = t.shape(2);
+    const DType dtype = t.real();
+    const Index rows = shape[0];
+    const Index channels = shape[1];
+    const Array x = t.dense(shape, dtype);
+    const Array grad = t.dense(shape, dtype);
+    const Array gate = t.dense(shape, dtype);
+    const Array weight = t.dense(channels, dtype);
+    const Array moments = t.result({2, 2 * channels + 1}, wide(dtype));
+    const Array statistics = t.result(2 * channels + 1, wide(dtype));
+    const Array sums = t.result(2 * channels, wide(dtype), {}, rows);
+    t.kernels().norm_moments(moments, 1, x);
+    t.kernels().norm_forward(t.result(shape, dtype), statistics,
+                             {&x, &moments, &weight, &weight, &gate, true, 0.5});
+    const NormBackward in{&grad, &x, &gate, &statistics, &weight};
+    t.kernels().norm_backward_sums(sums, nullptr, nullptr, in);
+    t.kernels().norm_backward(t.result(shape, dtype), nullptr, &sums, in);
+  });
+}
+
+TEST_CASE("an update of more parameters than one launch can list matches the CPU") {
+  compare([](Trial& t) {
+    const Array weights = t.result(20'000, DType::float32);
+    const Array steps = t.result(60, DType::int64);
+    const Array grads = t.dense(weights.shape, DType::float32);
+    const Array state = full_array({2, weights.numel()}, 0, DType::float32, weights.device());
+    t.kernels().fill(weights, 1);
+    t.kernels().sequence(steps, 0, 1);
+    std::vector<UpdateSlot> slots;
+    for (Index i = 0, first = 0; i < steps.numel(); first += slots[i++].count) {
+      float* mean = state.as<float>() + first;
+      slots.push_back({.weight = weights.as<float>() + first,
+                       .grad = grads.as<float>() + first,
+                       .state = {mean, mean + weights.numel()},
+                       .steps = steps.as<Index>() + i,
+                       .count = i == 7 ? 8192 + t.below(3) : t.below(100)});
+    }
+    const UpdateRule rule{
+        .optimizer = Optimizer::adam, .lr = 0.1, .beta1 = 0.9, .beta2 = 0.99, .eps = 1e-3};
+    t.kernels().update(DType::float32, rule, slots, nullptr);
+  });
+}
+
+}  // namespace lockstep::test::random_shapes_test
