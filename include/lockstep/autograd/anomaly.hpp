@@ -19,9 +19,9 @@ inline bool has_nan(const Array& values) {
 }
 
 [[noreturn]] inline void fail_anomaly(const char* operation, const char* what,
-                                      const std::string* module) {
+                                      const std::string* path) {
   fail(operation, ": DetectAnomaly found the first NaN in its ", what,
-       module != nullptr ? ", in module " + *module : std::string(),
+       path != nullptr ? ", in module " + *path : std::string(),
        "; check this operation's inputs, and the learning rate");
 }
 

@@ -35,8 +35,8 @@ struct ModuleState {
 
 /// A class with LOCKSTEP_MODULE.
 template <class M>
-concept Module = requires(M& module, detail::Inventory& inventory, const std::string& prefix) {
-  module.lockstep_list(inventory, prefix);
+concept Module = requires(M& m, detail::Inventory& inventory, const std::string& prefix) {
+  m.lockstep_list(inventory, prefix);
 };
 
 namespace detail {

@@ -59,7 +59,8 @@ class Optimizer {
   }
 
  private:
-  friend const std::shared_ptr<detail::OptimizerCore>& detail::core_of(const Optimizer& optimizer);
+  friend const std::shared_ptr<detail::OptimizerCore>& detail::core_of(
+      const optim::Optimizer& optimizer);
 
   detail::UpdateRule& rule(const char* operation, std::size_t group) const {
     if (group >= group_count()) {

@@ -64,9 +64,11 @@ struct Trained {
         if (!array.defined() || (placed.empty() && array.device() == copy.device())) return array;
         return array.device() == copy.device() ? cloned(array) : transferred(array, copy.device());
       };
+      // Apart, since nvcc 13.0 crashes on this choice inside the braces below.
+      Array master = is_master_current ? near(known.master) : Array{};
       placed.push_back({near(known.steps),
                         {near(known.moments[0]), near(known.moments[1]), near(known.moments[2])},
-                        is_master_current ? near(known.master) : Array{},
+                        std::move(master),
                         copy.array().storage->version()});
     }
     states = std::move(placed);
