@@ -62,9 +62,23 @@ def network(name):
     return resnet(depths, expansion), (3, 224, 224), 1000
 
 
-def resident_bytes(field):
+def data_bytes(field):
+    """A field of resident memory, less the pages of files, which are mostly code."""
     with open("/proc/self/status") as status:
-        return next(int(line.split()[1]) * 1024 for line in status if line.startswith(field))
+        fields = dict(line.split(":", 1) for line in status)
+    return (int(fields[field].split()[0]) - int(fields["RssFile"].split()[0])) * 1024
+
+
+def make_small_ops(count, device):
+    x = torch.ones(8, device=device, requires_grad=True)
+
+    def step():
+        y = x
+        for _ in range(count // 2):
+            y = torch.relu(y + x)
+        y.sum().backward()
+
+    return step, x.numel()
 
 
 def make_step(args, device):
@@ -92,8 +106,6 @@ def make_step(args, device):
             loss = nn.functional.cross_entropy(model(x), y)
         loss.backward()
         sgd.step()
-        if device.type == "cuda":
-            torch.cuda.synchronize()
 
     return step, parameters
 
@@ -127,15 +139,20 @@ def main():
             timeout=datetime.timedelta(minutes=5))
     # An optimizer's first use imports much of PyTorch, which belongs to the idle process.
     torch.optim.SGD([torch.zeros(1, requires_grad=True)]).step()
-    idle = resident_bytes("VmRSS")
-    step, parameters = make_step(args, device)
+    idle = data_bytes("VmRSS")
+    if args.network == "small_ops":
+        step, parameters = make_small_ops(args.batch, device)
+    else:
+        step, parameters = make_step(args, device)
     for line in sys.stdin:
         seconds = []
         for _ in range(int(line)):
             start = time.perf_counter()
             step()
+            if on_gpu:
+                torch.cuda.synchronize()
             seconds.append(time.perf_counter() - start)
-        peak = torch.cuda.max_memory_reserved() if on_gpu else resident_bytes("VmHWM") - idle
+        peak = torch.cuda.max_memory_reserved() if on_gpu else data_bytes("VmHWM") - idle
         print(json.dumps({"seconds": seconds, "peak_bytes": peak, "parameters": parameters}),
               flush=True)
 

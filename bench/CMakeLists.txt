@@ -1,0 +1,33 @@
+# The programs behind bench/run.sh, all built by the target `benchmarks`.
+
+add_library(lockstep_bench_settings INTERFACE)
+target_include_directories(lockstep_bench_settings INTERFACE
+  ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/examples)
+target_link_libraries(lockstep_bench_settings INTERFACE
+  $<IF:$<TARGET_EXISTS:lockstep::cuda>,lockstep::cuda,lockstep::lockstep>)
+
+add_executable(bench_steps steps.cpp)
+target_link_libraries(bench_steps PRIVATE lockstep_bench_settings)
+
+# A copy, which the benchmark can touch to time its rebuild.
+configure_file(rebuild.cpp rebuild.cpp COPYONLY)
+add_executable(bench_rebuild ${CMAKE_CURRENT_BINARY_DIR}/rebuild.cpp)
+target_link_libraries(bench_rebuild PRIVATE lockstep::lockstep)
+
+add_custom_target(benchmarks)
+add_dependencies(benchmarks bench_steps bench_rebuild)
+
+find_package(benchmark QUIET)
+if(NOT benchmark_FOUND)
+  return()
+endif()
+
+add_executable(bench_micro micro/main.cpp)
+target_link_libraries(bench_micro PRIVATE lockstep_bench_settings benchmark::benchmark)
+add_dependencies(benchmarks bench_micro)
+if(LOCKSTEP_OPENBLAS AND LOCKSTEP_OPENBLAS_LIBRARY)
+  target_link_libraries(bench_micro PRIVATE ${LOCKSTEP_OPENBLAS_LIBRARY})
+endif()
+if(TARGET lockstep::cuda)
+  target_link_libraries(bench_micro PRIVATE lockstep_cudnn CUDA::cublas CUDA::cudart)
+endif()

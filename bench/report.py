@@ -1,0 +1,68 @@
+"""Medians, spreads and ratios, as tables and as a chart."""
+
+import statistics
+from xml.sax.saxutils import escape
+
+
+def summarise(name, workload, rows):
+    timed = [row for row in rows if "error" not in row]
+    if len({row["parameters"] for row in timed}) > 1:
+        raise SystemExit(f"error: the sides' {name} networks differ in their parameter counts")
+    for row in timed:
+        seconds = sorted(row.pop("seconds"))
+        median = statistics.median(seconds)
+        quarter = len(seconds) // 4
+        row.update(steps=len(seconds), median_seconds=median, per_second=workload.batch / median,
+                   spread=(seconds[-1 - quarter] - seconds[quarter]) / median)
+    summary = {"name": name, "batch": workload.batch, "dtype": workload.dtype, "contenders": rows}
+    for role in ("ours", "peer"):
+        if candidates := [row for row in timed if row["role"] == role]:
+            summary[role] = max(candidates, key=lambda row: row["per_second"])
+    if "ours" in summary and "peer" in summary:
+        summary["ratio"] = summary["ours"]["per_second"] / summary["peer"]["per_second"]
+    return summary
+
+
+def print_table(summary):
+    title = f"{summary['name']}, batch {summary['batch']}, {summary['dtype']}"
+    unit = "ops/s" if summary["name"] == "small_ops" else "samples/s"
+    print(f"\n{title:42}{'step, ms':>10}{'spread':>8}{unit:>12}{'peak, MB':>10}{'ratio':>8}")
+    base = summary.get("peer") or summary.get("ours")
+    for row in sorted(summary["contenders"], key=lambda row: not row["name"].startswith("lockstep")):
+        if "error" in row:
+            print(f"  {row['name']:40}failed: {row['error']}")
+            continue
+        ratio = f"{row['per_second'] / base['per_second']:7.2f}x" if base else ""
+        print(f"  {row['name']:40}{row['median_seconds'] * 1e3:10.3f}{row['spread']:8.0%}"
+              f"{row['per_second']:12,.1f}{row['peak_bytes'] / 1e6:10,.0f}{ratio}")
+
+
+def chart(results):
+    """An SVG of each training workload's speed beside PyTorch's best; None if there is no pair."""
+    pairs = [each for each in results["workloads"] if "ratio" in each and each["name"] != "small_ops"]
+    if not pairs:
+        return None
+    left, top, group, width = 110, 62, 52, 760
+    unit = 400 / max(1, *(each["ratio"] for each in pairs))
+    on_cpu = results["devices"][0].startswith("cpu")
+    where = ", ".join(results["devices"]) + (f" of {results['processor']}" if on_cpu else "")
+
+    def text(x, y, words, style=""):
+        return f'<text x="{x:.0f}" y="{y}" {style}>{escape(words)}</text>'
+
+    parts = [f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" '
+             f'height="{top + group * len(pairs)}" font-family="sans-serif" font-size="13">',
+             '<rect width="100%" height="100%" fill="white"/>',
+             text(12, 24, "Training samples a second; longer is faster", 'font-weight="bold"'),
+             text(12, 44, f"On {where}, against the best set-up of PyTorch {results['pytorch']}")]
+    for i, each in enumerate(pairs):
+        y = top + i * group
+        parts.append(text(left - 10, y + 24, each["name"], 'text-anchor="end"'))
+        bars = ((each["ratio"], "#1f6feb",
+                 f"lockstep {each['ours']['per_second']:,.0f} ({each['ratio']:.2f}\N{MULTIPLICATION SIGN})"),
+                (1, "#afb8c1", f"PyTorch {each['peer']['per_second']:,.0f}"))
+        for j, (length, colour, label) in enumerate(bars):
+            parts.append(f'<rect x="{left}" y="{y + 20 * j}" width="{length * unit:.0f}" '
+                         f'height="18" fill="{colour}"/>')
+            parts.append(text(left + length * unit + 6, y + 20 * j + 14, label))
+    return "\n".join([*parts, "</svg>\n"])

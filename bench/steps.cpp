@@ -1,0 +1,132 @@
+// lockstep's side of the whole-step benchmark. It speaks the protocol that workers.py describes.
+//   bench_steps DEVICES                                    lists and describes the devices
+//   bench_steps DEVICES NETWORK fp32|bf16 BATCH wrapped|bare
+#include <chrono>
+#include <cstdint>
+#include <fstream>
+#include <functional>
+#include <iostream>
+#include <lockstep/lockstep.hpp>
+#include <map>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "networks.hpp"
+#include "support/resnet.hpp"
+
+namespace ls = lockstep;
+
+namespace {
+
+/// A field of resident memory, less the pages of files, which are mostly code.
+std::int64_t data_bytes(const std::string& field) {
+  std::map<std::string, std::string> fields;
+  std::ifstream status("/proc/self/status");
+  for (std::string name; std::getline(status, name, ':');) std::getline(status, fields[name]);
+  return (std::stoll(fields.at(field)) - std::stoll(fields.at("RssFile"))) * 1024;
+}
+
+struct Job {
+  std::vector<ls::Device> devices;
+  std::int64_t batch;
+  bool is_wrapped;
+  std::int64_t idle_bytes = data_bytes("VmRSS");
+
+  std::int64_t peak_bytes() const {
+    if (devices.front().is_cpu()) return data_bytes("VmHWM") - idle_bytes;
+    std::int64_t total = 0;
+    for (const ls::Device device : std::set(devices.begin(), devices.end())) {
+      total += static_cast<std::int64_t>(ls::memory_stats(device).reserved_bytes);
+    }
+    return total;
+  }
+
+  void serve(std::int64_t parameters, const std::function<void()>& step) const {
+    for (int count = 0; std::cin >> count;) {
+      std::cout << R"({"seconds": [)";
+      for (int i = 0; i < count; ++i) {
+        const auto start = std::chrono::steady_clock::now();
+        step();
+        for (const ls::Device device : devices) ls::synchronize(device);
+        const ls::Seconds elapsed = std::chrono::steady_clock::now() - start;
+        std::cout << (i > 0 ? ", " : "") << elapsed.count();
+      }
+      std::cout << R"(], "peak_bytes": )" << peak_bytes() << R"(, "parameters": )" << parameters
+                << "}\n"
+                << std::flush;
+    }
+  }
+};
+
+template <class T, class Net>
+void train(const Job& job, Net net, ls::Shape shape, std::int64_t classes) {
+  const ls::Device first = job.devices.front();
+  std::vector<std::int64_t> labels(job.batch);
+  for (std::int64_t i = 0; i < job.batch; ++i) labels[i] = i % classes;
+  shape.insert(0, job.batch);
+  const auto x = ls::randn<T>(shape, first);
+  const auto y = ls::tensor<std::int64_t>(labels, job.batch, first);
+
+  net.to(first);
+  std::int64_t parameters = 0;
+  for (const auto& parameter : net.parameters()) parameters += parameter.shape().numel();
+  ls::optim::SGD sgd(net.parameters(), {.lr = 0.001, .momentum = 0.9});
+  const auto loss_of = [](Net& m, const auto& in, const auto& targets) {
+    return ls::cross_entropy(m(in), targets);
+  };
+  const auto serve = [&](const auto& forward) {
+    job.serve(parameters, [&] {
+      sgd.zero_grad();
+      forward().backward();
+      sgd.step();
+    });
+  };
+  if (!job.is_wrapped) return serve([&] { return loss_of(net, x, y); });
+  ls::DataParallel wrapped(std::move(net), {.devices = job.devices});
+  serve([&] { return wrapped.run(loss_of, x, y); });
+}
+
+void small_ops(const Job& job) {
+  const auto x = ls::ones<float>({8}, job.devices.front()).requires_grad(true);
+  job.serve(8, [&] {
+    ls::Tensor<float> y = x;
+    for (std::int64_t i = 0; i < job.batch / 2; ++i) y = relu(y + x);
+    sum(y).backward();
+  });
+}
+
+template <class T>
+void train_resnet(const Job& job, const std::string& name) {
+  if (name == "resnet18") return train<T>(job, example::resnet18<T>(), {3, 224, 224}, 1000);
+  if (name == "resnet50") return train<T>(job, example::resnet50<T>(), {3, 224, 224}, 1000);
+  throw ls::Error("there is no network '" + name + "' in this type");
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  if (argc != 2 && argc != 6) throw ls::Error("this program is started by bench/run.sh");
+  const std::vector<ls::Device> devices = ls::devices(argv[1]);
+  if (argc == 2) {
+    std::cout << ls::detail::list_devices(devices) << '\n' << ls::describe();
+    return 0;
+  }
+  const std::string network = argv[2];
+  const Job job{devices, std::stoll(argv[4]), argv[5] == std::string("wrapped")};
+  if (argv[3] == std::string("bf16")) {
+    train_resnet<ls::bfloat16>(job, network);
+  } else if (network == "mlp") {
+    train<float>(job, bench::Mlp{}, {784}, 10);
+  } else if (network == "convnet") {
+    train<float>(job, bench::ConvNet{}, {1, 28, 28}, 10);
+  } else if (network == "small_ops") {
+    small_ops(job);
+  } else {
+    train_resnet<float>(job, network);
+  }
+} catch (const std::exception& error) {
+  std::cerr << "error: " << error.what() << '\n';
+  return 1;
+}
