@@ -76,6 +76,8 @@ class Device {
   constexpr bool is_cuda() const { return kind_ == DeviceKind::cuda; }
   std::string str() const { return (is_cpu() ? "cpu:" : "cuda:") + std::to_string(index_); }
 
+  // Spelled out, since nvcc leaves the one that `<=>` implies undefined.
+  friend constexpr bool operator==(const Device&, const Device&) = default;
   friend constexpr auto operator<=>(const Device&, const Device&) = default;
   friend std::ostream& operator<<(std::ostream& out, const Device& device) {
     return out << device.str();
