@@ -1,12 +1,11 @@
 #pragma once
 
-#include <map>
 #include <memory>
-#include <set>
 #include <utility>
 #include <vector>
 
 #include "lockstep/autograd/pass.hpp"
+#include "lockstep/autograd/veto.hpp"
 
 namespace lockstep {
 
@@ -16,14 +15,12 @@ struct BackwardOptions {
 
 namespace detail {
 
-/// `given`, checked, or else 1 for a single number.
-inline Var seed_for(const char* operation, const Var& y, const Var& given) {
+/// `given` weights the elements of `y`. Only a single number can do without.
+inline void check_seed(const char* operation, const Var& y, const Var& given) {
   if (!given.defined()) {
-    if (y.numel() != 1) {
-      fail<ShapeError>(operation, ": a tensor of shape ", y.shape(), " is not a single number; ",
-                       "reduce it with sum or mean, or pass a gradient of its shape");
-    }
-    return Var(full_array(y.shape(), 1, y.dtype(), y.device()));
+    if (y.numel() == 1) return;
+    fail<ShapeError>(operation, ": a tensor of shape ", y.shape(), " is not a single number; ",
+                     "reduce it with sum or mean, or pass a gradient of its shape");
   }
   if (given.shape() != y.shape()) {
     fail<ShapeError>(operation, ": the gradient has shape ", given.shape(), " but the tensor has ",
@@ -33,6 +30,14 @@ inline Var seed_for(const char* operation, const Var& y, const Var& given) {
     fail<DeviceError>(operation, ": the gradient is on ", given.device(), " but the tensor is on ",
                       y.device(), "; move it with to()");
   }
+}
+
+inline Var constant_like(const Var& y, Scalar value) {
+  return Var(full_array(y.shape(), value, y.dtype(), y.device()));
+}
+
+inline Var seed_for(const Var& y, const Var& given) {
+  if (!given.defined()) return constant_like(y, 1);
   return modes().record_graph ? given : Var(given.array());
 }
 
@@ -40,63 +45,6 @@ inline Var seed_for(const char* operation, const Var& y, const Var& given) {
   fail(operation, ": the tensor has no graph; it was computed under NoGrad, after detach(), or ",
        "from tensors and parameters of which none has requires_grad(true)");
 }
-
-/// Reads the devices' fault flags once for each place, and adds them to the gradients' vetoes.
-class Vetoes {
- public:
-  void apply_to(Leaf& leaf) {
-    if (!queue_of(leaf.device).defers_faults()) return;
-    const Flags& fresh = leaf.bucket != nullptr ? of_team(*leaf.bucket) : of_device(leaf.device);
-    Flags& veto = health_of(leaf).veto;
-    // The copies of a parameter share one health.
-    if (!seen_.insert(&veto).second) return;
-    if (veto == nullptr || veto->front().device() != fresh->front().device()) {
-      veto = fresh;
-      return;
-    }
-    Flags& sum = sums_[{veto, fresh}];
-    if (sum == nullptr) sum = added(*veto, *fresh);
-    veto = sum;
-  }
-
- private:
-  using Flags = std::shared_ptr<const std::vector<Array>>;
-
-  static Array read_flag(Device device) {
-    Array flag = empty_array({}, DType::float32, device);
-    flag.queue().read_fault(flag.as<float>());
-    return flag;
-  }
-
-  const Flags& of_device(Device device) {
-    Flags& flags = by_device_[device];
-    if (flags == nullptr) flags = std::make_shared<std::vector<Array>>(1, read_flag(device));
-    return flags;
-  }
-
-  const Flags& of_team(const Bucket& bucket) {
-    Flags& flags = by_team_[&bucket.team()];
-    if (flags != nullptr) return flags;
-    std::vector<Array> each;
-    for (const Device device : bucket.team().devices()) each.push_back(read_flag(device));
-    bucket.team().all_reduce(each, Overlap::no, bucket.timeout());
-    return flags = std::make_shared<std::vector<Array>>(std::move(each));
-  }
-
-  static Flags added(const std::vector<Array>& earlier, const std::vector<Array>& fresh) {
-    auto sums = std::make_shared<std::vector<Array>>();
-    for (std::size_t rank = 0; rank < fresh.size(); ++rank) {
-      sums->push_back(cloned(fresh[rank]));
-      if (rank < earlier.size()) map_into<math::Add>(sums->back(), fresh[rank], earlier[rank]);
-    }
-    return sums;
-  }
-
-  std::set<const Flags*> seen_;
-  std::map<Device, Flags> by_device_;
-  std::map<const Team*, Flags> by_team_;
-  std::map<std::pair<Flags, Flags>, Flags> sums_;
-};
 
 inline std::vector<Task*> leaf_tasks(Plan& plan) {
   std::vector<Task*> leaves;
@@ -124,14 +72,32 @@ inline void join_reductions(const Pass& pass) {
   }
 }
 
-inline void store_gradients(const std::vector<Task*>& leaves) {
+inline void store_gradients(const Pass& pass, const std::vector<Task*>& leaves) {
   Vetoes vetoes;
+  for (const Reduction& reduction : pass.reductions()) {
+    Bucket& bucket = *reduction.bucket;
+    for (const auto& [slot, tasks] : reduction.leaves)
+      vetoes.apply(bucket.slot(slot).health, bucket);
+  }
   for (Task* task : leaves) {
     Leaf& leaf = leaf_of(task);
-    if (leaf.bucket == nullptr && task->grad.defined()) {
-      accumulate_gradient(leaf, std::exchange(task->grad, {}));
+    if (leaf.bucket != nullptr || !task->grad.defined()) continue;
+    accumulate_gradient(leaf, std::exchange(task->grad, {}));
+    vetoes.apply(leaf.health, leaf.device);
+  }
+}
+
+/// After a failure, some gradients may be whole, some half summed and some missing.
+inline void spoil_gradients(const Pass& pass, const std::vector<Task*>& leaves) {
+  for (const Task* task : leaves) health_of(leaf_of(task)).is_spoiled = true;
+  for (const Reduction& reduction : pass.reductions()) {
+    for (const auto& [slot, tasks] : reduction.leaves) {
+      reduction.bucket->slot(slot).health.is_spoiled = true;
     }
-    vetoes.apply_to(leaf);
+  }
+  try {
+    join_reductions(pass);
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the first error says more.
   }
 }
 
@@ -141,23 +107,24 @@ inline void backward(const Var& y, const Var& gradient, const BackwardOptions& o
                         "return the loss and call backward() on the result, or use grad()");
   if (y->node == nullptr || !y.requires_grad()) fail_no_graph("backward");
   const NoGrad no_grad;
-  const Var seed = seed_for("backward", y, gradient);
   const auto pass = std::make_shared<Pass>(Plan({y.edge()}, {}), options.retain_graph);
   const std::vector<Task*> leaves = leaf_tasks(pass->plan);
+  const GroupScope group = group_of(pass->plan);
+  check_seed("backward", y, gradient);
   try {
     pass->plan.check_not_freed("backward");
     check_not_orphaned("backward", leaves);
-    pass->use_buckets();
-    pass->deliver(pass->plan.root(0), {seed});
+    if (group.team != nullptr) check_same_on_all_processes(pass->plan);
+    const bool is_seeded = group.team == nullptr || group.team->preceding() == 0;
+    pass->deliver(pass->plan.root(0), {is_seeded ? seed_for(y, gradient) : constant_like(y, 0)});
+    pass->use_buckets(group);
     pass->run();
     join_reductions(*pass);
-    store_gradients(leaves);
+    store_gradients(*pass, leaves);
+    if (group.team != nullptr) group.team->confer("the end of backward", {}, group.timeout);
   } catch (...) {
-    for (const Task* task : leaves) health_of(leaf_of(task)).is_spoiled = true;
-    try {
-      join_reductions(*pass);
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the first error says more.
-    }
+    spoil_gradients(*pass, leaves);
+    report_failure(group.peers(), group.timeout);
     throw;
   }
 }

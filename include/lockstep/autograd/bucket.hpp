@@ -24,11 +24,18 @@ class Bucket {
 
   Bucket(Team& team, Seconds timeout, DType dtype)
       : team_(team), timeout_(timeout), dtype_(dtype) {}
+  static std::shared_ptr<Bucket> enrolled(Team& team, Seconds timeout, DType dtype) {
+    auto bucket = std::make_shared<Bucket>(team, timeout, dtype);
+    bucket->number_ = team.enrol(bucket);
+    return bucket;
+  }
 
   Team& team() const { return team_; }
   Seconds timeout() const { return timeout_; }
   DType dtype() const { return dtype_; }
   std::uint64_t id() const { return id_; }
+  /// The same on every process.
+  std::int64_t number() const { return number_; }
   int size() const { return static_cast<int>(slots_.size()); }
   std::size_t bytes() const { return static_cast<std::size_t>(length_) * size_of(dtype_); }
   Slot& slot(int index) { return slots_[index]; }
@@ -61,10 +68,10 @@ class Bucket {
     if (memory_ != nullptr) memory_->refresh();
   }
 
-  /// Leaves one rank's term of the coming sum in a slot. The sum so far counts on rank 0 only.
+  /// Leaves one rank's term of the coming sum in a slot. The sum so far counts on the first only.
   void set_term(int index, int rank, const Var& term) const {
     const Array place = gradient(index, rank);
-    if (rank == 0 && slots_[index].has_gradient) {
+    if (team_.preceding() + rank == 0 && slots_[index].has_gradient) {
       if (term.defined()) map_into<math::Add>(place, place, term.array());
     } else if (!term.defined()) {
       place.queue().fill(place, 0);
@@ -76,6 +83,7 @@ class Bucket {
   /// Sums the given slots, in ascending order, over the ranks. Empty slots between them ride along,
   /// which is cheaper than another collective; those that hold a sum already must not.
   void reduce(std::span<const int> indices, Overlap overlap) {
+    team_.confer("the sum of gradients", {}, timeout_);
     int first = indices.front();
     for (std::size_t i = 0; i < indices.size(); ++i) {
       const bool is_last = i + 1 == indices.size();
@@ -137,6 +145,7 @@ class Bucket {
   Seconds timeout_;
   DType dtype_;
   std::uint64_t id_ = next_stamp();
+  std::int64_t number_ = 0;
   std::vector<Slot> slots_;
   std::int64_t length_ = 0;
   std::shared_ptr<Mirrors> memory_;

@@ -45,6 +45,9 @@ inline std::vector<Var> grad_outside(const Var& y, const Var& seed, Vars inputs,
   const auto pass = std::make_shared<Pass>(Plan({y.edge()}, targets),
                                            options.retain_graph.value_or(options.create_graph));
   Plan& plan = pass->plan;
+  if (group_of(plan).team != nullptr) {
+    fail("grad: the output comes from replicas in several processes; call grad() inside run()");
+  }
   plan.check_not_freed("grad");
   check_not_orphaned("grad", leaf_tasks(plan));
   pass->deliver(plan.root(0), {seed});
@@ -84,17 +87,25 @@ inline void plan_across_replicas(const Replica& planner, std::span<void* const> 
   }
   const auto pass = std::make_shared<Pass>(Plan(std::move(roots), targets), keeps_graph);
   const Plan& plan = pass->plan;
-  if (plan.tasks.empty()) fail_no_graph("grad");
   plan.check_not_freed("grad");
   for (const Task& task : plan.tasks) {
     if (!task.runs || task.node->order.stamp == planner.stamp) continue;
     fail("grad: the way to an input leads through ", task.node->operation, ", which ran before ",
          "this call; take this gradient outside the replicas, or detach() that result");
   }
-  std::vector<bool> is_used(requests.front()->targets.size());
+  const std::size_t inputs = requests.front()->targets.size();
+  Numbers reached(inputs + 1);  // Each input, then anything at all.
   for (std::size_t i = 0; i < targets.size(); ++i) {
-    if (plan.find(targets[i]) >= 0) is_used[i % is_used.size()] = true;
+    if (plan.find(targets[i]) >= 0) reached[i % inputs] = 1;
   }
+  reached.back() = plan.size();
+  const Region& region = *planner.region;
+  std::vector<bool> is_used(reached.size());
+  for (const Numbers& theirs :
+       region.team->confer(concat("grad of ", inputs, " inputs"), reached, region.timeout)) {
+    for (std::size_t i = 0; i < theirs.size(); ++i) is_used[i] = is_used[i] || theirs[i] != 0;
+  }
+  if (!is_used.back()) fail_no_graph("grad");
   for (GradRequest* request : requests) {
     request->pass = pass;
     request->is_used = is_used;
@@ -190,7 +201,8 @@ inline std::vector<Var> grad(const Var& y, Vars inputs, const Var& given,
   }
   if (inputs.empty()) return {};
   const Scoped recording(modes().record_graph, options.create_graph);
-  const Var seed = seed_for("grad", y, given);
+  check_seed("grad", y, given);
+  const Var seed = seed_for(y, given);
   Replica* replica = context().replica;
   if (replica == nullptr || replica->phase == Phase::solo) {
     return grad_outside(y, seed, inputs, options);

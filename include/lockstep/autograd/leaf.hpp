@@ -41,6 +41,7 @@ struct Leaf : Node {
   std::shared_ptr<Bucket> bucket{};
   int slot = 0;
   int rank = 0;
+  bool is_replicas_own = sharded_replica() != nullptr;
   bool is_orphan = false;  ///< A replica's copy that has outlived its wrapper.
 };
 

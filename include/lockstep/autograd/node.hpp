@@ -38,6 +38,9 @@ struct Saved {
   bool is_result = false;  ///< An edge to the node itself would keep it alive for ever.
 };
 
+/// Marks where rows enter or leave a call whose replicas are spread over several processes.
+enum class Passage : std::uint8_t { none, rows_in, rows_out };
+
 struct Derivative {
   virtual ~Derivative() = default;
   virtual void apply(Backward& backward) const = 0;
@@ -62,6 +65,7 @@ struct Node : std::enable_shared_from_this<Node> {
   Order order{};
   std::shared_ptr<const Region> region{};  ///< Null outside a replica.
   Joint* joint = nullptr;
+  Passage passage = Passage::none;
   std::vector<Edge> inputs{};
   std::vector<Saved> saved{};
   std::unique_ptr<const Derivative> derivative{};
@@ -75,7 +79,9 @@ struct Node : std::enable_shared_from_this<Node> {
 /// The nodes of one collective, a part for each rank. Every result depends on every replica's
 /// inputs, so the parts live, and run backward, together.
 struct Joint : std::enable_shared_from_this<Joint> {
-  explicit Joint(int ranks) : parts(ranks) {}
+  explicit Joint(const Region& region) : parts(region.team->size()) {
+    for (Node& part : parts) part.joint = this;
+  }
 
   std::vector<Node> parts;
 };

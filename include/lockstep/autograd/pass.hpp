@@ -6,8 +6,8 @@
 #include <utility>
 #include <vector>
 
+#include "lockstep/autograd/group_pass.hpp"
 #include "lockstep/autograd/primitives.hpp"
-#include "lockstep/autograd/reduction.hpp"
 
 namespace lockstep::detail {
 
@@ -50,8 +50,9 @@ class Pass : public std::enable_shared_from_this<Pass> {
   Pass(Plan route, bool keeps_graph) : plan(std::move(route)), keeps_graph_(keeps_graph) {}
 
   /// Makes the pass sum the gradients of replicated parameters into their buckets.
-  void use_buckets() {
+  void use_buckets(const GroupScope& group) {
     reductions_ = plan_reductions(plan);
+    if (group.team != nullptr) agree_on_reductions(plan, reductions_, group);
     if (reductions_.empty()) return;
     for (const Reduction& reduction : reductions_) reduction.bucket->prepare();
     first_leaf_ = plan.size();

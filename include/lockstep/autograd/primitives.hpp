@@ -83,7 +83,7 @@ struct Crossing {
 /// Sums a row-major buffer of float, double or int64_t over the replicas, in place, and a number on
 /// the host with it. It is a meeting, whatever the tags say, and needs `Replica::has_company`.
 inline Crossing sum_in_place(const char* operation, const Array& buffer, bool wants_graph = false,
-                             std::int64_t count = 0) {
+                             std::int64_t count = 0, Reach reach = Reach::group) {
   struct Offer {
     const Array& buffer;
     bool wants_graph;
@@ -95,37 +95,48 @@ inline Crossing sum_in_place(const char* operation, const Array& buffer, bool wa
                       " but this replica is on ", replica.device, "; move it there with to()");
   }
   const Region& region = *replica.region;
-  const auto conclude = [&region](std::span<void* const> offers) {
-    std::vector<Array> buffers(offers.size());
+  const Purpose purpose{public_name(operation), &buffer};
+  replica.call->meet(replica.rank, purpose, &mine, [&](std::span<void* const> offers) {
+    Team& team = *region.team;
+    std::vector<Array> buffers;
     Crossing all;
-    for (const int rank : region.ranks) {
-      const Offer& offer = *static_cast<Offer*>(offers[rank]);
-      buffers[rank] = offer.buffer;
-      all.count += offer.crossing.count;
-      if (offer.wants_graph && all.joint == nullptr) {
-        all.joint = std::make_shared<Joint>(region.team->size());
-        for (const int part : region.ranks) all.joint->parts[part].joint = all.joint.get();
+    bool is_graph_wanted = false;
+    for (int rank = 0; rank < team.size(); ++rank) {
+      const auto* offer = static_cast<Offer*>(offers[rank]);
+      buffers.push_back(offer != nullptr
+                            ? offer->buffer
+                            : full_array(buffer.shape, 0, buffer.dtype, team.device(rank)));
+      if (offer == nullptr) continue;
+      all.count += offer->crossing.count;
+      is_graph_wanted = is_graph_wanted || offer->wants_graph;
+    }
+    if (team.peers() != nullptr && reach == Reach::group) {
+      const Numbers own{std::exchange(all.count, 0), is_graph_wanted ? 1 : 0};
+      for (const Numbers& theirs : team.confer(purpose.str(), own, region.timeout)) {
+        all.count += theirs[0];
+        is_graph_wanted = is_graph_wanted || theirs[1] != 0;
       }
     }
-    sum_buffers(region, buffers);
+    team.all_reduce(buffers, Overlap::no, region.timeout, reach);
+    if (is_graph_wanted) all.joint = std::make_shared<Joint>(region);
     for (const int rank : region.ranks) static_cast<Offer*>(offers[rank])->crossing = all;
-  };
-  replica.call->meet(replica.rank, {public_name(operation), &buffer}, &mine, conclude);
+  });
   return mine.crossing;
 }
 
 /// The differentiable sum of `x` over the replicas, tagged shared. `count`, if given, is summed
 /// too.
-inline Var sum_over_replicas(const char* operation, const Var& x, std::int64_t* count = nullptr) {
+inline Var sum_over_replicas(const char* operation, const Var& x, std::int64_t* count = nullptr,
+                             Reach reach = Reach::group) {
   const DType summed_as = is_floating(x.dtype()) ? wide(x.dtype()) : DType::int64;
   Array sum = converted(x.array(), row_major_strides(x.shape()), summed_as);
   const Crossing crossing =
-      sum_in_place(operation, sum, needs_graph({x}), count != nullptr ? *count : 0);
+      sum_in_place(operation, sum, needs_graph({x}), count != nullptr ? *count : 0, reach);
   if (count != nullptr) *count = crossing.count;
   if (summed_as != x.dtype()) sum = converted(sum, sum.strides, x.dtype());
   Var result(std::move(sum));
-  record_joint(operation, crossing.joint, result, {x}, {}, [operation](Backward& backward) {
-    backward.set(0, sum_over_replicas(operation, backward.grad()));
+  record_joint(operation, crossing.joint, result, {x}, {}, [=](Backward& backward) {
+    backward.set(0, sum_over_replicas(operation, backward.grad(), nullptr, reach));
   });
   return result;
 }

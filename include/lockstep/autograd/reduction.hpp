@@ -45,6 +45,8 @@ struct Reduction {
     std::vector<int> slots;
     for (const auto& [slot, tasks] : leaves) {
       slots.push_back(slot);
+      // Another process may have the only term.
+      if (bucket->team().peers() != nullptr) bucket->slot(slot).has_gradient = true;
       for (const int task : tasks) {
         if (task < 0 || !plan.tasks[task].grad.defined()) continue;
         bucket->slot(slot).has_gradient = true;

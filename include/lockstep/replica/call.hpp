@@ -66,9 +66,10 @@ class Call : public std::enable_shared_from_this<Call> {
   /// For use before `run`, and after it unless `has_stragglers`.
   Replica& replica(int rank) { return seats_[rank].replica; }
 
-  bool has_stragglers() {
-    const std::lock_guard lock(mutex_);
-    return running_ > 0;
+  /// Whether replicas that missed the deadline are still at work after a further `patience`.
+  bool has_stragglers(Seconds patience = Seconds(0)) {
+    std::unique_lock lock(mutex_);
+    return !ended_.wait(lock, deadline_after(patience), [&] { return running_ == 0; });
   }
 
   /// Returns when every replica has, or throws `ReplicaError`. `work` must own what it uses.

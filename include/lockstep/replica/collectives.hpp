@@ -15,9 +15,11 @@ struct Parts {
   int own = 0;
 };
 
-inline Parts replica_parts() {
+inline Parts replica_parts(Reach reach = Reach::group) {
   const Replica& replica = *context().replica;
-  return {replica.region->team->size(), replica.rank};
+  const Team& team = *replica.region->team;
+  if (reach == Reach::process) return {team.size(), replica.rank};
+  return {team.total(), team.preceding() + replica.rank};
 }
 
 /// Every replica's number, in order; 0 for those that sit out.
@@ -27,26 +29,21 @@ inline std::vector<std::int64_t> exchange_numbers(const char* operation, std::in
     std::vector<std::int64_t> all;
   } mine{number, {}};
   const Replica& replica = *context().replica;
-  replica.call->meet(replica.rank, {operation}, &mine, [](std::span<void* const> offers) {
-    std::vector<std::int64_t> all;
+  const Region& region = *replica.region;
+  replica.call->meet(replica.rank, {operation}, &mine, [&](std::span<void* const> offers) {
+    Numbers own;
     for (void* offer : offers) {
-      all.push_back(offer != nullptr ? static_cast<Offer*>(offer)->number : 0);
+      own.push_back(offer != nullptr ? static_cast<Offer*>(offer)->number : 0);
+    }
+    Numbers all;
+    for (const Numbers& theirs : region.team->confer(operation, own, region.timeout)) {
+      all.insert(all.end(), theirs.begin(), theirs.end());
     }
     for (void* offer : offers) {
       if (offer != nullptr) static_cast<Offer*>(offer)->all = all;
     }
   });
   return mine.all;
-}
-
-/// For a meeting's conclusion: sums the buffers in place, with zeros for the undefined ones.
-inline void sum_buffers(const Region& region, std::vector<Array>& buffers) {
-  const Array& model = buffers[region.ranks.front()];
-  for (int rank = 0; rank < region.team->size(); ++rank) {
-    if (buffers[rank].defined()) continue;
-    buffers[rank] = full_array(model.shape, 0, model.dtype, region.team->device(rank));
-  }
-  region.team->all_reduce(buffers, Overlap::no, region.timeout);
 }
 
 }  // namespace lockstep::detail

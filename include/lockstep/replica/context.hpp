@@ -9,10 +9,10 @@
 #include "lockstep/core/deadline.hpp"
 #include "lockstep/core/device.hpp"
 #include "lockstep/core/storage.hpp"
+#include "lockstep/replica/team.hpp"
 
 namespace lockstep::detail {
 
-class Team;
 class Call;
 
 /// Orders calls and the nodes made between them, across all threads.
@@ -67,8 +67,11 @@ struct Replica {
   std::uint32_t joints_made = 0;
   std::vector<MirroredWrite> writes{};
 
-  bool is_first() const { return rank == region->ranks.front(); }
-  bool has_company() const { return phase != Phase::solo && region->ranks.size() > 1; }
+  /// These two count the other processes too.
+  bool is_first() const { return rank == region->ranks.front() && region->team->preceding() == 0; }
+  bool has_company() const {
+    return phase != Phase::solo && (region->ranks.size() > 1 || region->team->peers() != nullptr);
+  }
 };
 
 struct ModuleNames;

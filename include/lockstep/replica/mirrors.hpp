@@ -28,20 +28,26 @@ struct Mirrors : std::enable_shared_from_this<Mirrors> {
     return static_cast<int>(std::find_if(blocks.begin(), blocks.end(), holds) - blocks.begin());
   }
 
-  void broadcast(int root, std::size_t offset, std::size_t bytes) const {
+  void broadcast(int root, std::size_t offset, std::size_t bytes, Reach reach) const {
+    if (team.peers() != nullptr && reach == Reach::group) {
+      team.confer(concat("a write of ", bytes, " bytes to '", blocks[root]->label, "'"), {},
+                  timeout);
+    }
     std::vector<Array> spans;
     spans.reserve(blocks.size());
     for (const std::shared_ptr<Storage>& block : blocks) {
       void* start = static_cast<std::byte*>(block->data()) + offset;
       spans.push_back({{start, DType::uint8, bytes, 1}, block});
     }
-    team.broadcast(spans, root, timeout);
+    team.broadcast(spans, root, timeout, reach);
   }
-  void broadcast(int root) const { broadcast(root, 0, blocks[root]->bytes()); }
+  void broadcast(int root, Reach reach) const { broadcast(root, 0, blocks[root]->bytes(), reach); }
 
-  /// Catches up with whatever was written through a raw pointer.
+  /// Catches up with whatever was written through a raw pointer. Other processes cannot know of it.
   void refresh() const {
-    if (const int root = exposed_rank.load(std::memory_order_relaxed); root >= 0) broadcast(root);
+    if (const int root = exposed_rank.load(std::memory_order_relaxed); root >= 0) {
+      broadcast(root, Reach::process);
+    }
   }
 
   Team& team;
@@ -64,7 +70,8 @@ inline void end_write(const Array& written, bool is_uniform = false) {
     if (block != written.storage) block->begin_write();
   }
   const auto offset = written.as<std::byte>() - static_cast<std::byte*>(written.storage->data());
-  mirrors->broadcast(mirrors->rank_of(*written.storage), offset, extent_bytes(written));
+  mirrors->broadcast(mirrors->rank_of(*written.storage), offset, extent_bytes(written),
+                     Reach::group);
 }
 
 /// Copies values from any device, layout and type into `to`, and into its copies on all replicas.
@@ -86,7 +93,7 @@ inline void expose(const Array& array) {
 
 /// Makes the copies agree again after replicas wrote to their own. The one that wrote most often
 /// is taken, so those that sat out or failed early catch up.
-inline void reconcile(const std::vector<Replica*>& replicas) {
+inline void reconcile(const std::vector<Replica*>& replicas, Reach reach) {
   struct Tally {
     Mirrors* mirrors;
     std::vector<int> writes;
@@ -109,7 +116,8 @@ inline void reconcile(const std::vector<Replica*>& replicas) {
     const auto most = std::max_element(tally.writes.begin(), tally.writes.end());
     const bool all_wrote = *std::min_element(tally.writes.begin(), tally.writes.end()) == *most;
     if (all_wrote && tally.is_uniform) continue;
-    tally.mirrors->broadcast(static_cast<int>(most - tally.writes.begin()));
+    tally.mirrors->broadcast(static_cast<int>(most - tally.writes.begin()),
+                             tally.is_uniform ? Reach::process : reach);
   }
   for (Replica* replica : replicas) replica->writes.clear();
 }

@@ -2,24 +2,33 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <deque>
 #include <memory>
 #include <mutex>
 #include <span>
+#include <string>
 #include <utility>
 #include <vector>
 
 #include "lockstep/backend/array.hpp"
 #include "lockstep/backend/devices.hpp"
+#include "lockstep/replica/conference.hpp"
 #include "lockstep/replica/crew.hpp"
 
 namespace lockstep::detail {
 
-/// The threads and the communicator of one device list, shared by every wrapper on that list.
-/// A replica's rank is its place in the list.
+class Bucket;
+
+/// Whom a collective takes in.
+enum class Reach : std::uint8_t { group, process };
+
+/// The threads and the communicators of one device list, shared by every wrapper on that list.
+/// A replica's rank is its place in the list, and so counts within its process.
 class Team {
  public:
-  explicit Team(std::vector<Device> list) : devices_(std::move(list)) {
+  Team(std::vector<Device> list, std::shared_ptr<Peers> others)
+      : devices_(std::move(list)), peers_(std::move(others)), total_(size()) {
     for (int rank = 0; rank < size(); ++rank) {
       const auto found = std::find(distinct_.begin(), distinct_.end(), device(rank));
       place_.push_back(static_cast<int>(found - distinct_.begin()));
@@ -35,6 +44,28 @@ class Team {
   /// The first rank on the same device, which stands for it in collectives.
   int leader_of(int rank) const { return leaders_[place_[rank]]; }
 
+  /// Null unless other processes take part.
+  Peers* peers() const { return peers_.get(); }
+  bool is_alone() const { return size() == 1 && peers_ == nullptr; }
+  /// The replicas of all processes, and of those before this one.
+  int total() const { return total_; }
+  int preceding() const { return preceding_; }
+
+  /// Every process's numbers, once all have come for `purpose`. Precedes each collective.
+  std::vector<Numbers> confer(const std::string& purpose, Numbers own, Seconds timeout) const {
+    if (peers_ == nullptr) return {std::move(own)};
+    return detail::confer(*peers_, purpose, own, timeout);
+  }
+
+  /// Buckets are made in one order on all processes, which can therefore name them by number.
+  std::int64_t enrol(const std::shared_ptr<Bucket>& bucket) {
+    if (peers_ != nullptr) buckets_.push_back(bucket);
+    return std::ssize(buckets_) - 1;
+  }
+  std::shared_ptr<Bucket> bucket(std::int64_t number) const {
+    return number < std::ssize(buckets_) ? buckets_[number].lock() : nullptr;
+  }
+
   Crew& crew() {
     const std::lock_guard lock(crew_mutex_);
     if (crews_.empty() || crews_.back().is_lost_to_fork()) crews_.emplace_back(size());
@@ -43,31 +74,35 @@ class Team {
 
   /// Starts the communicator, so that a broken link shows at once.
   void connect(Seconds timeout) {
+    if (peers_ != nullptr) count_replicas(timeout);
     const std::lock_guard lock(issue_mutex());
-    communicator(timeout);
+    communicator(Reach::group, timeout);
   }
 
   /// Sums one dense buffer for each rank, in place.
-  void all_reduce(std::span<const Array> buffers, Overlap overlap, Seconds timeout) {
+  void all_reduce(std::span<const Array> buffers, Overlap overlap, Seconds timeout,
+                  Reach reach = Reach::group) {
     if (buffers.front().numel() == 0) return;
     const std::lock_guard lock(issue_mutex());
     for (int rank = 0; rank < size(); ++rank) {
       const Array& sum = buffers[leader_of(rank)];
       if (leader_of(rank) != rank) map_into<math::Add>(sum, sum, buffers[rank]);
     }
-    if (Communicator* link = communicator(timeout)) {
+    if (Communicator* link = communicator(reach, timeout)) {
       const bool repeats_devices = distinct_.size() < devices_.size();
       link->all_reduce(of_leaders(buffers), repeats_devices ? Overlap::no : overlap, timeout);
     }
     copy_from_leaders(buffers);
   }
 
-  void broadcast(std::span<const Array> buffers, int root, Seconds timeout) {
+  /// Across processes, the first one's `root` is the source.
+  void broadcast(std::span<const Array> buffers, int root, Seconds timeout, Reach reach) {
     if (buffers.front().numel() == 0) return;
     const std::lock_guard lock(issue_mutex());
-    if (leader_of(root) != root) copy_array(buffers[leader_of(root)], buffers[root]);
-    if (Communicator* link = communicator(timeout)) {
-      link->broadcast(of_leaders(buffers), place_[root], timeout);
+    const int source = peers_ != nullptr && reach == Reach::group ? 0 : leader_of(root);
+    if (source != root) copy_array(buffers[source], buffers[root]);
+    if (Communicator* link = communicator(reach, timeout)) {
+      link->broadcast(of_leaders(buffers), place_[source], timeout);
     }
     copy_from_leaders(buffers);
   }
@@ -75,7 +110,8 @@ class Team {
   /// Orders later work on the devices after the collectives that overlap it.
   void join() {
     const std::lock_guard lock(issue_mutex());
-    if (communicator_ != nullptr && !communicator_->is_broken()) communicator_->join();
+    Communicator* link = (peers_ != nullptr ? across_processes_ : within_process_).get();
+    if (link != nullptr && !link->is_broken()) link->join();
   }
 
  private:
@@ -86,13 +122,28 @@ class Team {
   }
   std::mutex& issue_mutex() { return device(0).is_cuda() ? gpu_issue_mutex() : cpu_issue_mutex_; }
 
-  /// Null where there is nobody to talk to.
-  Communicator* communicator(Seconds timeout) {
-    if (distinct_.size() == 1) return nullptr;
-    if (communicator_ == nullptr || communicator_->is_broken()) {
-      communicator_ = backend_of(device(0)).connect(distinct_, timeout);
+  void count_replicas(Seconds timeout) {
+    const std::string purpose = device(0).is_cuda() ? "a wrapper on GPUs" : "a wrapper on the CPU";
+    const std::vector<Numbers> sizes = confer(purpose, {size()}, timeout);
+    total_ = 0;
+    for (int process = 0; process < peers_->size(); ++process) {
+      if (process == peers_->rank()) preceding_ = total_;
+      total_ += static_cast<int>(sizes[process].front());
     }
-    return communicator_.get();
+  }
+
+  /// Null where there is nobody to talk to.
+  Communicator* communicator(Reach reach, Seconds timeout) {
+    if (peers_ != nullptr && reach == Reach::group) {
+      // One process cannot replace a broken one alone.
+      if (across_processes_ == nullptr) across_processes_ = peers_->connect(distinct_, timeout);
+      return across_processes_.get();
+    }
+    if (distinct_.size() == 1) return nullptr;
+    if (within_process_ == nullptr || within_process_->is_broken()) {
+      within_process_ = backend_of(device(0)).connect(distinct_, timeout);
+    }
+    return within_process_.get();
   }
 
   std::vector<View> of_leaders(std::span<const Array> buffers) const {
@@ -109,17 +160,23 @@ class Team {
   }
 
   std::vector<Device> devices_;
+  std::shared_ptr<Peers> peers_;
+  int total_;
+  int preceding_ = 0;
   std::vector<Device> distinct_;
   std::vector<int> leaders_;  ///< For each distinct device.
   std::vector<int> place_;    ///< For each rank, the index of its distinct device.
   std::mutex crew_mutex_;
   std::deque<Crew> crews_;
   std::mutex cpu_issue_mutex_;
-  std::unique_ptr<Communicator> communicator_;
+  std::unique_ptr<Communicator> within_process_;
+  std::unique_ptr<Communicator> across_processes_;
+  std::vector<std::weak_ptr<Bucket>> buckets_;
 };
 
 /// Teams are never destroyed, so no vendor call is made while the program ends.
-LOCKSTEP_VISIBLE inline Team& team_for(const std::vector<Device>& devices) {
+LOCKSTEP_VISIBLE inline Team& team_for(const std::vector<Device>& devices,
+                                       const std::shared_ptr<Peers>& peers = nullptr) {
   struct Teams {
     std::mutex mutex;
     std::deque<Team> all;
@@ -127,9 +184,9 @@ LOCKSTEP_VISIBLE inline Team& team_for(const std::vector<Device>& devices) {
   static auto* const teams = new Teams;
   const std::lock_guard lock(teams->mutex);
   for (Team& team : teams->all) {
-    if (team.devices() == devices) return team;
+    if (team.devices() == devices && team.peers() == peers.get()) return team;
   }
-  return teams->all.emplace_back(devices);
+  return teams->all.emplace_back(devices, peers);
 }
 
 }  // namespace lockstep::detail

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "lockstep/backend/backend.hpp"
+
+namespace lockstep {
+namespace detail {
+
+/// The processes that train together. All make the same calls in the same order, from one thread at
+/// a time. A call that misses its deadline throws `DeviceError`, and so does every later one.
+class Peers {
+ public:
+  virtual ~Peers() = default;
+
+  virtual int rank() const = 0;
+  virtual int size() const = 0;
+  /// Every process's message, in rank order. Messages may differ in length and hold any bytes.
+  virtual std::vector<std::string> exchange(const std::string& message, Seconds timeout) = 0;
+  /// A communicator among all processes' devices, which are of one kind. Each process passes it the
+  /// buffers of its own; a broadcast's root is always the first process's first device.
+  virtual std::unique_ptr<Communicator> connect(std::span<const Device> devices,
+                                                Seconds timeout) = 0;
+};
+
+}  // namespace detail
+
+/// A handle on the processes that train together, as `mpi::Group` gives. By default, this one
+/// alone.
+class ProcessGroup {
+ public:
+  ProcessGroup() = default;
+  explicit ProcessGroup(std::shared_ptr<detail::Peers> peers) : peers_(std::move(peers)) {}
+
+  int rank() const { return peers_ != nullptr ? peers_->rank() : 0; }
+  int size() const { return peers_ != nullptr ? peers_->size() : 1; }
+
+  /// Null for a process that is alone.
+  friend std::shared_ptr<detail::Peers> peers_of(const ProcessGroup& group) {
+    return group.size() > 1 ? group.peers_ : nullptr;
+  }
+
+ private:
+  std::shared_ptr<detail::Peers> peers_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <exception>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "lockstep/backend/peers.hpp"
+#include "lockstep/replica/error.hpp"
+
+// Processes confer before every collective, as replicas meet. Each says what it has come for, so a
+// difference or a failure is seen by all in the same round, and none is left waiting.
+namespace lockstep::detail {
+
+using Numbers = std::vector<std::int64_t>;
+
+/// An error that every process has got in the same round, so that none has to report it.
+class LOCKSTEP_VISIBLE GroupError : public Error {
+ public:
+  using Error::Error;
+};
+
+inline constexpr std::string_view failure_mark = "failed: ";
+
+/// Every process's `payload`, if all have come for the same `purpose`.
+inline std::vector<std::string> confer(Peers& peers, const std::string& purpose,
+                                       const std::string& payload, Seconds timeout) {
+  std::vector<std::string> messages = peers.exchange(purpose + '\0' + payload, timeout);
+  std::vector<std::string> purposes;
+  for (std::string& message : messages) {
+    purposes.emplace_back(message.c_str());
+    message.erase(0, purposes.back().size() + 1);
+    if (!purposes.back().starts_with(failure_mark)) continue;
+    fail<GroupError>("process ", purposes.size() - 1, " ", purposes.back());
+  }
+  for (std::size_t process = 1; process < purposes.size(); ++process) {
+    if (purposes[process] == purposes.front()) continue;
+    fail<GroupError>("the processes disagree: process 0 reached ", purposes.front(),
+                     ", but process ", process, " reached ", purposes[process],
+                     "; all must make the same calls in ",
+                     "the same order, also those that have no rows");
+  }
+  return messages;
+}
+
+inline std::vector<Numbers> confer(Peers& peers, const std::string& purpose, const Numbers& numbers,
+                                   Seconds timeout) {
+  std::string bytes(numbers.size() * sizeof(std::int64_t), '\0');
+  if (!numbers.empty()) std::memcpy(bytes.data(), numbers.data(), bytes.size());
+  std::vector<Numbers> all;
+  for (const std::string& theirs : confer(peers, purpose, bytes, timeout)) {
+    Numbers& decoded = all.emplace_back(theirs.size() / sizeof(std::int64_t));
+    if (!decoded.empty()) std::memcpy(decoded.data(), theirs.data(), theirs.size());
+  }
+  return all;
+}
+
+inline bool is_known_to_all(const std::exception_ptr& error) {
+  try {
+    std::rethrow_exception(error);
+  } catch (const ReplicaError& replica) {
+    return is_known_to_all(replica.cause());
+  } catch (const GroupError&) {
+    return true;
+  } catch (...) {
+    return false;
+  }
+}
+
+/// Tells the other processes, at their next conference, of the exception that is being handled.
+inline void report_failure(Peers* peers, Seconds timeout) {
+  const std::exception_ptr error = std::current_exception();
+  if (peers == nullptr || is_known_to_all(error)) return;
+  try {
+    peers->exchange(concat(failure_mark, message_of(error)), timeout);
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the first error says more.
+  }
+}
+
+}  // namespace lockstep::detail
