@@ -27,6 +27,8 @@ struct Tag {
   const char* cause = "";
   /// For mixed: the operation that made the partial sum that `cause` then misused, if one did.
   const char* summed_by = nullptr;
+  /// For mixed: advice that `cause` has of its own.
+  const char* cure = nullptr;
 
   bool is_per_shard() const { return kind != shared; }
   Tag moved_to(int new_dim) const {
@@ -35,11 +37,12 @@ struct Tag {
     return tag;
   }
   /// For rows or a partial sum.
-  Tag mixed_by(const char* operation) const {
+  Tag mixed_by(const char* operation, const char* advice = nullptr) const {
     return {.kind = mixed,
             .dim = dim,
             .cause = operation,
-            .summed_by = kind == partial ? cause : nullptr};
+            .summed_by = kind == partial ? cause : nullptr,
+            .cure = advice};
   }
 };
 

@@ -23,6 +23,7 @@ inline std::string describe_tag(const Tag& tag) {
 
 /// For a partial or mixed tag: how to get the whole batch's value.
 inline std::string cure_for(const Tag& tag) {
+  if (tag.cure != nullptr) return tag.cure;
   const std::string_view cause = tag.cause;
   if (tag.kind == Tag::partial || tag.summed_by != nullptr) {
     return concat("use batch_sum(x, {", tag.dim, "}), or batch_sum on the shard's sum, first");

@@ -83,6 +83,8 @@ struct Context {
   const char* composite = nullptr;
   /// The rows that the outermost module got, when it runs without a wrapper; else -1.
   std::int64_t unwrapped_batch = -1;
+  /// Set when a tensor's values leave the graph's sight, as through `data()` or `item()`.
+  bool has_read_raw_values = false;
   // Kept under DetectAnomaly only.
   const ModuleNames* module_names = nullptr;
   const std::string* module = nullptr;

@@ -61,21 +61,33 @@ inline Tag tag_without_rows(const char* operation, Linearity linearity, Vars ope
   return stays_a_sum ? *partial : partial->mixed_by(operation);
 }
 
-/// Checks an operand that is broadcast to `shape`, whose dimension `dim` holds rows.
-inline void check_row_partner(const char* operation, const Var& operand, const Shape& shape,
-                              int dim) {
-  const Tag& tag = operand.tag();
+inline bool has_rows_along(const Var& x, int dim) {
+  return x.tag().kind == Tag::rows && x.tag().dim == dim;
+}
+
+/// Whether `expand` made this dimension, so that every row meets the same values wherever it lies.
+inline bool is_repeated_along(const Var& x, int dim) { return x.array().strides[dim] == 0; }
+
+inline void refuse_split_dependent(const char* operation, const Tag& tag) {
   if (tag.kind == Tag::partial || tag.kind == Tag::mixed) fail_split_dependent(operation, tag);
-  const int own_dim = dim - (shape.dims() - operand.dims());
-  const std::int64_t size = own_dim >= 0 ? operand.shape()[own_dim] : 1;
-  if (tag.kind == Tag::shared && size != 1) {
-    fail<ShapeError>(operation, ": a tensor of shape ", operand.shape(), " that is the same on ",
-                     "every replica lies along dimension ", dim, " of ", shape, ", which is split ",
-                     "into rows; pass it as an argument, so that it is split too");
+}
+
+/// Checks an operand whose dimension `dim`, negative if it has none, is broadcast to `rows` rows.
+inline void check_row_partner(const char* operation, const Var& operand, int dim,
+                              std::int64_t rows) {
+  const Tag& tag = operand.tag();
+  refuse_split_dependent(operation, tag);
+  if (dim < 0) return;
+  const std::int64_t size = operand.shape()[dim];
+  if (tag.kind == Tag::shared && size != 1 && !is_repeated_along(operand, dim)) {
+    fail<ShapeError>(operation, ": a tensor of shape ", operand.shape(), " is the same on every ",
+                     "replica, but its dimension ", dim, " meets one that is split into rows; ",
+                     "pass it as an argument, so that it is split too, or use expand_as(t, x) to ",
+                     "give every row the same values");
   }
-  if (tag.kind == Tag::rows && size != shape[dim] && sharded_replica()->shard.whole != 1) {
+  if (tag.kind == Tag::rows && size != rows && sharded_replica()->shard.whole != 1) {
     fail<ShapeError>(operation, ": this shard's single row, in ", operand.shape(), ", would be ",
-                     "broadcast to ", shape, "; both tensors must have the same rows");
+                     "broadcast to ", rows, " rows; both tensors must have the same rows");
   }
 }
 
@@ -88,13 +100,14 @@ inline Tag elementwise_tag(const char* operation, Linearity linearity, const Sha
     if (!operand.defined() || operand.tag().kind != Tag::rows) continue;
     const Tag rows = operand.tag().moved_to(operand.tag().dim + shape.dims() - operand.dims());
     if (result.kind == Tag::rows && result.dim != rows.dim) return result.mixed_by(operation);
-    const bool is_regular = result.is_regular && rows.is_regular;
-    result = rows;
-    result.is_regular = is_regular;
+    // Partners have equally many rows, so one that is regular speaks for all.
+    if (result.kind != Tag::rows || rows.is_regular) result = rows;
   }
   if (result.kind != Tag::rows) return tag_without_rows(operation, linearity, operands);
   for (const Var& operand : operands) {
-    if (operand.defined()) check_row_partner(operation, operand, shape, result.dim);
+    if (!operand.defined()) continue;
+    check_row_partner(operation, operand, result.dim - (shape.dims() - operand.dims()),
+                      shape[result.dim]);
   }
   return result;
 }
@@ -109,6 +122,12 @@ inline Tag rowwise_tag(const char* operation, const Var& x, bool is_linear) {
 inline Tag tag_along(const char* operation, const Var& x, int dim, bool is_linear) {
   const Tag tag = rowwise_tag(operation, x, is_linear);
   return tag.kind == Tag::rows && tag.dim == dim ? tag.mixed_by(operation) : tag;
+}
+
+/// Like `tag_along`, for an operation that also removes `dim`.
+inline Tag tag_without_dim(const char* operation, const Var& x, int dim, bool is_linear) {
+  const Tag tag = tag_along(operation, x, dim, is_linear);
+  return tag.dim > dim ? tag.moved_to(tag.dim - 1) : tag;
 }
 
 }  // namespace lockstep::detail

@@ -33,6 +33,7 @@ Tensor<T> typed(Var value) {
 
 /// Copies the elements to the host in row-major order, and waits for them.
 inline void read_values(const Array& array, void* host) {
+  context().has_read_raw_values = true;
   const Array dense = as_row_major(array);
   if (dense.numel() > 0) dense.queue().download(host, dense.data, extent_bytes(dense));
 }
@@ -152,6 +153,7 @@ class Tensor : public AnyTensor {
   /// The first element, in the device's memory; the others follow `strides()`. Backward cannot see
   /// writes through it. Those to a parameter reach its copies before their next use.
   T* data() const {
+    detail::context().has_read_raw_values = true;
     detail::expose(var_.array());
     return var_.array().template as<T>();
   }

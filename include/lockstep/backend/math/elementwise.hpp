@@ -35,6 +35,14 @@ LOCKSTEP_HOST_DEVICE bool is_nan(T x) {
 template <class T>
 using Wrapping = std::conditional_t<std::is_integral_v<T>, std::uint64_t, T>;
 
+inline constexpr double inverse_sqrt_two = 0.7071067811865476;
+inline constexpr double inverse_sqrt_two_pi = 0.3989422804014327;
+
+template <class T>
+LOCKSTEP_HOST_DEVICE T normal_cdf(T x) {
+  return (1 + std::erf(x * T(inverse_sqrt_two))) / 2;
+}
+
 #define LOCKSTEP_APPLY \
   template <class T>   \
   LOCKSTEP_HOST_DEVICE static auto apply
@@ -67,17 +75,41 @@ struct Where : Function<3, Domain::all> {
 };
 
 struct Abs : Function<1> { LOCKSTEP_APPLY(T x) { return std::fabs(x); } };
+struct Sign : Function<1> { LOCKSTEP_APPLY(T x) { return T(x > 0) - T(x < 0); } };
+struct Sin : Function<1> { LOCKSTEP_APPLY(T x) { return std::sin(x); } };
+struct Cos : Function<1> { LOCKSTEP_APPLY(T x) { return std::cos(x); } };
+struct Erf : Function<1> { LOCKSTEP_APPLY(T x) { return std::erf(x); } };
 struct Exp : Function<1> { LOCKSTEP_APPLY(T x) { return std::exp(x); } };
 struct Log : Function<1> { LOCKSTEP_APPLY(T x) { return std::log(x); } };
 struct Sqrt : Function<1> { LOCKSTEP_APPLY(T x) { return std::sqrt(x); } };
 struct Tanh : Function<1> { LOCKSTEP_APPLY(T x) { return std::tanh(x); } };
 struct Sigmoid : Function<1> { LOCKSTEP_APPLY(T x) { return 1 / (1 + std::exp(-x)); } };
 struct Relu : Function<1> { LOCKSTEP_APPLY(T x) { return x < 0 ? T(0) : x; } };
+struct Silu : Function<1> { LOCKSTEP_APPLY(T x) { return x * Sigmoid::apply(x); } };
+struct Gelu : Function<1> { LOCKSTEP_APPLY(T x) { return x * normal_cdf(x); } };
+struct Softplus : Function<1> {
+  LOCKSTEP_APPLY(T x) { return Relu::apply(x) + std::log1p(std::exp(-std::fabs(x))); }
+};
+/// Both leaky_relu, with `value` equal to `x`, and its gradient.
+struct Leak : Function<3> {
+  LOCKSTEP_APPLY(T value, T x, T slope) { return value * (x > 0 ? T(1) : slope); }
+};
 
-// Fused gradients, from the incoming gradient and the function's result.
+// Fused gradients, from the incoming gradient and the function's result y or argument x.
 struct TanhGrad : Function<2> { LOCKSTEP_APPLY(T grad, T y) { return grad * (1 - y * y); } };
 struct SigmoidGrad : Function<2> { LOCKSTEP_APPLY(T grad, T y) { return grad * y * (1 - y); } };
 struct ReluGrad : Function<2> { LOCKSTEP_APPLY(T grad, T y) { return y <= 0 ? T(0) : grad; } };
+struct SiluGrad : Function<2> {
+  LOCKSTEP_APPLY(T grad, T x) {
+    const T gate = Sigmoid::apply(x);
+    return grad * gate * (1 + x * (1 - gate));
+  }
+};
+struct GeluGrad : Function<2> {
+  LOCKSTEP_APPLY(T grad, T x) {
+    return grad * (normal_cdf(x) + x * T(inverse_sqrt_two_pi) * std::exp(x * x / -2));
+  }
+};
 // clang-format on
 
 #undef LOCKSTEP_APPLY
@@ -104,7 +136,8 @@ struct FunctionList {
 
 using Functions =
     FunctionList<Add, Sub, Mul, Div, Pow, Minimum, Maximum, Equal, NotEqual, Less, LessEqual, Where,
-                 Abs, Exp, Log, Sqrt, Tanh, Sigmoid, Relu, TanhGrad, SigmoidGrad, ReluGrad>;
+                 Abs, Sign, Sin, Cos, Erf, Exp, Log, Sqrt, Tanh, Sigmoid, Relu, Silu, Gelu,
+                 Softplus, Leak, TanhGrad, SigmoidGrad, ReluGrad, SiluGrad, GeluGrad>;
 
 /// Applies F to as many of the operands as it takes.
 template <class F, class T>

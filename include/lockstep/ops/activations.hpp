@@ -1,0 +1,144 @@
+#pragma once
+
+#include <string_view>
+
+#include "lockstep/ops/elementary.hpp"
+
+// Each gradient is one fused kernel, or its formula where that is to be differentiated in turn.
+namespace lockstep {
+namespace detail {
+
+/// `gradient` where the ReLU's `result` is positive, and 0 elsewhere.
+inline Var relu_gradient(const Var& gradient, const Var& result) {
+  Var y = mapped<math::ReluGrad>("relu", gradient, result);
+  record("relu", y, {gradient, result}, {result}, [](Backward& b) {
+    if (b.needs(0)) b.set(0, relu_gradient(b.grad(), b.saved(0)));
+    if (b.needs(1)) b.set(1, full_like(b.grad(), 0));
+  });
+  return y;
+}
+
+inline Var relu(const Var& x) {
+  Var y = mapped<math::Relu>("relu", x);
+  record("relu", y, {x}, {y}, [](Backward& b) { b.set(0, relu_gradient(b.grad(), b.saved(0))); });
+  return y;
+}
+
+/// `value`, times `slope` where `x` is not positive.
+inline Var leak(const Var& value, const Var& x, double slope) {
+  Var y = mapped<math::Leak>("leaky_relu", value, x, slope);
+  const Var other = value.identity() != x.identity() ? x : Var();
+  record("leaky_relu", y, {value, other}, {x}, [slope](Backward& b) {
+    if (b.needs(0)) b.set(0, leak(b.grad(), b.saved(0), slope));
+    if (b.needs(1)) b.set(1, full_like(b.grad(), 0));
+  });
+  return y;
+}
+
+inline Var leaky_relu(const Var& x, double slope) { return leak(x, x, slope); }
+
+inline Var tanh(const Var& x) {
+  Var y = mapped<math::Tanh>("tanh", x);
+  record("tanh", y, {x}, {y}, [](Backward& b) {
+    const Var result = b.saved(0);
+    b.set(0, b.creates_graph() ? mul(b.grad(), sub(1, square(result)))
+                               : mapped<math::TanhGrad>("tanh", b.grad(), result));
+  });
+  return y;
+}
+
+inline Var sigmoid(const Var& x) {
+  Var y = mapped<math::Sigmoid>("sigmoid", x);
+  record("sigmoid", y, {x}, {y}, [](Backward& b) {
+    const Var result = b.saved(0);
+    b.set(0, b.creates_graph() ? mul(b.grad(), mul(result, sub(1, result)))
+                               : mapped<math::SigmoidGrad>("sigmoid", b.grad(), result));
+  });
+  return y;
+}
+
+inline Var softplus(const Var& x) {
+  Var y = mapped<math::Softplus>("softplus", x);
+  record("softplus", y, {x}, {x},
+         [](Backward& b) { b.set(0, mul(b.grad(), sigmoid(b.saved(0)))); });
+  return y;
+}
+
+inline Var silu(const Var& x) {
+  Var y = mapped<math::Silu>("silu", x);
+  record("silu", y, {x}, {x}, [](Backward& b) {
+    const Var input = b.saved(0);
+    if (!b.creates_graph()) return b.set(0, mapped<math::SiluGrad>("silu", b.grad(), input));
+    const Var gate = sigmoid(input);
+    b.set(0, mul(b.grad(), mul(gate, add(mul(input, sub(1, gate)), 1))));
+  });
+  return y;
+}
+
+inline Var exact_gelu(const Var& x) {
+  Var y = mapped<math::Gelu>("gelu", x);
+  record("gelu", y, {x}, {x}, [](Backward& b) {
+    const Var input = b.saved(0);
+    if (!b.creates_graph()) return b.set(0, mapped<math::GeluGrad>("gelu", b.grad(), input));
+    const Var cdf = div(add(erf(mul(input, math::inverse_sqrt_two)), 1), 2);
+    const Var density = mul(exp(div(square(input), -2)), math::inverse_sqrt_two_pi);
+    b.set(0, mul(b.grad(), add(cdf, mul(input, density))));
+  });
+  return y;
+}
+
+inline Var gelu(const Var& x, std::string_view approximate = "none") {
+  if (approximate == "none") return exact_gelu(x);
+  if (approximate != "tanh") {
+    fail("gelu: approximate is '", approximate, "'; choose 'none' or 'tanh'");
+  }
+  const Tag tag = rowwise_tag("gelu", x, false);
+  const Composite composite("gelu");
+  const Var v = cast(x, wide(x.dtype()));
+  const Var cubic = mul(v, add(mul(square(v), 0.044715), 1));
+  // (1 + tanh(z)) / 2 is sigmoid(2z).
+  Var y = mul(v, sigmoid(mul(cubic, 4 * math::inverse_sqrt_two_pi)));
+  y = cast(y, x.dtype());
+  return retagged(std::move(y), tag);
+}
+
+}  // namespace detail
+
+template <class T>
+Tensor<T> relu(const Tensor<T>& x) {
+  return detail::on_reals(&detail::relu, x);
+}
+
+template <class T>
+Tensor<T> tanh(const Tensor<T>& x) {
+  return detail::on_reals(&detail::tanh, x);
+}
+
+template <class T>
+Tensor<T> sigmoid(const Tensor<T>& x) {
+  return detail::on_reals(&detail::sigmoid, x);
+}
+
+template <class T>
+Tensor<T> silu(const Tensor<T>& x) {
+  return detail::on_reals(&detail::silu, x);
+}
+
+/// `log(1 + exp(x))`, without overflow.
+template <class T>
+Tensor<T> softplus(const Tensor<T>& x) {
+  return detail::on_reals(&detail::softplus, x);
+}
+
+template <class T>
+Tensor<T> leaky_relu(const Tensor<T>& x, double negative_slope = 0.01) {
+  return detail::on_reals(&detail::leaky_relu, x, negative_slope);
+}
+
+/// `approximate` is "none" or "tanh".
+template <class T>
+Tensor<T> gelu(const Tensor<T>& x, std::string_view approximate = "none") {
+  return detail::on_reals(&detail::gelu, x, approximate);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <concepts>
+#include <cstdint>
+#include <type_traits>
+
+#include "lockstep/ops/operands.hpp"
+
+namespace lockstep {
+namespace detail {
+
+inline Var arange(Scalar start, Scalar end, Scalar step, bool is_integral, DType dtype,
+                  Device device) {
+  // Exact for integers that a double cannot hold, as long as their difference is small.
+  const auto first = start.as<double>();
+  const auto last = end.as<double>();
+  const double distance =
+      is_integral && std::fabs(last - first) < 0x1p62
+          ? static_cast<double>(end.as<std::int64_t>() - start.as<std::int64_t>())
+          : last - first;
+  const double count = std::ceil(distance / step.as<double>());
+  if (!(distance / step.as<double>() >= 0 && count < 0x1p59)) {
+    fail<ShapeError>("arange: steps of ", step.as<double>(), " do not lead from ", first, " to ",
+                     last, "; give finite bounds, and a step with the sign of their difference");
+  }
+  const Array values = empty_array(static_cast<std::int64_t>(count), dtype, device);
+  values.queue().sequence(values, start, step);
+  return Var(values, creation_tag());
+}
+
+/// `T` if it is given; otherwise std::int64_t for integers and float for reals, as in PyTorch.
+template <class T, class... Numbers>
+using RangeOf =
+    std::conditional_t<!std::is_void_v<T>, T,
+                       std::conditional_t<(std::integral<Numbers> && ...), std::int64_t, float>>;
+
+}  // namespace detail
+
+/// `start`, `start + step` and so on, up to but without `end`.
+template <class T = void, Number Start, Number End, Number Step>
+Tensor<detail::RangeOf<T, Start, End, Step>> arange(Start start, End end, Step step,
+                                                    Device device = detail::default_device()) {
+  using Result = detail::RangeOf<T, Start, End, Step>;
+  using Natural = detail::RangeOf<void, Start, End, Step>;
+  detail::require_numbers<Result>();
+  detail::require_partner<Result, Natural>();
+  return detail::typed<Result>(
+      detail::arange(start, end, step, std::integral<Natural>, detail::dtype_of<Result>, device));
+}
+
+template <class T = void, Number Start, Number End>
+Tensor<detail::RangeOf<T, Start, End>> arange(Start start, End end,
+                                              Device device = detail::default_device()) {
+  return arange<T>(start, end, 1, device);
+}
+
+template <class T = void, Number End>
+Tensor<detail::RangeOf<T, End>> arange(End end, Device device = detail::default_device()) {
+  return arange<T>(0, end, 1, device);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,116 @@
+#pragma once
+
+#include <cstdint>
+
+#include "lockstep/ops/dims.hpp"
+#include "lockstep/ops/reshape.hpp"
+
+// Repeating and summing, each of which is the other's gradient.
+namespace lockstep {
+namespace detail {
+
+inline Var sum_to(const Var& gradient, const Shape& shape);
+
+/// For a `shape` that is known to fit, and a `tag` that the caller has derived.
+inline Var expanded(const Var& x, const Shape& shape, Tag tag = {}) {
+  View view = x.array();
+  // A size that stays 1 may be that of a shard of one row: see `is_repeated_along`.
+  for (int d = 0; d < view.dims(); ++d) {
+    if (view.shape[d] == 1) view.strides[d] = 0;
+  }
+  expand_view(view, shape);
+  Var y = view_of(x, view, tag);
+  record("expand", y, {x}, {},
+         [from = x.shape()](Backward& b) { b.set(0, sum_to(b.grad(), from)); });
+  return y;
+}
+
+/// Gives the result of a reduction over `dims` of `shape` those dimensions back, with size 1.
+inline Var unreduced(const Var& result, ReducedDims dims, const Shape& shape) {
+  const bool broadcasts = result.dims() == 0 || result.dims() == shape.dims();
+  return broadcasts ? result : reshaped("reshape", result, dims.kept().result(shape));
+}
+
+/// `dtype` is that of `x` or its wide type, and int64 for integers.
+inline Var sum_as(const char* operation, const Var& x, ReducedDims dims, DType dtype) {
+  const Tag tag = sum_tag(operation, x, dims);
+  Var y(reduced_array(Reduce::sum, x.array(), dims, dtype), tag);
+  record(operation, y, {x}, {}, [dims, from = x.shape()](Backward& b) {
+    b.set(0, expanded(unreduced(b.grad(), dims, from), from));
+  });
+  return y;
+}
+
+inline Var sum(const Var& x, ReducedDims dims = ReducedDims::all()) {
+  return sum_as("sum", x, dims, is_floating(x.dtype()) ? x.dtype() : DType::int64);
+}
+
+inline Var sum(const Var& x, const Shape& dims, bool keepdim = false) {
+  return sum(x, ReducedDims::listed_or_all("sum", x, dims, keepdim));
+}
+
+/// The gradient of a tensor of `shape` that was broadcast. The last step of a derivative, since a
+/// sum of bfloat16 is float.
+inline Var sum_to(const Var& gradient, const Shape& shape) {
+  if (gradient.shape() == shape) return gradient;
+  const int lead = gradient.dims() - shape.dims();
+  ReducedDims dims = ReducedDims::none();
+  for (int d = 0; d < gradient.dims(); ++d) {
+    if (d < lead || shape[d - lead] != gradient.shape()[d]) dims.add(d);
+  }
+  Var total = sum_as("sum", gradient, lead > 0 ? dims : dims.kept(), wide(gradient.dtype()));
+  return total.shape() == shape ? total : reshaped("reshape", total, shape);
+}
+
+/// `wanted`, with each -1 replaced by the size that `x` has there.
+inline Shape expanded_shape(const char* operation, const Var& x, const Shape& wanted) {
+  Shape shape = wanted;
+  const int lead = shape.dims() - x.dims();
+  bool fits = lead >= 0;
+  for (int d = 0; fits && d < x.dims(); ++d) {
+    if (shape[lead + d] == -1) shape[lead + d] = x.shape()[d];
+    fits = x.shape()[d] == 1 || x.shape()[d] == shape[lead + d];
+  }
+  if (!fits) {
+    fail<ShapeError>(public_name(operation), ": ", x.shape(), " cannot become ", wanted,
+                     "; only sizes of 1 can change, and new dimensions come first");
+  }
+  checked_numel(public_name(operation), shape);
+  return shape;
+}
+
+inline Var expand(const Var& x, const Shape& wanted) {
+  const Shape shape = expanded_shape("expand", x, wanted);
+  return expanded(x, shape, elementwise_tag("expand", Linearity::sum, shape, {x}));
+}
+
+inline Var expand_as(const Var& x, const Var& model) {
+  const Shape shape = expanded_shape("expand_as", x, model.shape());
+  const Var rows = model.tag().kind == Tag::rows ? model : Var();
+  return expanded(x, shape, elementwise_tag("expand_as", Linearity::product, shape, {x, rows}));
+}
+
+template <class T>
+using SumOf = std::conditional_t<Floating<T>, T, std::int64_t>;
+
+}  // namespace detail
+
+/// A view that repeats dimensions of size 1 and adds leading ones. A size of -1 stays as it is.
+template <class T>
+Tensor<T> expand(const Tensor<T>& x, const Shape& shape) {
+  return detail::typed<T>(detail::expand(detail::var(x), shape));
+}
+
+/// Expands to the shape of `model`, and inside a replica takes on its rows.
+template <class T>
+Tensor<T> expand_as(const Tensor<T>& x, const AnyTensor& model) {
+  return detail::typed<T>(detail::expand_as(detail::var(x), detail::var(model)));
+}
+
+/// Over `dims`, or over all. Integers and bools give std::int64_t.
+template <class T>
+Tensor<detail::SumOf<T>> sum(const Tensor<T>& x, const Shape& dims = {}, bool keepdim = false) {
+  return detail::typed<detail::SumOf<T>>(detail::sum(detail::var(x), dims, keepdim));
+}
+
+}  // namespace lockstep

@@ -1,0 +1,99 @@
+#pragma once
+
+#include <optional>
+
+#include "lockstep/ops/arithmetic.hpp"
+#include "lockstep/ops/comparison.hpp"
+
+// Operations that choose each element from one operand or another.
+namespace lockstep {
+namespace detail {
+
+/// `condition` is bool, and `a` or `b` is a tensor.
+inline Var where(const Var& condition, const Term& a, const Term& b) {
+  const DType dtype = (a.tensor.defined() ? a : b).tensor.dtype();
+  Var y = mapped<math::Where>("where", cast(condition, dtype), a, b);
+  record("where", y, {a.tensor, b.tensor}, {condition},
+         [left = TermNote(a), right = TermNote(b)](Backward& back) {
+           const Var chosen = back.saved(0);
+           if (back.needs(0)) back.set(0, sum_to(where(chosen, back.grad(), 0), left.shape));
+           if (back.needs(1)) back.set(1, sum_to(where(chosen, 0, back.grad()), right.shape));
+         });
+  return y;
+}
+
+/// The greater or the lesser of each pair. If `splits_ties`, equal operands get half of the
+/// gradient each; otherwise `a` gets it all.
+inline Var extreme_of_pair(const char* operation, const Term& a, const Term& b, bool is_greater,
+                           bool splits_ties) {
+  Var y =
+      is_greater ? mapped<math::Maximum>(operation, a, b) : mapped<math::Minimum>(operation, a, b);
+  record(operation, y, {a.tensor, b.tensor}, {a.tensor, b.tensor},
+         [left = TermNote(a), right = TermNote(b), is_greater, splits_ties](Backward& back) {
+           const Term first = left.with(back.saved(0));
+           const Term second = right.with(back.saved(1));
+           const Var& g = back.grad();
+           const Var share = splits_ties ? where(eq(first, second), mul(g, 0.5), g) : g;
+           if (back.needs(0)) {
+             const Var lost = is_greater ? lt(first, second) : gt(first, second);
+             back.set(0, sum_to(where(lost, 0, share), left.shape));
+           }
+           if (back.needs(1)) {
+             const Var lost = is_greater ? gt(first, second) : lt(first, second);
+             back.set(1, sum_to(where(lost, 0, share), right.shape));
+           }
+         });
+  return y;
+}
+
+inline Var maximum(const Term& a, const Term& b) {
+  return extreme_of_pair("maximum", a, b, true, true);
+}
+inline Var minimum(const Term& a, const Term& b) {
+  return extreme_of_pair("minimum", a, b, false, true);
+}
+
+inline Var clamp(const Var& x, std::optional<Scalar> low, std::optional<Scalar> high) {
+  if (!low && !high) fail("clamp: neither min nor max is given; give at least one");
+  const Var raised = low ? extreme_of_pair("clamp", x, *low, true, false) : x;
+  return high ? extreme_of_pair("clamp", raised, *high, false, false) : raised;
+}
+
+}  // namespace detail
+
+/// `a` where `condition` holds, else `b`. One of them may be a number.
+template <class A, class B>
+  requires detail::Operands<A, B>
+Tensor<detail::ElementOf<A, B>> where(const Tensor<bool>& condition, const A& a, const B& b) {
+  detail::require_partners<A, B>();
+  return detail::typed<detail::ElementOf<A, B>>(detail::where(detail::var(condition), a, b));
+}
+
+template <class T, Number Value>
+Tensor<T> masked_fill(const Tensor<T>& x, const Tensor<bool>& mask, Value value) {
+  return where(mask, value, x);
+}
+
+template <class A, class B>
+  requires detail::Operands<A, B>
+Tensor<detail::ElementOf<A, B>> maximum(const A& a, const B& b) {
+  detail::require_partners<A, B>();
+  return detail::typed<detail::ElementOf<A, B>>(detail::maximum(a, b));
+}
+
+template <class A, class B>
+  requires detail::Operands<A, B>
+Tensor<detail::ElementOf<A, B>> minimum(const A& a, const B& b) {
+  detail::require_partners<A, B>();
+  return detail::typed<detail::ElementOf<A, B>>(detail::minimum(a, b));
+}
+
+/// Either bound may be `{}` or `std::nullopt`.
+template <class T>
+Tensor<T> clamp(const Tensor<T>& x, std::optional<detail::Scalar> min,
+                std::optional<detail::Scalar> max = {}) {
+  detail::require_numbers<T>();
+  return detail::typed<T>(detail::clamp(detail::var(x), min, max));
+}
+
+}  // namespace lockstep

@@ -1,0 +1,131 @@
+#pragma once
+
+#include <cstdint>
+#include <utility>
+
+#include "lockstep/ops/arithmetic.hpp"
+#include "lockstep/ops/marks.hpp"
+#include "lockstep/ops/slicing.hpp"
+
+// The operations that see the whole batch. Every replica must call them, in the same order. Outside
+// a replica, and on a tensor that is the same on all, they are the plain operations.
+namespace lockstep {
+namespace detail {
+
+/// Checks a tensor that is about to cross, and says whether the other replicas are needed.
+inline bool prepare_crossing(const char* operation, const Tag& tag) {
+  if (is_outside_replicas()) return false;
+  if (!tracks_tags()) {
+    fail(operation, ": called inside ", public_name("a gradient"), ", where the replicas cannot ",
+         "meet; call it in forward, outside the custom operation");
+  }
+  refuse_mixed(operation, tag);
+  return crosses_replicas(tag);
+}
+
+/// The sum or mean over `dims` of all shards, in the wide type, from one meeting. `tag` is that of
+/// `x`, which may be an inner step's result.
+inline Var total_over_batch(const char* operation, const Var& x, const Tag& tag, ReducedDims dims,
+                            bool crosses, bool is_mean) {
+  const Composite composite(operation);
+  Var total = sum_as(operation, x, dims, is_floating(x.dtype()) ? wide(x.dtype()) : DType::int64);
+  std::int64_t count = dims.count(x.shape());
+  // The terms of a partial sum are parts of the same elements, and not further ones.
+  if (crosses)
+    total = sum_over_replicas(operation, total, tag.kind != Tag::partial ? &count : nullptr);
+  return is_mean ? div(total, count) : total;
+}
+
+inline Var reduce_batch(const char* operation, const Var& x, ReducedDims dims, bool is_mean) {
+  const Tag tag = kept_tag(x);
+  const bool crosses = prepare_crossing(operation, tag);
+  if (tag.kind == Tag::rows && !dims.has(tag.dim)) {
+    fail<ShapeError>(operation, ": the rows of ", x.shape(), " lie along dimension ", tag.dim,
+                     ", which is not among those given; add it, or use ", is_mean ? "mean" : "sum");
+  }
+  const Var total = total_over_batch(operation, x, tag, dims, crosses, is_mean);
+  return is_floating(x.dtype()) ? cast(total, x.dtype()) : total;
+}
+
+inline Var batch_sum(const Var& x, ReducedDims dims = ReducedDims::all()) {
+  return reduce_batch("batch_sum", x, dims, false);
+}
+
+inline Var batch_mean(const Var& x, ReducedDims dims = ReducedDims::all()) {
+  return reduce_batch("batch_mean", x, dims, true);
+}
+
+inline Var all_gather(const Var& x) {
+  const Tag tag = kept_tag(x);
+  const bool crosses = prepare_crossing("all_gather", tag);
+  if (!tag.is_per_shard()) return x;
+  refuse_split_dependent("all_gather", tag);
+  if (x.dims() == 0) {
+    fail<ShapeError>("all_gather: a scalar has no rows to join; use batch_sum, or unsqueeze it");
+  }
+  if (!crosses) return retagged(x, {});
+  const int dim = tag.kind == Tag::rows ? tag.dim : 0;
+  const RowSpan span = row_span("all_gather", tag, x.shape()[dim]);
+  const Composite composite("all_gather");
+  return sum_over_replicas("all_gather", padded_with_zeros(x, dim, span.offset, span.whole));
+}
+
+inline Shard current_shard(const char* operation) {
+  if (const Replica* replica = sharded_replica()) return replica->shard;
+  if (!is_outside_replicas()) {
+    fail(operation, ": called during backward; read it in forward, and keep the number");
+  }
+  return {context().unwrapped_batch, 0, context().unwrapped_batch};
+}
+
+}  // namespace detail
+
+/// Over all elements of all shards.
+template <class T>
+Tensor<detail::SumOf<T>> batch_sum(const Tensor<T>& x) {
+  return detail::typed<detail::SumOf<T>>(detail::batch_sum(detail::var(x)));
+}
+
+/// Over `dims`, which include that of the rows. For a shard's own sum they may be `{}`, which adds
+/// up the shards and keeps the shape.
+template <class T>
+Tensor<detail::SumOf<T>> batch_sum(const Tensor<T>& x, const Shape& dims, bool keepdim = false) {
+  const detail::Var& value = detail::var(x);
+  return detail::typed<detail::SumOf<T>>(
+      detail::batch_sum(value, {"batch_sum", value, dims, keepdim}));
+}
+
+/// Over all elements of all shards.
+template <class T>
+Tensor<T> batch_mean(const Tensor<T>& x) {
+  return detail::on_reals(&detail::batch_mean, x, detail::ReducedDims::all());
+}
+
+/// Over `dims`, which include that of the rows.
+template <class T>
+Tensor<T> batch_mean(const Tensor<T>& x, const Shape& dims, bool keepdim = false) {
+  return detail::on_reals(&detail::batch_mean, x,
+                          detail::ReducedDims("batch_mean", detail::var(x), dims, keepdim));
+}
+
+/// The rows of all shards, in order, on every replica. Local tensors are joined along dimension 0.
+template <class T>
+Tensor<T> all_gather(const Tensor<T>& x) {
+  return detail::typed<T>(detail::all_gather(detail::var(x)));
+}
+
+/// The number of samples in the whole batch. In a module that is not wrapped, that is `size(0)` of
+/// its first tensor argument.
+inline std::int64_t batch_size() {
+  const std::int64_t size = detail::current_shard("batch_size").whole;
+  if (size < 0) {
+    detail::fail("batch_size: there is no batch here; call it in a parallel call, or in a module ",
+                 "that is called as module(x) and not as module.forward(x)");
+  }
+  return size;
+}
+
+/// The place of this replica's first sample in the whole batch; 0 outside a replica.
+inline std::int64_t batch_offset() { return detail::current_shard("batch_offset").offset; }
+
+}  // namespace lockstep

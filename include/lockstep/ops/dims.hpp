@@ -1,0 +1,87 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "lockstep/tensor/tag_rules.hpp"
+
+namespace lockstep::detail {
+
+/// The dimensions that a reduction runs over, and whether they stay, with size 1.
+class ReducedDims {
+ public:
+  /// `list` may count from the end. As in PyTorch, a scalar accepts dimension 0.
+  ReducedDims(const char* operation, const Var& x, const Shape& list, bool keepdim)
+      : keepdim_(keepdim) {
+    for (const std::int64_t entry : list) {
+      const int dim = checked_dim(public_name(operation), entry, std::max(x.dims(), 1));
+      if (has(dim)) {
+        fail<ShapeError>(public_name(operation), ": dimension ", dim, " appears twice in ", list,
+                         "; list each once");
+      }
+      add(dim);
+    }
+  }
+  static ReducedDims none() { return {0, false}; }
+  static ReducedDims all(bool keepdim = false) { return {~0U, keepdim}; }
+  static ReducedDims only(int dim, bool keepdim) { return {1U << dim, keepdim}; }
+  /// As in PyTorch, an empty list stands for all.
+  static ReducedDims listed_or_all(const char* operation, const Var& x, const Shape& list,
+                                   bool keepdim) {
+    return list.empty() ? all(keepdim) : ReducedDims(operation, x, list, keepdim);
+  }
+
+  void add(int dim) { mask_ |= 1U << dim; }
+  bool has(int dim) const { return (mask_ >> dim & 1U) != 0; }
+  ReducedDims kept() const { return {mask_, true}; }
+
+  /// How many elements go into each of the result's.
+  std::int64_t count(const Shape& shape) const {
+    std::int64_t product = 1;
+    for (int d = 0; d < shape.dims(); ++d) product *= has(d) ? shape[d] : 1;
+    return product;
+  }
+  Shape result(const Shape& shape) const {
+    Shape sizes;
+    for (int d = 0; d < shape.dims(); ++d) {
+      if (!has(d) || keepdim_) sizes.push_back(has(d) ? 1 : shape[d]);
+    }
+    return sizes;
+  }
+  /// Where a dimension that is not reduced lies in the result.
+  int place_of(int dim) const {
+    int place = dim;
+    for (int d = 0; d < dim && !keepdim_; ++d) place -= has(d) ? 1 : 0;
+    return place;
+  }
+
+ private:
+  ReducedDims(unsigned mask, bool keepdim) : mask_(mask), keepdim_(keepdim) {}
+
+  unsigned mask_ = 0;
+  bool keepdim_;
+};
+
+/// For any reduction but a sum.
+inline Tag reduction_tag(const char* operation, const Var& x, ReducedDims dims, bool is_linear) {
+  const Tag tag = rowwise_tag(operation, x, is_linear);
+  if (tag.kind != Tag::rows) return tag;
+  return dims.has(tag.dim) ? tag.mixed_by(operation) : tag.moved_to(dims.place_of(tag.dim));
+}
+
+inline Tag partial_sum_of(const char* operation, const Tag& rows) {
+  return {.kind = Tag::partial, .dim = rows.dim, .cause = operation};
+}
+
+inline Tag sum_tag(const char* operation, const Var& x, ReducedDims dims) {
+  const bool sums_rows = tracks_tags() && x.tag().kind == Tag::rows && dims.has(x.tag().dim);
+  return sums_rows ? partial_sum_of(operation, x.tag()) : reduction_tag(operation, x, dims, true);
+}
+
+inline Array reduced_array(Reduce kind, const Array& x, ReducedDims dims, DType dtype) {
+  Array result = empty_array(dims.kept().result(x.shape), dtype, x.device());
+  result.queue().reduce(kind, result, x);
+  return relabelled(std::move(result), dims.result(x.shape));
+}
+
+}  // namespace lockstep::detail

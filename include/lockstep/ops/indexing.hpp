@@ -1,0 +1,170 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <utility>
+
+#include "lockstep/ops/choice.hpp"
+#include "lockstep/ops/slicing.hpp"
+
+// Lookups by a tensor of indices. One out of range throws: on a GPU, at the next wait.
+namespace lockstep {
+namespace detail {
+
+inline Var scattered(const char* operation, const Var& x, int dim, const Var& index,
+                     std::int64_t size);
+
+/// `index` has the shape of `x`, except along `dim`.
+inline Var gathered(const char* operation, const Var& x, int dim, const Var& index, Tag tag = {}) {
+  Var y(empty_array(index.shape(), x.dtype(), x.device()), tag);
+  y.array().queue().gather(y.array(), x.array(), dim, index.array(), public_name(operation));
+  record(operation, y, {x}, {index}, [operation, dim, size = x.shape()[dim]](Backward& b) {
+    b.set(0, scattered(operation, b.grad(), dim, b.saved(0), size));
+  });
+  return y;
+}
+
+/// The adjoint of `gathered`, with `size` along `dim`.
+inline Var scattered(const char* operation, const Var& x, int dim, const Var& index,
+                     std::int64_t size) {
+  Shape shape = x.shape();
+  shape[dim] = size;
+  Var y(empty_array(shape, x.dtype(), x.device()));
+  y.array().queue().scatter_add(y.array(), x.array(), dim, index.array(), public_name(operation));
+  record(operation, y, {x}, {index}, [operation, dim](Backward& b) {
+    b.set(0, gathered(operation, b.grad(), dim, b.saved(0)));
+  });
+  return y;
+}
+
+/// The tag of a lookup where neither side has rows, which is linear in `x` alone.
+inline Tag lookup_tag(const char* operation, const Var& x, const Var& index) {
+  return tag_without_rows(operation, Linearity::quotient, {x, index});
+}
+
+inline Tag gather_tag(const Var& x, int dim, const Var& index) {
+  if (!tracks_tags()) return {};
+  const bool is_by_rows = index.tag().kind == Tag::rows;
+  if (!is_by_rows && x.tag().kind != Tag::rows) return lookup_tag("gather", x, index);
+  const Tag rows = is_by_rows ? index.tag() : x.tag();
+  const Var& other = is_by_rows ? x : index;
+  refuse_split_dependent("gather", other.tag());
+  if (has_rows_along(x, dim)) return x.tag().mixed_by("gather");
+  bool is_aligned = other.tag().kind != Tag::rows;
+  if (rows.dim != dim) {
+    const bool follows =
+        other.tag().kind == Tag::shared
+            ? is_repeated_along(other, rows.dim) || sharded_replica()->shard.whole == 1
+            : is_aligned || other.tag().dim == rows.dim;
+    is_aligned = follows && x.shape()[rows.dim] == index.shape()[rows.dim];
+  }
+  return is_aligned ? rows : rows.mixed_by("gather");
+}
+
+inline Var gather(const Var& x, std::int64_t along, const Var& index) {
+  check_same_device("gather", {{"input", x}, {"index", index}});
+  const int dim = checked_dim("gather", along, x.dims());
+  bool fits = index.dims() == x.dims();
+  for (int d = 0; fits && d < x.dims(); ++d) fits = d == dim || index.shape()[d] <= x.shape()[d];
+  if (!fits) {
+    fail<ShapeError>("gather: an index of shape ", index.shape(),
+                     " does not fit an input of shape ", x.shape(),
+                     "; it needs as many dimensions, and none but ", dim, " may be larger");
+  }
+  const Tag tag = gather_tag(x, dim, index);
+  const Composite composite("gather");
+  Var source = x;
+  for (int d = 0; d < x.dims(); ++d) {
+    if (d != dim && index.shape()[d] < x.shape()[d])
+      source = narrow(source, d, 0, index.shape()[d]);
+  }
+  return gathered("gather", source, dim, index, tag);
+}
+
+/// For `x` with `dim` replaced by all the dimensions of `index`.
+inline Tag index_select_tag(const char* operation, const Var& x, int dim, const Var& index) {
+  if (!tracks_tags()) return {};
+  const Tag& table = x.tag();
+  if (index.tag().kind == Tag::rows) {
+    refuse_split_dependent(operation, table);
+    return table.kind == Tag::rows ? table.mixed_by(operation)
+                                   : index.tag().moved_to(dim + index.tag().dim);
+  }
+  if (table.kind != Tag::rows) return lookup_tag(operation, x, index);
+  if (table.dim == dim) return table.mixed_by(operation);
+  refuse_split_dependent(operation, index.tag());
+  return table.dim > dim ? table.moved_to(table.dim + index.dims() - 1) : table;
+}
+
+/// The slices of `x` along `dim` at all the elements of `index`, in row-major order.
+inline Var slices_at(const char* operation, const Var& x, int dim, const Var& index, Tag tag) {
+  Shape shape = Shape::filled(x.dims(), 1);
+  shape[dim] = index.numel();
+  Array positions = reshaped_array(index.array(), shape);
+  shape = x.shape();
+  shape[dim] = index.numel();
+  expand_view(positions, shape);
+  return gathered(operation, x, dim, Var(std::move(positions)), tag);
+}
+
+inline Var index_select(const Var& x, std::int64_t along, const Var& index) {
+  check_same_device("index_select", {{"input", x}, {"index", index}});
+  const int dim = checked_dim(public_name("index_select"), along, x.dims());
+  if (index.dims() > 1) {
+    fail<ShapeError>("index_select: the index has shape ", index.shape(), " but must be a vector; ",
+                     "flatten it, or use gather or embedding");
+  }
+  const Var list = flatten(index);
+  return slices_at("index_select", x, dim, list, index_select_tag("index_select", x, dim, list));
+}
+
+inline Var embedding(const Var& index, const Var& weight,
+                     std::optional<std::int64_t> padding_idx = {}) {
+  check_same_device("embedding", {{"input", index}, {"weight", weight}});
+  if (weight.dims() != 2) {
+    fail<ShapeError>("embedding: the weight has shape ", weight.shape(),
+                     "; it must be [num_embeddings, embedding_dim]");
+  }
+  const std::int64_t entries = weight.shape()[0];
+  if (padding_idx && (*padding_idx < -entries || *padding_idx >= entries)) {
+    fail<ShapeError>("embedding: padding_idx is ", *padding_idx, " but the weight has ", entries,
+                     " rows; choose one from ", -entries, " to ", entries - 1);
+  }
+  const Tag tag = index_select_tag("embedding", weight, 0, index);
+  const Composite composite("embedding");
+  Shape shape = index.shape();
+  shape.push_back(weight.shape()[1]);
+  Var y = reshaped("embedding", slices_at("embedding", weight, 0, index, {}), shape);
+  y->is_view = false;
+  if (padding_idx && y.requires_grad()) {
+    const std::int64_t padding = *padding_idx < 0 ? *padding_idx + entries : *padding_idx;
+    y = where(unsqueeze(eq(index, padding), -1), detach(y), y);
+  }
+  return retagged(std::move(y), tag);
+}
+
+}  // namespace detail
+
+/// For `dim` 1: `result[i][j] = x[i][index[i][j]]`.
+template <class T, class Index>
+Tensor<T> gather(const Tensor<T>& x, std::int64_t dim, const Tensor<Index>& index) {
+  detail::require_index<Index>();
+  return detail::typed<T>(detail::gather(detail::var(x), dim, detail::var(index)));
+}
+
+/// The slices along `dim` at the positions in the vector `index`.
+template <class T, class Index>
+Tensor<T> index_select(const Tensor<T>& x, std::int64_t dim, const Tensor<Index>& index) {
+  detail::require_index<Index>();
+  return detail::typed<T>(detail::index_select(detail::var(x), dim, detail::var(index)));
+}
+
+/// The row of `weight` for each element of `input`. The row `padding_idx` gets no gradient.
+template <class Index, class T>
+Tensor<T> embedding(const Tensor<Index>& input, const Tensor<T>& weight,
+                    std::optional<std::int64_t> padding_idx = {}) {
+  detail::require_index<Index>();
+  return detail::typed<T>(detail::embedding(detail::var(input), detail::var(weight), padding_idx));
+}
+
+}  // namespace lockstep

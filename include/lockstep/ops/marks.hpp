@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstdint>
+
+#include "lockstep/ops/operands.hpp"
+
+// Ways to say how a tensor relates to the batch. Each gives the same memory, in the same graph.
+namespace lockstep {
+namespace detail {
+
+inline bool is_outside_replicas() {
+  const Replica* replica = context().replica;
+  return replica == nullptr || replica->phase == Phase::solo;
+}
+
+inline Var whole(const Var& x) { return retagged(x, {.is_marked = is_outside_replicas()}); }
+
+inline Var along(std::int64_t rows_dim, const Var& x) {
+  const int dim = checked_dim("along", rows_dim, x.dims());
+  if (is_outside_replicas()) return retagged(x, {.kind = Tag::rows, .dim = dim, .is_marked = true});
+  if (!tracks_tags() || has_rows_along(x, dim)) return x;
+  return retagged(x, {.kind = Tag::rows, .dim = dim, .is_regular = false});
+}
+
+inline Var local(const Var& x) { return tracks_tags() ? retagged(x, {.kind = Tag::local}) : x; }
+
+}  // namespace detail
+
+/// As an argument of a parallel call: every replica gets all of `t`. Inside a replica: `t` is equal
+/// on all of them.
+template <class T>
+Tensor<T> whole(const Tensor<T>& t) {
+  return detail::typed<T>(detail::whole(detail::var(t)));
+}
+
+/// As an argument of a parallel call: `t` is split along `dim`. Inside a replica: `t` holds this
+/// replica's rows, of any number, along `dim`.
+template <class T>
+Tensor<T> along(std::int64_t dim, const Tensor<T>& t) {
+  return detail::typed<T>(detail::along(dim, detail::var(t)));
+}
+
+/// Inside a replica: the shard's own value is meant, though it depends on the split.
+template <class T>
+Tensor<T> local(const Tensor<T>& t) {
+  return detail::typed<T>(detail::local(detail::var(t)));
+}
+
+}  // namespace lockstep

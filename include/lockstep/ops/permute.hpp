@@ -1,0 +1,59 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <utility>
+
+#include "lockstep/ops/operands.hpp"
+
+// Views with the dimensions in another order.
+namespace lockstep {
+namespace detail {
+
+/// `order` holds each dimension once.
+inline Var permuted(const char* operation, const Var& x, const Shape& order) {
+  Shape inverse = order;
+  for (int d = 0; d < order.dims(); ++d) inverse[order[d]] = d;
+  View view = x.array();
+  permute_view(view, order);
+  Tag tag = kept_tag(x);
+  if (tag.kind == Tag::rows) tag.dim = static_cast<int>(inverse[tag.dim]);
+  Var y = view_of(x, view, tag);
+  record(operation, y, {x}, {},
+         [inverse](Backward& b) { b.set(0, permuted("permute", b.grad(), inverse)); });
+  return y;
+}
+
+inline Var permute(const Var& x, const Shape& dims) {
+  Shape order = dims;
+  for (std::int64_t& dim : order) dim = checked_dim("permute", dim, x.dims());
+  const Shape all = identity_order(x.dims());
+  if (!std::is_permutation(order.begin(), order.end(), all.begin(), all.end())) {
+    fail<ShapeError>("permute: ", dims, " is not an order of the dimensions of ", x.shape(),
+                     "; list each of the ", x.dims(), " once");
+  }
+  return permuted("permute", x, order);
+}
+
+inline Var transpose(const Var& x, std::int64_t dim0, std::int64_t dim1) {
+  const int dims = std::max(x.dims(), 1);
+  Shape order = identity_order(x.dims());
+  std::swap(order[checked_dim("transpose", dim0, dims)],
+            order[checked_dim("transpose", dim1, dims)]);
+  return permuted("transpose", x, order);
+}
+
+}  // namespace detail
+
+/// The result's dimension `d` is dimension `dims[d]` of `x`.
+template <class T>
+Tensor<T> permute(const Tensor<T>& x, const Shape& dims) {
+  return detail::typed<T>(detail::permute(detail::var(x), dims));
+}
+
+template <class T>
+Tensor<T> transpose(const Tensor<T>& x, std::int64_t dim0, std::int64_t dim1) {
+  return detail::typed<T>(detail::transpose(detail::var(x), dim0, dim1));
+}
+
+}  // namespace lockstep

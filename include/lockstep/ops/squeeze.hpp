@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstdint>
+
+#include "lockstep/ops/crossing.hpp"
+
+namespace lockstep {
+namespace detail {
+
+/// The size of the rows' dimension counts as the whole batch's, and not as the shard's.
+inline Var squeeze(const Var& x, ReducedDims dims) {
+  const Tag tag = kept_tag(x);
+  const int rows_dim = tag.kind == Tag::rows ? tag.dim : -1;
+  if (rows_dim >= 0 && dims.has(rows_dim) &&
+      row_span("squeeze", tag, x.shape()[rows_dim]).whole == 1) {
+    return squeeze(all_gather(x), dims);
+  }
+  View view = x.array();
+  int place = tag.dim;
+  for (int d = x.dims() - 1; d >= 0; --d) {
+    if (!dims.has(d) || d == rows_dim || view.shape[d] != 1) continue;
+    view.shape.erase(d);
+    view.strides.erase(d);
+    if (d < rows_dim) --place;
+  }
+  return record_reshape("squeeze", view_of(x, view, tag.moved_to(place)), x);
+}
+
+inline Var squeeze(const Var& x, const Shape& dims) {
+  return squeeze(x, ReducedDims("squeeze", x, dims, false));
+}
+
+}  // namespace detail
+
+/// Removes every dimension of size 1. A shard of one row keeps it, unless it is the whole batch.
+template <class T>
+Tensor<T> squeeze(const Tensor<T>& x) {
+  return detail::typed<T>(detail::squeeze(detail::var(x), detail::ReducedDims::all()));
+}
+
+/// Removes those of `dims` that have size 1.
+template <class T>
+Tensor<T> squeeze(const Tensor<T>& x, const Shape& dims) {
+  return detail::typed<T>(detail::squeeze(detail::var(x), dims));
+}
+
+}  // namespace lockstep

@@ -1,0 +1,107 @@
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <utility>
+
+#include "lockstep/ops/elementary.hpp"
+#include "lockstep/ops/extrema.hpp"
+
+// Means, variances and norms. Those of bfloat16 are computed in float.
+namespace lockstep {
+namespace detail {
+
+inline Var mean(const Var& x, ReducedDims dims = ReducedDims::all()) {
+  const Tag tag = reduction_tag("mean", x, dims, true);
+  Array total = reduced_array(Reduce::sum, x.array(), dims, wide(x.dtype()));
+  map_into<math::Div>(total, total, Scalar(dims.count(x.shape())));
+  Var y(total.dtype == x.dtype() ? std::move(total) : converted(total, total.strides, x.dtype()),
+        tag);
+  record("mean", y, {x}, {}, [dims, from = x.shape()](Backward& b) {
+    b.set(0, expanded(unreduced(div(b.grad(), dims.count(from)), dims, from), from));
+  });
+  return y;
+}
+
+inline Var mean(const Var& x, const Shape& dims, bool keepdim = false) {
+  return mean(x, ReducedDims::listed_or_all("mean", x, dims, keepdim));
+}
+
+/// The `p`th root, with PyTorch's gradient of 0 at 0, where the formula would give NaN.
+inline Var root(const Var& x, double p) {
+  Var y = p == 2 ? mapped<math::Sqrt>("sqrt", x) : mapped<math::Pow>("pow", x, 1 / p);
+  record("pow", y, {x}, {x, y}, [p](Backward& b) {
+    const Var input = b.saved(0);
+    b.set(0, mul(b.grad(), div(b.saved(1), mul(where(eq(input, 0), 1, input), p))));
+  });
+  return y;
+}
+
+/// Ends a composite operation that worked in a wider type.
+inline Var finished(Var y, DType dtype, Tag tag) {
+  if (y.dtype() != dtype) y = cast(y, dtype);
+  return retagged(std::move(y), tag);
+}
+
+inline Var spread(const char* operation, const Var& x, const Shape& list, double correction,
+                  bool keepdim, bool takes_root) {
+  const ReducedDims dims = ReducedDims::listed_or_all(operation, x, list, keepdim);
+  const Tag tag = reduction_tag(operation, x, dims, false);
+  const Composite composite(operation);
+  const Var values = cast(x, wide(x.dtype()));
+  const double freedom = std::max(static_cast<double>(dims.count(x.shape())) - correction, 0.0);
+  Var y = div(sum(square(sub(values, mean(values, dims.kept()))), dims), freedom);
+  return finished(takes_root ? root(y, 2) : std::move(y), x.dtype(), tag);
+}
+
+inline Var norm_of(const Var& x, double p, ReducedDims dims) {
+  if (p == 2) return root(sum(square(x), dims), 2);
+  if (p == 1) return sum(abs(x), dims);
+  if (p == 0) return sum(cast(ne(x, 0), x.dtype()), dims);
+  if (std::isinf(p)) return extreme("norm", abs(x), dims, p > 0);
+  if (p >= 1 || p < 0) return root(sum(pow(abs(x), p), dims), p);
+  return root(sum(root(abs(x), 1 / p), dims), p);
+}
+
+inline Var norm(const Var& x, double p, const Shape& list, bool keepdim) {
+  const ReducedDims dims = ReducedDims::listed_or_all("norm", x, list, keepdim);
+  const Tag tag = reduction_tag("norm", x, dims, false);
+  const Composite composite("norm");
+  return finished(norm_of(cast(x, wide(x.dtype())), p, dims), x.dtype(), tag);
+}
+
+}  // namespace detail
+
+// Each of these runs over `dims`, or over all.
+
+template <class T>
+Tensor<T> mean(const Tensor<T>& x, const Shape& dims = {}, bool keepdim = false) {
+  detail::require_real<T>();
+  return detail::typed<T>(detail::mean(detail::var(x), dims, keepdim));
+}
+
+/// The sum of squared deviations, divided by their count less `correction`.
+template <class T>
+Tensor<T> var(const Tensor<T>& x, const Shape& dims = {}, double correction = 1,
+              bool keepdim = false) {
+  detail::require_real<T>();
+  return detail::typed<T>(detail::spread("var", detail::var(x), dims, correction, keepdim, false));
+}
+
+/// PyTorch's `std`.
+template <class T>
+Tensor<T> stddev(const Tensor<T>& x, const Shape& dims = {}, double correction = 1,
+                 bool keepdim = false) {
+  detail::require_real<T>();
+  return detail::typed<T>(
+      detail::spread("stddev", detail::var(x), dims, correction, keepdim, true));
+}
+
+/// The vector norm of order `p`, which may be infinite.
+template <class T>
+Tensor<T> norm(const Tensor<T>& x, double p = 2, const Shape& dims = {}, bool keepdim = false) {
+  return detail::on_reals(&detail::norm, x, p, dims, keepdim);
+}
+
+}  // namespace lockstep
