@@ -20,8 +20,12 @@ class Tensor;
 
 namespace detail {
 
-/// The way between the typed handles and the untyped core.
-inline const Var& var(const AnyTensor& tensor);
+/// The way between the typed handles and the untyped core. `var` is an object, so that a call never
+/// finds the variance of that name through its argument.
+struct VarOf {
+  inline const Var& operator()(const AnyTensor& tensor) const;
+};
+inline constexpr VarOf var{};
 inline Var& mutable_var(AnyTensor& tensor);
 
 template <class T>
@@ -75,7 +79,7 @@ class AnyTensor {
   }
 
  protected:
-  friend const detail::Var& detail::var(const AnyTensor& tensor);
+  friend struct detail::VarOf;
   friend detail::Var& detail::mutable_var(AnyTensor& tensor);
 
   detail::Var var_;
@@ -83,7 +87,7 @@ class AnyTensor {
 
 namespace detail {
 
-inline const Var& var(const AnyTensor& tensor) { return tensor.var_; }
+inline const Var& VarOf::operator()(const AnyTensor& tensor) const { return tensor.var_; }
 inline Var& mutable_var(AnyTensor& tensor) { return tensor.var_; }
 
 }  // namespace detail
