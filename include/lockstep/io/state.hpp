@@ -2,12 +2,11 @@
 
 #include <charconv>
 #include <concepts>
+#include <map>
 #include <string>
-#include <string_view>
 #include <system_error>
 #include <type_traits>
 #include <utility>
-#include <vector>
 
 #include "lockstep/core/error.hpp"
 
@@ -17,85 +16,78 @@ namespace lockstep {
 template <class T>
 concept StateValue = std::is_arithmetic_v<T> || std::same_as<T, std::string>;
 
-/// A few named values, by which an object is kept in a checkpoint. Numbers come back bit for bit.
+/// Named values, by which an object is kept in a checkpoint. Each is held as text, a number with
+/// the fewest digits that bring it back bit for bit.
 class State {
  public:
-  struct Entry {
-    std::string name;
-    std::string text;  ///< A number has the fewest digits that identify it.
-    bool is_text;
-  };
-
-  State() = default;
-  explicit State(std::vector<Entry> entries) : entries_(std::move(entries)) {}
-
-  State& set(std::string_view name, std::string_view text) { return put(name, text, true); }
+  State& set(std::string name, std::string text) {
+    values_.insert_or_assign(std::move(name), std::move(text));
+    return *this;
+  }
 
   template <class T>
     requires std::is_arithmetic_v<T>
-  State& set(std::string_view name, T number) {
+  State& set(std::string name, T number) {
     if constexpr (std::same_as<T, bool>) {
-      return put(name, number ? "true" : "false", false);
+      return set(std::move(name), number ? "true" : "false");
     } else {
       char digits[64];
-      return put(name, {digits, std::to_chars(digits, digits + sizeof digits, number).ptr}, false);
+      char* end = std::to_chars(digits, digits + sizeof digits, number).ptr;
+      return set(std::move(name), std::string(digits, end));
     }
   }
 
-  bool contains(std::string_view name) const { return index_of(name) < entries_.size(); }
+  bool contains(const std::string& name) const { return values_.contains(name); }
 
-  /// Throws `CheckpointError` if there is no such value, or if a `T` cannot hold it.
+  /// Throws `CheckpointError` if there is no such value.
+  const std::string& at(const std::string& name) const {
+    const auto found = values_.find(name);
+    if (found == values_.end()) {
+      detail::fail<CheckpointError>("no value '", name,
+                                    "' was saved; load the parts that were saved, in their order");
+    }
+    return found->second;
+  }
+
+  /// Also throws if a `T` cannot hold the value.
   template <StateValue T>
-  T get(std::string_view name) const {
-    const Entry& entry = at(name);
-    const std::string& text = entry.text;
+  T get(const std::string& name) const {
+    const std::string& text = at(name);
     if constexpr (std::same_as<T, std::string>) {
-      if (!entry.is_text) refuse(entry, "text");
       return text;
     } else if constexpr (std::same_as<T, bool>) {
-      if (entry.is_text || (text != "true" && text != "false")) refuse(entry, "true or false");
+      if (text != "true" && text != "false") refuse(name, "true or false");
       return text == "true";
     } else {
       T number{};
       const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-      if (entry.is_text || error != std::errc{} || end != text.data() + text.size()) {
-        refuse(entry, std::integral<T> ? "an integer that fits its variable" : "a real number");
+      if (error != std::errc{} || end != text.data() + text.size()) {
+        refuse(name, std::integral<T> ? "an integer that fits its variable" : "a real number");
       }
       return number;
     }
   }
 
-  const std::vector<Entry>& entries() const { return entries_; }
+  /// Pairs of name and text, in the order of the names.
+  auto begin() const { return values_.begin(); }
+  auto end() const { return values_.end(); }
+
+  /// The values whose names start with `prefix`, without it.
+  State under(const std::string& prefix) const {
+    State part;
+    for (auto i = values_.lower_bound(prefix); i != end() && i->first.starts_with(prefix); ++i) {
+      part.set(i->first.substr(prefix.size()), i->second);
+    }
+    return part;
+  }
 
  private:
-  std::size_t index_of(std::string_view name) const {
-    std::size_t i = 0;
-    while (i < entries_.size() && entries_[i].name != name) ++i;
-    return i;
+  [[noreturn]] void refuse(const std::string& name, const char* expected) const {
+    detail::fail<CheckpointError>("the saved value '", name, "' is '", at(name), "', which is not ",
+                                  expected, "; load it into the type that it was saved from");
   }
 
-  State& put(std::string_view name, std::string_view text, bool is_text) {
-    const std::size_t i = index_of(name);
-    if (i == entries_.size()) entries_.emplace_back();
-    entries_[i] = {std::string(name), std::string(text), is_text};
-    return *this;
-  }
-
-  const Entry& at(std::string_view name) const {
-    if (!contains(name)) {
-      detail::fail<CheckpointError>("the saved state has no value '", name,
-                                    "'; load the parts that were saved, in their order");
-    }
-    return entries_[index_of(name)];
-  }
-
-  [[noreturn]] static void refuse(const Entry& entry, const char* expected) {
-    detail::fail<CheckpointError>("the saved value '", entry.name, "' is ", entry.text,
-                                  ", which is not ", expected,
-                                  "; load it into the type that it was saved from");
-  }
-
-  std::vector<Entry> entries_;
+  std::map<std::string, std::string> values_;
 };
 
 /// What `save_checkpoint` and `load_checkpoint` ask of a loader, or of any class of the user's.

@@ -1,0 +1,141 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "lockstep/io/optimizer_state.hpp"
+#include "lockstep/io/parts.hpp"
+#include "lockstep/replica/generator.hpp"
+
+namespace lockstep {
+namespace detail::io {
+
+inline constexpr const char* seed_key = "lockstep.random.seed";
+inline constexpr const char* draws_key = "lockstep.random.draws";
+
+inline TensorKeys tensor_keys(const std::vector<Part>& parts) {
+  TensorKeys keys;
+  for (const Part& part : parts) {
+    for (const auto& entry : part.tensors.tensors) {
+      keys.try_emplace(entry.handle->identity(), part.label + "." + entry.name);
+    }
+  }
+  return keys;
+}
+
+inline void save_parts(const std::string& path, std::vector<Part> parts) {
+  assign_labels(parts);
+  const TensorKeys keys = tensor_keys(parts);
+  TensorWriter writer;
+  State& metadata = writer.metadata();
+  for (const Part& part : parts) {
+    metadata.set(part_key + part.label, part.kind);
+    for (const auto& entry : part.tensors.tensors) {
+      writer.add(part.label + "." + entry.name, entry.handle->array());
+    }
+    if (part.optimizer != nullptr) save_optimizer(writer, part.label, *part.optimizer, keys);
+    if (part.store) part.store(metadata, part.label);
+  }
+  const RandomState random = random_state();
+  metadata.set(seed_key, random.seed).set(draws_key, random.count);
+  writer.write(path, true);
+}
+
+inline void check_kinds(const Header& header, const std::vector<Part>& parts) {
+  if (!is_checkpoint(header)) {
+    fail<CheckpointError>("it holds only weights, and is not a checkpoint; read it with load");
+  }
+  const State kinds = header.metadata.under(part_key);
+  for (const Part& part : parts) {
+    if (kinds.contains(part.label) && kinds.at(part.label) == part.kind) continue;
+    std::string held;
+    for (const auto& [label, kind] : kinds) {
+      held += concat(held.empty() ? "" : ", ", "'", label, "' (", kind, ")");
+    }
+    fail<CheckpointError>("it has no part '", part.label, "' (", part.kind, "), but ",
+                          held.empty() ? "none" : held, "; pass what was saved, or some of it");
+  }
+}
+
+inline void plan_tensors(const Header& header, const Part& part, LoadPlan& plan) {
+  const LoadOptions exact;
+  const KeyMatch match(header.tensors, part.label + ".", part.tensors, exact);
+  if (const std::string problems = match.report.problems(); !problems.empty()) {
+    fail<CheckpointError>("its part '", part.label, "' does not fit", problems,
+                          "; build the model as it was saved, or take what fits with load");
+  }
+  match.add_to(plan);
+}
+
+/// Gives the parts their values and then runs the plan; if either throws, the old values.
+inline void restore_parts(const State& metadata, const std::vector<Part>& parts, LoadPlan& plan) {
+  State before;
+  for (const Part& part : parts) {
+    if (part.store) part.store(before, part.label);
+  }
+  std::size_t reached = 0;
+  try {
+    while (reached < parts.size()) {
+      const Part& part = parts[reached++];
+      if (part.restore) part.restore(metadata, part.label);
+    }
+    plan.run();
+  } catch (...) {
+    for (std::size_t i = 0; i < reached; ++i) {
+      if (parts[i].restore) parts[i].restore(before, parts[i].label);
+    }
+    throw;
+  }
+}
+
+inline void load_parts(const std::string& path, std::vector<Part> parts) {
+  assign_labels(parts);
+  const Header header = open_tensors(path);
+  check_kinds(header, parts);
+  const RandomState random{header.metadata.get<std::uint64_t>(seed_key),
+                           header.metadata.get<std::uint64_t>(draws_key)};
+  LoadPlan plan;
+  for (const Part& part : parts) {
+    if (part.kind == "module" || part.kind == "tensor") plan_tensors(header, part, plan);
+  }
+  const TensorKeys keys = tensor_keys(parts);
+  std::vector<OptimizerLoad> optimizers;
+  for (const Part& part : parts) {
+    if (part.optimizer == nullptr) continue;
+    optimizers.emplace_back(header, part.label, *part.optimizer, keys, plan);
+  }
+  restore_parts(header.metadata, parts, plan);
+  for (OptimizerLoad& optimizer : optimizers) optimizer.commit();
+  set_random_state(random);
+}
+
+}  // namespace detail::io
+
+/// Writes all that a run needs to go on, in one safetensors file with checksums: the random state,
+/// and any modules, optimizers, schedules, loaders, tensors, numbers and strings. Parts of one kind
+/// are told apart by their order, or by `named`. Whatever happens, `path` holds the old file or the
+/// new one, whole.
+template <class... Parts>
+void save_checkpoint(const Path& path, const Parts&... parts) {
+  detail::refuse_inside_replica("save_checkpoint", "call it outside run()");
+  detail::io::naming_file("save_checkpoint", path.str(), [&] {
+    detail::io::save_parts(path.str(), {detail::io::part_of(parts)...});
+  });
+}
+
+/// Restores the random state and the parts given, which may be fewer than were saved, and on other
+/// devices. A file that is refused leaves them all unchanged.
+template <class... Parts>
+void load_checkpoint(const Path& path, Parts&&... parts) {
+  static_assert((detail::io::is_writable<Parts> && ...),
+                "lockstep: load_checkpoint writes into its arguments; pass variables that are not "
+                "const");
+  detail::refuse_inside_replica("load_checkpoint", "call it outside run()");
+  detail::io::naming_file("load_checkpoint", path.str(), [&] {
+    detail::io::load_parts(path.str(), {detail::io::part_of(parts)...});
+  });
+}
+
+}  // namespace lockstep

@@ -1,0 +1,114 @@
+#pragma once
+
+#include <concepts>
+#include <cstddef>
+#include <functional>
+#include <initializer_list>
+#include <map>
+#include <ostream>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "lockstep/core/error.hpp"
+
+namespace lockstep {
+namespace detail::io {
+
+/// "fc", "fc." and "fc.*" all name the same member.
+inline std::string_view member_path(std::string_view prefix) {
+  if (prefix.ends_with('*')) prefix.remove_suffix(1);
+  if (prefix.ends_with('.')) prefix.remove_suffix(1);
+  return prefix;
+}
+
+/// Whether `key` is the member that `prefix` names, or lies inside it: "fc" covers "fc.bias", and
+/// not "fc2.bias".
+inline bool covers(std::string_view prefix, std::string_view key) {
+  const std::string_view member = member_path(prefix);
+  return key.starts_with(member) &&
+         (member.empty() || key.size() == member.size() || key[member.size()] == '.');
+}
+
+}  // namespace detail::io
+
+/// Turns a file's keys into a module's: by pairs of an old and a new prefix, of which the first
+/// that fits is used, or by a function.
+class Rename {
+ public:
+  using Pairs = std::vector<std::pair<std::string, std::string>>;
+
+  Rename() = default;
+  Rename(std::initializer_list<Pairs::value_type> pairs) : pairs_(pairs) {}
+  Rename(Pairs pairs) : pairs_(std::move(pairs)) {}
+  /// Backwards, so that a key's longest prefix comes first.
+  Rename(const std::map<std::string, std::string>& pairs) : pairs_(pairs.rbegin(), pairs.rend()) {}
+  template <std::invocable<const std::string&> Function>
+  Rename(Function function) : function_(std::move(function)) {}
+
+  std::string operator()(const std::string& key) const {
+    if (function_) return function_(key);
+    for (const auto& [from, to] : pairs_) {
+      if (!detail::io::covers(from, key)) continue;
+      std::string_view rest = std::string_view(key).substr(detail::io::member_path(from).size());
+      if (rest.starts_with('.')) rest.remove_prefix(1);
+      std::string renamed(detail::io::member_path(to));
+      return renamed.append(renamed.empty() || rest.empty() ? "" : ".").append(rest);
+    }
+    return key;
+  }
+
+ private:
+  Pairs pairs_;
+  std::function<std::string(const std::string&)> function_;
+};
+
+struct LoadOptions {
+  /// Whether a missing, unexpected or mismatched key is an error, or only goes into the report.
+  bool strict = true;
+  /// Members to leave as they are, by the module's names: "fc" or "fc.bias".
+  std::vector<std::string> skip{};
+  Rename rename{};
+};
+
+/// What `load` did. The first four lists share the module's keys among them.
+struct LoadReport {
+  std::vector<std::string> loaded{};
+  std::vector<std::string> skipped{};
+  std::vector<std::string> missing{};
+  std::vector<std::string> mismatched{};  ///< Each with the shapes or types that differ.
+  std::vector<std::string> unexpected{};  ///< Keys of the file that the module does not have.
+  std::string removed_prefix{};           ///< Of a wrapper, such as "module.".
+
+  std::size_t total() const {
+    return loaded.size() + skipped.size() + missing.size() + mismatched.size();
+  }
+
+  /// "loaded 120 of 122 tensors", and what became of the others.
+  std::string str() const {
+    const std::string prefix = "; removed the prefix '" + removed_prefix + "'";
+    return detail::concat("loaded ", loaded.size(), " of ", total(), " tensors") +
+           (removed_prefix.empty() ? "" : prefix) + list("skipped", skipped) + problems();
+  }
+  /// Empty if there are none.
+  std::string problems() const {
+    return list("missing", missing) + list("mismatched", mismatched) +
+           list("unexpected", unexpected);
+  }
+
+  friend std::ostream& operator<<(std::ostream& out, const LoadReport& report) {
+    return out << report.str();
+  }
+
+ private:
+  static std::string list(const char* title, const std::vector<std::string>& keys) {
+    std::string text;
+    for (const std::string& key : keys) {
+      text += (text.empty() ? std::string("; ") + title + ": " : ", ") + key;
+    }
+    return text;
+  }
+};
+
+}  // namespace lockstep

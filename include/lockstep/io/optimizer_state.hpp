@@ -1,0 +1,177 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "lockstep/io/match.hpp"
+#include "lockstep/io/writer.hpp"
+#include "lockstep/optim/step.hpp"
+
+// An optimizer in a checkpoint. Its state is filed under its parameters' keys, with PyTorch's
+// names.
+namespace lockstep::detail::io {
+
+/// The first key of each tensor in a checkpoint's modules.
+using TensorKeys = std::map<const Variable*, std::string>;
+
+inline const std::string& key_of(const TensorKeys& keys, const Var& parameter) {
+  const auto found = keys.find(parameter.identity());
+  if (found == keys.end()) {
+    fail<CheckpointError>("the optimizer trains '", parameter.array().storage->label,
+                          "', of shape ", parameter.shape(), ", which is in none of the modules ",
+                          "given; pass its module too, or the tensor itself");
+  }
+  return found->second;
+}
+
+/// Calls `visit(name, setting)` for each setting that the rule's optimizer has.
+template <class Rule, class Visit>
+void for_each_setting(Rule& rule, Visit visit) {
+  visit("lr", rule.lr);
+  visit("weight_decay", rule.weight_decay);
+  visit("maximize", rule.maximize);
+  if (rule.optimizer == Optimizer::sgd) {
+    visit("momentum", rule.momentum);
+    visit("dampening", rule.dampening);
+    visit("nesterov", rule.nesterov);
+  } else {
+    visit("beta1", rule.beta1);
+    visit("beta2", rule.beta2);
+    visit("eps", rule.eps);
+    visit("amsgrad", rule.amsgrad);
+  }
+}
+
+/// Calls `visit(name, array)` for each array of the state, defined or not.
+template <class Visit>
+void for_each_array(Optimizer kind, CopyState& state, Visit visit) {
+  visit(".step", state.steps);
+  visit(kind == Optimizer::sgd ? ".momentum_buffer" : ".exp_avg", state.moments[0]);
+  visit(".exp_avg_sq", state.moments[1]);
+  visit(".max_exp_avg_sq", state.moments[2]);
+  visit(".master", state.master);
+}
+
+inline void save_optimizer(TensorWriter& writer, const std::string& label, OptimizerCore& core,
+                           const TensorKeys& keys) {
+  State& metadata = writer.metadata();
+  for (std::size_t index = 0; index < core.groups.size(); ++index) {
+    ParameterGroup& group = core.groups[index];
+    const std::string settings = concat(label, ".group.", index, ".");
+    for_each_setting(group.rule,
+                     [&](const char* name, auto value) { metadata.set(settings + name, value); });
+    if (group.initial_lr) metadata.set(settings + "initial_lr", *group.initial_lr);
+    for (Trained& member : group.members) {
+      const std::string& key = key_of(keys, member.parameter);
+      metadata.set(concat(label, ".group_of.", key), index);
+      if (member.states.empty()) continue;
+      // Brings the master weights up to date with any write since the last step.
+      if (member.states[0].master.defined()) member.prepare(copies_of(member.parameter), 0);
+      for_each_array(group.rule.optimizer, member.states[0], [&](const char* name, const Array& a) {
+        if (a.defined()) writer.add(concat(label, ".", key, name), a);
+      });
+    }
+  }
+}
+
+/// An optimizer's saved state: checked and given memory when this is made, and the optimizer's
+/// own once the plan has run and `commit` is called.
+class OptimizerLoad {
+ public:
+  OptimizerLoad(const Header& header, const std::string& label, OptimizerCore& core,
+                const TensorKeys& keys, LoadPlan& plan)
+      : core_(&core), groups_(core.groups) {
+    const State saved = header.metadata.under(label + ".");
+    check_parameters(saved.under("group_of."), keys);
+    for (ParameterGroup& group : groups_) {
+      read_settings(saved, keys, group);
+      for (Trained& member : group.members) {
+        const std::string prefix = concat(label, ".", key_of(keys, member.parameter));
+        plan_state(header.tensors, prefix, group.rule.optimizer, member, plan);
+      }
+    }
+  }
+
+  void commit() {
+    for (ParameterGroup& group : groups_) {
+      for (Trained& member : group.members) {
+        if (member.states.empty()) continue;
+        member.states[0].master_version = member.parameter.array().storage->version();
+      }
+    }
+    core_->groups = std::move(groups_);
+  }
+
+ private:
+  void check_parameters(const State& saved, const TensorKeys& keys) const {
+    LoadReport report;
+    State own;
+    for (const ParameterGroup& group : groups_) {
+      for (const Trained& member : group.members) {
+        const std::string& key = key_of(keys, member.parameter);
+        own.set(key, "");
+        if (!saved.contains(key)) report.missing.push_back(key);
+      }
+    }
+    for (const auto& entry : saved) {
+      if (!own.contains(entry.first)) report.unexpected.push_back(entry.first);
+    }
+    if (report.problems().empty()) return;
+    fail<CheckpointError>("the saved ", core_->name, " trained other parameters", report.problems(),
+                          "; give it the same ones, and add others with add_group after loading");
+  }
+
+  /// A group takes the settings of the saved group that its parameters were in.
+  static void read_settings(const State& saved, const TensorKeys& keys, ParameterGroup& group) {
+    const std::string& first = key_of(keys, group.members.front().parameter);
+    const std::string& index = saved.at("group_of." + first);
+    for (const Trained& member : group.members) {
+      const std::string& key = key_of(keys, member.parameter);
+      if (saved.at("group_of." + key) == index) continue;
+      fail<CheckpointError>("'", first, "' and '", key, "' share an optimizer's group, but were ",
+                            "saved in two; build the same groups, in any order");
+    }
+    const State settings = saved.under("group." + index + ".");
+    for_each_setting(group.rule,
+                     [&]<class T>(const char* name, T& value) { value = settings.get<T>(name); });
+    if (settings.contains("initial_lr")) {
+      group.initial_lr = settings.get<double>("initial_lr");
+    } else {
+      group.initial_lr.reset();
+    }
+  }
+
+  /// Leaves one state, beside the first copy, in the memory that it had if any. The next step
+  /// spreads it, so that a resumed run never holds more than a fresh one.
+  static void plan_state(const StoredTensors& stored, const std::string& prefix, Optimizer kind,
+                         Trained& member, LoadPlan& plan) {
+    const Array& weight = member.parameter.array();
+    member.states.resize(stored.contains(prefix + ".step") ? 1 : 0);
+    if (member.states.empty()) return;
+    CopyState& state = member.states[0];
+    for_each_array(kind, state, [&](const char* name, Array& array) {
+      const auto entry = stored.find(prefix + name);
+      if (entry == stored.end() || (&array == &state.master && weight.dtype != DType::bfloat16)) {
+        array = {};
+        return;
+      }
+      if (!array.defined() || array.device() != weight.device()) {
+        array = &array == &state.steps ? empty_array({}, DType::int64, weight.device())
+                                       : empty_array_like(weight, wide(weight.dtype));
+      }
+      const std::string difference = misfit(entry->second, array);
+      if (!difference.empty()) fail_damaged(concat("'", entry->first, "' misfits", difference));
+      plan.add(*entry, array);
+    });
+  }
+
+  OptimizerCore* core_;
+  std::vector<ParameterGroup> groups_;
+};
+
+}  // namespace lockstep::detail::io

@@ -1,0 +1,152 @@
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "lockstep/io/weights.hpp"
+#include "lockstep/optim/schedule.hpp"
+
+// The things that a checkpoint holds, without their types.
+namespace lockstep {
+
+/// See `named`.
+template <class T>
+struct Named {
+  std::string label;
+  T part;  ///< A reference, unless it was made from a temporary.
+};
+
+/// Files a part of a checkpoint under a label of the user's, so that its place among the arguments
+/// does not matter: `save_checkpoint(path, net, sgd, named("epoch", epoch))`.
+template <class T>
+Named<T> named(std::string label, T&& part) {
+  return {std::move(label), std::forward<T>(part)};
+}
+
+namespace detail::io {
+
+struct Part {
+  std::string label{};
+  bool is_named = false;
+  std::string kind{};  ///< A file's part loads only into its own kind.
+  Inventory tensors{};
+  OptimizerCore* optimizer = nullptr;
+  /// Puts the part's values, if it has any, into the metadata under `key`, and takes them back.
+  std::function<void(State& metadata, const std::string& key)> store{};
+  std::function<void(const State& metadata, const std::string& key)> restore{};
+};
+
+inline void store_state(State& metadata, const std::string& key, const State& state) {
+  for (const auto& [name, text] : state) metadata.set(concat(key, ".", name), text);
+}
+
+template <class T>
+inline constexpr bool is_named = false;
+template <class T>
+inline constexpr bool is_named<Named<T>> = true;
+
+/// Gives a part that is only values its `store`, and unless it is const its `restore`.
+template <class T>
+void bind_values(Part& part, T& object) {
+  using Plain = std::remove_const_t<T>;
+  part.store = [&object](State& metadata, const std::string& key) {
+    if constexpr (std::derived_from<Plain, optim::Schedule>) {
+      metadata.set(key + ".steps", object.steps());
+    } else if constexpr (Stateful<Plain>) {
+      store_state(metadata, key, object.state_dict());
+    } else if constexpr (std::same_as<Plain, State>) {
+      store_state(metadata, key, object);
+    } else {
+      metadata.set(key, object);
+    }
+  };
+  if constexpr (!std::is_const_v<T>) {
+    part.restore = [&object](const State& metadata, const std::string& key) {
+      if constexpr (std::derived_from<Plain, optim::Schedule>) {
+        object.resume_at(metadata.get<std::int64_t>(key + ".steps"));
+      } else if constexpr (Stateful<Plain>) {
+        object.load_state_dict(metadata.under(key + "."));
+      } else if constexpr (std::same_as<Plain, State>) {
+        object = metadata.under(key + ".");
+      } else {
+        object = metadata.get<Plain>(key);
+      }
+    };
+  }
+}
+
+template <class T>
+Part part_of(T& object) {
+  using Plain = std::remove_const_t<T>;
+  Part part;
+  if constexpr (is_named<Plain>) {
+    if constexpr (std::is_const_v<T>) {
+      part = part_of(std::as_const(object.part));
+    } else {
+      part = part_of(object.part);
+    }
+    part.label = object.label;
+    part.is_named = true;
+  } else if constexpr (Module<Plain> || Wrapper<Plain>) {
+    part = {.label = "model", .kind = "module", .tensors = saved_inventory(object)};
+  } else if constexpr (TensorLike<Plain>) {
+    part = {.label = "tensor", .kind = "tensor"};
+    part.tensors.tensors.push_back({"value", &mutable_var(const_cast<Plain&>(object))});
+  } else if constexpr (std::derived_from<Plain, optim::Optimizer>) {
+    part = {
+        .label = "optimizer", .kind = core_of(object)->name, .optimizer = core_of(object).get()};
+  } else if constexpr (std::derived_from<Plain, optim::Schedule>) {
+    part = {.label = "schedule", .kind = object.name()};
+    bind_values(part, object);
+  } else if constexpr (Stateful<Plain> || std::same_as<Plain, State>) {
+    part.label = part.kind = Stateful<Plain> ? "object" : "state";
+    bind_values(part, object);
+  } else {
+    static_assert(StateValue<Plain> || std::constructible_from<std::string, T&>,
+                  "lockstep: a checkpoint holds modules, optimizers, schedules, loaders, tensors, "
+                  "numbers, strings and a State; give another class state_dict() const and "
+                  "load_state_dict(const State&)");
+    part.label = part.kind = "value";
+    bind_values(part, object);
+  }
+  return part;
+}
+
+/// Whether `load_checkpoint` can leave its result in an argument of this type.
+template <class T>
+inline constexpr bool is_writable =
+    std::is_lvalue_reference_v<T> && !std::is_const_v<std::remove_reference_t<T>>;
+template <class T>
+inline constexpr bool is_writable<Named<T>> = is_writable<T>;
+
+/// Numbers the parts that have no label of the user's: "model", "model2"...
+inline void assign_labels(std::vector<Part>& parts) {
+  State taken;
+  for (const Part& part : parts) {
+    if (!part.is_named) continue;
+    const std::string& label = part.label;
+    if (label.empty() || label.find('.') != std::string::npos || label == "lockstep" ||
+        label == "format") {
+      fail<CheckpointError>("'", label, "' cannot label a part; choose a label with no dot, other ",
+                            "than 'lockstep' and 'format'");
+    }
+    if (taken.contains(label)) {
+      fail<CheckpointError>("two parts have the label '", label, "'; give each its own");
+    }
+    taken.set(label, "");
+  }
+  for (Part& part : parts) {
+    if (part.is_named) continue;
+    const std::string stem = part.label;
+    for (int n = 2; taken.contains(part.label); ++n) part.label = stem + std::to_string(n);
+    taken.set(part.label, "");
+  }
+}
+
+}  // namespace detail::io
+}  // namespace lockstep

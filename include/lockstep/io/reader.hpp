@@ -1,0 +1,110 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <limits>
+#include <string>
+
+#include "lockstep/io/open.hpp"
+#include "lockstep/io/staging.hpp"
+#include "lockstep/replica/mirrors.hpp"
+
+namespace lockstep::detail::io {
+
+/// Reads the values of stored tensors, with a few megabytes of host memory whatever their size.
+class TensorReader {
+ public:
+  /// Throws for whatever is wrong with the values, so that `read` fails only if the disk does.
+  void check(const std::string& name, const StoredTensor& tensor, DType dtype) {
+    if (!converts(*tensor.type, dtype)) {
+      fail<CheckpointError>("'", name, "' is ", tensor.type->name, ", which does not convert to ",
+                            dtype, "; reals are read as reals, and integers as integers");
+    }
+    check_checksum(name, tensor);
+    if (!is_floating(dtype)) check_range(name, tensor, dtype);
+  }
+
+  void check_checksum(const std::string& name, const StoredTensor& tensor) {
+    if (tensor.checksum.empty()) return;
+    constexpr std::int64_t cached_bytes = std::int64_t{1} << 18U;
+    Checksum sum;
+    for (std::int64_t done = 0; done < tensor.bytes; done += cached_bytes) {
+      const auto count = static_cast<std::size_t>(std::min(cached_bytes, tensor.bytes - done));
+      void* bytes = staging_.first.bytes(count);
+      tensor.file->read(tensor.begin + done, bytes, count);
+      sum.add(bytes, count);
+    }
+    if (sum.str() != tensor.checksum) fail_damaged(concat("'", name, "' fails its checksum"));
+  }
+
+  /// Whether two tensors of one size give the same bits as `dtype`.
+  bool are_equal(const StoredTensor& a, const StoredTensor& b, DType dtype) {
+    Staging other;
+    for (std::int64_t first = 0; first < a.shape.numel(); first += piece_elements) {
+      const View x = staging_.second.arranged(run_at(a, first, staging_.first), dtype, 1);
+      const View y = other.second.arranged(run_at(b, first, other.first), dtype, 1);
+      if (std::memcmp(x.data, y.data, extent_bytes(x)) != 0) return false;
+    }
+    return true;
+  }
+
+  /// Into `to`, which has as many elements, and into its copies on all replicas.
+  void read(const StoredTensor& tensor, const Array& to) {
+    to.storage->begin_write();
+    const DType held_as = tensor.type->held_as;
+    std::int64_t first = 0;
+    for_each_piece(to, [&](const Array& piece) {
+      const bool is_direct =
+          piece.device().is_cpu() && piece.dtype == held_as && is_row_major(piece);
+      const View host = is_direct ? View(piece) : staging_.first.view(held_as, piece.shape);
+      read_elements(tensor, first, host);
+      if (!is_direct) staging_.deliver(piece, host);
+      first += piece.numel();
+    });
+    end_write(to);
+  }
+
+ private:
+  /// Fills row-major host memory of the tensor's `held_as` type.
+  static void read_elements(const StoredTensor& tensor, std::int64_t first, const View& host) {
+    const int width = tensor.type->bits / 8;
+    const auto count = static_cast<std::size_t>(host.numel());
+    const std::size_t bytes = count * static_cast<std::size_t>(width);
+    void* stored = host.as<std::byte>() + extent_bytes(host) - bytes;
+    tensor.file->read(tensor.begin + first * width, stored, bytes);
+    if (tensor.type->widen != nullptr) tensor.type->widen(host.data, stored, count);
+  }
+
+  /// The piece that starts at element `first`, flat.
+  static View run_at(const StoredTensor& tensor, std::int64_t first, HostBuffer& buffer) {
+    const std::int64_t count = std::min(piece_elements, tensor.shape.numel() - first);
+    const View host = buffer.view(tensor.type->held_as, count);
+    read_elements(tensor, first, host);
+    return host;
+  }
+
+  void check_range(const std::string& name, const StoredTensor& tensor, DType dtype) {
+    const bool always_fits =
+        tensor.type->name != "U64" && (dtype == DType::int64 || dtype == tensor.type->held_as);
+    if (always_fits) return;
+    const std::int64_t most = dtype == DType::boolean ? 1
+                              : dtype == DType::uint8 ? 255
+                                                      : std::numeric_limits<std::int64_t>::max();
+    for (std::int64_t first = 0; first < tensor.shape.numel(); first += piece_elements) {
+      const View run =
+          staging_.second.arranged(run_at(tensor, first, staging_.first), DType::int64, 1);
+      for (std::int64_t i = 0; i < run.shape[0]; ++i) {
+        if (run.as<std::int64_t>()[i] >= 0 && run.as<std::int64_t>()[i] <= most) continue;
+        fail<CheckpointError>("element ", first + i, " of '", name, "', which is ",
+                              tensor.type->name, ", does not fit ", dtype,
+                              "; the values must be from 0 to ", most);
+      }
+    }
+  }
+
+  Staging staging_;
+};
+
+}  // namespace lockstep::detail::io

@@ -1,0 +1,114 @@
+#pragma once
+
+#include <chrono>
+#include <cstdio>
+#include <functional>
+#include <string>
+
+#include "lockstep/io/file.hpp"
+
+namespace lockstep::detail::io {
+
+/// The next contents of a file, which take its place all at once. Where the file system allows,
+/// they have no name until they are whole, so that even a killed process leaves nothing behind.
+class Replacement {
+ public:
+  explicit Replacement(const std::string& path) : target_(followed(path)) {
+    struct stat old{};
+    const bool exists = ::stat(target_.c_str(), &old) == 0;
+    if (path.empty() || (exists && !S_ISREG(old.st_mode))) {
+      fail<CheckpointError>(S_ISDIR(old.st_mode) ? "this is a folder" : "this is no ordinary file",
+                            "; give a file's name, such as model.safetensors");
+    }
+    const std::string folder = folder_of(target_) + ".";
+    temporary_ = concat(folder, "lockstep-", ::getpid(), "-", this, "-",
+                        std::chrono::steady_clock::now().time_since_epoch().count(), ".tmp");
+    folder_ = Descriptor(::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+    if (!folder_.is_open()) fail_system("cannot open its folder", "create the folder first");
+#ifdef O_TMPFILE
+    if (::access("/proc/self/fd", X_OK) == 0) {
+      file_ = Descriptor(::open(folder.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666));
+    }
+#endif
+    if (!file_.is_open()) {
+      file_ = Descriptor(::open(temporary_.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0666));
+      if (!file_.is_open()) fail_system("cannot write in its folder", "choose another folder");
+      is_named_ = true;
+    }
+    if (exists) ::fchmod(file_.get(), old.st_mode & 0777U);  // Not every file system has modes.
+  }
+  Replacement(const Replacement&) = delete;
+  Replacement& operator=(const Replacement&) = delete;
+  ~Replacement() {
+    if (is_named_) ::unlink(temporary_.c_str());
+  }
+
+  void write(std::int64_t offset, const void* data, std::size_t bytes) {
+    for (std::size_t done = 0; done < bytes;) {
+      const ssize_t count = ::pwrite(file_.get(), static_cast<const char*>(data) + done,
+                                     bytes - done, offset + static_cast<std::int64_t>(done));
+      if (count < 0 && errno == EINTR) continue;
+      if (count <= 0) fail_system("cannot write it", untouched);
+      done += static_cast<std::size_t>(count);
+    }
+    start_writeback(offset + static_cast<std::int64_t>(bytes));
+  }
+
+  void commit() {
+    if (::fsync(file_.get()) != 0) fail_system("cannot write it", untouched);
+    if (!is_named_) {
+      const std::string unnamed = concat("/proc/self/fd/", file_.get());
+      is_named_ =
+          ::linkat(AT_FDCWD, unnamed.c_str(), AT_FDCWD, temporary_.c_str(), AT_SYMLINK_FOLLOW) == 0;
+    }
+    if (!is_named_ || ::rename(temporary_.c_str(), target_.c_str()) != 0) {
+      fail_system("cannot put it in place", untouched);
+    }
+    is_named_ = false;
+    if (::fsync(folder_.get()) != 0 && errno != EINVAL) {
+      fail_system("it is written, but its folder cannot be synced", "check the disk");
+    }
+  }
+
+ private:
+  static constexpr const char* untouched =
+      "any earlier file is untouched; free some space, or save elsewhere";
+
+  /// Saving to a link replaces the file that it names.
+  static std::string followed(std::string path) {
+    char link[4096];
+    for (int hops = 0; hops < 40; ++hops) {
+      const ssize_t length = ::readlink(path.c_str(), link, sizeof link);
+      if (length <= 0) break;
+      path = (link[0] == '/' ? "" : folder_of(path)) + std::string(link, link + length);
+    }
+    return path;
+  }
+
+  /// Keeps the disk busy while the rest is written, so that the final sync has little left to do.
+  void start_writeback([[maybe_unused]] std::int64_t end) {
+#ifdef SYNC_FILE_RANGE_WRITE
+    constexpr std::int64_t stretch = std::int64_t{16} << 20U;
+    for (; started_ + stretch <= end; started_ += stretch) {
+      ::sync_file_range(file_.get(), started_, stretch, SYNC_FILE_RANGE_WRITE);
+    }
+#endif
+  }
+
+  std::string target_;
+  std::string temporary_;
+  Descriptor folder_;
+  Descriptor file_;
+  bool is_named_ = false;
+  std::int64_t started_ = 0;
+};
+
+/// Every file that the library writes goes through here. Whatever happens, `path` holds its old
+/// contents or all that `fill` wrote; on return the new ones are on the disk.
+inline void replace_file(const std::string& path, const std::function<void(Replacement&)>& fill) {
+  Replacement file(path);
+  fill(file);
+  file.commit();
+}
+
+}  // namespace lockstep::detail::io

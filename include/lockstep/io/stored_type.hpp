@@ -1,0 +1,119 @@
+#pragma once
+
+#include <bit>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <string_view>
+
+#include "lockstep/core/dtype.hpp"
+
+namespace lockstep::detail::io {
+
+static_assert(std::endian::native == std::endian::little,
+              "lockstep: safetensors files are little-endian, and this processor is not");
+
+/// An element type of the safetensors format.
+struct StoredType {
+  std::string_view name;
+  int bits;
+  DType held_as;  ///< The tensor type that its values are read as.
+  /// Turns elements at `from` into `held_as` at `to`; null if they are that already. It goes
+  /// forwards, so `from` may be the end of `to`.
+  void (*widen)(void* to, const void* from, std::size_t count) = nullptr;
+  bool is_readable = true;
+};
+
+template <class To, class From, To (*convert)(From)>
+void widen_each(void* to, const void* from, std::size_t count) {
+  for (std::size_t i = 0; i < count; ++i) {
+    From stored{};
+    std::memcpy(&stored, static_cast<const char*>(from) + i * sizeof(From), sizeof(From));
+    const To value = convert(stored);
+    std::memcpy(static_cast<char*>(to) + i * sizeof(To), &value, sizeof(To));
+  }
+}
+
+template <class To, class From>
+To plainly(From value) {
+  return static_cast<To>(value);  // NOLINT(bugprone-signed-char-misuse): it is a number.
+}
+
+template <class From>
+inline constexpr auto widen_integers = widen_each<std::int64_t, From, plainly<std::int64_t, From>>;
+
+template <float (*decode)(std::uint8_t)>
+inline constexpr auto widen_float8 = widen_each<float, std::uint8_t, decode>;
+
+inline float from_float16(std::uint16_t bits) {
+  const std::uint32_t magnitude = bits & 0x7fffU;
+  float value = 0;
+  if (magnitude < 0x400) {
+    value = static_cast<float>(magnitude) * 0x1p-24F;
+  } else {
+    const std::uint32_t rebias = magnitude < 0x7c00 ? 112 : 224;  // Infinities and NaNs stay so.
+    const std::uint32_t word = (magnitude << 13U) + (rebias << 23U);
+    std::memcpy(&value, &word, sizeof value);
+  }
+  return magnitude == bits ? value : -value;
+}
+
+/// Reads a sign, an exponent and a mantissa, with no pattern set aside for infinity or NaN.
+inline float finite_float8(unsigned bits, int mantissa_bits, int bias) {
+  const unsigned one = 1U << mantissa_bits;
+  const auto exponent = static_cast<int>((bits & 0x7fU) / one);
+  const auto digits = static_cast<float>(bits % one + (exponent > 0 ? one : 0));
+  return std::ldexp(bits < 0x80 ? digits : -digits,
+                    (exponent > 0 ? exponent : 1) - bias - mantissa_bits);
+}
+
+inline float from_e5m2(std::uint8_t x) { return from_float16(static_cast<std::uint16_t>(x << 8U)); }
+inline float from_e4m3(std::uint8_t x) { return x % 0x80 == 0x7f ? NAN : finite_float8(x, 3, 7); }
+inline float from_e5m2fnuz(std::uint8_t x) { return x == 0x80 ? NAN : finite_float8(x, 2, 16); }
+inline float from_e4m3fnuz(std::uint8_t x) { return x == 0x80 ? NAN : finite_float8(x, 3, 8); }
+inline float from_e8m0(std::uint8_t x) { return x == 0xff ? NAN : std::ldexp(1.0F, x - 127); }
+
+/// The first six are the tensor types, in the order of `DType`.
+inline constexpr StoredType stored_types[] = {
+    {"F32", 32, DType::float32},
+    {"F64", 64, DType::float64},
+    {"BF16", 16, DType::bfloat16},
+    {"I64", 64, DType::int64},
+    {"U8", 8, DType::uint8},
+    {"BOOL", 8, DType::boolean, widen_each<bool, std::uint8_t, plainly<bool, std::uint8_t>>},
+    {"F16", 16, DType::float32, widen_each<float, std::uint16_t, from_float16>},
+    {"F8_E5M2", 8, DType::float32, widen_float8<from_e5m2>},
+    {"F8_E4M3", 8, DType::float32, widen_float8<from_e4m3>},
+    {"F8_E5M2FNUZ", 8, DType::float32, widen_float8<from_e5m2fnuz>},
+    {"F8_E4M3FNUZ", 8, DType::float32, widen_float8<from_e4m3fnuz>},
+    {"F8_E8M0", 8, DType::float32, widen_float8<from_e8m0>},
+    {"I8", 8, DType::int64, widen_integers<std::int8_t>},
+    {"I16", 16, DType::int64, widen_integers<std::int16_t>},
+    {"I32", 32, DType::int64, widen_integers<std::int32_t>},
+    {"U16", 16, DType::int64, widen_integers<std::uint16_t>},
+    {"U32", 32, DType::int64, widen_integers<std::uint32_t>},
+    {"U64", 64, DType::int64},
+    // Known only by their size, so that a file's other tensors can be read.
+    {"C64", 64, DType::float32, nullptr, false},
+    {"F4", 4, DType::float32, nullptr, false},
+    {"F6_E2M3", 6, DType::float32, nullptr, false},
+    {"F6_E3M2", 6, DType::float32, nullptr, false},
+};
+
+inline const StoredType& stored_type(DType dtype) { return stored_types[static_cast<int>(dtype)]; }
+
+/// Null if the format has no such type.
+inline const StoredType* stored_type(std::string_view name) {
+  for (const StoredType& type : stored_types) {
+    if (type.name == name) return &type;
+  }
+  return nullptr;
+}
+
+/// Reals convert to reals and integers to integers. The other way would hide quantised weights.
+inline bool converts(const StoredType& from, DType to) {
+  return from.is_readable && is_floating(from.held_as) == is_floating(to);
+}
+
+}  // namespace lockstep::detail::io
