@@ -43,7 +43,8 @@ class Convolutions {
         epilogue.relu,
         x.dtype == DType::float32 && modes().allow_tf32,
         modes().time_convolutions};
-    if (problem.is_fused() && try_run(launcher, problem, data)) return;
+    // Grouped convolutions have engines of their own, which are worth more than a saved pass.
+    if (problem.is_fused() && geometry.groups == 1 && try_run(launcher, problem, data)) return;
     if (try_run(launcher, problem.unfused(), data)) return apply_epilogue(launcher, y, 1, epilogue);
     constexpr const char* passes[] = {"result", "input's gradient", "weight's gradient"};
     fail<DeviceError>("conv2d: cuDNN has no plan on ", launcher.gpu().device(), " for the ",

@@ -104,10 +104,15 @@ class PlanSearch {
     const std::vector<Descriptor> engines =
         configuration.read_parts(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR, 1);
     const Descriptor& engine = engines.at(0);
+    bool uses_tensor_cores = false;
     for (const auto note : engine.read<cudnnBackendNumericalNote_t>(
              CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_NUMERICAL_NOTE_TYPE_COUNT)) {
       if (!is_tolerable(note)) return false;
+      uses_tensor_cores |= note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE;
     }
+    // Fusing is not worth giving them up.
+    const bool wants_tensor_cores = problem_.dtype == DType::bfloat16 || problem_.allow_tf32;
+    if (problem_.is_fused() && wants_tensor_cores && !uses_tensor_cores) return false;
     const auto behaviour = engine.read<cudnnBackendBehaviorNote_t>(CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE,
                                                                    CUDNN_BEHAVIOR_NOTE_TYPE_COUNT);
     return at_any_cost || std::count(behaviour.begin(), behaviour.end(),

@@ -103,7 +103,7 @@ class Discovery {
 
   std::string renumbering_of(int index) const {
     if (!visible_) return "";
-    const std::string cause =
+    std::string cause =
         concat(", since CUDA_VISIBLE_DEVICES=", *visible_, " numbers its GPUs from 0");
     std::istringstream entries(*visible_);
     std::string entry;
