@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <mutex>
+#include <utility>
 
 #include "lockstep/core/error.hpp"
 #include "lockstep/replica/context.hpp"
@@ -22,6 +23,19 @@ struct Generator {
 /// threads share the one seeded last.
 class LOCKSTEP_VISIBLE Generators {
  public:
+  /// While it lives, this thread draws from `state`, and leaves every other generator as it is.
+  class Scope {
+   public:
+    explicit Scope(RandomState state)
+        : before_(std::exchange(own(), std::make_shared<Generator>(state))) {}
+    Scope(const Scope&) = delete;
+    Scope& operator=(const Scope&) = delete;
+    ~Scope() { own() = std::move(before_); }
+
+   private:
+    std::shared_ptr<Generator> before_;
+  };
+
   static std::shared_ptr<Generator> current() {
     if (own() != nullptr) return own();
     const std::lock_guard lock(shared().mutex);

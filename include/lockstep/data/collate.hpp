@@ -1,0 +1,125 @@
+#pragma once
+
+#include <algorithm>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <numeric>
+#include <ranges>
+#include <string>
+#include <string_view>
+#include <tuple>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "lockstep/data/stacking.hpp"
+#include "lockstep/tensor/tensor.hpp"
+
+// Joins samples into a batch, member by member.
+namespace lockstep {
+namespace detail {
+
+/// One member of every sample.
+template <class Member>
+using Column = std::vector<const Member*>;
+
+template <class Sample, class Pick>
+auto column_of(const Column<Sample>& samples, const Pick& pick) {
+  Column<std::remove_cvref_t<decltype(pick(*samples.front()))>> column;
+  column.reserve(samples.size());
+  for (const Sample* sample : samples) column.push_back(&pick(*sample));
+  return column;
+}
+
+template <class T>
+concept SampleNumber = Element<T> || std::integral<T>;
+
+template <class T>
+concept SampleNumbers = std::ranges::sized_range<T> && SampleNumber<std::ranges::range_value_t<T>>;
+
+/// Integers that a tensor cannot hold as they are become `std::int64_t`.
+template <SampleNumber T>
+using BatchElement = std::conditional_t<Element<T>, T, std::int64_t>;
+
+template <class Sample>
+auto collate_column(const Column<Sample>& samples, const Stacker& stacker);
+
+template <class Number>
+auto collate_numbers(const Column<Number>& samples, const Stacker& stacker) {
+  using T = BatchElement<Number>;
+  const Array batch = stacker.empty_batch({}, dtype_of<T>, Device());
+  for (std::int64_t row = 0; row < stacker.rows(); ++row) {
+    batch.as<T>()[row] = static_cast<T>(*samples[row]);
+  }
+  return typed<T>(Var(batch));
+}
+
+template <class Numbers>
+auto collate_ranges(const Column<Numbers>& samples, const Stacker& stacker) {
+  using T = BatchElement<std::ranges::range_value_t<Numbers>>;
+  const std::int64_t length = std::ranges::ssize(*samples.front());
+  const Array batch = stacker.empty_batch(length, dtype_of<T>, Device());
+  for (std::int64_t row = 0; row < stacker.rows(); ++row) {
+    stacker.check_shape(row, std::ranges::ssize(*samples[row]), length);
+    std::copy(samples[row]->begin(), samples[row]->end(), batch.as<T>() + row * length);
+  }
+  return typed<T>(Var(batch));
+}
+
+template <class Tuple, std::size_t... Index>
+auto collate_tuples(const Column<Tuple>& samples, const Stacker& stacker,
+                    std::index_sequence<Index...> /*members*/) {
+  return std::tuple{collate_column(
+      column_of(samples, [](const Tuple& tuple) -> const auto& { return std::get<Index>(tuple); }),
+      stacker)...};
+}
+
+template <class Sample>
+auto collate_column(const Column<Sample>& samples, const Stacker& stacker) {
+  if constexpr (TensorLike<Sample>) {
+    return typed<typename Sample::value_type>(stacker.stack(column_of(samples, var)));
+  } else if constexpr (SampleNumber<Sample>) {
+    return collate_numbers(samples, stacker);
+  } else if constexpr (std::convertible_to<Sample, std::string_view>) {
+    std::vector<std::string> texts(stacker.rows());
+    for (std::size_t row = 0; row < texts.size(); ++row) texts[row] = *samples[row];
+    return texts;
+  } else if constexpr (SampleNumbers<Sample>) {
+    return collate_ranges(samples, stacker);
+  } else if constexpr (requires(Sample pair) { pair.first, pair.second; }) {
+    auto [first, second] = collate_tuples(samples, stacker, std::make_index_sequence<2>());
+    return std::pair(std::move(first), std::move(second));
+  } else if constexpr (requires { std::tuple_size<Sample>::value; }) {
+    return collate_tuples(samples, stacker, std::make_index_sequence<std::tuple_size_v<Sample>>());
+  } else {
+    static_assert(sizeof(Sample) == 0,
+                  "lockstep: these samples cannot be joined into a batch; return tensors, numbers, "
+                  "strings or tuples of them, or give the data set a member collate(samples)");
+  }
+}
+
+template <class Sample>
+auto collate_samples(const std::vector<Sample>& samples, const Stacker& stacker) {
+  Column<Sample> column;
+  column.reserve(samples.size());
+  for (const Sample& sample : samples) column.push_back(&sample);
+  return collate_column(column, stacker);
+}
+
+}  // namespace detail
+
+namespace data {
+
+/// What a loader makes of samples by default. Tensors, numbers and vectors of numbers gain a first
+/// dimension, strings become a vector, and tuples and pairs are joined member by member.
+template <class Sample>
+auto collate(const std::vector<Sample>& samples) {
+  if (samples.empty()) detail::fail("collate: there are no samples, so the shapes are unknown");
+  std::vector<std::int64_t> indices(samples.size());
+  std::iota(indices.begin(), indices.end(), 0);
+  return detail::collate_samples(samples, {.indices = indices});
+}
+
+}  // namespace data
+}  // namespace lockstep

@@ -1,0 +1,105 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <numeric>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "lockstep/core/philox.hpp"
+#include "lockstep/data/options.hpp"
+#include "lockstep/replica/generator.hpp"
+
+namespace lockstep {
+namespace data {
+
+/// How far a loader has come. With the seed, it fixes everything that follows.
+struct Position {
+  std::int64_t epoch = 0;
+  /// Of this epoch, those handed out so far by all processes together.
+  std::int64_t samples = 0;
+
+  friend bool operator==(const Position&, const Position&) = default;
+};
+
+}  // namespace data
+
+namespace detail {
+
+inline std::int64_t count_batches(std::int64_t samples, const data::LoaderOptions& options) {
+  const bool has_short_one = !options.drop_last && samples % options.batch_size != 0;
+  return samples / options.batch_size + (has_short_one ? 1 : 0);
+}
+
+/// The rest of an epoch: each batch's samples and random numbers. They follow from the seed and the
+/// position alone, so they are the same whichever thread or process asks, and in whatever order.
+class EpochPlan {
+ public:
+  /// `options` have their seed.
+  EpochPlan(const data::LoaderOptions& options, std::int64_t samples, data::Position start)
+      : options_(options), start_(start), order_(static_cast<std::size_t>(samples)) {
+    start_.samples = std::min(start.samples, samples);
+    std::iota(order_.begin(), order_.end(), 0);
+    if (options.shuffle) shuffle();
+  }
+
+  const data::LoaderOptions& options() const { return options_; }
+  std::int64_t batches() const {
+    return count_batches(std::ssize(order_) - start_.samples, options_);
+  }
+
+  /// The indices of a batch's samples, over all processes.
+  std::span<const std::int64_t> whole_batch(std::int64_t batch) const {
+    const auto rest = std::span(order_).subspan(first_of(batch));
+    return rest.first(std::min(std::ssize(rest), options_.batch_size));
+  }
+
+  /// This process's rows. The first processes take one more, as the first devices do.
+  std::span<const std::int64_t> own_rows(std::int64_t batch) const {
+    const std::span<const std::int64_t> whole = whole_batch(batch);
+    const std::int64_t rank = options_.group.rank;
+    const std::int64_t each = std::ssize(whole) / options_.group.size;
+    const std::int64_t spare = std::ssize(whole) % options_.group.size;
+    return whole.subspan(rank * each + std::min(rank, spare), each + (rank < spare ? 1 : 0));
+  }
+
+  data::Position position_after(std::int64_t batch) const {
+    return {start_.epoch, first_of(batch) + std::ssize(whole_batch(batch))};
+  }
+  data::Position next_epoch() const { return {start_.epoch + 1, 0}; }
+
+  RandomState sample_state(std::int64_t index) const { return {.seed = draw(Use::sample, index)}; }
+  RandomState batch_state(std::int64_t batch) const {
+    return {.seed = draw(Use::batch, first_of(batch))};
+  }
+
+ private:
+  enum class Use : std::uint8_t { order, sample, batch };
+
+  std::int64_t first_of(std::int64_t batch) const {
+    return start_.samples + batch * options_.batch_size;
+  }
+
+  std::uint64_t draw(Use use, std::uint64_t index) const {
+    // Counted down from the top, out of the way of tensors' draws with the same seed.
+    const std::uint64_t stream =
+        ~(static_cast<std::uint64_t>(start_.epoch) * 4 + static_cast<std::uint64_t>(use));
+    return philox(*options_.seed, index, stream).low;
+  }
+
+  /// Fisher and Yates'. That of `std::shuffle` differs between standard libraries.
+  void shuffle() {
+    for (std::size_t count = order_.size(); count > 1; --count) {
+      std::swap(order_[count - 1], order_[draw(Use::order, count) % count]);
+    }
+  }
+
+  data::LoaderOptions options_;
+  data::Position start_;
+  std::vector<std::int64_t> order_;
+};
+
+}  // namespace detail
+}  // namespace lockstep

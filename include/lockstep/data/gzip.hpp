@@ -1,0 +1,91 @@
+#pragma once
+
+#ifdef LOCKSTEP_HAS_ZLIB
+#include <zlib.h>
+#endif
+
+#include <algorithm>
+#include <cstddef>
+#include <span>
+#include <string>
+#include <utility>
+
+#include "lockstep/core/error.hpp"
+
+namespace lockstep::detail {
+
+inline bool is_gzip(std::span<const std::byte> bytes) {
+  return bytes.size() >= 2 && bytes[0] == std::byte{0x1f} && bytes[1] == std::byte{0x8b};
+}
+
+#ifdef LOCKSTEP_HAS_ZLIB
+
+/// Unpacks gzip data piece by piece, and checks its sums.
+class Gunzip {
+ public:
+  /// Messages start with `label`.
+  Gunzip(std::span<const std::byte> packed, std::string label)
+      : packed_(packed), label_(std::move(label)) {
+    constexpr int gzip_wrapper = 16;
+    if (inflateInit2(&stream_, MAX_WBITS + gzip_wrapper) != Z_OK) {
+      fail<OutOfMemory>(label_, " cannot be unpacked: zlib is out of memory");
+    }
+  }
+  Gunzip(const Gunzip&) = delete;
+  Gunzip& operator=(const Gunzip&) = delete;
+  ~Gunzip() { inflateEnd(&stream_); }
+
+  /// Fills `out` unless the data ends first, and returns the bytes written.
+  std::size_t read(std::span<std::byte> out) {
+    std::size_t filled = 0;
+    while (filled < out.size() && !ended_) filled += step(out.subspan(filled));
+    return filled;
+  }
+
+ private:
+  std::size_t step(std::span<std::byte> out) {
+    constexpr std::size_t most = std::size_t{1} << 30U;  // zlib counts in 32 bits.
+    const auto offered = static_cast<uInt>(std::min(packed_.size(), most));
+    const auto room = static_cast<uInt>(std::min(out.size(), most));
+    stream_.next_in = reinterpret_cast<Bytef*>(const_cast<std::byte*>(packed_.data()));
+    stream_.avail_in = offered;
+    stream_.next_out = reinterpret_cast<Bytef*>(out.data());
+    stream_.avail_out = room;
+    const int status = inflate(&stream_, Z_NO_FLUSH);
+    packed_ = packed_.subspan(offered - stream_.avail_in);
+    const std::size_t written = room - stream_.avail_out;
+    if (status == Z_STREAM_END) {
+      ended_ = !is_gzip(packed_);  // Files joined with `cat` are one gzip file.
+      inflateReset(&stream_);
+    } else if (status == Z_BUF_ERROR) {
+      fail(label_, " is truncated: its gzip data ends early; download or copy it again");
+    } else if (status != Z_OK) {
+      fail(label_, " is damaged gzip data (", stream_.msg != nullptr ? stream_.msg : zError(status),
+           "); download or copy it again");
+    }
+    return written;
+  }
+
+  z_stream stream_{};
+  std::span<const std::byte> packed_;
+  std::string label_;
+  bool ended_ = false;
+};
+
+using Unpacker = Gunzip;
+
+#else
+
+struct MissingZlib {
+  MissingZlib(std::span<const std::byte> /*packed*/, const std::string& label) {
+    fail(label, " is packed with gzip, and this program was built without zlib; unpack it with ",
+         "gunzip, or install zlib1g-dev and build again (without CMake: -DLOCKSTEP_HAS_ZLIB -lz)");
+  }
+  std::size_t read(std::span<std::byte> /*out*/) { return 0; }
+};
+
+using Unpacker = MissingZlib;
+
+#endif
+
+}  // namespace lockstep::detail

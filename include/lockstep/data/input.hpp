@@ -1,0 +1,110 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "lockstep/data/gzip.hpp"
+
+namespace lockstep::detail {
+
+inline std::string_view as_text(std::span<const std::byte> bytes) {
+  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+}
+
+/// What a file that starts with `head` is, and the cure, if it is one that people pass by mistake.
+inline const char* familiar_mistake(std::string_view head) {
+  if (head.empty()) return "it is empty; download or copy it again";
+  if (head.starts_with("PK\3\4")) return "it is a zip archive, such as .npz; unzip it first";
+  if (head.size() > 262 && head.substr(257).starts_with("ustar")) {
+    return "it is a tar archive; unpack it with tar -xf";
+  }
+  if (head.starts_with("version https://git-lfs"))
+    return "it is a Git LFS pointer; run git lfs pull";
+  if (head.starts_with("\x93NUMPY")) return "it is a NumPy file; use read_npy";
+  if (head.starts_with('\x80')) return "it is a Python pickle; get the data's binary version";
+  const std::size_t first = head.find_first_not_of(" \t\r\n\xef\xbb\xbf");
+  if (first != std::string_view::npos && head[first] == '<') {
+    return "it is a web page, saved by a download that failed; download it again";
+  }
+  return nullptr;
+}
+
+/// A data file's content, from front to back, whether it is packed with gzip or plain. Memory grows
+/// with the bytes that really arrive, never with the count that is asked for.
+class Input {
+ public:
+  /// Messages start with `label`.
+  Input(std::span<const std::byte> bytes, std::string label) : label_(std::move(label)) {
+    if (is_gzip(bytes)) {
+      unpacker_ = std::make_unique<Unpacker>(bytes, label_);
+    } else {
+      ahead_ = bytes;
+    }
+    head_ = as_text(peek(512));
+  }
+
+  /// The next `count` bytes, or all that are left. They last until the next call.
+  std::span<const std::byte> take_up_to(std::size_t count) {
+    const std::span<const std::byte> bytes = peek(count);
+    ahead_ = ahead_.subspan(bytes.size());
+    return bytes;
+  }
+
+  /// Exactly `count` bytes, which hold `what`.
+  std::span<const std::byte> take(std::size_t count, std::string_view what) {
+    const std::span<const std::byte> bytes = take_up_to(count);
+    if (bytes.size() < count) {
+      refuse("is truncated: ", count, " bytes are needed for ", what, ", and ", bytes.size(),
+             " are left; download or copy it again");
+    }
+    return bytes;
+  }
+
+  /// Reaching the end is also what checks gzip's sum.
+  void expect_end() {
+    if (!peek(1).empty()) refuse("is longer than its header says; download or copy it again");
+  }
+
+  template <class... Parts>
+  [[noreturn]] void refuse(const Parts&... parts) const {
+    fail(label_, " ", parts...);
+  }
+
+  /// Says what the file is in place of `format`, or else gives `reason`.
+  [[noreturn]] void refuse_format(const char* format, const std::string& reason) const {
+    const char* mistake = familiar_mistake(head_);
+    refuse("is not ", format, ": ", mistake != nullptr ? mistake : reason.c_str());
+  }
+
+ private:
+  std::span<const std::byte> peek(std::size_t count) {
+    if (unpacker_ != nullptr && ahead_.size() < count) unpack(count);
+    return ahead_.first(std::min(count, ahead_.size()));
+  }
+
+  void unpack(std::size_t count) {
+    constexpr std::size_t least_step = std::size_t{1} << 16U;
+    std::size_t filled = ahead_.size();
+    unpacked_.erase(unpacked_.begin(), unpacked_.end() - static_cast<std::ptrdiff_t>(filled));
+    while (filled < count && filled == unpacked_.size()) {
+      unpacked_.resize(filled + std::min(count - filled, std::max(filled, least_step)));
+      filled += unpacker_->read(std::span(unpacked_).subspan(filled));
+    }
+    unpacked_.resize(filled);
+    ahead_ = unpacked_;
+  }
+
+  std::string label_;
+  std::string head_;
+  std::unique_ptr<Unpacker> unpacker_;
+  std::vector<std::byte> unpacked_;
+  std::span<const std::byte> ahead_;  ///< The end of the plain bytes, or of `unpacked_`.
+};
+
+}  // namespace lockstep::detail

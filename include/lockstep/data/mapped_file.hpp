@@ -1,0 +1,63 @@
+#pragma once
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstddef>
+#include <filesystem>
+#include <span>
+#include <string>
+#include <system_error>
+
+#include "lockstep/core/error.hpp"
+
+namespace lockstep::detail {
+
+/// A file's bytes, read as they are touched, so that a large file is not held twice.
+class MappedFile {
+ public:
+  MappedFile(const char* operation, const std::filesystem::path& path)
+      : label_(concat(operation, ": '", path.string(), "'")) {
+    // Without O_NONBLOCK, opening a pipe would wait for a writer.
+    const int file = ::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (file < 0) fail(label_, " cannot be opened: ", last_error(), "; check the path");
+    const std::string problem = map(file);
+    ::close(file);
+    if (!problem.empty()) fail(label_, " ", problem);
+  }
+  MappedFile(const MappedFile&) = delete;
+  MappedFile& operator=(const MappedFile&) = delete;
+  ~MappedFile() {
+    if (size_ > 0) ::munmap(start_, size_);
+  }
+
+  std::span<const std::byte> bytes() const { return {static_cast<std::byte*>(start_), size_}; }
+  /// The operation and the path, with which a message starts.
+  const std::string& label() const { return label_; }
+
+ private:
+  static std::string last_error() { return std::generic_category().message(errno); }
+
+  /// Returns what went wrong, if anything did.
+  std::string map(int file) {
+    struct stat status{};
+    if (::fstat(file, &status) != 0) return "cannot be read: " + last_error();
+    if (S_ISDIR(status.st_mode)) return "is a folder; name a file in it";
+    if (!S_ISREG(status.st_mode)) return "is not a regular file; save the data to one first";
+    const auto size = static_cast<std::size_t>(status.st_size);
+    if (size == 0) return {};
+    start_ = ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file, 0);
+    if (start_ == MAP_FAILED) return "cannot be read: " + last_error();
+    size_ = size;
+    return {};
+  }
+
+  std::string label_;
+  void* start_ = nullptr;
+  std::size_t size_ = 0;
+};
+
+}  // namespace lockstep::detail

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <filesystem>
+#include <span>
+#include <string>
+
+#include "lockstep/data/mapped_file.hpp"
+#include "lockstep/data/npy_header.hpp"
+
+namespace lockstep::data {
+
+/// `read_npy` of bytes in memory. Messages start with `label`.
+template <Element T = float>
+Tensor<T> parse_npy(std::span<const std::byte> bytes,
+                    const std::string& label = "parse_npy: the input") {
+  detail::Input input(bytes, label);
+  const detail::NpyHeader header = detail::read_npy_header(input);
+  detail::Array array = detail::read_stored_array<T>(input, header.shape, header.type);
+  if (header.fortran_order) {
+    Shape last_outermost = detail::identity_order(array.dims());
+    std::reverse(last_outermost.begin(), last_outermost.end());
+    array.strides = detail::strides_in_order(array.shape, last_outermost);
+  }
+  return detail::typed<T>(detail::Var(detail::as_row_major(array)));
+}
+
+/// A file of `numpy.save`, packed with gzip or plain, on the CPU. The elements are converted to
+/// `T`, and an integer `T` refuses what it cannot hold.
+template <Element T = float>
+Tensor<T> read_npy(const std::filesystem::path& path) {
+  const detail::MappedFile file("read_npy", path);
+  return parse_npy<T>(file.bytes(), file.label());
+}
+
+}  // namespace lockstep::data

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "lockstep/core/deadline.hpp"
+#include "lockstep/core/error.hpp"
+
+namespace lockstep {
+namespace data {
+
+/// One process among several, each of which reads its own rows of every batch.
+struct Shard {
+  int rank = 0;
+  int size = 1;
+};
+
+struct LoaderOptions {
+  /// The whole batch, over all devices and processes.
+  std::int64_t batch_size = 1;
+  bool shuffle = false;
+  /// Of the order and the samples' random numbers. By default, that of `manual_seed`.
+  std::optional<std::uint64_t> seed{};
+  bool drop_last = false;
+  /// Threads that make batches ahead. With none, the caller makes each when it needs it.
+  int workers = 0;
+  Shard group{};
+  /// The batches that each worker may be ahead.
+  int prefetch = 2;
+  /// Once a GPU is in use, batches are made in memory that uploads while the host goes on.
+  bool pin_memory = true;
+  /// The longest wait for a worker.
+  Seconds timeout = detail::default_timeout;
+};
+
+}  // namespace data
+
+namespace detail {
+
+inline void check_loader_options(const data::LoaderOptions& options) {
+  constexpr int most_workers = 1024;
+  if (options.batch_size < 1) {
+    fail("Loader: batch_size is ", options.batch_size, "; it must be at least 1");
+  }
+  if (options.workers < 0 || options.workers > most_workers) {
+    fail("Loader: workers is ", options.workers, "; it must be from 0 to ", most_workers);
+  }
+  if (options.prefetch < 1)
+    fail("Loader: prefetch is ", options.prefetch, "; it must be at least 1");
+  if (!(options.timeout.count() > 0)) {
+    fail("Loader: timeout is ", options.timeout.count(), " s; it must be above 0");
+  }
+  if (options.group.rank < 0 || options.group.rank >= options.group.size) {
+    fail("Loader: a group of ", options.group.size, " has no rank ", options.group.rank,
+         "; ranks count from 0");
+  }
+}
+
+}  // namespace detail
+}  // namespace lockstep

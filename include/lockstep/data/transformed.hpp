@@ -1,0 +1,82 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include "lockstep/data/dataset.hpp"
+
+namespace lockstep {
+namespace detail {
+
+template <std::size_t First = 0, class Value, class... Steps>
+auto apply_in_turn(Value value, const std::tuple<Steps...>& steps) {
+  if constexpr (First == sizeof...(Steps)) {
+    return value;
+  } else {
+    return apply_in_turn<First + 1>(std::get<First>(steps)(std::move(value)), steps);
+  }
+}
+
+/// The sample with `change` applied to its input: itself, or the first member of a tuple or pair.
+template <class Sample>
+auto change_input(Sample sample, const auto& change) {
+  return change(std::move(sample));
+}
+
+template <class Input, class Target>
+auto change_input(std::pair<Input, Target> sample, const auto& change) {
+  return std::pair(change(std::move(sample.first)), std::move(sample.second));
+}
+
+template <class Input, class... Rest>
+auto change_input(std::tuple<Input, Rest...> sample, const auto& change) {
+  const auto rebuild = [&](Input& input, Rest&... rest) {
+    return std::make_tuple(change(std::move(input)), std::move(rest)...);
+  };
+  return std::apply(rebuild, sample);
+}
+
+}  // namespace detail
+
+namespace data {
+
+/// What `transform` returns.
+template <Dataset D, class... Steps>
+class Transformed {
+ public:
+  explicit Transformed(std::shared_ptr<D> dataset, Steps... steps)
+      : dataset_(std::move(dataset)), steps_(std::move(steps)...) {}
+
+  std::int64_t size() const { return static_cast<std::int64_t>(dataset_->size()); }
+
+  auto get(std::int64_t index) const {
+    return detail::change_input(detail::sample_at(*dataset_, index), [this](auto input) {
+      return detail::apply_in_turn(std::move(input), steps_);
+    });
+  }
+
+  template <class Sample>
+    requires requires(D& dataset, std::vector<Sample> all) { dataset.collate(std::move(all)); }
+  auto collate(std::vector<Sample> samples) const {
+    return dataset_->collate(std::move(samples));
+  }
+
+ private:
+  std::shared_ptr<D> dataset_;
+  std::tuple<Steps...> steps_;
+};
+
+/// A data set whose inputs have passed through `steps` in turn. The input is the first member of a
+/// tuple or pair, and otherwise the whole sample. `dataset` is held as a loader holds it.
+template <class Source, class... Steps>
+auto transform(Source&& dataset, Steps... steps) {
+  return Transformed<detail::DatasetOf<Source>, Steps...>(
+      detail::share_dataset(std::forward<Source>(dataset)), std::move(steps)...);
+}
+
+}  // namespace data
+}  // namespace lockstep

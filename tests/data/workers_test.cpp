@@ -1,0 +1,78 @@
+#include <doctest.h>
+
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+#include <future>
+#include <latch>
+#include <stdexcept>
+#include <thread>
+
+#include "data/samples.hpp"
+#include "support/errors.hpp"
+
+namespace lockstep::test::loader_workers {
+
+using namespace data_samples;
+
+TEST_CASE("workers read at the same time, and batches still arrive in order") {
+  std::latch all_reading(3);
+  const auto read = [&](std::int64_t index) {
+    if (index < 3) all_reading.arrive_and_wait();
+    if (index == 0) std::this_thread::sleep_for(std::chrono::milliseconds(5));
+    return index;
+  };
+  CHECK(joined(first_epoch({9, read}, {.workers = 3, .timeout = Seconds(60)})) == up_to(9));
+}
+
+TEST_CASE("workers run ahead by their prefetch and no further, and stop with the loop") {
+  std::atomic<int> reads = 0;
+  std::promise<void> far_enough;
+  const auto read = [&](std::int64_t index) {
+    if (++reads == 1 + 2 * 3) far_enough.set_value();
+    return index;
+  };
+  data::Loader loader(Numbers{100, read}, {.workers = 2, .prefetch = 3});
+  {
+    const auto first = loader.begin();
+    REQUIRE(far_enough.get_future().wait_for(Seconds(60)) == std::future_status::ready);
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  }
+  CHECK(reads == 7);
+  CHECK(loader.position() == data::Position{0, 1});
+}
+
+TEST_CASE("a data set's exception reaches the caller at its batch, and the next epoch works") {
+  for (const int workers : {0, 1, 3}) {
+    std::atomic<bool> broken = true;
+    const auto read = [&](std::int64_t index) {
+      if (index == 5 && broken) throw std::out_of_range("no file 5.png");
+      return index;
+    };
+    data::Loader loader(Numbers{10, read}, {.batch_size = 2, .workers = workers});
+    check_error<std::out_of_range>([&] { epoch_of(loader); }, {"no file 5.png"});
+    CHECK(loader.position() == data::Position{0, 4});
+    broken = false;
+    CHECK(joined(epoch_of(loader)) == up_to(10));
+  }
+}
+
+TEST_CASE("a worker that never answers gives an error at the deadline, and the loop is left") {
+  std::promise<void> release;
+  std::promise<void> gone;
+  {
+    const std::shared_ptr<void> on_destruction(nullptr, [&](void*) { gone.set_value(); });
+    const auto read = [on_destruction,
+                       released = release.get_future().share()](std::int64_t index) {
+      if (index == 1) released.wait();
+      return index;
+    };
+    const data::LoaderOptions options{.batch_size = 2, .workers = 1, .timeout = Seconds(0.3)};
+    check_error([&] { first_epoch({4, read}, options); }, {"within 0.3 s", ".timeout"});
+  }
+  // The stuck worker keeps the data set alive until it returns.
+  release.set_value();
+  CHECK(gone.get_future().wait_for(Seconds(60)) == std::future_status::ready);
+}
+
+}  // namespace lockstep::test::loader_workers
