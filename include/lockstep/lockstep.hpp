@@ -41,6 +41,7 @@
 #include "lockstep/optim/adam.hpp"
 #include "lockstep/optim/schedules.hpp"
 #include "lockstep/optim/sgd.hpp"
+#include "lockstep/parallel/data_parallel.hpp"
 #include "lockstep/tensor/creation.hpp"
 #include "lockstep/tensor/grad.hpp"
 #include "lockstep/tensor/parameter.hpp"

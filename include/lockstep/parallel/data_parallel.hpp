@@ -1,0 +1,191 @@
+#pragma once
+
+#include <cstddef>
+#include <deque>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <tuple>
+#include <type_traits>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "lockstep/parallel/driver.hpp"
+#include "lockstep/parallel/gather.hpp"
+
+namespace lockstep {
+namespace detail {
+
+/// A parameter or buffer that is passed in or out is an ordinary tensor on the other side.
+template <class T>
+struct Passed {
+  using type = T;
+};
+template <class T>
+  requires is_state<T>
+struct Passed<T> {
+  using type = Tensor<typename T::value_type>;
+};
+
+}  // namespace detail
+
+/// Runs a module on several devices, and computes what the module alone computes on one.
+///
+/// Each call's arguments are the whole batch, and are split; results are gathered. The replicas
+/// last, each on a thread of its own. One thread at a time may use a wrapper.
+template <class M>
+class DataParallel {
+  static_assert(Module<M>,
+                "lockstep: DataParallel wraps a module; add LOCKSTEP_MODULE(members...)");
+
+ public:
+  /// Places the module's parameters and buffers on the devices. They keep their identity, so
+  /// optimizers and handles made earlier still work.
+  explicit DataParallel(M module, DataParallelOptions options = {})
+      : driver_(std::make_unique<detail::Driver>(std::move(options))),
+        replicas_(std::make_shared<std::deque<M>>()) {
+    const M& first = replicas_->emplace_back(std::move(module));
+    const detail::Inventory inventory = detail::inventory_of(first);
+    // A trial copy finds unlisted parameters, on one device too, before anything has moved.
+    detail::copy_module(first, detail::Replication::copies_on(0, inventory));
+    driver_->replication().adopt(inventory);
+    for (int rank = 1; rank < driver_->size(); ++rank) {
+      replicas_->push_back(
+          detail::copy_module(first, detail::Replication::copies_on(rank, inventory)));
+    }
+  }
+
+  /// Calls the module's `forward` on every shard.
+  template <class... Arguments>
+  auto operator()(Arguments&&... arguments) {
+    return run([](M& replica, auto&... shards) { return replica(shards...); },
+               std::forward<Arguments>(arguments)...);
+  }
+
+  /// Calls `function(replica, shards...)` on every replica at once. With the loss inside it, no
+  /// device holds more than its own shard.
+  template <class Function, class... Arguments>
+  auto run(Function&& function, Arguments&&... arguments) {
+    return scatter_and_run<std::decay_t<Function>,
+                           typename detail::Passed<std::decay_t<Arguments>>::type...>(
+        std::forward<Function>(function), std::forward<Arguments>(arguments)...);
+  }
+
+  /// Calls `function(replica)` for each replica in turn, to change plain members or replace layers.
+  template <class Function>
+  void update(Function&& function) {
+    detail::Driver& core = driver("update");
+    core.update([&](int rank) { function((*replicas_)[rank]); }, [&] { relink(core); });
+  }
+
+  DataParallel& train(bool mode = true) {
+    driver("train").settle("train");
+    for (M& replica : *replicas_) replica.train(mode);
+    return *this;
+  }
+  DataParallel& eval() { return train(false); }
+  bool is_training() const { return module().is_training(); }
+
+  auto parameters() const { return module().parameters(); }
+  auto named_parameters() const { return module().named_parameters(); }
+  auto buffers() const { return module().buffers(); }
+  auto named_buffers() const { return module().named_buffers(); }
+  void zero_grad() const { module().zero_grad(); }
+
+  /// The first replica. A write to one of its parameters or buffers reaches all.
+  const M& module() const { return replica(0); }
+  const M& replica(std::size_t index) const {
+    if (index >= devices().size()) {
+      detail::fail("replica: there is no replica ", index, "; choose one below ", devices().size());
+    }
+    return (*replicas_)[index];
+  }
+
+  const std::vector<Device>& devices() const { return driver("DataParallel").options().devices; }
+  Device output_device() const { return *driver("output_device").options().output_device; }
+
+  /// Gives the module back, on the first device, and frees the other replicas.
+  M unwrap() {
+    driver("unwrap").settle("unwrap");
+    M first = std::move(replicas_->front());
+    replicas_ = nullptr;
+    driver_ = nullptr;
+    return first;
+  }
+
+ private:
+  detail::Driver& driver(const char* operation) const {
+    if (driver_ == nullptr) {
+      detail::fail(operation,
+                   ": this wrapper has been unwrapped or moved from; wrap the module again");
+    }
+    return *driver_;
+  }
+
+  void relink(detail::Driver& core) {
+    const detail::Inventory first = detail::inventory_of(module());
+    detail::copy_module(module(), detail::Replication::copies_on(0, first));
+    core.replication().adopt(first);
+    for (int rank = 1; rank < core.size(); ++rank) {
+      detail::Replication::link(rank, first, detail::inventory_of((*replicas_)[rank]));
+    }
+  }
+
+  template <class Function, class... Arguments>
+  auto scatter_and_run(Function function, Arguments... arguments) {
+    static_assert(std::is_invocable_v<Function&, M&, Arguments&...>,
+                  "lockstep: run's function must take the module by reference, then the arguments");
+    using Returned = std::decay_t<std::invoke_result_t<Function&, M&, Arguments&...>>;
+    using Result = std::conditional_t<std::is_void_v<Returned>, std::monostate,
+                                      typename detail::Passed<Returned>::type>;
+    // The replicas own what they use, since the caller may give up on one that stalls.
+    struct Job {
+      Function function;
+      std::shared_ptr<std::deque<M>> replicas;
+      std::vector<std::optional<std::tuple<Arguments...>>> shards;
+      std::vector<std::optional<Result>> results;
+    };
+    detail::Driver& core = driver("DataParallel");
+    core.settle("DataParallel");
+    const auto job = std::make_shared<Job>(Job{std::move(function), replicas_, {}, {}});
+    job->shards.resize(replicas_->size());
+    job->results.resize(replicas_->size());
+
+    detail::BatchSurvey survey(core.options().dim);
+    [[maybe_unused]] int position = 0;
+    (survey.add("argument " + std::to_string(++position), arguments), ...);
+    const detail::Split split = core.split(survey);
+    for (const int rank : split.region.ranks) {
+      // So that an anomaly in the input is reported by the replica that meets it.
+      const detail::Scoped quiet(detail::modes().detect_anomaly, false);
+      [[maybe_unused]] const detail::Scatter scatter = core.scatter_to(rank, split);
+      std::apply([&](auto&... each) { (scatter(each), ...); },
+                 job->shards[rank].emplace(arguments...));
+    }
+
+    core.run(split, [job](detail::Replica& replica) {
+      M& own = (*job->replicas)[replica.rank];
+      const detail::ModuleScope scope(own, -1);
+      const auto call = [&](auto&... shards) { return std::invoke(job->function, own, shards...); };
+      if constexpr (std::is_void_v<Returned>) {
+        std::apply(call, *job->shards[replica.rank]);
+      } else {
+        job->results[replica.rank].emplace(std::apply(call, *job->shards[replica.rank]));
+      }
+    });
+
+    if constexpr (!std::is_void_v<Returned>) {
+      std::vector<Result*> parts;
+      for (const int rank : split.region.ranks) parts.push_back(&*job->results[rank]);
+      detail::Gather(split.region, output_device()).merge("the result", parts);
+      return Result(std::move(*parts.front()));
+    }
+  }
+
+  std::unique_ptr<detail::Driver> driver_;
+  std::shared_ptr<std::deque<M>> replicas_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,174 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <exception>
+#include <functional>
+#include <memory>
+#include <set>
+#include <utility>
+#include <vector>
+
+#include "lockstep/parallel/options.hpp"
+#include "lockstep/parallel/replication.hpp"
+#include "lockstep/parallel/scatter.hpp"
+#include "lockstep/replica/generator.hpp"
+
+namespace lockstep::detail {
+
+inline constexpr const char* nesting_cure =
+    "wrappers do not nest, so wrap only the outermost module, or call one wrapper after the other";
+
+/// Who gets which rows in one call.
+struct Split {
+  Region region{};
+  std::vector<Shard> shards{};  ///< For each rank, within this process's rows.
+};
+
+/// All of DataParallel that does not depend on the module's type.
+class Driver {
+ public:
+  explicit Driver(DataParallelOptions given)
+      : options_(checked(std::move(given))),
+        team_(team_for(options_.devices, peers_of(options_.group))),
+        replication_(team_, options_.timeout, options_.bucket_bytes) {
+    refuse_inside_replica("DataParallel", nesting_cure);
+    team_.connect(options_.timeout);
+  }
+
+  const DataParallelOptions& options() const { return options_; }
+  int size() const { return team_.size(); }
+  Replication& replication() { return replication_; }
+
+  /// Waits for replicas that missed an earlier deadline, since they still use their modules.
+  void settle(const char* operation) {
+    refuse_inside_replica(operation, nesting_cure);
+    if (overdue_ == nullptr) return;
+    if (overdue_->has_stragglers(options_.timeout)) {
+      fail<DeviceError>(operation, ": a replica that missed its deadline is still running after a ",
+                        "further ", options_.timeout.count(),
+                        " s; if it never ends, restart from a ", "checkpoint");
+    }
+    reconcile_writes(*overdue_, Reach::process);
+    overdue_ = nullptr;
+  }
+
+  Split split(const BatchSurvey& survey) {
+    Split result{.region = {.team = &team_, .timeout = options_.timeout},
+                 .shards = deal_rows(survey.rows().value_or(0), options_.shares)};
+    for (int rank = 0; rank < size(); ++rank) {
+      // Without a batch there is nothing to sit out.
+      if (result.shards[rank].size > 0 || !survey.rows()) result.region.ranks.push_back(rank);
+    }
+    if (result.region.ranks.empty()) result.region.ranks.push_back(0);
+    if (modes().record_graph) {
+      constexpr std::size_t most_remembered = 4096;
+      if (trained_shapes_.size() == most_remembered) trained_shapes_.clear();
+      result.region.is_familiar = !trained_shapes_.insert(survey.signature()).second;
+    }
+    return result;
+  }
+
+  Scatter scatter_to(int rank, const Split& split) const {
+    return {split.shards[rank], team_.device(rank), options_.dim, team_.leader_of(rank) != rank,
+            team_.peers() != nullptr};
+  }
+
+  /// Runs `work` on each replica that has rows.
+  void run(const Split& split, Call::Work work) {
+    replication_.refresh();
+    const auto call = std::make_shared<Call>(split.region, Phase::forward);
+    const RandomState start = brief_replicas(*call, split);
+    try {
+      call->run(std::move(work));
+      skip_draws(greatest_draw_count(*call) - start.count);
+      reconcile_writes(*call, Reach::group);
+    } catch (...) {
+      overdue_ = call;
+      if (!call->has_stragglers()) try_to_settle();
+      report_failure(team_.peers(), options_.timeout);
+      throw;
+    }
+  }
+
+  /// Runs `change(rank)` for each replica in turn, on this thread. Each makes the same draws.
+  /// `relink` follows even if it throws, since it may have replaced parameters by then.
+  void update(const std::function<void(int)>& change, const std::function<void()>& relink) {
+    settle("update");
+    replication_.refresh();
+    Call call(whole_region(team_, options_.timeout), Phase::solo);
+    const RandomState start = random_state();
+    std::exception_ptr failure;
+    for (int rank = 0; rank < size(); ++rank) {
+      call.replica(rank).random = start;
+      const Scoped place(context(), Context{.replica = &call.replica(rank)});
+      try {
+        change(rank);
+      } catch (...) {
+        if (failure == nullptr) failure = std::current_exception();
+      }
+    }
+    skip_draws(call.replica(0).random.count - start.count);
+    reconcile_writes(call, Reach::group);
+    relink();
+    if (failure != nullptr) std::rethrow_exception(failure);
+  }
+
+ private:
+  /// Tells each its place in the batch of all processes, and the first process's random state.
+  RandomState brief_replicas(Call& call, const Split& split) const {
+    const RandomState own = random_state();
+    const std::vector<Numbers> all =
+        team_.confer("a call",
+                     {split.shards.front().whole, static_cast<std::int64_t>(own.seed),
+                      static_cast<std::int64_t>(own.count)},
+                     options_.timeout);
+    const RandomState start{static_cast<std::uint64_t>(all.front()[1]),
+                            static_cast<std::uint64_t>(all.front()[2])};
+    std::int64_t before = 0;
+    std::int64_t whole = 0;
+    for (int process = 0; process < options_.group.size(); ++process) {
+      if (process == options_.group.rank()) before = whole;
+      whole += all[process][0];
+    }
+    for (const int rank : split.region.ranks) {
+      const Shard& shard = split.shards[rank];
+      call.replica(rank).shard = {shard.size, before + shard.offset, whole};
+      call.replica(rank).random = start;
+    }
+    return start;
+  }
+
+  std::uint64_t greatest_draw_count(Call& call) const {
+    std::int64_t count = 0;
+    for (const int rank : call.region().ranks) {
+      count = std::max(count, static_cast<std::int64_t>(call.replica(rank).random.count));
+    }
+    for (const Numbers& theirs : team_.confer("the end of its call", {count}, options_.timeout)) {
+      count = std::max(count, theirs.front());
+    }
+    return count;
+  }
+
+  static void reconcile_writes(Call& call, Reach reach) {
+    std::vector<Replica*> replicas;
+    for (const int rank : call.region().ranks) replicas.push_back(&call.replica(rank));
+    reconcile(replicas, reach);
+  }
+
+  /// After a failure, which says more than a second would; the next call tries again.
+  void try_to_settle() {
+    try {
+      settle("DataParallel");
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
+    }
+  }
+
+  DataParallelOptions options_;
+  Team& team_;
+  Replication replication_;
+  std::shared_ptr<Call> overdue_;  ///< A failed call whose writes have yet to reach all copies.
+  std::set<std::uint64_t> trained_shapes_;
+};
+
+}  // namespace lockstep::detail

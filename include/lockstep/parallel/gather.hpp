@@ -1,0 +1,180 @@
+#pragma once
+
+#include <cstddef>
+#include <iterator>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "lockstep/autograd/tag_errors.hpp"
+#include "lockstep/ops/joining.hpp"
+#include "lockstep/parallel/batch.hpp"
+
+namespace lockstep::detail {
+
+/// Merges what the replicas returned into the first one's result.
+class Gather {
+ public:
+  Gather(const Region& region, Device output) : region_(region), output_(output) {}
+
+  /// `parts` has one entry for each rank of the region.
+  template <class T>
+  void merge(const std::string& name, const std::vector<T*>& parts) const {
+    if constexpr (TensorLike<T>) {
+      std::vector<Var> shards;
+      shards.reserve(parts.size());
+      for (const T* part : parts) shards.push_back(var(*part));
+      mutable_var(*parts.front()) = merge_tensors(name, shards);
+    } else if constexpr (SampleVector<T>) {
+      merge_vectors(name, parts);
+    } else if constexpr (PlainValue<T>) {
+      for (std::size_t i = 1; i < parts.size(); ++i) {
+        if (!is_same_value(*parts[i], *parts.front())) fail_plain_value(name, i);
+      }
+    } else {
+      merge_members(name, parts);
+    }
+  }
+
+ private:
+  using Members = std::map<std::string, void*>;
+
+  template <class T>
+  static bool is_same_value(const T& a, const T& b) {
+    if constexpr (std::same_as<T, const char*>) {
+      return a == b || (a != nullptr && b != nullptr && std::string_view(a) == b);
+    } else if constexpr (std::equality_comparable<T>) {
+      return a == b || (math::is_nan(a) && math::is_nan(b));
+    } else {
+      return true;
+    }
+  }
+
+  template <class T>
+  void merge_members(const std::string& name, const std::vector<T*>& parts) const {
+    std::vector<Members> members(parts.size());
+    for (std::size_t i = 0; i < parts.size(); ++i) {
+      visit_members(*parts[i],
+                    [&](const std::string& key, auto& member) { members[i][key] = &member; });
+    }
+    check_same_members(name, members);
+    visit_members(*parts.front(), [&]<class Member>(const std::string& key, Member&) {
+      std::vector<Member*> same;
+      same.reserve(members.size());
+      for (const Members& each : members) same.push_back(static_cast<Member*>(each.at(key)));
+      merge(name + key, same);
+    });
+  }
+
+  /// Per-sample values are joined. A vector of whole tensors, such as one feature map for each
+  /// layer, is a structure like any other.
+  template <class Vector>
+  void merge_vectors(const std::string& name, const std::vector<Vector*>& parts) const {
+    using Value = typename Vector::value_type;
+    Vector& first = *parts.front();
+    if constexpr (!PlainValue<Value>) {
+      std::map<Tag::Kind, int> kinds;
+      std::size_t odd_length = 0;
+      for (std::size_t i = 0; i < parts.size(); ++i) {
+        visit_tensors(*parts[i], [&](const Var& x) { ++kinds[x.tag().kind]; });
+        if (parts[i]->size() != first.size()) odd_length = i;
+      }
+      const bool is_one_structure = kinds.contains(Tag::shared) && odd_length == 0;
+      if (kinds.contains(Tag::rows) || (is_one_structure && !kinds.contains(Tag::local))) {
+        if (odd_length != 0) fail_disagreement(name, odd_length, "have different lengths");
+        for (std::size_t index = 0; index < first.size(); ++index) {
+          std::vector<Value*> same;
+          same.reserve(parts.size());
+          for (Vector* part : parts) same.push_back(&(*part)[index]);
+          merge(name + "[" + std::to_string(index) + "]", same);
+        }
+        return;
+      }
+    }
+    for (std::size_t i = 1; i < parts.size(); ++i) {
+      first.insert(first.end(), parts[i]->begin(), parts[i]->end());
+    }
+    visit_tensors(first, [&](Var& x) {
+      if (x.tag().kind == Tag::partial || x.tag().kind == Tag::mixed) fail_ungatherable(name, x);
+      x = delivered(x);
+    });
+  }
+
+  Var delivered(const Var& x) const {
+    Var result = retagged(transfer(x, output_), {});
+    if (region_.team->peers() != nullptr && x.tag().is_per_shard() && result.requires_grad()) {
+      result->node->passage = Passage::rows_out;
+    }
+    return result;
+  }
+
+  Var merge_tensors(const std::string& name, std::vector<Var>& shards) const {
+    const Var first = shards.front();
+    for (std::size_t i = 0; i < shards.size(); ++i) {
+      if (shards[i].defined() != first.defined())
+        fail_disagreement(name, i, "are not both defined");
+      if (!first.defined()) continue;
+      const Tag::Kind kind = shards[i].tag().kind;
+      if (kind != Tag::shared && kind != Tag::rows) fail_ungatherable(name, shards[i]);
+      check_alike(name, i, first, shards[i]);
+    }
+    if (!first.defined()) return {};
+    if (first.tag().kind == Tag::shared || shards.size() == 1) return delivered(first);
+    for (Var& shard : shards) shard = delivered(shard);
+    return cat(shards, first.tag().dim);
+  }
+
+  void check_alike(const std::string& name, std::size_t part, const Var& a, const Var& b) const {
+    const bool has_rows = a.tag().kind == Tag::rows;
+    if (a.tag().kind != b.tag().kind || (has_rows && a.tag().dim != b.tag().dim)) {
+      fail_disagreement(name, part,
+                        concat("are ", describe_tag(a.tag()), " and ", describe_tag(b.tag())));
+    }
+    Shape expected = a.shape();
+    if (has_rows && a.dims() == b.dims()) expected[a.tag().dim] = b.shape()[a.tag().dim];
+    if (expected == b.shape()) return;
+    fail<ShapeError>("DataParallel: ", name, " has shape ", a.shape(), " on ", who(0), " but ",
+                     b.shape(), " on ", who(part), "; only the number of rows may differ, so pad ",
+                     "to a length that does not depend on the shard");
+  }
+
+  void check_same_members(const std::string& name, const std::vector<Members>& members) const {
+    for (std::size_t i = 1; i < members.size(); ++i) {
+      for (const Members* side : {&members.front(), &members[i]}) {
+        for (const auto& [key, member] : *side) {
+          if (members.front().contains(key) && members[i].contains(key)) continue;
+          fail_disagreement(name + key, i, "do not both exist");
+        }
+      }
+    }
+  }
+
+  std::string who(std::size_t part) const {
+    const int rank = region_.ranks[part];
+    return concat("replica ", rank, " (", region_.team->device(rank), ")");
+  }
+
+  [[noreturn]] void fail_disagreement(const std::string& name, std::size_t part,
+                                      const std::string& how) const {
+    fail("DataParallel: the values of ", name, " on ", who(0), " and ", who(part), " ", how,
+         "; every replica must return the same structure");
+  }
+
+  [[noreturn]] void fail_plain_value(const std::string& name, std::size_t part) const {
+    fail("DataParallel: ", name, " is a plain value that differs between ", who(0), " and ",
+         who(part), "; compute it from batch_sum or batch_size(), or return a std::vector to get ",
+         "every replica's");
+  }
+
+  [[noreturn]] static void fail_ungatherable(const std::string& name, const Var& x) {
+    fail(
+        "DataParallel: ", name, ", of shape ", x.shape(), ", is ", describe_tag(x.tag()),
+        ", so it has no meaning for the whole batch; return batch_sum(t) for a sum, batch_mean in ",
+        "place of mean, along(d, t) for rows, whole(t) if equal everywhere");
+  }
+
+  const Region& region_;
+  Device output_;
+};
+
+}  // namespace lockstep::detail
