@@ -151,11 +151,4 @@ void Clique::abort(int rank) {
   for (const Collective& collective : open_) collective.rendezvous->is_aborted[rank] = true;
 }
 
-void Clique::wait(int rank) {
-  if (issued_[rank] <= forgotten_) return;
-  Point end = *open_[issued_[rank] - forgotten_ - 1].rendezvous->arrivals[rank];
-  ++end.position;
-  wait_for(end);
-}
-
 }  // namespace lockstep::sim

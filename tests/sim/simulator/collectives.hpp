@@ -40,8 +40,6 @@ class Clique {
   void launch(int rank, const Call& call);
   /// Its collectives leave their streams with no result, and strand those of the other ranks.
   void abort(int rank);
-  /// Blocks until the rank's collectives have ended.
-  void wait(int rank);
 
  private:
   struct Collective {

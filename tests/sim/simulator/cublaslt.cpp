@@ -27,7 +27,7 @@ cublasStatus_t cublas_call(const char* function, const Body& body) {
 }
 
 template <class T, class Getter, class Owner, class Name>
-T read(Getter* get, Owner owner, Name name) {
+T read(Getter get, Owner owner, Name name) {
   T value{};
   std::size_t written = 0;
   require(get(owner, name, static_cast<void*>(&value), sizeof value, &written) == 0, "attribute ",

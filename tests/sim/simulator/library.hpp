@@ -2,6 +2,7 @@
 
 #include <cuda_runtime_api.h>
 #include <dlfcn.h>
+#include <sanitizer/lsan_interface.h>
 
 #include <functional>
 #include <map>
@@ -11,6 +12,9 @@
 
 #include "machine.hpp"
 #include "streams.hpp"
+
+#pragma weak __lsan_disable
+#pragma weak __lsan_enable
 
 // What the stand-ins of cuDNN and cuBLASLt have in common.
 namespace lockstep::sim {
@@ -26,11 +30,38 @@ Function* real_function(const char* library, const char* name) {
   return reinterpret_cast<Function*>(function);
 }
 
+/// cuDNN keeps some memory that LeakSanitizer cannot see a pointer to.
+class VendorsLeaks {
+ public:
+  VendorsLeaks() {
+    if (__lsan_disable != nullptr) __lsan_disable();
+  }
+  VendorsLeaks(const VendorsLeaks&) = delete;
+  VendorsLeaks& operator=(const VendorsLeaks&) = delete;
+  ~VendorsLeaks() {
+    if (__lsan_enable != nullptr) __lsan_enable();
+  }
+};
+
 #define LOCKSTEP_SIM_REAL(library, name)                                         \
   [] {                                                                           \
+    const VendorsLeaks ignored;                                                  \
     static auto* const function = real_function<decltype(name)>(library, #name); \
-    return function;                                                             \
+    return RealCall<decltype(name)>{function};                                   \
   }()
+
+template <class Function>
+struct RealCall;
+
+template <class Result, class... Parameters>
+struct RealCall<Result(Parameters...)> {
+  Result (*function)(Parameters...);
+
+  Result operator()(Parameters... arguments) const {
+    const VendorsLeaks ignored;
+    return function(arguments...);
+  }
+};
 
 /// The live handles of one library. Each belongs to the device that was current at its creation.
 template <class Context>

@@ -34,7 +34,6 @@ struct ncclComm {
   bool is_blocking = true;
   bool never_starts = false;
   bool has_failed = false;
-  bool is_finalized = false;
   std::shared_ptr<Job> job;
 };
 
@@ -130,15 +129,9 @@ ncclResult_t grouped_call(const char* function, const Body& body) {
 ncclResult_t issue(const char* function, ncclComm_t handle, const Call& call) {
   return grouped_call(function, [&] {
     const ncclComm& comm = ready_comm(handle);
-    require(!comm.is_finalized, "the communicator is finalized");
     comm.clique->check(comm.rank, call);
     group().launches.push_back({handle, call});
   });
-}
-
-void remove(ncclComm_t comm) {
-  --machine().gpus[comm->clique->device_of(comm->rank)].communicators;
-  library().comms.erase(comm);
 }
 
 }  // namespace
@@ -191,24 +184,13 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t handle, ncclResult_t* state) {
   });
 }
 
-ncclResult_t ncclCommFinalize(ncclComm_t handle) {
-  return nccl_call(__func__, [&] { ready_comm(handle).is_finalized = true; });
-}
-
-ncclResult_t ncclCommDestroy(ncclComm_t handle) {
-  return nccl_call(__func__, [&] {
-    ready_comm(handle).clique->wait(handle->rank);
-    remove(handle);
-    require_no_collective_waits();  // It frees memory.
-  });
-}
-
 ncclResult_t ncclCommAbort(ncclComm_t handle) {
   return nccl_call(__func__, [&] {
     const ncclComm& comm = comm_of(handle);
     if (comm.job) comm.job->launches.clear();
     comm.clique->abort(comm.rank);
-    remove(handle);
+    --machine().gpus[comm.clique->device_of(comm.rank)].communicators;
+    library().comms.erase(handle);
   });
 }
 

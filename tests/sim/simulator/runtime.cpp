@@ -70,12 +70,10 @@ const char* cudaGetErrorString(cudaError_t error) {
   }
 }
 
-cudaError_t cudaRuntimeGetVersion(int* version) {
+cudaError_t cudaDriverGetVersion(int* version) {
   *version = CUDART_VERSION;
   return cudaSuccess;
 }
-
-cudaError_t cudaDriverGetVersion(int* version) { return cudaRuntimeGetVersion(version); }
 
 cudaError_t cudaGetDeviceCount(int* count) {
   return discovery_call(__func__, [&] { *count = gpu_count(); });
@@ -138,13 +136,6 @@ cudaError_t cudaDeviceSynchronize() {
     ++machine().counters.device_synchronizations;
     require_no_half_issued_collective(current_device());
     wait_for_device(current_device());
-  });
-}
-
-cudaError_t cudaDeviceGetStreamPriorityRange(int* least, int* greatest) {
-  return runtime_call(__func__, [&] {
-    if (least != nullptr) *least = 0;
-    if (greatest != nullptr) *greatest = -5;
   });
 }
 
@@ -212,10 +203,6 @@ cudaError_t cudaEventQuery(cudaEvent_t handle) {
     CUevent_st& event = event_of(handle);
     return poll(event.point, event.polls) ? cudaSuccess : cudaErrorNotReady;
   });
-}
-
-cudaError_t cudaEventSynchronize(cudaEvent_t event) {
-  return runtime_call(__func__, [&] { wait_for(event_of(event).point); });
 }
 
 cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEvent_t end) {

@@ -88,13 +88,6 @@ cudaError_t cudaHostAlloc(void** data, size_t bytes, unsigned flags) {
   return runtime_call(__func__, body, cudaErrorMemoryAllocation);
 }
 
-cudaError_t cudaHostGetDevicePointer(void** on_device, void* on_host, unsigned /*flags*/) {
-  return runtime_call(__func__, [&] {
-    require_on_device("the pointer", on_host, 1, host);
-    *on_device = on_host;
-  });
-}
-
 cudaError_t cudaFree(void* data) {
   return runtime_call(__func__, [&] { release(data, false); });
 }

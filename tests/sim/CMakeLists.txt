@@ -1,0 +1,75 @@
+# The test bodies and the unchanged CUDA back end, on simulated GPUs. See docs/testing.md.
+
+find_package(Boost CONFIG QUIET COMPONENTS context)
+if(NOT TARGET Boost::context)
+  message(STATUS "lockstep: no Boost.Context, so no simulated GPUs; install libboost-context-dev")
+  return()
+endif()
+
+# It defines the vendors' functions itself, and opens the real cuDNN and cuBLASLt where it needs
+# them. Its loops stand in for the vendors', so they are optimised and never instrumented.
+file(GLOB sources CONFIGURE_DEPENDS simulator/*.cpp)
+add_library(lockstep_simulator OBJECT ${sources})
+target_include_directories(lockstep_simulator PUBLIC include)
+target_include_directories(lockstep_simulator SYSTEM PUBLIC
+  ${CUDAToolkit_INCLUDE_DIRS} ${LOCKSTEP_CUDNN_INCLUDE_DIR} ${LOCKSTEP_NCCL_INCLUDE_DIR})
+target_compile_definitions(lockstep_simulator PRIVATE
+  LOCKSTEP_SIM_CUDNN="${LOCKSTEP_CUDNN_LIBRARY}"
+  LOCKSTEP_SIM_CUBLASLT="$<TARGET_FILE:CUDA::cublasLt>")
+target_compile_options(lockstep_simulator PRIVATE -O2 -fno-sanitize=all)
+target_link_libraries(lockstep_simulator PUBLIC Boost::context Threads::Threads ${CMAKE_DL_LIBS})
+
+# Whatever links one of these has GPUs.
+function(add_simulated_backend target)
+  add_library(${target} OBJECT ${ARGN} backend.cpp ../support/builtin.cpp)
+  target_compile_definitions(${target} PRIVATE LOCKSTEP_LINKED_CUDA)
+  target_compile_options(${target} PRIVATE -O1)
+  target_link_libraries(${target} PUBLIC lockstep_simulator lockstep::lockstep)
+endfunction()
+add_simulated_backend(lockstep_sim_backend)
+
+file(GLOB_RECURSE own_tests CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/tests *_test.cpp)
+lockstep_unity_source(unity sim.cpp ${own_tests})
+add_library(lockstep_sim_bodies OBJECT ${unity})
+target_link_libraries(lockstep_sim_bodies PUBLIC
+  lockstep_test_settings lockstep_simulator lockstep::lockstep)
+set(all_tests lockstep_test_bodies lockstep_sim_bodies lockstep_test_main lockstep_simulator)
+
+add_executable(lockstep_sim_tests)
+target_link_libraries(lockstep_sim_tests PRIVATE ${all_tests} lockstep_sim_backend)
+add_custom_target(lockstep_sim_suite DEPENDS lockstep_sim_tests)
+lockstep_add_programs(sim DEVICES cuda LINK lockstep_sim_backend lockstep_simulator
+  SUITE lockstep_sim_suite)
+
+# For mutants.sh: the same tests, on a copy of the back end with faults that can be switched on.
+set(mutated ${CMAKE_CURRENT_BINARY_DIR}/mutated)
+file(GLOB_RECURSE headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/include/lockstep/backend/cuda/*)
+add_custom_command(OUTPUT ${mutated}/mutant.hpp DEPENDS ${headers} mutants/plant.py mutants/faults.py
+  COMMAND python3 -B ${CMAKE_CURRENT_SOURCE_DIR}/mutants/plant.py ${PROJECT_SOURCE_DIR}/include ${mutated})
+add_simulated_backend(lockstep_mutant_backend EXCLUDE_FROM_ALL ${mutated}/mutant.hpp)
+target_compile_options(lockstep_mutant_backend PRIVATE
+  -w "SHELL:-iquote \"${mutated}\"" "SHELL:-include mutant.hpp")
+set_target_properties(lockstep_mutant_backend PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+add_executable(lockstep_mutant_tests EXCLUDE_FROM_ALL)
+target_link_libraries(lockstep_mutant_tests PRIVATE ${all_tests} lockstep_mutant_backend)
+
+# simulate(<name> GPUS <count> [SCHEDULE <order>] [SMS <count>] [WITH <variable=value>] ARGS ...)
+function(simulate name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "GPUS;SCHEDULE;SMS" "WITH;ARGS")
+  lockstep_add_doctest(sim.${name} lockstep_sim_tests LABELS sim DEVICES cuda ARGS ${arg_ARGS})
+  foreach(setting GPUS SCHEDULE SMS)
+    if(DEFINED arg_${setting})
+      list(APPEND arg_WITH LOCKSTEP_SIM_${setting}=${arg_${setting}})
+    endif()
+  endforeach()
+  set_property(TEST sim.${name} APPEND PROPERTY ENVIRONMENT ${arg_WITH})
+endfunction()
+
+simulate(own GPUS 4 ARGS --source-file=*tests/sim/*)
+simulate(hidden_gpu GPUS 4 WITH CUDA_VISIBLE_DEVICES=1 ARGS --no-skip "--test-case=a hidden GPU*")
+simulate(no_gpu GPUS 0 ARGS --no-skip "--test-case=without GPUs*")
+simulate(idle_gpu GPUS 4 ARGS --no-skip "--test-case=work on other GPUs*")
+foreach(area IN LISTS LOCKSTEP_TEST_AREAS)
+  simulate(${area}.4 GPUS 4 ARGS --source-file=*tests/${area}/*)
+  simulate(${area}.3 GPUS 3 SCHEDULE others SMS 1 ARGS --source-file=*tests/${area}/*)
+endforeach()

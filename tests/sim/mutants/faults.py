@@ -1,0 +1,59 @@
+"""The faults to plant. Each match of a pattern in the CUDA back end becomes one mutant.
+
+In a replacement, MUTANT is an expression that is true while that mutant is the chosen one.
+"""
+
+# (description, pattern, replacement)
+FAULTS = [
+    ("a stream's wait dropped", r"([\w.\[\]>-]+\.follow\(.*\));", r"MUTANT ? void() : \1;"),
+    ("a device switch dropped", r"(DeviceGuard \w+\(|guard_\()(.*?context(?:_|\(\))?)\)",
+     r"\1MUTANT ? Driver::instance().current_context() : \2)"),
+    ("the switch back dropped", r"Driver::instance\(\)\.restore\(", r"if (!MUTANT) \g<0>"),
+    ("a barrier dropped", r"__syncthreads\(\);", r"if (!MUTANT) \g<0>"),
+    ("a loop one short", r"(; \w+ < [\w.()]+)(; \w+ \+= [^;]*(?:threads_in_grid|stride))",
+     r"\1 - MUTANT\2"),
+    ("a loop one long", r"(; \w+ < [\w.()]+(?: - mutant\(\d+\))?)(; \w+ \+= [^;]*(?:threads_in_grid|stride))",
+     r"\1 + MUTANT\2"),
+    ("a grid stride dropped", r"i \+= threads_in_grid\(\)",
+     r"i += MUTANT ? INT32_MAX : threads_in_grid()"),
+    ("a tile one wide", r"(top|left) \+ \w+ < (rows|columns)", r"\g<0> + MUTANT"),
+    ("a pack one wide", r"if \(lane < count\) to\[", r"if (lane < count + MUTANT) to["),
+    ("an index check one wide", r"value >= 0 && value < size", r"\g<0> + MUTANT"),
+    ("a ticket left taken", r"\*ticket = 0;", r"*ticket = MUTANT;"),
+
+    ("an NCCL count one short", r"(buffer\.data, count_of\(buffer\))", r"\1 - MUTANT"),
+    ("an NCCL count one long", r"(buffer\.data, count_of\(buffer\))", r"\1 + MUTANT"),
+    ("a wrong NCCL operator", r"ncclSum", r"MUTANT ? ncclMax : ncclSum"),
+    ("a wrong NCCL root", r"(nccl_type\(buffer\.dtype\), )root", r"\1MUTANT ? 0 : root"),
+    ("an NCCL group not awaited", r"poller; is_in_progress", r"poller; !MUTANT && is_in_progress"),
+    ("a rank not aborted", r"if \(ranks_\[rank\] != nullptr\)( static_cast<void>\(ncclCommAbort)",
+     r"if (ranks_[rank] != nullptr && !(MUTANT && rank == 1))\1"),
+    ("a link check dropped", r"links\.check_\w+\(", r"if (!MUTANT) \g<0>"),
+
+    ("swapped strides", r"1, sizes\[1\] \* sizes\[3\], sizes\[1\]\}",
+     r"1, MUTANT ? sizes[1] : sizes[1] * sizes[3], MUTANT ? sizes[1] * sizes[2] : sizes[1]}"),
+    ("height and width swapped", r"\{pair\.height, pair\.width\}",
+     r"MUTANT ? ConvProblem::Both{pair.width, pair.height} : ConvProblem::Both\g<0>"),
+    ("convolution for cross-correlation", r"CUDNN_CROSS_CORRELATION",
+     r"MUTANT ? CUDNN_CONVOLUTION : \g<0>"),
+    ("TF32 engines unasked", r"problem_\.dtype != DType::float32 \|\| problem_\.allow_tf32",
+     r"MUTANT || \g<0>"),
+    ("nondeterministic engines", r"case CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC:",
+     r"\g<0> return MUTANT;"),
+    ("a wrong transpose", r"product\.\w+\.needs_transposing", r"\g<0> != MUTANT"),
+    ("a leading dimension ignored", r"size\(outer\) > 1 \?", r"!MUTANT && \g<0>"),
+    ("TF32 products unasked", r": product\.allow_tf32", r"\g<0> || MUTANT"),
+    ("alignment overstated", r"return (Index\{1\} << std::countr_zero)", r"return MUTANT ? 16 : \1"),
+    ("a stale bias pointer", r"if \(is_fused_ && bias", r"if (!MUTANT && is_fused_ && bias"),
+
+    ("pinned memory reused early", r"before_host_write\(block\);", r"if (!MUTANT) \g<0>"),
+    ("pinned memory's copy forgotten", r"pinned_\.note_copy\(host", r"if (!MUTANT) \g<0>"),
+    ("device memory reused early", r"(Scratch\(allocator_, block\), )gpu_\.compute",
+     r"\1(MUTANT ? gpu_.uploads : gpu_.compute)"),
+    ("memory freed early", r"(?<= )drain\((gpu_|~)", r"if (!MUTANT) \g<0>"),
+    ("a download not awaited", r"wait_for\(end, sources\);", r"if (!MUTANT) \g<0>"),
+]
+
+# Mutants that change nothing a GPU could show: (description, file, part of the line) -> why.
+HARMLESS = {
+}

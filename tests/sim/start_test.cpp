@@ -1,0 +1,52 @@
+#include <cuda_runtime.h>
+
+#include "lockstep/backend/memory.hpp"
+#include "sim/gpus.hpp"
+#include "support/errors.hpp"
+
+// Each of these needs a process of its own, in which no GPU has been used. CMakeLists.txt runs
+// them.
+namespace lockstep::test::start_test {
+
+using namespace arrays;
+
+TEST_CASE("a hidden GPU's error shows the variable and the new number" * doctest::skip()) {
+  CHECK(devices("cuda") == gpus({0}));
+  check_error<DeviceError>([] { devices("cuda:1"); },
+                           {"CUDA_VISIBLE_DEVICES=1", "GPU 1 is now cuda:0"});
+}
+
+TEST_CASE("without GPUs, auto gives CPU devices and cuda gives the reason" * doctest::skip()) {
+  CHECK(devices("auto").front().is_cpu());
+  CHECK(describe().find("finds no GPU") != std::string::npos);
+  check_error<DeviceError>([] { devices("cuda"); }, {"finds no GPU"});
+  CHECK(cudaPeekAtLastError() == cudaSuccess);
+}
+
+int current_device() {
+  int index = -1;
+  cudaGetDevice(&index);
+  return index;
+}
+
+TEST_CASE("work on other GPUs leaves the first untouched and current" * doctest::skip()) {
+  {
+    const Array x = empty_array(70'000, DType::float32, gpu(2));
+    const std::vector<float> ones(x.numel(), 1);
+    x.queue().upload(x.data, ones.data(), extent_bytes(x));
+    CHECK(holds(transferred(x, gpu(3)), 1));
+    Ring ring{gpus({1, 2})};
+    ring.all_reduce(1);
+    CHECK(holds(ring.buffers[0], 2));
+    CHECK_THROWS_AS(empty_array(std::int64_t{1} << 40U, DType::uint8, gpu(1)), OutOfMemory);
+  }
+  empty_cache();
+  CHECK(current_device() == 0);
+  CHECK(sim::resources(0) == sim::Resources{});
+
+  REQUIRE(cudaSetDevice(3) == cudaSuccess);
+  CHECK(holds(floats(3, 1, gpu(1)), 1));
+  CHECK(current_device() == 3);
+}
+
+}  // namespace lockstep::test::start_test
