@@ -22,7 +22,8 @@ if(LOCKSTEP_STRICT)
 endif()
 
 # The back ends hold the arithmetic, so they are optimised whatever the build type.
-set(LOCKSTEP_BACKEND_OPTIMIZATION -O3 -fno-math-errno)  # errno keeps sqrt from vectorising.
+# Keeping errno and exception flags exact would stop loops with sqrt or a choice from vectorising.
+set(LOCKSTEP_BACKEND_OPTIMIZATION -O3 -fno-math-errno -fno-trapping-math)
 
 if(LOCKSTEP_SANITIZE)
   add_compile_options(

@@ -7,7 +7,6 @@
 
 #include "lockstep/backend/arguments.hpp"
 #include "lockstep/backend/cpu/copy.hpp"
-#include "lockstep/backend/cpu/exponential.hpp"
 #include "lockstep/backend/cpu/runs.hpp"
 #include "lockstep/backend/math/elementwise.hpp"
 #include "lockstep/backend/math/random.hpp"
@@ -20,20 +19,6 @@ struct DenseLoop {
   DType result = DType::float32;
 };
 
-/// As `math::call`, but with forms that vectorise in place of the commonest library calls.
-template <class F, class T>
-LOCKSTEP_INLINE inline auto evaluate(T x, T y, T z) {
-  if constexpr (std::is_same_v<F, math::Exp>) {
-    return exponential(x);
-  } else if constexpr (std::is_same_v<F, math::Sigmoid>) {
-    return 1 / (1 + exponential(-x));
-  } else if constexpr (std::is_same_v<F, math::Tanh> && std::is_same_v<T, float>) {
-    return hyperbolic_tangent(x);
-  } else {
-    return math::call<F>(x, y, z);
-  }
-}
-
 template <class F, class T>
 void map_dense(void* out, const void* const* operands, Index count) {
   using Result = math::Result<F, T>;
@@ -42,7 +27,7 @@ void map_dense(void* out, const void* const* operands, Index count) {
   const auto* y = static_cast<const T*>(operands[F::arity > 1 ? 1 : 0]);
   const auto* z = static_cast<const T*>(operands[F::arity > 2 ? 2 : 0]);
   vectorized<T>([=]() LOCKSTEP_INLINE {
-    for_each_lane(count, [&](Index i) { result[i] = Result(evaluate<F>(x[i], y[i], z[i])); });
+    for_each_lane(count, [&](Index i) { result[i] = Result(math::call<F>(x[i], y[i], z[i])); });
   });
 }
 

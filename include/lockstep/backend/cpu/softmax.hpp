@@ -5,10 +5,10 @@
 #include <limits>
 
 #include "lockstep/backend/arguments.hpp"
-#include "lockstep/backend/cpu/exponential.hpp"
 #include "lockstep/backend/cpu/transpose.hpp"
 #include "lockstep/backend/cpu/widened.hpp"
 #include "lockstep/backend/faults.hpp"
+#include "lockstep/backend/math/transcendental.hpp"
 
 namespace lockstep::detail::cpu {
 
@@ -41,7 +41,7 @@ struct Exponentials {
     vectorized<T>([=, this]() LOCKSTEP_INLINE {
       const T most = fold_in_lanes(x, count, -std::numeric_limits<T>::infinity(),
                                    [](T a, T b) { return a < b ? b : a; });
-      for_each_lane(count, [&](Index i) { values[i] = exponential(x[i] - most); });
+      for_each_lane(count, [&](Index i) { values[i] = math::exponential(x[i] - most); });
       peak = most;
       sum = fold_in_lanes(values, count, 0.0, [](double a, double b) { return a + b; });
     });

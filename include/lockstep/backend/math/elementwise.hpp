@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "lockstep/backend/math/transcendental.hpp"
 #include "lockstep/core/config.hpp"
 #include "lockstep/core/dtype.hpp"
 
@@ -40,7 +41,7 @@ inline constexpr double inverse_sqrt_two_pi = 0.3989422804014327;
 
 template <class T>
 LOCKSTEP_HOST_DEVICE T normal_cdf(T x) {
-  return (1 + std::erf(x * T(inverse_sqrt_two))) / 2;
+  return (1 + error_function(x * T(inverse_sqrt_two))) / 2;
 }
 
 #define LOCKSTEP_APPLY \
@@ -78,17 +79,17 @@ struct Abs : Function<1> { LOCKSTEP_APPLY(T x) { return std::fabs(x); } };
 struct Sign : Function<1> { LOCKSTEP_APPLY(T x) { return T(x > 0) - T(x < 0); } };
 struct Sin : Function<1> { LOCKSTEP_APPLY(T x) { return std::sin(x); } };
 struct Cos : Function<1> { LOCKSTEP_APPLY(T x) { return std::cos(x); } };
-struct Erf : Function<1> { LOCKSTEP_APPLY(T x) { return std::erf(x); } };
-struct Exp : Function<1> { LOCKSTEP_APPLY(T x) { return std::exp(x); } };
+struct Erf : Function<1> { LOCKSTEP_APPLY(T x) { return error_function(x); } };
+struct Exp : Function<1> { LOCKSTEP_APPLY(T x) { return exponential(x); } };
 struct Log : Function<1> { LOCKSTEP_APPLY(T x) { return std::log(x); } };
 struct Sqrt : Function<1> { LOCKSTEP_APPLY(T x) { return std::sqrt(x); } };
-struct Tanh : Function<1> { LOCKSTEP_APPLY(T x) { return std::tanh(x); } };
-struct Sigmoid : Function<1> { LOCKSTEP_APPLY(T x) { return 1 / (1 + std::exp(-x)); } };
+struct Tanh : Function<1> { LOCKSTEP_APPLY(T x) { return hyperbolic_tangent(x); } };
+struct Sigmoid : Function<1> { LOCKSTEP_APPLY(T x) { return 1 / (1 + exponential(-x)); } };
 struct Relu : Function<1> { LOCKSTEP_APPLY(T x) { return x < 0 ? T(0) : x; } };
 struct Silu : Function<1> { LOCKSTEP_APPLY(T x) { return x * Sigmoid::apply(x); } };
 struct Gelu : Function<1> { LOCKSTEP_APPLY(T x) { return x * normal_cdf(x); } };
 struct Softplus : Function<1> {
-  LOCKSTEP_APPLY(T x) { return Relu::apply(x) + std::log1p(std::exp(-std::fabs(x))); }
+  LOCKSTEP_APPLY(T x) { return Relu::apply(x) + std::log1p(exponential(-std::fabs(x))); }
 };
 /// Both leaky_relu, with `value` equal to `x`, and its gradient.
 struct Leak : Function<3> {
@@ -107,7 +108,7 @@ struct SiluGrad : Function<2> {
 };
 struct GeluGrad : Function<2> {
   LOCKSTEP_APPLY(T grad, T x) {
-    return grad * (normal_cdf(x) + x * T(inverse_sqrt_two_pi) * std::exp(x * x / -2));
+    return grad * (normal_cdf(x) + x * T(inverse_sqrt_two_pi) * exponential(x * x / -2));
   }
 };
 // clang-format on

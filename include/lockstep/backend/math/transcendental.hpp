@@ -1,0 +1,96 @@
+#pragma once
+
+#include <bit>
+#include <cmath>
+#include <cstdint>
+
+#include "lockstep/core/config.hpp"
+
+// exp, tanh and erf. For float on the host they make no call and take no branch, so that loops over
+// them vectorise; those forms are within three units in the last place.
+namespace lockstep::detail::math {
+
+template <class T>
+LOCKSTEP_HOST_DEVICE T exponential(T x) {
+  return std::exp(x);
+}
+template <class T>
+LOCKSTEP_HOST_DEVICE T hyperbolic_tangent(T x) {
+  return std::tanh(x);
+}
+template <class T>
+LOCKSTEP_HOST_DEVICE T error_function(T x) {
+  return std::erf(x);
+}
+
+#ifndef __CUDA_ARCH__
+
+/// `condition ? x : y` by a mask, which the compiler cannot turn back into a branch.
+inline float chosen(bool condition, float x, float y) {
+  const std::int32_t mask = -static_cast<std::int32_t>(condition);
+  return std::bit_cast<float>((std::bit_cast<std::int32_t>(x) & mask) |
+                              (std::bit_cast<std::int32_t>(y) & ~mask));
+}
+
+inline float polynomial(float /*x*/, float constant) { return constant; }
+
+/// The coefficients go from the constant upwards.
+template <class... Higher>
+inline float polynomial(float x, float constant, Higher... higher) {
+  return constant + x * polynomial(x, higher...);
+}
+
+inline float power_of_two(std::int32_t exponent) {
+  return std::bit_cast<float>(static_cast<std::uint32_t>(exponent + 127) << 23U);
+}
+
+/// exp(x) = 2^exponent * (1 + excess), for |x| up to a few hundred.
+struct SplitExponential {
+  std::int32_t exponent;
+  float excess;
+
+  explicit SplitExponential(float x) {
+    constexpr float rounder = 0x1.8p23F;  // Adding it leaves the nearest integer in the low bits.
+    constexpr float ln2_high = 0x1.62e4p-1F;  // Short enough for its multiples to be exact.
+    constexpr auto ln2_low = static_cast<float>(0.6931471805599453 - ln2_high);
+    exponent = static_cast<std::int16_t>(std::bit_cast<std::int32_t>(x * 1.442695F + rounder));
+    const auto n = static_cast<float>(exponent);
+    const float r = x - n * ln2_high - n * ln2_low;
+    excess =
+        r + r * r * polynomial(r, 1.F / 2, 1.F / 6, 1.F / 24, 1.F / 120, 1.F / 720, 1.F / 5040);
+  }
+};
+
+template <>
+LOCKSTEP_HOST_DEVICE inline float exponential(float x) {
+  const bool vanishes = x < -104;
+  const SplitExponential e(chosen(x > 89, 89, chosen(vanishes, 0, x)));
+  const std::int32_t half = e.exponent >> 1;  // Two factors reach infinity and the subnormals.
+  return chosen(vanishes, 0, (1 + e.excess) * power_of_two(half) * power_of_two(e.exponent - half));
+}
+
+template <>
+LOCKSTEP_HOST_DEVICE inline float hyperbolic_tangent(float x) {
+  const float size = std::fabs(x);
+  const SplitExponential e(2 * chosen(size > 10, 10, size));
+  const float scale = power_of_two(e.exponent);
+  const float exp_minus_one = scale * e.excess + (scale - 1);
+  return std::copysign(exp_minus_one / (exp_minus_one + 2), x);
+}
+
+/// From least-squares fits of erf(x) / x on [0, 1], and of log(erfc(x)) on [1, 4].
+template <>
+LOCKSTEP_HOST_DEVICE inline float error_function(float x) {
+  const float size = chosen(std::fabs(x) > 4, 4, std::fabs(x));
+  const float ratio = polynomial(size * size, 1.12837911F, -0.37612626F, 0.112835974F,
+                                 -0.0268543288F, 0.00518931216F, -0.000801885501F, 7.88249672e-05F);
+  const SplitExponential rest(polynomial(size - 1, -1.84960556F, -2.63896751F, -0.843108654F,
+                                         -0.0415558517F, 0.0100300573F, -0.00199492066F,
+                                         0.000281192159F, -2.01600997e-05F));
+  return std::copysign(
+      chosen(size < 1, size * ratio, 1 - (1 + rest.excess) * power_of_two(rest.exponent)), x);
+}
+
+#endif
+
+}  // namespace lockstep::detail::math
