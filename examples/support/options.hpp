@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cctype>
 #include <charconv>
 #include <cmath>
 #include <cstddef>
@@ -59,6 +60,16 @@ class Options {
                        std::to_string(greatest) + ", not '" + text(name) + "'");
     }
     return value;
+  }
+
+  /// One of `choices`, in any case; by default the first.
+  std::string choice(const std::string& name, const std::vector<std::string>& choices) const {
+    std::string value = text(name, choices.front());
+    for (char& c : value) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+    if (std::ranges::count(choices, value) > 0) return value;
+    std::string list;
+    for (const std::string& known : choices) list += (list.empty() ? "" : ", ") + known;
+    throw UsageError(name + " must be one of " + list + ", not '" + text(name) + "'");
   }
 
   double positive(const std::string& name, double fallback) const {

@@ -19,8 +19,11 @@ class Progress {
       : label_(std::move(label)), first_(done), done_(done), total_(total) {}
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
-  ~Progress() {
-    if (terminal_ && done_ > first_) std::putchar('\n');
+  ~Progress() { finish(); }
+
+  /// Ends the bar's line, so that other text can follow.
+  void finish() {
+    if (std::exchange(line_is_open_, false)) std::putchar('\n');
   }
 
   /// Counts a step. Reading a loss waits for its device, so `loss()` is called only to show it.
@@ -59,6 +62,7 @@ class Progress {
       const std::string line = label_ + " [" + bar + "] " + figures(loss);
       // A line that wrapped could not be overwritten.
       std::printf("\r%.*s\033[K", terminal_width() - 1, line.c_str());
+      line_is_open_ = true;
     } else {
       std::printf("%s  %s\n", label_.c_str(), figures(loss).c_str());
     }
@@ -73,6 +77,7 @@ class Progress {
   std::int64_t total_;
   std::int64_t samples_ = 0;
   bool terminal_ = isatty(STDOUT_FILENO) != 0;
+  bool line_is_open_ = false;
   Clock::time_point start_ = Clock::now();
   Clock::time_point shown_{};
 };

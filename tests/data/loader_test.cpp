@@ -64,6 +64,7 @@ TEST_CASE("a loop that is left early ends its epoch") {
   epoch_of(whole);
   CHECK(left.begin()->numel() == 3);
   CHECK(left.position() == data::Position{0, 3});
+  CHECK(left.batches_left() == 9);
   CHECK(epoch_of(left) == epoch_of(whole));
   CHECK(left.position() == data::Position{2, 0});
 }

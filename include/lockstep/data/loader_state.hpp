@@ -24,6 +24,10 @@ class LoaderState {
   /// A batch counts from the moment that it is handed out, and an epoch ends with its loop.
   data::Position position() const { return position_; }
   std::int64_t epoch() const { return position_.epoch; }
+  /// Of this epoch.
+  std::int64_t batches_left() const {
+    return count_batches(sample_count() - position_.samples, options_);
+  }
 
   /// The next loop starts here.
   void seek(data::Position position) {
