@@ -1,0 +1,125 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "lockstep/nn/layer_state.hpp"
+#include "lockstep/ops/batch_norm.hpp"
+
+namespace lockstep {
+namespace nn {
+
+struct BatchNormOptions {
+  double eps = 1e-5;
+  std::optional<double> momentum = 0.1;  ///< With none, the running statistics are plain averages.
+  bool affine = true;
+  bool track_running_stats = true;
+  bool relu = false;  ///< Applies a ReLU last, in the same pass over memory.
+};
+
+}  // namespace nn
+
+namespace detail {
+
+template <Floating T, int Spatial>
+class BatchNorm {
+ public:
+  BatchNorm(std::int64_t features, const nn::BatchNormOptions& settings)
+      : num_features(features), options(settings) {
+    check_layer_size(name, "num_features", features);
+    if (options.affine) {
+      weight = ones<T>(features);
+      bias = zeros<T>(features);
+    }
+    if (options.track_running_stats) {
+      running_mean = zeros<Wide<T>>(features);
+      running_var = ones<Wide<T>>(features);
+      num_batches_tracked = zeros<std::int64_t>({});
+    }
+  }
+
+  /// A `residual` is added to the result, before the ReLU and in the same pass.
+  Tensor<T> forward(const Tensor<T>& x, const Tensor<T>& residual = {}) const {
+    return apply(x, residual, options.relu);
+  }
+  Tensor<T> forward_with_relu(const Tensor<T>& x) const { return apply(x, {}, true); }
+
+  std::string extra_repr() const {
+    return concat(
+        num_features, setting("eps", options.eps, 1e-5),
+        options.momentum ? setting("momentum", *options.momentum, 0.1) : ", momentum=none",
+        setting("affine", options.affine, true),
+        setting("track_running_stats", options.track_running_stats, true),
+        setting("relu", options.relu, false));
+  }
+
+  std::int64_t num_features;
+  nn::BatchNormOptions options;
+  Parameter<T> weight;
+  Parameter<T> bias;
+  Buffer<Wide<T>> running_mean;
+  Buffer<Wide<T>> running_var;
+  Buffer<std::int64_t> num_batches_tracked;
+  LOCKSTEP_MODULE(weight, bias, running_mean, running_var, num_batches_tracked)
+
+ private:
+  static constexpr const char* name = Spatial == 1 ? "BatchNorm1d" : "BatchNorm2d";
+
+  Tensor<T> apply(const Tensor<T>& x, const Tensor<T>& residual, bool relu) const {
+    check_input(var(x).shape());
+    return typed<T>(batch_norm(var(x), {.running_mean = var(running_mean),
+                                        .running_var = var(running_var),
+                                        .weight = var(weight),
+                                        .bias = var(bias),
+                                        .training = is_training() || !running_mean.defined(),
+                                        .momentum = momentum(),
+                                        .eps = options.eps,
+                                        .batches_seen = var(num_batches_tracked),
+                                        .residual = var(residual),
+                                        .relu = relu}));
+  }
+
+  void check_input(const Shape& shape) const {
+    const bool has_dims = shape.dims() == Spatial + 2 || (Spatial == 1 && shape.dims() == 2);
+    if (has_dims && shape[1] == num_features) return;
+    fail<ShapeError>(
+        name, ": the input has shape ", shape, "; give [batch, ", num_features,
+        Spatial == 1 ? concat("] or [batch, ", num_features, ", length]") : ", height, width]");
+  }
+
+  /// A plain average waits for the device, which holds the count.
+  double momentum() const {
+    if (options.momentum) return *options.momentum;
+    if (!is_training() || !num_batches_tracked.defined()) return 0;
+    return 1 / static_cast<double>(num_batches_tracked.item() + 1);
+  }
+};
+
+}  // namespace detail
+
+namespace nn {
+
+/// Normalises each channel of [N, C] or [N, C, L] with the statistics of the whole batch, however
+/// that is split.
+template <Floating T = float>
+struct BatchNorm1d : detail::BatchNorm<T, 1> {
+  explicit BatchNorm1d(std::int64_t features, const BatchNormOptions& settings = {})
+      : detail::BatchNorm<T, 1>(features, settings) {}
+};
+
+/// Likewise for [N, C, H, W].
+template <Floating T = float>
+struct BatchNorm2d : detail::BatchNorm<T, 2> {
+  explicit BatchNorm2d(std::int64_t features, const BatchNormOptions& settings = {})
+      : detail::BatchNorm<T, 2>(features, settings) {}
+};
+
+}  // namespace nn
+
+template <class T>
+inline constexpr bool detail::fuses_relu<nn::BatchNorm1d<T>> = true;
+template <class T>
+inline constexpr bool detail::fuses_relu<nn::BatchNorm2d<T>> = true;
+
+}  // namespace lockstep

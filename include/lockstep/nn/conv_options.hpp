@@ -1,0 +1,123 @@
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "lockstep/nn/layer_state.hpp"
+#include "lockstep/ops/conv.hpp"
+#include "lockstep/ops/pad.hpp"
+
+namespace lockstep {
+namespace nn {
+
+/// A number, a pair, "valid" for none, or "same" for as much as keeps the size.
+struct ConvPadding : Pair {
+  ConvPadding() = default;
+  template <std::integral Integer>
+  ConvPadding(Integer both) : Pair(static_cast<std::int64_t>(both)) {}
+  ConvPadding(std::int64_t rows, std::int64_t columns) : Pair(rows, columns) {}
+  ConvPadding(Pair amounts) : Pair(amounts) {}
+  template <std::convertible_to<std::string_view> Text>
+  ConvPadding(const Text& rule) : is_same(std::string_view(rule) == "same") {
+    if (is_same || std::string_view(rule) == "valid") return;
+    detail::fail("padding: there is no rule '", rule, "'; give numbers, same or valid");
+  }
+
+  bool is_same = false;
+};
+
+struct Conv2dOptions {
+  Pair stride = 1;
+  ConvPadding padding{};
+  Pair dilation = 1;
+  std::int64_t groups = 1;
+  bool bias = true;
+  std::string padding_mode = "zeros";  ///< Or "reflect", "replicate" or "circular".
+  bool relu = false;                   ///< Applies a ReLU last, in the convolution's own pass.
+};
+
+struct Conv1dOptions {
+  std::int64_t stride = 1;
+  ConvPadding padding{};
+  std::int64_t dilation = 1;
+  std::int64_t groups = 1;
+  bool bias = true;
+  std::string padding_mode = "zeros";
+  bool relu = false;
+};
+
+struct ConvTranspose2dOptions {
+  Pair stride = 1;
+  Pair padding = 0;
+  Pair output_padding = 0;
+  std::int64_t groups = 1;
+  bool bias = true;
+  Pair dilation = 1;
+};
+
+}  // namespace nn
+
+namespace detail {
+
+inline ConvGeometry geometry_of(const nn::Conv2dOptions& options) {
+  return {options.stride, options.padding, options.dilation, options.groups};
+}
+
+inline ConvGeometry geometry_of(const nn::Conv1dOptions& options) {
+  return signal_geometry(options.stride, options.padding.width, options.dilation, options.groups);
+}
+
+inline ConvGeometry geometry_of(const nn::ConvTranspose2dOptions& options) {
+  return {options.stride, options.padding, options.dilation, options.groups};
+}
+
+inline void check_conv_layer(const char* layer, std::int64_t inputs, std::int64_t outputs,
+                             Pair kernel, const ConvGeometry& geometry) {
+  check_layer_size(layer, "in_channels", inputs);
+  check_layer_size(layer, "out_channels", outputs);
+  check_at_least(layer, "kernel_size", kernel, 1);
+  check_conv_geometry(layer, geometry);
+  if (inputs % geometry.groups == 0 && outputs % geometry.groups == 0) return;
+  fail<ShapeError>(layer, ": ", inputs, " input and ", outputs, " output channels cannot be split ",
+                   "into ", geometry.groups, " groups; groups must divide both");
+}
+
+/// How a layer pads, where that is more than the convolution's own zeros.
+struct PaddingRule {
+  bool is_same;
+  std::string_view mode;
+
+  void check(const char* layer, const ConvGeometry& geometry) const {
+    check_pad_mode(layer, mode, "zeros");
+    if (!is_same || geometry.stride == Pair(1)) return;
+    fail<ShapeError>(layer, ": no padding keeps the size with a stride above 1; give numbers in ",
+                     "place of same");
+  }
+};
+
+inline Var padded_convolution(int spatial, const Var& x, const Var& weight, const Var& bias,
+                              ConvGeometry geometry, PaddingRule rule, bool relu) {
+  Pair after = geometry.padding;
+  if (rule.is_same) {
+    const Pair kernel(spatial == 2 ? weight.shape()[2] : 1, weight.shape().back());
+    const Pair total(window_span(kernel.height, geometry.dilation.height) - 1,
+                     window_span(kernel.width, geometry.dilation.width) - 1);
+    geometry.padding = {total.height / 2, total.width / 2};
+    after = {total.height - total.height / 2, total.width - total.width / 2};
+  }
+  if (rule.mode == "zeros" && after == geometry.padding) {
+    return convolution(spatial, x, weight, bias, geometry, relu);
+  }
+  has_batch_dim(spatial == 1 ? "conv1d" : "conv2d", x, spatial);
+  std::vector<std::int64_t> amounts{geometry.padding.width, after.width};
+  if (spatial == 2) amounts.insert(amounts.end(), {geometry.padding.height, after.height});
+  geometry.padding = 0;
+  const Var framed = pad(x, amounts, rule.mode == "zeros" ? "constant" : rule.mode, 0);
+  return convolution(spatial, framed, weight, bias, geometry, relu);
+}
+
+}  // namespace detail
+}  // namespace lockstep

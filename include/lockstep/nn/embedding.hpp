@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "lockstep/nn/layer_state.hpp"
+#include "lockstep/ops/indexing.hpp"
+
+namespace lockstep::nn {
+
+struct EmbeddingOptions {
+  std::optional<std::int64_t> padding_idx{};  ///< A row that starts at zero and gets no gradient.
+};
+
+/// Looks up a trained vector for each index.
+template <Floating T = float>
+struct Embedding {
+  Embedding(std::int64_t entries, std::int64_t width, const EmbeddingOptions& settings = {})
+      : num_embeddings(entries), embedding_dim(width), options(settings) {
+    detail::check_layer_size("Embedding", "num_embeddings", entries);
+    detail::check_layer_size("Embedding", "embedding_dim", width);
+    const std::optional<std::int64_t> padding = options.padding_idx;
+    if (padding && (*padding < -entries || *padding >= entries)) {
+      detail::fail<ShapeError>("Embedding: padding_idx is ", *padding, "; choose one from ",
+                               -entries, " to ", entries - 1);
+    }
+    weight = randn<T>({entries, width});
+    if (padding) init::zeros_(select(weight.detach(), 0, *padding));
+  }
+
+  Tensor<T> forward(const Tensor<std::int64_t>& indices) const {
+    return embedding(indices, weight, options.padding_idx);
+  }
+
+  std::string extra_repr() const {
+    return detail::concat(
+        num_embeddings, ", ", embedding_dim,
+        options.padding_idx ? detail::concat(", padding_idx=", *options.padding_idx) : "");
+  }
+
+  std::int64_t num_embeddings;
+  std::int64_t embedding_dim;
+  EmbeddingOptions options;
+  Parameter<T> weight;  ///< [num_embeddings, embedding_dim]
+  LOCKSTEP_MODULE(weight)
+};
+
+}  // namespace lockstep::nn

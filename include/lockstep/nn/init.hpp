@@ -1,0 +1,116 @@
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <string_view>
+
+#include "lockstep/tensor/random.hpp"
+
+namespace lockstep::detail {
+
+/// A weight's inputs per output, and outputs per input.
+struct Fans {
+  double in;
+  double out;
+};
+
+inline Fans fans_of(const char* operation, const Shape& shape) {
+  if (shape.dims() < 2) {
+    fail<ShapeError>(operation, ": a tensor of shape ", shape, " has no fan-in or fan-out; it ",
+                     "needs two dimensions or more, so use uniform_ or zeros_ for a bias");
+  }
+  const std::int64_t taps = shape.product(2, shape.dims());
+  return {static_cast<double>(shape[1] * taps), static_cast<double>(shape[0] * taps)};
+}
+
+inline double chosen_fan(const char* operation, const Shape& shape, std::string_view mode) {
+  if (mode == "fan_in") return fans_of(operation, shape).in;
+  if (mode == "fan_out") return fans_of(operation, shape).out;
+  fail(operation, ": there is no mode '", mode, "'; use fan_in or fan_out");
+}
+
+/// The values depend on the seed and the shape, not on the device or the layout.
+inline void draw_into(const char* operation, const Var& target, const Draw& draw) {
+  const NoGrad no_grad;
+  copy_in_place(operation, target, random_like(operation, draw, target));
+}
+
+}  // namespace lockstep::detail
+
+// Each function overwrites a tensor, on every replica and outside the graph, and returns it.
+namespace lockstep::nn::init {
+
+/// `slope` is that of "leaky_relu".
+inline double calculate_gain(std::string_view nonlinearity, double slope = 0.01) {
+  if (nonlinearity == "linear" || nonlinearity == "sigmoid" || nonlinearity.starts_with("conv")) {
+    return 1;
+  }
+  if (nonlinearity == "tanh") return 5.0 / 3;
+  if (nonlinearity == "relu") return std::sqrt(2.0);
+  if (nonlinearity == "leaky_relu") return std::sqrt(2 / (1 + slope * slope));
+  if (nonlinearity == "selu") return 0.75;
+  detail::fail("calculate_gain: there is no nonlinearity '", nonlinearity,
+               "'; use linear, conv2d, sigmoid, tanh, relu, leaky_relu or selu");
+}
+
+template <class T>
+Tensor<T> constant_(const Tensor<T>& x, detail::Scalar value) {
+  const NoGrad no_grad;
+  return x.fill_(value);
+}
+
+template <class T>
+Tensor<T> zeros_(const Tensor<T>& x) {
+  return constant_(x, 0);
+}
+
+template <class T>
+Tensor<T> ones_(const Tensor<T>& x) {
+  return constant_(x, 1);
+}
+
+template <Floating T>
+Tensor<T> uniform_(const Tensor<T>& x, double low = 0, double high = 1) {
+  if (!(low <= high))
+    detail::fail("uniform_: the bounds ", low, " and ", high, " are out of order");
+  detail::draw_into("uniform_", detail::var(x), {detail::Distribution::uniform, low, high - low});
+  return x;
+}
+
+template <Floating T>
+Tensor<T> normal_(const Tensor<T>& x, double mean = 0, double deviation = 1) {
+  if (!(deviation >= 0)) detail::fail("normal_: the deviation is ", deviation, "; give 0 or more");
+  detail::draw_into("normal_", detail::var(x), {detail::Distribution::normal, mean, deviation});
+  return x;
+}
+
+template <Floating T>
+Tensor<T> xavier_uniform_(const Tensor<T>& x, double gain = 1) {
+  const detail::Fans fans = detail::fans_of("xavier_uniform_", x.shape());
+  const double bound = gain * std::sqrt(6 / (fans.in + fans.out));
+  return uniform_(x, -bound, bound);
+}
+
+template <Floating T>
+Tensor<T> xavier_normal_(const Tensor<T>& x, double gain = 1) {
+  const detail::Fans fans = detail::fans_of("xavier_normal_", x.shape());
+  return normal_(x, 0, gain * std::sqrt(2 / (fans.in + fans.out)));
+}
+
+/// `mode` is "fan_in" or "fan_out"; `slope` and `nonlinearity` go to `calculate_gain`.
+template <Floating T>
+Tensor<T> kaiming_uniform_(const Tensor<T>& x, double slope = 0, std::string_view mode = "fan_in",
+                           std::string_view nonlinearity = "leaky_relu") {
+  const double fan = detail::chosen_fan("kaiming_uniform_", x.shape(), mode);
+  const double bound = calculate_gain(nonlinearity, slope) * std::sqrt(3 / fan);
+  return uniform_(x, -bound, bound);
+}
+
+template <Floating T>
+Tensor<T> kaiming_normal_(const Tensor<T>& x, double slope = 0, std::string_view mode = "fan_in",
+                          std::string_view nonlinearity = "leaky_relu") {
+  const double fan = detail::chosen_fan("kaiming_normal_", x.shape(), mode);
+  return normal_(x, 0, calculate_gain(nonlinearity, slope) / std::sqrt(fan));
+}
+
+}  // namespace lockstep::nn::init

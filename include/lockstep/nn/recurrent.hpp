@@ -1,0 +1,143 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "lockstep/nn/layer_state.hpp"
+#include "lockstep/nn/recurrent_stack.hpp"
+
+namespace lockstep {
+namespace detail {
+
+template <Floating T>
+class Recurrent {
+ public:
+  /// One direction of one layer. Its keys end in `_l0`, `_l0_reverse`, `_l1` and so on.
+  struct Weights {
+    Parameter<T> weight_ih;
+    Parameter<T> weight_hh;
+    Parameter<T> bias_ih;
+    Parameter<T> bias_hh;
+  };
+
+  std::int64_t input_size;
+  std::int64_t hidden_size;
+  nn::RecurrentOptions options;
+  std::vector<Weights> all_weights;  ///< For each layer, forward and then backward.
+
+  std::string extra_repr() const {
+    return concat(input_size, ", ", hidden_size, setting("num_layers", options.num_layers, 1),
+                  setting("bias", options.bias, true),
+                  setting("batch_first", options.batch_first, false),
+                  setting("dropout", options.dropout, 0),
+                  setting("bidirectional", options.bidirectional, false));
+  }
+
+  void lockstep_list(Inventory& inventory, const std::string& prefix) {
+    const std::size_t directions = options.bidirectional ? 2 : 1;
+    for (std::size_t i = 0; i < all_weights.size(); ++i) {
+      const std::string suffix =
+          concat("_l", i / directions, i % directions == 1 ? "_reverse" : "");
+      inventory.add(concat(prefix, "weight_ih", suffix), all_weights[i].weight_ih);
+      inventory.add(concat(prefix, "weight_hh", suffix), all_weights[i].weight_hh);
+      inventory.add(concat(prefix, "bias_ih", suffix), all_weights[i].bias_ih);
+      inventory.add(concat(prefix, "bias_hh", suffix), all_weights[i].bias_hh);
+    }
+  }
+  auto lockstep_parameter_type() const { return ParameterType<Parameter<T>>{}; }
+
+ protected:
+  Recurrent(const char* name, int gates, std::int64_t inputs, std::int64_t hidden,
+            const nn::RecurrentOptions& settings)
+      : input_size(inputs), hidden_size(hidden), options(settings) {
+    check_layer_size(name, "input_size", inputs, 1);
+    check_layer_size(name, "hidden_size", hidden, 1);
+    check_layer_size(name, "num_layers", options.num_layers, 1);
+    if (!(options.dropout >= 0 && options.dropout <= 1)) {
+      fail(name, ": dropout is ", options.dropout, "; give a probability from 0 to 1");
+    }
+    const std::int64_t directions = options.bidirectional ? 2 : 1;
+    const std::int64_t rows = checked_numel(name, {gates, hidden});
+    for (std::int64_t i = 0; i < options.num_layers * directions; ++i) {
+      const std::int64_t features = i < directions ? inputs : hidden * directions;
+      all_weights.push_back({uniform_parameter<T>({rows, features}, hidden),
+                             uniform_parameter<T>({rows, hidden}, hidden),
+                             options.bias ? uniform_parameter<T>(rows, hidden) : Parameter<T>(),
+                             options.bias ? uniform_parameter<T>(rows, hidden) : Parameter<T>()});
+    }
+  }
+
+  std::vector<CellWeights> cell_weights() const {
+    std::vector<CellWeights> weights;
+    weights.reserve(all_weights.size());
+    for (const Weights& w : all_weights) {
+      weights.push_back({var(w.weight_ih), var(w.weight_hh), var(w.bias_ih), var(w.bias_hh)});
+    }
+    return weights;
+  }
+};
+
+}  // namespace detail
+
+namespace nn {
+
+/// Takes [steps, batch, input_size], or with `batch_first` [batch, steps, input_size], and gives
+/// the last layer's `h` at every step, and the last state. A state is [layers * directions, batch,
+/// hidden_size]: a wrapper joins it along dimension 1, and splits one that is passed as
+/// `along(1, h)`.
+///
+/// `lengths`, [batch] and on any device, say where each sequence ends. Its state stops there, and
+/// the output, which keeps the padded length, is zero from there on.
+template <Floating T = float>
+class LSTM : public detail::Recurrent<T> {
+ public:
+  using State = std::tuple<Tensor<T>, Tensor<T>>;  ///< `h` and `c`; zeros if undefined.
+
+  LSTM(std::int64_t inputs, std::int64_t hidden, const RecurrentOptions& settings = {})
+      : detail::Recurrent<T>("LSTM", 4, inputs, hidden, settings) {}
+
+  std::tuple<Tensor<T>, State> forward(const Tensor<T>& x, const State& state = {},
+                                       const Tensor<std::int64_t>& lengths = {}) const {
+    using detail::typed, detail::var;
+    const detail::RecurrentStack stack{"LSTM", &detail::lstm_cell, this->options, is_training(),
+                                       this->cell_weights()};
+    const auto [output, last] =
+        stack.run(var(x), {var(std::get<0>(state)), var(std::get<1>(state))}, var(lengths));
+    return {typed<T>(output), State(typed<T>(last.h), typed<T>(last.c))};
+  }
+  std::tuple<Tensor<T>, State> forward(const Tensor<T>& x,
+                                       const Tensor<std::int64_t>& lengths) const {
+    return forward(x, State(), lengths);
+  }
+
+  LOCKSTEP_DETAIL_MODULE_INTERFACE
+};
+
+/// Like `LSTM`, with `h` alone for a state.
+template <Floating T = float>
+class GRU : public detail::Recurrent<T> {
+ public:
+  GRU(std::int64_t inputs, std::int64_t hidden, const RecurrentOptions& settings = {})
+      : detail::Recurrent<T>("GRU", 3, inputs, hidden, settings) {}
+
+  std::tuple<Tensor<T>, Tensor<T>> forward(const Tensor<T>& x, const Tensor<T>& state = {},
+                                           const Tensor<std::int64_t>& lengths = {}) const {
+    using detail::typed, detail::var;
+    const detail::RecurrentStack stack{"GRU", &detail::gru_cell, this->options, is_training(),
+                                       this->cell_weights()};
+    const auto [output, last] = stack.run(var(x), {var(state)}, var(lengths));
+    return {typed<T>(output), typed<T>(last.h)};
+  }
+  std::tuple<Tensor<T>, Tensor<T>> forward(const Tensor<T>& x,
+                                           const Tensor<std::int64_t>& lengths) const {
+    return forward(x, Tensor<T>(), lengths);
+  }
+
+  LOCKSTEP_DETAIL_MODULE_INTERFACE
+};
+
+}  // namespace nn
+}  // namespace lockstep

@@ -1,0 +1,171 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+#include "lockstep/ops/arange.hpp"
+#include "lockstep/ops/dropout.hpp"
+#include "lockstep/ops/layer_rules.hpp"
+#include "lockstep/ops/permute.hpp"
+#include "lockstep/ops/recurrence.hpp"
+
+namespace lockstep {
+namespace nn {
+
+struct RecurrentOptions {
+  std::int64_t num_layers = 1;
+  bool bias = true;
+  bool batch_first = false;  ///< Of the input and the output; never of the state.
+  double dropout = 0;        ///< Between layers, in training.
+  bool bidirectional = false;
+};
+
+}  // namespace nn
+
+namespace detail {
+
+/// All layers and directions of an LSTM or a GRU, for one call.
+class RecurrentStack {
+ public:
+  struct Result {
+    Var output;
+    CellState state;
+  };
+
+  const char* name;
+  Cell cell;
+  const nn::RecurrentOptions& options;
+  bool is_training;
+  std::vector<CellWeights> weights;  ///< For each layer, forward and then backward.
+
+  /// `first` and `lengths` may be undefined.
+  Result run(const Var& x, CellState first, const Var& lengths) const {
+    check_input(x);
+    const bool is_batch = x.dims() == 3;
+    const int batch_dim = !is_batch ? -1 : options.batch_first ? 0 : 1;
+    const std::int64_t batch = is_batch ? x.shape()[batch_dim] : 1;
+    const Tag tag = batch_tag(x, batch_dim, first, lengths);
+
+    const Composite steps(name);
+    const auto as_state = [&](const Var& given, DType dtype) {
+      if (given.defined()) return cast(is_batch ? given : unsqueeze(given, 1), dtype);
+      return Var(full_array(state_shape(batch), 0, dtype, x.device()));
+    };
+    first.h = as_state(first.h, x.dtype());
+    if (cell == &lstm_cell) first.c = as_state(first.c, wide(x.dtype()));
+    const Var sequence = !is_batch ? unsqueeze(x, 1) : batch_dim == 0 ? transpose(x, 0, 1) : x;
+    Result result = run_layers(sequence, first, live_steps(sequence, lengths), tag.moved_to(1));
+
+    if (batch_dim == 0) result.output = transpose(result.output, 0, 1);
+    const auto finish = [&](Var& value, int dim) {
+      if (!value.defined()) return;
+      value = cast(is_batch ? value : without_dim(value, 1), x.dtype());
+      value = retagged(std::move(value), tag.moved_to(dim));
+    };
+    finish(result.output, batch_dim);
+    finish(result.state.h, 1);
+    finish(result.state.c, 1);
+    return result;
+  }
+
+ private:
+  Shape state_shape(std::int64_t batch) const {
+    return {std::ssize(weights), batch, weights.front().weight_hh.shape()[1]};
+  }
+
+  void check_input(const Var& x) const {
+    check_same_device(name, {{"input", x}, {"weight_ih_l0", weights.front().weight_ih}});
+    const std::int64_t features = weights.front().weight_ih.shape()[1];
+    if ((x.dims() == 2 || x.dims() == 3) && x.shape().back() == features &&
+        x.shape()[x.dims() == 3 && options.batch_first ? 1 : 0] > 0) {
+      return;
+    }
+    fail<ShapeError>(name, ": the input has shape ", x.shape(), "; give ",
+                     options.batch_first ? "[batch, steps, " : "[steps, batch, ", features,
+                     "] or [steps, ", features, "], with at least one step");
+  }
+
+  /// Stands for `value` in tag rules: a vector along its batch's dimension, if it has one.
+  Var batch_line(const char* what, const Var& value, int dim, const char* cure) const {
+    const Tag tag = kept_tag(value);
+    if (tag.kind == Tag::rows && tag.dim != dim) {
+      fail<ShapeError>(name, ": ", what, ", of shape ", value.shape(),
+                       ", is split along dimension ", tag.dim, ", which does not hold its batch; ",
+                       cure);
+    }
+    Array line = value.array();
+    line.strides = dim >= 0 ? line.strides[dim] : 0;
+    line.shape = dim >= 0 ? line.shape[dim] : 1;
+    return Var(std::move(line), tag.moved_to(0));
+  }
+
+  /// Checks that all arguments have the same batch, and gives the tag of a vector along it.
+  Tag batch_tag(const Var& x, int batch_dim, const CellState& first, const Var& lengths) const {
+    std::vector<Var> lines{batch_line("the input", x, batch_dim,
+                                      "make the layer's batch_first agree with the wrapper's dim")};
+    const Shape batch = lines.front().shape();
+    Shape expected = state_shape(batch[0]);
+    if (batch_dim < 0) expected.erase(1);
+    for (const Var& state : {first.h, first.c}) {
+      if (!state.defined()) continue;
+      check_same_device(name, {{"input", x}, {"the state", state}});
+      if (state.dims() == expected.dims()) {
+        lines.push_back(batch_line("the state", state, batch_dim < 0 ? -1 : 1,
+                                   "pass it to the wrapper as along(1, state)"));
+      }
+      if (state.shape() == expected) continue;
+      fail<ShapeError>(name, ": the state has shape ", state.shape(), "; it must be ", expected,
+                       ", with layers times directions first, even under batch_first");
+    }
+    if (lengths.defined()) {
+      if (lengths.shape() != batch) {
+        fail<ShapeError>(name, ": lengths has shape ", lengths.shape(), " for an input of shape ",
+                         x.shape(), "; give one length for each of the ", batch[0], " sequences");
+      }
+      lines.push_back(lengths);
+    }
+    Var line(lines.front().array(), elementwise_tag(name, Linearity::none, batch, lines));
+    for (const CellWeights& w : weights) {
+      line->tag = layer_tag(name, line, 1, false, {w.weight_ih, w.weight_hh, w.bias_ih, w.bias_hh});
+    }
+    return line.tag();
+  }
+
+  /// Undefined without `lengths`.
+  Var live_steps(const Var& sequence, const Var& lengths) const {
+    if (!lengths.defined()) return {};
+    const std::int64_t steps = sequence.shape()[0];
+    const Var counts = arange(0, steps + 1, 1, true, DType::int64, sequence.device());
+    // Looking each length up checks its range, without a wait for the device.
+    const Array checked = empty_array(lengths.shape(), DType::int64, sequence.device());
+    checked.queue().gather(checked, counts.array(), 0, transfer(lengths, sequence.device()).array(),
+                           cell == &lstm_cell ? "LSTM (lengths)" : "GRU (lengths)");
+    return lt(reshape(narrow(counts, 0, 0, steps), {steps, 1, 1}), unsqueeze(Var(checked), 1));
+  }
+
+  Result run_layers(Var x, const CellState& first, const Var& is_live, const Tag& tag) const {
+    // Padding may hold anything, NaN too.
+    if (is_live.defined()) x = where(is_live, x, 0);
+    std::vector<Var> last_h;
+    std::vector<Var> last_c;
+    for (std::int64_t layer = 0; layer < options.num_layers; ++layer) {
+      if (layer > 0) x = dropout(retagged(std::move(x), tag), options.dropout, is_training);
+      std::vector<Var> outputs;
+      for (int direction = 0; direction < (options.bidirectional ? 2 : 1); ++direction) {
+        const std::int64_t index = std::ssize(last_h);
+        CellState state{select(first.h, 0, index),
+                        first.c.defined() ? select(first.c, 0, index) : Var()};
+        outputs.push_back(unrolled(cell, weights[index], x, is_live, direction == 1, state));
+        last_h.push_back(state.h);
+        last_c.push_back(state.c);
+      }
+      x = outputs.size() == 1 ? outputs.front() : cat(outputs, 2);
+    }
+    return {x, {stack(last_h, 0), first.c.defined() ? stack(last_c, 0) : Var()}};
+  }
+};
+
+}  // namespace detail
+}  // namespace lockstep

@@ -1,0 +1,180 @@
+#pragma once
+
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <type_traits>
+#include <typeinfo>
+#include <utility>
+#include <vector>
+
+#include "lockstep/nn/activations.hpp"
+#include "lockstep/nn/layer_state.hpp"
+
+namespace lockstep {
+namespace detail {
+
+template <class Layer, class T>
+concept TakesTensorOf = requires(Layer& layer, const Tensor<T>& x) { layer.forward(x); } ||
+                        (!Module<Layer> && std::invocable<Layer&, const Tensor<T>&>);
+
+/// A layer of any type, so that a network's type does not grow with its depth.
+class AnyLayer {
+ public:
+  virtual ~AnyLayer() = default;
+
+  virtual std::unique_ptr<AnyLayer> copy() const = 0;
+  virtual void list(Inventory& inventory, const std::string& name) = 0;
+  virtual AnyTensor run(const AnyTensor& x) = 0;
+  /// Undefined if the layer cannot take over a ReLU.
+  virtual AnyTensor run_with_relu(const AnyTensor& x) = 0;
+  virtual const std::type_info& type() const = 0;
+  virtual void* address() = 0;
+};
+
+template <class Layer, class Input>
+class LayerOf final : public AnyLayer {
+ public:
+  explicit LayerOf(Layer layer) : layer_(std::move(layer)) {}
+
+  std::unique_ptr<AnyLayer> copy() const override {
+    return std::unique_ptr<AnyLayer>(new LayerOf(*this));
+  }
+  void list([[maybe_unused]] Inventory& inventory,
+            [[maybe_unused]] const std::string& name) override {
+    if constexpr (Module<Layer>) inventory.add(name, layer_);
+  }
+  AnyTensor run(const AnyTensor& x) override {
+    static_assert(TensorLike<std::decay_t<decltype(layer_(x.as<Input>()))>>,
+                  "lockstep: a layer of a Sequential must return one tensor; wrap it in a module "
+                  "that picks the one to pass on");
+    return layer_(x.as<Input>());
+  }
+  AnyTensor run_with_relu([[maybe_unused]] const AnyTensor& x) override {
+    if constexpr (fuses_relu<Layer>) {
+      return layer_.forward_with_relu(x.as<Input>());
+    } else {
+      return {};
+    }
+  }
+  const std::type_info& type() const override { return typeid(Layer); }
+  void* address() override { return &layer_; }
+
+ private:
+  Layer layer_;
+};
+
+/// Layers, held and copied by value.
+class LayerList {
+ public:
+  LayerList() = default;
+  LayerList(const LayerList& other) {
+    for (const auto& layer : other.layers_) layers_.push_back(layer->copy());
+  }
+  LayerList(LayerList&&) noexcept = default;
+  LayerList& operator=(LayerList other) noexcept {
+    layers_.swap(other.layers_);
+    return *this;
+  }
+  ~LayerList() = default;
+
+  std::size_t size() const { return layers_.size(); }
+  void push_back(std::unique_ptr<AnyLayer> layer) { layers_.push_back(std::move(layer)); }
+
+  void list(Inventory& inventory, const std::string& prefix) const {
+    for (std::size_t i = 0; i < size(); ++i)
+      layers_[i]->list(inventory, prefix + std::to_string(i));
+  }
+
+  AnyTensor run(AnyTensor x) const {
+    for (std::size_t i = 0; i < size(); ++i) {
+      // DetectAnomaly is to name the layers one by one.
+      const bool relu_follows =
+          i + 1 < size() && layers_[i + 1]->type() == typeid(nn::ReLU) && !modes().detect_anomaly;
+      const AnyTensor fused = relu_follows ? layers_[i]->run_with_relu(x) : AnyTensor();
+      x = fused.defined() ? fused : layers_[i]->run(x);
+      if (fused.defined()) ++i;
+    }
+    return x;
+  }
+
+  void* checked_address(std::size_t index, const std::type_info& type) const {
+    if (index >= size())
+      fail("Sequential: there is no layer ", index, ", only ", size(), " in all");
+    if (layers_[index]->type() == type) return layers_[index]->address();
+    fail("Sequential: layer ", index, ", a ", short_type_name(layers_[index]->type()),
+         ", was asked for as another type; give its own, with its element type");
+  }
+
+ private:
+  std::vector<std::unique_ptr<AnyLayer>> layers_;
+};
+
+/// The element type of the layers' parameters; float if they have none.
+template <class... Layers>
+using ElementOfLayers = typename decltype((ParameterType<void>{} | ... |
+                                           parameter_type_of<void, Layers>()))::type::value_type;
+
+}  // namespace detail
+
+namespace nn {
+
+/// Runs its layers in turn. Their keys are 0, 1 and so on. A layer is a module, or a function of
+/// one tensor. A ReLU after a linear, convolutional or batch-norm layer runs in that layer's pass.
+template <Floating T = float>
+class Sequential {
+ public:
+  Sequential() = default;
+  template <class... Layers>
+    requires(sizeof...(Layers) > 1 || (!std::derived_from<Layers, Sequential> && ...))
+  Sequential(Layers... layers) {
+    (push_back(std::move(layers)), ...);
+  }
+
+  template <class Layer>
+  Sequential& push_back(Layer layer) {
+    constexpr bool takes_reals = detail::TakesTensorOf<Layer, T>;
+    static_assert(takes_reals || detail::TakesTensorOf<Layer, std::int64_t>,
+                  "lockstep: a layer of a Sequential<T> must take one Tensor<T>, or indices; give "
+                  "all layers the same element type");
+    using Held = detail::LayerOf<Layer, std::conditional_t<takes_reals, T, std::int64_t>>;
+    layers_.push_back(std::unique_ptr<detail::AnyLayer>(new Held(std::move(layer))));
+    return *this;
+  }
+
+  std::size_t size() const { return layers_.size(); }
+
+  /// Throws unless the layer has this type.
+  template <class Layer>
+  Layer& at(std::size_t index) {
+    return *static_cast<Layer*>(layers_.checked_address(index, typeid(Layer)));
+  }
+  template <class Layer>
+  const Layer& at(std::size_t index) const {
+    return *static_cast<const Layer*>(layers_.checked_address(index, typeid(Layer)));
+  }
+
+  /// `x` holds T, or indices for an `Embedding` that comes first.
+  template <class Input>
+    requires std::same_as<Input, T> || std::same_as<Input, std::int64_t>
+  Tensor<T> forward(const Tensor<Input>& x) const {
+    return layers_.run(x).template as<T>();
+  }
+
+  void lockstep_list(detail::Inventory& inventory, const std::string& prefix) {
+    layers_.list(inventory, prefix);
+  }
+  auto lockstep_parameter_type() const { return detail::ParameterType<Parameter<T>>{}; }
+  LOCKSTEP_DETAIL_MODULE_INTERFACE
+
+ private:
+  detail::LayerList layers_;
+};
+
+template <class... Layers>
+Sequential(Layers...) -> Sequential<detail::ElementOfLayers<Layers...>>;
+
+}  // namespace nn
+}  // namespace lockstep

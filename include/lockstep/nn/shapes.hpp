@@ -1,0 +1,77 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <utility>
+
+#include "lockstep/nn/module.hpp"
+#include "lockstep/ops/interpolate.hpp"
+#include "lockstep/ops/reshape.hpp"
+
+// Layers that change only shapes and sizes.
+namespace lockstep::nn {
+
+struct Flatten {
+  std::int64_t start_dim = 1;
+  std::int64_t end_dim = -1;
+  LOCKSTEP_MODULE()
+
+  template <class T>
+  Tensor<T> forward(const Tensor<T>& x) const {
+    return flatten(x, start_dim, end_dim);
+  }
+  std::string extra_repr() const {
+    return detail::concat("start_dim=", start_dim, ", end_dim=", end_dim);
+  }
+};
+
+/// Splits dimension `dim` into `sizes`, of which one may be -1.
+struct Unflatten {
+  std::int64_t dim = 1;
+  Shape sizes{};
+  LOCKSTEP_MODULE()
+
+  template <class T>
+  Tensor<T> forward(const Tensor<T>& x) const {
+    Shape shape = x.shape();
+    const int place = detail::checked_dim("Unflatten", dim, shape.dims());
+    shape.erase(place);
+    for (int d = 0; d < sizes.dims(); ++d) shape.insert(place + d, sizes[d]);
+    return reshape(x, shape);
+  }
+  std::string extra_repr() const { return detail::concat("dim=", dim, ", sizes=", sizes); }
+};
+
+/// Nearest-neighbour resizing, as in `Upsample({.scale_factor = 2})`.
+struct Upsample {
+  explicit Upsample(InterpolateOptions settings) : options(std::move(settings)) {}
+
+  InterpolateOptions options;
+  LOCKSTEP_MODULE()
+
+  template <class T>
+  Tensor<T> forward(const Tensor<T>& x) const {
+    return interpolate(x, options);
+  }
+  std::string extra_repr() const {
+    std::string factors;
+    for (const double factor : options.scale_factor) {
+      factors += detail::concat(factors.empty() ? "scale_factor=" : ", ", factor);
+    }
+    return factors.empty() ? detail::concat("size=", options.size) : factors;
+  }
+};
+
+/// Pads images with zeros: left, right, top and bottom, or one amount for all.
+struct ZeroPad2d {
+  Shape padding{};
+  LOCKSTEP_MODULE()
+
+  template <class T>
+  Tensor<T> forward(const Tensor<T>& x) const {
+    return pad(x, padding.size() == 1 ? Shape::filled(4, padding[0]) : padding);
+  }
+  std::string extra_repr() const { return detail::concat(padding); }
+};
+
+}  // namespace lockstep::nn

@@ -1,0 +1,169 @@
+#pragma once
+
+#include <cstdint>
+#include <utility>
+
+#include "lockstep/ops/batch_norm_backward.hpp"
+#include "lockstep/tensor/tensor.hpp"
+
+namespace lockstep {
+namespace detail {
+
+/// All tensors may be undefined.
+struct BatchNormArguments {
+  Var running_mean{};
+  Var running_var{};
+  Var weight{};
+  Var bias{};
+  bool training = false;
+  double momentum = 0.1;
+  double eps = 1e-5;
+  Var batches_seen{};
+  Var residual{};  ///< Added to the result, before the ReLU.
+  bool relu = false;
+};
+
+inline void check_batch_norm(const Var& x, const BatchNormArguments& in) {
+  constexpr const char* name = "batch_norm";
+  if (x.dims() < 2) {
+    fail<ShapeError>(name, ": the input has shape ", x.shape(), "; give [batch, channels, ...]");
+  }
+  check_same_device(name, {{"input", x},
+                           {"weight", in.weight},
+                           {"bias", in.bias},
+                           {"running_mean", in.running_mean},
+                           {"running_var", in.running_var},
+                           {"num_batches_tracked", in.batches_seen},
+                           {"the residual", in.residual}});
+  check_one_per_channel(name, "weight", in.weight, x.shape()[1]);
+  check_one_per_channel(name, "bias", in.bias, x.shape()[1]);
+  check_one_per_channel(name, "running_mean", in.running_mean, x.shape()[1]);
+  check_one_per_channel(name, "running_var", in.running_var, x.shape()[1]);
+  if (in.residual.defined() && in.residual.shape() != x.shape()) {
+    fail<ShapeError>(name, ": the residual has shape ", in.residual.shape(), " but the input has ",
+                     x.shape(), "; the two must be equal");
+  }
+  if (in.running_mean.defined() != in.running_var.defined() ||
+      (!in.training && !in.running_mean.defined())) {
+    fail(name, ": a running statistic is missing; give both running_mean and running_var, or ",
+         "neither and training = true");
+  }
+  if (needs_graph({in.running_mean, in.running_var})) {
+    fail(name, ": the running statistics require a gradient, but get none; detach() them");
+  }
+  if (!(in.eps >= 0)) fail(name, ": eps is ", in.eps, "; give 0 or more");
+}
+
+inline Tag batch_norm_tag(const Var& x, const BatchNormArguments& in) {
+  constexpr const char* name = "batch_norm";
+  if (!tracks_tags()) return {};
+  Tag tag = x.tag();
+  if (tag.kind == Tag::rows && tag.dim == 1) {
+    fail<ShapeError>(name, ": the input, of shape ", x.shape(), ", is split along dimension 1, ",
+                     "which must hold the channels; move the batch with transpose(x, 0, 1)");
+  }
+  if (in.training && (tag.kind == Tag::partial || tag.kind == Tag::mixed)) {
+    fail_split_dependent(name, tag);
+  }
+  tag = layer_tag(name, x, x.dims(), false, {in.weight, in.bias, in.running_mean, in.running_var});
+  if (!in.residual.defined() || tag.kind == Tag::mixed) return tag;
+  return elementwise_tag(name, Linearity::none, x.shape(), {Var(x.array(), tag), in.residual});
+}
+
+/// State that a kernel updates in place, and that every replica updates alike.
+class RunningValue {
+ public:
+  explicit RunningValue(const Var& state)
+      : state_(state.defined() ? state.array() : Array{}), dense_(dense_if_defined(state)) {}
+
+  const View* view() const { return dense_.if_defined(); }
+  void begin_update() const {
+    if (state_.defined()) state_.storage->begin_write();
+  }
+  void end_update() const {
+    if (!state_.defined()) return;
+    if (dense_.storage != state_.storage) copy_array(state_, dense_);
+    end_write(state_, true);
+  }
+
+ private:
+  Array state_;
+  Array dense_;
+};
+
+/// The moments of every replica's rows, and what the meeting that collected them learnt.
+struct BatchMoments {
+  Array parts{};
+  Crossing crossing{};
+};
+
+inline BatchMoments batch_moments(const Array& rows, bool crosses, bool wants_graph) {
+  const Parts parts = crosses ? replica_parts() : Parts{};
+  BatchMoments moments{
+      empty_array({parts.count, 2 * rows.shape[1] + 1}, wide(rows.dtype), rows.device()),
+      {.count = rows.shape[0]}};
+  rows.queue().norm_moments(moments.parts, parts.own, rows);
+  if (crosses) {
+    moments.crossing = sum_in_place("batch_norm", moments.parts, wants_graph, rows.shape[0]);
+  }
+  return moments;
+}
+
+inline Var batch_norm(const Var& input, const BatchNormArguments& in) {
+  check_batch_norm(input, in);
+  const Tag tag = batch_norm_tag(input, in);
+  const bool crosses = in.training && crosses_replicas(input.tag());
+
+  const Var x = channels_last(input);
+  const Array rows = as_channel_matrix(x.array());
+  const Array out = empty_channels_last(x.shape(), x);
+  const Var statistics(empty_array(2 * rows.shape[1] + 1, wide(x.dtype()), x.device()));
+  const Array weight = dense_if_defined(in.weight);
+  const Array bias = dense_if_defined(in.bias);
+  const Array residual = in.residual.defined() ? as_channel_matrix(in.residual.array()) : Array{};
+  const RunningValue running[] = {RunningValue(in.running_mean), RunningValue(in.running_var),
+                                  RunningValue(in.batches_seen)};
+
+  BatchMoments moments;
+  if (in.training) {
+    moments = batch_moments(rows, crosses, needs_graph({x, in.weight, in.bias, in.residual}));
+    if (moments.crossing.count == 1) {
+      fail<ShapeError>("batch_norm: the whole batch, of shape ", x.shape(), ", has one value per ",
+                       "channel, and so no variance; train on larger batches, leave out a last ",
+                       "short one with {.drop_last = true}, or call eval()");
+    }
+    for (const RunningValue& value : running) value.begin_update();
+  }
+  out.queue().norm_forward(as_channel_matrix(out), statistics.array(),
+                           {&rows, moments.parts.if_defined(), weight.if_defined(),
+                            bias.if_defined(), residual.if_defined(), in.relu, in.eps, in.momentum,
+                            running[0].view(), running[1].view(), running[2].view()});
+  if (in.training) {
+    for (const RunningValue& value : running) value.end_update();
+  }
+
+  Var result(out, tag);
+  record_joint("batch_norm", moments.crossing.joint, result, {x, in.weight, in.bias, in.residual},
+               {x, in.weight, statistics, in.relu ? result : Var()},
+               BatchNormDerivative{in.training, crosses, moments.crossing.count, in.eps});
+  return result;
+}
+
+}  // namespace detail
+
+/// Normalises each channel of [N, C, ...]. In training it uses the statistics of the whole batch,
+/// over all replicas, and updates the running ones, which may then be left out as `{}`. Those of
+/// bfloat16 are float. The result's memory is channels-last.
+template <Floating T>
+Tensor<T> batch_norm(const Tensor<T>& x, const Tensor<detail::Wide<T>>& running_mean,
+                     const Tensor<detail::Wide<T>>& running_var,
+                     const detail::OptionalTensor<T>& weight = {},
+                     const detail::OptionalTensor<T>& bias = {}, bool training = false,
+                     double momentum = 0.1, double eps = 1e-5) {
+  using detail::var;
+  return detail::typed<T>(detail::batch_norm(
+      var(x),
+      {var(running_mean), var(running_var), var(weight), var(bias), training, momentum, eps}));
+}
+
+}  // namespace lockstep

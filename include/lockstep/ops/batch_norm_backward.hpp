@@ -1,0 +1,128 @@
+#pragma once
+
+#include <cstdint>
+
+#include "lockstep/ops/activations.hpp"
+#include "lockstep/ops/arithmetic.hpp"
+#include "lockstep/ops/layer_rules.hpp"
+#include "lockstep/ops/reshape.hpp"
+
+namespace lockstep::detail {
+
+/// Channels-last memory as the matrix [rows, channels] that the norm kernels take.
+inline Array as_channel_matrix(const Array& images) {
+  const Shape& shape = images.shape;
+  return relabelled(as_channels_last(images),
+                    {shape[0] * shape.product(2, shape.dims()), shape[1]});
+}
+
+/// The shape in which one value for each channel broadcasts to `shape`.
+inline Shape channel_shape(const Shape& shape) {
+  Shape result = Shape::filled(shape.dims(), 1);
+  result[1] = shape[1];
+  return result;
+}
+
+/// The derivative of a batch norm.
+struct BatchNormDerivative {
+  enum Input : std::uint8_t { input_x, input_weight, input_bias, input_residual };
+  enum Kept : std::uint8_t { saved_x, saved_weight, saved_statistics, saved_relu_output };
+
+  bool uses_batch;     ///< Its own statistics, and not the running ones.
+  bool crosses;        ///< Whether the batch is spread over replicas.
+  std::int64_t count;  ///< The values of each channel in the whole batch.
+  double eps;
+
+  void operator()(Backward& b) const { Backward::creates_graph() ? composed(b) : fused(b); }
+
+  void fused(Backward& b) const {
+    const Var x = b.saved(saved_x);
+    const Var y = b.saved(saved_relu_output);
+    const Var statistics = b.saved(saved_statistics);
+    const Array weight = dense_if_defined(b.saved(saved_weight));
+    const Array values = as_channel_matrix(x.array());
+    const Array grad = as_channel_matrix(b.grad().array());
+    const Array gate = y.defined() ? as_channel_matrix(y.array()) : Array{};
+    const NormBackward in{&grad, &values, gate.if_defined(), &statistics.array(),
+                          weight.if_defined()};
+    const Array sums = channel_sums(b, in, x);
+
+    if (!b.needs(input_x)) {
+      if (!b.needs(input_residual)) return;
+      return b.set(input_residual, y.defined() ? relu_gradient(b.grad(), y) : b.grad());
+    }
+    if (crosses) sum_in_place("batch_norm", sums);
+    const Array dx = empty_channels_last(x.shape(), x);
+    const bool writes_residual = b.needs(input_residual) && y.defined();
+    const Array dresidual = writes_residual ? empty_channels_last(x.shape(), x) : Array{};
+    const Array dresidual_rows = writes_residual ? as_channel_matrix(dresidual) : Array{};
+    dx.queue().norm_backward(as_channel_matrix(dx), dresidual_rows.if_defined(),
+                             uses_batch ? &sums : nullptr, in);
+    b.set(input_x, Var(dx));
+    if (b.needs(input_residual)) b.set(input_residual, writes_residual ? Var(dresidual) : b.grad());
+  }
+
+  /// Sets the gradients of the weight and the bias, which are this replica's terms of the sums.
+  Array channel_sums(Backward& b, const NormBackward& in, const Var& x) const {
+    if (!b.needs(input_weight) && !b.needs(input_bias) && !(uses_batch && b.needs(input_x))) {
+      return {};
+    }
+    const std::int64_t channels = x.shape()[1];
+    const auto memory_for = [&](Input input) {
+      if (!b.needs(input)) return Array{};
+      Array memory = b.memory_for(input, channels, 1, wide(x.dtype()));
+      b.set(input, Var(memory));
+      return memory;
+    };
+    const Array dweight = memory_for(input_weight);
+    const Array dbias = memory_for(input_bias);
+    Array sums = empty_array(2 * channels, wide(x.dtype()), x.device());
+    sums.queue().norm_backward_sums(sums, dweight.if_defined(), dbias.if_defined(), in);
+    return sums;
+  }
+
+  /// The same from recorded operations. The batch's statistics depend on `x`, and so are computed
+  /// again, inside the graph.
+  void composed(Backward& b) const {
+    const Var y = b.saved(saved_relu_output);
+    const Var gated = y.defined() ? relu_gradient(b.grad(), y) : b.grad();
+    if (b.needs(input_residual)) b.set(input_residual, gated);
+
+    const DType dtype = wide(gated.dtype());
+    const Var grad = cast(gated, dtype);
+    const Var x = cast(b.saved(saved_x), dtype);
+    const std::int64_t channels = x.shape()[1];
+    const Shape each = channel_shape(x.shape());
+    Shape others = identity_order(x.dims());
+    others.erase(1);
+    const auto own_sum = [&](const Var& values) { return sum(values, others, true); };
+    const auto batch_mean = [&](const Var& own) {
+      return div(crosses ? sum_over_replicas("batch_norm", own) : own, count > 0 ? count : 1);
+    };
+    const auto statistic = [&](int which) {
+      const Array all = b.saved(saved_statistics).array();
+      return Var(relabelled(narrowed(all, 0, which * channels, channels), each));
+    };
+
+    const Var centred = sub(x, uses_batch ? batch_mean(own_sum(x)) : statistic(0));
+    const Var scale =
+        uses_batch ? pow(add(batch_mean(own_sum(mul(centred, centred))), eps), -0.5) : statistic(1);
+    const Var normalised = mul(centred, scale);
+    const Var dbias = own_sum(grad);
+    const Var dweight = own_sum(mul(grad, normalised));
+    if (b.needs(input_bias)) b.set(input_bias, reshape(dbias, channels));
+    if (b.needs(input_weight)) b.set(input_weight, reshape(dweight, channels));
+    if (!b.needs(input_x)) return;
+
+    Var dx = grad;
+    if (uses_batch) {
+      dx = sub(dx, batch_mean(dbias));
+      dx = sub(dx, mul(normalised, batch_mean(dweight)));
+    }
+    const Var weight = b.saved(saved_weight);
+    b.set(input_x,
+          mul(dx, weight.defined() ? mul(scale, reshape(cast(weight, dtype), each)) : scale));
+  }
+};
+
+}  // namespace lockstep::detail
