@@ -66,6 +66,23 @@ TEST_CASE("numbers, vectors, strings and nested tuples are joined member by memb
   CHECK(no_names.empty());
 }
 
+struct Record {
+  Tensor<float> features;
+  std::vector<std::string> names;
+  int version = 1;
+  LOCKSTEP_BATCH(features, names, version)
+};
+
+TEST_CASE("a struct's tensors are stacked and its vectors joined, and its numbers must agree") {
+  std::vector<Record> samples{{tensor<float>({1, 2}), {"a"}}, {tensor<float>({3, 4}), {"b"}}};
+  const Record batch = *data::Loader(samples, {.batch_size = 2}).begin();
+  CHECK(batch.features.shape() == Shape{2, 2});
+  CHECK(batch.features.to_vector() == Floats{1, 2, 3, 4});
+  CHECK(batch.names == std::vector<std::string>{"a", "b"});
+  samples[1].version = 2;
+  check_error([&] { data::collate(samples); }, {"differ in .version"});
+}
+
 TEST_CASE("a sample of any layout lands in row-major order") {
   const Tensor<float> columns = tensor<float>({1, 3, 2, 4}, {2, 2});
   detail::View transposed = detail::var(columns).array();

@@ -96,7 +96,7 @@ TEST_CASE("processes read their own rows of each batch, with none padded in or d
   const std::vector<Indices> rows_by_rank{{2, 2, 1}, {2, 2, 0}, {1, 1, 0}};
   Batches together(3);
   for (int rank = 0; rank < 3; ++rank) {
-    options.group = {.rank = rank, .size = 3};
+    options.group = {rank, 3};
     const Batches own = first_epoch(noisy, options);
     REQUIRE(own.size() == 3);
     for (std::size_t batch = 0; batch < 3; ++batch) {
@@ -110,6 +110,34 @@ TEST_CASE("processes read their own rows of each batch, with none padded in or d
   const Numbers watched{8, [&](std::int64_t index) { return read.emplace_back(index); }};
   first_epoch(watched, {.batch_size = 4, .group = {1, 2}});
   CHECK(read == Indices{2, 3, 6, 7});
+}
+
+/// The second of two processes. Its earliest message stands for what the first process says.
+struct SecondProcess final : detail::Peers {
+  int rank() const override { return 1; }
+  int size() const override { return 2; }
+  std::vector<std::string> exchange(const std::string& message, Seconds /*timeout*/) override {
+    if (first_said.empty()) first_said = message;
+    return {first_said, message};
+  }
+  std::unique_ptr<detail::Communicator> connect(std::span<const Device> /*devices*/,
+                                                Seconds /*timeout*/) override {
+    return nullptr;
+  }
+
+  std::string first_said;
+};
+
+TEST_CASE("a group's loaders take the first process's seed, and must agree on the rest") {
+  const ProcessGroup group(std::make_shared<SecondProcess>());
+  const auto rows = [&](std::int64_t samples, int seed) {
+    return first_epoch({samples}, {.batch_size = 4, .shuffle = true, .seed = seed, .group = group});
+  };
+  const Batches expected =
+      first_epoch({12}, {.batch_size = 4, .shuffle = true, .seed = 1, .group = {1, 2}});
+  CHECK(rows(12, 1) == expected);
+  CHECK(rows(12, 2) == expected);
+  check_error([&] { rows(13, 1); }, {"process 0", "12 shuffled", "process 1", "13 shuffled"});
 }
 
 TEST_CASE("a loader resumes at any batch with the samples and draws of the unbroken run") {

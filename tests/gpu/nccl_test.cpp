@@ -14,7 +14,7 @@ using detail::Array;
 using detail::Overlap;
 
 constexpr std::int64_t length = 1'000'003;
-constexpr detail::Seconds timeout{60};
+constexpr Seconds timeout{60};
 
 /// A communicator of every GPU, where rank r holds r, r + 1, r + 2, ...
 struct Ranks {

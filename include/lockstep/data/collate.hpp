@@ -14,7 +14,7 @@
 #include <vector>
 
 #include "lockstep/data/stacking.hpp"
-#include "lockstep/tensor/tensor.hpp"
+#include "lockstep/parallel/batch.hpp"
 
 // Joins samples into a batch, member by member.
 namespace lockstep {
@@ -75,10 +75,55 @@ auto collate_tuples(const Column<Tuple>& samples, const Stacker& stacker,
       stacker)...};
 }
 
+/// A member of a struct keeps its type, so only tensors and vectors can hold a value for each row.
+template <class Member>
+void collate_member(Member& member, const std::string& name, const Column<Member>& samples,
+                    const Stacker& stacker) {
+  if constexpr (TensorLike<Member> || BatchStruct<Member>) {
+    member = collate_column(samples, stacker);
+  } else if constexpr (SampleVector<Member>) {
+    member.clear();
+    for (std::int64_t row = 0; row < stacker.rows(); ++row) {
+      member.insert(member.end(), samples[row]->begin(), samples[row]->end());
+    }
+  } else {
+    static_assert(std::equality_comparable<Member>,
+                  "lockstep: a member of these samples cannot be joined into a batch; make it a "
+                  "tensor or a vector, or give the data set a member collate(samples)");
+    for (const Member* other : samples) {
+      if (*other == member) continue;
+      fail("Loader: the samples differ in ", name,
+           ", of which their batch can hold only one; make ",
+           "that member a tensor, or a vector of one element");
+    }
+  }
+}
+
+template <class Struct>
+Struct collate_structs(const Column<Struct>& samples, const Stacker& stacker) {
+  std::vector<const void*> members;  // Sample by sample.
+  for (const Struct* sample : samples) {
+    visit_members(*const_cast<Struct*>(sample),
+                  [&](const std::string&, const auto& member) { members.push_back(&member); });
+  }
+  Struct batch = *samples.front();
+  std::size_t position = 0;
+  visit_members(batch, [&]<class Member>(const std::string& name, Member& member) {
+    Column<Member> column;
+    for (std::size_t i = position++; i < members.size(); i += members.size() / samples.size()) {
+      column.push_back(static_cast<const Member*>(members[i]));
+    }
+    collate_member(member, name, column, stacker);
+  });
+  return batch;
+}
+
 template <class Sample>
 auto collate_column(const Column<Sample>& samples, const Stacker& stacker) {
   if constexpr (TensorLike<Sample>) {
     return typed<typename Sample::value_type>(stacker.stack(column_of(samples, var)));
+  } else if constexpr (BatchStruct<Sample>) {
+    return collate_structs(samples, stacker);
   } else if constexpr (SampleNumber<Sample>) {
     return collate_numbers(samples, stacker);
   } else if constexpr (std::convertible_to<Sample, std::string_view>) {
@@ -87,7 +132,7 @@ auto collate_column(const Column<Sample>& samples, const Stacker& stacker) {
     return texts;
   } else if constexpr (SampleNumbers<Sample>) {
     return collate_ranges(samples, stacker);
-  } else if constexpr (requires(Sample pair) { pair.first, pair.second; }) {
+  } else if constexpr (is_instance<Sample, std::pair>) {
     auto [first, second] = collate_tuples(samples, stacker, std::make_index_sequence<2>());
     return std::pair(std::move(first), std::move(second));
   } else if constexpr (requires { std::tuple_size<Sample>::value; }) {
@@ -95,7 +140,8 @@ auto collate_column(const Column<Sample>& samples, const Stacker& stacker) {
   } else {
     static_assert(sizeof(Sample) == 0,
                   "lockstep: these samples cannot be joined into a batch; return tensors, numbers, "
-                  "strings or tuples of them, or give the data set a member collate(samples)");
+                  "strings, or tuples or LOCKSTEP_BATCH structs of them, or give the data set a "
+                  "member collate(samples)");
   }
 }
 
@@ -112,7 +158,8 @@ auto collate_samples(const std::vector<Sample>& samples, const Stacker& stacker)
 namespace data {
 
 /// What a loader makes of samples by default. Tensors, numbers and vectors of numbers gain a first
-/// dimension, strings become a vector, and tuples and pairs are joined member by member.
+/// dimension, strings become a vector, and tuples, pairs and `LOCKSTEP_BATCH` structs are joined
+/// member by member.
 template <class Sample>
 auto collate(const std::vector<Sample>& samples) {
   if (samples.empty()) detail::fail("collate: there are no samples, so the shapes are unknown");

@@ -99,7 +99,7 @@ class Loader : public detail::LoaderState {
   template <class Source>
     requires(!std::derived_from<std::remove_cvref_t<Source>, detail::LoaderState>)
   explicit Loader(Source&& dataset, const LoaderOptions& options = {})
-      : LoaderState(options), dataset_(detail::share_dataset(std::forward<Source>(dataset))) {}
+      : Loader(options, detail::share_dataset(std::forward<Source>(dataset))) {}
 
   D& dataset() const { return *dataset_; }
 
@@ -113,6 +113,10 @@ class Loader : public detail::LoaderState {
   std::default_sentinel_t end() const { return {}; }
 
  private:
+  Loader(const LoaderOptions& options, std::shared_ptr<D> dataset)
+      : LoaderState(options, static_cast<std::int64_t>(dataset->size())),
+        dataset_(std::move(dataset)) {}
+
   std::int64_t sample_count() const override { return static_cast<std::int64_t>(dataset_->size()); }
 
   std::shared_ptr<D> dataset_;

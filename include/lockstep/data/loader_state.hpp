@@ -100,10 +100,8 @@ class LoaderState {
     std::shared_ptr<void> batch_;
   };
 
-  explicit LoaderState(const data::LoaderOptions& options) : options_(options) {
-    check_loader_options(options);
-    if (!options_.seed) options_.seed = random_state().seed;
-  }
+  LoaderState(const data::LoaderOptions& options, std::int64_t samples)
+      : options_(settled(options, samples)) {}
   LoaderState(const LoaderState&) = default;
   LoaderState& operator=(const LoaderState&) = default;
 

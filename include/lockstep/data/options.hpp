@@ -1,16 +1,29 @@
 #pragma once
 
+#include <concepts>
 #include <cstdint>
+#include <memory>
 #include <optional>
+#include <string>
 
 #include "lockstep/core/deadline.hpp"
 #include "lockstep/core/error.hpp"
+#include "lockstep/replica/conference.hpp"
+#include "lockstep/replica/generator.hpp"
 
 namespace lockstep {
 namespace data {
 
 /// One process among several, each of which reads its own rows of every batch.
 struct Shard {
+  Shard() = default;
+  /// For processes that do not talk to each other. They need the same seed.
+  Shard(int own_rank, int processes) : rank(own_rank), size(processes) {}
+  /// The processes make their loaders together, and take the first one's seed.
+  Shard(const std::convertible_to<ProcessGroup> auto& processes)
+      : group(processes), rank(group.rank()), size(group.size()) {}
+
+  ProcessGroup group{};
   int rank = 0;
   int size = 1;
 };
@@ -24,6 +37,7 @@ struct LoaderOptions {
   bool drop_last = false;
   /// Threads that make batches ahead. With none, the caller makes each when it needs it.
   int workers = 0;
+  /// An `mpi::Group`, or `{rank, size}`.
   Shard group{};
   /// The batches that each worker may be ahead.
   int prefetch = 2;
@@ -54,6 +68,20 @@ inline void check_loader_options(const data::LoaderOptions& options) {
     fail("Loader: a group of ", options.group.size, " has no rank ", options.group.rank,
          "; ranks count from 0");
   }
+}
+
+/// The options with their seed, once they are known to be sound and every process agrees.
+inline data::LoaderOptions settled(data::LoaderOptions options, std::int64_t samples) {
+  check_loader_options(options);
+  if (!options.seed) options.seed = random_state().seed;
+  if (const std::shared_ptr<Peers> peers = peers_of(options.group.group)) {
+    const std::string purpose = concat("a Loader of ", samples, options.shuffle ? " shuffled" : "",
+                                       " samples in batches of ", options.batch_size,
+                                       options.drop_last ? " with drop_last" : "");
+    const Numbers own_seed{static_cast<std::int64_t>(*options.seed)};
+    options.seed = confer(*peers, purpose, own_seed, options.timeout).front().at(0);
+  }
+  return options;
 }
 
 }  // namespace detail

@@ -56,7 +56,7 @@ inline void assign_state(Var& state, const Var& value, Role role) {
     return;
   }
   refuse_per_shard_state("assignment", state, value.tag());
-  const Array source = value.array();
+  const Array source = value.array();  // NOLINT(performance-unnecessary-copy-initialization)
   const std::vector<Var> copies =
       context().replica != nullptr ? std::vector{state} : copies_of(state);
   std::vector<Array> fresh;  // All first, so that running out of memory changes nothing.
