@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "lockstep/autograd/record.hpp"
 #include "lockstep/tensor/tag_rules.hpp"
 
 namespace lockstep::detail {

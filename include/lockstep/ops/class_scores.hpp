@@ -1,0 +1,70 @@
+#pragma once
+
+#include <cstdint>
+
+#include "lockstep/ops/loss_reduction.hpp"
+#include "lockstep/ops/permute.hpp"
+
+// What the operations on class scores share. Scores are [N, C, ...] with labels [N, ...], or [C]
+// with one label.
+namespace lockstep::detail {
+
+inline constexpr std::int64_t default_ignore_index = -100;
+
+inline int class_dim(const char* operation, const Var& scores) {
+  if (scores.dims() == 0 || scores.shape()[scores.dims() > 1 ? 1 : 0] == 0) {
+    fail<ShapeError>(operation, ": the input has shape ", scores.shape(),
+                     "; it must be [N, C, ...] ", "or [C], with at least one class");
+  }
+  return scores.dims() > 1 ? 1 : 0;
+}
+
+/// Checks scores against their labels, and gives the tag of a result for each label.
+inline Tag labelled_tag(const char* operation, const Var& scores, const Var& labels) {
+  check_same_device(operation, {{"input", scores}, {"target", labels}});
+  const int dim = class_dim(operation, scores);
+  View places = scores.array();
+  places.shape.erase(dim);
+  places.strides.erase(dim);
+  if (labels.shape() != places.shape) {
+    fail<ShapeError>(operation, ": the input has shape ", scores.shape(), " but the target ",
+                     labels.shape(), "; the classes lie along dimension ", dim,
+                     ", so the target must be ", places.shape);
+  }
+  if (!tracks_tags()) return {};
+  const Var rows = view_of(scores, places, tag_without_dim(operation, scores, dim, false));
+  return elementwise_tag(operation, Linearity::none, places.shape, {rows, labels});
+}
+
+/// One weight for each class, dense and in the scores' wide type; undefined if `weight` is.
+inline Var class_weights(const char* operation, const Var& scores, const Var& weight) {
+  if (!weight.defined()) return {};
+  check_same_device(operation, {{"input", scores}, {"weight", weight}});
+  const Shape classes = scores.shape()[class_dim(operation, scores)];
+  if (weight.shape() != classes) {
+    fail<ShapeError>(operation, ": the weight has shape ", weight.shape(),
+                     " for an input of shape ", scores.shape(), "; it must be ", classes,
+                     ", one for each class");
+  }
+  if (needs_graph({weight})) fail(operation, ": class weights have no gradient; detach() them");
+  const Tag tag = kept_tag(weight);
+  if (tag.kind != Tag::shared && tag.kind != Tag::local) {
+    fail(operation, ": the class weights are ", describe_tag(tag), "; pass them as whole(weight), ",
+         "or count the classes with batch_sum");
+  }
+  return Var(as_row_major(cast(weight, wide(scores.dtype())).array()));
+}
+
+/// [labels, C]. Channels-last scores need no copy.
+inline Var as_score_table(const Var& scores) {
+  if (scores.dims() == 2) return scores;
+  if (scores.dims() == 1) return unsqueeze(scores, 0);
+  Shape order = identity_order(scores.dims());
+  order.erase(1);
+  order.push_back(1);
+  const std::int64_t classes = scores.shape()[1];
+  return reshaped("reshape", permuted("permute", scores, order),
+                  {scores.numel() / classes, classes});
+}
+
+}  // namespace lockstep::detail

@@ -1,0 +1,163 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <utility>
+
+#include "lockstep/ops/arange.hpp"
+#include "lockstep/ops/class_scores.hpp"
+#include "lockstep/ops/softmax.hpp"
+
+namespace lockstep {
+
+struct CrossEntropyOptions {
+  AnyTensor weight{};  ///< Of each class. The mean then divides by the targets' total weight.
+  std::int64_t ignore_index = detail::default_ignore_index;
+  Reduction reduction = Reduction::mean;
+  double label_smoothing = 0;
+};
+
+namespace detail {
+
+/// A table of logits and what its rows are held against.
+struct LabelledLogits {
+  Var logits;
+  Var labels;
+  Var weights;
+  std::int64_t ignore_index;
+  double smoothing;
+
+  CrossEntropy for_kernel() const {
+    return {logits.if_defined(), labels.if_defined(), weights.if_defined(), ignore_index,
+            smoothing};
+  }
+};
+
+/// Probabilities along `dim`, smoothed, and weighted by class if `weights` is defined.
+inline Var weighted_targets(Var targets, int dim, const Var& weights, double smoothing) {
+  const auto classes = static_cast<double>(targets.shape()[dim]);
+  if (smoothing != 0) targets = add(mul(targets, 1 - smoothing), smoothing / classes);
+  if (!weights.defined()) return targets;
+  Shape shape = Shape::filled(targets.dims(), 1);
+  shape[dim] = weights.numel();
+  return mul(targets, reshaped("reshape", weights, shape));
+}
+
+/// `gradient` is that of each row's loss, or one number for all.
+inline Var composed_logit_gradient(const LabelledLogits& in, const Var& gradient) {
+  const Var logits = widened(in.logits);
+  const Var labels = unsqueeze(in.labels, 1);
+  const Var classes = arange(0, logits.shape()[1], 1, true, DType::int64, logits.device());
+  const Var targets =
+      weighted_targets(cast(eq(labels, classes), logits.dtype()), 1, in.weights, in.smoothing);
+  const Var is_ignored = eq(labels, in.ignore_index);
+  const Var predicted = mul(softmax(where(is_ignored, 0, logits), 1), sum(targets, 1, true));
+  return mul(sub(predicted, targets), where(is_ignored, 0, unsqueeze(gradient, -1)));
+}
+
+inline Var fused_logit_gradient(const LabelledLogits& in, const Var& gradient, const Var& rows) {
+  View each_row = gradient.array();
+  expand_view(each_row, in.labels.shape());
+  Array result = empty_array(in.logits.shape(), in.logits.dtype(), in.logits.device());
+  result.queue().cross_entropy_backward(result, each_row, rows.array(), in.for_kernel());
+  return Var(std::move(result));
+}
+
+inline Array entry_of(const Array& vector, std::int64_t index) {
+  return relabelled(narrowed(vector, 0, index, 1), {});
+}
+
+/// The loss and its reduction are one node. A mean's numerator and denominator cross together.
+inline Var fused_cross_entropy(const LabelledLogits& in, const LossReduction& reduce) {
+  const std::int64_t count = in.labels.numel();
+  const Array rows = empty_array({3, count}, wide(in.logits.dtype()), in.logits.device());
+  rows.queue().cross_entropy(rows, in.for_kernel());
+
+  Array loss = relabelled(rows, count);
+  Var total_weight;
+  std::shared_ptr<Joint> joint;
+  if (reduce.is_mean()) {
+    const Array totals = reduced_array(Reduce::sum, narrowed(rows, 0, 0, 2),
+                                       ReducedDims::only(1, false), rows.dtype);
+    if (reduce.crosses())
+      joint = sum_in_place("cross_entropy", totals, needs_graph({in.logits})).joint;
+    total_weight = Var(entry_of(totals, 1));
+    loss = empty_array({}, rows.dtype, rows.device());
+    map_into<math::Div>(loss, entry_of(totals, 0), total_weight.array());
+  } else {
+    loss = reduce.is_none() ? cloned(loss)
+                            : reduced_array(Reduce::sum, loss, ReducedDims::all(), rows.dtype);
+  }
+
+  Var y(std::move(loss));
+  record_joint("cross_entropy", joint, y, {in.logits},
+               {in.logits, in.labels, in.weights, Var(rows), total_weight},
+               [ignored = in.ignore_index, smoothing = in.smoothing,
+                crosses = reduce.crosses()](Backward& b) {
+                 const LabelledLogits saved{b.saved(0), b.saved(1), b.saved(2), ignored, smoothing};
+                 Var gradient = crosses ? sum_over_replicas("cross_entropy", b.grad()) : b.grad();
+                 if (const Var weight = b.saved(4); weight.defined())
+                   gradient = div(gradient, weight);
+                 b.set(0, b.creates_graph() ? composed_logit_gradient(saved, gradient)
+                                            : fused_logit_gradient(saved, gradient, b.saved(3)));
+               });
+  return y;
+}
+
+inline Var cross_entropy_with_labels(const Var& logits, const Var& labels, const Var& weights,
+                                     const CrossEntropyOptions& options) {
+  const LossReduction reduce("cross_entropy", options.reduction,
+                             labelled_tag("cross_entropy", logits, labels));
+  const Composite composite("cross_entropy");
+  Var y = fused_cross_entropy({contiguous(as_score_table(logits)), contiguous(flatten(labels)),
+                               weights, options.ignore_index, options.label_smoothing},
+                              reduce);
+  if (reduce.is_none() && labels.dims() != 1) y = reshaped("reshape", y, labels.shape());
+  return retagged(std::move(y), reduce.result_tag());
+}
+
+inline Var cross_entropy_with_probabilities(const Var& logits, const Var& targets,
+                                            const Var& weights,
+                                            const CrossEntropyOptions& options) {
+  check_same_device("cross_entropy", {{"input", logits}, {"target", targets}});
+  const int dim = class_dim("cross_entropy", logits);
+  if (targets.shape() != logits.shape()) {
+    fail<ShapeError>("cross_entropy: the input has shape ", logits.shape(), " but the target ",
+                     targets.shape(), "; probabilities need the input's shape, and labels must be ",
+                     "cast<std::int64_t>");
+  }
+  const Var pairs =
+      view_of(logits, logits.array(),
+              elementwise_tag("cross_entropy", Linearity::none, logits.shape(), {logits, targets}));
+  const LossReduction reduce("cross_entropy", options.reduction,
+                             tag_without_dim("cross_entropy", pairs, dim, false));
+  const Composite composite("cross_entropy");
+  const Var wanted = weighted_targets(widened(targets), dim, weights, options.label_smoothing);
+  return reduce(neg(sum(mul(log_softmax(widened(logits), dim), wanted), dim)));
+}
+
+inline Var cross_entropy(const Var& logits, const Var& target, const CrossEntropyOptions& options) {
+  if (!(options.label_smoothing >= 0 && options.label_smoothing <= 1)) {
+    fail("cross_entropy: label_smoothing is ", options.label_smoothing,
+         "; give a value from 0 to 1");
+  }
+  const Var weights = class_weights("cross_entropy", logits, var(options.weight));
+  return is_floating(target.dtype())
+             ? cross_entropy_with_probabilities(logits, target, weights, options)
+             : cross_entropy_with_labels(logits, target, weights, options);
+}
+
+}  // namespace detail
+
+/// `logits` are [N, C, ...] or [C]. `target` holds a label for each place, or else probabilities in
+/// the shape of the logits. The loss of bfloat16 is float.
+template <class T, class Target>
+Tensor<detail::Wide<T>> cross_entropy(const Tensor<T>& logits, const Tensor<Target>& target,
+                                      const CrossEntropyOptions& options = {}) {
+  detail::require_real<T>();
+  if constexpr (!std::same_as<T, Target>) detail::require_index<Target>();
+  return detail::typed<detail::Wide<T>>(
+      detail::cross_entropy(detail::var(logits), detail::var(target), options));
+}
+
+}  // namespace lockstep

@@ -1,0 +1,200 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <mutex>
+#include <set>
+#include <string>
+#include <string_view>
+#include <tuple>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "lockstep/ops/operands.hpp"
+
+// An operation made of the user's own forward and backward functions.
+namespace lockstep {
+
+struct CustomOpOptions {
+  /// Says that each row of the result depends only on the same row of the inputs that have rows,
+  /// and lies along the same dimension. A replica may not use the result as rows otherwise.
+  bool is_rowwise = false;
+};
+
+namespace detail {
+
+/// Nodes and tags keep an operation's name as a pointer, for as long as they live.
+LOCKSTEP_VISIBLE inline const char* lasting_name(std::string_view name) {
+  static std::mutex mutex;
+  static auto* const names = new std::set<std::string>;
+  const std::lock_guard lock(mutex);
+  return names->emplace(name).first->c_str();
+}
+
+inline Tag custom_tag(const char* operation, Vars inputs, const Var& y, bool is_rowwise) {
+  if (!tracks_tags()) return {};
+  const Var* model = nullptr;
+  for (const Var& input : inputs) {
+    if (input.defined() && input.tag().kind == Tag::rows && model == nullptr) model = &input;
+  }
+  if (model == nullptr) return tag_without_rows(operation, Linearity::none, inputs);
+  const Tag& rows = model->tag();
+  if (!is_rowwise) {
+    return rows.mixed_by(operation,
+                         "if it treats each row by itself, give custom_op {.is_rowwise = true}");
+  }
+  for (const Var& input : inputs) {
+    if (input.defined()) refuse_split_dependent(operation, input.tag());
+  }
+  if (y.dims() <= rows.dim || y.shape()[rows.dim] != model->shape()[rows.dim]) {
+    fail<ShapeError>(operation, ": the rows of ", model->shape(), " lie along dimension ", rows.dim,
+                     ", but the result has shape ", y.shape(), "; a row-wise operation keeps them");
+  }
+  return rows;
+}
+
+/// `gradient`, in a graph that throws if it is ever followed back to `sources`.
+inline Var without_derivative(const char* operation, const Var& gradient, Vars sources) {
+  Var guarded(gradient.array());
+  record(operation, guarded, sources, {}, [operation](Backward&) {
+    fail(operation, ": a second derivative is needed, but its backward reads raw values, as with ",
+         "data(); write backward with lockstep's operations, or as another custom_op");
+  });
+  return guarded;
+}
+
+/// The user's backward, from the result's gradient and the saved inputs and result.
+struct CustomGradients {
+  virtual ~CustomGradients() = default;
+  virtual std::vector<Var> operator()(const Var& gradient, const std::vector<Var>& saved) const = 0;
+};
+
+inline void run_custom_backward(const char* operation, const CustomGradients& gradients_of,
+                                int inputs, Backward& b) {
+  std::vector<Var> saved;
+  for (int i = 0; i <= inputs; ++i) saved.push_back(b.saved(i));
+  // Kernels expect dense memory, and a sum's gradient is one repeated number.
+  const Var incoming = contiguous(b.grad());
+  const Scoped watch(context().has_read_raw_values, false);
+  const std::vector<Var> gradients = gradients_of(incoming, saved);
+  if (std::ssize(gradients) != inputs) {
+    fail(operation, ": backward returned ", gradients.size(), " gradients for ", inputs,
+         " inputs; return one for each, undefined where there is none");
+  }
+  saved.push_back(incoming);
+  for (int i = 0; i < inputs; ++i) {
+    const Var& gradient = gradients[i];
+    if (!b.needs(i) || !gradient.defined()) continue;
+    if (!is_floating(gradient.dtype())) {
+      fail(operation, ": backward gave a gradient of ", gradient.dtype(), "; it must be real");
+    }
+    const bool is_opaque =
+        b.creates_graph() &&
+        (context().has_read_raw_values || (incoming.requires_grad() && !gradient.requires_grad()));
+    b.set(i, is_opaque ? without_derivative(operation, gradient, saved) : gradient);
+  }
+}
+
+/// `result` is what the user's forward returned, which may be one of the inputs.
+inline Var finish_custom_op(const char* operation, const Var& result,
+                            const std::vector<Var>& inputs, const CustomOpOptions& options,
+                            bool saves_result, std::shared_ptr<const CustomGradients> gradients) {
+  if (!result.defined())
+    fail(operation, ": forward returned an undefined tensor; return its result");
+  Var y(result.array(), custom_tag(operation, inputs, result, options.is_rowwise));
+  y->is_view = result->is_view || !result.is_only_handle();
+  std::vector<Var> saved = inputs;
+  saved.push_back(saves_result ? y : Var());
+  record(operation, y, inputs, saved,
+         [operation, gradients = std::move(gradients), count = static_cast<int>(inputs.size())](
+             Backward& b) { run_custom_backward(operation, *gradients, count, b); });
+  return y;
+}
+
+template <class Returned>
+std::vector<Var> returned_gradients(const Returned& returned) {
+  if constexpr (TensorLike<Returned>) {
+    return {var(returned)};
+  } else if constexpr (requires { returned.size(); }) {
+    return vars_of(returned);
+  } else {
+    return std::apply([](const auto&... each) { return std::vector<Var>{var(each)...}; }, returned);
+  }
+}
+
+template <class Function, class Y, class... Xs>
+struct CustomGradientsOf final : CustomGradients {
+  static constexpr bool takes_result =
+      !std::is_invocable_v<const Function&, const Tensor<Y>&, const Tensor<Xs>&...>;
+
+  explicit CustomGradientsOf(Function f) : function(std::move(f)) {}
+
+  std::vector<Var> operator()(const Var& gradient, const std::vector<Var>& saved) const override {
+    return call(typed<Y>(gradient), saved, std::index_sequence_for<Xs...>());
+  }
+
+  template <std::size_t... I>
+  std::vector<Var> call(const Tensor<Y>& gradient, const std::vector<Var>& saved,
+                        std::index_sequence<I...>) const {
+    if constexpr (takes_result) {
+      static_assert(std::is_invocable_v<const Function&, Tensor<Y>, Tensor<Xs>..., Tensor<Y>>,
+                    "lockstep: a custom_op's backward takes (gradient, inputs...) or (gradient, "
+                    "inputs..., result)");
+      return returned_gradients(function(gradient, typed<Xs>(saved[I])..., typed<Y>(saved.back())));
+    } else {
+      return returned_gradients(function(gradient, typed<Xs>(saved[I])...));
+    }
+  }
+
+  Function function;
+};
+
+}  // namespace detail
+
+/// What `custom_op` returns: call it with the input tensors.
+template <class Forward, class Backward>
+class CustomOp {
+ public:
+  CustomOp(std::string_view name, Forward forward, Backward backward, CustomOpOptions options)
+      : name_(detail::lasting_name(name)),
+        forward_(std::move(forward)),
+        backward_(std::move(backward)),
+        options_(options) {}
+
+  template <class... Xs>
+  auto operator()(const Tensor<Xs>&... inputs) const {
+    auto result = [&] {
+      const NoGrad no_grad;
+      const detail::Composite composite(name_);
+      const detail::Scoped watch(detail::context().has_read_raw_values, false);
+      return forward_(inputs...);
+    }();
+    static_assert(detail::TypedTensor<decltype(result)>,
+                  "lockstep: a custom_op's forward returns one Tensor");
+    using Y = typename decltype(result)::value_type;
+    using Gradients = detail::CustomGradientsOf<Backward, Y, Xs...>;
+    return detail::typed<Y>(detail::finish_custom_op(
+        name_, detail::var(result), {detail::var(inputs)...}, options_, Gradients::takes_result,
+        std::make_shared<const Gradients>(backward_)));
+  }
+
+ private:
+  const char* name_;
+  Forward forward_;
+  Backward backward_;
+  CustomOpOptions options_;
+};
+
+/// Makes a differentiable operation. `forward(inputs...)` returns a tensor, and builds no graph.
+/// `backward(gradient, inputs...)`, or `backward(gradient, inputs..., result)`, gets a contiguous
+/// gradient and returns that of each input: a tensor, or a tuple, array or vector of them,
+/// undefined where there is none. Second derivatives follow if it uses only lockstep's operations,
+/// and throw otherwise. Replicas call both functions side by side.
+template <class Forward, class Backward>
+CustomOp<Forward, Backward> custom_op(std::string_view name, Forward forward, Backward backward,
+                                      const CustomOpOptions& options = {}) {
+  return {name, std::move(forward), std::move(backward), options};
+}
+
+}  // namespace lockstep
