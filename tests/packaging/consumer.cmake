@@ -30,7 +30,28 @@ foreach(name CMAKE_CUDA_COMPILER CUDNN_ROOT NCCL_ROOT)
   endif()
 endforeach()
 
+# Without CUDA, the consumer is on a machine where no search finds nvcc.
+if(NOT CUDA)
+  foreach(name CUDACXX CUDA_HOME CUDA_PATH CUDAToolkit_ROOT)
+    unset(ENV{${name}})
+  endforeach()
+  string(REPLACE ":" ";" folders "$ENV{PATH}:/usr/local/cuda/bin")
+  foreach(folder IN LISTS folders)
+    if(EXISTS ${folder}/nvcc AND NOT EXISTS ${folder}/ld)
+      string(APPEND hidden "${folder};")
+    endif()
+  endforeach()
+  file(WRITE ${WORK}/no_toolkit.cmake "set(CMAKE_IGNORE_PATH \"${hidden}\")")
+  list(APPEND options --toolchain ${WORK}/no_toolkit.cmake)
+endif()
+
 run(${CMAKE_COMMAND} -S ${CMAKE_CURRENT_LIST_DIR}/consumer -B ${build} --no-warn-unused-cli
-    -DCMAKE_CXX_COMPILER=${COMPILER} -DLOCKSTEP_CUDA=${CUDA} ${options})
+    -DCMAKE_CXX_COMPILER=${COMPILER} -DCONSUMER_CUDA=${CUDA} ${options})
 run(${CMAKE_COMMAND} --build ${build})
 run(${build}/consumer)
+
+file(GET_RUNTIME_DEPENDENCIES EXECUTABLES ${build}/consumer RESOLVED_DEPENDENCIES_VAR libraries
+  UNRESOLVED_DEPENDENCIES_VAR unresolved)
+if(NOT CUDA AND "${libraries};${unresolved}" MATCHES "libcuda|libcudnn|libcublas|libnccl")
+  message(FATAL_ERROR "A program for the CPU alone needs ${libraries} ${unresolved}")
+endif()

@@ -1,7 +1,10 @@
-# Checks that each header compiles alone. Those of the CUDA back end need NVCC.
+# Checks that each header in PART, a folder or a file, compiles alone. Those of the CUDA back end
+# need NVCC.
 
 file(MAKE_DIRECTORY ${WORK})
 file(GLOB_RECURSE headers RELATIVE ${ROOT}/include ${ROOT}/include/*)
+list(FILTER headers INCLUDE REGEX "^lockstep/${PART}")
+set(ENV{CPLUS_INCLUDE_PATH} "${MPI_INCLUDE}")
 foreach(header IN LISTS headers)
   file(WRITE ${WORK}/alone.cu "#include <${header}>\n")
   if(NOT header MATCHES "^lockstep/backend/cuda/")
@@ -11,7 +14,7 @@ foreach(header IN LISTS headers)
   else()
     continue()
   endif()
-  execute_process(COMMAND ${compile} -std=c++20 -I${ROOT}/include ${WORK}/alone.cu
+  execute_process(COMMAND ${compile} -std=c++20 -DOMPI_SKIP_MPICXX -I${ROOT}/include ${WORK}/alone.cu
     RESULT_VARIABLE status)
   if(NOT status EQUAL 0)
     message(SEND_ERROR "${header} does not compile alone")

@@ -31,7 +31,7 @@ add_library(training STATIC train.cpp)
 add_library(inputs SHARED inputs.cpp)
 set_target_properties(inputs PROPERTIES CXX_VISIBILITY_PRESET hidden)
 
-if(LOCKSTEP_CUDA)
+if(CONSUMER_CUDA)
   enable_language(CUDA)
   set(lockstep lockstep::cuda)
 else()

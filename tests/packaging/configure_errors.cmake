@@ -1,0 +1,29 @@
+# Checks that a toolchain which will not do is refused while configuring, with the cure.
+
+cmake_minimum_required(VERSION 3.25)
+file(REMOVE_RECURSE ${WORK})
+
+# expect(<exit status> <text of the output> <option>...)
+function(expect expected_status text)
+  execute_process(
+    COMMAND ${CMAKE_COMMAND} -S ${ROOT} -B ${WORK}/build -DCMAKE_CXX_COMPILER=${COMPILER}
+            -DLOCKSTEP_TESTS=OFF -DLOCKSTEP_EXAMPLES=OFF -DLOCKSTEP_MPI=OFF ${ARGN}
+    RESULT_VARIABLE status OUTPUT_VARIABLE output ERROR_VARIABLE output)
+  string(REGEX REPLACE "[ \n]+" " " output "${output}")
+  if(NOT status EQUAL expected_status OR NOT output MATCHES "${text}")
+    message(SEND_ERROR "${ARGN} should give ${expected_status} and '${text}', not ${status}: ${output}")
+  endif()
+endfunction()
+
+set(no_nvcc -DCMAKE_CUDA_COMPILER=${WORK}/nvcc)
+expect(0 "building without the CUDA back end" ${no_nvcc} -DLOCKSTEP_CUDA=AUTO)
+expect(1 "Set CMAKE_CUDA_COMPILER" ${no_nvcc} -DLOCKSTEP_CUDA=ON)
+
+file(WRITE ${WORK}/old_compiler.cmake "set(CMAKE_CXX_COMPILER_VERSION 10.2)")
+expect(1 "version 10.2.*-DCMAKE_CXX_COMPILER=" -DCMAKE_PROJECT_INCLUDE=${WORK}/old_compiler.cmake)
+
+if(NVCC)
+  file(WRITE ${WORK}/old/include/cudnn_version.h "#define CUDNN_MAJOR 8\n#define CUDNN_MINOR 9\n")
+  expect(1 "version 8.9, older than 9.0. Install it" -UCMAKE_PROJECT_INCLUDE
+    -DCMAKE_CUDA_COMPILER=${NVCC} -DCUDNN_ROOT=${WORK}/old)
+endif()
