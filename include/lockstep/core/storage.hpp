@@ -74,9 +74,10 @@ class Storage {
   bool is_exposed() const { return is_borrowed() || exposed_.load(std::memory_order_relaxed); }
   void expose() { exposed_.store(true, std::memory_order_relaxed); }
 
-  /// Continues the history of the block that this one replaces.
+  /// Continues the history of the block that this one replaces. A move alone is no write, so an
+  /// optimizer's master weights stay valid.
   void succeed(const Storage& before) {
-    version_.store(before.version() + 1, std::memory_order_relaxed);
+    version_.store(before.version(), std::memory_order_relaxed);
     label = before.label;
   }
 

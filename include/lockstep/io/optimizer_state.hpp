@@ -165,9 +165,11 @@ class OptimizerLoad {
                                        : empty_array_like(weight, wide(weight.dtype));
       }
       const std::string difference = misfit(entry->second, array);
-      if (!difference.empty()) fail_damaged(concat("'", entry->first, "' misfits", difference));
+      if (!difference.empty())
+        fail_damaged(concat("'", entry->first, "' does not fit", difference));
       plan.add(*entry, array);
     });
+    checked_steps(prefix + ".step", TensorReader().integer(stored.at(prefix + ".step")));
   }
 
   OptimizerCore* core_;

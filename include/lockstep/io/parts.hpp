@@ -68,7 +68,7 @@ void bind_values(Part& part, T& object) {
   if constexpr (!std::is_const_v<T>) {
     part.restore = [&object](const State& metadata, const std::string& key) {
       if constexpr (std::derived_from<Plain, optim::Schedule>) {
-        object.resume_at(metadata.get<std::int64_t>(key + ".steps"));
+        object.resume_at(checked_steps(key, metadata.get<std::int64_t>(key + ".steps")));
       } else if constexpr (Stateful<Plain>) {
         object.load_state_dict(metadata.under(key + "."));
       } else if constexpr (std::same_as<Plain, State>) {

@@ -50,6 +50,11 @@ class TensorReader {
     return true;
   }
 
+  /// The value of a tensor that holds one integer.
+  std::int64_t integer(const StoredTensor& tensor) {
+    return *integers_at(tensor, 0).as<std::int64_t>();
+  }
+
   /// Into `to`, which has as many elements, and into its copies on all replicas.
   void read(const StoredTensor& tensor, const Array& to) {
     to.storage->begin_write();
@@ -85,6 +90,10 @@ class TensorReader {
     return host;
   }
 
+  View integers_at(const StoredTensor& tensor, std::int64_t first) {
+    return staging_.second.arranged(run_at(tensor, first, staging_.first), DType::int64, 1);
+  }
+
   void check_range(const std::string& name, const StoredTensor& tensor, DType dtype) {
     const bool always_fits =
         tensor.type->name != "U64" && (dtype == DType::int64 || dtype == tensor.type->held_as);
@@ -93,8 +102,7 @@ class TensorReader {
                               : dtype == DType::uint8 ? 255
                                                       : std::numeric_limits<std::int64_t>::max();
     for (std::int64_t first = 0; first < tensor.shape.numel(); first += piece_elements) {
-      const View run =
-          staging_.second.arranged(run_at(tensor, first, staging_.first), DType::int64, 1);
+      const View run = integers_at(tensor, first);
       for (std::int64_t i = 0; i < run.shape[0]; ++i) {
         if (run.as<std::int64_t>()[i] >= 0 && run.as<std::int64_t>()[i] <= most) continue;
         fail<CheckpointError>("element ", first + i, " of '", name, "', which is ",

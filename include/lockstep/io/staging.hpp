@@ -76,7 +76,12 @@ class Staging {
     if (piece.device().is_cpu()) return piece.queue().copy(piece, host);
     const Array dense = is_dense(piece) ? piece : empty_array_like(piece, piece.dtype);
     const View ready = second.arranged(host, dense.dtype, dense.strides);
-    dense.queue().upload(dense.data, ready.data, extent_bytes(dense));
+    // A GPU would set memory aside for a larger upload, to overlap it with work that is not there.
+    constexpr std::size_t most = std::size_t{128} << 10U;
+    for (std::size_t done = 0, bytes = extent_bytes(dense); done < bytes; done += most) {
+      dense.queue().upload(dense.as<std::byte>() + done, ready.as<std::byte>() + done,
+                           std::min(most, bytes - done));
+    }
     if (dense.data != piece.data) piece.queue().copy(piece, dense);
   }
 
