@@ -1,0 +1,73 @@
+#include <algorithm>
+#include <limits>
+
+#include "parallel/models.hpp"
+
+namespace lockstep::test::memory {
+
+struct Wide {
+  nn::Linear<double> in{2, 64};
+  nn::Linear<double> out{64, 64};
+  LOCKSTEP_MODULE(in, out)
+  Reals forward(const Reals& x) { return out(tanh(tanh(tanh(in(x))))); }
+};
+
+/// The most memory that `action` adds on a device.
+double peak_during(Device place, const std::function<void()>& action) {
+  reset_peak_memory_stats(place);
+  const std::size_t before = memory_stats(place).allocated_bytes;
+  action();
+  return static_cast<double>(memory_stats(place).peak_allocated_bytes - before);
+}
+
+TEST_CASE("with the loss inside run, the first device holds no more than the others") {
+  const Reals x = randn<double>({96, 2}, "cpu:9");
+  const Labels y = three_classes(96).to("cpu:9");
+  std::vector<double> peaks;
+  for (int rank = 0; rank < 2; ++rank) {
+    peaks.push_back(peak_during(device(rank), [&] {
+      Wide model;
+      DataParallel net = wrapped(model.to("cpu:9"));
+      optim::SGD sgd(net.parameters(), {.momentum = 0.9});
+      net.run(classification_loss, x, y).backward();
+      sgd.step();
+    }));
+  }
+  // Replicas that share a device interleave as they like.
+  if (device(0) != device(1))
+    CHECK(std::max(peaks[0], peaks[1]) <= 1.05 * std::min(peaks[0], peaks[1]));
+}
+
+TEST_CASE("NoGrad reaches the replicas, so validation takes less memory than training") {
+  DataParallel net = wrapped(Wide{});
+  const Reals x = randn<double>({96, 2});
+  const auto forward = [&] {
+    return net.run(
+        [](Wide& m, const Reals& rows) {
+          return std::vector{static_cast<int>(m(rows).requires_grad())};
+        },
+        x);
+  };
+  const double training = peak_during(device(1), [&] { net.run(mean_output, x).backward(); });
+  CHECK(forward() == std::vector{1, 1});
+  const NoGrad no_grad;
+  CHECK(forward() == std::vector{0, 0});
+  CHECK_FALSE(net(x).requires_grad());
+  CHECK(peak_during(device(1), [&] { net.run(mean_output, x); }) < training);
+}
+
+TEST_CASE("after running out of memory the weights are unchanged and a smaller batch works") {
+  DataParallel net = wrapped(Wide{});
+  Wide one = twin_of(net.module());
+  const Reals large = randn<double>({200'000, 2}, "cpu:9");
+  empty_cache();
+  set_memory_limit(device(1), memory_stats(device(1)).reserved_bytes + (std::size_t{32} << 20U));
+  check_error<OutOfMemory>([&] { net.run(mean_output, large); }, {"replica", device(1).str()});
+  const Reals small = narrow(large, 0, 0, 4);
+  net.run(mean_output, small).backward();
+  set_memory_limit(device(1), std::numeric_limits<std::size_t>::max());
+  mean(one(small.to(device()))).backward();
+  check_replicas(net, one);
+}
+
+}  // namespace lockstep::test::memory
