@@ -25,3 +25,4 @@ if(LOCKSTEP_STB_INCLUDE_DIR)
   target_include_directories(stb SYSTEM INTERFACE ${LOCKSTEP_STB_INCLUDE_DIR})
 endif()
 
+add_example(quickstart.cpp)

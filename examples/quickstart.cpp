@@ -1,0 +1,137 @@
+// Trains a small convolutional network on Fashion-MNIST, on any number of devices.
+
+#include <cmath>
+#include <cstdint>
+#include <cstdio>
+#include <filesystem>
+#include <iostream>
+#include <limits>
+#include <lockstep/lockstep.hpp>
+#include <numbers>
+#include <string>
+
+#include "support/devices.hpp"
+#include "support/fashion_mnist.hpp"
+#include "support/interrupt.hpp"
+#include "support/options.hpp"
+#include "support/progress.hpp"
+
+namespace ls = lockstep;
+
+namespace {
+
+constexpr const char* help = R"(usage: quickstart [OPTION...]
+
+Trains a small convolutional network on Fashion-MNIST.
+
+  --devices SPEC     "auto" (every GPU, else a CPU device for each core), "cuda", or a list
+                     such as cuda:0,cuda:1 or cpu:0,cpu:1 (default: auto)
+  --epochs N         passes over the training set (default: 2)
+  --batch-size N     samples in a step, over all devices together (default: 128)
+  --seed N           of the initial weights and the order of samples (default: 0)
+  --dtype TYPE       fp32, or bf16 for mixed precision (default: fp32)
+  --data DIR         the folder of the four IDX files (default: Debian's package, else
+                     ~/.cache/lockstep/fashion-mnist, into which quickstart.sh downloads them)
+  --checkpoint FILE  save after each epoch and on Ctrl-C; resume if FILE exists
+)";
+
+template <class T>
+struct Net {
+  ls::nn::Conv2d<T> conv1{1, 32, 3, {.padding = 1, .bias = false}};
+  ls::nn::BatchNorm2d<T> norm1{32};
+  ls::nn::Conv2d<T> conv2{32, 64, 3, {.padding = 1, .bias = false}};
+  ls::nn::BatchNorm2d<T> norm2{64};
+  ls::nn::Linear<T> hidden{64 * 7 * 7, 128};
+  ls::nn::Linear<T> head{128, 10};
+  LOCKSTEP_MODULE(conv1, norm1, conv2, norm2, hidden, head)
+
+  // Pixels cross to the device as bytes, a quarter of their size as floats.
+  ls::Tensor<T> forward(const ls::Tensor<std::uint8_t>& pixels) {
+    ls::Tensor<T> x = ls::cast<T>(example::standardized(pixels));
+    x = max_pool2d(relu(norm1(conv1(x))), 2);
+    x = max_pool2d(relu(norm2(conv2(x))), 2);
+    return head(relu(hidden(flatten(x, 1))));
+  }
+};
+
+template <class T>
+double accuracy_on(ls::DataParallel<Net<T>>& net, const ls::data::LabelledImages& images,
+                   std::int64_t batch_size) {
+  const ls::NoGrad no_grad;
+  net.eval();
+  double right = 0;
+  for (auto [x, y] : ls::data::Loader(images, {.batch_size = batch_size})) {
+    right += ls::accuracy(net(x), y.to(net.output_device())).item() * double(y.size(0));
+  }
+  return right / double(images.size());
+}
+
+template <class T>
+int train(const example::Options& options) {
+  constexpr double rate = 0.02;
+  const std::int64_t epochs = options.integer("--epochs", 2);
+  const std::int64_t batch_size = options.integer("--batch-size", 128);
+  const std::string checkpoint = options.text("--checkpoint");
+  ls::manual_seed(options.integer("--seed", 0, 0, std::numeric_limits<std::int64_t>::max()));
+
+  const auto train_set = example::fashion_mnist(options, ls::data::Split::train);
+  const auto test_set = example::fashion_mnist(options, ls::data::Split::test);
+  ls::data::Loader loader(train_set, {.batch_size = batch_size, .shuffle = true});
+
+  ls::DataParallel net(Net<T>{}, {.devices = example::chosen_devices(options)});
+  ls::optim::SGD sgd(net.parameters(), {.lr = rate, .momentum = 0.9});
+  const std::int64_t steps = epochs * loader.size();
+  ls::optim::CosineAnnealingLR schedule(sgd, {.T_max = steps});
+
+  const auto save = [&] {
+    if (!checkpoint.empty()) ls::save_checkpoint(checkpoint, net, sgd, schedule, loader, steps);
+  };
+  if (std::filesystem::exists(checkpoint)) {
+    std::int64_t planned_steps = 0;
+    ls::load_checkpoint(checkpoint, net, sgd, schedule, loader, planned_steps);
+    if (planned_steps != steps) {  // The options have changed: join the new run's cosine.
+      schedule.resume_at((loader.epoch() + 1) * loader.size() - loader.batches_left());
+      const double turn = std::numbers::pi * double(schedule.steps()) / double(steps);
+      sgd.set_lr(rate * (1 + std::cos(turn)) / 2);
+    }
+    std::cout << "Resuming " << checkpoint << " after step " << schedule.steps() << ".\n";
+  } else {
+    save();  // A path that cannot be written should fail now, not after an epoch.
+  }
+  if (!checkpoint.empty()) example::defer_interrupts();
+
+  while (loader.epoch() < epochs) {
+    example::Progress progress(
+        "epoch " + std::to_string(loader.epoch() + 1) + "/" + std::to_string(epochs),
+        loader.size() - loader.batches_left(), loader.size());
+    for (auto [x, y] : loader) {
+      sgd.zero_grad();
+      const auto loss = net.run(
+          [](Net<T>& m, auto pixels, auto labels) { return ls::cross_entropy(m(pixels), labels); },
+          x, y);
+      loss.backward();
+      sgd.step();
+      schedule.step();
+      progress.step(y.size(0), [&] { return loss.item(); });
+      if (example::stop_signal != 0) break;
+    }
+    progress.finish();
+    save();
+    if (example::stop_signal != 0) {
+      std::cout << "Saved " << checkpoint << " after step " << schedule.steps()
+                << ". The same command resumes.\n";
+      return 128 + example::stop_signal;
+    }
+  }
+  std::printf("test accuracy %.4f\n", accuracy_on(net, test_set, batch_size));
+  return 0;
+}
+
+int quickstart(const example::Options& options) {
+  const bool mixed = options.choice("--dtype", {"fp32", "bf16"}) == "bf16";
+  return mixed ? train<ls::bfloat16>(options) : train<float>(options);
+}
+
+}  // namespace
+
+int main(int argc, char** argv) { return example::run(argc, argv, help, quickstart); }
