@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <memory>
+#include <thread>
 
 #include "backend/arrays.hpp"
 
@@ -68,6 +69,17 @@ TEST_CASE("a collective follows the work before it, and precedes the work after 
     for (const Array& buffer : group.buffers) map_into<math::Add>(buffer, buffer, Scalar(1));
     for (const Array& buffer : group.buffers) check_equal(buffer, expected);
   }
+}
+
+TEST_CASE("threads may assist an overlapping sum side by side") {
+  Group group(3);
+  const Values sums = group.load(20'011, DType::int64);
+  group.communicator->all_reduce(group.views(), Overlap::yes, default_timeout);
+  std::thread other([&] { group.communicator->assist(); });
+  group.communicator->assist();
+  group.communicator->join();
+  for (const Array& buffer : group.buffers) check_equal(buffer, sums);
+  other.join();
 }
 
 TEST_CASE("broadcast copies any type from any root") {

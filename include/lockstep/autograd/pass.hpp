@@ -218,6 +218,7 @@ class Pass : public std::enable_shared_from_this<Pass> {
       reduction.sum(plan, replica.region->is_familiar ? Overlap::yes : Overlap::no);
     };
     replica.call->meet(replica.rank, {"the sum of gradients"}, &reduction, conclude);
+    reduction.bucket->team().assist();
   }
 
   bool keeps_graph_;

@@ -58,6 +58,9 @@ class Communicator {
   /// Sums reals or int64_t in place, leaving the same bits everywhere.
   virtual void all_reduce(std::span<const View> buffers, Overlap overlap, Seconds timeout) = 0;
   virtual void broadcast(std::span<const View> buffers, int root, Seconds timeout) = 0;
+  /// Lends the calling thread to the overlapping collectives, where those are the host's work. Any
+  /// number of threads may call it at once.
+  virtual void assist() {}
   /// Orders later work on the queues after every collective issued so far.
   virtual void join() = 0;
   /// A broken communicator has been aborted; it refuses collectives, and is to be replaced.

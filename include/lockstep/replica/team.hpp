@@ -107,6 +107,15 @@ class Team {
     copy_from_leaders(buffers);
   }
 
+  /// Has a replica's thread do a share of the overlapping collectives of CPU devices.
+  void assist() {
+    if (device(0).is_cuda()) return;
+    std::unique_lock lock(issue_mutex());
+    Communicator* link = within_process_.get();  // On the CPU it is never replaced.
+    lock.unlock();
+    if (link != nullptr) link->assist();
+  }
+
   /// Orders later work on the devices after the collectives that overlap it.
   void join() {
     const std::lock_guard lock(issue_mutex());
