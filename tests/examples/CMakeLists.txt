@@ -1,11 +1,5 @@
 # The examples as a user runs them, and the scripts that install and download for them.
 
-find_package(Python3 COMPONENTS Interpreter)
-if(NOT Python3_FOUND)
-  message(STATUS "lockstep: no Python, so the examples are built but not run")
-  return()
-endif()
-
 # A file finds the built programs in the folder LOCKSTEP_EXAMPLES_DIR.
 file(GLOB scripts CONFIGURE_DEPENDS *_test.py)
 foreach(script IN LISTS scripts)

@@ -40,13 +40,11 @@ foreach(source IN LISTS sources)
   lockstep_compile_program(${name} ${source})
 endforeach()
 
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/shared_model/model.cpp)
 add_library(lockstep_shared_model SHARED shared_model/model.cpp)
 target_link_libraries(lockstep_shared_model PRIVATE lockstep_test_settings lockstep::lockstep)
 set_target_properties(lockstep_shared_model PROPERTIES
   CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 lockstep_compile_program(shared_model shared_model/main.cpp)
 target_link_libraries(lockstep_program_shared_model PUBLIC lockstep_shared_model)
-endif()
 
 lockstep_add_programs(cpu)
