@@ -58,7 +58,7 @@ inline Var batch_mean(const Var& x, ReducedDims dims = ReducedDims::all()) {
 inline Var all_gather(const Var& x) {
   const Tag tag = kept_tag(x);
   const bool crosses = prepare_crossing("all_gather", tag);
-  if (!tag.is_per_shard()) return x;
+  if (!tag.is_per_shard()) return retagged(x, {});
   refuse_split_dependent("all_gather", tag);
   if (x.dims() == 0) {
     fail<ShapeError>("all_gather: a scalar has no rows to join; use batch_sum, or unsqueeze it");

@@ -5,6 +5,7 @@
 #include "lockstep/ops/operands.hpp"
 
 // Ways to say how a tensor relates to the batch. Each gives the same memory, in the same graph.
+// It is a new tensor inside and outside a replica alike, or `grad` could tell the two apart.
 namespace lockstep {
 namespace detail {
 
@@ -18,11 +19,11 @@ inline Var whole(const Var& x) { return retagged(x, {.is_marked = is_outside_rep
 inline Var along(std::int64_t rows_dim, const Var& x) {
   const int dim = checked_dim("along", rows_dim, x.dims());
   if (is_outside_replicas()) return retagged(x, {.kind = Tag::rows, .dim = dim, .is_marked = true});
-  if (!tracks_tags() || has_rows_along(x, dim)) return x;
+  if (!tracks_tags() || has_rows_along(x, dim)) return retagged(x, kept_tag(x));
   return retagged(x, {.kind = Tag::rows, .dim = dim, .is_regular = false});
 }
 
-inline Var local(const Var& x) { return tracks_tags() ? retagged(x, {.kind = Tag::local}) : x; }
+inline Var local(const Var& x) { return retagged(x, creation_tag()); }
 
 }  // namespace detail
 

@@ -28,8 +28,10 @@ inline bool is_multiple(std::int64_t size, std::int64_t unit) {
 inline int rows_after_reshape(const Tag& rows, Shape from, Shape to, int inferred) {
   const int dim = dim_starting_with(from, rows.dim, to);
   if (dim < 0) return -1;
-  // An earlier -1 would swallow the rows of a larger shard, unless they are spelled out.
-  if (inferred >= 0 && inferred < dim && to[dim] != from[rows.dim]) return -1;
+  // An earlier -1 would swallow the rows of a larger shard, unless they are spelled out. In last
+  // place they cannot be: to a shard of one row, {-1, x.size(1)} looks like the column {-1, 1}.
+  const bool is_spelled_out = to[dim] == from[rows.dim] && dim + 1 < to.dims();
+  if (inferred >= 0 && inferred < dim && !is_spelled_out) return -1;
   std::int64_t unit = sharded_replica()->shard.size;
   if (!rows.is_regular) {
     if (is_multiple(to[dim], from[rows.dim]) || !is_multiple(to[dim], unit)) unit = from[rows.dim];

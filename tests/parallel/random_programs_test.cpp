@@ -1,0 +1,198 @@
+#include <doctest.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <optional>
+#include <set>
+
+#include "parallel/random_programs/program.hpp"
+#include "support/devices.hpp"
+
+namespace lockstep::test::random_programs {
+
+/// Everything that a training step gives or changes, by name.
+using Observations = std::map<std::string, std::vector<double>>;
+
+void observe(Observations& seen, const std::string& name, const Real& tensor) {
+  seen[name] = tensor.to_vector();
+  seen[name + "'s shape"].assign(tensor.shape().size(), 0);
+  std::ranges::copy(tensor.shape(), seen[name + "'s shape"].begin());
+}
+
+/// A program with its input, its devices and the way it is trained.
+class Trial {
+ public:
+  explicit Trial(int number) {
+    Dice dice(~std::uint64_t(number));
+    const int rows = dice.chance(0.9) ? dice.between(1, 9) : dice.between(10, 24);
+    Shape shape;
+    for (int d = dice.between(0, 3); d > 0; --d) shape.push_back(dice.between(1, 4));
+    const int rows_dim = dice.chance(0.7) ? 0 : dice.below(shape.dims() + 1);
+    shape.insert(rows_dim, rows);
+
+    options_ = {.devices = replicas(dice.between(1, 8)), .dim = rows_dim};
+    if (dice.chance(0.1)) options_.devices.back() = options_.devices.front();
+    if (dice.chance(0.4)) {
+      for (std::size_t i = 0; i < options_.devices.size(); ++i)
+        options_.shares.push_back(dice.between(0, 4));
+      options_.shares[dice.below(std::ssize(options_.shares))] += 1;
+    }
+    if (dice.chance(0.5)) options_.bucket_bytes = 64;
+    passes_ = dice.chance(0.2) ? 2 : 1;
+    has_penalty_ = dice.chance(0.25);
+
+    manual_seed(number);
+    input_ = randn<double>(shape, device());
+    extra_ = randn<double>({2, dice.between(1, 3)}, device());
+    program = {.number = number, .rows_dim = rows_dim, .may_mix = dice.chance(0.35)};
+    program(along(rows_dim, input_.detach().requires_grad(true)),
+            extra_.detach().requires_grad(true));
+    program.state.is_planned = true;
+  }
+
+  Observations on_one_device() const {
+    Program bare = clone(program);
+    Observations seen = train(
+        [&](const Real& x, const Real& extra) { return bare(along(program.rows_dim, x), extra); });
+    observe_state(seen, bare);
+    return seen;
+  }
+
+  /// One set for each replica's state. Throws if the program is refused.
+  std::vector<Observations> wrapped(bool on_all_devices) const {
+    DataParallel net(clone(program), on_all_devices ? options_
+                                                    : DataParallelOptions{.devices = replicas(1),
+                                                                          .dim = options_.dim});
+    std::vector seen(net.devices().size(),
+                     train([&](const Real& x, const Real& extra) { return net(x, whole(extra)); }));
+    for (std::size_t rank = 0; rank < seen.size(); ++rank)
+      observe_state(seen[rank], net.replica(rank));
+    return seen;
+  }
+
+  bool is_split() const {
+    DataParallel net(State{}, options_);
+    return net.run([](State&, const Real&) { return std::vector{0}; }, input_).size() > 1;
+  }
+
+  std::string description() const {
+    std::string text =
+        detail::concat("program ", program.number, " on ", input_.shape(), ", dimension ",
+                       program.rows_dim, ", ", options_.devices.size(), " devices:");
+    for (const std::string& step : program.steps) text += " [" + step + "]";
+    return text;
+  }
+
+  Program program;
+
+ private:
+  Observations train(const std::function<Outputs(const Real&, const Real&)>& forward) const {
+    manual_seed(program.number);
+    const Real x = input_.detach().requires_grad(true);
+    const Real extra = extra_.detach().requires_grad(true);
+    Observations seen;
+    for (int pass = 0; pass < passes_; ++pass) {
+      Real loss = sum(x) * 0;
+      for (const auto& [name, y] : forward(x, extra)) {
+        observe(seen, detail::concat("output ", name, " of pass ", pass), y);
+        loss = loss + sum(sin(y) * randn_like(y));
+      }
+      if (has_penalty_) loss = loss + sum(sin(grad(loss, x, {.create_graph = true})));
+      loss.backward();
+    }
+    observe(seen, "the input's gradient", *x.grad());
+    if (extra.grad()) observe(seen, "the whole argument's gradient", *extra.grad());
+    return seen;
+  }
+
+  static void observe_state(Observations& seen, const Program& trained) {
+    for (const auto& [name, weight] : trained.named_parameters()) {
+      if (weight.grad()) observe(seen, "the gradient of " + name, *weight.grad());
+    }
+    for (const auto& [name, buffer] : trained.named_buffers())
+      observe(seen, name, buffer.as<double>());
+  }
+
+  DataParallelOptions options_;
+  Real input_;
+  Real extra_;
+  int passes_ = 1;
+  bool has_penalty_ = false;
+};
+
+/// Empty if all agrees within 1e-10, relative to a tensor's greatest element where that is above 1.
+std::string difference(const Observations& expected, const Observations& found) {
+  for (const auto& [name, values] : found) {
+    if (!expected.contains(name)) return name + " should not exist";
+  }
+  for (const auto& [name, values] : expected) {
+    if (!found.contains(name)) return name + " is missing";
+    if (found.at(name).size() != values.size()) return name + " has another size";
+    double scale = 1;
+    for (const double value : values) scale = std::max(scale, std::fabs(value));
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      if (std::fabs(found.at(name)[i] - values[i]) <= 1e-10 * scale) continue;
+      return detail::concat(name, ", element ", i, ": ", found.at(name)[i], " for ", values[i]);
+    }
+  }
+  return {};
+}
+
+/// Checks a wrapped run against one device's, and returns the message if it is refused instead.
+std::optional<std::string> refusal_of(const Trial& trial, const Observations& expected,
+                                      bool on_all_devices) {
+  try {
+    for (const Observations& found : trial.wrapped(on_all_devices)) {
+      const std::string wrong = difference(expected, found);
+      CHECK_MESSAGE(wrong.empty(), wrong);
+      if (!wrong.empty()) break;
+    }
+  } catch (const Error& error) {
+    return error.what();
+  }
+  return {};
+}
+
+int setting(const char* name, int fallback) {
+  const char* text = std::getenv(name);
+  return text != nullptr ? std::stoi(text) : fallback;
+}
+
+TEST_CASE("random programs give one device's results, or are refused if they mix rows") {
+  constexpr int usual_count = 200;
+  const int count = setting("LOCKSTEP_TEST_PROGRAMS", usual_count);
+  const int first = setting("LOCKSTEP_TEST_FIRST_PROGRAM", 0);
+  std::set<std::string> compared;
+  int crossing = 0;
+  int mixing = 0;
+  int refused = 0;
+  for (int number = first; number < first + count; ++number) {
+    INFO("LOCKSTEP_TEST_FIRST_PROGRAM=", number);
+    const Trial trial(number);
+    INFO(trial.description());
+    const Observations expected = trial.on_one_device();
+    const std::optional<std::string> refusal = refusal_of(trial, expected, true);
+    if (trial.program.state.mixes_rows) {
+      ++mixing;
+      refused += refusal ? 1 : 0;
+      const std::optional<std::string> alone = refusal_of(trial, expected, false);
+      CHECK_MESSAGE((refusal || !alone), "only one device refuses: ", alone.value_or(""));
+    } else {
+      CHECK_MESSAGE(!refusal, refusal.value_or(""));
+    }
+    if (refusal || !trial.is_split()) continue;
+    compared.insert(trial.program.steps.begin(), trial.program.steps.end());
+    crossing += trial.program.state.crosses ? 1 : 0;
+  }
+  MESSAGE(count, " programs: ", crossing, " crossed replicas, ", mixing, " mixed rows, ", refused,
+          " were refused");
+  if (count < usual_count) return;
+  CHECK(2 * crossing >= count);
+  CHECK(40 * refused >= count);
+  for (const Operation& operation : all_operations()) {
+    CHECK_MESSAGE(compared.contains(operation.name), std::string(operation.name),
+                  " was never compared");
+  }
+}
+
+}  // namespace lockstep::test::random_programs
