@@ -66,6 +66,7 @@ function(simulate name)
 endfunction()
 
 simulate(own GPUS 4 ARGS --source-file=*tests/sim/*)
+simulate(small_gpu GPUS 1 SMS 1 ARGS --source-file=*tests/sim/random_shapes*)
 simulate(hidden_gpu GPUS 4 WITH CUDA_VISIBLE_DEVICES=1 ARGS --no-skip "--test-case=a hidden GPU*")
 simulate(no_gpu GPUS 0 ARGS --no-skip "--test-case=without GPUs*")
 simulate(idle_gpu GPUS 4 ARGS --no-skip "--test-case=work on other GPUs*")

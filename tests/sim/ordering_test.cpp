@@ -67,8 +67,8 @@ TEST_CASE("an upload that fails halfway writes nothing later") {
       const WithFaults faults({.failing_call = "cudaStreamWaitEvent", .nth = 2});
       CHECK_THROWS_AS(upload(batch, 2), DeviceError);
     }
-    // A larger upload gives the old landing places back, and these blocks take them over.
-    upload(empty_array(4 * large, DType::float32, gpu(0)), 3);
+    // Running out of memory gives the landing places back, and the next blocks take them over.
+    CHECK_THROWS_AS(empty_array(Index{1} << 40U, DType::uint8, gpu(0)), OutOfMemory);
     const std::vector<Array> successors{floats(large, 4, gpu(0)), floats(large, 4, gpu(0))};
     synchronize(gpu(0));
     sim::drain();
@@ -89,7 +89,9 @@ TEST_CASE("pinned memory is not reused before the copy that reads it") {
 TEST_CASE("emptying the cache waits for the copies that still use it") {
   in_every_schedule([] {
     const Array array = empty_array(9, DType::float32, gpu(0));
+    empty_cache();
     upload(array, 5);
+    empty_cache();
     const Array there = transferred(floats(300'000, 6, gpu(1)), gpu(0));
     empty_cache();
     CHECK(holds(array, 5));
@@ -107,6 +109,17 @@ TEST_CASE("a collective keeps its place on every GPU, overlapped or not") {
       for (const Array& buffer : ring.buffers) CHECK(holds(buffer, 7));
     }
   });
+}
+
+TEST_CASE("a collective leaves the memory after its buffers alone") {
+  Ring ring{gpus({0, 1})};
+  const Array first = floats(6, 1, gpu(0));
+  const Array second = floats(6, 2, gpu(1));
+  const std::vector<View> views{narrowed(first, 0, 0, 5), narrowed(second, 0, 0, 5)};
+  ring.communicator->all_reduce(views, Overlap::no, default_timeout);
+  ring.communicator->broadcast(views, 0, default_timeout);
+  CHECK(holds(narrowed(second, 0, 0, 5), 3));
+  CHECK(holds(narrowed(second, 0, 5, 1), 2));
 }
 
 TEST_CASE("no other thread's allocation falls between the launches of a collective") {

@@ -64,4 +64,34 @@ TEST_CASE("a convolution takes its bias and ReLU in the same launch") {
   CHECK(sim::counters().launches == 3 + 1);  // Three fills.
 }
 
+TEST_CASE("a cached product takes each call's own bias") {
+  const Array ones = relabelled(floats(1, 1, gpu(0)), {1, 1, 1});
+  const std::vector<Array> biases{floats(1, 10, gpu(0)), floats(1, 20, gpu(0))};
+  for (const int i : {0, 1}) {
+    const Array y = empty_array_like(ones, DType::float32);
+    y.queue().matmul(y, ones, ones, {.bias = &biases[i]});
+    CHECK(holds(y, 11 + 10 * i));
+  }
+}
+
+TEST_CASE("a convolution's gradients repeat bit for bit") {
+  for (const Shape& shape : {Shape{8, 1, 12, 12}, Shape{4, 3, 9, 9}, Shape{2, 16, 5, 5}}) {
+    const auto drawn = [](const Shape& sizes) {
+      return input(sample(sizes, DType::float32, 1), sizes, DType::float32, Layout::channels_last);
+    };
+    const Array x = drawn(shape);
+    const Array weight = drawn({8, shape[1], 3, 3});
+    const Array dy = drawn({shape[0], 8, shape[2], shape[3]});
+    const auto gradients = [&] {
+      const Array dx = output(x.shape, x.dtype, Layout::channels_last);
+      const Array dweight = output(weight.shape, x.dtype, Layout::channels_last);
+      queue().conv_backward_data(dx, dy, weight, {.padding = 1});
+      queue().conv_backward_filter(dweight, dy, x, {.padding = 1});
+      return std::pair(read(dx), read(dweight));
+    };
+    const bool repeats = gradients() == gradients();
+    CHECK(repeats);
+  }
+}
+
 }  // namespace lockstep::test::plans_test

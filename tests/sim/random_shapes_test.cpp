@@ -9,8 +9,6 @@ namespace lockstep::test::random_shapes_test {
 
 using namespace arrays;
 
-constexpr unsigned draws = 12;
-
 /// Makes the same arrays on whichever device it is given.
 class Trial {
  public:
@@ -73,7 +71,7 @@ class Trial {
   Device device_;
 };
 
-void compare(const std::function<void(Trial&)>& run) {
+void compare(const std::function<void(Trial&)>& run, unsigned draws = 12) {
   for (unsigned seed = 0; seed < draws; ++seed) {
     Trial on_gpu(seed, gpu(0));
     Trial on_cpu(seed, Device());
@@ -196,6 +194,28 @@ TEST_CASE("an update of more parameters than one launch can list matches the CPU
         .optimizer = Optimizer::adam, .lr = 0.1, .beta1 = 0.9, .beta2 = 0.99, .eps = 1e-3};
     t.kernels().update(DType::float32, rule, slots, nullptr);
   });
+}
+
+// With one multiprocessor, as in one of the runs, a grid has at most 16,384 threads.
+TEST_CASE("kernels with more work than threads match the CPU") {
+  const auto run = [](Trial& t) {
+    const Shape shape{1, 1, 3, 11'001};
+    const Array x = t.dense(shape, DType::float64, Layout::channels_last);
+    const auto like_x = [&] { return t.result(shape, x.dtype, Layout::channels_last); };
+    t.kernels().copy(like_x(), x);
+    map_into<math::Add>(like_x(), x, x);
+    t.kernels().sequence(t.result(x.numel(), DType::int64), 5, 3);
+    t.kernels().random(t.result(3 * x.numel(), DType::float64), {});
+    const Array index = t.indices(shape, shape[3]);
+    t.kernels().gather(like_x(), x, 3, index, "gather");
+    t.kernels().scatter_add(like_x(), x, 3, as_row_major(index), "gather");
+    const PoolGeometry window{.kernel = 3, .padding = 1};
+    const Array winners = t.result(shape, DType::uint8, Layout::channels_last);
+    t.kernels().max_pool(like_x(), winners, x, window);
+    t.kernels().max_pool_backward(like_x(), x, winners, window);
+    t.kernels().max_pool_select(like_x(), x, winners, window);
+  };
+  compare(run, 1);
 }
 
 }  // namespace lockstep::test::random_shapes_test

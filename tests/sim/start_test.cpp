@@ -2,6 +2,7 @@
 
 #include "lockstep/backend/memory.hpp"
 #include "sim/gpus.hpp"
+#include "sim/scopes.hpp"
 #include "support/errors.hpp"
 
 // Each of these needs a process of its own, in which no GPU has been used. CMakeLists.txt runs
@@ -39,6 +40,16 @@ TEST_CASE("work on other GPUs leaves the first untouched and current" * doctest:
     ring.all_reduce(1);
     CHECK(holds(ring.buffers[0], 2));
     CHECK_THROWS_AS(empty_array(std::int64_t{1} << 40U, DType::uint8, gpu(1)), OutOfMemory);
+
+    const Array bad_index = full_array(1, 5, DType::int64, gpu(1));
+    bad_index.queue().gather(floats(1, 0, gpu(1)), floats(1, 0, gpu(1)), 0, bad_index, "gather");
+    check_error([] { synchronize(gpu(1)); }, {"index 5"});
+
+    Ring stuck{gpus({2, 3})};
+    stuck.timeout = Seconds(0.05);
+    const WithFaults faults({.silent_from_collective = 1});
+    stuck.all_reduce(1);
+    CHECK_THROWS_AS(synchronize(gpu(2)), DeviceError);
   }
   empty_cache();
   CHECK(current_device() == 0);

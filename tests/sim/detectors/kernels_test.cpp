@@ -28,6 +28,12 @@ __global__ void sum_lanes(float* out) {
 
 __global__ void count_threads(float* out) { atomicAdd(out + blockIdx.y * 2 + threadIdx.y, 1); }
 
+/// The last block to finish reads what the other's second warp wrote, with no barrier between.
+__global__ void hand_over_early(float* cells, float* ticket) {
+  if (threadIdx.x == 32) cells[blockIdx.x] = 1;
+  if (threadIdx.x == 0 && atomicAdd(ticket, 1) == 1) cells[2] = cells[1 - blockIdx.x];
+}
+
 __global__ void diverge(bool at_barrier) {
   if (threadIdx.x == 7) return;
   if (at_barrier) return __syncthreads();
@@ -63,6 +69,17 @@ TEST_CASE("the simulator shows a missing barrier as NaN, on every launch") {
     CHECK(std::ranges::count_if(gpu.download(out, 64), [](float x) { return std::isnan(x); }) ==
           32);
   }
+}
+
+TEST_CASE("the simulator lets blocks overtake one that has made an atomic addition") {
+  RawGpu gpu(0);
+  int stale_reads = 0;
+  for (int launch = 0; launch < 64; ++launch) {
+    float* cells = gpu.upload({0, 0, -1, 0});
+    gpu.launch(2, 64, hand_over_early, cells, cells + 3);
+    stale_reads += gpu.download(cells, 3)[2] == 0 ? 1 : 0;
+  }
+  CHECK(stale_reads > 0);
 }
 
 TEST_CASE("the simulator refuses a barrier or a shuffle that a thread skips") {

@@ -82,7 +82,7 @@ inline unsigned __ballot_sync(unsigned mask, int vote,
   return ballot;
 }
 
-// Threads switch only where they meet, so plain code is atomic.
+// Threads switch only where they call the simulator, so plain code is atomic.
 template <class T>
 T atomicCAS(T* address, std::type_identity_t<T> expected, std::type_identity_t<T> value) {
   return std::exchange(*address, *address == expected ? value : *address);
@@ -90,7 +90,9 @@ T atomicCAS(T* address, std::type_identity_t<T> expected, std::type_identity_t<T
 
 template <class T>
 T atomicAdd(T* address, std::type_identity_t<T> value) {
-  return std::exchange(*address, *address + value);
+  const T before = std::exchange(*address, *address + value);
+  lockstep::sim::after_atomic();
+  return before;
 }
 
 template <class T>

@@ -16,7 +16,8 @@ FAULTS = [
      r"\1 + MUTANT\2"),
     ("a grid stride dropped", r"i \+= threads_in_grid\(\)",
      r"i += MUTANT ? INT32_MAX : threads_in_grid()"),
-    ("a tile one wide", r"(top|left) \+ \w+ < (rows|columns)", r"\g<0> + MUTANT"),
+    ("a tile one wide", r"top \+ lane < rows|left \+ column < columns", r"\g<0> + MUTANT"),
+    ("a tile one narrow", r"top \+ row < rows|left \+ lane < columns", r"\g<0> - MUTANT"),
     ("a pack one wide", r"if \(lane < count\) to\[", r"if (lane < count + MUTANT) to["),
     ("an index check one wide", r"value >= 0 && value < size", r"\g<0> + MUTANT"),
     ("a ticket left taken", r"\*ticket = 0;", r"*ticket = MUTANT;"),
@@ -54,6 +55,13 @@ FAULTS = [
     ("a download not awaited", r"wait_for\(end, sources\);", r"if (!MUTANT) \g<0>"),
 ]
 
-# Mutants that change nothing a GPU could show: (description, file, part of the line) -> why.
+# Mutants that change nothing a GPU could show: (description, file, part of the line or the one
+# before) -> why.
 HARMLESS = {
+    ("a loop one long", "kernels/reduce.hpp", "batch * stride"):
+        "read() gives the identity for a term past the end",
+    ("a loop one long", "kernels/softmax.hpp", "term_stride"):
+        "a pack past the end has no lanes in use",
+    ("a device switch dropped", "streams.hpp", "Stream(int device"):
+        "its only caller has made the device current",
 }

@@ -21,13 +21,15 @@ inline bool mutant(int number) {
 """
 
 
-def plant(name, line_number, original, mutants):
-    """Returns the line with its faults, and adds them to `mutants`."""
-    line = original
+def plant(name, lines, index, mutants):
+    """Returns a line with its faults, and adds them to `mutants`."""
+    line = lines[index]
+    if line.lstrip().startswith("//"):
+        return line
+    text = " ".join(part.strip() for part in lines[index - 1:index + 1])
     for description, pattern, replacement in FAULTS:
         def mutate(match):
-            mutants.append({"description": description, "file": name, "line": line_number,
-                            "text": original.strip()})
+            mutants.append({"description": description, "file": name, "line": index + 1, "text": text})
             return match.expand(replacement.replace("MUTANT", f"mutant({len(mutants) - 1})"))
         line = re.sub(pattern, mutate, line)
     return line
@@ -37,8 +39,8 @@ def main(source, target):
     mutants = []
     for header in sorted((source / BACK_END).rglob("*.hpp")):
         name = str(header.relative_to(source / BACK_END))
-        lines = [line if line.lstrip().startswith("//") else plant(name, number, line, mutants)
-                 for number, line in enumerate(header.read_text().splitlines(), 1)]
+        original = header.read_text().splitlines()
+        lines = [plant(name, original, index, mutants) for index in range(len(original))]
         copy = target / BACK_END / name
         copy.parent.mkdir(parents=True, exist_ok=True)
         copy.write_text("\n".join(lines) + "\n")

@@ -8,6 +8,7 @@
 #include <array>
 #include <boost/context/detail/fcontext.hpp>
 #include <deque>
+#include <utility>
 #include <vector>
 
 #include "machine.hpp"
@@ -31,6 +32,8 @@ namespace {
 // is thirty times slower.
 namespace context = boost::context::detail;
 
+using detail::cuda::shared_memory;
+
 constexpr std::size_t stack_bytes = std::size_t{128} * 1024;
 constexpr int warp_lanes = 32;
 
@@ -49,29 +52,37 @@ struct Thread {
   Fiber* fiber = nullptr;
 };
 
-/// The block that is running.
-struct Runner {
-  const Kernel* kernel = nullptr;
+/// The threads of the block that is running.
+struct RunningBlock {
   std::vector<Thread> threads;
   bool downwards = false;
   int first_of_warp = 0;
   int turn = 0;  // How many lanes of the warp have had theirs in this round.
   int running = 0;
-  bool saw_partial_mask = false;
   // A lane may bring its next value before a later lane has read the last ones.
   std::array<std::uint64_t, warp_lanes> brought{};
   std::array<std::uint64_t, warp_lanes> exchanged{};
+
+  int lanes() const {
+    return std::min(warp_lanes, static_cast<int>(threads.size()) - first_of_warp);
+  }
+  int thread_in_turn() const { return first_of_warp + (downwards ? lanes() - 1 - turn : turn); }
+};
+
+struct Runner : RunningBlock {
+  const Kernel* kernel = nullptr;
+  std::size_t shared_bytes = 0;
+  std::uint64_t next_block = 0;
+  std::uint64_t draw = 0;  // Its bits choose the launch's orders.
+  bool saw_partial_mask = false;
+  bool may_stall = false;
+  bool is_stalling = false;
 
   std::deque<Fiber> fibers;
   std::vector<Fiber*> idle;
   context::fcontext_t scheduler = nullptr;
   const void* scheduler_stack = nullptr;
   std::size_t scheduler_stack_bytes = 0;
-
-  int lanes() const {
-    return std::min(warp_lanes, static_cast<int>(threads.size()) - first_of_warp);
-  }
-  int thread_in_turn() const { return first_of_warp + (downwards ? lanes() - 1 - turn : turn); }
 };
 
 Runner& runner() { return immortal<Runner>(); }
@@ -123,10 +134,9 @@ bool next_is_unstarted(const Runner& run) {
   auto* self = static_cast<Fiber*>(from.data);
   for (Runner& run = runner();; yield_to_scheduler()) {
     while (next_is_unstarted(run)) {
-      Thread& thread = take_turn(run);
-      thread.fiber = self;
+      take_turn(run).fiber = self;
       run.kernel->run(run.kernel->arguments);
-      thread.state = Thread::State::finished;
+      run.threads[run.running].state = Thread::State::finished;
     }
     run.idle.push_back(self);
   }
@@ -169,14 +179,31 @@ bool release(Thread* first, int count, Thread::State state, const char* what) {
   return true;
 }
 
+void run_remaining_blocks(Runner& run);
+
+/// Resumes a fiber. If its thread stalls, all later blocks run before it goes on.
+void run_fiber(Runner& run, Fiber& fiber) {
+  resume(fiber);
+  if (!std::exchange(run.is_stalling, false)) return;
+  const RunningBlock stalled = run;
+  const uint3 index = blockIdx;
+  const std::vector<unsigned char> shared(shared_memory, shared_memory + run.shared_bytes);
+  run_remaining_blocks(run);
+  std::ranges::copy(shared, shared_memory);
+  static_cast<RunningBlock&>(run) = stalled;
+  blockIdx = index;
+  threadIdx = run.threads[run.running].index;
+  resume(fiber);
+}
+
 /// Until each lane has finished or waits for the block.
 void run_warp(Runner& run) {
   for (;;) {
     for (run.turn = 0; run.turn < run.lanes();) {
       if (next_is_unstarted(run)) {
-        resume(take_idle_fiber(run));
+        run_fiber(run, take_idle_fiber(run));
       } else if (const Thread& thread = take_turn(run); thread.state == Thread::State::ready) {
-        resume(*thread.fiber);
+        run_fiber(run, *thread.fiber);
       }
     }
     if (!release(&run.threads[run.first_of_warp], run.lanes(), Thread::State::at_warp, "shuffle")) {
@@ -205,7 +232,24 @@ uint3 index_in(dim3 extent, std::uint64_t linear) {
           static_cast<unsigned>(linear / extent.x / extent.y)};
 }
 
+void run_remaining_blocks(Runner& run) {
+  const std::uint64_t blocks = std::uint64_t{gridDim.x} * gridDim.y * gridDim.z;
+  while (run.next_block < blocks) {
+    const std::uint64_t i = run.next_block++;
+    blockIdx = index_in(gridDim, (run.draw & 2U) != 0 ? blocks - 1 - i : i);
+    run.downwards = ((run.draw + i) & 1U) != 0;
+    poison(shared_memory, run.shared_bytes, Poison::shared);
+    run_block(run);
+  }
+}
+
 }  // namespace
+
+void after_atomic() {
+  Runner& run = runner();
+  run.is_stalling = std::exchange(run.may_stall, false);
+  if (run.is_stalling) yield_to_scheduler();
+}
 
 int lane() { return runner().running % warp_lanes; }
 
@@ -228,19 +272,16 @@ void run_grid(const Kernel& kernel, dim3 grid, dim3 block, std::size_t shared_by
   gridDim = grid;
   blockDim = block;
 
-  unsigned char* const shared = detail::cuda::shared_memory;
-  constexpr std::size_t guard_bytes = 8192;
-  poison(shared + shared_bytes, guard_bytes);
-  const std::uint64_t blocks = std::uint64_t{grid.x} * grid.y * grid.z;
-  const auto draw = machine().random() >> 8U;
-  for (std::uint64_t i = 0; i < blocks; ++i) {
-    blockIdx = index_in(grid, (draw & 2U) != 0 ? blocks - 1 - i : i);
-    run.downwards = ((draw + i) & 1U) != 0;
-    poison(shared, shared_bytes);
-    run_block(run);
-  }
-  require(is_poisoned(shared + shared_bytes, guard_bytes), "wrote past its ", shared_bytes,
-          " bytes of shared memory");
+  run.shared_bytes = shared_bytes;
+  run.next_block = 0;
+  run.draw = machine().random() >> 8U;
+  run.may_stall = (run.draw & 4U) != 0;
+
+  constexpr std::size_t guard_bytes = 2048;
+  poison(shared_memory + shared_bytes, guard_bytes, Poison::guard);
+  run_remaining_blocks(run);
+  require(is_intact_guard(shared_memory + shared_bytes, guard_bytes), "wrote past its ",
+          shared_bytes, " bytes of shared memory");
 }
 
 }  // namespace lockstep::sim

@@ -37,6 +37,7 @@ cudaError_t launch(const cudaLaunchConfig_t& config, void (*entry)(Parameters...
 // For the running thread of a kernel. `site` tells one call in the source from another.
 
 int lane();
+void after_atomic();
 void meet_block(unsigned site);
 /// Returns what each of the 32 lanes brought.
 const std::uint64_t* meet_warp(unsigned mask, std::uint64_t value, unsigned site);

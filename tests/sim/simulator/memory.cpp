@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <map>
 
@@ -14,6 +15,10 @@ namespace {
 constexpr std::size_t guard_bytes = 256;
 
 auto& blocks() { return immortal<std::map<const void*, Block>>(); }
+
+std::array<std::byte*, 2> guards_of(const Block& block) {
+  return {block.data - guard_bytes, block.data + block.bytes};
+}
 
 int protection_key() {
   static const int key = pkey_alloc(0, PKEY_DISABLE_ACCESS);
@@ -34,13 +39,23 @@ DeviceAccess::~DeviceAccess() {
   if (is_enforced()) pkey_set(protection_key(), rights_before_);
 }
 
-void poison(void* data, std::size_t bytes) {
-  if (bytes > 0) std::memset(data, 0xff, bytes);
+void poison(void* data, std::size_t bytes, Poison kind) {
+  if (bytes == 0) return;
+  auto* first = static_cast<unsigned char*>(data);
+  std::memset(first, 0xff, bytes);
+  if (kind == Poison::fresh) return;
+  for (std::size_t i = reinterpret_cast<std::uintptr_t>(data) % 2; i < bytes; i += 2) {
+    first[i] = static_cast<unsigned char>(kind);
+  }
 }
 
-bool is_poisoned(const void* data, std::size_t bytes) {
+bool is_intact_guard(const void* data, std::size_t bytes) {
+  alignas(2) unsigned char start[3];
+  poison(start, sizeof start, Poison::guard);
   const auto* first = static_cast<const unsigned char*>(data);
-  return bytes == 0 || (*first == 0xff && std::memcmp(first, first + 1, bytes - 1) == 0);
+  const unsigned char* expected = start + reinterpret_cast<std::uintptr_t>(data) % 2;
+  return std::memcmp(first, expected, std::min<std::size_t>(bytes, 2)) == 0 &&
+         (bytes <= 2 || std::memcmp(first, first + 2, bytes - 2) == 0);
 }
 
 void garble(void* data, std::size_t bytes) {
@@ -59,11 +74,12 @@ void* allocate_block(int device, std::size_t bytes) {
   constexpr int rights = PROT_READ | PROT_WRITE;
   void* start = mmap(nullptr, mapped, rights, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
   if (start == MAP_FAILED) return nullptr;
-  poison(start, mapped);
+  const Block block{static_cast<std::byte*>(start) + guard_bytes, bytes, device};
+  poison(block.data, bytes);
+  for (std::byte* guard : guards_of(block)) poison(guard, guard_bytes, Poison::guard);
   if (device != host && DeviceAccess::is_enforced()) {
     pkey_mprotect(start, mapped, rights, protection_key());
   }
-  const Block block{static_cast<std::byte*>(start) + guard_bytes, bytes, device};
   blocks()[block.data] = block;
   if (device != host) machine().gpus[device].bytes += bytes;
   ++machine().counters.raw_allocations;
@@ -86,9 +102,9 @@ const Block* find_block(const void* address) {
 
 void require_guards_intact(const Block& block) {
   const DeviceAccess access;
-  for (std::byte* guard : {block.data - guard_bytes, block.data + block.bytes}) {
-    if (is_poisoned(guard, guard_bytes)) continue;
-    poison(guard, guard_bytes);
+  for (std::byte* guard : guards_of(block)) {
+    if (is_intact_guard(guard, guard_bytes)) continue;
+    poison(guard, guard_bytes, Poison::guard);
     violate("wrote outside an allocation of ", block.bytes, " bytes");
   }
 }

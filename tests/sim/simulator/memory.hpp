@@ -19,9 +19,12 @@ struct Block {
   int device = host;
 };
 
-/// Writes bytes that are NaN in every floating type, and -1 in every integer.
-void poison(void* data, std::size_t bytes);
-bool is_poisoned(const void* data, std::size_t bytes);
+/// Two bytes that, repeated, are NaN in every floating type and negative in every integer. They
+/// differ by place, so that one place's poison still shows when it is copied to another.
+enum class Poison : std::uint16_t { fresh = 0xffff, guard = 0xfffe, shared = 0xfffd };
+
+void poison(void* data, std::size_t bytes, Poison kind = Poison::fresh);
+bool is_intact_guard(const void* data, std::size_t bytes);
 
 /// Writes finite numbers that are wrong.
 void garble(void* data, std::size_t bytes);

@@ -62,7 +62,10 @@ Group& group() {
 
 template <class Body>
 ncclResult_t nccl_call(const char* function, const Body& body) {
-  return vendor_call(function, ncclSystemError, body);
+  return vendor_call(function, ncclSystemError, [&] {
+    current_device();  // NCCL calls the runtime, which starts a context if the thread has none.
+    return body();
+  });
 }
 
 ncclComm& comm_of(ncclComm_t comm) {

@@ -8,9 +8,9 @@
 // the order of `owner`, the stream that the memory belongs to.
 namespace lockstep::sim {
 
-/// Poisons the block, and its slack up to the next multiple of 256 bytes.
+/// Poisons the block, and makes a guard of its slack up to the next multiple of 256 bytes.
 void note_reuse(cudaStream_t owner, void* block, std::size_t bytes);
-/// Requires that the slack is still poison, and poisons the block again.
+/// Requires that the guard is intact, and poisons the block again.
 void note_release(cudaStream_t owner, void* block);
 
 }  // namespace lockstep::sim
