@@ -19,7 +19,8 @@ import time
 ROOT = pathlib.Path(__file__).resolve().parents[1]
 WARNINGS = ["-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Wno-unknown-pragmas"]
 
-# A file belongs to the first unit whose pattern its path matches.
+# A file belongs to the first unit whose pattern its path matches. The simulator's files include
+# little and have private names in common, so each of them is a unit.
 UNITS = {
     None: r"tests/compile_fail/|tests/support/main\.cpp|.*\.cu$",  # clang 19 predates CUDA 13.
     "simulator": r"tests/sim/(simulator|include)/",
@@ -43,12 +44,14 @@ def files_by_unit():
         if path.startswith("include/") or not path.endswith(".hpp"):
             units[name].append(ROOT / path)
     del units[None]
+    units.update({f"simulator.{path.stem}": [path] for path in units.pop("simulator")})
     return units
 
 
 def build_flags(build):
     """The include folders and macros of all the build's C++ commands together."""
-    flags = {}
+    # tests/ comes first, since examples/ has a support/ too, which its files find beside them.
+    flags = {flag: flag for flag in (f"-I{ROOT / folder}" for folder in ("tests", "bench"))}
     for entry in json.loads((build / "compile_commands.json").read_text()):
         words = shlex.split(entry["command"]) if entry["file"].endswith(".cpp") else []
         for word, following in zip(words, words[1:]):
@@ -85,7 +88,7 @@ def check(name, files, build, flags):
     source = build / "tidy" / f"{name}.cpp"
     source.parent.mkdir(exist_ok=True)
     source.write_text(unit_source(files))
-    if name not in ("simulator", "cuda"):
+    if not name.startswith(("simulator", "cuda")):
         flags = [flag for flag in flags if not flag.endswith("tests/sim/include")]
     start = time.monotonic()
     result = subprocess.run(

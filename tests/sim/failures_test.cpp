@@ -88,11 +88,13 @@ TEST_CASE("links that deliver garbage are found when the communicator starts") {
   const int before = communicators();
   {
     const WithFaults faults({.garbled_copies_to = 3});
-    check_error<DeviceError>([] { Ring{gpus({0, 3})}; }, {"from cuda:0 to cuda:3", "IOMMU"});
+    check_error<DeviceError>([] { const Ring ring{gpus({0, 3})}; },
+                             {"from cuda:0 to cuda:3", "IOMMU"});
   }
   {
     const WithFaults faults({.garbled_collectives_to = 3});
-    check_error<DeviceError>([] { Ring{gpus({0, 3})}; }, {"cuda:0, cuda:3", "wrong sum on cuda:3"});
+    check_error<DeviceError>([] { const Ring ring{gpus({0, 3})}; },
+                             {"cuda:0, cuda:3", "wrong sum on cuda:3"});
   }
   CHECK(communicators() == before);
 }
@@ -100,7 +102,8 @@ TEST_CASE("links that deliver garbage are found when the communicator starts") {
 TEST_CASE("a peer that never answers at the start gives an error at the deadline") {
   const int before = communicators();
   const WithFaults faults({.silent_at_start = true});
-  check_error<DeviceError>([] { Ring{gpus({0, 1}), Seconds(0.05)}; }, {"0.05 s", "cuda:0, cuda:1"});
+  check_error<DeviceError>([] { const Ring ring{gpus({0, 1}), Seconds(0.05)}; },
+                           {"0.05 s", "cuda:0, cuda:1"});
   CHECK(sim::resources(0).communicators == before);
 }
 
