@@ -60,6 +60,7 @@
 #include "lockstep/optim/sgd.hpp"
 #include "lockstep/parallel/data_parallel.hpp"
 #include "lockstep/tensor/creation.hpp"
+#include "lockstep/tensor/from_blob.hpp"
 #include "lockstep/tensor/grad.hpp"
 #include "lockstep/tensor/parameter.hpp"
 #include "lockstep/tensor/print.hpp"

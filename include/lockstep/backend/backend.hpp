@@ -40,6 +40,13 @@ class Queue : public Kernels, public Allocator {
 
   /// The `cudaStream_t` that the work runs on; null on the CPU.
   virtual void* native_stream() = 0;
+
+  /// Precedes work on memory of the user's. Throws `DeviceError` if this device cannot reach it,
+  /// and otherwise orders later work after that of `writer`, a `cudaStream_t`.
+  virtual void borrow(const void* data, void* writer) = 0;
+  /// Precedes giving such memory back. Waits as `synchronize` does, but leaves faults and failures
+  /// to the next wait.
+  virtual void finish_work() noexcept = 0;
 };
 
 enum class Overlap : std::uint8_t {

@@ -22,7 +22,7 @@ struct BatchNormOptions {
 
 namespace detail {
 
-template <Floating T, int Spatial>
+template <class Layer, Floating T, int Spatial>
 class BatchNorm {
  public:
   BatchNorm(std::int64_t features, const nn::BatchNormOptions& settings)
@@ -61,10 +61,17 @@ class BatchNorm {
   Buffer<Wide<T>> running_mean;
   Buffer<Wide<T>> running_var;
   Buffer<std::int64_t> num_batches_tracked;
-  LOCKSTEP_MODULE(weight, bias, running_mean, running_var, num_batches_tracked)
+
+  void lockstep_list(Inventory& inventory, const std::string& prefix) {
+    inventory.add_members(prefix, "weight, bias, running_mean, running_var, num_batches_tracked",
+                          weight, bias, running_mean, running_var, num_batches_tracked);
+  }
+  auto lockstep_parameter_type() const { return ParameterType<Parameter<T>>{}; }
 
  private:
   static constexpr const char* name = Spatial == 1 ? "BatchNorm1d" : "BatchNorm2d";
+
+  bool trains() const { return static_cast<const Layer&>(*this).is_training(); }
 
   Tensor<T> apply(const Tensor<T>& x, const Tensor<T>& residual, bool relu) const {
     check_input(var(x).shape());
@@ -72,7 +79,7 @@ class BatchNorm {
                                         .running_var = var(running_var),
                                         .weight = var(weight),
                                         .bias = var(bias),
-                                        .training = is_training() || !running_mean.defined(),
+                                        .training = trains() || !running_mean.defined(),
                                         .momentum = momentum(),
                                         .eps = options.eps,
                                         .batches_seen = var(num_batches_tracked),
@@ -91,7 +98,7 @@ class BatchNorm {
   /// A plain average waits for the device, which holds the count.
   double momentum() const {
     if (options.momentum) return *options.momentum;
-    if (!is_training() || !num_batches_tracked.defined()) return 0;
+    if (!trains() || !num_batches_tracked.defined()) return 0;
     return 1 / static_cast<double>(num_batches_tracked.item() + 1);
   }
 };
@@ -103,16 +110,20 @@ namespace nn {
 /// Normalises each channel of [N, C] or [N, C, L] with the statistics of the whole batch, however
 /// that is split.
 template <Floating T = float>
-struct BatchNorm1d : detail::BatchNorm<T, 1> {
+struct BatchNorm1d : detail::BatchNorm<BatchNorm1d<T>, T, 1> {
   explicit BatchNorm1d(std::int64_t features, const BatchNormOptions& settings = {})
-      : detail::BatchNorm<T, 1>(features, settings) {}
+      : detail::BatchNorm<BatchNorm1d<T>, T, 1>(features, settings) {}
+
+  LOCKSTEP_DETAIL_MODULE_INTERFACE
 };
 
 /// Likewise for [N, C, H, W].
 template <Floating T = float>
-struct BatchNorm2d : detail::BatchNorm<T, 2> {
+struct BatchNorm2d : detail::BatchNorm<BatchNorm2d<T>, T, 2> {
   explicit BatchNorm2d(std::int64_t features, const BatchNormOptions& settings = {})
-      : detail::BatchNorm<T, 2>(features, settings) {}
+      : detail::BatchNorm<BatchNorm2d<T>, T, 2>(features, settings) {}
+
+  LOCKSTEP_DETAIL_MODULE_INTERFACE
 };
 
 }  // namespace nn

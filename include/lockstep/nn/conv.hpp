@@ -49,7 +49,11 @@ class Conv {
   Options options;
   Parameter<T> weight;  ///< [out_channels, in_channels / groups, kernel_size...]
   Parameter<T> bias;
-  LOCKSTEP_MODULE(weight, bias)
+
+  void lockstep_list(Inventory& inventory, const std::string& prefix) {
+    inventory.add_members(prefix, "weight, bias", weight, bias);
+  }
+  auto lockstep_parameter_type() const { return ParameterType<Parameter<T>>{}; }
 
  private:
   PaddingRule padding_rule() const { return {options.padding.is_same, options.padding_mode}; }
@@ -69,6 +73,8 @@ struct Conv1d : detail::Conv<T, 1> {
   Conv1d(std::int64_t inputs, std::int64_t outputs, std::int64_t kernel,
          const Conv1dOptions& settings = {})
       : detail::Conv<T, 1>(inputs, outputs, kernel, settings) {}
+
+  LOCKSTEP_DETAIL_MODULE_INTERFACE
 };
 
 /// For [N, C, H, W] or [C, H, W].
@@ -76,6 +82,8 @@ template <Floating T = float>
 struct Conv2d : detail::Conv<T, 2> {
   Conv2d(std::int64_t inputs, std::int64_t outputs, Pair kernel, const Conv2dOptions& settings = {})
       : detail::Conv<T, 2>(inputs, outputs, kernel, settings) {}
+
+  LOCKSTEP_DETAIL_MODULE_INTERFACE
 };
 
 template <Floating T = float>

@@ -1,12 +1,14 @@
 #pragma once
 
 #include <map>
+#include <ostream>
 #include <string>
 #include <type_traits>
 #include <utility>
 #include <vector>
 
 #include "lockstep/nn/module_scope.hpp"
+#include "lockstep/nn/summary.hpp"
 
 namespace lockstep {
 namespace detail {
@@ -149,36 +151,41 @@ Tensor<T> clone(const Tensor<T>& x) {
   LOCKSTEP_DETAIL_MODULE_INTERFACE
 
 // For a container that writes `lockstep_list` and `lockstep_parameter_type` itself, above this.
-#define LOCKSTEP_DETAIL_MODULE_INTERFACE                                                   \
-  ::lockstep::detail::ModuleState lockstep_state{};                                        \
-  template <class... LockstepArguments>                                                    \
-  decltype(auto) operator()(LockstepArguments&&... lockstep_arguments) {                   \
-    return ::lockstep::detail::call_forward(                                               \
-        *this, std::forward<LockstepArguments>(lockstep_arguments)...);                    \
-  }                                                                                        \
-  template <class... LockstepArguments>                                                    \
-  decltype(auto) operator()(LockstepArguments&&... lockstep_arguments) const {             \
-    return ::lockstep::detail::call_forward(                                               \
-        *this, std::forward<LockstepArguments>(lockstep_arguments)...);                    \
-  }                                                                                        \
-  auto parameters() const { return ::lockstep::detail::parameters_of(*this); }             \
-  auto named_parameters() const { return ::lockstep::detail::named_parameters_of(*this); } \
-  auto buffers() const {                                                                   \
-    return ::lockstep::detail::handles<::lockstep::AnyTensor>(                             \
-        ::lockstep::detail::inventory_of(*this), ::lockstep::detail::Role::buffer);        \
-  }                                                                                        \
-  auto named_buffers() const {                                                             \
-    return ::lockstep::detail::named_handles<::lockstep::AnyTensor>(                       \
-        ::lockstep::detail::inventory_of(*this), ::lockstep::detail::Role::buffer);        \
-  }                                                                                        \
-  auto& to(::lockstep::Device lockstep_device) {                                           \
-    ::lockstep::detail::inventory_of(*this).move_to(lockstep_device);                      \
-    return *this;                                                                          \
-  }                                                                                        \
-  auto& train(bool lockstep_mode = true) {                                                 \
-    ::lockstep::detail::inventory_of(*this).set_training(lockstep_mode);                   \
-    return *this;                                                                          \
-  }                                                                                        \
-  auto& eval() { return train(false); }                                                    \
-  bool is_training() const { return lockstep_state.is_training; }                          \
+#define LOCKSTEP_DETAIL_MODULE_INTERFACE                                                       \
+  ::lockstep::detail::ModuleState lockstep_state{};                                            \
+  template <class... LockstepArguments>                                                        \
+  decltype(auto) operator()(LockstepArguments&&... lockstep_arguments) {                       \
+    return ::lockstep::detail::call_forward(                                                   \
+        *this, std::forward<LockstepArguments>(lockstep_arguments)...);                        \
+  }                                                                                            \
+  template <class... LockstepArguments>                                                        \
+  decltype(auto) operator()(LockstepArguments&&... lockstep_arguments) const {                 \
+    return ::lockstep::detail::call_forward(                                                   \
+        *this, std::forward<LockstepArguments>(lockstep_arguments)...);                        \
+  }                                                                                            \
+  auto parameters() const { return ::lockstep::detail::parameters_of(*this); }                 \
+  auto named_parameters() const { return ::lockstep::detail::named_parameters_of(*this); }     \
+  auto buffers() const {                                                                       \
+    return ::lockstep::detail::handles<::lockstep::AnyTensor>(                                 \
+        ::lockstep::detail::inventory_of(*this), ::lockstep::detail::Role::buffer);            \
+  }                                                                                            \
+  auto named_buffers() const {                                                                 \
+    return ::lockstep::detail::named_handles<::lockstep::AnyTensor>(                           \
+        ::lockstep::detail::inventory_of(*this), ::lockstep::detail::Role::buffer);            \
+  }                                                                                            \
+  auto& to(::lockstep::Device lockstep_device) {                                               \
+    ::lockstep::detail::inventory_of(*this).move_to(lockstep_device);                          \
+    return *this;                                                                              \
+  }                                                                                            \
+  auto& train(bool lockstep_mode = true) {                                                     \
+    ::lockstep::detail::inventory_of(*this).set_training(lockstep_mode);                       \
+    return *this;                                                                              \
+  }                                                                                            \
+  auto& eval() { return train(false); }                                                        \
+  struct LockstepSelf;                                                                         \
+  [[maybe_unused]] friend std::ostream& operator<<(                                            \
+      std::ostream& lockstep_out, ::lockstep::detail::Printed<LockstepSelf> lockstep_module) { \
+    return lockstep_out << lockstep_module.text;                                               \
+  }                                                                                            \
+  bool is_training() const { return lockstep_state.is_training; }                              \
   void zero_grad() const { ::lockstep::detail::inventory_of(*this).clear_gradients(); }

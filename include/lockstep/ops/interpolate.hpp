@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <initializer_list>
@@ -15,9 +16,6 @@
 namespace lockstep {
 namespace detail {
 
-/// As an aggregate's first member, it keeps a list of numbers from being taken for that aggregate.
-struct FieldsByName {};
-
 /// A list of reals. One number stands for a list of one.
 struct Factors : std::vector<double> {
   Factors() = default;
@@ -29,7 +27,6 @@ struct Factors : std::vector<double> {
 
 /// Give `size` or `scale_factor`: one number, or one for each dimension after the channels.
 struct InterpolateOptions {
-  detail::FieldsByName by_name{};
   Shape size{};
   detail::Factors scale_factor{};
   std::string mode = "nearest";
@@ -117,10 +114,16 @@ Tensor<T> interpolate(const Tensor<T>& x, const InterpolateOptions& options) {
   return detail::typed<T>(detail::interpolate(detail::var(x), options));
 }
 
-template <class T>
-Tensor<T> interpolate(const Tensor<T>& x, const Shape& size,
-                      const detail::Factors& scale_factor = {}) {
-  return interpolate(x, InterpolateOptions{.size = size, .scale_factor = scale_factor});
+/// To a size, as in `interpolate(x, {8, 8})`. A `Shape` here would match `{.size = 8}` in g++ 12.
+template <class T, std::size_t N>
+  requires(N > 1)
+Tensor<T> interpolate(const Tensor<T>& x, const std::int64_t (&size)[N]) {
+  return interpolate(x, InterpolateOptions{.size = std::vector<std::int64_t>(size, size + N)});
+}
+
+template <class T, std::integral Size>
+Tensor<T> interpolate(const Tensor<T>& x, Size size) {
+  return interpolate(x, InterpolateOptions{.size = size});
 }
 
 }  // namespace lockstep

@@ -162,6 +162,13 @@ void destroy_stream(cudaStream_t handle) {
 
 Stream& stream_of(cudaStream_t handle) {
   require(handle != nullptr, "the default stream is not ordered with non-blocking streams");
+  if (handle == cudaStreamLegacy) {  // Named on purpose; no blocking stream exists to join it.
+    const int device = current_device();
+    Stream*& legacy = immortal<std::map<int, Stream*>>()[device];
+    if (legacy == nullptr) legacy = &streams().all.emplace_back();
+    legacy->device = device;
+    return *legacy;
+  }
   const auto found = streams().live.find(handle);
   require(found != streams().live.end(), "the stream does not exist");
   return *found->second;

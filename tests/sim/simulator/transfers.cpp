@@ -96,6 +96,17 @@ cudaError_t cudaFreeHost(void* data) {
   return runtime_call(__func__, [&] { release(data, true); });
 }
 
+cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const void* address) {
+  return runtime_call(__func__, [&] {
+    *attributes = {};
+    const Block* block = find_block(address);
+    if (block == nullptr) return;
+    attributes->type = block->device == host ? cudaMemoryTypeHost : cudaMemoryTypeDevice;
+    attributes->device = block->device == host ? current_device() : block->device;
+    attributes->devicePointer = const_cast<void*>(address);
+  });
+}
+
 cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
   return runtime_call(__func__, [&] {
     *total = gpu_capacity;

@@ -46,6 +46,8 @@ class CpuQueue final : public Queue {
   bool defers_faults() const override { return false; }
   void read_fault(float* flag) override { *flag = 0; }
   void* native_stream() override { return nullptr; }
+  void borrow(const void* /*data*/, void* /*writer*/) override {}
+  void finish_work() noexcept override {}
 
   void fill(const View& out, Scalar value) override { cpu::fill(out, value); }
   void copy(const View& out, const View& in) override { cpu::copy(out, in); }

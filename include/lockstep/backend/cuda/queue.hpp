@@ -5,6 +5,7 @@
 
 #include "lockstep/backend/backend.hpp"
 #include "lockstep/backend/cuda/allocator.hpp"
+#include "lockstep/backend/cuda/borrowing.hpp"
 #include "lockstep/backend/cuda/conv.hpp"
 #include "lockstep/backend/cuda/faults.hpp"
 #include "lockstep/backend/cuda/kernels/copy.hpp"
@@ -69,6 +70,10 @@ class CudaQueue final : public Queue {
     launcher().for_each(1, ReadFaultBody{flag, gpu_.signals()});
   }
   void* native_stream() override { return gpu_.compute.get(); }
+  void borrow(const void* data, void* writer) override {
+    cuda::borrow(gpu_, data, static_cast<cudaStream_t>(writer));
+  }
+  void finish_work() noexcept override { cuda::finish_work(gpu_); }
 
   void fill(const View& out, Scalar value) override { cuda::fill(launcher(), out, value); }
   void copy(const View& out, const View& in) override { cuda::copy(launcher(), out, in); }

@@ -49,10 +49,13 @@ class Stream {
   CUcontext context() const { return context_; }
 
   /// The end of the work queued so far.
-  Mark mark() {
+  Mark mark() { return mark_end_of(get()); }
+
+  /// Likewise for any stream of this device.
+  Mark mark_end_of(cudaStream_t stream) {
     const DeviceGuard guard(context_);
     Mark result = std::make_shared<const Milestone>(*this, take_event());
-    check(cudaEventRecord(result->event(), get()), "cudaEventRecord");
+    check(cudaEventRecord(result->event(), stream), "cudaEventRecord");
     return result;
   }
 
