@@ -15,6 +15,10 @@ foreach(header IN LISTS headers)
   endif()
 
   file(READ ${ROOT}/include/lockstep/${header} text)
+  # In a template, nvcc 13.0 drops the designators of `x = {.b = v}`, and so sets other members.
+  if(text MATCHES "\n +([a-z_][^ \n]* = {[ \n]*\\.[a-z_]+)")
+    message(SEND_ERROR "${header} must name the type in: ${CMAKE_MATCH_1}")
+  endif()
   string(REGEX MATCHALL "\n *# *(include +[<\"][^>\"]+|define +[A-Za-z0-9_]+)" directives "${text}")
   foreach(directive IN LISTS directives)
     string(STRIP "${directive}" directive)

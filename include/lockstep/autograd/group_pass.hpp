@@ -94,7 +94,8 @@ inline void agree_on_reductions(const Plan& plan, std::vector<Reduction>& reduct
   std::map<std::int64_t, Reduction> merged;
   std::erase_if(reductions, [&](const Reduction& reduction) {
     if (&reduction.bucket->team() != &team) return false;
-    merged[reduction.bucket->number()] = {.bucket = reduction.bucket, .leaves = reduction.leaves};
+    merged[reduction.bucket->number()] =
+        Reduction{.bucket = reduction.bucket, .leaves = reduction.leaves};
     return true;
   });
   for (const Numbers& theirs : all) {

@@ -41,7 +41,7 @@ std::shared_ptr<BatchOf<D>> make_batch(D& dataset, const EpochPlan& plan, BatchJ
   Stacker stacker{.indices = plan.own_rows(job.batch), .pinned = plan.options().pin_memory};
   if (stacker.indices.empty()) {
     // A process with no rows still needs their shapes, and only a sample can tell them.
-    stacker = {.indices = plan.whole_batch(job.batch).first(1), .hollow = true};
+    stacker = Stacker{.indices = plan.whole_batch(job.batch).first(1), .hollow = true};
   }
   std::vector<SampleOf<D>> samples;
   samples.reserve(stacker.indices.size());

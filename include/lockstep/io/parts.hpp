@@ -93,15 +93,15 @@ Part part_of(T& object) {
     part.label = object.label;
     part.is_named = true;
   } else if constexpr (Module<Plain> || Wrapper<Plain>) {
-    part = {.label = "model", .kind = "module", .tensors = saved_inventory(object)};
+    part = Part{.label = "model", .kind = "module", .tensors = saved_inventory(object)};
   } else if constexpr (TensorLike<Plain>) {
-    part = {.label = "tensor", .kind = "tensor"};
+    part = Part{.label = "tensor", .kind = "tensor"};
     part.tensors.tensors.push_back({"value", &mutable_var(const_cast<Plain&>(object))});
   } else if constexpr (std::derived_from<Plain, optim::Optimizer>) {
-    part = {
+    part = Part{
         .label = "optimizer", .kind = core_of(object)->name, .optimizer = core_of(object).get()};
   } else if constexpr (std::derived_from<Plain, optim::Schedule>) {
-    part = {.label = "schedule", .kind = object.name()};
+    part = Part{.label = "schedule", .kind = object.name()};
     bind_values(part, object);
   } else if constexpr (Stateful<Plain> || std::same_as<Plain, State>) {
     part.label = part.kind = Stateful<Plain> ? "object" : "state";

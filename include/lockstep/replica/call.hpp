@@ -53,12 +53,12 @@ class Call : public std::enable_shared_from_this<Call> {
     const std::uint64_t stamp = next_stamp();
     for (const int rank : region.ranks) {
       // A region each, so that the threads' nodes do not fight over one reference count.
-      seats_[rank].replica = {.call = this,
-                              .region = std::make_shared<const Region>(region),
-                              .stamp = stamp,
-                              .rank = rank,
-                              .device = region.team->device(rank),
-                              .phase = phase};
+      seats_[rank].replica = Replica{.call = this,
+                                     .region = std::make_shared<const Region>(region),
+                                     .stamp = stamp,
+                                     .rank = rank,
+                                     .device = region.team->device(rank),
+                                     .phase = phase};
     }
   }
 

@@ -26,7 +26,7 @@ class Runs {
       for (const Shape* layout : layouts) *stride++ = layout != nullptr ? (*layout)[d] : 0;
       insert_by_stride(axis);
     }
-    if (count_ == 0) axes_[count_++] = {.size = 1, .position = 0, .strides = {1, 1, 1, 1}};
+    if (count_ == 0) axes_[count_++] = Axis{.size = 1, .position = 0, .strides = {1, 1, 1, 1}};
     merge_axes();
   }
 

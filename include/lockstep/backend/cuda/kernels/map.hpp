@@ -85,7 +85,8 @@ void map_as(const Launcher& launcher, int function, const View& out,
   MapBody<T, Arity> body{runs, function, out.data, runs.access(0, out)};
   for (int k = 0; k < Arity; ++k) {
     if (const View* view = operands[k].view) {
-      body.inputs[k] = {.data = view->as<T>(), .access = runs.access(k + 1, *view)};
+      body.inputs[k].data = view->as<T>();
+      body.inputs[k].access = runs.access(k + 1, *view);
     } else {
       body.inputs[k].constant = operands[k].constant.template as<Wide<T>>();
     }
