@@ -23,6 +23,8 @@ struct Tag {
   bool is_regular = true;
   /// Outside a replica: `whole` or `along` has said how to pass this tensor in.
   bool is_marked = false;
+  /// For shared: it comes from an `expand` to this shard's size, and so may meet the rows.
+  bool is_stretched = false;
   /// For partial and mixed: the operation that made it so.
   const char* cause = "";
   /// For mixed: the operation that made the partial sum that `cause` then misused, if one did.

@@ -81,7 +81,15 @@ inline Shape expanded_shape(const char* operation, const Var& x, const Shape& wa
 
 inline Var expand(const Var& x, const Shape& wanted) {
   const Shape shape = expanded_shape("expand", x, wanted);
-  return expanded(x, shape, elementwise_tag("expand", Linearity::sum, shape, {x}));
+  Tag tag = elementwise_tag("expand", Linearity::sum, shape, {x});
+  if (tracks_tags() && tag.kind == Tag::shared) {
+    const int lead = shape.dims() - x.dims();
+    for (int d = 0; d < shape.dims(); ++d) {
+      const bool is_repeated = d < lead || x.shape()[d - lead] == 1;
+      if (is_repeated && shape[d] == sharded_replica()->shard.size) tag.is_stretched = true;
+    }
+  }
+  return expanded(x, shape, tag);
 }
 
 inline Var expand_as(const Var& x, const Var& model) {

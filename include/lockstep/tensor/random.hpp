@@ -37,7 +37,8 @@ inline Var random(const char* operation, Draw draw, const Shape& shape, DType dt
   draw.count = state.count;
   const Array values = empty_array(shape, dtype, device);
   if (values.numel() > 0) values.queue().random(values, draw);
-  return Var(values, tracks_tags() ? tag : Tag{});
+  // A shared draw is not the same for every row, even if its model was.
+  return Var(values, tracks_tags() && tag.is_per_shard() ? tag : Tag{});
 }
 
 inline Var random_like(const char* operation, const Draw& draw, const Var& model) {

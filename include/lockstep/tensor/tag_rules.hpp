@@ -46,14 +46,17 @@ inline Tag tag_without_rows(const char* operation, Linearity linearity, Vars ope
   int partials = 0;
   bool has_local = false;
   bool has_shared = false;
+  bool is_stretched = false;
   for (const Var& operand : operands) {
     const Tag::Kind kind = operand.defined() ? operand.tag().kind : Tag::shared;
     if (kind == Tag::mixed) return operand.tag();
     if (kind == Tag::partial && partials++ == 0) partial = &operand.tag();
     has_local = has_local || kind == Tag::local;
     has_shared = has_shared || kind == Tag::shared;
+    is_stretched = is_stretched || (operand.defined() && operand.tag().is_stretched);
   }
-  if (partial == nullptr) return {.kind = has_local ? Tag::local : Tag::shared};
+  if (partial == nullptr)
+    return has_local ? Tag{.kind = Tag::local} : Tag{.is_stretched = is_stretched};
   const bool is_first = operands[0].defined() && &operands[0].tag() == partial;
   const bool stays_a_sum = (linearity == Linearity::sum && !has_shared) ||
                            (linearity == Linearity::product && partials == 1) ||
@@ -79,7 +82,8 @@ inline void check_row_partner(const char* operation, const Var& operand, int dim
   refuse_split_dependent(operation, tag);
   if (dim < 0) return;
   const std::int64_t size = operand.shape()[dim];
-  if (tag.kind == Tag::shared && size != 1 && !is_repeated_along(operand, dim)) {
+  if (tag.kind == Tag::shared && size != 1 && !tag.is_stretched &&
+      !is_repeated_along(operand, dim)) {
     fail<ShapeError>(operation, ": a tensor of shape ", operand.shape(), " is the same on every ",
                      "replica, but its dimension ", dim, " meets one that is split into rows; ",
                      "pass it as an argument, so that it is split too, or use expand_as(t, x) to ",

@@ -14,7 +14,7 @@ inline Operation layer(const char* name, const Shape& tail, Real (*f)(Scope&, co
   return {name, [tail, f](Scope& s) {
             const Value x = s.shaped(tail);
             if (x.whole[0] < 3 || tail.dims() < 2 || !s.mixes(x)) return s.like(x, f(s, x));
-            return s.value(f(s, transpose(x, 0, -1)), -1, false);
+            return s.value(f(s, transpose(x, 0, -1)), -1, 0);
           }};
 }
 

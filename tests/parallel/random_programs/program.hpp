@@ -38,8 +38,8 @@ struct Program {
     static const auto crossings = std::ssize(crossing_operations());
     const Operations& all = all_operations();
     Scope s(number, may_mix, state);
-    s.values.push_back(s.value(x, rows_dim, false));
-    s.values.push_back(s.value(extra, -1, false));
+    s.values.push_back(s.value(x, rows_dim, 0));
+    s.values.push_back(s.value(extra, -1, 0));
     s.values.push_back(s.like(s.values.front(), x * s.partner(s.values.front())));
     const int length = s.between(3, 10);
     const int crossing_at = s.between(1, length - 1);

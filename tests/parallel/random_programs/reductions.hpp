@@ -77,7 +77,9 @@ inline Value draw_buffer_update(Scope& s) {
 /// Calls `loss` with a drawn reduction. A sum is one shard's part, and is completed here.
 inline Value reduced(Scope& s, const Value& x, const std::function<Real(Reduction)>& loss) {
   if (s.chance(0.2)) return s.like(x, loss(Reduction::none));
-  return s.crossed(x, s.chance(0.3) ? batch_sum(loss(Reduction::sum)) : loss(Reduction::mean));
+  if (s.chance(0.3)) return s.crossed(x, batch_sum(loss(Reduction::sum)));
+  const Real average = loss(Reduction::mean);  // NaN if all labels are ignored.
+  return s.crossed(x, where(average < 1e9, average, 0));
 }
 
 inline Operation elementwise_loss(const char* name,

@@ -38,9 +38,9 @@ class Dice {
 
 /// A tensor, with the test's own account of it, which owes nothing to the library's tags.
 struct Value : Real {
-  Shape whole;       ///< Its shape on one device.
-  int rows;          ///< The dimension that holds them, or -1.
-  bool is_filtered;  ///< Whether some samples have been left out.
+  Shape whole;  ///< Its shape on one device.
+  int rows;     ///< The dimension that holds them, or -1.
+  int filter;   ///< Says which samples have been left out; 0 for none.
 
   bool has_rows() const { return rows >= 0; }
 };
@@ -72,13 +72,13 @@ class Scope : public Dice {
     if (!state_.is_planned) state_.notes.push_back(observe());
     return state_.notes.at(next_note_++);
   }
-  Value value(const Real& y, int rows, bool is_filtered) {
-    return {y, noted([&] { return y.shape(); }), rows, is_filtered && rows >= 0};
+  Value value(const Real& y, int rows, int filter) {
+    return {y, noted([&] { return y.shape(); }), rows, rows >= 0 ? filter : 0};
   }
   /// A result with the rows of `x`, where they were or at `rows`.
-  Value like(const Value& x, const Real& y) { return value(y, x.rows, x.is_filtered); }
+  Value like(const Value& x, const Real& y) { return value(y, x.rows, x.filter); }
   Value moved(const Value& x, int rows, const Real& y) {
-    return value(y, x.has_rows() ? rows : -1, x.is_filtered);
+    return value(y, x.has_rows() ? rows : -1, x.filter);
   }
   /// A result for which dimension `dim` of `x` was resized, or else removed.
   Value changed(const Value& x, int dim, const Real& y) {
@@ -91,7 +91,7 @@ class Scope : public Dice {
   /// A result of `x` that needs all its rows.
   Value crossed(const Value& x, const Real& y) {
     note_crossing(x);
-    return value(y, -1, false);
+    return value(y, -1, 0);
   }
   void note_crossing(const Value& x) {
     if (!state_.is_planned && x.has_rows()) state_.crosses = true;
@@ -99,7 +99,7 @@ class Scope : public Dice {
 
   /// Whether to do something to the rows of `x` that a shard cannot do alone.
   bool mixes(const Value& x) {
-    if (!may_mix_ || !x.has_rows() || x.is_filtered || !chance(0.5)) return false;
+    if (!may_mix_ || !x.has_rows() || x.filter != 0 || !chance(0.5)) return false;
     if (!state_.is_planned) state_.mixes_rows = true;
     return has_mixed_ = true;
   }
@@ -138,7 +138,7 @@ class Scope : public Dice {
   Real partner(const Value& x) {
     for (int attempt = 0; attempt < 6; ++attempt) {
       const Value other = any();
-      const bool is_aligned = other.rows == x.rows && other.is_filtered == x.is_filtered;
+      const bool is_aligned = other.rows == x.rows && other.filter == x.filter;
       if (other.whole == x.whole && (is_aligned || mixes(x.has_rows() ? x : other))) return other;
       if (other.dim() == 0) return other;
     }

@@ -28,7 +28,7 @@ inline Value draw_reshape(Scope& s) {
   if (s.mixes(x)) {
     const std::int64_t tail = s.one_of<std::int64_t>({1, 2, 3, x.whole.back()});
     const bool fits = x.whole.numel() % tail == 0 && s.chance(0.7);
-    return s.value(fits ? reshape(x, {-1, tail}) : reshape(x, {-1}), -1, false);
+    return s.value(fits ? reshape(x, {-1, tail}) : reshape(x, {-1}), -1, 0);
   }
   // The dimensions after the rows are regrouped, and some of them may join the rows.
   Shape shape;
@@ -52,7 +52,7 @@ inline Value draw_flatten(Scope& s) {
   const bool swallows_rows = first < x.rows && x.rows <= last;
   if (swallows_rows && x.whole.product(first, x.rows) == 1)
     return s.moved(x, first, flatten(x, first, last));
-  if (swallows_rows && s.mixes(x)) return s.value(flatten(x, first, last), -1, false);
+  if (swallows_rows && s.mixes(x)) return s.value(flatten(x, first, last), -1, 0);
   if (swallows_rows) last = x.rows - 1;
   return s.moved(x, x.rows > last ? x.rows - (last - first) : x.rows, flatten(x, first, last));
 }
@@ -96,8 +96,11 @@ inline Real prepend_token(Scope& s, const Value& x, int dim) {
   if (x.has_rows()) shape[x.rows] = 1;
   const Real token = s.weight(shape);
   const Real first = narrow(x, dim, 0, 1);
-  return cat({s.chance(0.5) ? expand(token, first.shape()) : tanh(expand_as(token, first)), x},
-             dim);
+  const bool has_samples = x.has_rows() && x.whole[x.rows] == batch_size() && x.filter == 0;
+  return cat(
+      {tanh(has_samples && s.chance(0.5) ? expand(token, first.shape()) : expand_as(token, first)),
+       x},
+      dim);
 }
 
 inline Value draw_lookup(Scope& s) {
@@ -111,7 +114,7 @@ inline Value draw_lookup(Scope& s) {
 /// Leaves out some samples, and all those of some shards.
 inline Value draw_filter(Scope& s) {
   const Value x = s.with_rows();
-  if (s.has_mixed() || x.is_filtered || x.whole[x.rows] != batch_size()) return x;
+  if (s.has_mixed() || x.filter != 0 || x.whole[x.rows] != batch_size()) return x;
   const int certain = s.below(batch_size());
   std::vector<std::int64_t> kept;
   for (int sample = 0; sample < batch_size(); ++sample) {
@@ -120,7 +123,7 @@ inline Value draw_filter(Scope& s) {
       kept.push_back(row);
   }
   const Real rows = index_select(local(x), x.rows, tensor<std::int64_t>(kept, s.place()));
-  return s.value(along(x.rows, rows), x.rows, true);
+  return s.value(along(x.rows, rows), x.rows, static_cast<int>(s.values.size()));
 }
 
 inline Value draw_positions_in_batch(Scope& s) {
