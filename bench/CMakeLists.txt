@@ -14,8 +14,11 @@ configure_file(rebuild.cpp rebuild.cpp COPYONLY)
 add_executable(bench_rebuild ${CMAKE_CURRENT_BINARY_DIR}/rebuild.cpp)
 target_link_libraries(bench_rebuild PRIVATE lockstep::lockstep)
 
+add_executable(bench_checkpoint checkpoint.cpp)
+target_link_libraries(bench_checkpoint PRIVATE lockstep::lockstep)
+
 add_custom_target(benchmarks)
-add_dependencies(benchmarks bench_steps bench_rebuild)
+add_dependencies(benchmarks bench_steps bench_rebuild bench_checkpoint)
 
 find_package(benchmark QUIET)
 if(NOT benchmark_FOUND)

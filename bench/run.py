@@ -10,11 +10,12 @@ import tempfile
 import time
 from pathlib import Path
 
+import checkpoints
 import report
 import workers
 from contenders import WORKLOADS, Machine, contenders, default_workloads
 
-PARTS = ("micro", "rebuild")
+PARTS = ("micro", "rebuild", "checkpoints")
 
 
 def parse_options():
@@ -111,6 +112,8 @@ def run(options, folder):
     for name in options.workloads or [*default_workloads(on_gpu), *PARTS]:
         if name == "micro":
             results["micro"] = run_micro(options.build, devices, folder)
+        elif name == "checkpoints":
+            results[name] = checkpoints.run(options.build, machine.python, options.rounds)
         elif name == "rebuild":
             results["rebuild"] = run_rebuild(options.build, folder)
         else:

@@ -154,7 +154,10 @@ TEST_CASE("a tensor of several pieces is stored row-major, whatever its layout a
   CHECK(read_safetensors(folder / "x").get<float>("x").to_vector() == values);
 
   const detail::Array read = laid_out({0, 2, 1}, DType::float64);
-  detail::io::TensorReader().read(detail::io::open_tensors(folder / "x").tensors.at("x"), read);
+  const detail::io::Header header = detail::io::open_tensors(folder / "x");
+  detail::io::LoadPlan plan;
+  plan.add(*header.tensors.begin(), read);
+  plan.run();
   CHECK(cast<float>(detail::typed<double>(detail::Var(read))).to_vector() == values);
 }
 

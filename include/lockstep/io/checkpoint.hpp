@@ -70,7 +70,8 @@ inline void plan_tensors(const Header& header, const Part& part, LoadPlan& plan)
 }
 
 /// Gives the parts their values and then runs the plan; if either throws, the old values.
-inline void restore_parts(const State& metadata, const std::vector<Part>& parts, LoadPlan& plan) {
+inline void restore_parts(const State& metadata, const std::vector<Part>& parts,
+                          const LoadPlan& plan) {
   State before;
   for (const Part& part : parts) {
     if (part.store) part.store(before, part.label);
@@ -106,6 +107,7 @@ inline void load_parts(const std::string& path, std::vector<Part> parts) {
     if (part.optimizer == nullptr) continue;
     optimizers.emplace_back(header, part.label, *part.optimizer, keys, plan);
   }
+  plan.check();
   restore_parts(header.metadata, parts, plan);
   for (OptimizerLoad& optimizer : optimizers) optimizer.commit();
   set_random_state(random);

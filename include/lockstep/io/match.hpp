@@ -8,44 +8,11 @@
 #include <vector>
 
 #include "lockstep/io/load_options.hpp"
-#include "lockstep/io/reader.hpp"
+#include "lockstep/io/load_plan.hpp"
 #include "lockstep/nn/inventory.hpp"
 
 // Decides which of a file's tensors goes where in a module, before anything is written.
 namespace lockstep::detail::io {
-
-using StoredEntry = StoredTensors::value_type;
-
-/// Stored tensors and the arrays that they go into.
-class LoadPlan {
- public:
-  /// Does all that can be refused.
-  void add(const StoredEntry& entry, const Array& to) {
-    reader_.check(entry.first, entry.second, to.dtype);
-    copies_.push_back({&entry.second, to});
-  }
-
-  /// A second source for the memory that `first` fills.
-  void add_tied(const StoredEntry& first, const StoredEntry& second, DType dtype) {
-    reader_.check(second.first, second.second, dtype);
-    if (reader_.are_equal(first.second, second.second, dtype)) return;
-    fail<CheckpointError>("'", first.first, "' and '", second.first, "' are tied in the module, ",
-                          "but differ in the file; leave one out with .skip, or untie them");
-  }
-
-  void run() {
-    for (const Copy& copy : copies_) reader_.read(*copy.from, copy.to);
-  }
-
- private:
-  struct Copy {
-    const StoredTensor* from;
-    Array to;
-  };
-
-  TensorReader reader_;
-  std::vector<Copy> copies_;
-};
 
 /// A file's tensors under the names that they are to have in a module.
 struct Offer {

@@ -9,14 +9,13 @@
 
 #include "lockstep/io/open.hpp"
 #include "lockstep/io/staging.hpp"
-#include "lockstep/replica/mirrors.hpp"
 
 namespace lockstep::detail::io {
 
 /// Reads the values of stored tensors, with a few megabytes of host memory whatever their size.
 class TensorReader {
  public:
-  /// Throws for whatever is wrong with the values, so that `read` fails only if the disk does.
+  /// Throws if the values are damaged, or cannot be read as `dtype`.
   void check(const std::string& name, const StoredTensor& tensor, DType dtype) {
     if (!converts(*tensor.type, dtype)) {
       fail<CheckpointError>("'", name, "' is ", tensor.type->name, ", which does not convert to ",
@@ -24,19 +23,6 @@ class TensorReader {
     }
     check_checksum(name, tensor);
     if (!is_floating(dtype)) check_range(name, tensor, dtype);
-  }
-
-  void check_checksum(const std::string& name, const StoredTensor& tensor) {
-    if (tensor.checksum.empty()) return;
-    constexpr std::int64_t cached_bytes = std::int64_t{1} << 18U;
-    Checksum sum;
-    for (std::int64_t done = 0; done < tensor.bytes; done += cached_bytes) {
-      const auto count = static_cast<std::size_t>(std::min(cached_bytes, tensor.bytes - done));
-      void* bytes = staging_.first.bytes(count);
-      tensor.file->read(tensor.begin + done, bytes, count);
-      sum.add(bytes, count);
-    }
-    if (sum.str() != tensor.checksum) fail_damaged(concat("'", name, "' fails its checksum"));
   }
 
   /// Whether two tensors of one size give the same bits as `dtype`.
@@ -55,20 +41,13 @@ class TensorReader {
     return *integers_at(tensor, 0).as<std::int64_t>();
   }
 
-  /// Into `to`, which has as many elements, and into its copies on all replicas.
-  void read(const StoredTensor& tensor, const Array& to) {
-    to.storage->begin_write();
+  /// Fills one piece of an array, from element `first` on.
+  void read(const StoredTensor& tensor, std::int64_t first, const Array& piece) {
     const DType held_as = tensor.type->held_as;
-    std::int64_t first = 0;
-    for_each_piece(to, [&](const Array& piece) {
-      const bool is_direct =
-          piece.device().is_cpu() && piece.dtype == held_as && is_row_major(piece);
-      const View host = is_direct ? View(piece) : staging_.first.view(held_as, piece.shape);
-      read_elements(tensor, first, host);
-      if (!is_direct) staging_.deliver(piece, host);
-      first += piece.numel();
-    });
-    end_write(to);
+    const bool is_direct = piece.device().is_cpu() && piece.dtype == held_as && is_row_major(piece);
+    const View host = is_direct ? View(piece) : staging_.first.view(held_as, piece.shape);
+    read_elements(tensor, first, host);
+    if (!is_direct) staging_.deliver(piece, host);
   }
 
  private:
@@ -92,6 +71,19 @@ class TensorReader {
 
   View integers_at(const StoredTensor& tensor, std::int64_t first) {
     return staging_.second.arranged(run_at(tensor, first, staging_.first), DType::int64, 1);
+  }
+
+  void check_checksum(const std::string& name, const StoredTensor& tensor) {
+    if (tensor.checksum.empty()) return;
+    constexpr std::int64_t cached_bytes = std::int64_t{1} << 18U;
+    Checksum sum;
+    for (std::int64_t done = 0; done < tensor.bytes; done += cached_bytes) {
+      const auto count = static_cast<std::size_t>(std::min(cached_bytes, tensor.bytes - done));
+      void* bytes = staging_.first.bytes(count);
+      tensor.file->read(tensor.begin + done, bytes, count);
+      sum.add(bytes, count);
+    }
+    if (sum.str() != tensor.checksum) fail_damaged(concat("'", name, "' fails its checksum"));
   }
 
   void check_range(const std::string& name, const StoredTensor& tensor, DType dtype) {

@@ -4,7 +4,7 @@
 #include <utility>
 #include <vector>
 
-#include "lockstep/io/reader.hpp"
+#include "lockstep/io/load_plan.hpp"
 #include "lockstep/io/writer.hpp"
 #include "lockstep/tensor/creation.hpp"
 
@@ -51,14 +51,14 @@ class SafetensorsFile {
   }
 
   detail::Var read(const std::string& name, DType type, Device device) const {
-    const detail::io::StoredTensor& stored = at(name);
-    return detail::io::naming_file(operation, path_, [&] {
-      detail::io::TensorReader reader;
-      reader.check(name, stored, type);
-      const detail::Array values = detail::empty_array(stored.shape, type, device);
-      reader.read(stored, values);
-      return detail::Var(values, detail::creation_tag());
+    const detail::Array values = detail::empty_array(shape(name), type, device);
+    detail::io::naming_file(operation, path_, [&] {
+      detail::io::LoadPlan plan;
+      plan.add(*header_.tensors.find(name), values);
+      plan.check();
+      plan.run();
     });
+    return detail::Var(values, detail::creation_tag());
   }
 
   std::string path_;

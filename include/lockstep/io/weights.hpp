@@ -72,6 +72,7 @@ inline LoadReport load_module(const std::string& path, const Inventory& module,
     }
     LoadPlan plan;
     match.add_to(plan);
+    plan.check();
     plan.run();
     return std::move(match.report);
   });

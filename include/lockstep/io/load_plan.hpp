@@ -1,0 +1,112 @@
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <exception>
+#include <functional>
+#include <system_error>
+#include <thread>
+#include <vector>
+
+#include "lockstep/io/reader.hpp"
+#include "lockstep/replica/mirrors.hpp"
+
+namespace lockstep::detail::io {
+
+using StoredEntry = StoredTensors::value_type;
+
+/// Stored tensors and the arrays that they go into.
+class LoadPlan {
+ public:
+  /// `to` has as many elements as the stored tensor.
+  void add(const StoredEntry& entry, const Array& to) {
+    targets_.push_back({&entry, to});
+    bytes_ += entry.second.bytes;
+  }
+
+  /// A second source for the memory that `first` fills.
+  void add_tied(const StoredEntry& first, const StoredEntry& second, DType dtype) {
+    ties_.push_back({&first, &second, dtype});
+  }
+
+  /// Throws for whatever is wrong with the values, so that `run` fails only if the disk does.
+  void check() const {
+    share(targets_.size(), [&](TensorReader& reader, std::size_t i) {
+      reader.check(targets_[i].from->first, targets_[i].from->second, targets_[i].to.dtype);
+    });
+    share(ties_.size(), [&](TensorReader& reader, std::size_t i) {
+      const auto [a, b, dtype] = ties_[i];
+      reader.check(b->first, b->second, dtype);
+      if (reader.are_equal(a->second, b->second, dtype)) return;
+      fail<CheckpointError>("'", a->first, "' and '", b->first, "' are tied in the module, but ",
+                            "differ in the file; leave one out with .skip, or untie them");
+    });
+  }
+
+  /// Fills the arrays, and their copies on all replicas.
+  void run() const {
+    std::vector<Target> pieces;
+    pieces.reserve(targets_.size());
+    for (const Target& target : targets_) {
+      target.to.storage->begin_write();
+      std::int64_t first = 0;
+      for_each_piece(target.to, [&](const Array& piece) {
+        pieces.push_back({target.from, piece, first});
+        first += piece.numel();
+      });
+    }
+    share(pieces.size(), [&](TensorReader& reader, std::size_t i) {
+      reader.read(pieces[i].from->second, pieces[i].first, pieces[i].to);
+    });
+    for (const Target& target : targets_) end_write(target.to);
+  }
+
+ private:
+  struct Target {
+    const StoredEntry* from;
+    Array to;
+    std::int64_t first = 0;  ///< The stored element that it starts with.
+  };
+  struct Tie {
+    const StoredEntry* first;
+    const StoredEntry* second;
+    DType dtype;
+  };
+
+  /// Runs `count` jobs, those of a large file on a few threads: one core copies more slowly than
+  /// memory or a fast disk can.
+  void share(std::size_t count, const std::function<void(TensorReader&, std::size_t)>& job) const {
+    std::atomic<std::size_t> next = 0;
+    std::atomic<bool> has_failed = false;
+    std::exception_ptr error;
+    const auto work = [&] {
+      try {
+        TensorReader reader;
+        for (std::size_t i = next++; i < count && !has_failed; i = next++) job(reader, i);
+      } catch (...) {
+        if (!has_failed.exchange(true)) error = std::current_exception();
+      }
+    };
+    constexpr std::int64_t least_shared_bytes = std::int64_t{8} << 20U;
+    const bool is_large = count > 1 && bytes_ >= least_shared_bytes;
+    const int threads = is_large ? std::min(backend_of(Device()).device_count(), 4) : 1;
+    std::thread readers[3];
+    try {
+      for (int i = 1; i < threads; ++i) readers[i - 1] = std::thread(work);
+    } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): fewer threads will do.
+    }
+    work();
+    for (std::thread& other : readers) {
+      if (other.joinable()) other.join();
+    }
+    if (error) std::rethrow_exception(error);
+  }
+
+  std::vector<Target> targets_;
+  std::vector<Tie> ties_;
+  std::int64_t bytes_ = 0;
+};
+
+}  // namespace lockstep::detail::io

@@ -1,0 +1,48 @@
+#!/usr/bin/env bash
+set -euo pipefail
+source "$(dirname "${BASH_SOURCE[0]}")/../../cmake/setup.sh"
+
+if [[ ${1:-} == -h || ${1:-} == --help ]]; then
+  cat <<'TEXT'
+usage: tests/run.sh pytorch [-k PATTERN] [other options of python -m unittest]
+
+Compares files, operations, layers, optimizers and the published ResNet-18 with PyTorch.
+
+  LOCKSTEP_PYTHON        a Python with torch, torchvision and safetensors; without it, they are
+                         installed into build/pytorch-env, with micromamba, conda or pip
+  LOCKSTEP_TEST_ROUNDS   random cases for each operation and layer (default: 60)
+  LOCKSTEP_TEST_DEVICES  lockstep's devices, such as cuda (default: CPU devices)
+TEXT
+  exit
+fi
+
+has_pytorch() { "$python" -c 'import safetensors.torch, torchvision' 2>/dev/null; }
+
+install_pytorch() {
+  local conda
+  say "Installing PyTorch into $1"
+  rm -rf "$1"
+  for conda in micromamba conda; do
+    have $conda || continue
+    $conda create --yes --quiet --prefix "$1" --override-channels --channel conda-forge \
+      pytorch-cpu torchvision safetensors >&2
+    return
+  done
+  ensure_packages python3
+  python3 -c 'import ensurepip' 2>/dev/null || apt_install python3-venv || true
+  python3 -m venv "$1"
+  "$1/bin/pip" install --quiet torch torchvision safetensors numpy packaging
+}
+
+python=${LOCKSTEP_PYTHON:-$root/build/pytorch-env/bin/python}
+if [[ -z ${LOCKSTEP_PYTHON:-} ]] && ! has_pytorch; then install_pytorch "$root/build/pytorch-env"; fi
+has_pytorch || die "$python cannot import torch, torchvision and safetensors; set LOCKSTEP_PYTHON to one that can"
+
+ensure_packages g++ cmake make doctest-dev -- ninja-build ccache libopenblas-dev
+gpu=OFF
+if have_gpu; then gpu=ON; fi
+configure default -DLOCKSTEP_GPU_TESTS=$gpu
+say "Building lockstep's side"
+build default lockstep_peer
+LOCKSTEP_PEER=$root/build/default/tests/pytorch/lockstep_peer \
+  exec "$python" -m unittest discover --verbose --start-directory "$root/tests/pytorch" "$@"

@@ -1,0 +1,42 @@
+"""Fails when the library gains an operation, a layer or a schedule that nothing here compares."""
+
+import re
+import unittest
+
+import peer
+import test_images
+import test_layers
+import test_losses
+import test_operations
+import test_training
+
+# These say how a tensor relates to the batch, which PyTorch has no word for.
+WITHOUT_COUNTERPART = {"whole", "along", "local", "all_gather"}
+
+
+def public_names(pattern, folder):
+    names = set()
+    for header in (peer.ROOT / "include/lockstep" / folder).glob("*.hpp"):
+        code = re.sub(r"namespace (lockstep::)?detail \{.*?// namespace", "", header.read_text(), flags=re.S)
+        names.update(re.findall(pattern, code, re.M))
+    return names
+
+
+class Coverage(unittest.TestCase):
+    def check(self, public, compared):
+        self.assertTrue(public)
+        self.assertEqual(public - set(compared), set())
+
+    def test_every_operation_is_compared(self):
+        tables = (test_operations.ELEMENTWISE, test_operations.REDUCTIONS, test_operations.PRODUCTS,
+                  test_operations.SHAPES, test_images.CONVOLUTIONS, test_images.WINDOWS,
+                  test_images.NORMS, test_losses.LOSSES, WITHOUT_COUNTERPART)
+        self.check(public_names(r"^(?:Tensor|ValuesAndIndices|std::vector)<.*?> (\w+)\(", "ops"),
+                   [name for table in tables for name in table])
+
+    def test_every_layer_is_compared(self):
+        self.check(public_names(r"^(?:struct|class) (?!\w*Options|ConvPadding)(\w+) [:{]", "nn"), test_layers.LAYERS)
+
+    def test_every_schedule_is_compared(self):
+        self.check(public_names(r"^class (\w+) final : public Schedule", "optim"),
+                   [name for name, _ in test_training.SCHEDULES])
