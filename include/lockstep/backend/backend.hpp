@@ -74,6 +74,13 @@ class Communicator {
   virtual bool is_broken() const = 0;
 };
 
+/// One process's place in a communicator that spans several.
+struct Membership {
+  std::string ticket{};  ///< From `Backend::new_ticket` on one of them.
+  int first_rank = 0;    ///< Of this process's devices, which are numbered in order.
+  int ranks = 0;         ///< Of all processes.
+};
+
 /// All devices of one kind. Made on first use, and never destroyed.
 class Backend {
  public:
@@ -91,6 +98,18 @@ class Backend {
   virtual void empty_cache() = 0;
   /// Host memory that uploads without staging; null if the back end has no use for it.
   virtual Allocator* pinned_allocator() = 0;
+
+  // For a back end that links processes itself. The CPU's leaves that to `Peers`.
+
+  /// A name that is the device's in every process, whatever its index there. Starts no device.
+  virtual std::string identify(int /*index*/) { return {}; }
+  virtual std::string new_ticket() { return {}; }
+  /// As `connect`, together with the other holders of the ticket. Roots count over all of them.
+  virtual std::unique_ptr<Communicator> join(std::span<const Device> /*devices*/,
+                                             const Membership& /*membership*/,
+                                             Seconds /*timeout*/) {
+    return nullptr;
+  }
 };
 
 }  // namespace lockstep::detail

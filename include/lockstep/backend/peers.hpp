@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <span>
 #include <string>
@@ -21,10 +22,16 @@ class Peers {
   virtual int size() const = 0;
   /// Every process's message, in rank order. Messages may differ in length and hold any bytes.
   virtual std::vector<std::string> exchange(const std::string& message, Seconds timeout) = 0;
-  /// A communicator among all processes' devices, which are of one kind. Each process passes it the
+  /// A communicator among all processes' CPU devices. Each process passes it the
   /// buffers of its own; a broadcast's root is always the first process's first device.
   virtual std::unique_ptr<Communicator> connect(std::span<const Device> devices,
                                                 Seconds timeout) = 0;
+
+  /// Numbers the wrappers that the processes make together, from 1.
+  std::int64_t count_wrapper() { return ++wrappers_; }
+
+ private:
+  std::int64_t wrappers_ = 0;
 };
 
 }  // namespace detail

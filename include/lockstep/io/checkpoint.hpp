@@ -7,6 +7,7 @@
 
 #include "lockstep/io/optimizer_state.hpp"
 #include "lockstep/io/parts.hpp"
+#include "lockstep/io/together.hpp"
 #include "lockstep/replica/generator.hpp"
 
 namespace lockstep {
@@ -25,7 +26,13 @@ inline TensorKeys tensor_keys(const std::vector<Part>& parts) {
   return keys;
 }
 
-inline void save_parts(const std::string& path, std::vector<Part> parts) {
+inline Together together_on(const char* operation, const std::vector<Part>& parts) {
+  Together together(operation);
+  for (const Part& part : parts) together.include(part.tensors);
+  return together;
+}
+
+inline void write_parts(const std::string& path, std::vector<Part>& parts) {
   assign_labels(parts);
   const TensorKeys keys = tensor_keys(parts);
   TensorWriter writer;
@@ -41,6 +48,10 @@ inline void save_parts(const std::string& path, std::vector<Part> parts) {
   const RandomState random = random_state();
   metadata.set(seed_key, random.seed).set(draws_key, random.count);
   writer.write(path, true);
+}
+
+inline void save_parts(const std::string& path, std::vector<Part> parts) {
+  together_on("save_checkpoint", parts).write([&] { write_parts(path, parts); });
 }
 
 inline void check_kinds(const Header& header, const std::vector<Part>& parts) {
@@ -70,8 +81,8 @@ inline void plan_tensors(const Header& header, const Part& part, LoadPlan& plan)
 }
 
 /// Gives the parts their values and then runs the plan; if either throws, the old values.
-inline void restore_parts(const State& metadata, const std::vector<Part>& parts,
-                          const LoadPlan& plan) {
+inline void restore_parts(const Header& header, const std::vector<Part>& parts,
+                          const LoadPlan& plan, const Together& together) {
   State before;
   for (const Part& part : parts) {
     if (part.store) part.store(before, part.label);
@@ -80,8 +91,9 @@ inline void restore_parts(const State& metadata, const std::vector<Part>& parts,
   try {
     while (reached < parts.size()) {
       const Part& part = parts[reached++];
-      if (part.restore) part.restore(metadata, part.label);
+      if (part.restore) part.restore(header.metadata, part.label);
     }
+    together.accept(header);
     plan.run();
   } catch (...) {
     for (std::size_t i = 0; i < reached; ++i) {
@@ -91,7 +103,8 @@ inline void restore_parts(const State& metadata, const std::vector<Part>& parts,
   }
 }
 
-inline void load_parts(const std::string& path, std::vector<Part> parts) {
+inline void read_parts(const std::string& path, std::vector<Part>& parts,
+                       const Together& together) {
   assign_labels(parts);
   const Header header = open_tensors(path);
   check_kinds(header, parts);
@@ -108,9 +121,14 @@ inline void load_parts(const std::string& path, std::vector<Part> parts) {
     optimizers.emplace_back(header, part.label, *part.optimizer, keys, plan);
   }
   plan.check();
-  restore_parts(header.metadata, parts, plan);
+  restore_parts(header, parts, plan, together);
   for (OptimizerLoad& optimizer : optimizers) optimizer.commit();
   set_random_state(random);
+}
+
+inline void load_parts(const std::string& path, std::vector<Part> parts) {
+  const Together together = together_on("load_checkpoint", parts);
+  together.read([&] { read_parts(path, parts, together); });
 }
 
 }  // namespace detail::io
@@ -118,7 +136,7 @@ inline void load_parts(const std::string& path, std::vector<Part> parts) {
 /// Writes all that a run needs to go on, in one safetensors file with checksums: the random state,
 /// and any modules, optimizers, schedules, loaders, tensors, numbers and strings. Parts of one kind
 /// are told apart by their order, or by `named`. Whatever happens, `path` holds the old file or the
-/// new one, whole.
+/// new one, whole. With a group, every process calls it, and the first one's values are written.
 template <class... Parts>
 void save_checkpoint(const Path& path, const Parts&... parts) {
   detail::refuse_inside_replica("save_checkpoint", "call it outside run()");

@@ -4,6 +4,7 @@
 #include <type_traits>
 
 #include "lockstep/io/match.hpp"
+#include "lockstep/io/together.hpp"
 #include "lockstep/io/writer.hpp"
 
 // A module's parameters and buffers, in a file with PyTorch's keys and shapes.
@@ -49,39 +50,53 @@ inline std::string module_prefix(const Header& header) {
 inline void save_module(const std::string& path, const Inventory& module) {
   refuse_inside_replica("save", "call it outside run()");
   naming_file("save", path, [&] {
-    TensorWriter writer;
-    for (const auto& entry : module.tensors) writer.add(entry.name, entry.handle->array());
-    writer.write(path, false);
+    Together together("save");
+    together.include(module);
+    together.write([&] {
+      TensorWriter writer;
+      for (const auto& entry : module.tensors) writer.add(entry.name, entry.handle->array());
+      writer.write(path, false);
+    });
   });
+}
+
+inline LoadReport read_module(const std::string& path, const Inventory& module,
+                              const LoadOptions& options, const Together& together) {
+  const Header header = open_tensors(path);
+  KeyMatch match(header.tensors, module_prefix(header), module, options);
+  const std::string problems = match.report.problems();
+  if (match.report.loaded.empty() && !(module.tensors.empty() && header.tensors.empty())) {
+    fail<CheckpointError>("none of its ", header.tensors.size(), " tensors matches the module",
+                          problems, "; check that it is this model's file, or use .rename");
+  }
+  if (options.strict && !problems.empty()) {
+    fail<CheckpointError>("it does not fit the module", problems,
+                          "; use .skip or .rename, or load what fits with {.strict = false}");
+  }
+  LoadPlan plan;
+  match.add_to(plan);
+  plan.check();
+  together.accept(header);
+  plan.run();
+  return std::move(match.report);
 }
 
 inline LoadReport load_module(const std::string& path, const Inventory& module,
                               const LoadOptions& options) {
   refuse_inside_replica("load", "call it outside run(), where it reaches every replica");
-  return naming_file("load", path, [&] {
-    const Header header = open_tensors(path);
-    KeyMatch match(header.tensors, module_prefix(header), module, options);
-    const std::string problems = match.report.problems();
-    if (match.report.loaded.empty() && !(module.tensors.empty() && header.tensors.empty())) {
-      fail<CheckpointError>("none of its ", header.tensors.size(), " tensors matches the module",
-                            problems, "; check that it is this model's file, or use .rename");
-    }
-    if (options.strict && !problems.empty()) {
-      fail<CheckpointError>("it does not fit the module", problems,
-                            "; use .skip or .rename, or load what fits with {.strict = false}");
-    }
-    LoadPlan plan;
-    match.add_to(plan);
-    plan.check();
-    plan.run();
-    return std::move(match.report);
+  LoadReport report;
+  naming_file("load", path, [&] {
+    Together together("load");
+    together.include(module);
+    together.read([&] { report = read_module(path, module, options, together); });
   });
+  return report;
 }
 
 }  // namespace detail::io
 
 /// Writes a module, bare or wrapped, as safetensors. Whatever happens, `path` holds the old file or
-/// the new one, whole.
+/// the new one, whole. With a group, every process calls it and the first one writes.
 template <class M>
 void save(const Path& path, const M& module) {
   detail::io::save_module(path.str(), detail::io::saved_inventory(module));

@@ -16,6 +16,10 @@ struct BatchNormOptions {
   bool affine = true;
   bool track_running_stats = true;
   bool relu = false;  ///< Applies a ReLU last, in the same pass over memory.
+  /// With a group, normalises by the rows of each process alone, which saves two collectives a step
+  /// but makes the result depend on the number of processes. Evaluation and checkpoints use the
+  /// first process's running statistics.
+  bool per_process = false;
 };
 
 }  // namespace nn
@@ -51,7 +55,7 @@ class BatchNorm {
         options.momentum ? setting("momentum", *options.momentum, 0.1) : ", momentum=none",
         setting("affine", options.affine, true),
         setting("track_running_stats", options.track_running_stats, true),
-        setting("relu", options.relu, false));
+        setting("relu", options.relu, false), setting("per_process", options.per_process, false));
   }
 
   std::int64_t num_features;
@@ -75,16 +79,18 @@ class BatchNorm {
 
   Tensor<T> apply(const Tensor<T>& x, const Tensor<T>& residual, bool relu) const {
     check_input(var(x).shape());
-    return typed<T>(batch_norm(var(x), {.running_mean = var(running_mean),
-                                        .running_var = var(running_var),
-                                        .weight = var(weight),
-                                        .bias = var(bias),
-                                        .training = trains() || !running_mean.defined(),
-                                        .momentum = momentum(),
-                                        .eps = options.eps,
-                                        .batches_seen = var(num_batches_tracked),
-                                        .residual = var(residual),
-                                        .relu = relu}));
+    return typed<T>(
+        batch_norm(var(x), {.running_mean = var(running_mean),
+                            .running_var = var(running_var),
+                            .weight = var(weight),
+                            .bias = var(bias),
+                            .training = trains() || !running_mean.defined(),
+                            .momentum = momentum(),
+                            .eps = options.eps,
+                            .batches_seen = var(num_batches_tracked),
+                            .residual = var(residual),
+                            .relu = relu,
+                            .reach = options.per_process ? Reach::process : Reach::group}));
   }
 
   void check_input(const Shape& shape) const {

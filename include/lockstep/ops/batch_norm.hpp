@@ -21,6 +21,7 @@ struct BatchNormArguments {
   Var batches_seen{};
   Var residual{};  ///< Added to the result, before the ReLU.
   bool relu = false;
+  Reach reach = Reach::group;  ///< Whose rows the statistics cover.
 };
 
 inline void check_batch_norm(const Var& x, const BatchNormArguments& in) {
@@ -80,10 +81,11 @@ class RunningValue {
   void begin_update() const {
     if (state_.defined()) state_.storage->begin_write();
   }
-  void end_update() const {
+  void end_update(Reach reach) const {
     if (!state_.defined()) return;
     if (dense_.storage != state_.storage) copy_array(state_, dense_);
     end_write(state_, true);
+    if (reach == Reach::process) note_process_write(state_);
   }
 
  private:
@@ -97,14 +99,14 @@ struct BatchMoments {
   Crossing crossing{};
 };
 
-inline BatchMoments batch_moments(const Array& rows, bool crosses, bool wants_graph) {
-  const Parts parts = crosses ? replica_parts() : Parts{};
+inline BatchMoments batch_moments(const Array& rows, bool crosses, Reach reach, bool wants_graph) {
+  const Parts parts = crosses ? replica_parts(reach) : Parts{};
   BatchMoments moments{
       empty_array({parts.count, 2 * rows.shape[1] + 1}, wide(rows.dtype), rows.device()),
       {.count = rows.shape[0]}};
   rows.queue().norm_moments(moments.parts, parts.own, rows);
   if (crosses) {
-    moments.crossing = sum_in_place("batch_norm", moments.parts, wants_graph, rows.shape[0]);
+    moments.crossing = sum_in_place("batch_norm", moments.parts, wants_graph, rows.shape[0], reach);
   }
   return moments;
 }
@@ -121,14 +123,21 @@ inline Var batch_norm(const Var& input, const BatchNormArguments& in) {
   const Array weight = dense_if_defined(in.weight);
   const Array bias = dense_if_defined(in.bias);
   const Array residual = in.residual.defined() ? as_channel_matrix(in.residual.array()) : Array{};
+  if (!in.training && in.reach == Reach::process) {
+    take_first_process_values("batch_norm",
+                              {dense_if_defined(in.running_mean), dense_if_defined(in.running_var),
+                               dense_if_defined(in.batches_seen)});
+  }
   const RunningValue running[] = {RunningValue(in.running_mean), RunningValue(in.running_var),
                                   RunningValue(in.batches_seen)};
 
   BatchMoments moments;
   if (in.training) {
-    moments = batch_moments(rows, crosses, needs_graph({x, in.weight, in.bias, in.residual}));
+    moments =
+        batch_moments(rows, crosses, in.reach, needs_graph({x, in.weight, in.bias, in.residual}));
     if (moments.crossing.count == 1) {
-      fail<ShapeError>("batch_norm: the whole batch, of shape ", x.shape(), ", has one value per ",
+      fail<ShapeError>("batch_norm: ", in.reach == Reach::group ? "the whole" : "this process's",
+                       " batch, of shape ", x.shape(), ", has one value per ",
                        "channel, and so no variance; train on larger batches, leave out a last ",
                        "short one with {.drop_last = true}, or call eval()");
     }
@@ -139,13 +148,13 @@ inline Var batch_norm(const Var& input, const BatchNormArguments& in) {
                             bias.if_defined(), residual.if_defined(), in.relu, in.eps, in.momentum,
                             running[0].view(), running[1].view(), running[2].view()});
   if (in.training) {
-    for (const RunningValue& value : running) value.end_update();
+    for (const RunningValue& value : running) value.end_update(in.reach);
   }
 
   Var result(out, tag);
   record_joint("batch_norm", moments.crossing.joint, result, {x, in.weight, in.bias, in.residual},
                {x, in.weight, statistics, in.relu ? result : Var()},
-               BatchNormDerivative{in.training, crosses, moments.crossing.count, in.eps});
+               BatchNormDerivative{in.training, crosses, moments.crossing.count, in.eps, in.reach});
   return result;
 }
 

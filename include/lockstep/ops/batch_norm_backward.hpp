@@ -32,6 +32,7 @@ struct BatchNormDerivative {
   bool crosses;        ///< Whether the batch is spread over replicas.
   std::int64_t count;  ///< The values of each channel in the whole batch.
   double eps;
+  Reach reach;
 
   void operator()(Backward& b) const { Backward::creates_graph() ? composed(b) : fused(b); }
 
@@ -51,7 +52,7 @@ struct BatchNormDerivative {
       if (!b.needs(input_residual)) return;
       return b.set(input_residual, y.defined() ? relu_gradient(b.grad(), y) : b.grad());
     }
-    if (crosses) sum_in_place("batch_norm", sums);
+    if (crosses) sum_in_place("batch_norm", sums, false, 0, reach);
     const Array dx = empty_channels_last(x.shape(), x);
     const bool writes_residual = b.needs(input_residual) && y.defined();
     const Array dresidual = writes_residual ? empty_channels_last(x.shape(), x) : Array{};
@@ -97,7 +98,8 @@ struct BatchNormDerivative {
     others.erase(1);
     const auto own_sum = [&](const Var& values) { return sum(values, others, true); };
     const auto batch_mean = [&](const Var& own) {
-      return div(crosses ? sum_over_replicas("batch_norm", own) : own, count > 0 ? count : 1);
+      return div(crosses ? sum_over_replicas("batch_norm", own, nullptr, reach) : own,
+                 count > 0 ? count : 1);
     };
     const auto statistic = [&](int which) {
       const Array all = b.saved(saved_statistics).array();

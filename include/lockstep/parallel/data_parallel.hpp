@@ -48,9 +48,11 @@ class DataParallel {
         replicas_(std::make_shared<std::deque<M>>()) {
     const M& first = replicas_->emplace_back(std::move(module));
     const detail::Inventory inventory = detail::inventory_of(first);
-    // A trial copy finds unlisted parameters, on one device too, before anything has moved.
-    detail::copy_module(first, detail::Replication::copies_on(0, inventory));
-    driver_->replication().adopt(inventory);
+    driver_->on_behalf_of_all([&] {
+      // A trial copy finds unlisted parameters, on one device too, before anything has moved.
+      detail::copy_module(first, detail::Replication::copies_on(0, inventory));
+      driver_->replication().adopt(inventory);
+    });
     for (int rank = 1; rank < driver_->size(); ++rank) {
       replicas_->push_back(
           detail::copy_module(first, detail::Replication::copies_on(rank, inventory)));
@@ -153,17 +155,20 @@ class DataParallel {
     job->shards.resize(replicas_->size());
     job->results.resize(replicas_->size());
 
-    detail::BatchSurvey survey(core.options().dim);
-    [[maybe_unused]] int position = 0;
-    (survey.add("argument " + std::to_string(++position), arguments), ...);
-    const detail::Split split = core.split(survey);
-    for (const int rank : split.region.ranks) {
-      // So that an anomaly in the input is reported by the replica that meets it.
-      const detail::Scoped quiet(detail::modes().detect_anomaly, false);
-      [[maybe_unused]] const detail::Scatter scatter = core.scatter_to(rank, split);
-      std::apply([&](auto&... each) { (scatter(each), ...); },
-                 job->shards[rank].emplace(arguments...));
-    }
+    const detail::Split split = core.on_behalf_of_all([&] {
+      detail::BatchSurvey survey(core.options().dim);
+      [[maybe_unused]] int position = 0;
+      (survey.add("argument " + std::to_string(++position), arguments), ...);
+      detail::Split shared_out = core.split(survey);
+      for (const int rank : shared_out.region.ranks) {
+        // So that an anomaly in the input is reported by the replica that meets it.
+        const detail::Scoped quiet(detail::modes().detect_anomaly, false);
+        [[maybe_unused]] const detail::Scatter scatter = core.scatter_to(rank, shared_out);
+        std::apply([&](auto&... each) { (scatter(each), ...); },
+                   job->shards[rank].emplace(arguments...));
+      }
+      return shared_out;
+    });
 
     core.run(split, [job](detail::Replica& replica) {
       M& own = (*job->replicas)[replica.rank];

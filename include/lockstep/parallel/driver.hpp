@@ -6,6 +6,7 @@
 #include <functional>
 #include <memory>
 #include <set>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -33,12 +34,18 @@ class Driver {
         team_(team_for(options_.devices, peers_of(options_.group))),
         replication_(team_, options_.timeout, options_.bucket_bytes) {
     refuse_inside_replica("DataParallel", nesting_cure);
-    team_.connect(options_.timeout);
+    call_purpose_ = concat("a call of wrapper ", team_.connect(options_.timeout));
   }
 
   const DataParallelOptions& options() const { return options_; }
   int size() const { return team_.size(); }
   Replication& replication() { return replication_; }
+
+  /// For steps that come before a conference, where the other processes learn if they threw.
+  template <class Work>
+  decltype(auto) on_behalf_of_all(const Work& work) const {
+    return reporting_failure(team_.peers(), options_.timeout, work);
+  }
 
   /// Waits for replicas that missed an earlier deadline, since they still use their modules.
   void settle(const char* operation) {
@@ -80,11 +87,14 @@ class Driver {
     const auto call = std::make_shared<Call>(split.region, Phase::forward);
     const RandomState start = brief_replicas(*call, split);
     try {
+      if (may_have_drifted_) replication_.take_first_process_values();
+      may_have_drifted_ = false;
       call->run(std::move(work));
       skip_draws(greatest_draw_count(*call) - start.count);
       reconcile_writes(*call, Reach::group);
     } catch (...) {
       overdue_ = call;
+      may_have_drifted_ = team_.peers() != nullptr;
       if (!call->has_stragglers()) try_to_settle();
       report_failure(team_.peers(), options_.timeout);
       throw;
@@ -109,7 +119,16 @@ class Driver {
       }
     }
     skip_draws(call.replica(0).random.count - start.count);
-    reconcile_writes(call, Reach::group);
+    try {
+      on_behalf_of_all([&] {
+        if (failure != nullptr && team_.peers() != nullptr) std::rethrow_exception(failure);
+        team_.confer("the end of update", {}, options_.timeout);
+      });
+    } catch (...) {
+      failure = std::current_exception();
+      may_have_drifted_ = true;
+    }
+    reconcile_writes(call, failure != nullptr ? Reach::process : Reach::group);
     relink();
     if (failure != nullptr) std::rethrow_exception(failure);
   }
@@ -119,7 +138,7 @@ class Driver {
   RandomState brief_replicas(Call& call, const Split& split) const {
     const RandomState own = random_state();
     const std::vector<Numbers> all =
-        team_.confer("a call",
+        team_.confer(call_purpose_,
                      {split.shards.front().whole, static_cast<std::int64_t>(own.seed),
                       static_cast<std::int64_t>(own.count)},
                      options_.timeout);
@@ -169,6 +188,9 @@ class Driver {
   Replication replication_;
   std::shared_ptr<Call> overdue_;  ///< A failed call whose writes have yet to reach all copies.
   std::set<std::uint64_t> trained_shapes_;
+  std::string call_purpose_;
+  /// After a failure, which all processes see, they may have got unequally far with their writes.
+  bool may_have_drifted_ = false;
 };
 
 }  // namespace lockstep::detail

@@ -74,6 +74,7 @@ class Replication {
     }
     assign_buckets(fresh_parameters);
     copies_ = std::move(kept);
+    team_.confer("the end of its model", {}, timeout_);
   }
 
   /// For `copy_module`: gives one rank's copies, and refuses what the module does not list.
@@ -110,6 +111,11 @@ class Replication {
 
   void refresh() const {
     for (const std::shared_ptr<Copies>& copies : copies_) copies->mirrors->refresh();
+  }
+
+  void take_first_process_values() const {
+    for (const std::shared_ptr<Copies>& copies : copies_)
+      copies->mirrors->broadcast(0, Reach::group);
   }
 
  private:

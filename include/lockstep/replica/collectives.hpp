@@ -1,10 +1,12 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
+#include <memory>
 #include <span>
 #include <vector>
 
-#include "lockstep/replica/call.hpp"
+#include "lockstep/replica/mirrors.hpp"
 
 // What a replica calls to reach the others. Each is a meeting, and needs `has_company`.
 namespace lockstep::detail {
@@ -44,6 +46,26 @@ inline std::vector<std::int64_t> exchange_numbers(const char* operation, std::in
     }
   });
   return mine.all;
+}
+
+/// Follows a write that a process's replicas make alike, but each process in its own way. The
+/// difference stands, at no cost, until `take_first_process_values`.
+inline void note_process_write(const Array& written) {
+  if (const auto mirrors = written.storage->mirrors.lock()) mirrors->differs_by_process = true;
+}
+
+/// Does nothing outside a group's replicas, or for an undefined array.
+inline void take_first_process_values(const char* operation, std::initializer_list<Array> arrays) {
+  Replica* replica = sharded_replica();
+  if (replica == nullptr || replica->region->team->peers() == nullptr) return;
+  replica->call->meet(replica->rank, {operation}, replica, [&](std::span<void* const> /*offers*/) {
+    for (const Array& array : arrays) {
+      const auto mirrors = array.defined() ? array.storage->mirrors.lock() : nullptr;
+      if (mirrors == nullptr || !mirrors->differs_by_process) continue;
+      mirrors->broadcast(replica->rank, Reach::group);
+      mirrors->differs_by_process = false;
+    }
+  });
 }
 
 }  // namespace lockstep::detail

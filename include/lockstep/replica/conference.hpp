@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -24,6 +25,7 @@ class LOCKSTEP_VISIBLE GroupError : public Error {
 };
 
 inline constexpr std::string_view failure_mark = "failed: ";
+inline constexpr std::string_view farewell = "leaving";
 
 /// Every process's `payload`, if all have come for the same `purpose`.
 inline std::vector<std::string> confer(Peers& peers, const std::string& purpose,
@@ -35,6 +37,11 @@ inline std::vector<std::string> confer(Peers& peers, const std::string& purpose,
     message.erase(0, purposes.back().size() + 1);
     if (!purposes.back().starts_with(failure_mark)) continue;
     fail<GroupError>("process ", purposes.size() - 1, " ", purposes.back());
+  }
+  if (const auto gone = std::ranges::find(purposes, farewell); gone != purposes.end()) {
+    fail<GroupError>("process ", gone - purposes.begin(),
+                     " has left the group, while this one reached ", purpose,
+                     "; it ended early or threw an exception, so see its output");
   }
   for (std::size_t process = 1; process < purposes.size(); ++process) {
     if (purposes[process] == purposes.front()) continue;
@@ -77,6 +84,24 @@ inline void report_failure(Peers* peers, Seconds timeout) {
   try {
     peers->exchange(concat(failure_mark, message_of(error)), timeout);
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the first error says more.
+  }
+}
+
+/// Runs `work`, and if it throws, tells the other processes too.
+template <class Work>
+decltype(auto) reporting_failure(Peers* peers, Seconds timeout, const Work& work) {
+  try {
+    return work();
+  } catch (...) {
+    report_failure(peers, timeout);
+    throw;
+  }
+}
+
+/// Attends conferences until all are leaving, so that nobody waits for this process in vain.
+inline void say_farewell(Peers& peers, Seconds timeout) {
+  const std::string message = std::string(farewell) + '\0';
+  while (std::ranges::count(peers.exchange(message, timeout), message) < peers.size()) {
   }
 }
 

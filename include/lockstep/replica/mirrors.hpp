@@ -54,6 +54,7 @@ struct Mirrors : std::enable_shared_from_this<Mirrors> {
   Seconds timeout;
   std::vector<std::shared_ptr<Storage>> blocks;
   std::atomic<int> exposed_rank{-1};  ///< Whose pointer was handed out, outside a replica.
+  std::atomic<bool> differs_by_process{false};  ///< See `note_process_write`.
 };
 
 /// Follows every write in place, which `Storage::begin_write` precedes. Outside a replica the other

@@ -13,7 +13,7 @@
 
 #include "lockstep/backend/array.hpp"
 #include "lockstep/backend/devices.hpp"
-#include "lockstep/replica/conference.hpp"
+#include "lockstep/replica/connection.hpp"
 #include "lockstep/replica/crew.hpp"
 
 namespace lockstep::detail {
@@ -73,10 +73,14 @@ class Team {
   }
 
   /// Starts the communicator, so that a broken link shows at once.
-  void connect(Seconds timeout) {
-    if (peers_ != nullptr) count_replicas(timeout);
-    const std::lock_guard lock(issue_mutex());
-    communicator(Reach::group, timeout);
+  /// Returns the new wrapper's number among its group's, which is the same on every process.
+  std::int64_t connect(Seconds timeout) {
+    const std::int64_t wrapper = peers_ != nullptr ? introduce(timeout) : 0;
+    reporting_failure(peers(), timeout, [&] {
+      const std::lock_guard lock(issue_mutex());
+      communicator(Reach::group, timeout);
+    });
+    return wrapper;
   }
 
   /// Sums one dense buffer for each rank, in place.
@@ -131,21 +135,30 @@ class Team {
   }
   std::mutex& issue_mutex() { return device(0).is_cuda() ? gpu_issue_mutex() : cpu_issue_mutex_; }
 
-  void count_replicas(Seconds timeout) {
-    const std::string purpose = device(0).is_cuda() ? "a wrapper on GPUs" : "a wrapper on the CPU";
+  /// Counts the replicas. A list that is new to one process must be new to all, since they keep
+  /// their buckets and communicators in step.
+  std::int64_t introduce(Seconds timeout) {
+    const std::string purpose =
+        concat("a wrapper on ", first_wrapper_ == 0 ? "a new list" : "the list", " of ",
+               device(0).is_cuda() ? "GPUs" : "CPU devices",
+               first_wrapper_ == 0 ? "" : concat(" of wrapper ", first_wrapper_));
     const std::vector<Numbers> sizes = confer(purpose, {size()}, timeout);
+    const std::int64_t wrapper = peers_->count_wrapper();
+    if (first_wrapper_ == 0) first_wrapper_ = wrapper;
     total_ = 0;
     for (int process = 0; process < peers_->size(); ++process) {
       if (process == peers_->rank()) preceding_ = total_;
       total_ += static_cast<int>(sizes[process].front());
     }
+    return wrapper;
   }
 
   /// Null where there is nobody to talk to.
   Communicator* communicator(Reach reach, Seconds timeout) {
     if (peers_ != nullptr && reach == Reach::group) {
       // One process cannot replace a broken one alone.
-      if (across_processes_ == nullptr) across_processes_ = peers_->connect(distinct_, timeout);
+      if (across_processes_ == nullptr)
+        across_processes_ = connect_processes(*peers_, distinct_, timeout);
       return across_processes_.get();
     }
     if (distinct_.size() == 1) return nullptr;
@@ -172,6 +185,7 @@ class Team {
   std::shared_ptr<Peers> peers_;
   int total_;
   int preceding_ = 0;
+  std::int64_t first_wrapper_ = 0;
   std::vector<Device> distinct_;
   std::vector<int> leaders_;  ///< For each distinct device.
   std::vector<int> place_;    ///< For each rank, the index of its distinct device.

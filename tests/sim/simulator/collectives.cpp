@@ -6,6 +6,7 @@
 #include "elements.hpp"
 #include "machine.hpp"
 #include "memory.hpp"
+#include "remote_ranks.hpp"
 
 namespace lockstep::sim {
 namespace {
@@ -22,18 +23,8 @@ std::size_t element_bytes(ncclDataType_t type) {
   }
 }
 
-std::size_t bytes_of(const Call& call) { return call.count * element_bytes(call.type); }
-
 const char* name_of(const Call& call) {
   return call.kind == Call::Kind::all_reduce ? "ncclAllReduce" : "ncclBroadcast";
-}
-
-void check_buffers(const Call& call, int rank, int device) {
-  const std::size_t alignment = element_bytes(call.type);
-  if (call.kind == Call::Kind::all_reduce || rank == call.root) {
-    require_on_device("the send buffer", call.from, bytes_of(call), device, alignment);
-  }
-  require_on_device("the receive buffer", call.to, bytes_of(call), device, alignment);
 }
 
 template <class T>
@@ -71,6 +62,7 @@ void run(const std::vector<Call>& calls, const std::vector<int>& devices, int ga
     for (int rank = 1; rank < ranks; ++rank) reduce_into(result.data(), calls[rank]);
   }
   for (int rank = 0; rank < ranks; ++rank) {
+    if (devices[rank] == no_device) continue;
     std::memcpy(calls[rank].to, result.data(), bytes);
     if (devices[rank] == garbled_device) garble(calls[rank].to, bytes);
   }
@@ -78,13 +70,29 @@ void run(const std::vector<Call>& calls, const std::vector<int>& devices, int ga
 
 }  // namespace
 
+std::size_t bytes_of(const Call& call) { return call.count * element_bytes(call.type); }
+
+void check_buffers(const Call& call, int rank, int device) {
+  if (device == no_device) return;
+  const std::size_t alignment = element_bytes(call.type);
+  if (call.kind == Call::Kind::all_reduce || rank == call.root) {
+    require_on_device("the send buffer", call.from, bytes_of(call), device, alignment);
+  }
+  require_on_device("the receive buffer", call.to, bytes_of(call), device, alignment);
+}
+
 void Clique::join(int rank, int device) {
   require(rank >= 0 && rank < size() && devices_[rank] < 0, "rank ", rank, " is not free");
   require(std::ranges::count(devices_, device) == 0, "device ", device, " has two ranks");
   devices_[rank] = device;
+  if (has_network()) announce_rank(network_, rank, device);
 }
 
-bool Clique::is_complete() const { return std::ranges::count(devices_, -1) == 0; }
+bool Clique::is_complete() const {
+  if (!has_network()) return std::ranges::count(devices_, no_device) == 0;
+  has_met_remote_ranks_ = has_met_remote_ranks_ || are_all_announced(network_, size());
+  return has_met_remote_ranks_;
+}
 
 void Clique::check(int rank, const Call& call) const {
   require(call.root >= 0 && call.root < size(), "there is no root ", call.root);
@@ -103,6 +111,10 @@ Clique::Collective Clique::begin_collective(const Call& call) {
                     garbled = state.faults.garbled_collectives_to] {
     run(*calls, devices, garbled);
   };
+  if (std::ranges::count(devices_, no_device) > 0) {
+    include_remote_ranks(network_, forgotten_ + open_.size(), devices_, collective.calls,
+                         collective.rendezvous);
+  }
   const std::int64_t silent_from = state.faults.silent_from_collective;
   rendezvous.is_silenced = ++state.collectives_seen >= silent_from && silent_from > 0;
   if (rendezvous.is_silenced) ++state.faults_struck;

@@ -8,6 +8,7 @@
 #include <memory>
 #include <vector>
 
+#include "network.hpp"
 #include "streams.hpp"
 
 namespace lockstep::sim {
@@ -26,10 +27,14 @@ struct Call {
   cudaStream_t stream = nullptr;
 };
 
+std::size_t bytes_of(const Call& call);
+void check_buffers(const Call& call, int rank, int device);
+
 /// The ranks of one communicator. The nth call of each is matched with the nth of the others.
 class Clique {
  public:
-  explicit Clique(int size) : devices_(size, -1), issued_(size), is_aborted_(size) {}
+  Clique(std::uint64_t id, int size)
+      : network_(id), devices_(size, -1), issued_(size), is_aborted_(size) {}
 
   int size() const { return static_cast<int>(devices_.size()); }
   int device_of(int rank) const { return devices_[rank]; }
@@ -49,6 +54,8 @@ class Clique {
 
   Collective begin_collective(const Call& call);
 
+  Network network_;
+  mutable bool has_met_remote_ranks_ = false;
   std::vector<int> devices_;
   std::vector<std::size_t> issued_;
   std::vector<bool> is_aborted_;

@@ -4,7 +4,7 @@
 #include <charconv>
 #include <cstdio>
 #include <cstdlib>
-#include <set>
+#include <numeric>
 #include <utility>
 
 #include "streams.hpp"
@@ -33,18 +33,19 @@ int setting(const std::string& name, int otherwise, int least, int most) {
   return value;
 }
 
-int visible_gpus() {
+std::vector<int> visible_gpus() {
   const int installed = setting("LOCKSTEP_SIM_GPUS", 4, 0, max_gpus);
   const char* list = std::getenv("CUDA_VISIBLE_DEVICES");
-  if (list == nullptr) return installed;
-  std::set<int> visible;
+  std::vector<int> visible(list == nullptr ? installed : 0);
+  std::iota(visible.begin(), visible.end(), 0);
+  if (list == nullptr) return visible;
   std::istringstream entries(list);
   for (std::string entry; std::getline(entries, entry, ',');) {
     const int index = parse_count(entry).value_or(installed);
     if (index >= installed) break;  // An invalid entry ends the list.
-    visible.insert(index);
+    if (std::ranges::count(visible, index) == 0) visible.push_back(index);
   }
-  return static_cast<int>(visible.size());
+  return visible;
 }
 
 Schedule first_schedule() {
@@ -59,7 +60,8 @@ Schedule first_schedule() {
 
 Machine* start_machine() {
   auto* started = new Machine;
-  started->gpus.resize(static_cast<std::size_t>(visible_gpus()));
+  started->installed_as = visible_gpus();
+  started->gpus.resize(started->installed_as.size());
   started->multiprocessors = setting("LOCKSTEP_SIM_SMS", 132, 1, 1024);
   started->schedule = first_schedule();
   started->random.seed(started->schedule.seed + 1);

@@ -1,6 +1,8 @@
 // NCCL's communicators and groups. A non-blocking communicator is as lazy as it may be: nothing is
 // on a stream until its caller has polled it to success.
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstring>
 #include <map>
@@ -42,7 +44,8 @@ namespace {
 struct Library {
   std::map<ncclComm_t, std::unique_ptr<ncclComm>> comms;
   std::map<std::uint64_t, std::weak_ptr<Clique>> cliques;
-  std::uint64_t ids = 0;
+  std::uint64_t first_id = static_cast<std::uint64_t>(getpid()) << 32U;
+  std::uint64_t ids = first_id;
 };
 
 Library& library() { return immortal<Library>(); }
@@ -159,11 +162,12 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* handle, int size, ncclUniqueId i
   return grouped_call(__func__, [&] {
     std::uint64_t key = 0;
     std::memcpy(&key, id.internal, sizeof key);
-    require(key > 0 && key <= library().ids, "the id is not from ncclGetUniqueId");
+    const bool is_own = key > library().first_id && key <= library().ids;
+    require(is_own || (has_network() && key != 0), "the id is not from ncclGetUniqueId");
     require_no_half_issued_collective(current_device());
     auto comm = std::make_unique<ncclComm>();
     comm->clique = library().cliques[key].lock();
-    if (!comm->clique) library().cliques[key] = comm->clique = std::make_shared<Clique>(size);
+    if (!comm->clique) library().cliques[key] = comm->clique = std::make_shared<Clique>(key, size);
     require(comm->clique->size() == size, "the ranks disagree on their number");
     comm->clique->join(rank, current_device());
     comm->rank = rank;

@@ -96,6 +96,7 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* card, int device) {
   return discovery_call(__func__, [&] {
     require(exists(device), "there is no device ", device);
     *card = properties();
+    card->uuid.bytes[0] = static_cast<char>(machine().installed_as[device]);
   });
 }
 

@@ -38,7 +38,8 @@ bool can_run(const Work& work) {
   if (rendezvous == nullptr) return work.after.is_reached();
   return !has_lost_a_peer(*rendezvous) &&
          std::ranges::all_of(rendezvous->arrivals,
-                             [](const auto& point) { return point && point->is_reached(); });
+                             [](const auto& point) { return point && point->is_reached(); }) &&
+         rendezvous->has_remote_terms();
 }
 
 void run_next(Stream& stream) {
@@ -90,7 +91,7 @@ Outcome reach_what_precedes(const Work& work) {
     }
     if (const Outcome outcome = reach(*arrival); outcome != Outcome::reached) return outcome;
   }
-  return Outcome::reached;
+  return rendezvous->has_remote_terms() ? Outcome::reached : Outcome::not_issued;
 }
 
 Outcome reach(Point point) {
@@ -213,6 +214,10 @@ void wait_for_device(int device) {
 }
 
 void run_all_that_can_run() { run_streams_from(0); }
+
+void approach(const std::shared_ptr<Rendezvous>& rendezvous) {
+  if (rendezvous->is_issued_everywhere()) reach_what_precedes({.rendezvous = rendezvous});
+}
 
 void require_no_collective_waits() {
   if (any_pending_rendezvous([](const Rendezvous& rendezvous, int /*device*/) {

@@ -31,6 +31,8 @@ struct Rendezvous {
   bool is_done = false;
   std::chrono::steady_clock::time_point first_issued = std::chrono::steady_clock::now();
   std::function<void()> run;
+  /// With ranks in other processes: sends them the terms of this one's, and asks for theirs.
+  std::function<bool()> has_remote_terms = [] { return true; };
 
   bool is_issued_everywhere() const;
 };
@@ -70,6 +72,8 @@ bool poll(Point point, int& polls);
 void wait_for(Point point);
 void wait_for_device(int device);
 void run_all_that_can_run();
+/// Runs what a collective follows, without the host's asking.
+void approach(const std::shared_ptr<Rendezvous>& rendezvous);
 
 /// For calls that wait on every GPU while they hold the driver's lock, which a late peer needs.
 void require_no_collective_waits();

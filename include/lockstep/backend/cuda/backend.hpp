@@ -41,15 +41,26 @@ class CudaBackend final : public Backend {
   }
 
   std::unique_ptr<Communicator> connect(std::span<const Device> devices, Seconds timeout) override {
+    const DeviceGuard guard(queue(devices.front().index()).endpoint().gpu.context);
+    return join(devices, {.ticket = new_nccl_id(), .ranks = static_cast<int>(devices.size())},
+                timeout);
+  }
+
+  std::string identify(int index) override { return discovery().uuid(index); }
+  std::string new_ticket() override { return new_nccl_id(); }
+
+  std::unique_ptr<Communicator> join(std::span<const Device> devices, const Membership& membership,
+                                     Seconds timeout) override {
     std::vector<Endpoint> ends;
     std::vector<Gpu*> gpus;
     for (const Device device : devices) {
       gpus.push_back(&ends.emplace_back(queue(device.index()).endpoint()).gpu);
     }
     retired_.close_all();
-    LinkCheck links(ends);
+    LinkCheck links(ends, membership);
     links.check_copies();
-    auto communicator = std::make_unique<NcclCommunicator>(std::move(gpus), retired_, timeout);
+    auto communicator =
+        std::make_unique<NcclCommunicator>(std::move(gpus), membership, retired_, timeout);
     links.check_sum(*communicator, timeout);
     return communicator;
   }

@@ -52,10 +52,11 @@ class RetiredRanks {
 /// a GPU one order.
 class NcclCommunicator final : public Communicator {
  public:
-  NcclCommunicator(std::vector<Gpu*> gpus, RetiredRanks& retired, Seconds timeout)
+  NcclCommunicator(std::vector<Gpu*> gpus, const Membership& membership, RetiredRanks& retired,
+                   Seconds timeout)
       : ranks_(std::make_shared<Ranks>(std::move(gpus))), retired_(retired) {
     const Locks locks = lock_members();
-    ranks_->start(timeout);
+    ranks_->start(membership, timeout);
   }
   NcclCommunicator(const NcclCommunicator&) = delete;
   NcclCommunicator& operator=(const NcclCommunicator&) = delete;

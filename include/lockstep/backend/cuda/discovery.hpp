@@ -44,6 +44,15 @@ class Discovery {
                       renumbering_of(index));
   }
 
+  std::string uuid(int index) const {
+    require(index);
+    cudaDeviceProp gpu{};
+    check(cudaGetDeviceProperties(&gpu, index), "cudaGetDeviceProperties");
+    std::string text = "GPU";
+    for (const char byte : gpu.uuid.bytes) text += concat('-', byte & 0xFF);
+    return text;
+  }
+
   std::string describe() const {
     if (count_ == 0) return concat("cuda: no GPU: ", why_none_, "\ncuda: built for ", built_for());
     if (is_forked_child()) return "cuda: no GPU: this process is a fork of one that started CUDA";

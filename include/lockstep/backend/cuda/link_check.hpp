@@ -22,7 +22,8 @@ struct Endpoint {
 /// numbers over every link, by copy and by collective, before any gradient depends on one.
 class LinkCheck {
  public:
-  explicit LinkCheck(std::span<const Endpoint> ends) : ends_(ends) {
+  LinkCheck(std::span<const Endpoint> ends, const Membership& membership)
+      : ends_(ends), membership_(membership) {
     for (std::size_t rank = 0; rank < ends_.size(); ++rank) {
       memory_.emplace_back(ends_[rank].allocator, ends_.size() * bytes);
       ends_[rank].transfers.upload(row(rank, rank), pattern(rank).data(), bytes);
@@ -46,9 +47,11 @@ class LinkCheck {
     GpuSet members = 0;
     for (std::size_t rank = 0; rank < ends_.size(); ++rank) {
       buffers.push_back({row(rank, rank), DType::int64, {count}, {1}});
-      const Numbers terms = pattern(rank);
-      for (std::size_t i = 0; i < terms.size(); ++i) expected[i] += terms[i];
       members |= ends_[rank].gpu.bit();
+    }
+    for (int rank = 0; rank < membership_.ranks; ++rank) {
+      const Numbers terms = pattern_among_all(rank);
+      for (std::size_t i = 0; i < terms.size(); ++i) expected[i] += terms[i];
     }
     communicator.all_reduce(buffers, Overlap::no, timeout);
     for (std::size_t rank = 0; rank < ends_.size(); ++rank) {
@@ -69,13 +72,17 @@ class LinkCheck {
       "update the driver";
 
   /// Differs from check to check, since recycled memory may still hold an earlier one's numbers.
-  Numbers pattern(std::size_t rank) const {
+  Numbers pattern_among_all(std::int64_t rank) const {
+    std::int64_t salt = 0;
+    for (const char byte : membership_.ticket) salt = (salt * 257 + (byte & 0xFF)) & 0xFFFFFFFFFF;
     Numbers numbers(count);
     for (std::int64_t i = 0; i < count; ++i) {
-      numbers[static_cast<std::size_t>(i)] =
-          salt_ + (i + 1) * 0x9E3779B97F + static_cast<std::int64_t>(rank) * 0x7F4A7C15;
+      numbers[static_cast<std::size_t>(i)] = salt + (i + 1) * 0x9E3779B97F + rank * 0x7F4A7C15;
     }
     return numbers;
+  }
+  Numbers pattern(std::size_t rank) const {
+    return pattern_among_all(membership_.first_rank + static_cast<std::int64_t>(rank));
   }
 
   /// Where `holder` keeps the numbers of `author`.
@@ -100,8 +107,8 @@ class LinkCheck {
   }
 
   std::span<const Endpoint> ends_;
+  const Membership& membership_;
   std::vector<Scratch> memory_;
-  std::int64_t salt_ = Clock::now().time_since_epoch().count() & 0xFFFFFFFFFF;
 };
 
 }  // namespace lockstep::detail::cuda

@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "lockstep/backend/backend.hpp"
 #include "lockstep/backend/cuda/gpu.hpp"
 #include "lockstep/backend/cuda/wait.hpp"
 #include "lockstep/core/dtype.hpp"
@@ -29,6 +30,13 @@ inline ncclDataType_t nccl_type(DType dtype) {
   return types[static_cast<int>(dtype)];
 }
 
+/// The address at which the ranks of a new communicator meet.
+inline std::string new_nccl_id() {
+  ncclUniqueId id;
+  check(ncclGetUniqueId(&id), "ncclGetUniqueId");
+  return {id.internal, sizeof id.internal};
+}
+
 /// An NCCL rank on each of some GPUs. They are non-blocking, since only those can be aborted
 /// safely. After any failure all are aborted together.
 class Ranks final : public Abortable, public std::enable_shared_from_this<Ranks> {
@@ -41,15 +49,14 @@ class Ranks final : public Abortable, public std::enable_shared_from_this<Ranks>
   GpuSet members() const override { return members_; }
   bool is_aborted() const { return is_aborted_.load(); }
 
-  void start(Seconds timeout) {
-    const DeviceGuard guard(gpus_.front()->context);
-    ncclUniqueId id;
-    check(ncclGetUniqueId(&id), "ncclGetUniqueId");
+  void start(const Membership& membership, Seconds timeout) {
+    ncclUniqueId id{};
+    membership.ticket.copy(id.internal, sizeof id.internal);
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 0;
-    const int count = static_cast<int>(gpus_.size());
     in_one_group("ncclCommInitRankConfig", timeout, [&](std::size_t rank, ncclComm_t& handle) {
-      return ncclCommInitRankConfig(&handle, count, id, static_cast<int>(rank), &config);
+      return ncclCommInitRankConfig(&handle, membership.ranks, id,
+                                    membership.first_rank + static_cast<int>(rank), &config);
     });
   }
 

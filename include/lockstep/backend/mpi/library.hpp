@@ -1,0 +1,126 @@
+#pragma once
+
+#include <mpi.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "lockstep/core/config.hpp"
+#include "lockstep/core/error.hpp"
+
+namespace lockstep::detail::mpi {
+
+/// The process's MPI. It can start only once, so if the library starts it, it lasts until exit.
+class Library {
+ public:
+  LOCKSTEP_VISIBLE static Library& instance() {
+    static auto* const library = new Library;
+    return *library;
+  }
+
+  /// Makes one call, which must not block. Groups on different threads take turns here.
+  template <class Call>
+  void call(const char* name, const Call& make) {
+    const std::lock_guard lock(mutex_);
+    if (const char* reason = why_unusable()) fail<DeviceError>("mpi: ", reason);
+    const int status = make();
+    if (status == MPI_SUCCESS) return;
+    char text[MPI_MAX_ERROR_STRING] = "";
+    int length = 0;
+    MPI_Error_string(status, text, &length);
+    fail<DeviceError>("mpi: ", name, " failed: ", text, "; restart from a checkpoint");
+  }
+
+  /// Starts MPI unless the program has.
+  void start() {
+    int is_started = 0;
+    call("MPI_Init_thread", [&] {
+      MPI_Initialized(&is_started);
+      if (is_started != 0) return MPI_SUCCESS;
+      int level = 0;
+      const int status = MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &level);
+      if (status == MPI_SUCCESS) std::atexit([] { instance().finish(); });
+      return status;
+    });
+    check_thread_level();
+    check_launcher();
+  }
+
+  bool is_usable() {
+    if (getpid() != process_) return false;  // The lock's holder may not exist here.
+    const std::lock_guard lock(mutex_);
+    return why_unusable() == nullptr;
+  }
+
+  /// MPI_Finalize waits for all processes without a deadline, so it is called only if every group
+  /// that opened has closed in agreement. Otherwise the launcher ends the job when this one exits.
+  void note_opened() { change_open_groups(1); }
+  void note_closed() { change_open_groups(-1); }
+
+  /// Keeps memory that an abandoned request may still write to.
+  void keep_forever(std::shared_ptr<void> memory) {
+    const std::lock_guard lock(mutex_);
+    kept_.push_back(std::move(memory));
+  }
+
+ private:
+  const char* why_unusable() const {
+    if (getpid() != process_) return "this process is a fork, and no member of its parent's group";
+    int is_finalized = 0;
+    MPI_Finalized(&is_finalized);
+    return is_finalized != 0 ? "MPI_Finalize has been called; call it after training" : nullptr;
+  }
+
+  void check_thread_level() {
+    int level = 0;
+    call("MPI_Query_thread", [&] { return MPI_Query_thread(&level); });
+    if (level >= MPI_THREAD_SERIALIZED) return;
+    fail("mpi::Group: MPI runs at ",
+         level == MPI_THREAD_SINGLE ? "MPI_THREAD_SINGLE" : "MPI_THREAD_FUNNELED",
+         ", but replicas call it from threads of their own; start it with MPI_Init_thread at ",
+         "MPI_THREAD_SERIALIZED or above, or leave that to the Group");
+  }
+
+  /// A launcher that does not speak to this MPI starts many groups of one, which would all train
+  /// alone and write the same files.
+  void check_launcher() {
+    int size = 0;
+    call("MPI_Comm_size", [&] { return MPI_Comm_size(MPI_COMM_WORLD, &size); });
+    for (const char* name : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"}) {
+      const char* started = std::getenv(name);
+      if (started == nullptr) continue;
+      if (size > 1 || std::strtol(started, nullptr, 10) <= 1) return;
+      fail("mpi::Group: the launcher started ", started, " processes (", name, "), but MPI sees ",
+           "only this one; use srun --mpi=pmix, or the mpirun of the MPI that the program was ",
+           "built with");
+    }
+  }
+
+  void change_open_groups(int change) {
+    const std::lock_guard lock(mutex_);
+    open_groups_ += change;
+  }
+
+  void finish() {
+    if (!is_usable()) return;
+    const std::lock_guard lock(mutex_);
+    if (open_groups_ == 0) MPI_Finalize();
+  }
+
+  const pid_t process_ = getpid();
+  std::mutex mutex_;
+  int open_groups_ = 0;
+  std::vector<std::shared_ptr<void>> kept_;
+};
+
+template <class Call>
+void call(const char* name, const Call& make) {
+  Library::instance().call(name, make);
+}
+
+}  // namespace lockstep::detail::mpi

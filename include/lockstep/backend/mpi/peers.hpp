@@ -1,0 +1,36 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "lockstep/backend/mpi/communicator.hpp"
+#include "lockstep/backend/peers.hpp"
+
+namespace lockstep::detail::mpi {
+
+class MpiPeers final : public Peers {
+ public:
+  explicit MpiPeers(std::shared_ptr<Link> link) : link_(std::move(link)) {}
+
+  int rank() const override { return link_->rank(); }
+  int size() const override { return link_->size(); }
+
+  std::vector<std::string> exchange(const std::string& message, Seconds timeout) override {
+    const auto lock = link_->take();
+    return all_gather(*link_, Lane::conferences, message, timeout);
+  }
+
+  std::unique_ptr<Communicator> connect(std::span<const Device> devices, Seconds timeout) override {
+    return std::make_unique<MpiCommunicator>(link_, backend_of(Device()).connect(devices, timeout));
+  }
+
+  Link& link() const { return *link_; }
+
+ private:
+  std::shared_ptr<Link> link_;
+};
+
+}  // namespace lockstep::detail::mpi

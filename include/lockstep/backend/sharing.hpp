@@ -1,0 +1,80 @@
+#pragma once
+
+#include <sched.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <map>
+#include <string>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "lockstep/backend/devices.hpp"
+
+// How the processes of one machine divide its GPUs or cores.
+namespace lockstep::detail {
+
+/// What one process may use, by names that mean the same in every process of its machine.
+using Claim = std::vector<std::string>;
+
+/// This process's GPUs in the order of their indices, or if it has none, its cores.
+inline Claim own_claim() {
+  Claim names;
+  for (const Device gpu : all_devices(DeviceKind::cuda)) {
+    names.push_back(backend_of(gpu).identify(gpu.index()));
+  }
+  if (!names.empty()) return names;
+#ifdef __linux__
+  cpu_set_t cores;
+  if (sched_getaffinity(0, sizeof cores, &cores) == 0) {
+    for (int core = 0; core < CPU_SETSIZE; ++core) {
+      if (CPU_ISSET(core, &cores)) names.push_back(concat("core ", core));
+    }
+    return names;
+  }
+#endif
+  for (unsigned core = 0; core < std::thread::hardware_concurrency(); ++core) {
+    names.push_back(concat("core ", core));
+  }
+  return names;
+}
+
+/// For each process, the places in its claim that fall to it. What several claim is dealt out in
+/// runs of neighbours, evening out what they have.
+inline std::vector<std::vector<int>> share_out(const std::vector<Claim>& claims) {
+  using Processes = std::vector<std::size_t>;
+  std::map<std::string, Processes> claimants;
+  for (std::size_t process = 0; process < claims.size(); ++process) {
+    for (const std::string& name : claims[process]) claimants[name].push_back(process);
+  }
+  // What few can use is dealt first.
+  std::map<std::pair<std::size_t, Processes>, Claim> pools;
+  for (std::size_t process = 0; process < claims.size(); ++process) {
+    for (const std::string& name : claims[process]) {
+      const Processes& rivals = claimants[name];
+      if (rivals.front() == process) pools[{rivals.size(), rivals}].push_back(name);
+    }
+  }
+
+  std::vector<std::vector<int>> shares(claims.size());
+  std::vector<std::size_t> due(claims.size());
+  const auto has_less = [&](std::size_t a, std::size_t b) { return due[a] < due[b]; };
+  for (const auto& [key, pool] : pools) {
+    const Processes& rivals = key.second;
+    for (std::size_t i = 0; i < pool.size(); ++i)
+      ++due[*std::ranges::min_element(rivals, has_less)];
+    auto next = pool.begin();
+    for (const std::size_t process : rivals) {
+      const Claim& claim = claims[process];
+      while (shares[process].size() < due[process]) {
+        shares[process].push_back(
+            static_cast<int>(std::ranges::find(claim, *next++) - claim.begin()));
+      }
+    }
+  }
+  for (std::vector<int>& share : shares) std::ranges::sort(share);
+  return shares;
+}
+
+}  // namespace lockstep::detail

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "lockstep/autograd/copies.hpp"
+#include "lockstep/io/seal.hpp"
+#include "lockstep/nn/inventory.hpp"
+
+namespace lockstep::detail::io {
+
+/// One save or load, which all processes make together if a wrapper with a group holds any of its
+/// tensors. It succeeds on all of them or throws on all.
+class Together {
+ public:
+  explicit Together(const char* operation) : operation_(operation) {}
+
+  void include(const Inventory& inventory) {
+    for (const Inventory::TensorEntry& entry : inventory.tensors) {
+      const std::shared_ptr<Copies> copies = (*entry.handle)->copies.lock();
+      if (copies == nullptr || copies->team().peers() == nullptr) continue;
+      if (peers_ != nullptr && peers_ != copies->team().peers()) {
+        fail<CheckpointError>("its parts belong to different groups of processes; give each group ",
+                              "a file of its own");
+      }
+      peers_ = copies->team().peers();
+      timeout_ = copies->mirrors->timeout;
+    }
+  }
+
+  /// On the first process only.
+  void write(const std::function<void()>& work) const {
+    read([&] {
+      if (peers_ == nullptr || peers_->rank() == 0) work();
+    });
+  }
+
+  /// On every process.
+  void read(const std::function<void()>& work) const {
+    if (peers_ == nullptr) return work();
+    try {
+      confer(*peers_, operation_, std::string(), timeout_);
+      reporting_failure(peers_, timeout_, work);
+      confer(*peers_, concat("the end of ", operation_), std::string(), timeout_);
+    } catch (const GroupError& error) {
+      throw CheckpointError(error.what());
+    }
+  }
+
+  /// Comes between checking a file and the first change, so that one's refusal stops all.
+  void accept(const Header& header) const {
+    if (peers_ == nullptr) return;
+    const std::vector<std::string> sums =
+        confer(*peers_, "a file that it accepts", header_checksum(header), timeout_);
+    for (std::size_t process = 1; process < sums.size(); ++process) {
+      if (sums[process] == sums.front()) continue;
+      fail<GroupError>("processes 0 and ", process, " found different files; keep it on a file ",
+                       "system that all machines share");
+    }
+  }
+
+ private:
+  const char* operation_;
+  Peers* peers_ = nullptr;
+  Seconds timeout_{};
+};
+
+}  // namespace lockstep::detail::io

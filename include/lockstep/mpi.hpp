@@ -1,0 +1,122 @@
+#pragma once
+
+// Training across processes and machines. This is the only public header that needs MPI.
+
+#include <algorithm>
+#include <cstddef>
+#include <exception>
+#include <memory>
+#include <sstream>
+#include <string>
+#include <vector>
+
+#include "lockstep/backend/builtin.hpp"
+#include "lockstep/backend/mpi/peers.hpp"
+#include "lockstep/backend/sharing.hpp"
+#include "lockstep/replica/conference.hpp"
+
+namespace lockstep::mpi {
+
+struct GroupOptions {
+  /// How long to wait for the others when the group is made, and again when it is destroyed.
+  Seconds timeout = detail::default_timeout;
+};
+
+/// The processes that train together, for the `.group` of a DataParallel or a Loader. Every process
+/// makes it, and keeps it for as long as those are in use.
+class Group {
+ public:
+  /// All that the launcher started, or without one this process alone. Starts MPI unless the
+  /// program has, and in that case also ends it, at exit.
+  Group() : Group(MPI_COMM_WORLD) {}
+  explicit Group(const GroupOptions& options) : Group(MPI_COMM_WORLD, options) {}
+
+  /// The processes of `communicator`, whose own messages the group never meets.
+  explicit Group(MPI_Comm communicator, const GroupOptions& options = {})
+      : timeout_(options.timeout), peers_(open(communicator, timeout_)) {
+    try {
+      share_devices();
+    } catch (...) {
+      detail::report_failure(peers_.get(), timeout_);
+      leave();
+      throw;
+    }
+  }
+
+  Group(const Group&) = delete;
+  Group& operator=(const Group&) = delete;
+  /// Waits until all are here. Those that are still training get an error at once.
+  ~Group() { leave(); }
+
+  int rank() const { return peers_->rank(); }
+  int size() const { return peers_->size(); }
+
+  /// This process's share of the GPUs that it can see, or without any, a CPU device for each core
+  /// of its share. Processes can take turns on a core, but each needs a GPU of its own.
+  std::vector<Device> devices() const {
+    if (!devices_.empty()) return devices_;
+    detail::fail<DeviceError>("mpi::Group: no GPU is left for process ", rank(), ", one of ",
+                              neighbours_, " on its machine, since others have all ",
+                              detail::all_devices(DeviceKind::cuda).size(), " that it can see; ",
+                              "start at most one process for each GPU");
+  }
+
+  operator ProcessGroup() const { return ProcessGroup(peers_); }
+
+ private:
+  static std::shared_ptr<detail::mpi::MpiPeers> open(MPI_Comm communicator, Seconds timeout) {
+    if (!(timeout.count() > 0)) {
+      detail::fail("mpi::Group: the timeout is ", timeout.count(), " s; it must be above 0");
+    }
+    if (communicator == MPI_COMM_NULL) {
+      detail::fail("mpi::Group: the communicator is MPI_COMM_NULL; only its members make a group");
+    }
+    detail::mpi::Library::instance().start();
+    return std::make_shared<detail::mpi::MpiPeers>(detail::mpi::Link::open(communicator, timeout));
+  }
+
+  /// Done at once, so that a process can call `devices` without the others.
+  void share_devices() {
+    char name[MPI_MAX_PROCESSOR_NAME] = "";
+    int length = 0;
+    detail::mpi::call("MPI_Get_processor_name",
+                      [&] { return MPI_Get_processor_name(name, &length); });
+    const std::string machine = std::string(name) + '\n';
+    std::string own = machine;
+    for (const std::string& unit : detail::own_claim()) own += unit + '\n';
+
+    const std::vector<std::string> all = detail::confer(*peers_, "a new group", own, timeout_);
+    std::vector<detail::Claim> claims(all.size());
+    for (std::size_t process = 0; process < all.size(); ++process) {
+      if (!all[process].starts_with(machine)) continue;
+      ++neighbours_;
+      std::istringstream lines(all[process].substr(machine.size()));
+      for (std::string unit; std::getline(lines, unit);) claims[process].push_back(unit);
+    }
+    const std::vector<int> share = detail::share_out(claims)[rank()];
+    const std::vector<Device> visible = detail::best_devices();
+    if (visible.front().is_cuda()) {
+      for (const int index : share) devices_.push_back(visible[index]);
+    } else {
+      devices_ = visible;
+      devices_.resize(std::clamp<std::size_t>(share.size(), 1, visible.size()));
+    }
+  }
+
+  void leave() noexcept {
+    if (!detail::mpi::Library::instance().is_usable()) return;
+    try {
+      detail::say_farewell(*peers_, timeout_);
+      peers_->link().close(
+          "mpi: the Group has been destroyed; keep it for as long as its wrappers are in use");
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): MPI is left unfinalized.
+    }
+  }
+
+  Seconds timeout_;
+  std::shared_ptr<detail::mpi::MpiPeers> peers_;
+  std::vector<Device> devices_;
+  int neighbours_ = 0;
+};
+
+}  // namespace lockstep::mpi

@@ -1,0 +1,113 @@
+#include "remote_ranks.hpp"
+
+#include <algorithm>
+#include <set>
+#include <sstream>
+#include <string>
+#include <utility>
+
+#include "machine.hpp"
+#include "memory.hpp"
+
+namespace lockstep::sim {
+namespace {
+
+std::string heading_of(const Call& call) {
+  std::ostringstream text;
+  text << "kind " << static_cast<int>(call.kind) << ", count " << call.count << ", type "
+       << call.type << ", operator " << call.reduction << ", root " << call.root << '\n';
+  return text.str();
+}
+
+/// One collective's letters. Each holds a heading, and then the rank's terms.
+struct Correspondence {
+  Network network;
+  std::size_t round;
+  std::vector<int> devices;
+  std::shared_ptr<std::vector<Call>> calls;
+  std::vector<std::string> terms{};
+  bool has_posted = false;
+
+  int ranks() const { return static_cast<int>(devices.size()); }
+
+  bool is_awaited() const {
+    for (int rank = 0; rank < ranks(); ++rank) {
+      if (network.has_letter(round, rank)) return true;
+    }
+    return false;
+  }
+
+  /// For when all of this process's ranks have arrived.
+  bool exchange() {
+    if (!std::exchange(has_posted, true)) post();
+    while (std::ssize(terms) < ranks()) {
+      const int rank = static_cast<int>(terms.size());
+      if (!network.has_letter(round, rank)) return false;
+      receive(rank);
+    }
+    return true;
+  }
+
+  void post() {
+    const DeviceAccess access;
+    terms.reserve(devices.size());
+    for (int rank = 0; rank < ranks(); ++rank) {
+      if (devices[rank] == no_device) continue;
+      const Call& call = (*calls)[rank];
+      check_buffers(call, rank, devices[rank]);
+      std::string letter = heading_of(call);
+      if (call.kind == Call::Kind::all_reduce || rank == call.root) {
+        letter.append(static_cast<const char*>(call.from), bytes_of(call));
+      }
+      network.post(round, rank, letter);
+    }
+  }
+
+  void receive(int rank) {
+    Call& call = (*calls)[rank];
+    const std::string letter = network.letter(round, rank);
+    const std::string heading = letter.substr(0, letter.find('\n') + 1);
+    require(heading == heading_of(call), "the ranks disagree: rank ", rank, " has ", heading,
+            "and this process has ", heading_of(call));
+    terms.push_back(letter.substr(heading.size()));
+    if (devices[rank] == no_device) call.from = terms.back().data();
+  }
+};
+
+}  // namespace
+
+void announce_rank(const Network& network, int rank, int device) {
+  require(!network.has_letter(0, rank), "rank ", rank, " is not free");
+  network.post(0, rank, std::to_string(machine().installed_as[device]));
+}
+
+bool are_all_announced(const Network& network, int ranks) {
+  std::set<std::string> gpus;
+  for (int rank = 0; rank < ranks; ++rank) {
+    if (!network.has_letter(0, rank)) return false;
+    require(gpus.insert(network.letter(0, rank)).second, "the GPU of rank ", rank,
+            " has two ranks");
+  }
+  return true;
+}
+
+void include_remote_ranks(const Network& network, std::size_t number,
+                          const std::vector<int>& devices,
+                          const std::shared_ptr<std::vector<Call>>& calls,
+                          const std::shared_ptr<Rendezvous>& rendezvous) {
+  for (std::size_t rank = 0; rank < devices.size(); ++rank) {
+    if (devices[rank] == no_device) rendezvous->arrivals[rank] = Point{};
+  }
+  const auto letters =
+      std::make_shared<Correspondence>(Correspondence{network, number + 1, devices, calls});
+  rendezvous->has_remote_terms = [letters] { return letters->exchange(); };
+  keep_doing([letters, rendezvous] {
+    const bool is_lost =
+        rendezvous->is_silenced || std::ranges::count(rendezvous->is_aborted, true) > 0;
+    if (is_lost || letters->has_posted) return true;
+    if (letters->is_awaited()) approach(rendezvous);
+    return false;
+  });
+}
+
+}  // namespace lockstep::sim
