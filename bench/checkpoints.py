@@ -15,14 +15,19 @@ def measure(command, *arguments):
 
 
 def has_safetensors(python):
-    return subprocess.run([python, "-c", "import safetensors.torch"], capture_output=True).returncode == 0
+    return (
+        subprocess.run([python, "-c", "import safetensors.torch"], capture_output=True).returncode
+        == 0
+    )
 
 
 def run(build, python, rounds):
     """`python` may be None. The file is in the build folder, since /tmp may be memory."""
     ours = [build / "bench/bench_checkpoint"]
-    turns = [("lockstep", ours, operation)
-             for operation in ("save_checkpoint", "load_checkpoint", "save", "load")]
+    turns = [
+        ("lockstep", ours, operation)
+        for operation in ("save_checkpoint", "load_checkpoint", "save", "load")
+    ]
     if python and has_safetensors(python):
         peer = [python, Path(__file__).with_name("torch_checkpoint.py")]
         turns += [("safetensors", peer, "save"), ("safetensors", peer, "load")]
@@ -43,8 +48,18 @@ def run(build, python, rounds):
             seconds, extra = zip(*taken)
             median = medians[name, operation]
             peer_median = medians.get(("safetensors", operation)) if name == "lockstep" else None
-            rows.append({"size": size, "contender": name, "operation": operation,
-                         "seconds": seconds, "extra_bytes": max(extra)})
-            print(f"{size:17}{name:12}{operation:17}{median:8.3f}{min(seconds):8.3f}{max(seconds):8.3f}"
-                  f"{max(extra) / 1e6:10.0f}" + (f"{peer_median / median:7.2f}" if peer_median else ""))
+            rows.append(
+                {
+                    "size": size,
+                    "contender": name,
+                    "operation": operation,
+                    "seconds": seconds,
+                    "extra_bytes": max(extra),
+                }
+            )
+            print(
+                f"{size:17}{name:12}{operation:17}{median:8.3f}{min(seconds):8.3f}{max(seconds):8.3f}"
+                f"{max(extra) / 1e6:10.0f}"
+                + (f"{peer_median / median:7.2f}" if peer_median else "")
+            )
     return rows

@@ -16,7 +16,9 @@ def state_dicts(value, path=""):
     """Yields each mapping of names to tensors in `value`, with the keys that lead to it."""
     if not isinstance(value, Mapping):
         return
-    if value and all(isinstance(key, str) and hasattr(item, "detach") for key, item in value.items()):
+    if value and all(
+        isinstance(key, str) and hasattr(item, "detach") for key, item in value.items()
+    ):
         yield path, value
     else:
         for key, item in value.items():
@@ -56,13 +58,17 @@ def main():
     except OSError as error:
         sys.exit(f"error: cannot read {options.input}: {error.strerror}")
     except Exception as error:  # A damaged pickle raises almost anything.
-        sys.exit(f"error: {options.input} is damaged, or holds objects that only their own code can "
-                 f"load; save model.state_dict() with torch.save. PyTorch says:\n{error}")
+        sys.exit(
+            f"error: {options.input} is damaged, or holds objects that only their own code can "
+            f"load; save model.state_dict() with torch.save. PyTorch says:\n{error}"
+        )
 
     weights = choose(dict(state_dicts(contents)), options.key)
     # The copies part tied weights, which safetensors would refuse.
-    tensors = {name: tensor.detach().clone(memory_format=torch.contiguous_format)
-               for name, tensor in weights.items()}
+    tensors = {
+        name: tensor.detach().clone(memory_format=torch.contiguous_format)
+        for name, tensor in weights.items()
+    }
     try:
         save_file(tensors, output, metadata={"format": "pt"})
     except (OSError, SafetensorError) as error:

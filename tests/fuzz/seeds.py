@@ -7,15 +7,27 @@ import sys
 from pathlib import Path
 
 CHECKPOINT = (Path(__file__).parent.parent / "io" / "format_1.safetensors").read_bytes()
-WIDTHS = {"F64": 8, "F32": 4, "F16": 2, "BF16": 2, "F8_E4M3": 1, "U64": 8, "I32": 4, "I8": 1, "BOOL": 1}
+WIDTHS = {
+    "F64": 8,
+    "F32": 4,
+    "F16": 2,
+    "BF16": 2,
+    "F8_E4M3": 1,
+    "U64": 8,
+    "I32": 4,
+    "I8": 1,
+    "BOOL": 1,
+}
 
 
 def safetensors(dtype, width):
-    header = json.dumps({
-        "__metadata__": {"format": "pt"},
-        "a": {"dtype": dtype, "shape": [2, 3], "data_offsets": [0, 6 * width]},
-        "é": {"dtype": "U8", "shape": [], "data_offsets": [6 * width, 6 * width + 1]},
-    }).encode()
+    header = json.dumps(
+        {
+            "__metadata__": {"format": "pt"},
+            "a": {"dtype": dtype, "shape": [2, 3], "data_offsets": [0, 6 * width]},
+            "é": {"dtype": "U8", "shape": [], "data_offsets": [6 * width, 6 * width + 1]},
+        }
+    ).encode()
     return struct.pack("<Q", len(header)) + header + bytes(range(6 * width + 1))
 
 
@@ -25,7 +37,12 @@ def idx(code, width):
 
 def npy(descr, fortran):
     header = repr({"descr": descr, "fortran_order": fortran, "shape": (2, 3)}).encode() + b"\n"
-    return b"\x93NUMPY\1\0" + struct.pack("<H", len(header)) + header + bytes(range(6 * int(descr[2:])))
+    return (
+        b"\x93NUMPY\1\0"
+        + struct.pack("<H", len(header))
+        + header
+        + bytes(range(6 * int(descr[2:])))
+    )
 
 
 def plain_and_packed(inputs):
@@ -33,13 +50,21 @@ def plain_and_packed(inputs):
 
 
 SEEDS = {
-    "json": [rb'"a\"\u00e9\ud83d\ude00\n"', b'[-1.5e+3, true, false, null, {"k": []}]',
-             b'{"metadata": {}, "weight_map": {"a": "1.safetensors", "b": "2.safetensors"}}'],
+    "json": [
+        rb'"a\"\u00e9\ud83d\ude00\n"',
+        b'[-1.5e+3, true, false, null, {"k": []}]',
+        b'{"metadata": {}, "weight_map": {"a": "1.safetensors", "b": "2.safetensors"}}',
+    ],
     "safetensors": [CHECKPOINT] + [safetensors(*entry) for entry in WIDTHS.items()],
     "checkpoint": [CHECKPOINT],
     "idx": plain_and_packed([idx(8, 1), idx(9, 1), idx(11, 2), idx(12, 4), idx(13, 4), idx(14, 8)]),
-    "npy": plain_and_packed([npy(descr, order) for descr in ("<f4", ">f8", "<f2", "<i8", "<u8", "|u1", "|b1")
-                             for order in (False, True)]),
+    "npy": plain_and_packed(
+        [
+            npy(descr, order)
+            for descr in ("<f4", ">f8", "<f2", "<i8", "<u8", "|u1", "|b1")
+            for order in (False, True)
+        ]
+    ),
     "cifar": plain_and_packed([bytes(3073), (b"\x09" + bytes(range(256)) * 12) * 2]),
     "devices": [b"auto", b"cpu", b"CPU:0, cpu:1,", b"0,1", b"cuda:0"],
 }

@@ -4,6 +4,7 @@ PyTorch always works in double, on inputs that the type under test holds exactly
 """
 
 import dataclasses
+import math
 import os
 import random
 import warnings
@@ -43,10 +44,15 @@ class Draw(random.Random):
 
     def part_of(self, shape):
         """A shape that broadcasts to this one."""
-        return [self.choice([size, size, 1]) for size in shape[self.choice([0, 0, self.randint(0, len(shape))]):]]
+        return [
+            self.choice([size, size, 1])
+            for size in shape[self.choice([0, 0, self.randint(0, len(shape))]) :]
+        ]
 
     def laid_out(self, values, constant=False):
-        return peer.Input(values, self.choice(["plain", "transposed", "channels_last", "strided"]), constant)
+        return peer.Input(
+            values, self.choice(["plain", "transposed", "channels_last", "strided"]), constant
+        )
 
     def reals(self, shape=None, constant=False):
         """One tensor in four is coarse, so that it has ties and lies on the kinks of functions."""
@@ -68,7 +74,7 @@ class Draw(random.Random):
 
     def batch(self, channels, *sizes):
         """With a batch dimension, or now and then without."""
-        return self.reals([self.size(), channels, *sizes][self.random() < 0.2:])
+        return self.reals([self.size(), channels, *sizes][self.random() < 0.2 :])
 
 
 def rounded(value, type_name):
@@ -77,27 +83,51 @@ def rounded(value, type_name):
     return dataclasses.replace(value, values=value.values.to(peer.TYPES[type_name]).double())
 
 
+def with_extremes(value):
+    """With NaNs, infinities and zeros among its elements, and no gradient."""
+    if not isinstance(value, peer.Input) or not value.values.is_floating_point():
+        return value
+    extremes = torch.tensor([math.nan, math.inf, -math.inf, 0, -128, 1024], dtype=torch.float64)
+    shape = value.values.shape
+    values = torch.where(
+        torch.rand(shape) < 0.2, extremes[torch.randint(len(extremes), shape)], value.values
+    )
+    return peer.Input(values, value.layout, constant=True)
+
+
 def flat(results):
     return [results] if torch.is_tensor(results) else [y for part in results for y in flat(part)]
 
 
 def expected_of(function, arguments):
     """What request.hpp replies: `function`'s results, and the gradients of their weighted sum."""
-    leaves = {key: value.values.clone().requires_grad_(value.values.is_floating_point() and not value.constant)
-              for key, value in arguments.items() if isinstance(value, peer.Input)}
+    leaves = {
+        key: value.values.clone().requires_grad_(
+            value.values.is_floating_point() and not value.constant
+        )
+        for key, value in arguments.items()
+        if isinstance(value, peer.Input)
+    }
     outputs = flat(function({**arguments, **leaves}))
-    terms = [(y.flatten() * ((7 * torch.arange(y.numel()) + 3 * number) % 11 / 4 - 1.125)).sum()
-             for number, y in enumerate(outputs) if y.requires_grad]
+    terms = [
+        (y.flatten() * ((7 * torch.arange(y.numel()) + 3 * number) % 11 / 4 - 1.125)).sum()
+        for number, y in enumerate(outputs)
+        if y.requires_grad
+    ]
     if terms:
         sum(terms).backward()
-    return {**{f"out.{number}": y for number, y in enumerate(outputs)},
-            **{f"grad.{key}": leaf.grad for key, leaf in leaves.items() if leaf.grad is not None}}
+    return {
+        **{f"out.{number}": y for number, y in enumerate(outputs)},
+        **{f"grad.{key}": leaf.grad for key, leaf in leaves.items() if leaf.grad is not None},
+    }
 
 
 def compare(ours, theirs, tolerance):
     for key in sorted(ours.keys() | theirs.keys(), reverse=True):
         if key.startswith("grad.") and (key not in ours or key not in theirs):
-            assert not ours.get(key, theirs.get(key)).any(), f"{key} is absent on one side, and not zero"
+            assert not ours.get(key, theirs.get(key)).any(), (
+                f"{key} is absent on one side, and not zero"
+            )
         else:
             assert key in ours and key in theirs, f"{key} is absent on one side"
             peer.assert_close(ours[key], theirs[key], tolerance, key)
@@ -128,11 +158,19 @@ def run_cases(test, name, types, make_case):
             test.assertGreater(compared, rounds // 4, "PyTorch refuses too many of the cases")
 
 
-def check_operations(test, table, types=("double", "float", "bfloat16")):
+def check_operations(
+    test, table, types=("double", "float", "bfloat16"), change=lambda value: value
+):
     """`table` maps a name to PyTorch's function, and to one that draws its arguments."""
     for name, (function, draw_arguments) in table.items():
+
         def make_case(draw, type_name):
-            arguments = {str(i): rounded(value, type_name) for i, value in enumerate(draw_arguments(draw))}
-            return arguments, lambda: expected_of(lambda given: function(*given.values()), arguments)
+            arguments = {
+                str(i): rounded(change(value), type_name)
+                for i, value in enumerate(draw_arguments(draw))
+            }
+            return arguments, lambda: expected_of(
+                lambda given: function(*given.values()), arguments
+            )
 
         run_cases(test, name, types, make_case)

@@ -12,10 +12,17 @@ import torch
 from safetensors.torch import load, save
 
 ROOT = Path(__file__).resolve().parents[2]
-TYPES = {"double": torch.float64, "float": torch.float32, "tf32": torch.float32, "bfloat16": torch.bfloat16}
+TYPES = {
+    "double": torch.float64,
+    "float": torch.float32,
+    "tf32": torch.float32,
+    "bfloat16": torch.bfloat16,
+}
 
 # Thousands of small files are synced, which costs nothing in memory.
-_scratch = tempfile.TemporaryDirectory(" lockstep", dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else None)
+_scratch = tempfile.TemporaryDirectory(
+    " lockstep", dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else None
+)
 atexit.register(_scratch.cleanup)
 FOLDER = Path(_scratch.name)
 
@@ -27,6 +34,7 @@ class Refused(Exception):
 @dataclasses.dataclass(repr=False)
 class Input:
     """A tensor argument, with the layout that lockstep is to give it."""
+
     values: torch.Tensor
     layout: str = "plain"
     constant: bool = False  # Whether it needs no gradient.
@@ -37,8 +45,12 @@ class Input:
 
 @functools.cache
 def _process():
-    process = subprocess.Popen([os.environ["LOCKSTEP_PEER"], FOLDER], text=True,
-                               stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    process = subprocess.Popen(
+        [os.environ["LOCKSTEP_PEER"], FOLDER],
+        text=True,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+    )
     atexit.register(process.communicate)
     return process
 
@@ -53,10 +65,19 @@ def _text(value):
 
 def ask(name, type_name, *arguments, **named):
     """The tensors of lockstep's reply, by name."""
-    given = {str(key): Input(value, constant=True) if torch.is_tensor(value) else value
-             for key, value in [*enumerate(arguments), *named.items()] if value is not None}
-    tensors = {key: value.values.contiguous().clone() for key, value in given.items() if isinstance(value, Input)}
-    (FOLDER / "request").write_bytes(save(tensors, {"name": name, **{key: _text(value) for key, value in given.items()}}))
+    given = {
+        str(key): Input(value, constant=True) if torch.is_tensor(value) else value
+        for key, value in [*enumerate(arguments), *named.items()]
+        if value is not None
+    }
+    tensors = {
+        key: value.values.contiguous().clone()
+        for key, value in given.items()
+        if isinstance(value, Input)
+    }
+    (FOLDER / "request").write_bytes(
+        save(tensors, {"name": name, **{key: _text(value) for key, value in given.items()}})
+    )
     print(name, type_name, file=_process().stdin, flush=True)
     answer = _process().stdout.readline().strip()
     if answer.startswith("refused"):
@@ -84,5 +105,11 @@ def assert_close(ours, theirs, tolerance, what=""):
         tolerance *= max([1.0, finite.max().item()] if finite.numel() else [1.0])
     else:
         tolerance = 0
-    torch.testing.assert_close(ours, theirs, rtol=0, atol=tolerance, equal_nan=True,
-                               msg=lambda message: f"{what}: {' '.join(message.split())}")
+    torch.testing.assert_close(
+        ours,
+        theirs,
+        rtol=0,
+        atol=tolerance,
+        equal_nan=True,
+        msg=lambda message: f"{what}: {' '.join(message.split())}",
+    )

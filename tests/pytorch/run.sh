@@ -36,7 +36,8 @@ install_pytorch() {
 
 python=${LOCKSTEP_PYTHON:-$root/build/pytorch-env/bin/python}
 if [[ -z ${LOCKSTEP_PYTHON:-} ]] && ! has_pytorch; then install_pytorch "$root/build/pytorch-env"; fi
-has_pytorch || die "$python cannot import torch, torchvision and safetensors; set LOCKSTEP_PYTHON to one that can"
+has_pytorch ||
+  die "$python lacks torch, torchvision or safetensors; set LOCKSTEP_PYTHON to one that has them"
 
 ensure_packages g++ cmake make doctest-dev -- ninja-build ccache libopenblas-dev
 gpu=OFF

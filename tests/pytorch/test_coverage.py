@@ -17,7 +17,9 @@ WITHOUT_COUNTERPART = {"whole", "along", "local", "all_gather"}
 def public_names(pattern, folder):
     names = set()
     for header in (peer.ROOT / "include/lockstep" / folder).glob("*.hpp"):
-        code = re.sub(r"namespace (lockstep::)?detail \{.*?// namespace", "", header.read_text(), flags=re.S)
+        code = re.sub(
+            r"namespace (lockstep::)?detail \{.*?// namespace", "", header.read_text(), flags=re.S
+        )
         names.update(re.findall(pattern, code, re.M))
     return names
 
@@ -28,15 +30,30 @@ class Coverage(unittest.TestCase):
         self.assertEqual(public - set(compared), set())
 
     def test_every_operation_is_compared(self):
-        tables = (test_operations.ELEMENTWISE, test_operations.REDUCTIONS, test_operations.PRODUCTS,
-                  test_operations.SHAPES, test_images.CONVOLUTIONS, test_images.WINDOWS,
-                  test_images.NORMS, test_losses.LOSSES, WITHOUT_COUNTERPART)
-        self.check(public_names(r"^(?:Tensor|ValuesAndIndices|std::vector)<.*?> (\w+)\(", "ops"),
-                   [name for table in tables for name in table])
+        tables = (
+            test_operations.ELEMENTWISE,
+            test_operations.REDUCTIONS,
+            test_operations.PRODUCTS,
+            test_operations.SHAPES,
+            test_images.CONVOLUTIONS,
+            test_images.WINDOWS,
+            test_images.NORMS,
+            test_losses.LOSSES,
+            WITHOUT_COUNTERPART,
+        )
+        self.check(
+            public_names(r"^(?:Tensor|ValuesAndIndices|std::vector)<.*?> (\w+)\(", "ops"),
+            [name for table in tables for name in table],
+        )
 
     def test_every_layer_is_compared(self):
-        self.check(public_names(r"^(?:struct|class) (?!\w*Options|ConvPadding)(\w+) [:{]", "nn"), test_layers.LAYERS)
+        self.check(
+            public_names(r"^(?:struct|class) (?!\w*Options|ConvPadding)(\w+) [:{]", "nn"),
+            test_layers.LAYERS,
+        )
 
     def test_every_schedule_is_compared(self):
-        self.check(public_names(r"^class (\w+) final : public Schedule", "optim"),
-                   [name for name, _ in test_training.SCHEDULES])
+        self.check(
+            public_names(r"^class (\w+) final : public Schedule", "optim"),
+            [name for name, _ in test_training.SCHEDULES],
+        )

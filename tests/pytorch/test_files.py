@@ -31,7 +31,11 @@ class Files(unittest.TestCase):
         torch.save(contents, peer.FOLDER / "net.pth", **how)
         FILE.unlink(missing_ok=True)
         script = peer.ROOT / "examples/convert_pth.py"
-        return subprocess.run([sys.executable, script, peer.FOLDER / "net.pth", *options], capture_output=True, text=True)
+        return subprocess.run(
+            [sys.executable, script, peer.FOLDER / "net.pth", *options],
+            capture_output=True,
+            text=True,
+        )
 
     def test_pytorch_loads_our_file_strictly(self):
         for type_name, tolerance in (("float", 1e-5), ("double", 1e-12), ("bfloat16", 2e-2)):
@@ -42,7 +46,10 @@ class Files(unittest.TestCase):
             peer.assert_close(logits, self.net(x), tolerance)
 
     def test_we_load_the_file_of_a_wrapped_model(self):
-        for wrapped in (torch.nn.DataParallel(self.net), torch.compile(torch.nn.DataParallel(self.net), backend="eager")):
+        for wrapped in (
+            torch.nn.DataParallel(self.net),
+            torch.compile(torch.nn.DataParallel(self.net), backend="eager"),
+        ):
             self.assertNotIn("conv.weight", wrapped.state_dict())
             save_file(wrapped.state_dict(), FILE)
             self.check_import(FILE)
@@ -51,9 +58,13 @@ class Files(unittest.TestCase):
         weights = self.net.half().state_dict()
         shards = {key: f"part {number % 2}.safetensors" for number, key in enumerate(weights)}
         for shard in set(shards.values()):
-            save_file({key: weights[key] for key in weights if shards[key] == shard}, peer.FOLDER / shard)
+            save_file(
+                {key: weights[key] for key in weights if shards[key] == shard}, peer.FOLDER / shard
+            )
         index = peer.FOLDER / "net.safetensors.index.json"
-        index.write_text(json.dumps({"metadata": {"total_size": 1}, "weight_map": shards}, indent=2))
+        index.write_text(
+            json.dumps({"metadata": {"total_size": 1}, "weight_map": shards}, indent=2)
+        )
         self.net.float()
         self.check_import(index)
 
@@ -61,20 +72,37 @@ class Files(unittest.TestCase):
         halves = torch.arange(1 << 16, dtype=torch.int32).to(torch.int16)
         octets = torch.arange(256, dtype=torch.int32).to(torch.uint8)
         tensors = {
-            **{name: halves.clone().view(getattr(torch, name)) for name in ("float16", "bfloat16", "int16", "uint16")},
-            **{name: octets.clone().view(getattr(torch, name)) for name in (
-                "int8", "uint8", "float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz")},
-            'a "b"\\c\n层😀': torch.tensor([True, False]), "": torch.tensor(-7, dtype=torch.int32),
+            **{
+                name: halves.clone().view(getattr(torch, name))
+                for name in ("float16", "bfloat16", "int16", "uint16")
+            },
+            **{
+                name: octets.clone().view(getattr(torch, name))
+                for name in (
+                    "int8",
+                    "uint8",
+                    "float8_e4m3fn",
+                    "float8_e5m2",
+                    "float8_e4m3fnuz",
+                    "float8_e5m2fnuz",
+                )
+            },
+            'a "b"\\c\n层😀': torch.tensor([True, False]),
+            "": torch.tensor(-7, dtype=torch.int32),
         }
         save_file(tensors, FILE)
         ours = peer.ask("read", "float", FILE)
         self.assertEqual(ours.keys(), tensors.keys())
         for name, values in tensors.items():
-            peer.assert_close(ours[name], values.float() if values.is_floating_point() else values.long(), 0, name)
+            peer.assert_close(
+                ours[name], values.float() if values.is_floating_point() else values.long(), 0, name
+            )
 
     def test_a_pth_file_is_recognised_and_converted(self):
         for zipped in (True, False):
-            self.convert(self.net.state_dict(), _use_new_zipfile_serialization=zipped).check_returncode()
+            self.convert(
+                self.net.state_dict(), _use_new_zipfile_serialization=zipped
+            ).check_returncode()
             with self.assertRaisesRegex(peer.Refused, r"PyTorch \.pth.*convert_pth\.py"):
                 self.check_import(peer.FOLDER / "net.pth")
             self.check_import(FILE)
@@ -83,8 +111,14 @@ class Files(unittest.TestCase):
         adam = torch.optim.Adam(self.net.to(memory_format=torch.channels_last).parameters())
         self.net(self.x).sum().backward()
         adam.step()
-        self.convert({"epoch": 3, "args": argparse.Namespace(lr=1), "optimizer": adam.state_dict(),
-                      "state_dict": torch.nn.DataParallel(self.net).state_dict()}).check_returncode()
+        self.convert(
+            {
+                "epoch": 3,
+                "args": argparse.Namespace(lr=1),
+                "optimizer": adam.state_dict(),
+                "state_dict": torch.nn.DataParallel(self.net).state_dict(),
+            }
+        ).check_returncode()
         self.check_import(FILE)
 
     def test_the_converter_asks_which_model_and_runs_no_code(self):

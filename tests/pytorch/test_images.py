@@ -4,7 +4,7 @@ import unittest
 
 import torch.nn.functional as F
 
-from cases import check_operations
+from cases import check_operations, with_extremes
 
 
 def image(r, channels=None):
@@ -15,17 +15,30 @@ def conv_arguments(r, spatial):
     groups = r.choice([1, 1, 2, 3])
     inputs, outputs = r.size(1), r.size(1)
     sizes = (lambda least, most: r.pair(least, most)) if spatial == 2 else r.randint
-    return (r.batch(groups * inputs, *r.pair(2, 9)[:spatial]),
-            r.reals([groups * outputs, inputs, *r.pair(1, 3)[:spatial]]),
-            r.maybe(r.reals([groups * outputs])), sizes(1, 3), sizes(0, 2), sizes(1, 2), groups)
+    return (
+        r.batch(groups * inputs, *r.pair(2, 9)[:spatial]),
+        r.reals([groups * outputs, inputs, *r.pair(1, 3)[:spatial]]),
+        r.maybe(r.reals([groups * outputs])),
+        sizes(1, 3),
+        sizes(0, 2),
+        sizes(1, 2),
+        groups,
+    )
 
 
 def transposed_arguments(r):
     groups = r.choice([1, 1, 2])
     inputs, outputs, stride = r.size(1), r.size(1), r.pair(1, 3)
-    return (image(r, groups * inputs), r.reals([groups * inputs, outputs, *r.pair(1, 4)]),
-            r.maybe(r.reals([groups * outputs])), stride, r.pair(0, 2),
-            [r.randrange(step) for step in stride], groups, r.pair(1, 2))
+    return (
+        image(r, groups * inputs),
+        r.reals([groups * inputs, outputs, *r.pair(1, 4)]),
+        r.maybe(r.reals([groups * outputs])),
+        stride,
+        r.pair(0, 2),
+        [r.randrange(step) for step in stride],
+        groups,
+        r.pair(1, 2),
+    )
 
 
 def window(r):
@@ -37,7 +50,12 @@ def window(r):
 def max_pool_arguments(r):
     """A dilated window could miss a tiny image, and PyTorch then puts its gradient out of bounds."""
     dilation = r.pair(1, 2)
-    return r.batch(r.size(1), *(r.randint(least, 9) for least in dilation)), *window(r), dilation, r.flag()
+    return (
+        r.batch(r.size(1), *(r.randint(least, 9) for least in dilation)),
+        *window(r),
+        dilation,
+        r.flag(),
+    )
 
 
 def grouped(r):
@@ -58,14 +76,22 @@ def pad_arguments(r):
         amounts = [r.randint(-1, 3) for _ in range(2 * r.randint(1, len(shape)))]
         return r.reals(shape), amounts, "constant", r.maybe(1.5)
     spatial = r.randint(1, 2)
-    return (r.batch(r.size(1), *r.pair(1, 6)[:spatial]), [r.randint(0, 3) for _ in range(2 * spatial)],
-            r.choice(["reflect", "replicate", "circular"]), None)
+    return (
+        r.batch(r.size(1), *r.pair(1, 6)[:spatial]),
+        [r.randint(0, 3) for _ in range(2 * spatial)],
+        r.choice(["reflect", "replicate", "circular"]),
+        None,
+    )
 
 
 def interpolate_arguments(r):
     sizes = r.shape(1, 3, least=1)
     x = r.reals([r.size(), r.size(1), *sizes])
-    return (x, [r.size(1) for _ in sizes], None) if r.flag() else (x, None, r.choice([2.0, 1.5, 0.7, 3.0, 1.0]))
+    return (
+        (x, [r.size(1) for _ in sizes], None)
+        if r.flag()
+        else (x, None, r.choice([2.0, 1.5, 0.7, 3.0, 1.0]))
+    )
 
 
 def batch_norm(x, mean, variance, *rest):
@@ -75,8 +101,15 @@ def batch_norm(x, mean, variance, *rest):
 def batch_norm_arguments(r):
     channels, training = [r.size(1)], r.flag()
     running = [r.reals(channels, True), r.between(0.5, 2, channels, True)]
-    return (r.reals([r.size(), *channels, *r.shape(0, 2)]), *(running if not training or r.flag() else [None, None]),
-            r.maybe(r.reals(channels)), r.maybe(r.reals(channels)), training, 0.3, 0.05)
+    return (
+        r.reals([r.size(), *channels, *r.shape(0, 2)]),
+        *(running if not training or r.flag() else [None, None]),
+        r.maybe(r.reals(channels)),
+        r.maybe(r.reals(channels)),
+        training,
+        0.3,
+        0.05,
+    )
 
 
 CONVOLUTIONS = {
@@ -87,7 +120,10 @@ CONVOLUTIONS = {
 
 WINDOWS = {
     "max_pool2d": (F.max_pool2d, max_pool_arguments),
-    "avg_pool2d": (F.avg_pool2d, lambda r: [image(r), *window(r), r.flag(), r.flag(), r.choice([None, None, 3])]),
+    "avg_pool2d": (
+        F.avg_pool2d,
+        lambda r: [image(r), *window(r), r.flag(), r.flag(), r.choice([None, None, 3])],
+    ),
     "adaptive_avg_pool2d": (F.adaptive_avg_pool2d, lambda r: [image(r), (r.size(), r.size())]),
     "pad": (F.pad, pad_arguments),
     "interpolate": (F.interpolate, interpolate_arguments),
@@ -95,8 +131,16 @@ WINDOWS = {
 
 NORMS = {
     "batch_norm": (batch_norm, batch_norm_arguments),
-    "layer_norm": (F.layer_norm, lambda r: [r.reals(r.shape(0, 2) + (s := r.shape(1, 2))), s,
-                                            r.maybe(r.reals(s)), r.maybe(r.reals(s)), 0.05]),
+    "layer_norm": (
+        F.layer_norm,
+        lambda r: [
+            r.reals(r.shape(0, 2) + (s := r.shape(1, 2))),
+            s,
+            r.maybe(r.reals(s)),
+            r.maybe(r.reals(s)),
+            0.05,
+        ],
+    ),
     "group_norm": (F.group_norm, group_norm_arguments),
 }
 
@@ -107,6 +151,7 @@ class Images(unittest.TestCase):
 
     def test_windows(self):
         check_operations(self, WINDOWS)
+        check_operations(self, WINDOWS, ("double",), with_extremes)
 
     def test_norms(self):
         check_operations(self, NORMS)

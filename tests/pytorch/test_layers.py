@@ -17,15 +17,39 @@ def conv(r, spatial):
     sizes = r.pair if spatial == 2 else r.randint
     stride, padding = r.choice([(sizes(1, 2), sizes(0, 2))] * 2 + [(1, "same"), (1, "valid")])
     mode = r.choice(["zeros", "zeros", "reflect", "replicate", "circular"])
-    return ([inputs, groups * r.size(1), sizes(1, 4), stride, padding, sizes(1, 2), groups, r.flag(), mode],
-            r.batch(inputs, *r.pair(4, 9)[:spatial]))
+    return (
+        [
+            inputs,
+            groups * r.size(1),
+            sizes(1, 4),
+            stride,
+            padding,
+            sizes(1, 2),
+            groups,
+            r.flag(),
+            mode,
+        ],
+        r.batch(inputs, *r.pair(4, 9)[:spatial]),
+    )
 
 
 def conv_transpose(r):
     groups = r.choice([1, 2])
     inputs, stride = groups * r.size(1), r.pair(1, 3)
-    return ([inputs, groups * r.size(1), r.pair(1, 4), stride, r.pair(0, 1),
-             [r.randrange(step) for step in stride], groups, r.flag(), r.pair(1, 2)], image(r, inputs))
+    return (
+        [
+            inputs,
+            groups * r.size(1),
+            r.pair(1, 4),
+            stride,
+            r.pair(0, 1),
+            [r.randrange(step) for step in stride],
+            groups,
+            r.flag(),
+            r.pair(1, 2),
+        ],
+        image(r, inputs),
+    )
 
 
 def batch_norm(r, sizes):
@@ -44,7 +68,13 @@ def max_pool(r):
 
 
 def recurrent(r, states):
-    inputs, hidden, layers, batch_first, both_ways = r.size(1), r.size(1), r.randint(1, 3), r.flag(), r.flag()
+    inputs, hidden, layers, batch_first, both_ways = (
+        r.size(1),
+        r.size(1),
+        r.randint(1, 3),
+        r.flag(),
+        r.flag(),
+    )
     steps, batch = r.size(1), r.size()
     given = {"x": r.reals([batch, steps, inputs] if batch_first else [steps, batch, inputs])}
     if r.flag():
@@ -55,33 +85,52 @@ def recurrent(r, states):
 
 
 def sequential():
-    return nn.Sequential(nn.Conv2d(2, 4, 3), nn.ReLU(), nn.BatchNorm2d(4), nn.ReLU(),
-                         nn.AdaptiveAvgPool2d(2), nn.Flatten(), nn.Linear(16, 3), nn.ReLU())
+    return nn.Sequential(
+        nn.Conv2d(2, 4, 3),
+        nn.ReLU(),
+        nn.BatchNorm2d(4),
+        nn.ReLU(),
+        nn.AdaptiveAvgPool2d(2),
+        nn.Flatten(),
+        nn.Linear(16, 3),
+        nn.ReLU(),
+    )
 
 
 # Each draws the constructor's arguments and the input.
 LAYERS = {
     **{name: lambda r: ([], r.reals()) for name in ("Identity", "ReLU", "SiLU", "Sigmoid", "Tanh")},
-    **{name: lambda r: ([r.dim(s := r.shape(1))], r.reals(s)) for name in ("Softmax", "LogSoftmax")},
+    **{
+        name: lambda r: ([r.dim(s := r.shape(1))], r.reals(s)) for name in ("Softmax", "LogSoftmax")
+    },
     "LeakyReLU": lambda r: ([0.2], r.reals()),
     "GELU": lambda r: ([r.choice(["none", "tanh"])], r.reals()),
     "Dropout": lambda r: ([r.choice([0.0, 1.0])], r.reals()),
     "Flatten": lambda r: ([r.dim(s := r.shape(1)), -1], r.reals(s)),
     "Unflatten": lambda r: ([1, [2, r.choice([3, -1])]], r.reals([r.size(), 6, *r.shape(0, 2)])),
-    "Upsample": lambda r: ([None, r.choice([2.0, 1.5])], r.reals([r.size(), r.size(1), *r.shape(1, 2, least=1)])),
+    "Upsample": lambda r: (
+        [None, r.choice([2.0, 1.5])],
+        r.reals([r.size(), r.size(1), *r.shape(1, 2, least=1)]),
+    ),
     "ZeroPad2d": lambda r: ([r.pair(0, 2) + r.pair(0, 2)], image(r)),
     "MaxPool2d": max_pool,
     "AvgPool2d": lambda r: ([*window(r), r.flag(), r.flag(), r.maybe(3)], image(r)),
     "AdaptiveAvgPool2d": lambda r: ([r.pair(1, 5)], image(r)),
     "Linear": lambda r: ([n := r.size(), r.size(), r.flag()], r.reals([*r.shape(0, 3), n])),
-    "Embedding": lambda r: ([n := r.size(1), r.size(), r.maybe(r.randrange(-n, n))], r.indices(n, r.shape(0, 3))),
+    "Embedding": lambda r: (
+        [n := r.size(1), r.size(), r.maybe(r.randrange(-n, n))],
+        r.indices(n, r.shape(0, 3)),
+    ),
     "Conv1d": lambda r: conv(r, 1),
     "Conv2d": lambda r: conv(r, 2),
     "ConvTranspose2d": conv_transpose,
     "BatchNorm1d": lambda r: batch_norm(r, r.shape(0, 1)),
     "BatchNorm2d": lambda r: batch_norm(r, r.shape(2, 2)),
     "GroupNorm": group_norm,
-    "LayerNorm": lambda r: ([s := r.shape(1, 2), 0.05, r.flag(), r.flag()], r.reals(r.shape(0, 2) + s)),
+    "LayerNorm": lambda r: (
+        [s := r.shape(1, 2), 0.05, r.flag(), r.flag()],
+        r.reals(r.shape(0, 2) + s),
+    ),
     "LSTM": lambda r: recurrent(r, "hc"),
     "GRU": lambda r: recurrent(r, "h"),
     "Sequential": lambda r: ([], r.smooth([r.size(), 2, *r.pair(4, 7)])),
@@ -96,26 +145,39 @@ def forward(module, given):
     if "lengths" not in given:
         return module(x, state)
     first = module.batch_first
-    packed, state = module(rnn.pack_padded_sequence(x, given["lengths"], first, enforce_sorted=False), state)
+    packed, state = module(
+        rnn.pack_padded_sequence(x, given["lengths"], first, enforce_sorted=False), state
+    )
     return rnn.pad_packed_sequence(packed, first, total_length=x.size(int(first)))[0], state
 
 
 def layer_case(name, draw, type_name):
     settings, inputs = LAYERS[name](draw)
-    module = (sequential if name == "Sequential" else getattr(nn, name))(*settings).train(draw.flag())
+    module = (sequential if name == "Sequential" else getattr(nn, name))(*settings).train(
+        draw.flag()
+    )
     for value in module.state_dict().values():  # So that a norm's ones and zeros hide nothing.
-        value += (0.2 * torch.rand(value.shape) if value.is_floating_point() else 2)
+        value += 0.2 * torch.rand(value.shape) if value.is_floating_point() else 2
     module.to(peer.TYPES[type_name]).double()
-    inputs = {key: rounded(value, type_name)
-              for key, value in (inputs if isinstance(inputs, dict) else {"x": inputs}).items()}
+    inputs = {
+        key: rounded(value, type_name)
+        for key, value in (inputs if isinstance(inputs, dict) else {"x": inputs}).items()
+    }
 
     def reference():
-        return {**expected_of(lambda given: forward(module, given), inputs),
-                **{f"grad.{key}": p.grad for key, p in module.named_parameters() if p.grad is not None},
-                **{f"buffer.{key}": buffer for key, buffer in module.named_buffers()}}
+        return {
+            **expected_of(lambda given: forward(module, given), inputs),
+            **{f"grad.{key}": p.grad for key, p in module.named_parameters() if p.grad is not None},
+            **{f"buffer.{key}": buffer for key, buffer in module.named_buffers()},
+        }
 
     numbered = {str(i): value for i, value in enumerate(settings)}
-    return {**numbered, **inputs, "training": module.training, "weights": peer.save_weights(module)}, reference
+    return {
+        **numbered,
+        **inputs,
+        "training": module.training,
+        "weights": peer.save_weights(module),
+    }, reference
 
 
 class Layers(unittest.TestCase):

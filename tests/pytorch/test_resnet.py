@@ -22,7 +22,9 @@ def published_weights():
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         hub = os.environ.get("HF_ENDPOINT") or "https://huggingface.co"
-        with urllib.request.urlopen(f"{hub}/{REPOSITORY}/resolve/main/{path.name}", timeout=60) as source:
+        with urllib.request.urlopen(
+            f"{hub}/{REPOSITORY}/resolve/main/{path.name}", timeout=60
+        ) as source:
             path.with_suffix(".partial").write_bytes(source.read())
         path.with_suffix(".partial").replace(path)
     return path

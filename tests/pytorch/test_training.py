@@ -22,8 +22,12 @@ OPTIMIZERS = [
     ("AdamW", {"lr": 0.01, "weight_decay": 0.3, "amsgrad": True}),
 ]
 SCHEDULES = [
-    ("StepLR", [3, 0.5]), ("CosineAnnealingLR", [20, 0.001]), ("CosineAnnealingLR", [6, 0.0]),
-    ("LinearLR", [0.1, 0.9, 7]), ("OneCycleLR", [0.1, 21, 0.3]), ("OneCycleLR", [0.1, 25, 0.5]),
+    ("StepLR", [3, 0.5]),
+    ("CosineAnnealingLR", [20, 0.001]),
+    ("CosineAnnealingLR", [6, 0.0]),
+    ("LinearLR", [0.1, 0.9, 7]),
+    ("OneCycleLR", [0.1, 21, 0.3]),
+    ("OneCycleLR", [0.1, 25, 0.5]),
     ("LambdaLR", [0.9]),
 ]
 
@@ -44,8 +48,19 @@ def train_both(type_name, kind, options, schedule=None, settings=(), max_norm=No
     x, y = torch.randn(20, 7, 2, 6, 6).to(peer.TYPES[type_name]).double(), torch.randint(5, (20, 7))
     optimizer = getattr(torch.optim, kind)(net.parameters(), **options)
     defaults = {key: value for key, value in optimizer.defaults.items() if key != "params"}
-    peer.ask("train", type_name, *settings, **defaults, optimizer=kind, schedule=schedule, x=x, y=y,
-             max_norm=max_norm, weights=peer.save_weights(net), checkpoint=CHECKPOINT)
+    peer.ask(
+        "train",
+        type_name,
+        *settings,
+        **defaults,
+        optimizer=kind,
+        schedule=schedule,
+        x=x,
+        y=y,
+        max_norm=max_norm,
+        weights=peer.save_weights(net),
+        checkpoint=CHECKPOINT,
+    )
 
     scheduler = make_schedule(schedule, settings, optimizer)
     for images, labels in zip(x, y):
@@ -68,7 +83,9 @@ class Training(unittest.TestCase):
                 peer.assert_close(ours[f"optimizer.model.{key}.{name}"].double(), value, 1e-9, name)
         with safe_open(CHECKPOINT, "pt") as file:
             self.assertEqual(file.metadata()["epoch"], "3")
-            self.assertAlmostEqual(float(file.metadata()["optimizer.group.0.lr"]), optimizer.param_groups[0]["lr"], 14)
+            self.assertAlmostEqual(
+                float(file.metadata()["optimizer.group.0.lr"]), optimizer.param_groups[0]["lr"], 14
+            )
 
     def test_optimizers(self):
         for kind, options in OPTIMIZERS:

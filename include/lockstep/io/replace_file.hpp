@@ -20,6 +20,9 @@ class Replacement {
       fail<CheckpointError>(S_ISDIR(old.st_mode) ? "this is a folder" : "this is no ordinary file",
                             "; give a file's name, such as model.safetensors");
     }
+    if (exists && ::access(target_.c_str(), W_OK) != 0) {  // A rename would not mind.
+      fail_system("it is write-protected", "change its permissions, or save elsewhere");
+    }
     const std::string folder = folder_of(target_) + ".";
     temporary_ = concat(folder, "lockstep-", ::getpid(), "-", this, "-",
                         std::chrono::steady_clock::now().time_since_epoch().count(), ".tmp");
