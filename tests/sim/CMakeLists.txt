@@ -74,3 +74,14 @@ foreach(area IN LISTS LOCKSTEP_TEST_AREAS)
   simulate(${area}.4 GPUS 4 ARGS --source-file=*tests/${area}/*)
   simulate(${area}.3 GPUS 3 SCHEDULE others SMS 1 ARGS --source-file=*tests/${area}/*)
 endforeach()
+
+# The example with kernels of its own, whose error must fall from 0.5 to below 0.001.
+lockstep_unity_source(unity custom_kernel.cpp custom_kernel.cu)
+add_executable(sim_custom_kernel ${unity})
+target_include_directories(sim_custom_kernel PRIVATE ${PROJECT_SOURCE_DIR}/examples)
+target_link_libraries(sim_custom_kernel PRIVATE
+  lockstep_test_settings lockstep_sim_backend lockstep_simulator)
+add_dependencies(lockstep_sim_suite sim_custom_kernel)
+add_test(NAME sim.custom_kernel COMMAND sim_custom_kernel --devices cuda:1,cuda:2 --steps 150 --points 33)
+set_tests_properties(sim.custom_kernel PROPERTIES
+  LABELS sim TIMEOUT 600 PASS_REGULAR_EXPRESSION "mean squared error 0\\.000[0-9]*\n$")

@@ -1,0 +1,105 @@
+// Trains two models on two devices from two threads, then moves one to the CPU for inference.
+
+#include <cstdint>
+#include <cstdio>
+#include <future>
+#include <lockstep/lockstep.hpp>
+#include <mutex>
+#include <vector>
+
+#include "support/devices.hpp"
+#include "support/fashion_mnist.hpp"
+#include "support/options.hpp"
+#include "support/progress.hpp"
+
+namespace ls = lockstep;
+namespace nn = lockstep::nn;
+
+namespace {
+
+constexpr const char* help = R"(usage: two_models [OPTION...]
+
+Trains a perceptron and a convolutional network on Fashion-MNIST side by side, each on a device and
+a thread of its own. Then the second moves to the CPU, and is tested again there.
+
+  --devices SPEC     "auto", "cuda", or a list; the first and the last are used (default: auto)
+  --epochs N         passes over the training set (default: 1)
+  --seed N           of the initial weights and the order of samples (default: 0)
+  --data DIR         the folder of the four IDX files (default: as for quickstart)
+)";
+
+using Network = nn::Sequential<float>;
+using Images = ls::data::LabelledImages;
+
+constexpr std::int64_t batch_size = 64;
+
+/// One bar for both threads.
+struct SharedProgress {
+  example::Progress bar;
+  std::mutex mutex{};
+};
+
+void train(Network& net, ls::Device device, const Images& images, std::int64_t epochs,
+           SharedProgress& progress) {
+  net.to(device);
+  ls::data::Loader loader(images, {.batch_size = batch_size, .shuffle = true});
+  ls::optim::Adam adam(net.parameters(), {.lr = 2e-3});
+  ls::optim::CosineAnnealingLR schedule(adam, {.T_max = epochs * loader.size()});
+  for (std::int64_t epoch = 0; epoch < epochs; ++epoch) {
+    for (auto [x, y] : loader) {
+      adam.zero_grad();
+      const auto loss = cross_entropy(net(example::standardized(x.to(device))), y.to(device));
+      loss.backward();
+      adam.step();
+      schedule.step();
+      const std::lock_guard lock(progress.mutex);
+      progress.bar.step(y.size(0), [&] { return loss.item(); });
+    }
+  }
+}
+
+void report(const char* name, Network& net, ls::Device device, const Images& images) {
+  const ls::NoGrad no_grad;
+  net.to(device).eval();
+  double right = 0;
+  for (auto [x, y] : ls::data::Loader(images, {.batch_size = batch_size})) {
+    const auto logits = net(example::standardized(x.to(device)));
+    right += accuracy(logits, y.to(device)).item() * double(y.size(0));
+  }
+  std::printf("%s on %s: test accuracy %.4f\n", name, device.str().c_str(),
+              right / double(images.size()));
+}
+
+int two_models(const example::Options& options) {
+  const std::int64_t epochs = options.integer("--epochs", 1);
+  ls::manual_seed(options.integer("--seed", 0, 0));
+  const Images train_set = example::fashion_mnist(options, ls::data::Split::train);
+  const Images test_set = example::fashion_mnist(options, ls::data::Split::test);
+  const std::vector<ls::Device> devices = example::chosen_devices(options);
+
+  Network perceptron{nn::Flatten(), nn::Linear<float>(28 * 28, 256), nn::ReLU(),
+                     nn::Linear<float>(256, 10)};
+  Network convnet{nn::Conv2d<float>(1, 16, 5),
+                  nn::BatchNorm2d<float>(16),
+                  nn::ReLU(),
+                  nn::MaxPool2d(2),
+                  nn::Flatten(),
+                  nn::Linear<float>(16 * 12 * 12, 10)};
+
+  const std::int64_t steps = epochs * ((train_set.size() + batch_size - 1) / batch_size);
+  SharedProgress progress{{"both models", 0, 2 * steps}};
+  auto other = std::async(std::launch::async,
+                          [&] { train(convnet, devices.back(), train_set, epochs, progress); });
+  train(perceptron, devices.front(), train_set, epochs, progress);
+  other.get();
+  progress.bar.finish();
+
+  report("perceptron", perceptron, devices.front(), test_set);
+  report("convnet", convnet, devices.back(), test_set);
+  report("convnet", convnet, "cpu", test_set);
+  return 0;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) { return example::run(argc, argv, help, two_models); }

@@ -1,0 +1,128 @@
+// A Wasserstein GAN with a gradient penalty on Fashion-MNIST: two wrapped networks, and a second
+// derivative inside the replicas.
+
+#include <cstdint>
+#include <iostream>
+#include <lockstep/lockstep.hpp>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "support/devices.hpp"
+#include "support/fashion_mnist.hpp"
+#include "support/images.hpp"
+#include "support/options.hpp"
+#include "support/progress.hpp"
+
+namespace ls = lockstep;
+namespace nn = lockstep::nn;
+
+namespace {
+
+constexpr const char* help = R"(usage: wgan_gp [OPTION...]
+
+Trains a Wasserstein GAN with a gradient penalty on Fashion-MNIST, and draws 64 samples. The loss
+shown is the critic's estimate of the distance between real and generated images.
+
+  --devices SPEC     "auto", "cuda", or a list such as cuda:0,cuda:1 (default: auto)
+  --steps N          updates of the generator, each after three of the critic (default: 2000)
+  --batch-size N     images in an update, over all devices together (default: 64)
+  --seed N           of the weights, the noise and the order of images (default: 0)
+  --output FILE      the PNG to write (default: samples.png)
+  --data DIR         the folder of the four IDX files (default: as for quickstart)
+)";
+
+using Tensor = ls::Tensor<float>;
+using Network = nn::Sequential<float>;
+
+constexpr std::int64_t noise_size = 32;
+constexpr int critic_updates = 3;
+constexpr double penalty_weight = 10;
+
+Network make_generator() {
+  return {nn::Linear<float>(noise_size, 32 * 7 * 7, {.bias = false}),
+          nn::Unflatten{1, {32, 7, 7}},
+          nn::BatchNorm2d<float>(32),
+          nn::ReLU(),
+          nn::ConvTranspose2d<float>(32, 32, 4, {.stride = 2, .padding = 1, .bias = false}),
+          nn::BatchNorm2d<float>(32),
+          nn::ReLU(),
+          nn::ConvTranspose2d<float>(32, 1, 4, {.stride = 2, .padding = 1}),
+          nn::Tanh()};
+}
+
+// No batch norm: the penalty is on each image's own gradient.
+Network make_critic() {
+  return {nn::Conv2d<float>(1, 16, 4, {.stride = 2, .padding = 1}),
+          nn::LeakyReLU{0.2},
+          nn::Conv2d<float>(16, 32, 4, {.stride = 2, .padding = 1}),
+          nn::LeakyReLU{0.2},
+          nn::Flatten(),
+          nn::Linear<float>(32 * 7 * 7, 64),
+          nn::LeakyReLU{0.2},
+          nn::Linear<float>(64, 1)};
+}
+
+/// Runs on each replica. Returns the distance and the penalty, both of the whole batch.
+std::pair<Tensor, Tensor> judge(Network& critic, const ls::Tensor<std::uint8_t>& pixels,
+                                const Tensor& fake) {
+  const Tensor real = ls::cast<float>(pixels) / 127.5 - 1;
+  const Tensor share = rand_rows(real, {1, 1, 1});
+  const Tensor between = (share * real + (1 - share) * fake).requires_grad(true);
+  const Tensor slope = grad(sum(critic(between)), between, {.create_graph = true});
+  const Tensor penalty = batch_mean(square(norm(slope, 2, {1, 2, 3}) - 1));
+  return {batch_mean(critic(real) - critic(fake)), penalty};
+}
+
+void draw_samples(ls::DataParallel<Network>& generator, const std::string& path) {
+  const ls::NoGrad no_grad;
+  const Tensor images = (generator.eval()(ls::randn({64, noise_size})) + 1) / 2;
+  generator.train();
+  const Tensor grid = permute(reshape(pad(images, {1, 1, 1, 1}), {8, 8, 30, 30}), {0, 2, 1, 3});
+  example::write_png(path, reshape(grid, {8 * 30, 8 * 30}));
+}
+
+int wgan_gp(const example::Options& options) {
+  const std::int64_t steps = options.integer("--steps", 2000);
+  const std::int64_t batch_size = options.integer("--batch-size", 64);
+  const std::string output = options.text("--output", "samples.png");
+  ls::manual_seed(options.integer("--seed", 0, 0));
+  ls::data::Loader loader(example::fashion_mnist(options, ls::data::Split::train),
+                          {.batch_size = batch_size, .shuffle = true});
+
+  const std::vector<ls::Device> devices = example::chosen_devices(options);
+  ls::DataParallel generator(make_generator(), {.devices = devices});
+  ls::DataParallel critic(make_critic(), {.devices = devices});
+  ls::optim::Adam generator_adam(generator.parameters(), {.lr = 1e-3, .betas = {0.5, 0.9}});
+  ls::optim::Adam critic_adam(critic.parameters(), {.lr = 1e-3, .betas = {0.5, 0.9}});
+  draw_samples(generator, output);  // A path that cannot be written should fail now.
+
+  example::Progress progress("training", 0, steps);
+  for (std::int64_t update = 0; update < steps * critic_updates;) {
+    for (auto [pixels, labels] : loader) {
+      const Tensor fake = [&, rows = labels.size(0)] {
+        const ls::NoGrad no_grad;
+        return generator(ls::randn({rows, noise_size}));
+      }();
+      critic_adam.zero_grad();
+      const auto [distance, penalty] = critic.run(judge, pixels, fake);
+      (penalty_weight * penalty - distance).backward();
+      critic_adam.step();
+      if (++update % critic_updates != 0) continue;
+
+      generator_adam.zero_grad();
+      (-mean(critic(generator(ls::randn({batch_size, noise_size}))))).backward();
+      generator_adam.step();
+      progress.step(critic_updates * batch_size, [shown = distance] { return shown.item(); });
+      if (update == steps * critic_updates) break;
+    }
+  }
+  progress.finish();
+  draw_samples(generator, output);
+  std::cout << "Wrote " << output << '\n';
+  return 0;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) { return example::run(argc, argv, help, wgan_gp); }

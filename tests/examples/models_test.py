@@ -1,0 +1,140 @@
+"""The ResNet, GAN, LSTM and two-model examples, for a few steps each."""
+
+import functools
+import gzip
+import http.server
+import os
+import pathlib
+import re
+import struct
+import subprocess
+import tempfile
+import threading
+import unittest
+import zlib
+
+from quickstart_test import DATA, write_first_rows
+
+EXAMPLES = pathlib.Path(os.environ["LOCKSTEP_EXAMPLES_DIR"])
+needs_stb = unittest.skipUnless((EXAMPLES / "resnet").exists(), "libstb-dev is not installed")
+
+
+def png(grey, channels):
+    """28 x 28 pixels, as grey (1), RGB (3) or RGBA (4)."""
+    def chunk(kind, body):
+        return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+
+    def row(start):
+        return b"".join(bytes((v, v, v, 255)[:channels]) for v in grey[start:start + 28])
+
+    header = struct.pack(">IIBBBBB", 28, 28, 8, {1: 0, 3: 2, 4: 6}[channels], 0, 0, 0)
+    rows = b"".join(b"\0" + row(start) for start in range(0, 28 * 28, 28))
+    return (b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", zlib.compress(rows)) +
+            chunk(b"IEND", b""))
+
+
+def first_images(label, count):
+    pixels = gzip.decompress((DATA / "t10k-images-idx3-ubyte.gz").read_bytes())[16:]
+    labels = gzip.decompress((DATA / "t10k-labels-idx1-ubyte.gz").read_bytes())[8:]
+    return [pixels[784 * i:784 * (i + 1)] for i, own in enumerate(labels) if own == label][:count]
+
+
+class QuietFiles(http.server.SimpleHTTPRequestHandler):
+    def log_message(self, *arguments):
+        pass
+
+
+@unittest.skipUnless(DATA.is_dir(), "dataset-fashion-mnist is not installed")
+class Models(unittest.TestCase):
+    def setUp(self):
+        scratch = tempfile.TemporaryDirectory(prefix="lockstep models ")
+        self.addCleanup(scratch.cleanup)
+        self.folder = pathlib.Path(scratch.name)
+        write_first_rows(self.folder, "train", 1001)
+        write_first_rows(self.folder, "t10k", 300)
+        self.environment = {**os.environ, "XDG_CACHE_HOME": str(self.folder / "cache")}
+
+    def run_example(self, name, *arguments, status=0):
+        result = subprocess.run([EXAMPLES / name, "--devices=cpu:0,cpu:1", *arguments], text=True,
+                                capture_output=True, timeout=600, env=self.environment)
+        self.assertEqual(result.returncode, status, result.stderr)
+        return result
+
+    def accuracies(self, result):
+        return [float(value) for value in re.findall(r"accuracy (\d\.\d{4})$", result.stdout, re.M)]
+
+    def test_the_lstm_learns(self):
+        result = self.run_example("lstm", "--data", self.folder, "--batch-size=32")
+        self.assertIn("lstm: LSTM(28, 64, batch_first=true, bidirectional=true)", result.stdout)
+        self.assertGreater(self.accuracies(result)[0], 0.6)
+
+    def test_two_models_learn_and_a_moved_one_keeps_its_answers(self):
+        result = self.run_example("two_models", "--data", self.folder, "--epochs=2")
+        perceptron, convnet, moved = self.accuracies(result)
+        self.assertGreater(min(perceptron, convnet), 0.6)
+        self.assertEqual(moved, convnet)
+        self.assertIn("convnet on cpu:1", result.stdout)
+
+    @needs_stb
+    def test_the_gan_takes_the_same_steps_on_one_device_and_writes_a_picture(self):
+        picture = self.folder / "samples.png"
+        options = ["--data", self.folder, "--steps=3", "--batch-size=7", "--output", picture]
+        two, one = [re.findall(r"loss (\S+)", self.run_example("wgan_gp", *options, *devices).stdout)
+                    for devices in ([], ["--devices=cpu:0"])]
+        self.assertEqual(len(two), 3)
+        for found, expected in zip(two, one):
+            self.assertAlmostEqual(float(found), float(expected), delta=0.01)
+        self.assertEqual(picture.read_bytes()[12:24], b"IHDR" + struct.pack(">II", 240, 240))
+        failed = self.run_example("wgan_gp", *options, "--output", picture / "x.png", status=1)
+        self.assertIn("x.png", failed.stderr)
+
+    def write_image_folder(self):
+        images = self.folder / "images"
+        for name, label in (("boots", 9), ("trousers", 1)):
+            (images / name).mkdir(parents=True)
+            for i, grey in enumerate(first_images(label, 20)):
+                path = images / name / f"{i:02}.{'PNG' if i % 2 else 'png'}"
+                path.write_bytes(png(grey, (1, 3, 4)[i % 3]))
+        (images / "empty").mkdir()
+        for stray in ("README", "boots/notes.txt", "boots/._00.png"):
+            (images / stray).write_text("not an image")
+        (images / "boots/cut.png").write_bytes((images / "boots/00.png").read_bytes()[:60])
+        return images
+
+    def serve(self, root):
+        handler = functools.partial(QuietFiles, directory=root)
+        server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        self.addCleanup(server.server_close)
+        self.addCleanup(server.shutdown)
+        self.environment.update(HF_ENDPOINT=f"http://127.0.0.1:{server.server_port}",
+                                no_proxy="127.0.0.1")
+
+    @needs_stb
+    def test_the_resnet_fine_tunes_on_an_untidy_folder_and_classifies(self):
+        images = self.write_image_folder()
+        weights = self.folder / "hub/timm/resnet18.a1_in1k/resolve/main/model.safetensors"
+        self.serve(self.folder / "hub")
+        boot = ["--image", images / "boots/00.png", "--size=28"]
+        self.assertIn("cannot download", self.run_example("resnet", *boot, status=1).stderr)
+
+        weights.parent.mkdir(parents=True)
+        tuned = self.run_example("resnet", "--folder", images, "--weights=random", "--size=28",
+                                 "--batch-size=8", "--epochs=4", "--save", weights)
+        self.assertIn("2 classes, 32 images to train on, 8 held out", tuned.stdout)
+        self.assertRegex(tuned.stderr, r"^warning: .*cut\.png.*\n$")
+        self.assertGreater(self.accuracies(tuned)[0], 0.8)
+        self.assertRegex(self.run_example("resnet", *boot, "--weights", weights).stdout,
+                         r"loaded 122 of 122 tensors\n.*%  boots\n.*%  trousers\n$")
+
+        names = self.folder / "hub/microsoft/resnet-50/resolve/main/config.json"
+        names.parent.mkdir(parents=True)
+        names.write_text('{"id2label": {\n  "0": "first, other",\n  "1": "second"\n}}')
+        self.assertRegex(self.run_example("resnet", *boot).stdout, r"(?s)Downloading.*%  first\n")
+        self.assertNotIn("Downloading", self.run_example("resnet", *boot).stdout)
+        self.assertIn("cut.png",
+                      self.run_example("resnet", "--image", images / "boots/cut.png", status=1).stderr)
+
+
+if __name__ == "__main__":
+    unittest.main()
