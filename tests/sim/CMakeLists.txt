@@ -67,12 +67,22 @@ endfunction()
 
 simulate(own GPUS 4 ARGS --source-file=*tests/sim/*)
 simulate(small_gpu GPUS 1 SMS 1 ARGS --source-file=*tests/sim/random_shapes*)
+simulate(silent_peer GPUS 2 ARGS --no-skip "--test-case=a peer that falls silent*")
 simulate(hidden_gpu GPUS 4 WITH CUDA_VISIBLE_DEVICES=1 ARGS --no-skip "--test-case=a hidden GPU*")
 simulate(no_gpu GPUS 0 ARGS --no-skip "--test-case=without GPUs*")
 simulate(idle_gpu GPUS 4 ARGS --no-skip "--test-case=work on other GPUs*")
+
+# Every body runs on four GPUs. The other counts, each in another schedule, run what depends on the
+# devices, with random programs of their own.
 foreach(area IN LISTS LOCKSTEP_TEST_AREAS)
-  simulate(${area}.4 GPUS 4 ARGS --source-file=*tests/${area}/*)
-  simulate(${area}.3 GPUS 3 SCHEDULE others SMS 1 ARGS --source-file=*tests/${area}/*)
+  simulate(4.${area} GPUS 4 WITH LOCKSTEP_TEST_PROGRAMS=40 ARGS --source-file=*tests/${area}/*)
+endforeach()
+set(counts 1 2 3 8)
+set(schedules needed 1 others 2)
+foreach(count schedule IN ZIP_LISTS counts schedules)
+  simulate(${count} GPUS ${count} SCHEDULE ${schedule} SMS ${count}
+    WITH LOCKSTEP_TEST_PROGRAMS=40 LOCKSTEP_TEST_FIRST_PROGRAM=${count}000
+    ARGS --source-file=*tests/backend/*,*tests/parallel/*,*tests/optim/*,*tests/io/*)
 endforeach()
 
 # The example with kernels of its own, whose error must fall from 0.5 to below 0.001.

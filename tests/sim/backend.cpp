@@ -14,10 +14,12 @@ class ObservedAllocator : public DeviceAllocator {
   explicit ObservedAllocator(Gpu& gpu) : DeviceAllocator(gpu), owner_(gpu.compute.get()) {}
 
   void* try_allocate(std::size_t bytes, Use use) {
+    fail_on_request();
     return observed(DeviceAllocator::try_allocate(bytes, use), bytes);
   }
 
   void* allocate(std::size_t bytes, Use use) {
+    fail_on_request();
     return observed(DeviceAllocator::allocate(bytes, use), bytes);
   }
 
@@ -27,6 +29,11 @@ class ObservedAllocator : public DeviceAllocator {
   }
 
  private:
+  static void fail_on_request() {
+    refuse_forked_child();
+    if (sim::refuses_block()) throw OutOfMemory("the simulator refuses this block");
+  }
+
   void* observed(void* block, std::size_t bytes) const {
     if (block != nullptr) sim::note_reuse(owner_, block, bytes);
     return block;

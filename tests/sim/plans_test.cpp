@@ -74,23 +74,28 @@ TEST_CASE("a cached product takes each call's own bias") {
   }
 }
 
+bool gradients_repeat(const Shape& shape, DType dtype) {
+  const auto drawn = [&](const Shape& sizes) {
+    return input(sample(sizes, dtype, 1), sizes, dtype, Layout::channels_last);
+  };
+  const Array x = drawn(shape);
+  const Array weight = drawn({8, shape[1], 3, 3});
+  const Array dy = drawn({shape[0], 8, shape[2], shape[3]});
+  const auto gradients = [&] {
+    const Array dx = output(x.shape, dtype, Layout::channels_last);
+    const Array dweight = output(weight.shape, dtype, Layout::channels_last);
+    queue().conv_backward_data(dx, dy, weight, {.padding = 1});
+    queue().conv_backward_filter(dweight, dy, x, {.padding = 1});
+    return std::pair(read(dx), read(dweight));
+  };
+  return gradients() == gradients();
+}
+
 TEST_CASE("a convolution's gradients repeat bit for bit") {
-  for (const Shape& shape : {Shape{8, 1, 12, 12}, Shape{4, 3, 9, 9}, Shape{2, 16, 5, 5}}) {
-    const auto drawn = [](const Shape& sizes) {
-      return input(sample(sizes, DType::float32, 1), sizes, DType::float32, Layout::channels_last);
-    };
-    const Array x = drawn(shape);
-    const Array weight = drawn({8, shape[1], 3, 3});
-    const Array dy = drawn({shape[0], 8, shape[2], shape[3]});
-    const auto gradients = [&] {
-      const Array dx = output(x.shape, x.dtype, Layout::channels_last);
-      const Array dweight = output(weight.shape, x.dtype, Layout::channels_last);
-      queue().conv_backward_data(dx, dy, weight, {.padding = 1});
-      queue().conv_backward_filter(dweight, dy, x, {.padding = 1});
-      return std::pair(read(dx), read(dweight));
-    };
-    const bool repeats = gradients() == gradients();
-    CHECK(repeats);
+  for (const DType dtype : reals) {
+    for (const Shape& shape : {Shape{8, 1, 12, 12}, Shape{4, 3, 9, 9}, Shape{2, 16, 5, 5}}) {
+      CHECK_MESSAGE(gradients_repeat(shape, dtype), dtype, " ", shape);
+    }
   }
 }
 

@@ -1,8 +1,8 @@
 #include <cuda_runtime.h>
 
 #include "lockstep/backend/memory.hpp"
-#include "sim/gpus.hpp"
 #include "sim/scopes.hpp"
+#include "sim/training.hpp"
 #include "support/errors.hpp"
 
 // Each of these needs a process of its own, in which no GPU has been used. CMakeLists.txt runs
@@ -36,10 +36,12 @@ TEST_CASE("work on other GPUs leaves the first untouched and current" * doctest:
     const std::vector<float> ones(x.numel(), 1);
     x.queue().upload(x.data, ones.data(), extent_bytes(x));
     CHECK(holds(transferred(x, gpu(3)), 1));
-    Ring ring{gpus({1, 2})};
-    ring.all_reduce(1);
-    CHECK(holds(ring.buffers[0], 2));
+    TinyTraining training(gpus({1, 2}));
+    training.step();
+    training.wait();
     CHECK_THROWS_AS(empty_array(std::int64_t{1} << 40U, DType::uint8, gpu(1)), OutOfMemory);
+
+    Ring{gpus({1, 3})};
 
     const Array bad_index = full_array(1, 5, DType::int64, gpu(1));
     bad_index.queue().gather(floats(1, 0, gpu(1)), floats(1, 0, gpu(1)), 0, bad_index, "gather");

@@ -42,6 +42,7 @@ ViolationHandler set_violation_handler(ViolationHandler handler);
 /// What is to go wrong. Counting starts at `set_faults`.
 struct Faults {
   /// A vendor function, such as "cudaMalloc", whose calls fail from the `nth` on, `times` in a row.
+  /// Also "block", a request to the back end's caching allocator, and "asynchronous NCCL error".
   std::string failing_call{};
   std::int64_t nth = 1;
   std::int64_t times = 1;

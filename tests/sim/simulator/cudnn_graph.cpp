@@ -201,7 +201,9 @@ void convolve(const Descriptor& operation, Run& run) {
   const double alpha = scale(operation, roles.alpha, 1);
   const double beta = scale(operation, roles.beta, 0);
   const Values before = beta != 0 ? run.read(output) : Values(result.size());
-  const double last_bit = output.type == Real::float64 ? 0x1p-52 : 0x1p-23;
+  const double last_bit = output.type == Real::float64   ? 0x1p-52
+                          : output.type == Real::float32 ? 0x1p-23
+                                                         : 0x1p-8;
   for (std::size_t i = 0; i < result.size(); ++i) {
     result[i] = alpha * result[i] + beta * before[i];
     if (run.engine.is_nondeterministic && machine().random() % 3 == 0) result[i] *= 1 + last_bit;

@@ -15,6 +15,11 @@ std::size_t slack_after(std::size_t bytes) { return (256 - bytes % 256) % 256; }
 
 }  // namespace
 
+bool refuses_block() {
+  const std::scoped_lock lock(machine().mutex);
+  return is_struck("block");
+}
+
 void note_reuse(cudaStream_t owner, void* block, std::size_t bytes) {
   const std::scoped_lock lock(machine().mutex);
   sizes()[block] = bytes;

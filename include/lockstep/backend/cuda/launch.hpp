@@ -7,8 +7,8 @@
 #include <cstdint>
 #include <mutex>
 
-#include "lockstep/backend/cuda/allocator.hpp"
 #include "lockstep/backend/cuda/gpu.hpp"
+#include "lockstep/backend/cuda/scratch.hpp"
 #include "lockstep/backend/cuda/wait.hpp"
 
 namespace lockstep::detail::cuda {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "lockstep/backend/backend.hpp"
-#include "lockstep/backend/cuda/allocator.hpp"
+#include "lockstep/backend/cuda/scratch.hpp"
 #include "lockstep/backend/cuda/transfers.hpp"
 
 namespace lockstep::detail::cuda {

@@ -8,9 +8,9 @@
 #include <cstring>
 #include <mutex>
 
-#include "lockstep/backend/cuda/allocator.hpp"
 #include "lockstep/backend/cuda/faults.hpp"
 #include "lockstep/backend/cuda/pinned.hpp"
+#include "lockstep/backend/cuda/scratch.hpp"
 
 namespace lockstep::detail::cuda {
 
