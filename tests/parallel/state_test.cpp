@@ -54,6 +54,15 @@ TEST_CASE("a buffer refuses a value that differs between shards") {
   }
 }
 
+TEST_CASE("forward can neither make a parameter nor lose a gradient by assigning to one") {
+  DataParallel net = wrapped(Scale{});
+  check_error([&] { net.run([](Scale&) { const nn::Linear<double> lazy(1, 1); }); },
+              {"inside a replica", "update()"});
+  check_error([&] { net.run([](Scale& m) { m.w = m.w * 2; }); }, {"'w'", "would be lost"});
+  net.run([](Scale& m) { m.w = m.w.detach() * 2; });
+  check_values(net.replica(1).w, {2});
+}
+
 TEST_CASE("a write outside the replicas reaches every copy") {
   DataParallel net = wrapped(Scale{reals({1, 2, 3})}, 3);
   Parameter<double> w = net.replica(1).w;

@@ -25,6 +25,11 @@ inline Var copied_state(const Var& state) {
 
 /// A new parameter or buffer over dense memory that is its own.
 inline Var new_state(Array values, Role role) {
+  if (sharded_replica() != nullptr) {
+    fail(role == Role::parameter ? "Parameter" : "Buffer", ": one of shape ", values.shape,
+         " was made inside a replica, where the others would know nothing of it; make it before ",
+         "wrapping, or in update()");
+  }
   Var state(std::move(values));
   state->role = role;
   if (role == Role::parameter) {
@@ -56,6 +61,11 @@ inline void assign_state(Var& state, const Var& value, Role role) {
     return;
   }
   refuse_per_shard_state("assignment", state, value.tag());
+  const bool is_in_forward = sharded_replica() != nullptr || context().unwrapped_batch >= 0;
+  if (is_in_forward && role == Role::parameter && needs_graph({value})) {
+    fail("assignment: the value for '", state.array().storage->label, "' has a gradient, which ",
+         "would be lost; keep a computed weight in a local Tensor, or detach() it");
+  }
   const Array source = value.array();  // NOLINT(performance-unnecessary-copy-initialization)
   const std::vector<Var> copies =
       context().replica != nullptr ? std::vector{state} : copies_of(state);
