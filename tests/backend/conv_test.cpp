@@ -112,6 +112,7 @@ LOCKSTEP_KERNEL_TEST("convolution takes any stride, padding and dilation") {
     for (const Index padding : {0, 1, 4}) {
       for (const Index dilation : {1, 2}) {
         check_conv({{2, 2, 7, 6}, {3, 2, 3, 2}, {stride, padding, dilation}}, DType::float64);
+        check_conv({{2, 1, 7, 6}, {4, 1, 3, 2}, {stride, padding, dilation}}, DType::float32);
       }
     }
   }
@@ -129,6 +130,7 @@ LOCKSTEP_KERNEL_TEST("convolution handles the layers of real networks") {
       {{2, 3, 5, 4}, {6, 1, 3, 3}, {.stride = 2, .padding = 1, .groups = 3}},
       {{2, 3, 1, 11}, {4, 3, 1, 5}, {.padding = {0, 2}}},
       {{2, 2, 4, 4}, {3, 2, 4, 4}},
+      {{3, 1, 19, 18}, {4, 1, 2, 2}, {.padding = 1}},
       {{5, 1, 19, 18}, {2, 1, 2, 2}, {.padding = 1}},
   };
   for (const Case& c : cases) check_conv(c, DType::float32);

@@ -39,6 +39,9 @@ void conv_backward_data_as(const Images<T>& dx, const Images<T>& dy, const Image
       return winograd::convolve(dx, dy, weight, padding, true, nullptr, false);
     }
   }
+  if (g.groups == 1 && dx.channels <= 8 && dy.channels >= 4 * dx.channels) {
+    return backward_data_by_patches(dx, dy, weight, g);
+  }
   direct_backward_data(dx, dy, weight, g);
 }
 

@@ -99,6 +99,42 @@ void direct_backward_filter(const Images<T>& dweight, const Images<T>& dy, const
   transpose(dweight.data, taps, transposed.data(), dweight.count, taps, dweight.count);
 }
 
+/// The input's gradient as that of each patch, added into place. It suits inputs of a few channels,
+/// which would not fill a vector.
+template <class T>
+void backward_data_by_patches(const Images<T>& dx, const Images<T>& dy, const Images<T>& weight,
+                              const ConvGeometry& g) {
+  constexpr Index block = Index{8} * tile_rows;
+  const Index taps = weight.image_size();
+  Patches<T> patches(dx, weight, dy, g);
+  PackedPanels<T> packed(weight.count, taps);
+  packed.pack(0, weight.count, weight.data, taps, 1);
+  const Index width = round_up(taps, vector_lanes<T>());
+  const Scratch<T> shares(block * width);
+  const Offsets share_rows(block, width);
+  const Offsets dy_rows(block, dy.channels);
+  const Offsets dy_columns(dy.channels, 1);
+  for (Index first = 0; first < dy.count; first += patches.chunk) {
+    const Index count = std::min(patches.chunk, dy.count - first);
+    T* sums = patches.padded.zeroed(first, count);
+    for (Index pixel = 0; pixel < count * dy.pixels(); pixel += block) {
+      const Index rows = std::min(block, count * dy.pixels() - pixel);
+      multiply<T>({.rows = rows,
+                   .columns = width,
+                   .depth = dy.channels,
+                   .a = {dy.at(first) + pixel * dy.channels, dy_rows.data(), dy_columns.data()},
+                   .b = packed.panels(),
+                   .c = shares.data(),
+                   .c_rows = share_rows.data()});
+      for (Index i = 0; i < rows; ++i) {
+        T* patch = sums + patches.pixels[pixel + i];
+        for (Index tap = 0; tap < taps; ++tap) patch[patches.taps[tap]] += shares[i * width + tap];
+      }
+    }
+    patches.padded.store(first, count);
+  }
+}
+
 /// Along one axis, the input positions `phase + i * stride` all meet the same taps, and position i
 /// meets tap `first_tap + t * tap_step` at output `i + shift - t * shift_step`.
 struct Phase {

@@ -57,21 +57,38 @@ class PaddedImages {
   /// The corner of the first image's border; valid until the next call.
   const T* load(Index first, Index count) {
     if (!is_padded_) return source_.at(first);
-    const bool has_gaps = pixel_step_ != source_.channels;
-    const Index run = has_gaps ? 1 : source_.width;
-    for (Index image = 0; image < count; ++image) {
-      for (Index row = 0; row < source_.height; ++row) {
-        T* to = values_.data() + image * image_step_ + (before_.height + row) * row_step_;
-        for (Index column = 0; column < source_.width; column += run) {
-          std::copy_n(source_.at(first + image, row, column), run * source_.channels,
-                      to + (before_.width + column) * pixel_step_);
-        }
-      }
-    }
+    for_each_run(first, count,
+                 [](T* padded, T* plain, Index size) { std::copy_n(plain, size, padded); });
     return values_.data();
   }
 
+  /// The other way round: zeros to add to, border and all, which `store` then puts in the source.
+  T* zeroed(Index first, Index count) {
+    T* corner = is_padded_ ? values_.data() : source_.at(first);
+    std::fill_n(corner, count * image_step_, T(0));
+    return corner;
+  }
+  void store(Index first, Index count) {
+    if (!is_padded_) return;
+    for_each_run(first, count,
+                 [](T* padded, T* plain, Index size) { std::copy_n(padded, size, plain); });
+  }
+
  private:
+  template <class Visit>
+  void for_each_run(Index first, Index count, const Visit& visit) {
+    const Index run = pixel_step_ != source_.channels ? 1 : source_.width;
+    for (Index image = 0; image < count; ++image) {
+      for (Index row = 0; row < source_.height; ++row) {
+        T* padded = values_.data() + image * image_step_ + (before_.height + row) * row_step_;
+        for (Index column = 0; column < source_.width; column += run) {
+          visit(padded + (before_.width + column) * pixel_step_,
+                source_.at(first + image, row, column), run * source_.channels);
+        }
+      }
+    }
+  }
+
   Images<T> source_;
   Pair before_;
   bool is_padded_;

@@ -27,7 +27,14 @@ void map_dense(void* out, const void* const* operands, Index count) {
   const auto* y = static_cast<const T*>(operands[F::arity > 1 ? 1 : 0]);
   const auto* z = static_cast<const T*>(operands[F::arity > 2 ? 2 : 0]);
   vectorized<T>([=]() LOCKSTEP_INLINE {
-    for_each_lane(count, [&](Index i) { result[i] = Result(math::call<F>(x[i], y[i], z[i])); });
+    constexpr Index piece = 64;
+    for_each_interleaved(divide_up(count, piece), [&](Index number) LOCKSTEP_INLINE {
+      const Index first = number * piece;
+      for_each_lane(std::min(piece, count - first), [&](Index lane) {
+        const Index i = first + lane;
+        result[i] = Result(math::call<F>(x[i], y[i], z[i]));
+      });
+    });
   });
 }
 

@@ -58,13 +58,13 @@ void norm_moments_as(T* out, const T* x, Index rows, Index channels) {
     for (Index c = 0; c < channels; ++c) origin[c] = done > 0 ? T(moments.mean(c)) : x[c];
     std::fill_n(sums, 2 * channels, T(0));
     vectorized<T>([=]() LOCKSTEP_INLINE {
-      for (Index row = 0; row < count; ++row) {
+      for_each_interleaved(count, [&](Index row) LOCKSTEP_INLINE {
         for_each_lane(channels, [&](Index c) {
           const T deviation = block[row * channels + c] - origin[c];
           sums[c] += deviation;
           squares[c] += deviation * deviation;
         });
-      }
+      });
     });
     const double share = 1 / double(count);
     moments.merge(
@@ -147,13 +147,14 @@ void normalize(T* y, const T* statistics, const NormForward& in) {
   const T* residual = addend.as<T>();
   const bool relu = in.relu;
   vectorized<T>([=]() LOCKSTEP_INLINE {
-    for (Index first = 0; first < rows * channels; first += channels) {
+    for_each_interleaved(rows, [&](Index row) LOCKSTEP_INLINE {
+      const Index first = row * channels;
       for_each_lane(channels, [&](Index c) {
         T value = (x[first + c] - statistics[c]) * scales[c] + shifts[c];
         if (residual != nullptr) value += residual[first + c];
         y[first + c] = kept_if(!(relu & (value < 0)), value);
       });
-    }
+    });
   });
 }
 
@@ -192,16 +193,17 @@ void norm_backward_sums_as(T* out, const NormBackward& in) {
   const T* statistics = in.statistics->as<T>();
   const Scratch<double> totals(2 * channels, 0);
   for (Index done = 0; done < rows; done += norm_block_rows) {
-    const Index end = std::min(done + norm_block_rows, rows) * channels;
+    const Index count = std::min(norm_block_rows, rows - done);
     std::fill_n(out, 2 * channels, T(0));
     vectorized<T>([=]() LOCKSTEP_INLINE {
-      for (Index first = done * channels; first < end; first += channels) {
+      for_each_interleaved(count, [&](Index row) LOCKSTEP_INLINE {
+        const Index first = (done + row) * channels;
         for_each_lane(channels, [&](Index c) {
           const T g = grad[first + c];
           out[c] += g;
           out[channels + c] += g * (x[first + c] - statistics[c]);
         });
-      }
+      });
     });
     for (Index c = 0; c < 2 * channels; ++c) totals[c] += out[c];
   }
@@ -241,19 +243,20 @@ void norm_backward_as(T* dx, T* dresidual, const T* sums, const NormBackward& in
     slopes[c] = sums[channels + c] / statistics[2 * channels] * statistics[channels + c];
   }
   vectorized<T>([=]() LOCKSTEP_INLINE {
-    for (Index first = 0; first < rows * channels; first += channels) {
+    for_each_interleaved(rows, [&](Index row) LOCKSTEP_INLINE {
+      const Index first = row * channels;
       if (dresidual != nullptr) {
         for_each_lane(channels, [&](Index c) { dresidual[first + c] = grad[first + c]; });
       }
       if (sums == nullptr) {
         for_each_lane(channels, [&](Index c) { dx[first + c] = grad[first + c] * scales[c]; });
-        continue;
+        return;
       }
       for_each_lane(channels, [&](Index c) {
         const T deviation = x[first + c] - statistics[c];
         dx[first + c] = (grad[first + c] - means[c] - deviation * slopes[c]) * scales[c];
       });
-    }
+    });
   });
 }
 
