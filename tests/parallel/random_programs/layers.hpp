@@ -112,7 +112,7 @@ inline Operations layer_operations() {
       layer("adaptive_avg_pool2d", image,
             [](Scope& s, X x) { return adaptive_avg_pool2d(x, s.between(1, 2)); }),
       layer("interpolate", image,
-            [](Scope& s, X x) { return interpolate(x, Shape{3, s.one_of({4, 6})}); }),
+            [](Scope& s, X x) { return interpolate(x, {.size = {3, s.one_of({4, 6})}}); }),
       layer("pad by mirroring", image,
             [](Scope& s, X x) {
               return pad(x, {1, 0, 0, 1}, s.one_of({"reflect", "replicate", "circular"}));
