@@ -1,7 +1,7 @@
 #include <memory>
 
+#include "../../examples/support/resnet.hpp"
 #include "pytorch/request.hpp"
-#include "support/resnet.hpp"
 
 namespace peer {
 

@@ -11,7 +11,7 @@
 #include <utility>
 #include <vector>
 
-#include "support/devices.hpp"
+#include "../support/devices.hpp"  // The examples have a support/devices.hpp too.
 
 // lockstep's side of a comparison. peer.py writes a request and reads the reply, both safetensors.
 namespace peer {

@@ -124,7 +124,7 @@ WINDOWS = {
         F.avg_pool2d,
         lambda r: [image(r), *window(r), r.flag(), r.flag(), r.choice([None, None, 3])],
     ),
-    "adaptive_avg_pool2d": (F.adaptive_avg_pool2d, lambda r: [image(r), (r.size(), r.size())]),
+    "adaptive_avg_pool2d": (F.adaptive_avg_pool2d, lambda r: [image(r), (r.size(1), r.size(1))]),
     "pad": (F.pad, pad_arguments),
     "interpolate": (F.interpolate, interpolate_arguments),
 }
