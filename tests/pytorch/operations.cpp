@@ -121,7 +121,7 @@ void add_shapes(Handlers<T>& handlers) {
   OPERATION(index_select, index_select(a.x(), a.n(1), a.indices(2)));
   OPERATION(embedding, embedding(a.indices(0), a.x(1), a.maybe(2)));
   OPERATION(pad, pad(a.x(), a.list(1), a.text(2), a.has(3) ? a.real(3) : 0));
-  OPERATION(interpolate, a.has(1) ? interpolate(a.x(), a.list(1))
+  OPERATION(interpolate, a.has(1) ? interpolate(a.x(), {.size = a.list(1)})
                                   : interpolate(a.x(), {.scale_factor = a.real(2)}));
 }
 

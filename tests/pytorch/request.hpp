@@ -54,7 +54,7 @@ class Request {
   template <class T>
   Tensor<T> tensor(const Key& key) {
     if (!has(key)) return {};
-    const Tensor<T> leaf = file_.get<T>(key, test::device());
+    Tensor<T> leaf = file_.get<T>(key, test::device());
     if constexpr (Floating<T>) {
       if (!text(key).ends_with(" constant")) track("grad." + key, leaf.requires_grad(true));
     }
