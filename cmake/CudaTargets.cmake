@@ -95,7 +95,7 @@ endif()
 add_library(lockstep_cuda SHARED ${CMAKE_CURRENT_LIST_DIR}/backends/cuda.cu)
 add_library(lockstep::cuda ALIAS lockstep_cuda)
 target_link_libraries(lockstep_cuda
-  PRIVATE lockstep_headers lockstep_cudnn lockstep_nccl CUDA::cublasLt CUDA::cudart
+  PRIVATE lockstep_headers lockstep_cudnn lockstep_nccl CUDA::cublasLt CUDA::cudart ${CMAKE_DL_LIBS}
   INTERFACE lockstep_cpu)
 target_compile_definitions(lockstep_cuda INTERFACE LOCKSTEP_LINKED_CUDA)
 target_compile_options(lockstep_cuda PRIVATE -O2)

@@ -15,6 +15,7 @@
 #include "lockstep/data/transformed.hpp"
 #include "lockstep/io/checkpoint.hpp"
 #include "lockstep/io/safetensors.hpp"
+#include "lockstep/io/trace.hpp"
 #include "lockstep/io/weights.hpp"
 #include "lockstep/nn/activations.hpp"
 #include "lockstep/nn/batch_norm.hpp"

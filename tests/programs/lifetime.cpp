@@ -23,6 +23,7 @@ struct Scale {
   ls::Tensor<double> forward(const ls::Tensor<double>& x) const { return w * x; }
 };
 
+ls::Tensor<double> borrowed;  // Made before the device starts, and so destroyed after it has gone.
 const ls::Tensor<double> input = ls::tensor<double>({1, 2, 3, 4}, ls::test::device());
 ls::DataParallel net(Scale{}, {.devices = ls::test::replicas(2)});
 ls::optim::SGD sgd(net.parameters(), {.lr = 0.1});
@@ -55,6 +56,8 @@ bool step_in_child() {
 int end_by(const std::string& way) {
   if (!step()) return 1;
   unfinished = mean(net(input));
+  static ls::Tensor<double> lender = input.clone();
+  borrowed = ls::from_blob(lender.data(), {4}, input.device(), {.deleter = [](void*) {}});
   if (way == "exit") std::exit(0);
   if (way == "fork") {
     const pid_t child = fork();

@@ -90,6 +90,17 @@ TEST_CASE("a wrapper behind a silent peer can be destroyed without a wait") {
   check_error<DeviceError>([] { synchronize(gpu(1)); }, {"cuda:1, cuda:2", "within 1 s"});
 }
 
+TEST_CASE("NCCL may take longer to start, and to link its ranks, than a step's deadline") {
+  const WithFaults faults({.nccl_delay = std::chrono::milliseconds(30)});
+  detail::Team team(gpus({0, 1}), nullptr);
+  const Seconds timeout(0.01);
+  team.connect(timeout);
+  const detail::Array buffers[] = {floats(5, 1, gpu(0)), floats(5, 2, gpu(1))};
+  team.all_reduce(buffers, detail::Overlap::no, timeout);
+  sim::drain();
+  CHECK(holds(buffers[1], 3));
+}
+
 TEST_CASE("a wrapper refuses GPUs whose copies deliver garbage") {
   const WithFaults faults({.garbled_copies_to = 3});
   check_error<DeviceError>([] { TinyTraining(gpus({3, 1})); }, {"from cuda:1 to cuda:3"});

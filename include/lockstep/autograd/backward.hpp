@@ -106,6 +106,7 @@ inline void backward(const Var& y, const Var& gradient, const BackwardOptions& o
   refuse_inside_replica("backward",
                         "return the loss and call backward() on the result, or use grad()");
   if (y->node == nullptr || !y.requires_grad()) fail_no_graph("backward");
+  const Span span("backward", y.device(), caller_row);
   const NoGrad no_grad;
   const auto pass = std::make_shared<Pass>(Plan({y.edge()}, {}), options.retain_graph);
   const std::vector<Task*> leaves = leaf_tasks(pass->plan);

@@ -191,6 +191,7 @@ class Pass : public std::enable_shared_from_this<Pass> {
   }
 
   void run_lane(Replica& replica, std::uint64_t stamp) {
+    const Span span("backward", replica.device, replica.rank);
     std::size_t next = 0;
     const auto reduce_what_is_due = [&](int finished_task) {
       for (; next < reductions_.size(); ++next) {
@@ -218,7 +219,7 @@ class Pass : public std::enable_shared_from_this<Pass> {
       reduction.sum(plan, replica.region->is_familiar ? Overlap::yes : Overlap::no);
     };
     replica.call->meet(replica.rank, {"the sum of gradients"}, &reduction, conclude);
-    reduction.bucket->team().assist();
+    reduction.bucket->team().assist(replica.rank);
   }
 
   bool keeps_graph_;

@@ -74,6 +74,27 @@ class Communicator {
   virtual bool is_broken() const = 0;
 };
 
+/// What a GPU's communicator gets at least, to start and to link its ranks. NCCL can take many
+/// seconds for that, whatever deadline suits a step.
+inline constexpr Seconds least_start_timeout{120};
+
+/// Dates points in the work of a device that runs behind the host. For one thread at a time.
+class Timer {
+ public:
+  enum class Moment : std::uint8_t {
+    after_work,         ///< The queue has done what it was given so far.
+    before_collective,  ///< A collective that is issued next can start.
+    after_collective,   ///< The collectives issued so far have ended.
+  };
+
+  virtual ~Timer() = default;
+
+  /// Returns at once, with a number for `read`.
+  virtual std::size_t stamp(Moment moment) = 0;
+  /// Waits for the device, with a deadline. No stamp may follow.
+  virtual Clock::time_point read(std::size_t number) = 0;
+};
+
 /// One process's place in a communicator that spans several.
 struct Membership {
   std::string ticket{};  ///< From `Backend::new_ticket` on one of them.
@@ -98,6 +119,12 @@ class Backend {
   virtual void empty_cache() = 0;
   /// Host memory that uploads without staging; null if the back end has no use for it.
   virtual Allocator* pinned_allocator() = 0;
+
+  /// Null if work ends before the call that gives it returns.
+  virtual std::unique_ptr<Timer> new_timer(int /*index*/) { return nullptr; }
+  /// A named stretch of the calling thread's time, for the vendor's profiler.
+  virtual void push_range(const char* /*name*/) noexcept {}
+  virtual void pop_range() noexcept {}
 
   // For a back end that links processes itself. The CPU's leaves that to `Peers`.
 

@@ -39,7 +39,7 @@ class Step {
       const Array& weight = copies[rank].array();
       CopyState& state = trained.states[rank];
       const float* flag = veto != nullptr ? (*veto)[rank].as<float>() : nullptr;
-      launch_for(work.launches[rank], {&weight.queue(), weight.dtype, &rule, flag})
+      launch_for(work.launches[rank], {weight.device(), weight.dtype, &rule, flag})
           .slots.push_back({weight.data,
                             gradient_of(copies[rank]).data,
                             state.master.data,
@@ -58,17 +58,17 @@ class Step {
     for (const std::shared_ptr<Work>& work : works_) {
       // A GPU's launch returns at once, sooner than another thread would wake.
       if (work->team == nullptr || work->team->device(0).is_cuda()) {
-        for (const std::vector<Launch>& launches : work->launches) issue(launches);
+        for (int rank = 0; rank < std::ssize(work->launches); ++rank) issue(*work, rank);
       } else {
         std::make_shared<Call>(whole_region(*work->team, work->timeout), Phase::solo)
-            ->run([work](Replica& replica) { issue(work->launches[replica.rank]); });
+            ->run([work](Replica& replica) { issue(*work, replica.rank); });
       }
     }
   }
 
  private:
   struct Target {
-    Queue* queue;
+    Device device;
     DType dtype;
     const UpdateRule* rule;
     const float* veto;
@@ -105,9 +105,10 @@ class Step {
     return launches.emplace_back(Launch{target, {}});
   }
 
-  static void issue(const std::vector<Launch>& launches) {
-    for (const auto& [target, slots] : launches) {
-      target.queue->update(target.dtype, *target.rule, slots, target.veto);
+  static void issue(const Work& work, int rank) {
+    for (const auto& [target, slots] : work.launches[rank]) {
+      const Span span("optimizer step", target.device, work.team != nullptr ? rank : caller_row);
+      queue_of(target.device).update(target.dtype, *target.rule, slots, target.veto);
     }
   }
 

@@ -6,6 +6,7 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -141,7 +142,10 @@ class Call : public std::enable_shared_from_this<Call> {
     try {
       const Scoped place(context(), Context{.replica = &seats_[rank].replica});
       const Scoped inherited(modes(), modes_);
-      work_(seats_[rank].replica);
+      Replica& replica = seats_[rank].replica;
+      std::optional<Span> span;
+      if (replica.phase == Phase::forward) span.emplace("forward", replica.device, rank);
+      work_(replica);
     } catch (...) {
       error = std::current_exception();
     }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <map>
 #include <memory>
@@ -48,9 +49,10 @@ inline std::unique_ptr<Communicator> connect_processes(Peers& peers,
   Membership membership = count_gpus(peers, devices, timeout);
   const std::string ticket = peers.rank() == 0 ? backend.new_ticket() : "";
   membership.ticket = confer(peers, "the start of NCCL", ticket, timeout).front();
-  std::unique_ptr<Communicator> communicator = backend.join(devices, membership, timeout);
+  const Seconds patience = std::max(timeout, least_start_timeout);
+  std::unique_ptr<Communicator> communicator = backend.join(devices, membership, patience);
   // Either all keep it or none does.
-  confer(peers, "the test of NCCL", std::string(), timeout);
+  confer(peers, "the test of NCCL", std::string(), patience);
   return communicator;
 }
 

@@ -13,6 +13,7 @@
 
 #include "lockstep/backend/array.hpp"
 #include "lockstep/backend/devices.hpp"
+#include "lockstep/backend/timeline.hpp"
 #include "lockstep/replica/connection.hpp"
 #include "lockstep/replica/crew.hpp"
 
@@ -94,6 +95,7 @@ class Team {
     }
     if (Communicator* link = communicator(reach, timeout)) {
       const bool repeats_devices = distinct_.size() < devices_.size();
+      const Span span("all_reduce", distinct_, communication_row, extent_bytes(buffers.front()));
       link->all_reduce(of_leaders(buffers), repeats_devices ? Overlap::no : overlap, timeout);
     }
     copy_from_leaders(buffers);
@@ -106,18 +108,21 @@ class Team {
     const int source = peers_ != nullptr && reach == Reach::group ? 0 : leader_of(root);
     if (source != root) copy_array(buffers[source], buffers[root]);
     if (Communicator* link = communicator(reach, timeout)) {
+      const Span span("broadcast", distinct_, communication_row, extent_bytes(buffers.front()));
       link->broadcast(of_leaders(buffers), place_[source], timeout);
     }
     copy_from_leaders(buffers);
   }
 
   /// Has a replica's thread do a share of the overlapping collectives of CPU devices.
-  void assist() {
+  void assist(int rank) {
     if (device(0).is_cuda()) return;
     std::unique_lock lock(issue_mutex());
     Communicator* link = within_process_.get();  // On the CPU it is never replaced.
     lock.unlock();
-    if (link != nullptr) link->assist();
+    if (link == nullptr) return;
+    const Span span("share of all_reduce", device(rank), rank);
+    link->assist();
   }
 
   /// Orders later work on the devices after the collectives that overlap it.
@@ -163,7 +168,8 @@ class Team {
     }
     if (distinct_.size() == 1) return nullptr;
     if (within_process_ == nullptr || within_process_->is_broken()) {
-      within_process_ = backend_of(device(0)).connect(distinct_, timeout);
+      within_process_ =
+          backend_of(device(0)).connect(distinct_, std::max(timeout, least_start_timeout));
     }
     return within_process_.get();
   }

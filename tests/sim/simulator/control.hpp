@@ -50,12 +50,14 @@ struct Faults {
   std::int64_t silent_from_collective = 0;
   /// A peer never answers while a communicator starts.
   bool silent_at_start = false;
+  /// How long NCCL takes, on the host, to start a communicator and to queue each collective.
+  std::chrono::milliseconds nccl_delay{0};
   /// The GPU that receives garbage, with no error, from its peers' copies or collectives.
   int garbled_copies_to = -1;
   int garbled_collectives_to = -1;
   /// cuBLASLt finds no algorithm for a product with a bias or a ReLU.
   bool refuses_epilogues = false;
-  /// Kernels are checked, counted and traced, but do nothing.
+  /// Kernels, the vendors' too, are checked, counted and traced, but do nothing.
   bool skips_kernels = false;
   /// Runs between the launches of one NCCL group, where other threads' calls can land.
   std::function<void()> between_launches{};

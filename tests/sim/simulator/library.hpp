@@ -98,10 +98,12 @@ inline void enqueue_library_call(const std::string& name, cudaStream_t handle,
                                  const std::function<void()>& check, std::function<void()> run) {
   Stream& stream = stream_on(current_device(), handle);
   check();
-  enqueue(stream, {.name = name, .run = [check, run = std::move(run)] {
-                     check();
-                     run();
-                   }});
+  if (!machine().faults.skips_kernels) {
+    enqueue(stream, {.name = name, .run = [check, run = std::move(run)] {
+                       check();
+                       run();
+                     }});
+  }
   ++machine().counters.launches;
   record({.kind = Queued::Kind::library, .name = name, .gpu = stream.device, .stream = handle});
 }

@@ -26,6 +26,8 @@ struct Job {
   std::vector<Launch> launches{};
   int polls = 0;
   bool is_done = false;
+  std::chrono::steady_clock::time_point due =
+      std::chrono::steady_clock::now() + machine().faults.nccl_delay;
 };
 
 }  // namespace
@@ -183,7 +185,8 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* handle, int size, ncclUniqueId i
 ncclResult_t ncclCommGetAsyncError(ncclComm_t handle, ncclResult_t* state) {
   return nccl_call(__func__, [&] {
     ncclComm& comm = comm_of(handle);
-    if (const auto job = comm.job; job && ++job->polls == 2) run(*job);
+    const auto job = comm.job;
+    if (job && std::chrono::steady_clock::now() >= job->due && ++job->polls == 2) run(*job);
     if (is_struck("asynchronous NCCL error")) comm.has_failed = true;
     *state = comm.has_failed        ? ncclRemoteError
              : is_in_progress(comm) ? ncclInProgress

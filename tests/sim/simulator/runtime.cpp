@@ -20,6 +20,7 @@ struct CUevent_st {
   bool is_timed = false;
   bool is_recorded = false;
   Point point{};
+  Date date;
   int polls = 0;
 };
 
@@ -194,6 +195,7 @@ cudaError_t cudaEventRecord(cudaEvent_t handle, cudaStream_t stream) {
   return runtime_call(__func__, [&] {
     CUevent_st& event = event_of(handle);
     event.point = stream_on(event.device, stream).end();
+    if (event.is_timed) event.date = date_of_end(*event.point.stream);
     event.is_recorded = true;
     event.polls = 0;
   });
@@ -213,7 +215,7 @@ cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEve
               "both events must be timed, recorded, and on one device");
       if (!event->point.is_reached()) return cudaErrorNotReady;
     }
-    *milliseconds = 1 + static_cast<float>(machine().random() % 100);  // There is no clock.
+    *milliseconds = std::chrono::duration<float, std::milli>(*end->date - *start->date).count();
     return cudaSuccess;
   });
 }

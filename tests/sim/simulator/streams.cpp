@@ -42,6 +42,13 @@ bool can_run(const Work& work) {
          rendezvous->has_remote_terms();
 }
 
+void set_dates(Stream& stream) {
+  while (!stream.dates.empty() && stream.dates.front().first <= stream.finished) {
+    *stream.dates.front().second = std::chrono::steady_clock::now();
+    stream.dates.pop_front();
+  }
+}
+
 void run_next(Stream& stream) {
   const Work work = std::move(stream.queue.front());
   stream.queue.pop_front();
@@ -58,6 +65,7 @@ void run_next(Stream& stream) {
   } catch (const Violation& violation) {
     report(work.name + ": " + violation.what());
   }
+  set_dates(stream);
 }
 
 /// Runs the streams of at least this priority until none can go on, always the highest first.
@@ -186,6 +194,13 @@ void enqueue(Stream& stream, Work work) {
   if (stream.queue.empty()) streams().busy.push_back(&stream);
   stream.queue.push_back(std::move(work));
   stream.polls = 0;
+}
+
+Date date_of_end(Stream& stream) {
+  Date date = std::make_shared<Date::element_type>();
+  stream.dates.emplace_back(stream.end().position, date);
+  set_dates(stream);
+  return date;
 }
 
 bool poll(Point point, int& polls) {

@@ -9,6 +9,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace lockstep::sim {
@@ -45,6 +46,8 @@ struct Work {
   int rank = 0;
 };
 
+using Date = std::shared_ptr<std::chrono::steady_clock::time_point>;
+
 struct Stream {
   int device = 0;
   std::deque<Work> queue;
@@ -52,6 +55,7 @@ struct Stream {
   std::uint32_t priority = 0;
   bool is_awaited = false;
   int polls = 0;
+  std::deque<std::pair<std::uint64_t, Date>> dates;  ///< To be set on reaching these positions.
 
   Point end() { return {.stream = this, .position = finished + queue.size()}; }
 };
@@ -64,6 +68,8 @@ Stream& stream_of(cudaStream_t handle);
 Stream& stream_on(int device, cudaStream_t handle);
 
 void enqueue(Stream& stream, Work work);
+/// Gets the host's time at which the work queued so far has run.
+Date date_of_end(Stream& stream);
 
 /// A query. It says no a few times before it runs any work, so that one look hides no missing
 /// wait, while a loop of them gets its answer. `polls` is the count so far.

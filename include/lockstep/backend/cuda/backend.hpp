@@ -14,8 +14,10 @@
 #include "lockstep/backend/cuda/communicator.hpp"
 #include "lockstep/backend/cuda/discovery.hpp"
 #include "lockstep/backend/cuda/link_check.hpp"
+#include "lockstep/backend/cuda/nvtx.hpp"
 #include "lockstep/backend/cuda/pinned.hpp"
 #include "lockstep/backend/cuda/queue.hpp"
+#include "lockstep/backend/cuda/timer.hpp"
 #include "lockstep/core/config.hpp"
 
 namespace lockstep::detail::cuda {
@@ -77,6 +79,12 @@ class CudaBackend final : public Backend {
   /// Null until some GPU is in use.
   Allocator* pinned_allocator() override { return is_forked_child() ? nullptr : pinned_.load(); }
 
+  std::unique_ptr<Timer> new_timer(int index) override {
+    return std::make_unique<EventTimer>(queue(index).endpoint().gpu);
+  }
+  void push_range(const char* name) noexcept override { push_nvtx_range(name); }
+  void pop_range() noexcept override { pop_nvtx_range(); }
+
  private:
   static const Discovery& discovery() {
     static const auto* const found = new Discovery;
@@ -89,6 +97,7 @@ class CudaBackend final : public Backend {
     const DeviceGuard guard(context);
     auto* gpu = new Gpu(index, context);
     started_gpu(index).store(gpu);
+    watch_for_exit();
     return *gpu;
   }
 

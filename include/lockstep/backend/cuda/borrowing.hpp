@@ -30,9 +30,10 @@ inline void borrow(Gpu& gpu, const void* data, cudaStream_t writer) {
 }
 
 inline void finish_work(Gpu& gpu) noexcept {
+  if (is_exiting()) return;  // Nobody will read what the work leaves.
   try {
     wait_for(gpu.compute.mark());
-  } catch (...) {  // NOLINT(bugprone-empty-catch): the GPU is lost, or the process is ending.
+  } catch (...) {  // NOLINT(bugprone-empty-catch): the next wait finds the failure again.
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <nccl.h>
 
+#include <algorithm>
 #include <cstddef>
 #include <memory>
 #include <mutex>
@@ -115,7 +116,9 @@ class NcclCommunicator final : public Communicator {
       gpu->communication.follow(gpu->compute.mark());
       sources |= gpu->sources();
     }
-    ranks_->in_one_group(name, timeout, [&](std::size_t rank, ncclComm_t handle) {
+    // NCCL links its ranks anew at the first use of each algorithm, before it queues anything.
+    const Seconds patience = std::max(timeout, least_start_timeout);
+    ranks_->in_one_group(name, patience, [&](std::size_t rank, ncclComm_t handle) {
       return call(buffers[rank], handle, gpus[rank]->communication.get());
     });
     try {

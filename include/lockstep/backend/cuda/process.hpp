@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include <atomic>
+#include <cstdlib>
 #include <mutex>
 
 #include "lockstep/core/config.hpp"
@@ -32,6 +33,20 @@ inline void watch_for_forks() {
 
 /// If so, no lock may be taken either: the thread that held it is gone.
 inline bool is_forked_child() { return forked_flag().load(std::memory_order_relaxed); }
+
+LOCKSTEP_VISIBLE inline std::atomic<bool>& exit_flag() {
+  static constinit std::atomic<bool> flag{false};
+  return flag;
+}
+
+/// To be called after the runtime has started. Exit handlers and static destructors run in reverse,
+/// so the flag is set before the runtime shuts down.
+inline void watch_for_exit() {
+  static_cast<void>(std::atexit([] { exit_flag().store(true); }));
+}
+
+/// If so, the runtime may be gone, and must not be called.
+inline bool is_exiting() { return exit_flag().load(); }
 
 inline void refuse_forked_child() {
   if (is_forked_child()) {

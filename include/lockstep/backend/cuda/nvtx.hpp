@@ -1,0 +1,17 @@
+#pragma once
+
+// NVTX is a header, and costs one test of a pointer unless a profiler has attached itself. Toolkits
+// that are installed in parts may lack it.
+#if __has_include(<nvtx3/nvToolsExt.h>)
+#include <nvtx3/nvToolsExt.h>
+
+namespace lockstep::detail::cuda {
+inline void push_nvtx_range(const char* name) { nvtxRangePushA(name); }
+inline void pop_nvtx_range() { nvtxRangePop(); }
+}  // namespace lockstep::detail::cuda
+#else
+namespace lockstep::detail::cuda {
+inline void push_nvtx_range(const char* /*name*/) {}
+inline void pop_nvtx_range() {}
+}  // namespace lockstep::detail::cuda
+#endif

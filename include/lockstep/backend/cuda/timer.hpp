@@ -1,0 +1,80 @@
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <chrono>
+#include <cstddef>
+#include <utility>
+#include <vector>
+
+#include "lockstep/backend/backend.hpp"
+#include "lockstep/backend/cuda/wait.hpp"
+
+namespace lockstep::detail::cuda {
+
+/// A stamp is an event, which the GPU dates when its stream gets there.
+class EventTimer final : public Timer {
+ public:
+  explicit EventTimer(Gpu& gpu) : gpu_(gpu) {}
+  EventTimer(const EventTimer&) = delete;
+  EventTimer& operator=(const EventTimer&) = delete;
+  ~EventTimer() override {
+    if (!is_forked_child() && !is_exiting()) return;
+    for (OwnedEvent& event : events_) event.abandon();
+  }
+
+  std::size_t stamp(Moment moment) override {
+    const DeviceGuard guard(gpu_.context);
+    // The collective will wait for the same, and that wait is no part of it.
+    if (moment == Moment::before_collective) gpu_.communication.follow(gpu_.compute.mark());
+    return record(moment == Moment::after_work ? gpu_.compute : gpu_.communication);
+  }
+
+  Clock::time_point read(std::size_t number) override {
+    if (is_exiting()) {
+      fail<DeviceError>(gpu_.device(), " cannot be asked for its times while the program exits; ",
+                        "end the trace before main returns");
+    }
+    const DeviceGuard guard(gpu_.context);
+    if (anchor_ == nullptr) drop_anchor();
+    float milliseconds = 0;
+    check(cudaEventElapsedTime(&milliseconds, events_[number].get(), anchor_),
+          "cudaEventElapsedTime");
+    return anchor_time_ - std::chrono::duration_cast<Clock::duration>(Seconds(milliseconds / 1e3));
+  }
+
+ private:
+  std::size_t record(const Stream& stream) {
+    OwnedEvent event;
+    check(cudaEventCreateWithFlags(event.put(), cudaEventDefault), "cudaEventCreateWithFlags");
+    check(cudaEventRecord(event.get(), stream.get()), "cudaEventRecord");
+    events_.push_back(std::move(event));
+    return events_.size() - 1;
+  }
+
+  /// Ties the GPU's clock to the host's, and so to the other GPUs'. An event on an idle stream is
+  /// dated between two readings of the host's clock, and the closest of several pairs is kept. This
+  /// is done last, so that the traced steps never wait for it.
+  void drop_anchor() {
+    constexpr int tries = 8;
+    drain(gpu_.bit());
+    Clock::duration closest = Clock::duration::max();
+    for (int i = 0; i < tries; ++i) {
+      const Clock::time_point before = Clock::now();
+      const std::size_t number = record(gpu_.compute);
+      wait_for(gpu_.compute.mark());
+      const Clock::duration gap = Clock::now() - before;
+      if (gap >= closest) continue;
+      closest = gap;
+      anchor_ = events_[number].get();
+      anchor_time_ = before + gap / 2;
+    }
+  }
+
+  Gpu& gpu_;
+  std::vector<OwnedEvent> events_;
+  cudaEvent_t anchor_ = nullptr;
+  Clock::time_point anchor_time_{};
+};
+
+}  // namespace lockstep::detail::cuda
