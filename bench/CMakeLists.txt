@@ -8,6 +8,10 @@ target_link_libraries(lockstep_bench_settings INTERFACE
 
 add_executable(bench_steps steps.cpp)
 target_link_libraries(bench_steps PRIVATE lockstep_bench_settings)
+if(TARGET lockstep::mpi AND MPIEXEC_EXECUTABLE AND MPI_CXX_LIBRARIES MATCHES "openmpi")
+  target_link_libraries(bench_steps PRIVATE lockstep::mpi)
+  target_compile_definitions(bench_steps PRIVATE LOCKSTEP_BENCH_MPI="${MPIEXEC_EXECUTABLE}")
+endif()
 
 # A copy, which the benchmark can touch to time its rebuild.
 configure_file(rebuild.cpp rebuild.cpp COPYONLY)

@@ -1,5 +1,7 @@
 """The workloads, and the ways in which each side runs them."""
 
+from __future__ import annotations
+
 import dataclasses
 import itertools
 import os
@@ -45,6 +47,7 @@ class Machine:
     program: Path
     devices: list
     python: str | None
+    mpirun: str | None
     folder: Path
 
 
@@ -69,6 +72,18 @@ def lockstep(workload, machine, devices, role, bare=False):
     count = f"{len(devices)} device{'s' * (len(devices) > 1)}"
     return Contender(f"lockstep, {'unwrapped' if bare else count}", role, [command],
                      cores_for(devices))
+
+
+def lockstep_over_mpi(workload, machine):
+    """A process for each device, on shared memory and loopback."""
+    count = len(machine.devices)
+    command = [machine.mpirun, "-np", count, "--host", f"localhost:{count}", "--oversubscribe",
+               "--bind-to", "none", "--allow-run-as-root", "--mca", "pml", "ob1",
+               "--mca", "btl", "self,vader", "--mca", "oob_tcp_if_include", "lo",
+               machine.program, ",".join(machine.devices), workload.network, workload.dtype,
+               workload.batch, "mpi"]
+    return Contender(f"lockstep, {count} processes over MPI", "beside", [command],
+                     cores_for(machine.devices))
 
 
 rendezvous_numbers = itertools.count()
@@ -127,4 +142,6 @@ def contenders(workload, machine):
     counts = [2**i for i in range(len(devices)) if 2**i < len(devices)]
     fewer = [lockstep(workload, machine, devices[:count], "beside") for count in counts]
     fewer.append(lockstep(workload, machine, devices[:1], "beside", bare=True))
+    if machine.mpirun and not on_gpu and 1 < len(devices) <= workload.batch:
+        main.append(lockstep_over_mpi(workload, machine))
     return [main, fewer] if on_gpu else [main + fewer]  # A GPU could not hold them all at once.

@@ -104,7 +104,8 @@ def run(options, folder):
     devices = listed.replace(",", " ").split()
     on_gpu = devices[0].startswith("cuda")
     version = pytorch_version(options.python, on_gpu)
-    machine = Machine(program, devices, options.python if version else None, folder)
+    mpirun = description.partition("\nmpi: ")[2].strip() or None
+    machine = Machine(program, devices, options.python if version else None, mpirun, folder)
     print(f"{description}{processor()}; on {listed}" + (f"; PyTorch {version}" if version else ""))
 
     results = {"processor": processor(), "lockstep": description, "pytorch": version,

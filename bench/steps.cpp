@@ -1,6 +1,6 @@
 // lockstep's side of the whole-step benchmark. It speaks the protocol that workers.py describes.
 //   bench_steps DEVICES                                    lists and describes the devices
-//   bench_steps DEVICES NETWORK fp32|bf16 BATCH wrapped|bare
+//   bench_steps DEVICES NETWORK fp32|bf16 BATCH wrapped|bare|mpi
 #include <chrono>
 #include <cstdint>
 #include <fstream>
@@ -10,8 +10,13 @@
 #include <map>
 #include <set>
 #include <string>
+#include <thread>
 #include <utility>
 #include <vector>
+
+#ifdef LOCKSTEP_BENCH_MPI
+#include <lockstep/mpi.hpp>
+#endif
 
 #include "networks.hpp"
 #include "support/resnet.hpp"
@@ -32,10 +37,11 @@ struct Job {
   std::vector<ls::Device> devices;
   std::int64_t batch;
   bool is_wrapped;
+  ls::ProcessGroup group{};
   std::int64_t idle_bytes = data_bytes("VmRSS");
 
   std::int64_t peak_bytes() const {
-    if (devices.front().is_cpu()) return data_bytes("VmHWM") - idle_bytes;
+    if (devices.front().is_cpu()) return (data_bytes("VmHWM") - idle_bytes) * group.size();
     std::int64_t total = 0;
     for (const ls::Device device : std::set(devices.begin(), devices.end())) {
       total += static_cast<std::int64_t>(ls::memory_stats(device).reserved_bytes);
@@ -43,8 +49,25 @@ struct Job {
     return total;
   }
 
+  /// The steps of the next turn, which only the first process is told; negative at the end.
+  int next_turn() const {
+    int count = -1;
+    if (group.rank() == 0) std::cin >> count;
+#ifdef LOCKSTEP_BENCH_MPI
+    if (group.size() == 1) return count;
+    MPI_Request request{};
+    MPI_Ibcast(&count, 1, MPI_INT, 0, MPI_COMM_WORLD, &request);
+    // A blocking call would spin through the other contenders' turns.
+    for (int done = 0; MPI_Test(&request, &done, MPI_STATUS_IGNORE) == MPI_SUCCESS && done == 0;) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    }
+#endif
+    return count;
+  }
+
   void serve(std::int64_t parameters, const std::function<void()>& step) const {
-    for (int count = 0; std::cin >> count;) {
+    if (group.rank() > 0) std::cout.setstate(std::ios::failbit);
+    for (int count = next_turn(); count >= 0; count = next_turn()) {
       std::cout << R"({"seconds": [)";
       for (int i = 0; i < count; ++i) {
         const auto start = std::chrono::steady_clock::now();
@@ -84,7 +107,7 @@ void train(const Job& job, Net net, ls::Shape shape, std::int64_t classes) {
     });
   };
   if (!job.is_wrapped) return serve([&] { return loss_of(net, x, y); });
-  ls::DataParallel wrapped(std::move(net), {.devices = job.devices});
+  ls::DataParallel wrapped(std::move(net), {.devices = job.devices, .group = job.group});
   serve([&] { return wrapped.run(loss_of, x, y); });
 }
 
@@ -104,6 +127,14 @@ void train_resnet(const Job& job, const std::string& name) {
   throw ls::Error("there is no network '" + name + "' in this type");
 }
 
+void run(const Job& job, const std::string& network, const std::string& dtype) {
+  if (dtype == "bf16") return train_resnet<ls::bfloat16>(job, network);
+  if (network == "mlp") return train<float>(job, bench::Mlp{}, {784}, 10);
+  if (network == "convnet") return train<float>(job, bench::ConvNet{}, {1, 28, 28}, 10);
+  if (network == "small_ops") return small_ops(job);
+  train_resnet<float>(job, network);
+}
+
 }  // namespace
 
 int main(int argc, char** argv) try {
@@ -111,21 +142,23 @@ int main(int argc, char** argv) try {
   const std::vector<ls::Device> devices = ls::devices(argv[1]);
   if (argc == 2) {
     std::cout << ls::detail::list_devices(devices) << '\n' << ls::describe();
+#ifdef LOCKSTEP_BENCH_MPI
+    std::cout << "mpi: " << LOCKSTEP_BENCH_MPI << '\n';
+#endif
     return 0;
   }
-  const std::string network = argv[2];
-  const Job job{devices, std::stoll(argv[4]), argv[5] == std::string("wrapped")};
-  if (argv[3] == std::string("bf16")) {
-    train_resnet<ls::bfloat16>(job, network);
-  } else if (network == "mlp") {
-    train<float>(job, bench::Mlp{}, {784}, 10);
-  } else if (network == "convnet") {
-    train<float>(job, bench::ConvNet{}, {1, 28, 28}, 10);
-  } else if (network == "small_ops") {
-    small_ops(job);
-  } else {
-    train_resnet<float>(job, network);
+  const ls::TimeConvolutions as_the_peer_does;
+  const std::string mode = argv[5];
+  const std::int64_t batch = std::stoll(argv[4]);
+#ifdef LOCKSTEP_BENCH_MPI
+  if (mode == "mpi") {
+    const ls::mpi::Group world;
+    const std::int64_t rows = (batch + world.rank()) / world.size();
+    run({{devices.at(world.rank())}, rows, true, world}, argv[2], argv[3]);
+    return 0;
   }
+#endif
+  run({devices, batch, mode == "wrapped"}, argv[2], argv[3]);
 } catch (const std::exception& error) {
   std::cerr << "error: " << error.what() << '\n';
   return 1;

@@ -32,8 +32,13 @@ class Worker:
 
     def close(self):
         for process in self.processes:
-            process.kill()
-            process.wait()
+            process.terminate()  # Which a launcher passes on.
+            process.send_signal(signal.SIGCONT)
+        for process in self.processes:
+            try:
+                process.wait(10)
+            except subprocess.TimeoutExpired:
+                process.kill()
         self.processes = []
 
     def answers(self):
