@@ -37,6 +37,20 @@ def print_table(summary):
               f"{row['per_second']:12,.1f}{row['peak_bytes'] / 1e6:10,.0f}{ratio}")
 
 
+def print_summary(results):
+    """In Markdown, as docs/performance.md shows it."""
+    pairs = [each for each in results["workloads"] if "ratio" in each]
+    if pairs:
+        print("\n| Workload | lockstep, a second | PyTorch's best | Ratio | Peak MB, ours and theirs | "
+              "Its set-up |\n|---|--:|--:|--:|--:|---|")
+    for each in pairs:
+        sides = (each["ours"], each["peer"])
+        rates = " | ".join(f"{side['per_second']:,.{int(side['per_second'] < 100)}f}" for side in sides)
+        peaks = ", ".join(f"{side['peak_bytes'] / 1e6:.0f}" for side in sides)
+        print(f"| `{each['name']}` | {rates} | {each['ratio']:.2f}\N{MULTIPLICATION SIGN} | {peaks} | "
+              f"{each['peer']['name'].removeprefix('PyTorch, ')} |")
+
+
 def chart(results):
     """An SVG of each training workload's speed beside PyTorch's best; None if there is no pair."""
     pairs = [each for each in results["workloads"] if "ratio" in each and each["name"] != "small_ops"]

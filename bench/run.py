@@ -24,7 +24,7 @@ def parse_options():
                         help='"auto", "cuda" or a list such as cpu:0,cpu:1 (default: auto)')
     parser.add_argument("--workloads", metavar="LIST",
                         help=f"some of {', '.join([*WORKLOADS, *PARTS])}, with commas "
-                             "(default: all that suit the devices)")
+                             "(default: those that take seconds, not minutes)")
     parser.add_argument("--rounds", metavar="N", type=int, default=5,
                         help="turns that each contender gets (default: 5)")
     parser.add_argument("--python", metavar="FILE", default=sys.executable,
@@ -110,7 +110,7 @@ def run(options, folder):
 
     results = {"processor": processor(), "lockstep": description, "pytorch": version,
                "devices": devices, "workloads": []}
-    for name in options.workloads or [*default_workloads(on_gpu), *PARTS]:
+    for name in options.workloads or [*default_workloads(on_gpu), "micro", "rebuild"]:
         if name == "micro":
             results["micro"] = run_micro(options.build, devices, folder)
         elif name == "checkpoints":
@@ -126,6 +126,7 @@ def run(options, folder):
         if options.json:  # After each part, so that an interrupted run keeps what it has.
             options.json.write_text(json.dumps(results, indent=1) + "\n")
 
+    report.print_summary(results)
     if chart := report.chart(results):
         path = options.chart or options.build / "bench/chart.svg"
         path.write_text(chart)
