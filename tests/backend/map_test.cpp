@@ -150,7 +150,8 @@ LOCKSTEP_KERNEL_TEST("map passes NaN and infinities on") {
   }
 }
 
-LOCKSTEP_KERNEL_TEST("exp, tanh, erf and sigmoid of float are accurate from underflow to overflow") {
+LOCKSTEP_KERNEL_TEST(
+    "exp, tanh, erf and sigmoid of float are accurate from underflow to overflow") {
   Values x;
   for (int i = -300; i <= 300; ++i) x.push_back(rounded(0.37 * i, DType::float32));
   for (int i = 0; i < 100; ++i) x.push_back(rounded(std::pow(-0.8, i), DType::float32));

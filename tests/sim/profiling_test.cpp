@@ -124,7 +124,7 @@ TEST_CASE("a profiler sees the parts of a step as NVTX ranges, without a trace")
   CHECK(count("backward") == 2);
   CHECK(count("mine/backward") == 1);
   CHECK(count("mine/optimizer step") == 2);
-  CHECK(count("forward/all_reduce") == 3);  // Two batch norms and the loss.
+  CHECK(count("forward/all_reduce") == 3);        // Two batch norms and the loss.
   CHECK(count("mine/backward/all_reduce") == 1);  // The faults.
   CHECK(count("backward/all_reduce") == sim::counters().collectives - 4);
 }
