@@ -29,7 +29,7 @@ void lose_a_process(int signal) {
   twins.step(0, Rows{{4, 3, 5, 0}});
   save_checkpoint(shared_path("last"), twins.wrapped, twins.sgd);
 
-  DataParallel hasty(net_with_seed(1), in_group(Seconds(rank() == 0 ? 3 : 100)));
+  DataParallel hasty(net_with_seed(1), in_group(Seconds(rank() == 0 ? 5 : 100)));
   const Batch batch = batch_of(4, 0);
   const auto doomed = [signal, is_victim = rank() == 1](Net& net, const Tensor<double>& images) {
     const Tensor<double> logits = net(images);

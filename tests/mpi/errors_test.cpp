@@ -107,6 +107,14 @@ TEST_CASE("a failure in one process's backward spoils the gradients in all") {
   check_error([&] { twins.sgd.step(); }, {"the last backward failed"});
 }
 
+TEST_CASE("a step that the processes would take differently is taken by none") {
+  Twins twins;
+  group_loss(twins.wrapped, batch_of(splits[0].total(), 0)).backward();
+  if (rank() == last_rank()) twins.sgd.set_lr(0.25);
+  check_error([&] { twins.sgd.step(); }, {"a step of SGD", "lr 0.1,", "lr 0.25,"});
+  check_same(twins.wrapped.module().head.weight, twins.bare.head.weight);
+}
+
 TEST_CASE("a loss of gathered rows is refused, since they are one process's") {
   Twins twins;
   const Batch batch = batch_of(4, 0);

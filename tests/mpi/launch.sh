@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# launch.sh MPIRUN PROGRAM PROCESSES [TEST]   runs the ordinary tests, or one that is skipped;
+# launch.sh MPIRUN PROGRAM PROCESSES [TEST]   runs the ordinary tests, or those that match;
 #                                             0 processes is one without a launcher
 # launch.sh MPIRUN PROGRAM killed|stopped     loses one of three processes, and then resumes
 set -euo pipefail

@@ -6,9 +6,11 @@
 #include <memory>
 #include <optional>
 #include <set>
+#include <string>
 #include <utility>
 #include <vector>
 
+#include "lockstep/autograd/group_pass.hpp"
 #include "lockstep/optim/clip.hpp"
 #include "lockstep/optim/trained.hpp"
 
@@ -143,26 +145,14 @@ struct OptimizerCore {
 
   bool step() {
     refuse_inside_replica("step", "call it after backward(), outside run()");
-    std::vector<Var> reached;
-    for (const ParameterGroup& group : groups) {
-      for (const Trained& member : group.members) {
-        refuse_spoiled("step", member.parameter);
-        if (gradient_of(member.parameter).defined()) reached.push_back(member.parameter);
-      }
-    }
-    if (skips_nonfinite && !reached.empty()) {
-      double square = 0;
-      read_values(squared_gradient_norm(reached), &square);
-      if (!std::isfinite(square)) return false;
-    }
-    Step launches;
-    for (ParameterGroup& group : groups) {
-      for (Trained& member : group.members) {
-        if (gradient_of(member.parameter).defined()) launches.add(group.rule, member);
-      }
-    }
-    launches.run();
-    return true;
+    const GroupScope scope = group_scope();
+    std::optional<Step> launches =
+        reporting_failure(scope.peers(), scope.timeout, [&] { return plan_step(); });
+    // Each process updates its own copies, which stay equal only if all take the same step.
+    if (scope.team != nullptr)
+      scope.team->confer(describe_step(launches.has_value()), {}, scope.timeout);
+    if (launches) launches->run();
+    return launches.has_value();
   }
 
   void clear_gradients() const {
@@ -175,6 +165,54 @@ struct OptimizerCore {
   }
 
  private:
+  /// Absent if the step is to be skipped.
+  std::optional<Step> plan_step() {
+    std::vector<Var> reached;
+    for (const ParameterGroup& group : groups) {
+      for (const Trained& member : group.members) {
+        refuse_spoiled("step", member.parameter);
+        if (gradient_of(member.parameter).defined()) reached.push_back(member.parameter);
+      }
+    }
+    if (skips_nonfinite && !reached.empty()) {
+      double square = 0;
+      read_values(squared_gradient_norm(reached), &square);
+      if (!std::isfinite(square)) return std::nullopt;
+    }
+    Step launches;
+    for (ParameterGroup& group : groups) {
+      for (Trained& member : group.members) {
+        if (gradient_of(member.parameter).defined()) launches.add(group.rule, member);
+      }
+    }
+    return launches;
+  }
+
+  GroupScope group_scope() const {
+    for (const ParameterGroup& group : groups) {
+      for (const Trained& member : group.members) {
+        const Leaf* leaf = member.parameter.leaf();
+        if (leaf == nullptr || leaf->bucket == nullptr || leaf->bucket->team().peers() == nullptr)
+          continue;
+        return {&leaf->bucket->team(), leaf->bucket->timeout()};
+      }
+    }
+    return {};
+  }
+
+  std::string describe_step(bool is_taken) const {
+    std::string text = concat(is_taken ? "a step of " : "a skipped step of ", name);
+    for (const auto& [rule, members, initial_lr] : groups) {
+      const auto has_gradient = [](const Trained& member) {
+        return gradient_of(member.parameter).defined();
+      };
+      text += concat(" (", std::ranges::count_if(members, has_gradient), " gradients, lr ", rule.lr,
+                     ", weight_decay ", rule.weight_decay, ", momentum ",
+                     rule.optimizer == Optimizer::sgd ? rule.momentum : rule.beta1, ")");
+    }
+    return text;
+  }
+
   void check_trainable(const Var& parameter) const {
     if (parameter->node != nullptr && parameter.leaf() == nullptr) {
       fail(name, ": a tensor of shape ", parameter.shape(), " is the result of ",

@@ -137,6 +137,8 @@ class Link : public std::enable_shared_from_this<Link> {
       call(name, [&] { return test(&is_done); });
       if (is_done != 0) return;
       const Seconds waited = Clock::now() - start;
+      // On a busy machine a yield loses a whole time slice, and most answers come sooner than this.
+      if (waited < std::chrono::microseconds(100)) continue;
       if (waited < std::chrono::milliseconds(5)) {
         std::this_thread::yield();
         continue;
@@ -184,9 +186,10 @@ class Link : public std::enable_shared_from_this<Link> {
       who += concat(i == 0 ? " " : ", ", silent[i]);
     }
     if (silent.size() > most_named) who += concat(" and ", silent.size() - most_named, " more");
-    fail<DeviceError>("mpi: timed out: ", who, " did not answer within the deadline, which is ",
-                      timeout.count(), " s here, so the group is broken; restart from a ",
-                      "checkpoint, and if the work was only slow, raise .timeout");
+    fail<DeviceError>(
+        "mpi: timed out: ", who, " did not answer within the deadline (", timeout.count(),
+        " s, or another process's if shorter), so the group is broken; restart from a ",
+        "checkpoint, and if the work was only slow, raise .timeout");
   }
 
   int rank_ = 0;
