@@ -24,6 +24,10 @@ target_link_libraries(bench_checkpoint PRIVATE lockstep::lockstep)
 add_custom_target(benchmarks)
 add_dependencies(benchmarks bench_steps bench_rebuild bench_checkpoint)
 
+# For docs/multi-node.md. It measures nothing, so bench/run.sh leaves it out.
+add_executable(bench_cost_model cost_model.cpp)
+target_link_libraries(bench_cost_model PRIVATE lockstep_bench_settings)
+
 find_package(benchmark QUIET)
 if(NOT benchmark_FOUND)
   return()

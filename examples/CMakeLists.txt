@@ -28,6 +28,7 @@ if(LOCKSTEP_STB_INCLUDE_DIR)
 endif()
 
 add_example(quickstart.cpp)
+add_example(multi_node.cpp NEEDS lockstep::mpi)
 add_example(lstm.cpp)
 add_example(two_models.cpp)
 add_example(resnet.cpp NEEDS stb)

@@ -1,0 +1,155 @@
+// Prints the tables of docs/multi-node.md. The collectives are those that a step of resnet50 really
+// issues; their times come from the assumptions below, and are not measured.
+#include <cmath>
+#include <cstdint>
+#include <cstdio>
+#include <iostream>
+#include <lockstep/lockstep.hpp>
+#include <memory>
+#include <numeric>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "support/resnet.hpp"
+
+namespace ls = lockstep;
+
+namespace {
+
+constexpr int gpus_per_machine = 8;
+constexpr double bus_bytes_per_second_within = 300e9;
+constexpr double bus_bytes_per_second_between = 100e9;
+constexpr double collective_seconds = 20e-6;
+constexpr double hop_seconds = 5e-6;
+constexpr double message_reading_seconds = 0.2e-6;
+constexpr double samples_per_gpu_second = 2500;
+
+/// The bytes of each all-reduce in one step.
+struct Traffic {
+  std::vector<double> buckets;
+  std::vector<double> crossings;
+  int conferences = 0;
+};
+
+class Recorder final : public ls::detail::Communicator {
+ public:
+  explicit Recorder(Traffic& traffic) : traffic_(traffic) {}
+
+  void all_reduce(std::span<const ls::detail::View> buffers, ls::detail::Overlap overlap,
+                  ls::Seconds /*timeout*/) override {
+    (overlap == ls::detail::Overlap::yes ? traffic_.buckets : traffic_.crossings)
+        .push_back(static_cast<double>(ls::detail::extent_bytes(buffers.front())));
+  }
+  void broadcast(std::span<const ls::detail::View> /*buffers*/, int /*root*/,
+                 ls::Seconds /*timeout*/) override {}
+  void join() override {}
+  bool is_broken() const override { return false; }
+
+ private:
+  Traffic& traffic_;
+};
+
+/// Processes that all say what this one says.
+class Echoes final : public ls::detail::Peers {
+ public:
+  explicit Echoes(int count) : count_(count) {}
+
+  int rank() const override { return 0; }
+  int size() const override { return count_; }
+  std::vector<std::string> exchange(const std::string& message, ls::Seconds /*timeout*/) override {
+    ++traffic.conferences;
+    return {static_cast<std::size_t>(count_), message};
+  }
+  std::unique_ptr<ls::detail::Communicator> connect(std::span<const ls::Device> /*devices*/,
+                                                    ls::Seconds /*timeout*/) override {
+    return std::make_unique<Recorder>(traffic);
+  }
+
+  Traffic traffic;
+
+ private:
+  int count_;
+};
+
+/// Neither the number of rows nor the images' size changes what crosses.
+Traffic record_step(int replicas) {
+  const auto peers = std::make_shared<Echoes>(replicas);
+  ls::DataParallel net(example::resnet50<ls::bfloat16>(),
+                       {.devices = {ls::Device()}, .group = ls::ProcessGroup(peers)});
+  const auto loss_of = [](auto& m, auto x, auto y) { return ls::cross_entropy(m(x), y); };
+  for (int step = 0; step < 2; ++step) {
+    peers->traffic = {};
+    net.zero_grad();
+    net.run(loss_of, ls::randn<ls::bfloat16>({2, 3, 32, 32}), ls::zeros<std::int64_t>({2}))
+        .backward();
+  }
+  // GPUs also sum a flag for the faults that their kernels found, and an optimizer confers once.
+  peers->traffic.crossings.push_back(sizeof(float));
+  peers->traffic.conferences += 2;
+  return peers->traffic;
+}
+
+double total(const std::vector<double>& bytes) {
+  return std::accumulate(bytes.begin(), bytes.end(), 0.0);
+}
+
+double all_reduce_seconds(const std::vector<double>& bytes, int gpus) {
+  const double machines = static_cast<double>(gpus) / gpus_per_machine;
+  const double latency = collective_seconds + 2 * std::log2(machines) * hop_seconds;
+  const double bandwidth =
+      machines > 1 ? bus_bytes_per_second_between : bus_bytes_per_second_within;
+  return static_cast<double>(bytes.size()) * latency +
+         2.0 * (gpus - 1) / gpus * total(bytes) / bandwidth;
+}
+
+double conference_seconds(int count, int gpus) {
+  const double machines = static_cast<double>(gpus) / gpus_per_machine;
+  if (machines == 1) return 0;
+  return count * (std::log2(machines) * hop_seconds + machines * message_reading_seconds);
+}
+
+void print_counts(const Traffic& traffic) {
+  std::printf("%zu buckets, of", traffic.buckets.size());
+  for (const double bytes : traffic.buckets) std::printf(" %.1f", bytes / 1e6);
+  std::printf(" MB, %.1f MB in all; %zu other all-reduces; %d conferences\n\n",
+              total(traffic.buckets) / 1e6, traffic.crossings.size(), traffic.conferences);
+}
+
+void print_model() {
+  constexpr int others = 3;  // The loss, its gradient and the flag, of a few bytes each.
+  const Traffic machine = record_step(gpus_per_machine);
+  print_counts(machine);
+  const std::vector<double> norms_within(
+      machine.crossings.size() - others,
+      total(machine.crossings) / double(machine.crossings.size() - others));
+  std::puts(
+      "| GPUs | Gradients, ms | Norms, MB | Norms, ms | With `per_process`, ms | 256 rows a GPU | "
+      "With `per_process` | 32 rows a GPU | With `per_process` "
+      "|\n|--:|--:|--:|--:|--:|--:|--:|--:|--:|");
+  for (const int gpus : {8, 16, 32, 64, 128, 256, 512, 1024}) {
+    const Traffic traffic = record_step(gpus);
+    const auto norms = static_cast<int>(norms_within.size());
+    const double rest = all_reduce_seconds(std::vector<double>(others), gpus);
+    const double gradients = all_reduce_seconds(traffic.buckets, gpus) + rest +
+                             conference_seconds(traffic.conferences - norms, gpus);
+    const double whole =
+        all_reduce_seconds(traffic.crossings, gpus) - rest + conference_seconds(norms, gpus);
+    const double confined = all_reduce_seconds(norms_within, gpus_per_machine);
+    std::printf("| %d | %.1f | %.0f | %.1f | %.1f |", gpus, gradients * 1e3,
+                total(traffic.crossings) / 1e6, whole * 1e3, confined * 1e3);
+    for (const double compute : {256 / samples_per_gpu_second, 32 / samples_per_gpu_second}) {
+      for (const double norm : {whole, confined}) {
+        std::printf(" %.0f%% |", 100 * compute / (compute + gradients + norm));
+      }
+    }
+    std::puts("");
+  }
+}
+
+}  // namespace
+
+int main() try { print_model(); } catch (const std::exception& error) {
+  std::cerr << "error: " << error.what() << '\n';
+  return 1;
+}

@@ -1,0 +1,106 @@
+// The quickstart's training, across the processes that mpirun or srun starts.
+
+#include <cstdint>
+#include <cstdio>
+#include <filesystem>
+#include <iostream>
+#include <limits>
+#include <lockstep/lockstep.hpp>
+#include <lockstep/mpi.hpp>
+#include <string>
+#include <utility>
+
+#include "support/fashion_mnist.hpp"
+#include "support/fashion_net.hpp"
+#include "support/options.hpp"
+#include "support/progress.hpp"
+
+namespace ls = lockstep;
+
+namespace {
+
+constexpr const char* help = R"(usage: mpirun -np 2 multi_node [OPTION...]
+
+Trains the quickstart's network on Fashion-MNIST, across processes and machines.
+
+  --devices SPEC     each process's devices (default: its share of the GPUs, else of the cores)
+  --epochs N         passes over the training set (default: 2)
+  --batch-size N     samples in a step, over all processes together (default: 128)
+  --seed N           of the initial weights and the order of samples (default: 0)
+  --data DIR         the folder of the four IDX files (default: as for the quickstart)
+  --checkpoint FILE  save after each epoch; resume if FILE exists, on any number of processes
+)";
+
+using Net = example::FashionNet<float>;
+
+double accuracy_on(ls::DataParallel<Net>& net, const ls::data::LabelledImages& images,
+                   const ls::data::LoaderOptions& options) {
+  const ls::NoGrad no_grad;
+  net.eval();
+  const auto count_right = [](Net& m, auto pixels, auto labels) {
+    return ls::batch_sum(argmax(m(pixels), 1) == labels);
+  };
+  std::int64_t right = 0;
+  for (auto [x, y] : ls::data::Loader(images, options)) right += net.run(count_right, x, y).item();
+  return double(right) / double(images.size());
+}
+
+int train(const example::Options& options) {
+  const ls::mpi::Group world;
+  const bool speaks = world.rank() == 0;
+  const std::int64_t epochs = options.integer("--epochs", 2);
+  const std::int64_t batch_size = options.integer("--batch-size", 128);
+  const std::string checkpoint = options.text("--checkpoint");
+  ls::manual_seed(options.integer("--seed", 0, 0, std::numeric_limits<std::int64_t>::max()));
+
+  const auto train_set = example::fashion_mnist(options, ls::data::Split::train);
+  const auto test_set = example::fashion_mnist(options, ls::data::Split::test);
+  ls::data::Loader loader(train_set, {.batch_size = batch_size, .shuffle = true, .group = world});
+
+  const auto devices =
+      options.has("--devices") ? ls::devices(options.text("--devices")) : world.devices();
+  ls::DataParallel net(Net{}, {.devices = devices, .group = world});
+  ls::optim::SGD sgd(net.parameters(), {.lr = 0.02, .momentum = 0.9});
+  ls::optim::CosineAnnealingLR schedule(sgd, {.T_max = epochs * loader.size()});
+  std::string own;
+  for (const ls::Device device : devices) own += " " + device.str();
+  std::printf("Process %d of %d uses%s.\n", world.rank(), world.size(), own.c_str());
+
+  // Every process saves and loads; the first one writes.
+  const auto save = [&] {
+    if (!checkpoint.empty()) ls::save_checkpoint(checkpoint, net, sgd, schedule, loader);
+  };
+  if (std::filesystem::exists(checkpoint)) {
+    ls::load_checkpoint(checkpoint, net, sgd, schedule, loader);
+    if (speaks)
+      std::cout << "Resuming " << checkpoint << " after step " << schedule.steps() << ".\n";
+  } else {
+    save();  // A path that cannot be written should fail now, not after an epoch.
+  }
+
+  const auto loss_of = [](Net& m, auto pixels, auto labels) {
+    return std::pair(ls::cross_entropy(m(pixels), labels), ls::batch_size());
+  };
+  while (loader.epoch() < epochs) {
+    example::Progress progress(
+        "epoch " + std::to_string(loader.epoch() + 1) + "/" + std::to_string(epochs),
+        loader.size() - loader.batches_left(), loader.size());
+    for (auto [x, y] : loader) {
+      sgd.zero_grad();
+      const auto [loss, samples] = net.run(loss_of, x, y);
+      loss.backward();
+      sgd.step();
+      schedule.step();
+      if (speaks) progress.step(samples, [&value = loss] { return value.item(); });
+    }
+    progress.finish();
+    save();
+  }
+  const double accuracy = accuracy_on(net, test_set, {.batch_size = batch_size, .group = world});
+  if (speaks) std::printf("test accuracy %.4f\n", accuracy);
+  return 0;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) { return example::run(argc, argv, help, train); }

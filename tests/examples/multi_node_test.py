@@ -1,0 +1,45 @@
+"""The example of several processes, on the first rows of Fashion-MNIST."""
+
+import os
+import pathlib
+import re
+import shutil
+import subprocess
+import tempfile
+import unittest
+
+import quickstart_test as quickstart
+
+PROGRAM = quickstart.PROGRAM.with_name("multi_node")
+LOOPBACK = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+            "OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,vader", "OMPI_MCA_oob_tcp_if_include": "lo"}
+
+
+@unittest.skipUnless(quickstart.DATA.is_dir() and PROGRAM.exists() and shutil.which("orterun"),
+                     "it needs dataset-fashion-mnist and Open MPI")
+class MultiNode(unittest.TestCase):
+    def train(self, folder, processes):
+        command = ["mpirun", "-np", str(processes), "--host", f"localhost:{processes}",
+                   "--oversubscribe", "--bind-to", "none", PROGRAM, "--devices=cpu", "--data", folder,
+                   "--batch-size=32", "--checkpoint", folder / "run.safetensors"]
+        result = subprocess.run(command, capture_output=True, text=True, timeout=600,
+                                env={**os.environ, **LOOPBACK})
+        self.assertEqual(result.returncode, 0, result.stderr)
+        [accuracy] = re.findall(r"test accuracy (\S+)", result.stdout)
+        return result.stdout, float(accuracy)
+
+    def test_learns_on_two_processes_and_resumes_on_three(self):
+        with tempfile.TemporaryDirectory() as name:
+            folder = pathlib.Path(name)
+            quickstart.write_first_rows(folder, "train", 993)  # The last batch has one row.
+            quickstart.write_first_rows(folder, "t10k", 500)
+            output, accuracy = self.train(folder, 2)
+            self.assertIn("Process 1 of 2", output)
+            self.assertGreater(accuracy, 0.7)
+            output, resumed = self.train(folder, 3)
+            self.assertIn("after step 64", output)
+            self.assertAlmostEqual(resumed, accuracy, delta=1.5 / 500)
+
+
+if __name__ == "__main__":
+    unittest.main()
