@@ -3,7 +3,7 @@
 
 #include "ops/support.hpp"
 
-namespace lockstep::test::convolutions {
+namespace lockstep::test::ops::convolutions {
 
 using Index = std::int64_t;
 
@@ -127,4 +127,4 @@ TEST_CASE("convolutions name what does not fit") {
       {"conv2d", "input is on " + device().str(), "weight is on " + other_device().str()});
 }
 
-}  // namespace lockstep::test::convolutions
+}  // namespace lockstep::test::ops::convolutions

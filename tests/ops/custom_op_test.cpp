@@ -2,7 +2,7 @@
 
 #include "ops/support.hpp"
 
-namespace lockstep::test::custom {
+namespace lockstep::test::ops::custom {
 
 /// Stands for a user's kernel: the graph sees nothing of it.
 Real raw_product(const Real& a, const Real& b) {
@@ -100,4 +100,4 @@ TEST_CASE("gradcheck reaches parameters that the function holds itself") {
   CHECK_FALSE(w.grad().has_value());
 }
 
-}  // namespace lockstep::test::custom
+}  // namespace lockstep::test::ops::custom

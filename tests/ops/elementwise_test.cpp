@@ -2,7 +2,7 @@
 
 #include "ops/support.hpp"
 
-namespace lockstep::test::elementwise {
+namespace lockstep::test::ops::elementwise {
 
 TEST_CASE("arithmetic broadcasts, and takes a number on either side") {
   const Real x = reals({1, 2, 3, 4}, {2, 2});
@@ -181,4 +181,4 @@ TEST_CASE("elementwise errors name the operation and what was seen") {
   check_error([&] { clamp(x, {}); }, {"clamp", "at least one"});
 }
 
-}  // namespace lockstep::test::elementwise
+}  // namespace lockstep::test::ops::elementwise

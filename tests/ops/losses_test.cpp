@@ -1,6 +1,6 @@
 #include "ops/support.hpp"
 
-namespace lockstep::test::losses {
+namespace lockstep::test::ops::losses {
 
 constexpr Reduction reductions[] = {Reduction::none, Reduction::mean, Reduction::sum};
 
@@ -147,4 +147,4 @@ TEST_CASE("losses name what does not fit") {
   check_error([&] { smooth_l1_loss(column, column, {.beta = -1}); }, {"beta is -1"});
 }
 
-}  // namespace lockstep::test::losses
+}  // namespace lockstep::test::ops::losses

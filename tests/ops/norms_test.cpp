@@ -3,7 +3,7 @@
 
 #include "ops/support.hpp"
 
-namespace lockstep::test::norms {
+namespace lockstep::test::ops::norms {
 
 using Index = std::int64_t;
 using Grouping = std::function<Index(Index place)>;
@@ -118,4 +118,4 @@ TEST_CASE("norms name what does not fit") {
   check_error<ShapeError>([&] { group_norm(x, 3); }, {"group_norm", "4 channels", "3 groups"});
 }
 
-}  // namespace lockstep::test::norms
+}  // namespace lockstep::test::ops::norms

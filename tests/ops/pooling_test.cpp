@@ -4,7 +4,7 @@
 
 #include "ops/support.hpp"
 
-namespace lockstep::test::pooling {
+namespace lockstep::test::ops::pooling {
 
 using Index = std::int64_t;
 
@@ -114,4 +114,4 @@ TEST_CASE("pooling names what does not fit") {
   check_error<ShapeError>([&] { adaptive_avg_pool2d(narrow(x, 2, 0, 0), 1); }, {"no pixels"});
 }
 
-}  // namespace lockstep::test::pooling
+}  // namespace lockstep::test::ops::pooling

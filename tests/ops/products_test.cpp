@@ -1,6 +1,6 @@
 #include "ops/support.hpp"
 
-namespace lockstep::test::products {
+namespace lockstep::test::ops::products {
 
 TEST_CASE("matmul takes vectors, matrices and batches") {
   const Real a = counting({2, 3});
@@ -84,4 +84,4 @@ TEST_CASE("products name shapes and devices that do not fit") {
                            {"linear", "input is on", "weight is on"});
 }
 
-}  // namespace lockstep::test::products
+}  // namespace lockstep::test::ops::products

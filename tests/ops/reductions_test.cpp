@@ -1,6 +1,6 @@
 #include "ops/support.hpp"
 
-namespace lockstep::test::reductions {
+namespace lockstep::test::ops::reductions {
 
 TEST_CASE("sums and means run over any dimensions") {
   const Real x = counting({2, 3, 2});
@@ -121,4 +121,4 @@ TEST_CASE("reductions name a bad dimension") {
   check_error<ShapeError>([&] { softmax(x, 5); }, {"softmax", "dimension 5"});
 }
 
-}  // namespace lockstep::test::reductions
+}  // namespace lockstep::test::ops::reductions

@@ -1,6 +1,6 @@
 #include "ops/support.hpp"
 
-namespace lockstep::test::resizing {
+namespace lockstep::test::ops::resizing {
 
 TEST_CASE("pad extends and crops, from the last dimension back") {
   const Real x = reals({1, 2, 3}, {1, 1, 3});
@@ -47,4 +47,4 @@ TEST_CASE("padding and interpolation name what does not fit") {
   check_error<ShapeError>([&] { interpolate(x, {.scale_factor = 0.1}); }, {"size 0"});
 }
 
-}  // namespace lockstep::test::resizing
+}  // namespace lockstep::test::ops::resizing

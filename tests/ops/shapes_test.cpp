@@ -2,7 +2,7 @@
 
 #include "ops/support.hpp"
 
-namespace lockstep::test::shapes {
+namespace lockstep::test::ops::shapes {
 
 TEST_CASE("reshaping keeps the order, and infers one size") {
   const Real x = counting({2, 3});
@@ -126,4 +126,4 @@ TEST_CASE("shape errors give the sizes seen") {
   check_error([&] { embedding(labels({-4}), x).to_vector(); }, {"embedding", "-4"});
 }
 
-}  // namespace lockstep::test::shapes
+}  // namespace lockstep::test::ops::shapes

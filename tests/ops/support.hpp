@@ -13,7 +13,8 @@
 #include "support/devices.hpp"
 #include "support/errors.hpp"
 
-namespace lockstep::test {
+// Apart from support/values.hpp, which gives some of these names other meanings.
+namespace lockstep::test::ops {
 
 using Real = Tensor<double>;
 using Reals = std::vector<Real>;
@@ -98,4 +99,4 @@ inline void check_gradient(const std::function<Real(const Real&)>& f, const Real
   check_gradients([&](const Reals& in) { return f(in[0]); }, {x});
 }
 
-}  // namespace lockstep::test
+}  // namespace lockstep::test::ops

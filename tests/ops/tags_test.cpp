@@ -2,7 +2,7 @@
 
 #include "ops/support.hpp"
 
-namespace lockstep::test::tags {
+namespace lockstep::test::ops::tags {
 
 struct Net {
   Parameter<double> w{scattered({1, 2}, 5)};
@@ -119,4 +119,4 @@ TEST_CASE("a custom operation has rows only if it says so") {
       "inside own");
 }
 
-}  // namespace lockstep::test::tags
+}  // namespace lockstep::test::ops::tags
