@@ -32,8 +32,8 @@ struct Channels {
     Index size;
     bool is_packed;
 
-    __device__ Pack<T> read(const T* matrix, Index row) const {
-      return load<lanes>(matrix + row * size + first, count, {1, is_packed});
+    __device__ Fetched<T> read(const T* matrix, Index row) const {
+      return fetch(matrix + row * size + first, count, {1, is_packed});
     }
     __device__ void write(T* matrix, Index row, const Values& values) const {
       store(matrix + row * size + first, count, {1, is_packed}, converted<T>(values));

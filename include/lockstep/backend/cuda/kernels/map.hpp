@@ -34,9 +34,12 @@ struct MapBody<T, Arity, math::FunctionList<Functions...>> {
   __device__ void operator()() const {
     for (Index i = thread_in_grid(); i < runs.packs(); i += threads_in_grid()) {
       const Place<Arity + 1> at = runs.locate<Arity + 1>(i);
+      Fetched<T> packs[Arity];
+      LOCKSTEP_UNROLL
+      for (int k = 0; k < Arity; ++k) packs[k] = read(inputs[k], at[k + 1], at.count);
       Values x[Arity];
       LOCKSTEP_UNROLL
-      for (int k = 0; k < Arity; ++k) x[k] = read(inputs[k], at[k + 1], at.count);
+      for (int k = 0; k < Arity; ++k) x[k] = values_of(inputs[k], packs[k]);
       Values y{};
       bool is_predicate = false;
       int number = 0;
@@ -50,9 +53,18 @@ struct MapBody<T, Arity, math::FunctionList<Functions...>> {
   }
 
   /// Unused lanes hold ones, which every function accepts.
-  __device__ static Values read(const Input& input, Index offset, int count) {
-    if (input.data == nullptr) return repeated<lanes>(input.constant);
-    return converted<Wide<T>>(load<lanes>(input.data + offset, count, input.access, T(1)));
+  __device__ static Fetched<T> read(const Input& input, Index offset, int count) {
+    if (input.data == nullptr) return {};
+    return fetch(input.data + offset, count, input.access, T(1));
+  }
+
+  __device__ static Values values_of(const Input& input, const Fetched<T>& pack) {
+    Values values;
+    LOCKSTEP_UNROLL
+    for (int lane = 0; lane < lanes; ++lane) {
+      values[lane] = input.data != nullptr ? pack[lane] : input.constant;
+    }
+    return values;
   }
 
   template <class F>

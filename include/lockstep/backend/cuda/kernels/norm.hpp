@@ -14,7 +14,6 @@ namespace lockstep::detail::cuda {
 template <class T>
 struct NormMomentsBody {
   static constexpr int lanes = lanes_of<T>;
-  static constexpr bool is_register_bound = lanes > 4;
   using W = Wide<T>;
   using Strip = typename Channels<T>::Strip;
 
@@ -31,7 +30,7 @@ struct NormMomentsBody {
     W sums[2 * lanes] = {};
     for_each_row<Tiling::terms_per_thread>(
         tiling, [&](Index row) { return strip.read(x, row); },
-        [&](const Pack<T>& values, Index /*row*/) {
+        [&](const Fetched<T>& values, Index /*row*/) {
           LOCKSTEP_UNROLL
           for (int lane = 0; lane < lanes; ++lane) {
             const W deviation = values[lane] - origin[lane];
@@ -56,9 +55,9 @@ struct NormMomentsBody {
     Pack<W, lanes> origin{};
     if (tiling.terms == 0) return origin;
     // Odd fractions, to miss the corners of images.
-    const Pack<T> a = strip.read(x, tiling.terms * 53 / 257);
-    const Pack<T> b = strip.read(x, tiling.terms * 137 / 257);
-    const Pack<T> c = strip.read(x, tiling.terms * 211 / 257);
+    const Fetched<T> a = strip.read(x, tiling.terms * 53 / 257);
+    const Fetched<T> b = strip.read(x, tiling.terms * 137 / 257);
+    const Fetched<T> c = strip.read(x, tiling.terms * 211 / 257);
     LOCKSTEP_UNROLL
     for (int lane = 0; lane < lanes; ++lane) {
       const W low = std::fmin(W(a[lane]), W(b[lane]));
@@ -160,13 +159,12 @@ struct NormStatistics {
 template <class T>
 struct NormForwardBody {
   static constexpr int lanes = lanes_of<T>;
-  static constexpr bool is_register_bound = lanes > 4;
   using W = Wide<T>;
   using Values = Pack<W, lanes>;
 
   struct Row {
-    Pack<T> x;
-    Pack<T> residual;
+    Fetched<T> x;
+    Fetched<T> residual;
   };
 
   Tiling tiling;
@@ -192,7 +190,7 @@ struct NormForwardBody {
         tiling,
         [&](Index row) {
           return Row{strip.read(x, row),
-                     residual != nullptr ? strip.read(residual, row) : Pack<T>{}};
+                     residual != nullptr ? strip.read(residual, row) : Fetched<T>{}};
         },
         [&](const Row& in, Index row) {
           Values out;

@@ -12,9 +12,9 @@ struct NormGradients {
   using W = Wide<T>;
 
   struct Row {
-    Pack<T> grad;
-    Pack<T> x;
-    Pack<T> relu_output;
+    Fetched<T> grad;
+    Fetched<T> x;
+    Fetched<T> relu_output;
   };
 
   const T* grad;
@@ -30,7 +30,8 @@ struct NormGradients {
 
   __device__ Row read(const typename Channels<T>::Strip& strip, Index row) const {
     return {strip.read(grad, row), strip.read(x, row),
-            relu_output != nullptr ? strip.read(relu_output, row) : repeated<lanes_of<T>>(T(1))};
+            relu_output != nullptr ? strip.read(relu_output, row)
+                                   : Fetched<T>::of(repeated<lanes_of<T>>(T(1)))};
   }
 
   __device__ static W gated(const Row& row, int lane) {
@@ -124,8 +125,8 @@ struct NormBackwardBody {
       slope[lane] *= share * scale[lane];
       scale[lane] *= weights[lane];
     }
-    for (Index row = tiling.first_term(); row < tiling.terms; row += tiling.term_stride()) {
-      const auto values = in.read(strip, row);
+    const auto read = [&](Index row) { return in.read(strip, row); };
+    const auto write = [&](const typename NormGradients<T>::Row& values, Index row) {
       Values grad;
       LOCKSTEP_UNROLL
       for (int lane = 0; lane < lanes; ++lane) grad[lane] = in.gated(values, lane);
@@ -138,7 +139,9 @@ struct NormBackwardBody {
         grad[lane] *= scale[lane];
       }
       strip.write(dx, row, grad);
-    }
+    };
+    // With half the threads, each needs twice the loads in flight.
+    for_each_row<is_register_bound ? 2 : 1>(tiling, read, write);
   }
 };
 

@@ -89,6 +89,41 @@ __device__ Pack<T, N> load(const T* from, int count, Access access, T filler = T
   return pack;
 }
 
+/// A pack as it came from memory. A thread stalls at the first use of what it loads, and to part
+/// the two bfloat16 of a register is a use. So they stay paired until they are needed, which lets
+/// further loads start meanwhile.
+template <class T>
+struct Fetched {
+  static constexpr bool is_paired = std::is_same_v<T, bfloat16>;
+
+  std::conditional_t<is_paired, Pack<std::uint32_t>, Pack<T>> words;
+
+  __device__ static Fetched of(const Pack<T>& pack) {
+    Fetched fetched;
+    memcpy(&fetched.words, &pack, sizeof pack);
+    return fetched;
+  }
+
+  __device__ Wide<T> operator[](int lane) const {
+    if constexpr (is_paired) {
+      const std::uint32_t pair = words[lane / 2];
+      const std::uint32_t bits = lane % 2 == 0 ? pair << 16U : pair & 0xffff0000U;
+      float value = 0;
+      memcpy(&value, &bits, sizeof value);
+      return value;
+    } else {
+      return words[lane];
+    }
+  }
+};
+
+/// As `load`, for a kernel that has several in flight.
+template <class T>
+__device__ Fetched<T> fetch(const T* from, int count, Access access, T filler = T{}) {
+  if (access.is_packed && count == lanes_of<T>) return *reinterpret_cast<const Fetched<T>*>(from);
+  return Fetched<T>::of(load<lanes_of<T>>(from, count, {access.step}, filler));
+}
+
 /// Through the intrinsic for an ordinary store. A plain assignment would have its last lane merged
 /// with that of the loop in `store`, and so be split.
 template <int N, class T>

@@ -41,7 +41,7 @@ struct ReduceBody {
     for (int lane = 0; lane < lanes; ++lane) totals[lane] = nothing;
     const Index stride = tiling.term_stride();
     for (Index term = tiling.first_term(); term < tiling.terms; term += batch * stride) {
-      Pack<T> packs[batch];
+      Fetched<T> packs[batch];
       LOCKSTEP_UNROLL
       for (int i = 0; i < batch; ++i) packs[i] = read(item, term + i * stride);
       switch (kind) {
@@ -66,15 +66,14 @@ struct ReduceBody {
     }
   }
 
-  __device__ Pack<T> read(const Place<2>& item, Index term) const {
-    if (term >= tiling.terms) return repeated<lanes>(identity);
+  __device__ Fetched<T> read(const Place<2>& item, Index term) const {
+    if (term >= tiling.terms) return Fetched<T>::of(repeated<lanes>(identity));
     const Place<1> at = folded.locate<1>(term);
-    return load<lanes>(in + item[0] + at[0], packs_are_folded ? at.count : item.count, access,
-                       identity);
+    return fetch(in + item[0] + at[0], packs_are_folded ? at.count : item.count, access, identity);
   }
 
   template <class F>
-  __device__ static void fold(Total (&totals)[lanes], const Pack<T> (&packs)[batch]) {
+  __device__ static void fold(Total (&totals)[lanes], const Fetched<T> (&packs)[batch]) {
     LOCKSTEP_UNROLL
     for (int lane = 0; lane < lanes; ++lane) {
       Term few = packs[0][lane];
@@ -85,7 +84,7 @@ struct ReduceBody {
   }
 
   __device__ static void fold_squares([[maybe_unused]] Total (&totals)[lanes],
-                                      [[maybe_unused]] const Pack<T> (&packs)[batch]) {
+                                      [[maybe_unused]] const Fetched<T> (&packs)[batch]) {
     if constexpr (Floating<T>) {
       LOCKSTEP_UNROLL
       for (int i = 0; i < batch * lanes; ++i) {
