@@ -45,6 +45,14 @@ TEST_CASE("a plan is built once") {
   CHECK(sim::counters().plans_built == 0);
 }
 
+TEST_CASE("an engine that fails at its first run gives way to the next") {
+  const AllowTF32 mode;
+  const WithFaults faults({.failing_call = "cudnnBackendExecute"});
+  const Array y = convolved(11);
+  CHECK((holds(y, 16) || holds(y, 16 * nearly_one)));  // With tensor cores or without.
+  CHECK(sim::faults_struck() == 1);
+}
+
 TEST_CASE("timing tries several plans, and then keeps one") {
   const TimeConvolutions mode;
   sim::reset_counters();

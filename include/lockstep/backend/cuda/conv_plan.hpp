@@ -62,11 +62,13 @@ class PlanSearch {
     return std::move(best_);
   }
 
-  const std::string& last_refusal() const { return refusal_; }
+  const std::string& last_refusal() const { return failure_.empty() ? refusal_ : failure_; }
 
  private:
   static constexpr int most_timed = 10;
   static constexpr int timed_runs = 3;
+  /// When this many engines fail to run, it is the GPU that has failed.
+  static constexpr int most_failures = 8;
 
   bool accepts(cudnnStatus_t status) {
     if (status == CUDNN_STATUS_SUCCESS) return true;
@@ -86,6 +88,8 @@ class PlanSearch {
       if (!is_suitable(configuration, at_any_cost)) continue;
       Descriptor plan(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
       plan.link(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, configuration.get());
+      // Only since 9.8 can a plan be made without a device.
+      if (cudnnGetVersion() < 90800) plan.set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, handle_);
       if (!accepts(plan.try_finalize())) continue;
       const Index bytes = plan.read<Index>(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, 1).at(0);
       if (!at_any_cost && bytes > modest_workspace()) continue;
@@ -140,8 +144,10 @@ class PlanSearch {
                                   : launcher_.scratch(bytes);
     if (bytes > 0 && workspace.as() == nullptr) return false;
     const cudnnStatus_t status = candidate.try_run(handle_, data_, workspace.as());
-    if (is_unsupported(status) || CUDNN_STATUS_CATEGORY(status) == CUDNN_STATUS_EXECUTION_FAILED) {
-      return accepts(status);
+    if (is_unsupported(status)) return accepts(status);
+    if (may_be_engines_fault(status) && ++failures_ < most_failures) {
+      failure_ = "cudnnBackendExecute failed: " + explain(status);
+      return false;
     }
     check(status, "cudnnBackendExecute");
     const float time = problem_.is_timed ? milliseconds_of(candidate, workspace.as()) : 0;
@@ -178,6 +184,8 @@ class PlanSearch {
   std::optional<ConvPlan> best_;
   float best_time_ = 0;
   std::string refusal_ = "no engine is both deterministic and exact enough";
+  std::string failure_;
+  int failures_ = 0;
 };
 
 }  // namespace lockstep::detail::cuda

@@ -34,6 +34,13 @@ inline bool is_unsupported(cudnnStatus_t status) {
   return CUDNN_STATUS_CATEGORY(status) == CUDNN_STATUS_NOT_SUPPORTED;
 }
 
+/// Whether another engine may run where one has failed with this.
+inline bool may_be_engines_fault(cudnnStatus_t status) {
+  if (status == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED) return false;
+  const auto category = CUDNN_STATUS_CATEGORY(status);
+  return category == CUDNN_STATUS_EXECUTION_FAILED || category == CUDNN_STATUS_INTERNAL_ERROR;
+}
+
 inline cudnnDataType_t cudnn_type(DType dtype) {
   return dtype == DType::float64   ? CUDNN_DATA_DOUBLE
          : dtype == DType::float32 ? CUDNN_DATA_FLOAT
