@@ -41,6 +41,17 @@ TEST_CASE("a trace has the times at which the GPUs worked, and does not wait for
   }
 }
 
+TEST_CASE("a trace waits for a collective that nothing follows yet") {
+  const ScratchFolder folder;
+  detail::Team team(gpus({0, 1}), nullptr);
+  const detail::Array buffers[] = {floats(5, 1, gpu(0)), floats(5, 2, gpu(1))};
+  Trace trace(folder / "sum.json");
+  team.all_reduce(buffers, detail::Overlap::yes, detail::default_timeout);
+  trace.finish();
+  team.join();
+  CHECK(TraceFile(folder / "sum.json").only(gpu(1), "communication", "all_reduce").bytes == 20);
+}
+
 TEST_CASE("a failure of the trace spares the step, and leaks no event") {
   const ScratchFolder folder;
   Trace trace(folder / "step.json");

@@ -108,6 +108,7 @@ class Pass : public std::enable_shared_from_this<Pass> {
       if (!gradient.value.defined() || !plan.wants_input(task, i)) continue;
       const int source = plan.input(task, i);
       check_gradient(node, *plan.tasks[source].node, gradient);
+      widen_into(lane.inputs[i].destination, gradient);
       if (is_at_hand(node, plan.tasks[source])) {
         deliver(source, std::move(gradient));
       } else {
@@ -139,6 +140,14 @@ class Pass : public std::enable_shared_from_this<Pass> {
       const Array& place = destinations_[source - first_leaf_];
       if (place.defined() && place.device() == task.node->device) inputs[i].destination = &place;
     }
+  }
+
+  /// A bfloat16 gradient that is widened into its place in a bucket needs no second copy.
+  static void widen_into(const Array* destination, Contribution& gradient) {
+    if (destination == nullptr || gradient.dim >= 0) return;
+    if (gradient.value.dtype() == destination->dtype) return;
+    copy_array(*destination, gradient.value.array());
+    gradient.value = Var(*destination);
   }
 
   static void differentiate(Node& node, Var grad, std::vector<Backward::Input>& inputs) {
