@@ -22,6 +22,7 @@ struct SteadyStep {
 
 template <class T>
 SteadyStep steady_step(const std::vector<Device>& list) {
+  empty_cache();
   const WithFaults only_counting({.skips_kernels = true});
   DataParallel net(example::resnet50<T>(), {.devices = list});
   optim::SGD sgd(net.parameters(), {.lr = 0.1, .momentum = 0.9});
