@@ -178,6 +178,7 @@ TEST_CASE("elementwise errors name the operation and what was seen") {
   check_error([] { exp(Real()); }, {"undefined"});
   check_error([&] { dropout(x, 1.5); }, {"dropout", "1.5"});
   check_error([&] { gelu(x, "fast"); }, {"gelu", "fast", "tanh"});
+  check_error([] { clamp(labels({0}), 0.5); }, {"clamp", "0.5", "cast<float>"});
   check_error([&] { clamp(x, {}); }, {"clamp", "at least one"});
 }
 

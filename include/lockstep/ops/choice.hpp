@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <optional>
 
 #include "lockstep/ops/arithmetic.hpp"
@@ -55,6 +56,12 @@ inline Var minimum(const Term& a, const Term& b) {
 
 inline Var clamp(const Var& x, std::optional<Scalar> low, std::optional<Scalar> high) {
   if (!low && !high) fail("clamp: neither min nor max is given; give at least one");
+  for (const std::optional<Scalar>& bound : {low, high}) {
+    const double value = bound.value_or(0).as<double>();
+    if (is_floating(x.dtype()) || (std::isfinite(value) && value == std::floor(value))) continue;
+    fail("clamp: a tensor of ", x.dtype(), " cannot take the bound ", value,
+         "; use cast<float>(x)");
+  }
   const Var raised = low ? extreme_of_pair("clamp", x, *low, true, false) : x;
   return high ? extreme_of_pair("clamp", raised, *high, false, false) : raised;
 }

@@ -50,7 +50,7 @@ inline Value draw_partial_sum(Scope& s) {
 
 /// A derivative inside the program, which makes the final backward one of second order.
 inline Value draw_gradient(Scope& s) {
-  const Value y = s.values.back();
+  Value y = s.values.back();
   const Value x = s.values[s.below(std::ssize(s.values))];
   if (!y.requires_grad() || !x.requires_grad()) return y;
   const GradOptions options{.create_graph = true, .allow_unused = true};
@@ -59,7 +59,7 @@ inline Value draw_gradient(Scope& s) {
 }
 
 inline Value draw_weight_gradient(Scope& s) {
-  const Value x = s.shaped({2});
+  Value x = s.shaped({2});
   const Real weight = s.weight({2, 2});
   if (!weight.requires_grad()) return x;
   return s.crossed(x, grad(sum(sin(linear(x, weight))), weight, {.create_graph = true}));

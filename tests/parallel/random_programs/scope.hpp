@@ -137,7 +137,7 @@ class Scope : public Dice {
   /// Something that broadcasts to `x`.
   Real partner(const Value& x) {
     for (int attempt = 0; attempt < 6; ++attempt) {
-      const Value other = any();
+      Value other = any();
       const bool is_aligned = other.rows == x.rows && other.filter == x.filter;
       if (other.whole == x.whole && (is_aligned || mixes(x.has_rows() ? x : other))) return other;
       if (other.dim() == 0) return other;

@@ -113,7 +113,7 @@ inline Value draw_lookup(Scope& s) {
 
 /// Leaves out some samples, and all those of some shards.
 inline Value draw_filter(Scope& s) {
-  const Value x = s.with_rows();
+  Value x = s.with_rows();
   if (s.has_mixed() || x.filter != 0 || x.whole[x.rows] != batch_size()) return x;
   const int certain = s.below(batch_size());
   std::vector<std::int64_t> kept;
