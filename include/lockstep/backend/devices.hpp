@@ -26,6 +26,7 @@ inline std::vector<Device> all_devices(DeviceKind kind) {
   std::vector<Device> found;
   Backend* backend = find_backend(kind);
   const int count = backend != nullptr ? backend->device_count() : 0;
+  found.reserve(static_cast<std::size_t>(count));
   for (int i = 0; i < count; ++i) found.emplace_back(kind, i);
   return found;
 }
