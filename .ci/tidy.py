@@ -22,10 +22,11 @@ WARNINGS = ["-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Wno-unknown-pragmas"
 # A file belongs to the first unit whose pattern its path matches. The simulator's files include
 # little and have private names in common, so each of them is a unit.
 UNITS = {
-    None: r"tests/compile_fail/|tests/support/main\.cpp|.*\.cu$",  # clang 19 predates CUDA 13.
+    # clang 19 predates CUDA 13.
+    None: r"tests/compile_fail/|tests/support/main\.cpp|cmake/backends/core|.*\.cu$",
     "simulator": r"tests/sim/(simulator|include)/",
     "cuda": r"include/lockstep/backend/cuda/|tests/sim/",
-    "cpu": r"include/lockstep/backend/cpu/|cmake/backends/",
+    "cpu": r"include/lockstep/backend/cpu/|cmake/backends/cpu",
     "tests": r"include/|tests/support/|tests/(?!mpi/).*_test\.cpp$",
     "programs": r"",
 }

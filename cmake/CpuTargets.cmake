@@ -1,4 +1,4 @@
-# lockstep::lockstep: the headers, and the CPU back end compiled once.
+# lockstep::lockstep: the headers, with the CPU back end and the untyped core compiled once.
 
 find_package(Threads REQUIRED)
 
@@ -12,11 +12,15 @@ target_compile_options(lockstep_headers INTERFACE $<$<COMPILE_LANGUAGE:CUDA>:-st
 target_link_libraries(lockstep_headers INTERFACE Threads::Threads)
 set_target_properties(lockstep_headers PROPERTIES EXPORT_NAME headers)
 
-add_library(lockstep_cpu STATIC ${CMAKE_CURRENT_LIST_DIR}/backends/cpu.cpp)
+set(sources ${CMAKE_CURRENT_LIST_DIR}/backends)
+add_library(lockstep_cpu STATIC ${sources}/cpu.cpp ${sources}/core.cpp)
 add_library(lockstep::lockstep ALIAS lockstep_cpu)
 target_link_libraries(lockstep_cpu PUBLIC lockstep_headers)
-target_compile_definitions(lockstep_cpu INTERFACE LOCKSTEP_LINKED_CPU)
-target_compile_options(lockstep_cpu PRIVATE ${LOCKSTEP_BACKEND_OPTIMIZATION})
+target_compile_definitions(lockstep_cpu INTERFACE LOCKSTEP_LINKED_CPU LOCKSTEP_LINKED_CORE)
+set_property(SOURCE ${sources}/cpu.cpp PROPERTY COMPILE_OPTIONS ${LOCKSTEP_BACKEND_OPTIMIZATION})
+if(NOT LOCKSTEP_SANITIZE)
+  set_property(SOURCE ${sources}/core.cpp PROPERTY COMPILE_OPTIONS -O2)
+endif()
 set_target_properties(lockstep_cpu PROPERTIES
   EXPORT_NAME lockstep
   POSITION_INDEPENDENT_CODE ON

@@ -102,7 +102,7 @@ inline void spoil_gradients(const Pass& pass, const std::vector<Task*>& leaves) 
 }
 
 /// Adds the gradient of `y` to every leaf that it depends on.
-inline void backward(const Var& y, const Var& gradient, const BackwardOptions& options) {
+LOCKSTEP_ENTRY void backward(const Var& y, const Var& gradient, const BackwardOptions& options) {
   refuse_inside_replica("backward",
                         "return the loss and call backward() on the result, or use grad()");
   if (y->node == nullptr || !y.requires_grad()) fail_no_graph("backward");

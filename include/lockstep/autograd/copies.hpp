@@ -40,7 +40,7 @@ inline std::vector<Var> copies_of(const Var& x) {
 }
 
 /// Outside a replica this reaches all copies.
-inline void set_requires_grad(const Var& x, bool wanted) {
+LOCKSTEP_ENTRY void set_requires_grad(const Var& x, bool wanted) {
   if (wanted && !is_floating(x.dtype())) {
     fail("requires_grad: a tensor of ", x.dtype(),
          " has no gradient; convert it with cast<float>(x)");

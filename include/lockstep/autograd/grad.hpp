@@ -192,8 +192,8 @@ inline void check_grad_tags(const Var& y, const Var& given, Vars inputs) {
 }
 
 /// The gradients of `y`, weighted by `given` if that is defined. Stored gradients are untouched.
-inline std::vector<Var> grad(const Var& y, Vars inputs, const Var& given,
-                             const GradOptions& options) {
+LOCKSTEP_ENTRY std::vector<Var> grad(const Var& y, Vars inputs, const Var& given,
+                                     const GradOptions& options) {
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     if (inputs[i]->requires_grad) continue;
     fail("grad: input ", i, " does not require a gradient; call requires_grad(true) on it before ",

@@ -16,7 +16,7 @@ inline Tag kept_tag(const Var& x) { return tracks_tags() ? x.tag() : Tag{}; }
 inline void pass_gradient_on(Backward& backward) { backward.set(0, backward.grad()); }
 
 /// The same values under another tag. Only a temporary that nobody else holds is changed itself.
-inline Var retagged(Var x, Tag tag) {
+LOCKSTEP_ENTRY Var retagged(Var x, Tag tag) {
   if (x.is_only_handle() && x.leaf() == nullptr && x->role == Role::value) {
     x->tag = tag;
     return x;
@@ -28,22 +28,22 @@ inline Var retagged(Var x, Tag tag) {
 }
 
 /// A copy with the given dense strides.
-inline Var copy_with_strides(const char* operation, const Var& x, const Shape& strides) {
+LOCKSTEP_ENTRY Var copy_with_strides(const char* operation, const Var& x, const Shape& strides) {
   Var result(converted(x.array(), strides, x.dtype()), kept_tag(x));
   record(operation, result, {x}, {}, &pass_gradient_on);
   return result;
 }
 
-inline Var clone(const Var& x) {
+LOCKSTEP_ENTRY Var clone(const Var& x) {
   return copy_with_strides("clone", x, dense_strides_like(x.array()));
 }
 
-inline Var contiguous(const Var& x) {
+LOCKSTEP_ENTRY Var contiguous(const Var& x) {
   if (is_row_major(x.array())) return x;
   return copy_with_strides("contiguous", x, row_major_strides(x.shape()));
 }
 
-inline Var cast(const Var& x, DType dtype) {
+LOCKSTEP_ENTRY Var cast(const Var& x, DType dtype) {
   if (x.dtype() == dtype) return x;
   Tag tag = kept_tag(x);
   // Truncated terms do not add up to the truncated sum.
@@ -54,7 +54,7 @@ inline Var cast(const Var& x, DType dtype) {
   return result;
 }
 
-inline Var transfer(const Var& x, Device device) {
+LOCKSTEP_ENTRY Var transfer(const Var& x, Device device) {
   if (x.device() == device) return x;
   Var result(transferred(x.array(), device), kept_tag(x));
   record("to", result, {x}, {}, [from = x.device()](Backward& backward) {
@@ -64,7 +64,7 @@ inline Var transfer(const Var& x, Device device) {
 }
 
 /// For equal shapes, types and devices.
-inline Var add_gradients(const Var& a, const Var& b) {
+LOCKSTEP_ENTRY Var add_gradients(const Var& a, const Var& b) {
   Var sum(empty_array_like(a.array(), a.dtype()));
   map_into<math::Add>(sum.array(), a.array(), b.array());
   record("add", sum, {a, b}, {}, [](Backward& backward) {
@@ -126,8 +126,8 @@ inline Crossing sum_in_place(const char* operation, const Array& buffer, bool wa
 
 /// The differentiable sum of `x` over the replicas, tagged shared. `count`, if given, is summed
 /// too.
-inline Var sum_over_replicas(const char* operation, const Var& x, std::int64_t* count = nullptr,
-                             Reach reach = Reach::group) {
+LOCKSTEP_ENTRY Var sum_over_replicas(const char* operation, const Var& x,
+                                     std::int64_t* count = nullptr, Reach reach = Reach::group) {
   const DType summed_as = is_floating(x.dtype()) ? wide(x.dtype()) : DType::int64;
   Array sum = converted(x.array(), row_major_strides(x.shape()), summed_as);
   const Crossing crossing =

@@ -12,7 +12,7 @@
 namespace lockstep {
 
 /// The back ends in this program, their versions and devices, and why there is no GPU if so.
-inline std::string describe() {
+LOCKSTEP_ENTRY std::string describe() {
   detail::Backend* cuda = detail::find_backend(DeviceKind::cuda);
   return detail::concat(
       "lockstep " LOCKSTEP_VERSION "\n", detail::backend_of(Device()).describe(), "\n",
@@ -68,7 +68,7 @@ inline std::vector<Device> devices_named(const std::string& entry) {
 ///
 /// "auto" is every GPU, or else a CPU device for each core. "cuda" is every GPU, and "cpu" is
 /// `cpu:0`. A bare number is that device of the kind that "auto" picks. Devices may repeat.
-inline std::vector<Device> devices(std::string_view spec = "auto") {
+LOCKSTEP_ENTRY std::vector<Device> devices(std::string_view spec = "auto") {
   constexpr const char* cure = R"(; write "auto", "cuda" or a list such as "cuda:0,cuda:1")";
   std::vector<Device> list;
   for (std::size_t start = 0; start <= spec.size();) {

@@ -50,7 +50,7 @@ inline void write_parts(const std::string& path, std::vector<Part>& parts) {
   writer.write(path, true);
 }
 
-inline void save_parts(const std::string& path, std::vector<Part> parts) {
+LOCKSTEP_ENTRY void save_parts(const std::string& path, std::vector<Part> parts) {
   together_on("save_checkpoint", parts).write([&] { write_parts(path, parts); });
 }
 
@@ -126,7 +126,7 @@ inline void read_parts(const std::string& path, std::vector<Part>& parts,
   set_random_state(random);
 }
 
-inline void load_parts(const std::string& path, std::vector<Part> parts) {
+LOCKSTEP_ENTRY void load_parts(const std::string& path, std::vector<Part> parts) {
   const Together together = together_on("load_checkpoint", parts);
   together.read([&] { read_parts(path, parts, together); });
 }

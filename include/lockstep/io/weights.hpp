@@ -47,7 +47,7 @@ inline std::string module_prefix(const Header& header) {
   return prefix;
 }
 
-inline void save_module(const std::string& path, const Inventory& module) {
+LOCKSTEP_ENTRY void save_module(const std::string& path, const Inventory& module) {
   refuse_inside_replica("save", "call it outside run()");
   naming_file("save", path, [&] {
     Together together("save");
@@ -81,8 +81,8 @@ inline LoadReport read_module(const std::string& path, const Inventory& module,
   return std::move(match.report);
 }
 
-inline LoadReport load_module(const std::string& path, const Inventory& module,
-                              const LoadOptions& options) {
+LOCKSTEP_ENTRY LoadReport load_module(const std::string& path, const Inventory& module,
+                                      const LoadOptions& options) {
   refuse_inside_replica("load", "call it outside run(), where it reaches every replica");
   LoadReport report;
   naming_file("load", path, [&] {

@@ -74,8 +74,8 @@ inline ConvGeometry geometry_of(const nn::ConvTranspose2dOptions& options) {
   return {options.stride, options.padding, options.dilation, options.groups};
 }
 
-inline void check_conv_layer(const char* layer, std::int64_t inputs, std::int64_t outputs,
-                             Pair kernel, const ConvGeometry& geometry) {
+LOCKSTEP_ENTRY void check_conv_layer(const char* layer, std::int64_t inputs, std::int64_t outputs,
+                                     Pair kernel, const ConvGeometry& geometry) {
   check_layer_size(layer, "in_channels", inputs);
   check_layer_size(layer, "out_channels", outputs);
   check_at_least(layer, "kernel_size", kernel, 1);
@@ -98,8 +98,8 @@ struct PaddingRule {
   }
 };
 
-inline Var padded_convolution(int spatial, const Var& x, const Var& weight, const Var& bias,
-                              ConvGeometry geometry, PaddingRule rule, bool relu) {
+LOCKSTEP_ENTRY Var padded_convolution(int spatial, const Var& x, const Var& weight, const Var& bias,
+                                      ConvGeometry geometry, PaddingRule rule, bool relu) {
   Pair after = geometry.padding;
   if (rule.is_same) {
     const Pair kernel(spatial == 2 ? weight.shape()[2] : 1, weight.shape().back());

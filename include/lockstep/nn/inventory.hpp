@@ -131,7 +131,7 @@ class Inventory {
   }
 
   /// Each tensor of a role once, under its first name.
-  std::vector<TensorEntry> distinct(Role role) const {
+  LOCKSTEP_ENTRY std::vector<TensorEntry> distinct(Role role) const {
     std::set<const Variable*> seen;
     std::vector<TensorEntry> found;
     for (const TensorEntry& entry : tensors) {
@@ -142,7 +142,7 @@ class Inventory {
   }
 
   /// Lets errors name the tensors. The longest name is that seen from the outermost module.
-  void label_tensors() const {
+  LOCKSTEP_ENTRY void label_tensors() const {
     for (const Role role : {Role::parameter, Role::buffer}) {
       for (const TensorEntry& entry : distinct(role)) {
         std::string& label = entry.handle->array().storage->label;

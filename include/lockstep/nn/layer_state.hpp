@@ -18,7 +18,8 @@ inline void check_layer_size(const char* layer, const char* name, std::int64_t s
 }
 
 /// Uniform within 1 / sqrt(fan), as PyTorch starts linear, convolutional and recurrent layers.
-inline Var uniform_state(const Shape& shape, DType dtype, std::int64_t fan, bool is_channels_last) {
+LOCKSTEP_ENTRY Var uniform_state(const Shape& shape, DType dtype, std::int64_t fan,
+                                 bool is_channels_last) {
   const double bound = fan > 0 ? 1 / std::sqrt(static_cast<double>(fan)) : 0;
   const Draw draw{Distribution::uniform, -bound, 2 * bound};
   const Array values = random("uniform_", draw, shape, dtype, default_device(), {}).array();

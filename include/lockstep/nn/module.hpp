@@ -110,7 +110,7 @@ M copy_module(const M& module, const Substitution& substitute) {
   return M(module);
 }
 
-inline Substitution deep_copies() {
+LOCKSTEP_ENTRY Substitution deep_copies() {
   return [made = std::map<const Variable*, Var>()](const Var& state) mutable {
     Var& copy = made[state.identity()];
     if (!copy.defined()) {

@@ -11,7 +11,7 @@ namespace lockstep::detail {
 
 /// What DetectAnomaly calls each module under the outermost one that is running.
 struct ModuleNames {
-  explicit ModuleNames(const Inventory& inventory) {
+  LOCKSTEP_ENTRY explicit ModuleNames(const Inventory& inventory) {
     for (const Inventory::ModuleEntry& entry : inventory.modules) {
       const std::string type = short_type_name(*entry.type);
       names[entry.state] = entry.name.empty() ? type : concat("'", entry.name, "' (", type, ")");

@@ -46,7 +46,7 @@ inline std::string summary_line(const Inventory::ModuleEntry& entry, ParameterCo
                 count.frozen > 0 ? concat(", ", with_commas(count.frozen), " frozen") : "", "]");
 }
 
-inline std::string summary(const Inventory& inventory) {
+LOCKSTEP_ENTRY std::string summary(const Inventory& inventory) {
   std::string text;
   std::vector<std::string> parents;  // The prefixes of the modules around the present one.
   for (const Inventory::ModuleEntry& entry : inventory.modules) {

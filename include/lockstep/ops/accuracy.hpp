@@ -13,7 +13,7 @@ struct AccuracyOptions {
 
 namespace detail {
 
-inline Var accuracy(const Var& logits, const Var& labels, const AccuracyOptions& options) {
+LOCKSTEP_ENTRY Var accuracy(const Var& logits, const Var& labels, const AccuracyOptions& options) {
   const LossReduction mean("accuracy", lockstep::Reduction::mean,
                            labelled_tag("accuracy", logits, labels));
   const Composite composite("accuracy");

@@ -9,7 +9,7 @@ namespace lockstep {
 namespace detail {
 
 /// `gradient` where the ReLU's `result` is positive, and 0 elsewhere.
-inline Var relu_gradient(const Var& gradient, const Var& result) {
+LOCKSTEP_ENTRY Var relu_gradient(const Var& gradient, const Var& result) {
   Var y = mapped<math::ReluGrad>("relu", gradient, result);
   record("relu", y, {gradient, result}, {result}, [](Backward& b) {
     if (b.needs(0)) b.set(0, relu_gradient(b.grad(), b.saved(0)));
@@ -18,14 +18,14 @@ inline Var relu_gradient(const Var& gradient, const Var& result) {
   return y;
 }
 
-inline Var relu(const Var& x) {
+LOCKSTEP_ENTRY Var relu(const Var& x) {
   Var y = mapped<math::Relu>("relu", x);
   record("relu", y, {x}, {y}, [](Backward& b) { b.set(0, relu_gradient(b.grad(), b.saved(0))); });
   return y;
 }
 
 /// `value`, times `slope` where `x` is not positive.
-inline Var leak(const Var& value, const Var& x, double slope) {
+LOCKSTEP_ENTRY Var leak(const Var& value, const Var& x, double slope) {
   Var y = mapped<math::Leak>("leaky_relu", value, x, slope);
   const Var other = value.identity() != x.identity() ? x : Var();
   record("leaky_relu", y, {value, other}, {x}, [slope](Backward& b) {
@@ -35,9 +35,9 @@ inline Var leak(const Var& value, const Var& x, double slope) {
   return y;
 }
 
-inline Var leaky_relu(const Var& x, double slope) { return leak(x, x, slope); }
+LOCKSTEP_ENTRY Var leaky_relu(const Var& x, double slope) { return leak(x, x, slope); }
 
-inline Var tanh(const Var& x) {
+LOCKSTEP_ENTRY Var tanh(const Var& x) {
   Var y = mapped<math::Tanh>("tanh", x);
   record("tanh", y, {x}, {y}, [](Backward& b) {
     const Var result = b.saved(0);
@@ -47,7 +47,7 @@ inline Var tanh(const Var& x) {
   return y;
 }
 
-inline Var sigmoid(const Var& x) {
+LOCKSTEP_ENTRY Var sigmoid(const Var& x) {
   Var y = mapped<math::Sigmoid>("sigmoid", x);
   record("sigmoid", y, {x}, {y}, [](Backward& b) {
     const Var result = b.saved(0);
@@ -57,14 +57,14 @@ inline Var sigmoid(const Var& x) {
   return y;
 }
 
-inline Var softplus(const Var& x) {
+LOCKSTEP_ENTRY Var softplus(const Var& x) {
   Var y = mapped<math::Softplus>("softplus", x);
   record("softplus", y, {x}, {x},
          [](Backward& b) { b.set(0, mul(b.grad(), sigmoid(b.saved(0)))); });
   return y;
 }
 
-inline Var silu(const Var& x) {
+LOCKSTEP_ENTRY Var silu(const Var& x) {
   Var y = mapped<math::Silu>("silu", x);
   record("silu", y, {x}, {x}, [](Backward& b) {
     const Var input = b.saved(0);
@@ -75,7 +75,7 @@ inline Var silu(const Var& x) {
   return y;
 }
 
-inline Var exact_gelu(const Var& x) {
+LOCKSTEP_ENTRY Var exact_gelu(const Var& x) {
   Var y = mapped<math::Gelu>("gelu", x);
   record("gelu", y, {x}, {x}, [](Backward& b) {
     const Var input = b.saved(0);
@@ -87,7 +87,7 @@ inline Var exact_gelu(const Var& x) {
   return y;
 }
 
-inline Var gelu(const Var& x, std::string_view approximate = "none") {
+LOCKSTEP_ENTRY Var gelu(const Var& x, std::string_view approximate = "none") {
   if (approximate == "none") return exact_gelu(x);
   if (approximate != "tanh") {
     fail("gelu: approximate is '", approximate, "'; choose 'none' or 'tanh'");

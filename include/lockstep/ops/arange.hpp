@@ -11,8 +11,8 @@
 namespace lockstep {
 namespace detail {
 
-inline Var arange(Scalar start, Scalar end, Scalar step, bool is_integral, DType dtype,
-                  Device device) {
+LOCKSTEP_ENTRY Var arange(Scalar start, Scalar end, Scalar step, bool is_integral, DType dtype,
+                          Device device) {
   // Exact for integers that a double cannot hold, as long as their difference is small.
   const auto first = start.as<double>();
   const auto last = end.as<double>();

@@ -7,7 +7,7 @@
 namespace lockstep {
 namespace detail {
 
-inline Var mul(const Term& a, const Term& b) {
+LOCKSTEP_ENTRY Var mul(const Term& a, const Term& b) {
   Var y = mapped<math::Mul>("mul", a, b, Linearity::product);
   record("mul", y, {a.tensor, b.tensor},
          {if_needed_by(b.tensor, a.tensor), if_needed_by(a.tensor, b.tensor)},
@@ -20,10 +20,10 @@ inline Var mul(const Term& a, const Term& b) {
   return y;
 }
 
-inline Var neg(const Var& x) { return mul(x, -1); }
-inline Var square(const Var& x) { return mul(x, x); }
+LOCKSTEP_ENTRY Var neg(const Var& x) { return mul(x, -1); }
+LOCKSTEP_ENTRY Var square(const Var& x) { return mul(x, x); }
 
-inline Var add(const Term& a, const Term& b) {
+LOCKSTEP_ENTRY Var add(const Term& a, const Term& b) {
   Var y = mapped<math::Add>("add", a, b, Linearity::sum);
   record("add", y, {a.tensor, b.tensor}, {},
          [left = TermNote(a), right = TermNote(b)](Backward& back) {
@@ -33,7 +33,7 @@ inline Var add(const Term& a, const Term& b) {
   return y;
 }
 
-inline Var sub(const Term& a, const Term& b) {
+LOCKSTEP_ENTRY Var sub(const Term& a, const Term& b) {
   Var y = mapped<math::Sub>("sub", a, b, Linearity::sum);
   record("sub", y, {a.tensor, b.tensor}, {},
          [left = TermNote(a), right = TermNote(b)](Backward& back) {
@@ -43,7 +43,7 @@ inline Var sub(const Term& a, const Term& b) {
   return y;
 }
 
-inline Var div(const Term& a, const Term& b) {
+LOCKSTEP_ENTRY Var div(const Term& a, const Term& b) {
   Var y = mapped<math::Div>("div", a, b, Linearity::quotient);
   record("div", y, {a.tensor, b.tensor}, {b.tensor, if_needed_by(b.tensor, y)},
          [left = TermNote(a), right = TermNote(b)](Backward& back) {

@@ -15,8 +15,9 @@ namespace lockstep {
 namespace detail {
 
 /// Divides each window's sum by the rows times the columns that count in it.
-inline Var window_means(const Var& x, const Windows& windows, const std::vector<std::int64_t>& rows,
-                        const std::vector<std::int64_t>& columns) {
+LOCKSTEP_ENTRY Var window_means(const Var& x, const Windows& windows,
+                                const std::vector<std::int64_t>& rows,
+                                const std::vector<std::int64_t>& columns) {
   const Var sums = window_sums(x, windows);
   std::vector<std::int64_t> areas;
   for (const std::int64_t height : rows) {
@@ -31,8 +32,8 @@ inline Var window_means(const Var& x, const Windows& windows, const std::vector<
   return cast(div(sums, cast(divisors, sums.dtype())), x.dtype());
 }
 
-inline Var avg_pool2d(const Var& x, const PoolGeometry& geometry, bool ceil_mode,
-                      bool count_include_pad, std::optional<std::int64_t> divisor) {
+LOCKSTEP_ENTRY Var avg_pool2d(const Var& x, const PoolGeometry& geometry, bool ceil_mode,
+                              bool count_include_pad, std::optional<std::int64_t> divisor) {
   constexpr const char* name = "avg_pool2d";
   if (divisor == 0) fail(name, ": divisor_override is 0; give another number, or leave it out");
   return on_planes(name, x, true, [&](const Var& images) {
@@ -79,7 +80,7 @@ inline std::vector<std::int64_t> unfold_adaptive_windows(Var& x, int dim, std::i
   return lengths;
 }
 
-inline Var adaptive_avg_pool2d(const Var& x, Pair size) {
+LOCKSTEP_ENTRY Var adaptive_avg_pool2d(const Var& x, Pair size) {
   constexpr const char* name = "adaptive_avg_pool2d";
   check_at_least(name, "output_size", size, 1);
   return on_planes(name, x, true, [&](Var images) {

@@ -111,7 +111,7 @@ inline BatchMoments batch_moments(const Array& rows, bool crosses, Reach reach, 
   return moments;
 }
 
-inline Var batch_norm(const Var& input, const BatchNormArguments& in) {
+LOCKSTEP_ENTRY Var batch_norm(const Var& input, const BatchNormArguments& in) {
   check_batch_norm(input, in);
   const Tag tag = batch_norm_tag(input, in);
   const bool crosses = in.training && crosses_replicas(input.tag());

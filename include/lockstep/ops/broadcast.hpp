@@ -9,10 +9,10 @@
 namespace lockstep {
 namespace detail {
 
-inline Var sum_to(const Var& gradient, const Shape& shape);
+LOCKSTEP_ENTRY Var sum_to(const Var& gradient, const Shape& shape);
 
 /// For a `shape` that is known to fit, and a `tag` that the caller has derived.
-inline Var expanded(const Var& x, const Shape& shape, Tag tag = {}) {
+LOCKSTEP_ENTRY Var expanded(const Var& x, const Shape& shape, Tag tag = {}) {
   View view = x.array();
   // A size that stays 1 may be that of a shard of one row: see `is_repeated_along`.
   for (int d = 0; d < view.dims(); ++d) {
@@ -26,13 +26,13 @@ inline Var expanded(const Var& x, const Shape& shape, Tag tag = {}) {
 }
 
 /// Gives the result of a reduction over `dims` of `shape` those dimensions back, with size 1.
-inline Var unreduced(const Var& result, ReducedDims dims, const Shape& shape) {
+LOCKSTEP_ENTRY Var unreduced(const Var& result, ReducedDims dims, const Shape& shape) {
   const bool broadcasts = result.dims() == 0 || result.dims() == shape.dims();
   return broadcasts ? result : reshaped("reshape", result, dims.kept().result(shape));
 }
 
 /// `dtype` is that of `x` or its wide type, and int64 for integers.
-inline Var sum_as(const char* operation, const Var& x, ReducedDims dims, DType dtype) {
+LOCKSTEP_ENTRY Var sum_as(const char* operation, const Var& x, ReducedDims dims, DType dtype) {
   const Tag tag = sum_tag(operation, x, dims);
   Var y(reduced_array(Reduce::sum, x.array(), dims, dtype), tag);
   record(operation, y, {x}, {}, [dims, from = x.shape()](Backward& b) {
@@ -41,17 +41,17 @@ inline Var sum_as(const char* operation, const Var& x, ReducedDims dims, DType d
   return y;
 }
 
-inline Var sum(const Var& x, ReducedDims dims = ReducedDims::all()) {
+LOCKSTEP_ENTRY Var sum(const Var& x, ReducedDims dims = ReducedDims::all()) {
   return sum_as("sum", x, dims, is_floating(x.dtype()) ? x.dtype() : DType::int64);
 }
 
-inline Var sum(const Var& x, const Shape& dims, bool keepdim = false) {
+LOCKSTEP_ENTRY Var sum(const Var& x, const Shape& dims, bool keepdim = false) {
   return sum(x, ReducedDims::listed_or_all("sum", x, dims, keepdim));
 }
 
 /// The gradient of a tensor of `shape` that was broadcast. The last step of a derivative, since a
 /// sum of bfloat16 is float.
-inline Var sum_to(const Var& gradient, const Shape& shape) {
+LOCKSTEP_ENTRY Var sum_to(const Var& gradient, const Shape& shape) {
   if (gradient.shape() == shape) return gradient;
   const int lead = gradient.dims() - shape.dims();
   ReducedDims dims = ReducedDims::none();
@@ -79,7 +79,7 @@ inline Shape expanded_shape(const char* operation, const Var& x, const Shape& wa
   return shape;
 }
 
-inline Var expand(const Var& x, const Shape& wanted) {
+LOCKSTEP_ENTRY Var expand(const Var& x, const Shape& wanted) {
   const Shape shape = expanded_shape("expand", x, wanted);
   Tag tag = elementwise_tag("expand", Linearity::sum, shape, {x});
   if (tracks_tags() && tag.kind == Tag::shared) {
@@ -92,7 +92,7 @@ inline Var expand(const Var& x, const Shape& wanted) {
   return expanded(x, shape, tag);
 }
 
-inline Var expand_as(const Var& x, const Var& model) {
+LOCKSTEP_ENTRY Var expand_as(const Var& x, const Var& model) {
   const Shape shape = expanded_shape("expand_as", x, model.shape());
   const Var rows = model.tag().kind == Tag::rows ? model : Var();
   return expanded(x, shape, elementwise_tag("expand_as", Linearity::product, shape, {x, rows}));

@@ -11,7 +11,7 @@ namespace lockstep {
 namespace detail {
 
 /// `condition` is bool, and `a` or `b` is a tensor.
-inline Var where(const Var& condition, const Term& a, const Term& b) {
+LOCKSTEP_ENTRY Var where(const Var& condition, const Term& a, const Term& b) {
   const DType dtype = (a.tensor.defined() ? a : b).tensor.dtype();
   Var y = mapped<math::Where>("where", cast(condition, dtype), a, b);
   record("where", y, {a.tensor, b.tensor}, {condition},
@@ -25,8 +25,8 @@ inline Var where(const Var& condition, const Term& a, const Term& b) {
 
 /// The greater or the lesser of each pair. If `splits_ties`, equal operands get half of the
 /// gradient each; otherwise `a` gets it all.
-inline Var extreme_of_pair(const char* operation, const Term& a, const Term& b, bool is_greater,
-                           bool splits_ties) {
+LOCKSTEP_ENTRY Var extreme_of_pair(const char* operation, const Term& a, const Term& b,
+                                   bool is_greater, bool splits_ties) {
   Var y =
       is_greater ? mapped<math::Maximum>(operation, a, b) : mapped<math::Minimum>(operation, a, b);
   record(operation, y, {a.tensor, b.tensor}, {a.tensor, b.tensor},
@@ -47,14 +47,14 @@ inline Var extreme_of_pair(const char* operation, const Term& a, const Term& b, 
   return y;
 }
 
-inline Var maximum(const Term& a, const Term& b) {
+LOCKSTEP_ENTRY Var maximum(const Term& a, const Term& b) {
   return extreme_of_pair("maximum", a, b, true, true);
 }
-inline Var minimum(const Term& a, const Term& b) {
+LOCKSTEP_ENTRY Var minimum(const Term& a, const Term& b) {
   return extreme_of_pair("minimum", a, b, false, true);
 }
 
-inline Var clamp(const Var& x, std::optional<Scalar> low, std::optional<Scalar> high) {
+LOCKSTEP_ENTRY Var clamp(const Var& x, std::optional<Scalar> low, std::optional<Scalar> high) {
   if (!low && !high) fail("clamp: neither min nor max is given; give at least one");
   for (const std::optional<Scalar>& bound : {low, high}) {
     const double value = bound.value_or(0).as<double>();

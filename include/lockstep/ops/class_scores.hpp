@@ -37,7 +37,7 @@ inline Tag labelled_tag(const char* operation, const Var& scores, const Var& lab
 }
 
 /// One weight for each class, dense and in the scores' wide type; undefined if `weight` is.
-inline Var class_weights(const char* operation, const Var& scores, const Var& weight) {
+LOCKSTEP_ENTRY Var class_weights(const char* operation, const Var& scores, const Var& weight) {
   if (!weight.defined()) return {};
   check_same_device(operation, {{"input", scores}, {"weight", weight}});
   const Shape classes = scores.shape()[class_dim(operation, scores)];
@@ -56,7 +56,7 @@ inline Var class_weights(const char* operation, const Var& scores, const Var& we
 }
 
 /// [labels, C]. Channels-last scores need no copy.
-inline Var as_score_table(const Var& scores) {
+LOCKSTEP_ENTRY Var as_score_table(const Var& scores) {
   if (scores.dims() == 2) return scores;
   if (scores.dims() == 1) return unsqueeze(scores, 0);
   Shape order = identity_order(scores.dims());

@@ -22,20 +22,22 @@ Var compare(const char* operation, const Term& a, const Term& b) {
   return mapped<F>(operation, comparable(a, b), comparable(b, a));
 }
 
-inline Var eq(const Term& a, const Term& b) { return compare<math::Equal>("eq", a, b); }
-inline Var ne(const Term& a, const Term& b) { return compare<math::NotEqual>("ne", a, b); }
-inline Var lt(const Term& a, const Term& b) { return compare<math::Less>("lt", a, b); }
-inline Var le(const Term& a, const Term& b) { return compare<math::LessEqual>("le", a, b); }
-inline Var gt(const Term& a, const Term& b) { return compare<math::Less>("gt", b, a); }
-inline Var ge(const Term& a, const Term& b) { return compare<math::LessEqual>("ge", b, a); }
+LOCKSTEP_ENTRY Var eq(const Term& a, const Term& b) { return compare<math::Equal>("eq", a, b); }
+LOCKSTEP_ENTRY Var ne(const Term& a, const Term& b) { return compare<math::NotEqual>("ne", a, b); }
+LOCKSTEP_ENTRY Var lt(const Term& a, const Term& b) { return compare<math::Less>("lt", a, b); }
+LOCKSTEP_ENTRY Var le(const Term& a, const Term& b) { return compare<math::LessEqual>("le", a, b); }
+LOCKSTEP_ENTRY Var gt(const Term& a, const Term& b) { return compare<math::Less>("gt", b, a); }
+LOCKSTEP_ENTRY Var ge(const Term& a, const Term& b) { return compare<math::LessEqual>("ge", b, a); }
 
-inline Var logical_and(const Term& a, const Term& b) {
+LOCKSTEP_ENTRY Var logical_and(const Term& a, const Term& b) {
   return mapped<math::Minimum>("logical_and", a, b);
 }
-inline Var logical_or(const Term& a, const Term& b) {
+LOCKSTEP_ENTRY Var logical_or(const Term& a, const Term& b) {
   return mapped<math::Maximum>("logical_or", a, b);
 }
-inline Var logical_not(const Var& x) { return mapped<math::Equal>("logical_not", x, false); }
+LOCKSTEP_ENTRY Var logical_not(const Var& x) {
+  return mapped<math::Equal>("logical_not", x, false);
+}
 
 template <class A, class B>
 constexpr void require_order() {

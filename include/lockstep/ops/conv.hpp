@@ -74,8 +74,8 @@ inline Shape convolved_shape(const char* operation, const Shape& images, const S
 }
 
 /// Over one or two `spatial` dimensions. A signal is an image of height 1.
-inline Var convolution(int spatial, const Var& x, const Var& weight, const Var& bias,
-                       const ConvGeometry& geometry, bool relu = false) {
+LOCKSTEP_ENTRY Var convolution(int spatial, const Var& x, const Var& weight, const Var& bias,
+                               const ConvGeometry& geometry, bool relu = false) {
   const char* name = spatial == 1 ? "conv1d" : "conv2d";
   const bool is_batch = has_batch_dim(name, x, spatial);
   check_conv_arguments(name, x, weight, bias, geometry, spatial);

@@ -9,10 +9,11 @@
 // its derivatives, which gives gradients of every order. Callers have checked the shapes.
 namespace lockstep::detail {
 
-inline Var conv_forward(const Var& images, const Var& filters, const Var& bias, const Shape& shape,
-                        const ConvGeometry& geometry, bool relu = false);
-inline Var conv_backward_data(const Var& gradient, const Var& filters, const Shape& shape,
-                              const ConvGeometry& geometry);
+LOCKSTEP_ENTRY Var conv_forward(const Var& images, const Var& filters, const Var& bias,
+                                const Shape& shape, const ConvGeometry& geometry,
+                                bool relu = false);
+LOCKSTEP_ENTRY Var conv_backward_data(const Var& gradient, const Var& filters, const Shape& shape,
+                                      const ConvGeometry& geometry);
 
 /// Memory for the gradient of a weight of `shape`, which is input `input` of the running node.
 inline Array filter_memory(const Backward& b, int input, const Shape& shape) {
@@ -20,8 +21,8 @@ inline Array filter_memory(const Backward& b, int input, const Shape& shape) {
 }
 
 /// `out` is channels-last, with the weight's shape.
-inline Var conv_backward_filter(const Array& out, const Var& gradient, const Var& images,
-                                const ConvGeometry& geometry) {
+LOCKSTEP_ENTRY Var conv_backward_filter(const Array& out, const Var& gradient, const Var& images,
+                                        const ConvGeometry& geometry) {
   const Var dy = channels_last(gradient);
   const Var x = channels_last(images);
   out.queue().conv_backward_filter(out, dy.array(), x.array(), geometry);
@@ -34,8 +35,8 @@ inline Var conv_backward_filter(const Array& out, const Var& gradient, const Var
   return result;
 }
 
-inline Var conv_backward_data(const Var& gradient, const Var& filters, const Shape& shape,
-                              const ConvGeometry& geometry) {
+LOCKSTEP_ENTRY Var conv_backward_data(const Var& gradient, const Var& filters, const Shape& shape,
+                                      const ConvGeometry& geometry) {
   const Var dy = channels_last(gradient);
   const Var weight = channels_last(filters);
   const Array out = empty_channels_last(shape, dy);
@@ -53,7 +54,7 @@ inline Var conv_backward_data(const Var& gradient, const Var& filters, const Sha
 }
 
 /// The gradient of a bias, which is input `input` of the running node, from that of images.
-inline Var bias_gradient(const Backward& b, int input, const Var& grad) {
+LOCKSTEP_ENTRY Var bias_gradient(const Backward& b, int input, const Var& grad) {
   if (Backward::creates_graph()) return sum(grad, {0, 2, 3}, false);
   const std::int64_t channels = grad.shape()[1];
   const Array sums = b.memory_for(input, channels, 1, wide(grad.dtype()));
@@ -61,8 +62,8 @@ inline Var bias_gradient(const Backward& b, int input, const Var& grad) {
   return Var(sums);
 }
 
-inline Var conv_forward(const Var& images, const Var& filters, const Var& bias, const Shape& shape,
-                        const ConvGeometry& geometry, bool relu) {
+LOCKSTEP_ENTRY Var conv_forward(const Var& images, const Var& filters, const Var& bias,
+                                const Shape& shape, const ConvGeometry& geometry, bool relu) {
   const Var x = channels_last(images);
   const Var weight = channels_last(filters);
   const Array out = empty_channels_last(shape, x);

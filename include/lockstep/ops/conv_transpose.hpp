@@ -31,8 +31,8 @@ inline Pair transposed_size(Pair image, Pair kernel, const ConvGeometry& geometr
   return {length(&Pair::height), length(&Pair::width)};
 }
 
-inline Var conv_transpose2d(const Var& x, const Var& weight, const Var& bias,
-                            const ConvGeometry& geometry, Pair output_padding) {
+LOCKSTEP_ENTRY Var conv_transpose2d(const Var& x, const Var& weight, const Var& bias,
+                                    const ConvGeometry& geometry, Pair output_padding) {
   constexpr const char* name = "conv_transpose2d";
   const bool is_batch = has_batch_dim(name, x, 2);
   check_conv_arguments(name, x, weight, bias, geometry, 2);

@@ -34,7 +34,7 @@ struct LabelledLogits {
 };
 
 /// Probabilities along `dim`, smoothed, and weighted by class if `weights` is defined.
-inline Var weighted_targets(Var targets, int dim, const Var& weights, double smoothing) {
+LOCKSTEP_ENTRY Var weighted_targets(Var targets, int dim, const Var& weights, double smoothing) {
   const auto classes = static_cast<double>(targets.shape()[dim]);
   if (smoothing != 0) targets = add(mul(targets, 1 - smoothing), smoothing / classes);
   if (!weights.defined()) return targets;
@@ -44,7 +44,7 @@ inline Var weighted_targets(Var targets, int dim, const Var& weights, double smo
 }
 
 /// `gradient` is that of each row's loss, or one number for all.
-inline Var composed_logit_gradient(const LabelledLogits& in, const Var& gradient) {
+LOCKSTEP_ENTRY Var composed_logit_gradient(const LabelledLogits& in, const Var& gradient) {
   const Var logits = widened(in.logits);
   const Var labels = unsqueeze(in.labels, 1);
   const Var classes = arange(0, logits.shape()[1], 1, true, DType::int64, logits.device());
@@ -55,7 +55,8 @@ inline Var composed_logit_gradient(const LabelledLogits& in, const Var& gradient
   return mul(sub(predicted, targets), where(is_ignored, 0, unsqueeze(gradient, -1)));
 }
 
-inline Var fused_logit_gradient(const LabelledLogits& in, const Var& gradient, const Var& rows) {
+LOCKSTEP_ENTRY Var fused_logit_gradient(const LabelledLogits& in, const Var& gradient,
+                                        const Var& rows) {
   View each_row = gradient.array();
   expand_view(each_row, in.labels.shape());
   Array result = empty_array(in.logits.shape(), in.logits.dtype(), in.logits.device());
@@ -68,7 +69,7 @@ inline Array entry_of(const Array& vector, std::int64_t index) {
 }
 
 /// The loss and its reduction are one node. A mean's numerator and denominator cross together.
-inline Var fused_cross_entropy(const LabelledLogits& in, const LossReduction& reduce) {
+LOCKSTEP_ENTRY Var fused_cross_entropy(const LabelledLogits& in, const LossReduction& reduce) {
   const std::int64_t count = in.labels.numel();
   const Array rows = empty_array({3, count}, wide(in.logits.dtype()), in.logits.device());
   rows.queue().cross_entropy(rows, in.for_kernel());
@@ -104,8 +105,9 @@ inline Var fused_cross_entropy(const LabelledLogits& in, const LossReduction& re
   return y;
 }
 
-inline Var cross_entropy_with_labels(const Var& logits, const Var& labels, const Var& weights,
-                                     const CrossEntropyOptions& options) {
+LOCKSTEP_ENTRY Var cross_entropy_with_labels(const Var& logits, const Var& labels,
+                                             const Var& weights,
+                                             const CrossEntropyOptions& options) {
   const LossReduction reduce("cross_entropy", options.reduction,
                              labelled_tag("cross_entropy", logits, labels));
   const Composite composite("cross_entropy");
@@ -116,9 +118,9 @@ inline Var cross_entropy_with_labels(const Var& logits, const Var& labels, const
   return retagged(std::move(y), reduce.result_tag());
 }
 
-inline Var cross_entropy_with_probabilities(const Var& logits, const Var& targets,
-                                            const Var& weights,
-                                            const CrossEntropyOptions& options) {
+LOCKSTEP_ENTRY Var cross_entropy_with_probabilities(const Var& logits, const Var& targets,
+                                                    const Var& weights,
+                                                    const CrossEntropyOptions& options) {
   check_same_device("cross_entropy", {{"input", logits}, {"target", targets}});
   const int dim = class_dim("cross_entropy", logits);
   if (targets.shape() != logits.shape()) {
@@ -136,7 +138,8 @@ inline Var cross_entropy_with_probabilities(const Var& logits, const Var& target
   return reduce(neg(sum(mul(log_softmax(widened(logits), dim), wanted), dim)));
 }
 
-inline Var cross_entropy(const Var& logits, const Var& target, const CrossEntropyOptions& options) {
+LOCKSTEP_ENTRY Var cross_entropy(const Var& logits, const Var& target,
+                                 const CrossEntropyOptions& options) {
   if (!(options.label_smoothing >= 0 && options.label_smoothing <= 1)) {
     fail("cross_entropy: label_smoothing is ", options.label_smoothing,
          "; give a value from 0 to 1");

@@ -25,8 +25,8 @@ inline bool prepare_crossing(const char* operation, const Tag& tag) {
 
 /// The sum or mean over `dims` of all shards, in the wide type, from one meeting. `tag` is that of
 /// `x`, which may be an inner step's result.
-inline Var total_over_batch(const char* operation, const Var& x, const Tag& tag, ReducedDims dims,
-                            bool crosses, bool is_mean) {
+LOCKSTEP_ENTRY Var total_over_batch(const char* operation, const Var& x, const Tag& tag,
+                                    ReducedDims dims, bool crosses, bool is_mean) {
   const Composite composite(operation);
   Var total = sum_as(operation, x, dims, is_floating(x.dtype()) ? wide(x.dtype()) : DType::int64);
   std::int64_t count = dims.count(x.shape());
@@ -36,7 +36,8 @@ inline Var total_over_batch(const char* operation, const Var& x, const Tag& tag,
   return is_mean ? div(total, count) : total;
 }
 
-inline Var reduce_batch(const char* operation, const Var& x, ReducedDims dims, bool is_mean) {
+LOCKSTEP_ENTRY Var reduce_batch(const char* operation, const Var& x, ReducedDims dims,
+                                bool is_mean) {
   const Tag tag = kept_tag(x);
   const bool crosses = prepare_crossing(operation, tag);
   if (tag.kind == Tag::rows && !dims.has(tag.dim)) {
@@ -47,15 +48,15 @@ inline Var reduce_batch(const char* operation, const Var& x, ReducedDims dims, b
   return is_floating(x.dtype()) ? cast(total, x.dtype()) : total;
 }
 
-inline Var batch_sum(const Var& x, ReducedDims dims = ReducedDims::all()) {
+LOCKSTEP_ENTRY Var batch_sum(const Var& x, ReducedDims dims = ReducedDims::all()) {
   return reduce_batch("batch_sum", x, dims, false);
 }
 
-inline Var batch_mean(const Var& x, ReducedDims dims = ReducedDims::all()) {
+LOCKSTEP_ENTRY Var batch_mean(const Var& x, ReducedDims dims = ReducedDims::all()) {
   return reduce_batch("batch_mean", x, dims, true);
 }
 
-inline Var all_gather(const Var& x) {
+LOCKSTEP_ENTRY Var all_gather(const Var& x) {
   const Tag tag = kept_tag(x);
   const bool crosses = prepare_crossing("all_gather", tag);
   if (!tag.is_per_shard()) return retagged(x, {});

@@ -55,7 +55,7 @@ inline Tag custom_tag(const char* operation, Vars inputs, const Var& y, bool is_
 }
 
 /// `gradient`, in a graph that throws if it is ever followed back to `sources`.
-inline Var without_derivative(const char* operation, const Var& gradient, Vars sources) {
+LOCKSTEP_ENTRY Var without_derivative(const char* operation, const Var& gradient, Vars sources) {
   Var guarded(gradient.array());
   record(operation, guarded, sources, {}, [operation](Backward&) {
     fail(operation, ": a second derivative is needed, but its backward reads raw values, as with ",
@@ -97,9 +97,10 @@ inline void run_custom_backward(const char* operation, const CustomGradients& gr
 }
 
 /// `result` is what the user's forward returned, which may be one of the inputs.
-inline Var finish_custom_op(const char* operation, const Var& result,
-                            const std::vector<Var>& inputs, const CustomOpOptions& options,
-                            bool saves_result, std::shared_ptr<const CustomGradients> gradients) {
+LOCKSTEP_ENTRY Var finish_custom_op(const char* operation, const Var& result,
+                                    const std::vector<Var>& inputs, const CustomOpOptions& options,
+                                    bool saves_result,
+                                    std::shared_ptr<const CustomGradients> gradients) {
   if (!result.defined())
     fail(operation, ": forward returned an undefined tensor; return its result");
   Var y(result.array(), custom_tag(operation, inputs, result, options.is_rowwise));

@@ -9,39 +9,39 @@
 namespace lockstep {
 namespace detail {
 
-inline Var exp(const Var& x) {
+LOCKSTEP_ENTRY Var exp(const Var& x) {
   Var y = mapped<math::Exp>("exp", x);
   record("exp", y, {x}, {y}, [](Backward& b) { b.set(0, mul(b.grad(), b.saved(0))); });
   return y;
 }
 
-inline Var log(const Var& x) {
+LOCKSTEP_ENTRY Var log(const Var& x) {
   Var y = mapped<math::Log>("log", x);
   record("log", y, {x}, {x}, [](Backward& b) { b.set(0, div(b.grad(), b.saved(0))); });
   return y;
 }
 
-inline Var sqrt(const Var& x) {
+LOCKSTEP_ENTRY Var sqrt(const Var& x) {
   Var y = mapped<math::Sqrt>("sqrt", x);
   record("sqrt", y, {x}, {y}, [](Backward& b) { b.set(0, div(b.grad(), mul(b.saved(0), 2))); });
   return y;
 }
 
-inline Var cos(const Var& x);
+LOCKSTEP_ENTRY Var cos(const Var& x);
 
-inline Var sin(const Var& x) {
+LOCKSTEP_ENTRY Var sin(const Var& x) {
   Var y = mapped<math::Sin>("sin", x);
   record("sin", y, {x}, {x}, [](Backward& b) { b.set(0, mul(b.grad(), cos(b.saved(0)))); });
   return y;
 }
 
-inline Var cos(const Var& x) {
+LOCKSTEP_ENTRY Var cos(const Var& x) {
   Var y = mapped<math::Cos>("cos", x);
   record("cos", y, {x}, {x}, [](Backward& b) { b.set(0, mul(b.grad(), neg(sin(b.saved(0))))); });
   return y;
 }
 
-inline Var erf(const Var& x) {
+LOCKSTEP_ENTRY Var erf(const Var& x) {
   Var y = mapped<math::Erf>("erf", x);
   record("erf", y, {x}, {x}, [](Backward& b) {
     b.set(0, mul(b.grad(), mul(exp(neg(square(b.saved(0)))), 2 * std::numbers::inv_sqrtpi)));
@@ -49,13 +49,13 @@ inline Var erf(const Var& x) {
   return y;
 }
 
-inline Var sign(const Var& x) {
+LOCKSTEP_ENTRY Var sign(const Var& x) {
   Var y = mapped<math::Sign>("sign", x);
   record("sign", y, {x}, {}, [](Backward& b) { b.set(0, full_like(b.grad(), 0)); });
   return y;
 }
 
-inline Var abs(const Var& x) {
+LOCKSTEP_ENTRY Var abs(const Var& x) {
   if (x.dtype() == DType::int64) return mapped<math::Maximum>("abs", x, neg(x));
   if (!is_floating(x.dtype())) return clone(x);
   Var y = mapped<math::Abs>("abs", x);
@@ -63,11 +63,11 @@ inline Var abs(const Var& x) {
   return y;
 }
 
-inline Var pow(const Term& base, const Term& exponent);
+LOCKSTEP_ENTRY Var pow(const Term& base, const Term& exponent);
 
 // At a base of 0 the formulas would give NaN where the function is constant.
 
-inline Var slope_in_base(const Var& base, const Term& exponent) {
+LOCKSTEP_ENTRY Var slope_in_base(const Var& base, const Term& exponent) {
   if (exponent.tensor.defined()) {
     const Var lowered = where(logical_and(eq(base, 0), eq(exponent, 0)), 1, sub(exponent, 1));
     return mul(pow(base, lowered), exponent);
@@ -77,12 +77,12 @@ inline Var slope_in_base(const Var& base, const Term& exponent) {
   return mul(power == 2 ? base : pow(base, power - 1), power);
 }
 
-inline Var slope_in_exponent(const Term& base, const Var& exponent, const Var& result) {
+LOCKSTEP_ENTRY Var slope_in_exponent(const Term& base, const Var& exponent, const Var& result) {
   const Var tensor = base.tensor.defined() ? base.tensor : full_like(exponent, base.number);
   return mul(result, log(where(logical_and(eq(tensor, 0), ge(exponent, 0)), 1, tensor)));
 }
 
-inline Var pow(const Term& base, const Term& exponent) {
+LOCKSTEP_ENTRY Var pow(const Term& base, const Term& exponent) {
   const bool is_square = !exponent.tensor.defined() && exponent.number.as<double>() == 2;
   Var y =
       is_square ? mapped<math::Mul>("pow", base, base) : mapped<math::Pow>("pow", base, exponent);

@@ -25,7 +25,8 @@ inline void check_has_extreme(const char* operation, const Var& x, ReducedDims d
 }
 
 /// Equal elements share the gradient.
-inline Var extreme(const char* operation, const Var& x, ReducedDims dims, bool is_greatest) {
+LOCKSTEP_ENTRY Var extreme(const char* operation, const Var& x, ReducedDims dims,
+                           bool is_greatest) {
   check_has_extreme(operation, x, dims);
   const Tag tag = reduction_tag(operation, x, dims, false);
   Var y(reduced_array(is_greatest ? Reduce::max : Reduce::min, x.array(), dims, x.dtype()), tag);
@@ -39,8 +40,8 @@ inline Var extreme(const char* operation, const Var& x, ReducedDims dims, bool i
   return y;
 }
 
-inline Var extreme(const char* operation, const Var& x, const Shape& dims, bool keepdim,
-                   bool is_greatest) {
+LOCKSTEP_ENTRY Var extreme(const char* operation, const Var& x, const Shape& dims, bool keepdim,
+                           bool is_greatest) {
   return extreme(operation, x, ReducedDims::listed_or_all(operation, x, dims, keepdim),
                  is_greatest);
 }
@@ -79,8 +80,9 @@ inline Best extreme_along(const char* operation, const Var& x, std::int64_t alon
   return best;
 }
 
-inline Var position_of_extreme(const char* operation, const Var& x, std::optional<std::int64_t> dim,
-                               bool keepdim, bool is_greatest) {
+LOCKSTEP_ENTRY Var position_of_extreme(const char* operation, const Var& x,
+                                       std::optional<std::int64_t> dim, bool keepdim,
+                                       bool is_greatest) {
   if (dim) return extreme_along(operation, x, *dim, keepdim, is_greatest, false).indices;
   const ReducedDims dims = ReducedDims::all(keepdim);
   check_has_extreme(operation, x, dims);
@@ -89,7 +91,7 @@ inline Var position_of_extreme(const char* operation, const Var& x, std::optiona
              reduction_tag(operation, x, dims, false));
 }
 
-inline Var argmax(const Var& x, std::optional<std::int64_t> dim, bool keepdim = false) {
+LOCKSTEP_ENTRY Var argmax(const Var& x, std::optional<std::int64_t> dim, bool keepdim = false) {
   return position_of_extreme("argmax", x, dim, keepdim, true);
 }
 

@@ -41,7 +41,7 @@ using CheckedFunction = std::function<Var(const std::vector<Var>&)>;
 
 inline std::vector<double> doubles_of(const Var& x) { return typed<double>(x).to_vector(); }
 
-inline Var with_values(const Var& model, const std::vector<double>& values) {
+LOCKSTEP_ENTRY Var with_values(const Var& model, const std::vector<double>& values) {
   return from_host(values.data(), values.size(), model.shape(), DType::float64, model.device());
 }
 
@@ -147,7 +147,7 @@ inline std::string check_second_order(const CheckedFunction& f, std::vector<Var>
 }
 
 /// `x` itself if it is a trained leaf, and otherwise a leaf with its values and strides.
-inline Var checked_leaf(const Var& x) {
+LOCKSTEP_ENTRY Var checked_leaf(const Var& x) {
   if (x.requires_grad() && x.leaf() != nullptr) return x;
   Array values = x.array();
   for (int d = 0; d < values.dims(); ++d) {

@@ -11,11 +11,12 @@
 namespace lockstep {
 namespace detail {
 
-inline Var scattered(const char* operation, const Var& x, int dim, const Var& index,
-                     std::int64_t size);
+LOCKSTEP_ENTRY Var scattered(const char* operation, const Var& x, int dim, const Var& index,
+                             std::int64_t size);
 
 /// `index` has the shape of `x`, except along `dim`.
-inline Var gathered(const char* operation, const Var& x, int dim, const Var& index, Tag tag = {}) {
+LOCKSTEP_ENTRY Var gathered(const char* operation, const Var& x, int dim, const Var& index,
+                            Tag tag = {}) {
   Var y(empty_array(index.shape(), x.dtype(), x.device()), tag);
   y.array().queue().gather(y.array(), x.array(), dim, index.array(), public_name(operation));
   record(operation, y, {x}, {index}, [operation, dim, size = x.shape()[dim]](Backward& b) {
@@ -25,8 +26,8 @@ inline Var gathered(const char* operation, const Var& x, int dim, const Var& ind
 }
 
 /// The adjoint of `gathered`, with `size` along `dim`.
-inline Var scattered(const char* operation, const Var& x, int dim, const Var& index,
-                     std::int64_t size) {
+LOCKSTEP_ENTRY Var scattered(const char* operation, const Var& x, int dim, const Var& index,
+                             std::int64_t size) {
   Shape shape = x.shape();
   shape[dim] = size;
   Var y(empty_array(shape, x.dtype(), x.device()));
@@ -61,7 +62,7 @@ inline Tag gather_tag(const Var& x, int dim, const Var& index) {
   return is_aligned ? rows : rows.mixed_by("gather");
 }
 
-inline Var gather(const Var& x, std::int64_t along, const Var& index) {
+LOCKSTEP_ENTRY Var gather(const Var& x, std::int64_t along, const Var& index) {
   check_same_device("gather", {{"input", x}, {"index", index}});
   const int dim = checked_dim("gather", along, x.dims());
   bool fits = index.dims() == x.dims();
@@ -97,7 +98,8 @@ inline Tag index_select_tag(const char* operation, const Var& x, int dim, const 
 }
 
 /// The slices of `x` along `dim` at all the elements of `index`, in row-major order.
-inline Var slices_at(const char* operation, const Var& x, int dim, const Var& index, Tag tag) {
+LOCKSTEP_ENTRY Var slices_at(const char* operation, const Var& x, int dim, const Var& index,
+                             Tag tag) {
   Shape shape = Shape::filled(x.dims(), 1);
   shape[dim] = index.numel();
   Array positions = reshaped_array(index.array(), shape);
@@ -107,7 +109,7 @@ inline Var slices_at(const char* operation, const Var& x, int dim, const Var& in
   return gathered(operation, x, dim, Var(std::move(positions)), tag);
 }
 
-inline Var index_select(const Var& x, std::int64_t along, const Var& index) {
+LOCKSTEP_ENTRY Var index_select(const Var& x, std::int64_t along, const Var& index) {
   check_same_device("index_select", {{"input", x}, {"index", index}});
   const int dim = checked_dim(public_name("index_select"), along, x.dims());
   if (index.dims() > 1) {
@@ -118,8 +120,8 @@ inline Var index_select(const Var& x, std::int64_t along, const Var& index) {
   return slices_at("index_select", x, dim, list, index_select_tag("index_select", x, dim, list));
 }
 
-inline Var embedding(const Var& index, const Var& weight,
-                     std::optional<std::int64_t> padding_idx = {}) {
+LOCKSTEP_ENTRY Var embedding(const Var& index, const Var& weight,
+                             std::optional<std::int64_t> padding_idx = {}) {
   check_same_device("embedding", {{"input", index}, {"weight", weight}});
   if (weight.dims() != 2) {
     fail<ShapeError>("embedding: the weight has shape ", weight.shape(),

@@ -75,7 +75,7 @@ inline std::int64_t repeats_in(const std::vector<std::int64_t>& positions, std::
   return repeats;
 }
 
-inline Var interpolate(const Var& x, const InterpolateOptions& options) {
+LOCKSTEP_ENTRY Var interpolate(const Var& x, const InterpolateOptions& options) {
   constexpr const char* name = "interpolate";
   if (options.mode != "nearest") fail(name, ": there is no mode '", options.mode, "'; use nearest");
   if (options.size.empty() == options.scale_factor.empty()) {

@@ -42,7 +42,7 @@ inline Tag joined_tag(const char* operation, Vars parts, int dim, const Shape& s
   return elementwise_tag(operation, Linearity::sum, shape, parts);
 }
 
-inline Var joined(const char* operation, Vars parts, int dim) {
+LOCKSTEP_ENTRY Var joined(const char* operation, Vars parts, int dim) {
   const Shape shape = joined_shape(operation, parts, dim);
   const Tag tag = joined_tag(operation, parts, dim, shape);
   const Array* model = &parts.front().array();
@@ -68,11 +68,11 @@ inline Var joined(const char* operation, Vars parts, int dim) {
   return y;
 }
 
-inline Var cat(Vars parts, std::int64_t dim) {
+LOCKSTEP_ENTRY Var cat(Vars parts, std::int64_t dim) {
   return joined("cat", parts, checked_dim(public_name("cat"), dim, first_of("cat", parts).dims()));
 }
 
-inline Var stack(Vars parts, std::int64_t new_dim) {
+LOCKSTEP_ENTRY Var stack(Vars parts, std::int64_t new_dim) {
   const Shape& shape = first_of("stack", parts).shape();
   const int dim = checked_dim(public_name("stack"), new_dim, shape.dims() + 1);
   std::vector<Var> slices;

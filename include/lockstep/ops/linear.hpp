@@ -80,7 +80,8 @@ inline bool is_plain_linear(const Var& x, const Var& weight, const Var& bias) {
 }
 
 /// `bias` may be undefined. It and the ReLU are applied in the product's own pass.
-inline Var linear(const Var& x, const Var& weight, const Var& bias, bool then_relu = false) {
+LOCKSTEP_ENTRY Var linear(const Var& x, const Var& weight, const Var& bias,
+                          bool then_relu = false) {
   check_linear(x, weight, bias);
   if (!is_plain_linear(x, weight, bias)) {
     Var y = matmul(x, transpose(weight, 0, 1));

@@ -54,7 +54,7 @@ class LossReduction {
   bool crosses_;
 };
 
-inline Var widened(const Var& x) { return cast(x, wide(x.dtype())); }
+LOCKSTEP_ENTRY Var widened(const Var& x) { return cast(x, wide(x.dtype())); }
 
 }  // namespace detail
 }  // namespace lockstep

@@ -39,19 +39,20 @@ inline LossReduction elementwise_loss(const char* operation, lockstep::Reduction
   return {operation, kind, elementwise_tag(operation, Linearity::none, shape, operands)};
 }
 
-inline Var mse_loss(const Var& input, const Var& target, const LossOptions& options) {
+LOCKSTEP_ENTRY Var mse_loss(const Var& input, const Var& target, const LossOptions& options) {
   const LossReduction reduce = elementwise_loss("mse_loss", options.reduction, {input, target});
   const Composite composite("mse_loss");
   return reduce(pow(sub(widened(input), widened(target)), 2));
 }
 
-inline Var l1_loss(const Var& input, const Var& target, const LossOptions& options) {
+LOCKSTEP_ENTRY Var l1_loss(const Var& input, const Var& target, const LossOptions& options) {
   const LossReduction reduce = elementwise_loss("l1_loss", options.reduction, {input, target});
   const Composite composite("l1_loss");
   return reduce(abs(sub(widened(input), widened(target))));
 }
 
-inline Var smooth_l1_loss(const Var& input, const Var& target, const SmoothL1Options& options) {
+LOCKSTEP_ENTRY Var smooth_l1_loss(const Var& input, const Var& target,
+                                  const SmoothL1Options& options) {
   const double beta = options.beta;
   if (!(beta >= 0)) fail("smooth_l1_loss: beta is ", beta, "; it must be 0 or more");
   const LossReduction reduce =
@@ -64,8 +65,8 @@ inline Var smooth_l1_loss(const Var& input, const Var& target, const SmoothL1Opt
       where(lt(distance, beta), div(square(difference), 2 * beta), sub(distance, beta / 2)));
 }
 
-inline Var binary_cross_entropy_with_logits(const Var& input, const Var& target,
-                                            const BinaryCrossEntropyOptions& options) {
+LOCKSTEP_ENTRY Var binary_cross_entropy_with_logits(const Var& input, const Var& target,
+                                                    const BinaryCrossEntropyOptions& options) {
   constexpr const char* name = "binary_cross_entropy_with_logits";
   const Var& weight = var(options.weight);
   const Var& pos_weight = var(options.pos_weight);

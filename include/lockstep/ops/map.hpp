@@ -48,8 +48,8 @@ struct Mapping {
 
 /// `tensors[i]` is undefined where the operand is `numbers[i]`. The result is laid out like the
 /// first operand that is broadcast least.
-inline Var run_map(const char* operation, const Mapping& mapping, Vars tensors,
-                   const Scalar* numbers) {
+LOCKSTEP_ENTRY Var run_map(const char* operation, const Mapping& mapping, Vars tensors,
+                           const Scalar* numbers) {
   const Shape shape = broadcast_shape(operation, tensors);
   const Tag tag = elementwise_tag(operation, mapping.linearity, shape, tensors);
   View broadcast[3];

@@ -14,16 +14,16 @@ inline bool is_outside_replicas() {
   return replica == nullptr || replica->phase == Phase::solo;
 }
 
-inline Var whole(const Var& x) { return retagged(x, {.is_marked = is_outside_replicas()}); }
+LOCKSTEP_ENTRY Var whole(const Var& x) { return retagged(x, {.is_marked = is_outside_replicas()}); }
 
-inline Var along(std::int64_t rows_dim, const Var& x) {
+LOCKSTEP_ENTRY Var along(std::int64_t rows_dim, const Var& x) {
   const int dim = checked_dim("along", rows_dim, x.dims());
   if (is_outside_replicas()) return retagged(x, {.kind = Tag::rows, .dim = dim, .is_marked = true});
   if (!tracks_tags() || has_rows_along(x, dim)) return retagged(x, kept_tag(x));
   return retagged(x, {.kind = Tag::rows, .dim = dim, .is_regular = false});
 }
 
-inline Var local(const Var& x) { return retagged(x, creation_tag()); }
+LOCKSTEP_ENTRY Var local(const Var& x) { return retagged(x, creation_tag()); }
 
 }  // namespace detail
 

@@ -32,7 +32,7 @@ inline View transposed_matrices(View matrices) {
 }
 
 /// [..., M, K] times [..., K, N], with equal leading sizes.
-inline Var matrix_product(const Var& a, const Var& b, Tag tag = {}) {
+LOCKSTEP_ENTRY Var matrix_product(const Var& a, const Var& b, Tag tag = {}) {
   const int lead = a.dims() - 2;
   const std::int64_t count = a.shape().product(0, lead);
   const std::int64_t rows = a.shape()[lead];
@@ -58,7 +58,7 @@ inline Shape leading_sizes(const Shape& shape) {
   return sizes;
 }
 
-inline Var with_leading_sizes(const Var& matrices, Shape sizes) {
+LOCKSTEP_ENTRY Var with_leading_sizes(const Var& matrices, Shape sizes) {
   sizes.push_back(matrices.shape()[matrices.dims() - 2]);
   sizes.push_back(matrices.shape().back());
   return sizes == matrices.shape() ? matrices : expanded(matrices, sizes);
@@ -80,7 +80,7 @@ inline Shape product_shape(const Shape& a, const Shape& b) {
   return shape;
 }
 
-inline Var matmul(const Var& a, const Var& b) {
+LOCKSTEP_ENTRY Var matmul(const Var& a, const Var& b) {
   check_same_device("matmul", {{"input", a}, {"other", b}});
   const Shape shape = product_shape(a.shape(), b.shape());
   const Tag tag = matmul_tag("matmul", a, b, shape);

@@ -7,11 +7,11 @@
 namespace lockstep {
 namespace detail {
 
-inline Var read_winners(const Var& x, const Var& winners, const PoolGeometry& geometry);
+LOCKSTEP_ENTRY Var read_winners(const Var& x, const Var& winners, const PoolGeometry& geometry);
 
 /// Zeros of `shape`, plus each of `values` at its window's winner: the adjoint of `read_winners`.
-inline Var write_winners(const Var& values, const Var& winners, const Shape& shape,
-                         const PoolGeometry& geometry) {
+LOCKSTEP_ENTRY Var write_winners(const Var& values, const Var& winners, const Shape& shape,
+                                 const PoolGeometry& geometry) {
   const Array out = empty_channels_last(shape, values);
   out.queue().max_pool_backward(out, as_channels_last(values.array()), winners.array(), geometry);
   Var result(out);
@@ -27,7 +27,7 @@ inline void record_winners(const Var& result, const Var& x, const Var& winners,
   });
 }
 
-inline Var read_winners(const Var& x, const Var& winners, const PoolGeometry& geometry) {
+LOCKSTEP_ENTRY Var read_winners(const Var& x, const Var& winners, const PoolGeometry& geometry) {
   const Array out = empty_channels_last(winners.shape(), x);
   out.queue().max_pool_select(out, as_channels_last(x.array()), winners.array(), geometry);
   Var result(out);
@@ -35,7 +35,7 @@ inline Var read_winners(const Var& x, const Var& winners, const PoolGeometry& ge
   return result;
 }
 
-inline Var max_pool2d(const Var& x, PoolGeometry geometry, bool ceil_mode) {
+LOCKSTEP_ENTRY Var max_pool2d(const Var& x, PoolGeometry geometry, bool ceil_mode) {
   constexpr const char* name = "max_pool2d";
   return on_planes(name, x, false, [&](const Var& images) {
     const Array out =

@@ -16,7 +16,7 @@ struct NllLossOptions {
 
 namespace detail {
 
-inline Var nll_loss(const Var& scores, const Var& labels, const NllLossOptions& options) {
+LOCKSTEP_ENTRY Var nll_loss(const Var& scores, const Var& labels, const NllLossOptions& options) {
   const LossReduction reduce("nll_loss", options.reduction,
                              labelled_tag("nll_loss", scores, labels));
   const Var by_class = class_weights("nll_loss", scores, var(options.weight));

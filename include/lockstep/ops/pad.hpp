@@ -16,7 +16,7 @@ namespace detail {
 
 /// Adds `before[d]` and `after[d]` elements of `value` along each dimension, or crops where they
 /// are negative, which is the adjoint. Keeps the layout, and derives no tag.
-inline Var padded(const Var& x, Shape before, Shape after, Scalar value = 0) {
+LOCKSTEP_ENTRY Var padded(const Var& x, Shape before, Shape after, Scalar value = 0) {
   Shape shape = x.shape();
   for (int d = 0; d < x.dims(); ++d) shape[d] += before[d] + after[d];
   checked_numel(public_name("pad"), shape);
@@ -41,13 +41,13 @@ inline Var padded(const Var& x, Shape before, Shape after, Scalar value = 0) {
 }
 
 /// Zeros below and to the right of images, as many as `after`, and `before` on the other sides.
-inline Var padded_images(const Var& x, Pair before, Pair after) {
+LOCKSTEP_ENTRY Var padded_images(const Var& x, Pair before, Pair after) {
   if (before == Pair() && after == Pair()) return x;
   return padded(x, {0, 0, before.height, before.width}, {0, 0, after.height, after.width});
 }
 
 /// The slices of `x` at `positions` along `dim`, as a step of a composite operation.
-inline Var resampled(const Var& x, int dim, const std::vector<std::int64_t>& positions) {
+LOCKSTEP_ENTRY Var resampled(const Var& x, int dim, const std::vector<std::int64_t>& positions) {
   const std::size_t count = positions.size();
   return index_select(x, dim, from_host(positions.data(), count, count, DType::int64, x.device()));
 }
@@ -59,8 +59,8 @@ inline void check_pad_mode(const char* operation, std::string_view mode, std::st
 }
 
 /// Continues `x` along `dim` with its own elements.
-inline Var continued(const Var& x, int dim, std::int64_t before, std::int64_t after,
-                     std::string_view mode) {
+LOCKSTEP_ENTRY Var continued(const Var& x, int dim, std::int64_t before, std::int64_t after,
+                             std::string_view mode) {
   const std::int64_t size = x.shape()[dim];
   const std::int64_t most = mode == "reflect" || size == 0 ? size - 1 : size;
   if ((mode != "replicate" || size == 0) && std::max(before, after) > most) {
@@ -78,8 +78,8 @@ inline Var continued(const Var& x, int dim, std::int64_t before, std::int64_t af
   return resampled(x, dim, positions);
 }
 
-inline Var pad(const Var& x, const std::vector<std::int64_t>& amounts, std::string_view mode,
-               Scalar value) {
+LOCKSTEP_ENTRY Var pad(const Var& x, const std::vector<std::int64_t>& amounts,
+                       std::string_view mode, Scalar value) {
   const char* name = public_name("pad");
   check_pad_mode(name, mode, "constant");
   if (amounts.size() % 2 != 0 || std::ssize(amounts) > 2 * std::ptrdiff_t{x.dims()}) {

@@ -11,7 +11,7 @@ namespace lockstep {
 namespace detail {
 
 /// `order` holds each dimension once.
-inline Var permuted(const char* operation, const Var& x, const Shape& order) {
+LOCKSTEP_ENTRY Var permuted(const char* operation, const Var& x, const Shape& order) {
   Shape inverse = order;
   for (int d = 0; d < order.dims(); ++d) inverse[order[d]] = d;
   View view = x.array();
@@ -24,7 +24,7 @@ inline Var permuted(const char* operation, const Var& x, const Shape& order) {
   return y;
 }
 
-inline Var permute(const Var& x, const Shape& dims) {
+LOCKSTEP_ENTRY Var permute(const Var& x, const Shape& dims) {
   Shape order = dims;
   for (std::int64_t& dim : order) dim = checked_dim("permute", dim, x.dims());
   const Shape all = identity_order(x.dims());
@@ -35,7 +35,7 @@ inline Var permute(const Var& x, const Shape& dims) {
   return permuted("permute", x, order);
 }
 
-inline Var transpose(const Var& x, std::int64_t dim0, std::int64_t dim1) {
+LOCKSTEP_ENTRY Var transpose(const Var& x, std::int64_t dim0, std::int64_t dim1) {
   const int dims = std::max(x.dims(), 1);
   Shape order = identity_order(x.dims());
   std::swap(order[checked_dim("transpose", dim0, dims)],

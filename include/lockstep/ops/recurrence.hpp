@@ -52,8 +52,8 @@ inline CellState gru_cell(const Var& from_input, const Var& from_hidden, const C
 /// Returns `h` at every step of `x`, [steps, batch, features], and leaves the last in `state`.
 /// Where `is_live`, [steps, batch, 1], is defined and false, the state stands still and the output
 /// is zero: so going backward, each sequence starts at its own end.
-inline Var unrolled(Cell cell, const CellWeights& weights, const Var& x, const Var& is_live,
-                    bool is_reversed, CellState& state) {
+LOCKSTEP_ENTRY Var unrolled(Cell cell, const CellWeights& weights, const Var& x, const Var& is_live,
+                            bool is_reversed, CellState& state) {
   // One large product serves all steps.
   const Var from_inputs = linear(x, weights.weight_ih, weights.bias_ih);
   const std::int64_t steps = x.shape()[0];

@@ -39,17 +39,17 @@ inline Array reshaped_array(Array array, const Shape& shape) {
   return reshape_view(array, shape) ? std::move(array) : relabelled(as_row_major(array), shape);
 }
 
-inline Var reshaped(const char* operation, const Var& x, const Shape& shape, Tag tag = {});
+LOCKSTEP_ENTRY Var reshaped(const char* operation, const Var& x, const Shape& shape, Tag tag = {});
 
 /// Records `y`, which has the elements of `x` in the same order.
-inline Var record_reshape(const char* operation, Var y, const Var& x) {
+LOCKSTEP_ENTRY Var record_reshape(const char* operation, Var y, const Var& x) {
   record(operation, y, {x}, {},
          [from = x.shape()](Backward& b) { b.set(0, reshaped("reshape", b.grad(), from)); });
   return y;
 }
 
 /// For a `shape` that is known to fit, and a `tag` that the caller has derived.
-inline Var reshaped(const char* operation, const Var& x, const Shape& shape, Tag tag) {
+LOCKSTEP_ENTRY Var reshaped(const char* operation, const Var& x, const Shape& shape, Tag tag) {
   Var y(reshaped_array(x.array(), shape), tag);
   y->is_view = y.array().storage == x.array().storage;
   return record_reshape(operation, std::move(y), x);
@@ -61,7 +61,7 @@ inline std::int64_t product_without_zeros(const Shape& shape) {
   return product;
 }
 
-inline Var reshape(const Var& x, const Shape& wanted) {
+LOCKSTEP_ENTRY Var reshape(const Var& x, const Shape& wanted) {
   Shape shape = wanted;
   const auto* const unknown = std::find(wanted.begin(), wanted.end(), -1);
   const int inferred = unknown != wanted.end() ? static_cast<int>(unknown - wanted.begin()) : -1;
@@ -87,7 +87,7 @@ inline Var reshape(const Var& x, const Shape& wanted) {
   return reshaped("reshape", x, shape, reshape_tag("reshape", x, shape, inferred));
 }
 
-inline Var flatten(const Var& x, std::int64_t start_dim = 0, std::int64_t end_dim = -1) {
+LOCKSTEP_ENTRY Var flatten(const Var& x, std::int64_t start_dim = 0, std::int64_t end_dim = -1) {
   const int first = checked_dim("flatten", start_dim, std::max(x.dims(), 1));
   const int last = checked_dim("flatten", end_dim, std::max(x.dims(), 1));
   if (first > last) {
@@ -110,7 +110,7 @@ inline Var flatten(const Var& x, std::int64_t start_dim = 0, std::int64_t end_di
   return reshaped("flatten", x, shape, tag);
 }
 
-inline Var unsqueeze(const Var& x, std::int64_t new_dim) {
+LOCKSTEP_ENTRY Var unsqueeze(const Var& x, std::int64_t new_dim) {
   const int dim = checked_dim(public_name("unsqueeze"), new_dim, x.dims() + 1);
   View view = x.array();
   view.shape.insert(dim, 1);

@@ -11,8 +11,8 @@ namespace lockstep {
 namespace detail {
 
 /// `weight` and `bias` broadcast to `x`, or are undefined.
-inline Var standardised(const Var& x, const Shape& dims, const Var& weight, const Var& bias,
-                        double eps) {
+LOCKSTEP_ENTRY Var standardised(const Var& x, const Shape& dims, const Var& weight, const Var& bias,
+                                double eps) {
   if (!(eps >= 0)) fail(public_name("norm"), ": eps is ", eps, "; give 0 or more");
   const DType dtype = wide(x.dtype());
   const Var values = cast(x, dtype);
@@ -23,8 +23,8 @@ inline Var standardised(const Var& x, const Shape& dims, const Var& weight, cons
   return cast(result, x.dtype());
 }
 
-inline Var layer_norm(const Var& x, const Shape& tail, const Var& weight, const Var& bias,
-                      double eps) {
+LOCKSTEP_ENTRY Var layer_norm(const Var& x, const Shape& tail, const Var& weight, const Var& bias,
+                              double eps) {
   constexpr const char* name = "layer_norm";
   check_same_device(name, {{"input", x}, {"weight", weight}, {"bias", bias}});
   const int lead = x.dims() - tail.dims();
@@ -54,8 +54,8 @@ inline void check_groups(const char* operation, std::int64_t groups, std::int64_
                    " groups; the number of groups must divide that of the channels");
 }
 
-inline Var group_norm(const Var& x, std::int64_t groups, const Var& weight, const Var& bias,
-                      double eps) {
+LOCKSTEP_ENTRY Var group_norm(const Var& x, std::int64_t groups, const Var& weight, const Var& bias,
+                              double eps) {
   constexpr const char* name = "group_norm";
   check_same_device(name, {{"input", x}, {"weight", weight}, {"bias", bias}});
   const Shape& shape = x.shape();

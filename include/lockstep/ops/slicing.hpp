@@ -10,7 +10,7 @@
 namespace lockstep {
 namespace detail {
 
-inline Var padded_with_zeros(const Var& x, int dim, std::int64_t start, std::int64_t size);
+LOCKSTEP_ENTRY Var padded_with_zeros(const Var& x, int dim, std::int64_t start, std::int64_t size);
 
 /// Sets the gradient of the first input, of which the result was the stretch from `start`.
 inline void set_stretch_gradient(Backward& b, const Var& gradient, int dim, std::int64_t start,
@@ -20,8 +20,8 @@ inline void set_stretch_gradient(Backward& b, const Var& gradient, int dim, std:
 }
 
 /// For a stretch that is known to fit.
-inline Var stretch_of(const char* operation, const Var& x, int dim, std::int64_t start,
-                      std::int64_t length) {
+LOCKSTEP_ENTRY Var stretch_of(const char* operation, const Var& x, int dim, std::int64_t start,
+                              std::int64_t length) {
   View view = x.array();
   narrow_view(view, dim, start, length);
   Var y = view_of(x, view, tag_along(operation, x, dim, true));
@@ -32,7 +32,7 @@ inline Var stretch_of(const char* operation, const Var& x, int dim, std::int64_t
 }
 
 /// The adjoint of `narrow`: `x` at `start` among zeros, with `size` along `dim`. Derives no tag.
-inline Var padded_with_zeros(const Var& x, int dim, std::int64_t start, std::int64_t size) {
+LOCKSTEP_ENTRY Var padded_with_zeros(const Var& x, int dim, std::int64_t start, std::int64_t size) {
   Shape shape = x.shape();
   const std::int64_t length = std::exchange(shape[dim], size);
   Var y(full_array(shape, 0, x.dtype(), x.device()));
@@ -50,7 +50,8 @@ inline const char* note_on_shard(const Var& x, int dim) {
              : "";
 }
 
-inline Var narrow(const Var& x, std::int64_t along, std::int64_t start, std::int64_t length) {
+LOCKSTEP_ENTRY Var narrow(const Var& x, std::int64_t along, std::int64_t start,
+                          std::int64_t length) {
   const int dim = checked_dim(public_name("narrow"), along, x.dims());
   const std::int64_t size = x.shape()[dim];
   const std::int64_t first = start < 0 ? start + size : start;
@@ -62,7 +63,7 @@ inline Var narrow(const Var& x, std::int64_t along, std::int64_t start, std::int
   return stretch_of("narrow", x, dim, first, length);
 }
 
-inline Var select(const Var& x, std::int64_t along, std::int64_t index) {
+LOCKSTEP_ENTRY Var select(const Var& x, std::int64_t along, std::int64_t index) {
   const int dim = checked_dim(public_name("select"), along, x.dims());
   const std::int64_t size = x.shape()[dim];
   if (index < -size || index >= size) {

@@ -20,8 +20,8 @@ inline Array softmax_array(const Array& x, int dim, bool is_log) {
   return result;
 }
 
-inline Var normalized_exponentials(const char* operation, const Var& x, std::int64_t along,
-                                   bool is_log) {
+LOCKSTEP_ENTRY Var normalized_exponentials(const char* operation, const Var& x, std::int64_t along,
+                                           bool is_log) {
   const int dim = checked_dim(public_name(operation), along, std::max(x.dims(), 1));
   const Tag tag = tag_along(operation, x, dim, false);
   Var y(softmax_array(x.array(), dim, is_log), tag);
@@ -34,11 +34,11 @@ inline Var normalized_exponentials(const char* operation, const Var& x, std::int
   return y;
 }
 
-inline Var softmax(const Var& x, std::int64_t dim) {
+LOCKSTEP_ENTRY Var softmax(const Var& x, std::int64_t dim) {
   return normalized_exponentials("softmax", x, dim, false);
 }
 
-inline Var log_softmax(const Var& x, std::int64_t dim) {
+LOCKSTEP_ENTRY Var log_softmax(const Var& x, std::int64_t dim) {
   return normalized_exponentials("log_softmax", x, dim, true);
 }
 

@@ -8,7 +8,7 @@ namespace lockstep {
 namespace detail {
 
 /// The size of the rows' dimension counts as the whole batch's, and not as the shard's.
-inline Var squeeze(const Var& x, ReducedDims dims) {
+LOCKSTEP_ENTRY Var squeeze(const Var& x, ReducedDims dims) {
   const Tag tag = kept_tag(x);
   const int rows_dim = tag.kind == Tag::rows ? tag.dim : -1;
   if (rows_dim >= 0 && dims.has(rows_dim) &&
@@ -26,7 +26,7 @@ inline Var squeeze(const Var& x, ReducedDims dims) {
   return record_reshape("squeeze", view_of(x, view, tag.moved_to(place)), x);
 }
 
-inline Var squeeze(const Var& x, const Shape& dims) {
+LOCKSTEP_ENTRY Var squeeze(const Var& x, const Shape& dims) {
   return squeeze(x, ReducedDims("squeeze", x, dims, false));
 }
 

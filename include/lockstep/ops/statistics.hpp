@@ -12,7 +12,7 @@
 namespace lockstep {
 namespace detail {
 
-inline Var mean(const Var& x, ReducedDims dims = ReducedDims::all()) {
+LOCKSTEP_ENTRY Var mean(const Var& x, ReducedDims dims = ReducedDims::all()) {
   const Tag tag = reduction_tag("mean", x, dims, true);
   Array total = reduced_array(Reduce::sum, x.array(), dims, wide(x.dtype()));
   map_into<math::Div>(total, total, Scalar(dims.count(x.shape())));
@@ -24,12 +24,12 @@ inline Var mean(const Var& x, ReducedDims dims = ReducedDims::all()) {
   return y;
 }
 
-inline Var mean(const Var& x, const Shape& dims, bool keepdim = false) {
+LOCKSTEP_ENTRY Var mean(const Var& x, const Shape& dims, bool keepdim = false) {
   return mean(x, ReducedDims::listed_or_all("mean", x, dims, keepdim));
 }
 
 /// The `p`th root, with PyTorch's gradient of 0 at 0, where the formula would give NaN.
-inline Var root(const Var& x, double p) {
+LOCKSTEP_ENTRY Var root(const Var& x, double p) {
   Var y = p == 2 ? mapped<math::Sqrt>("sqrt", x) : mapped<math::Pow>("pow", x, 1 / p);
   record("pow", y, {x}, {x, y}, [p](Backward& b) {
     const Var input = b.saved(0);
@@ -39,13 +39,13 @@ inline Var root(const Var& x, double p) {
 }
 
 /// Ends a composite operation that worked in a wider type.
-inline Var finished(Var y, DType dtype, Tag tag) {
+LOCKSTEP_ENTRY Var finished(Var y, DType dtype, Tag tag) {
   if (y.dtype() != dtype) y = cast(y, dtype);
   return retagged(std::move(y), tag);
 }
 
-inline Var spread(const char* operation, const Var& x, const Shape& list, double correction,
-                  bool keepdim, bool takes_root) {
+LOCKSTEP_ENTRY Var spread(const char* operation, const Var& x, const Shape& list, double correction,
+                          bool keepdim, bool takes_root) {
   const ReducedDims dims = ReducedDims::listed_or_all(operation, x, list, keepdim);
   const Tag tag = reduction_tag(operation, x, dims, false);
   const Composite composite(operation);
@@ -55,7 +55,7 @@ inline Var spread(const char* operation, const Var& x, const Shape& list, double
   return finished(takes_root ? root(y, 2) : std::move(y), x.dtype(), tag);
 }
 
-inline Var norm_of(const Var& x, double p, ReducedDims dims) {
+LOCKSTEP_ENTRY Var norm_of(const Var& x, double p, ReducedDims dims) {
   if (p == 2) return root(sum(square(x), dims), 2);
   if (p == 1) return sum(abs(x), dims);
   if (p == 0) return sum(cast(ne(x, 0), x.dtype()), dims);
@@ -64,7 +64,7 @@ inline Var norm_of(const Var& x, double p, ReducedDims dims) {
   return root(sum(root(abs(x), 1 / p), dims), p);
 }
 
-inline Var norm(const Var& x, double p, const Shape& list, bool keepdim) {
+LOCKSTEP_ENTRY Var norm(const Var& x, double p, const Shape& list, bool keepdim) {
   const ReducedDims dims = ReducedDims::listed_or_all("norm", x, list, keepdim);
   const Tag tag = reduction_tag("norm", x, dims, false);
   const Composite composite("norm");

@@ -31,10 +31,10 @@ struct Windows {
   }
 };
 
-inline Var window_sums(const Var& x, const Windows& windows);
+LOCKSTEP_ENTRY Var window_sums(const Var& x, const Windows& windows);
 
 /// Images of `size`, where each pixel is the sum of the `values` of the windows that cover it.
-inline Var spread_over_windows(const Var& values, const Windows& windows, Pair size) {
+LOCKSTEP_ENTRY Var spread_over_windows(const Var& values, const Windows& windows, Pair size) {
   const Array out =
       empty_channels_last({values.shape()[0], values.shape()[1], size.height, size.width}, values);
   Queue& queue = out.queue();
@@ -59,7 +59,7 @@ inline Var spread_over_windows(const Var& values, const Windows& windows, Pair s
 }
 
 /// Those of bfloat16 are float.
-inline Var window_sums(const Var& x, const Windows& windows) {
+LOCKSTEP_ENTRY Var window_sums(const Var& x, const Windows& windows) {
   const Shape shape{x.shape()[0], x.shape()[1], windows.count.height, windows.count.width};
   const Array out = empty_array(shape, channels_last_strides(shape), wide(x.dtype()), x.device());
   View sums = windows.pixels(out);

@@ -53,7 +53,7 @@ class GradientNorm {
 
 /// Scales the gradients so that their joint Euclidean norm is at most `max_norm`, and returns the
 /// norm that they had. They are the whole batch's, so every replica applies the same factor.
-inline GradientNorm clip_grad_norm(const ParameterList& parameters, double max_norm) {
+LOCKSTEP_ENTRY GradientNorm clip_grad_norm(const ParameterList& parameters, double max_norm) {
   using detail::Array;
   namespace math = detail::math;
   detail::refuse_inside_replica("clip_grad_norm", "call it between backward() and step()");

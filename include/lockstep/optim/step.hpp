@@ -124,7 +124,7 @@ struct OptimizerCore {
   bool skips_nonfinite = false;
   std::vector<ParameterGroup> groups{};
 
-  void add_group(const ParameterList& parameters, const UpdateRule& rule) {
+  LOCKSTEP_ENTRY void add_group(const ParameterList& parameters, const UpdateRule& rule) {
     if (parameters.empty())
       fail(name, ": the list of parameters is empty; pass module.parameters()");
     std::set<const Variable*> known;
@@ -143,7 +143,7 @@ struct OptimizerCore {
     groups.push_back(std::move(group));
   }
 
-  bool step() {
+  LOCKSTEP_ENTRY bool step() {
     refuse_inside_replica("step", "call it after backward(), outside run()");
     const GroupScope scope = group_scope();
     std::optional<Step> launches =

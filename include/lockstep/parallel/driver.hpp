@@ -29,7 +29,7 @@ struct Split {
 /// All of DataParallel that does not depend on the module's type.
 class Driver {
  public:
-  explicit Driver(DataParallelOptions given)
+  LOCKSTEP_ENTRY explicit Driver(DataParallelOptions given)
       : options_(checked(std::move(given))),
         team_(team_for(options_.devices, peers_of(options_.group))),
         replication_(team_, options_.timeout, options_.bucket_bytes) {
@@ -48,7 +48,7 @@ class Driver {
   }
 
   /// Waits for replicas that missed an earlier deadline, since they still use their modules.
-  void settle(const char* operation) {
+  LOCKSTEP_ENTRY void settle(const char* operation) {
     refuse_inside_replica(operation, nesting_cure);
     if (overdue_ == nullptr) return;
     if (overdue_->has_stragglers(options_.timeout)) {
@@ -60,7 +60,7 @@ class Driver {
     overdue_ = nullptr;
   }
 
-  Split split(const BatchSurvey& survey) {
+  LOCKSTEP_ENTRY Split split(const BatchSurvey& survey) {
     Split result{.region = {.team = &team_, .timeout = options_.timeout},
                  .shards = deal_rows(survey.rows().value_or(0), options_.shares)};
     for (int rank = 0; rank < size(); ++rank) {
@@ -82,7 +82,7 @@ class Driver {
   }
 
   /// Runs `work` on each replica that has rows.
-  void run(const Split& split, Call::Work work) {
+  LOCKSTEP_ENTRY void run(const Split& split, Call::Work work) {
     replication_.refresh();
     const auto call = std::make_shared<Call>(split.region, Phase::forward);
     const RandomState start = brief_replicas(*call, split);
@@ -103,7 +103,8 @@ class Driver {
 
   /// Runs `change(rank)` for each replica in turn, on this thread. Each makes the same draws.
   /// `relink` follows even if it throws, since it may have replaced parameters by then.
-  void update(const std::function<void(int)>& change, const std::function<void()>& relink) {
+  LOCKSTEP_ENTRY void update(const std::function<void(int)>& change,
+                             const std::function<void()>& relink) {
     settle("update");
     replication_.refresh();
     Call call(whole_region(team_, options_.timeout), Phase::solo);

@@ -100,7 +100,7 @@ class Gather {
     });
   }
 
-  Var delivered(const Var& x) const {
+  LOCKSTEP_ENTRY Var delivered(const Var& x) const {
     Var result = retagged(transfer(x, output_), {});
     if (region_.team->peers() != nullptr && x.tag().is_per_shard() && result.requires_grad()) {
       result->node->passage = Passage::rows_out;
@@ -108,7 +108,7 @@ class Gather {
     return result;
   }
 
-  Var merge_tensors(const std::string& name, std::vector<Var>& shards) const {
+  LOCKSTEP_ENTRY Var merge_tensors(const std::string& name, std::vector<Var>& shards) const {
     const Var first = shards.front();
     for (std::size_t i = 0; i < shards.size(); ++i) {
       if (shards[i].defined() != first.defined())
@@ -138,7 +138,8 @@ class Gather {
                      "to a length that does not depend on the shard");
   }
 
-  void check_same_members(const std::string& name, const std::vector<Members>& members) const {
+  LOCKSTEP_ENTRY void check_same_members(const std::string& name,
+                                         const std::vector<Members>& members) const {
     for (std::size_t i = 1; i < members.size(); ++i) {
       for (const Members* side : {&members.front(), &members[i]}) {
         for (const auto& [key, member] : *side) {

@@ -52,7 +52,7 @@ class Replication {
 
   /// Takes on exactly the tensors of the first replica's module. New ones are placed on the first
   /// device and broadcast from there.
-  void adopt(const Inventory& first) {
+  LOCKSTEP_ENTRY void adopt(const Inventory& first) {
     first.label_tensors();
     if (team_.peers() != nullptr) check_same_model(first);
     std::vector<Var> states;
@@ -78,7 +78,7 @@ class Replication {
   }
 
   /// For `copy_module`: gives one rank's copies, and refuses what the module does not list.
-  static Substitution copies_on(int rank, const Inventory& first) {
+  LOCKSTEP_ENTRY static Substitution copies_on(int rank, const Inventory& first) {
     std::map<const Variable*, Var> listed;
     for (const Inventory::TensorEntry& entry : first.tensors) {
       const Var copy = copies_of(*entry.handle)[rank];
@@ -95,7 +95,7 @@ class Replication {
   }
 
   /// Points another replica's module at its copies of the first one's tensors.
-  static void link(int rank, const Inventory& first, const Inventory& other) {
+  LOCKSTEP_ENTRY static void link(int rank, const Inventory& first, const Inventory& other) {
     const auto same_name = [](const auto& a, const auto& b) { return a.name == b.name; };
     if (!std::equal(first.tensors.begin(), first.tensors.end(), other.tensors.begin(),
                     other.tensors.end(), same_name)) {

@@ -40,7 +40,7 @@ class BatchSurvey {
   std::uint64_t signature() const { return signature_; }
 
  private:
-  void add_tensor(const std::string& name, const Var& x) {
+  LOCKSTEP_ENTRY void add_tensor(const std::string& name, const Var& x) {
     remember(x.shape());
     const std::optional<int> dim = split_dim(x, dim_);
     if (!dim) return;
@@ -51,7 +51,7 @@ class BatchSurvey {
     agree(name, x.shape()[*dim]);
   }
 
-  void agree(const std::string& name, std::int64_t size) {
+  LOCKSTEP_ENTRY void agree(const std::string& name, std::int64_t size) {
     if (!rows_) {
       rows_ = size;
       first_name_ = name;
@@ -95,7 +95,7 @@ struct Scatter {
     }
   }
 
-  void split(Var& x) const {
+  LOCKSTEP_ENTRY void split(Var& x) const {
     if (const std::optional<int> along = split_dim(x, dim)) {
       const bool is_all = shard.size == x.shape()[*along];
       x = placed(is_all ? x : narrow(x, *along, shard.offset, shard.size),
@@ -106,7 +106,7 @@ struct Scatter {
   }
 
   /// A handle of the replica's own, so that what it does to tags and flags stays with it.
-  Var placed(const Var& x, Tag tag) const {
+  LOCKSTEP_ENTRY Var placed(const Var& x, Tag tag) const {
     Var own = retagged(transfer(x, device), tag);
     if (is_one_of_processes && tag.is_per_shard() && own.requires_grad()) {
       own->node->passage = Passage::rows_in;

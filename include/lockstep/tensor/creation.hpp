@@ -11,8 +11,8 @@
 namespace lockstep {
 namespace detail {
 
-inline Var from_host(const void* values, std::size_t count, const Shape& shape, DType dtype,
-                     Device device) {
+LOCKSTEP_ENTRY Var from_host(const void* values, std::size_t count, const Shape& shape, DType dtype,
+                             Device device) {
   if (static_cast<std::size_t>(checked_numel("tensor", shape)) != count) {
     fail<ShapeError>("tensor: shape ", shape, " has ", shape.numel(), " elements but ", count,
                      " values were given; the two must be equal");
@@ -22,8 +22,8 @@ inline Var from_host(const void* values, std::size_t count, const Shape& shape, 
   return Var(array, creation_tag());
 }
 
-inline Var full(const char* operation, const Shape& shape, Scalar value, DType dtype,
-                Device device) {
+LOCKSTEP_ENTRY Var full(const char* operation, const Shape& shape, Scalar value, DType dtype,
+                        Device device) {
   checked_numel(operation, shape);
   return Var(full_array(shape, value, dtype, device), creation_tag());
 }
@@ -35,7 +35,7 @@ inline Tag tag_like(const Var& model) {
   return kind == Tag::partial ? Tag{.kind = Tag::local} : model.tag();
 }
 
-inline Var full_like(const Var& model, Scalar value) {
+LOCKSTEP_ENTRY Var full_like(const Var& model, Scalar value) {
   const Array array = empty_array_like(model.array(), model.dtype());
   array.queue().fill(array, value);
   return Var(array, tag_like(model));

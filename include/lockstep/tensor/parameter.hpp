@@ -40,7 +40,7 @@ inline Var new_state(Array values, Role role) {
 }
 
 /// Copies the values unless nobody else has them, or they are the user's own memory.
-inline Var state_from(const Var& value, Role role) {
+LOCKSTEP_ENTRY Var state_from(const Var& value, Role role) {
   if (!value.defined() || value->role == role) return value;
   const Array& array = value.array();
   const bool is_users = array.storage->is_borrowed() && is_dense(array);
@@ -49,7 +49,7 @@ inline Var state_from(const Var& value, Role role) {
 
 /// Keeps the identity and device of `state`, and so its ties, optimizers and copies, unless the
 /// shape changes.
-inline void assign_state(Var& state, const Var& value, Role role) {
+LOCKSTEP_ENTRY void assign_state(Var& state, const Var& value, Role role) {
   if (!state.defined() || !value.defined() || state.shape() != value.shape()) {
     if (state.defined() && (!state->copies.expired() || sharded_replica() != nullptr) &&
         (context().replica == nullptr || context().replica->phase != Phase::solo)) {
@@ -79,7 +79,7 @@ inline void assign_state(Var& state, const Var& value, Role role) {
 }
 
 /// Moves a parameter or buffer, with its gradient, and keeps its identity.
-inline void move_state(const char* operation, const Var& state, Device device) {
+LOCKSTEP_ENTRY void move_state(const char* operation, const Var& state, Device device) {
   if (state.device() == device) return;
   if (const std::shared_ptr<Copies> copies = state->copies.lock()) {
     fail<DeviceError>(operation, ": '", state.array().storage->label,

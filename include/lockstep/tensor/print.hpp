@@ -86,7 +86,7 @@ class TensorPrinter {
 }  // namespace detail
 
 /// The values, at the stream's precision, then the shape, type and device.
-inline std::ostream& operator<<(std::ostream& out, const AnyTensor& tensor) {
+LOCKSTEP_ENTRY std::ostream& operator<<(std::ostream& out, const AnyTensor& tensor) {
   if (!tensor.defined()) return out << "tensor(undefined)";
   out << "tensor(";
   detail::TensorPrinter(detail::var(tensor).array(), out.precision()).write(out);

@@ -12,8 +12,8 @@ namespace detail {
 
 /// One draw of `draw`'s distribution. Shared tensors and rows get what one device would; any other
 /// draw inside a replica comes from that replica's own stream.
-inline Var random(const char* operation, Draw draw, const Shape& shape, DType dtype, Device device,
-                  const Tag& tag) {
+LOCKSTEP_ENTRY Var random(const char* operation, Draw draw, const Shape& shape, DType dtype,
+                          Device device, const Tag& tag) {
   checked_numel(operation, shape);
   Replica* replica = sharded_replica();
   if (replica != nullptr && replica->has_company()) {

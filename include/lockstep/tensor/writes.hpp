@@ -66,7 +66,7 @@ inline Array operand_for(const Array& target, Array source) {
   return source;
 }
 
-inline void fill_in_place(const char* operation, const Var& target, Scalar value) {
+LOCKSTEP_ENTRY void fill_in_place(const char* operation, const Var& target, Scalar value) {
   check_writable(operation, target, {});
   const bool is_zero = value.as<double>() == 0;
   const Tag tag =
@@ -79,7 +79,7 @@ inline void fill_in_place(const char* operation, const Var& target, Scalar value
 }
 
 /// From any device and type.
-inline void copy_in_place(const char* operation, const Var& target, const Var& source) {
+LOCKSTEP_ENTRY void copy_in_place(const char* operation, const Var& target, const Var& source) {
   check_writable(operation, target, source->requires_grad ? source : Var(source.array()));
   const Tag tag = tag_after_write(operation, Linearity::sum, target, source);
   overwrite(target.array(), operand_for(target.array(), source.array()));
@@ -88,8 +88,8 @@ inline void copy_in_place(const char* operation, const Var& target, const Var& s
 
 /// `target = F(target, source)`, or `F(target, number)` if `source` is undefined. `function` is F's
 /// place in `math::Functions`.
-inline void combine_in_place(const char* operation, int function, Linearity linearity,
-                             const Var& target, const Var& source, Scalar number) {
+LOCKSTEP_ENTRY void combine_in_place(const char* operation, int function, Linearity linearity,
+                                     const Var& target, const Var& source, Scalar number) {
   check_writable(operation, target, source);
   check_same_device(operation, {{"the tensor", target}, {"the value", source}});
   const Tag tag = tag_after_write(operation, linearity, target, source);
