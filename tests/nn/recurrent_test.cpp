@@ -48,6 +48,7 @@ void check_sample(const auto& layer, std::int64_t sample, std::int64_t length, c
                            : Vector();
   };
   Sequence inputs;
+  inputs.reserve(length);
   for (std::int64_t t = 0; t < length; ++t)
     inputs.push_back(select(select(x, 0, sample), 0, t).to_vector());
   Sequence outputs(inputs.size());

@@ -39,6 +39,7 @@ void for_each_product(const Case& c, const Shape& out, const auto& visit) {
 Values biases_over(const Shape& shape, const Real& bias) {
   const Values each = bias.to_vector();
   Values all;
+  all.reserve(shape.numel());
   for (Index i = 0; i < shape.numel(); ++i) all.push_back(each[i / shape.product(2, 4) % shape[1]]);
   return all;
 }

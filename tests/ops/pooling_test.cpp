@@ -14,6 +14,7 @@ using Cover = std::function<std::vector<Index>(Index window, Index size, Index P
 Cover sliding(Pair kernel, Pair stride, Pair padding, Pair dilation = 1) {
   return [=](Index window, Index /*size*/, Index Pair::* side) {
     std::vector<Index> positions;
+    positions.reserve(kernel.*side);
     for (Index k = 0; k < kernel.*side; ++k) {
       positions.push_back(window * stride.*side - padding.*side + k * dilation.*side);
     }

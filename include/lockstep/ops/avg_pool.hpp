@@ -66,6 +66,7 @@ inline std::vector<std::int64_t> unfold_adaptive_windows(Var& x, int dim, std::i
   const std::int64_t size = x.shape()[dim];
   if (size % count == 0) return std::vector<std::int64_t>(count, size / count);
   std::vector<std::int64_t> lengths;
+  lengths.reserve(count);
   for (std::int64_t i = 0; i < count; ++i) {
     lengths.push_back(((i + 1) * size + count - 1) / count - i * size / count);
   }
