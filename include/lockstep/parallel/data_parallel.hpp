@@ -183,6 +183,7 @@ class DataParallel {
 
     if constexpr (!std::is_void_v<Returned>) {
       std::vector<Result*> parts;
+      parts.reserve(split.region.ranks.size());
       for (const int rank : split.region.ranks) parts.push_back(&*job->results[rank]);
       detail::Gather(split.region, output_device()).merge("the result", parts);
       return Result(std::move(*parts.front()));
