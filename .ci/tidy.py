@@ -91,6 +91,8 @@ def check(name, files, build, flags):
     source.write_text(unit_source(files))
     if not name.startswith(("simulator", "cuda")):
         flags = [flag for flag in flags if not flag.endswith("tests/sim/include")]
+    if name == "cuda":
+        flags = [*flags, "-DNVTX_NO_IMPL"]  # A test replaces a weak symbol that NVTX would define.
     start = time.monotonic()
     result = subprocess.run(
         ["clang-tidy-19", "--quiet", f"--config-file={ROOT / '.clang-tidy'}", source,

@@ -27,7 +27,7 @@ using Values = std::vector<double>;
 inline constexpr double nan = std::numeric_limits<double>::quiet_NaN();
 inline constexpr double infinity = std::numeric_limits<double>::infinity();
 
-inline constexpr DType reals[] = {DType::float32, DType::float64, DType::bfloat16};
+inline constexpr DType real_types[] = {DType::float32, DType::float64, DType::bfloat16};
 inline constexpr DType all_types[] = {DType::float32, DType::float64, DType::bfloat16,
                                       DType::int64,   DType::uint8,   DType::boolean};
 

@@ -100,7 +100,7 @@ void check_conv(const Case& c, DType dtype, Index shift = 0) {
 
 LOCKSTEP_KERNEL_TEST(
     "convolution and its two gradients match plain loops in every type and alignment") {
-  for (const DType dtype : reals) {
+  for (const DType dtype : real_types) {
     check_conv({{2, 3, 5, 6}, {4, 3, 3, 3}, {.padding = 1}}, dtype);
     check_conv({{2, 8, 4, 3}, {8, 8, 3, 3}, {.padding = 1}}, dtype, 1);
     check_conv({{2, 4, 7, 6}, {6, 2, 3, 2}, {{2, 1}, {1, 2}, {1, 2}, 2}}, dtype);
@@ -144,7 +144,7 @@ LOCKSTEP_KERNEL_TEST("3x3 convolutions of many channels handle odd sizes and any
 }
 
 LOCKSTEP_KERNEL_TEST("depthwise convolution takes any geometry") {
-  for (const DType dtype : reals) {
+  for (const DType dtype : real_types) {
     check_conv({{2, 9, 7, 8}, {9, 1, 2, 3}, {{2, 3}, {1, 4}, {3, 2}, 9}}, dtype);
   }
   check_conv({{1, 3, 2, 1}, {3, 1, 5, 5}, {.stride = 2, .padding = 2, .groups = 3}},

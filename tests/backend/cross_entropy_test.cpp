@@ -60,7 +60,7 @@ void check_loss(const Shape& shape, DType dtype, bool weighted, double smoothing
 }
 
 LOCKSTEP_KERNEL_TEST("cross-entropy and its gradient match their definition") {
-  for (const DType dtype : reals) {
+  for (const DType dtype : real_types) {
     for (const Shape& shape : {Shape{37, 10}, Shape{3, 1031}, Shape{2, 1}, Shape{0, 5}}) {
       check_loss(shape, dtype, false, 0);
       check_loss(shape, dtype, true, 0.1);

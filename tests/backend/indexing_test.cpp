@@ -115,7 +115,7 @@ TEST_CASE("gather picks elements of any type and layout") {
 
 TEST_CASE("scatter_add sums what meets at an index, with the same bits every time") {
   for (const Lookup& lookup : lookups) {
-    for (const DType dtype : reals) {
+    for (const DType dtype : real_types) {
       for (const Layout layout : strided_layouts) {
         INFO(dtype, " ", lookup.picked, " to ", lookup.table, " layout ", layout);
         const Values terms = sample(lookup.picked, dtype, 1);

@@ -76,7 +76,7 @@ LOCKSTEP_KERNEL_TEST("map takes operands of any layouts") {
 }
 
 LOCKSTEP_KERNEL_TEST("map handles tails and operands that are misaligned each in its own way") {
-  for (const DType dtype : reals) {
+  for (const DType dtype : real_types) {
     for (const Index count : {1, 3, 8, 17, 255, 1027}) {
       const Values x = sample(count, dtype, 1);
       const Values y = sample(count, dtype, 2);
@@ -133,7 +133,7 @@ LOCKSTEP_KERNEL_TEST("a number beside bfloat16 is not rounded to bfloat16 first"
 }
 
 LOCKSTEP_KERNEL_TEST("map passes NaN and infinities on") {
-  for (const DType dtype : reals) {
+  for (const DType dtype : real_types) {
     INFO(dtype);
     const Array x = input({nan, -infinity, infinity, 0}, 4, dtype);
     const Array out = output(4, dtype);

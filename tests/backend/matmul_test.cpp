@@ -62,7 +62,7 @@ void check_matmul(const Case& c) {
 }
 
 LOCKSTEP_KERNEL_TEST("matmul takes either order and any leading dimension for each operand") {
-  for (const DType dtype : reals) {
+  for (const DType dtype : real_types) {
     for (int variant = 0; variant < 8; ++variant) {
       check_matmul({2, 7, 19, 5, dtype, variant % 2 == 1, variant / 2 % 2 == 1, variant / 4});
     }
@@ -95,7 +95,7 @@ LOCKSTEP_KERNEL_TEST("matmul handles operands that are long in every direction")
 }
 
 LOCKSTEP_KERNEL_TEST("matmul adds a bias and then applies ReLU") {
-  for (const DType dtype : reals) {
+  for (const DType dtype : real_types) {
     for (int variant = 1; variant < 8; ++variant) {
       check_matmul({.batch = 1 + variant / 4,
                     .m = 7,
@@ -111,7 +111,7 @@ LOCKSTEP_KERNEL_TEST("matmul adds a bias and then applies ReLU") {
 }
 
 LOCKSTEP_KERNEL_TEST("matmul shares one operand across a batch") {
-  for (const DType dtype : reals) check_matmul({3, 4, 5, 6, dtype, false, true, 0, true});
+  for (const DType dtype : real_types) check_matmul({3, 4, 5, 6, dtype, false, true, 0, true});
 }
 
 LOCKSTEP_KERNEL_TEST("matmul of bfloat16 can keep its sums in float") {

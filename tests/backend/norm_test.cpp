@@ -32,7 +32,7 @@ Values moments_of(const Values& x, Index channels) {
 const Shape shapes[] = {{2, 1}, {7, 3}, {5, 16}, {9, 37}, {301, 8}, {3, 300}};
 
 LOCKSTEP_KERNEL_TEST("norm_moments writes its own part and zeros the others") {
-  for (const DType dtype : reals) {
+  for (const DType dtype : real_types) {
     for (const Shape& shape :
          {Shape{1, 4}, Shape{0, 4}, Shape{9, 37}, Shape{1031, 8}, Shape{3, 300}}) {
       for (const Index shift : {0, 1}) {
@@ -197,7 +197,7 @@ void check_layer(const Shape& shape, DType dtype, const Options& options) {
 
 LOCKSTEP_KERNEL_TEST(
     "batch norm and its gradient match plain loops for any number of rows and channels") {
-  for (const DType dtype : reals) {
+  for (const DType dtype : real_types) {
     for (const Shape& shape : shapes) check_layer(shape, dtype, {.fused = shape[1] % 2 == 0});
     check_layer({5, 16}, dtype, {.fused = true, .shift = 1});
   }

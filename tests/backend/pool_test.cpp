@@ -74,7 +74,7 @@ const Case cases[] = {
 
 LOCKSTEP_KERNEL_TEST("max pooling, its gradient and its selection match plain loops") {
   for (const Case& c : cases) {
-    for (const DType dtype : reals) check_pool(c, dtype, sample(c.x, dtype, 1));
+    for (const DType dtype : real_types) check_pool(c, dtype, sample(c.x, dtype, 1));
     check_pool(c, DType::float32, sample(c.x, DType::float32, 1), 1);
   }
 }

@@ -18,7 +18,7 @@ Values drawn(const Draw& draw, Index count, DType dtype = DType::float32) {
 
 LOCKSTEP_KERNEL_TEST(
     "random gives each element the value that the host computes for its position") {
-  for (const DType dtype : reals) {
+  for (const DType dtype : real_types) {
     for (const auto kind : {Distribution::uniform, Distribution::normal, Distribution::bernoulli}) {
       INFO(dtype, " distribution ", kind);
       const Draw draw{kind, 0.25, 2, 7, 3, 1};

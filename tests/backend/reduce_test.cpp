@@ -75,7 +75,7 @@ LOCKSTEP_KERNEL_TEST("a sum over nothing is zero") {
 
 LOCKSTEP_KERNEL_TEST("a long sum's error does not grow with its length") {
   constexpr Index count = 1 << 16;
-  for (const DType dtype : reals) {
+  for (const DType dtype : real_types) {
     for (const Index columns : {1, 2}) {
       INFO(dtype, " columns ", columns);
       Array tenths = input(Values(columns, 0.1), {1, columns}, dtype);
@@ -109,7 +109,7 @@ LOCKSTEP_KERNEL_TEST("NaN wins a reduction wherever it stands, and infinities ar
 }
 
 LOCKSTEP_KERNEL_TEST("softmax normalises along the middle dimension") {
-  for (const DType dtype : reals) {
+  for (const DType dtype : real_types) {
     for (const Shape& shape : {Shape{5, 10, 1}, Shape{2, 1031, 1}, Shape{2, 5, 37}, Shape{3, 1, 2},
                                Shape{0, 4, 1}, Shape{2, 0, 1}}) {
       const Values x = sample(shape, dtype, 1);

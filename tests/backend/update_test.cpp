@@ -103,7 +103,7 @@ const UpdateRule rules[] = {
 };
 
 LOCKSTEP_KERNEL_TEST("update follows PyTorch's rules for SGD, Adam and AdamW") {
-  for (const DType dtype : reals) {
+  for (const DType dtype : real_types) {
     for (const UpdateRule& rule : rules) {
       INFO(dtype, " rule ", &rule - rules);
       check_steps(rule, dtype, {37, 16, 0, 1});

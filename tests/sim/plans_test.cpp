@@ -100,7 +100,7 @@ bool gradients_repeat(const Shape& shape, DType dtype) {
 }
 
 TEST_CASE("a convolution's gradients repeat bit for bit") {
-  for (const DType dtype : reals) {
+  for (const DType dtype : real_types) {
     for (const Shape& shape : {Shape{8, 1, 12, 12}, Shape{4, 3, 9, 9}, Shape{2, 16, 5, 5}}) {
       CHECK_MESSAGE(gradients_repeat(shape, dtype), dtype, " ", shape);
     }

@@ -16,7 +16,7 @@ class Trial {
 
   Queue& kernels() const { return queue_of(device_); }
   Index below(Index limit) { return static_cast<Index>(engine_() % limit); }
-  DType real() { return reals[below(3)]; }
+  DType real() { return real_types[below(3)]; }
   DType any_type() { return all_types[below(6)]; }
 
   /// Of some thousands of elements. Half of all sizes suit packs.
