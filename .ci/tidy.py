@@ -92,7 +92,7 @@ def check(name, files, build, flags):
     if not name.startswith(("simulator", "cuda")):
         flags = [flag for flag in flags if not flag.endswith("tests/sim/include")]
     if name == "cuda":
-        flags = [*flags, "-DNVTX_NO_IMPL"]  # A test replaces a weak symbol that NVTX would define.
+        flags = [*flags, "-DNVTX_NO_IMPL="]  # A test replaces a weak symbol that NVTX defines.
     start = time.monotonic()
     result = subprocess.run(
         ["clang-tidy-19", "--quiet", f"--config-file={ROOT / '.clang-tidy'}", source,

@@ -21,6 +21,11 @@ if(LOCKSTEP_NVCC_TESTS)
     lockstep_test_main lockstep_test_settings lockstep::cuda)
   lockstep_add_doctest(nvcc.bodies lockstep_nvcc_tests LABELS nvcc
     ARGS "--test-case-exclude=random programs*")
+
+  lockstep_unity_source(unity quickstart.cu quickstart.cpp)
+  add_executable(lockstep_nvcc_quickstart ${unity})
+  target_include_directories(lockstep_nvcc_quickstart PRIVATE ${PROJECT_SOURCE_DIR}/examples)
+  target_link_libraries(lockstep_nvcc_quickstart PRIVATE lockstep::cuda)
 endif()
 
 if(NOT LOCKSTEP_GPU_TESTS)

@@ -24,6 +24,7 @@ TEST_CASE("with the loss inside run, the first device holds no more than the oth
   const Reals x = randn<double>({96, 2}, "cpu:9");
   const Labels y = three_classes(96).to("cpu:9");
   std::vector<double> peaks;
+  peaks.reserve(2);
   for (int rank = 0; rank < 2; ++rank) {
     peaks.push_back(peak_during(device(rank), [&] {
       Wide model;

@@ -31,8 +31,8 @@ struct SmallConvNet {
 };
 
 inline Labels three_classes(std::int64_t rows) {
-  std::vector<std::int64_t> labels;
-  for (std::int64_t row = 0; row < rows; ++row) labels.push_back(row % 3);
+  std::vector<std::int64_t> labels(rows);
+  for (std::int64_t row = 0; row < rows; ++row) labels[row] = row % 3;
   return tensor<std::int64_t>(labels);
 }
 
