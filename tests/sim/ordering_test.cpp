@@ -111,6 +111,17 @@ TEST_CASE("a collective keeps its place on every GPU, overlapped or not") {
   });
 }
 
+TEST_CASE("a collective's time starts after the work that it waits for") {
+  in_every_schedule([] {
+    const auto timer = backend_of(gpu(0)).new_timer(0);
+    floats(large, 1, gpu(0));
+    const std::size_t worked = timer->stamp(Timer::Moment::after_work);
+    const std::size_t started = timer->stamp(Timer::Moment::before_collective);
+    const bool is_in_order = timer->read(worked) <= timer->read(started);
+    CHECK(is_in_order);
+  });
+}
+
 TEST_CASE("a collective leaves the memory after its buffers alone") {
   Ring ring{gpus({0, 1})};
   const Array first = floats(6, 1, gpu(0));

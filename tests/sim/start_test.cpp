@@ -42,6 +42,8 @@ TEST_CASE("work on other GPUs leaves the first untouched and current" * doctest:
     CHECK_THROWS_AS(empty_array(std::int64_t{1} << 40U, DType::uint8, gpu(1)), OutOfMemory);
 
     static_cast<void>(Ring{gpus({1, 3})});
+    const auto timer = backend_of(gpu(1)).new_timer(1);
+    timer->read(timer->stamp(Timer::Moment::after_work));
 
     const Array bad_index = full_array(1, 5, DType::int64, gpu(1));
     bad_index.queue().gather(floats(1, 0, gpu(1)), floats(1, 0, gpu(1)), 0, bad_index, "gather");

@@ -51,7 +51,7 @@ FAULTS = [
     ("pinned memory's copy forgotten", r"pinned_\.note_copy\(host", r"if (!MUTANT) \g<0>"),
     ("device memory reused early", r"(Scratch\(allocator_, block\), )gpu_\.compute",
      r"\1(MUTANT ? gpu_.uploads : gpu_.compute)"),
-    ("memory freed early", r"(?<= )drain\((gpu_|~)", r"if (!MUTANT) \g<0>"),
+    ("memory freed early", r"(?<= )drain\((.*peers|~)", r"if (!MUTANT) \g<0>"),
     ("a download not awaited", r"wait_for\(end, sources\);", r"if (!MUTANT) \g<0>"),
 ]
 

@@ -19,8 +19,12 @@ class EventTimer final : public Timer {
   EventTimer(const EventTimer&) = delete;
   EventTimer& operator=(const EventTimer&) = delete;
   ~EventTimer() override {
-    if (!is_forked_child() && !is_exiting()) return;
-    for (OwnedEvent& event : events_) event.abandon();
+    if (is_forked_child() || is_exiting()) {
+      for (OwnedEvent& event : events_) event.abandon();
+      return;
+    }
+    const DeviceGuard guard(gpu_.context);
+    events_.clear();
   }
 
   std::size_t stamp(Moment moment) override {
