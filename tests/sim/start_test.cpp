@@ -36,6 +36,7 @@ TEST_CASE("work on other GPUs leaves the first untouched and current" * doctest:
     const std::vector<float> ones(x.numel(), 1);
     x.queue().upload(x.data, ones.data(), extent_bytes(x));
     CHECK(holds(transferred(x, gpu(3)), 1));
+    CHECK(from_blob<float>(x.data, 1, gpu(2)).item() == 1);
     TinyTraining training(gpus({1, 2}));
     training.step();
     training.wait();
