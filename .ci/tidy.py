@@ -30,6 +30,10 @@ UNITS = {
     "tests": r"include/|tests/support/|tests/(?!mpi/).*_test\.cpp$",
     "programs": r"",
 }
+OWN_FLAGS = {
+    "cuda": ["-DNVTX_NO_IMPL="],  # A test replaces a weak symbol that NVTX defines.
+    "programs": ["-Wno-return-type"],  # Only the real main may leave out its return.
+}
 ENTRY_POINT = re.compile(r"^(?:extern \"C\" )?int (main|LLVMFuzzerTestOneInput)\(", re.MULTILINE)
 INCLUDE = re.compile(r"^#include ([<\"])(.+?)[>\"]", re.MULTILINE)
 
@@ -70,7 +74,10 @@ def include(path):
 def unit_source(files):
     """A whole program goes into a namespace of its own, after the headers that it includes."""
     text = ""
-    for number, path in enumerate(sorted(files, key=lambda path: path.suffix != ".cpp")):
+    # bench/ comes last, since OpenBLAS's header declares a global bfloat16.
+    sources = sorted((path for path in files if path.suffix == ".cpp"),
+                     key=lambda path: path.is_relative_to(ROOT / "bench"))
+    for number, path in enumerate(sources + [path for path in files if path not in sources]):
         code = path.read_text()
         entry = ENTRY_POINT.search(code)
         if not entry:
@@ -91,12 +98,10 @@ def check(name, files, build, flags):
     source.write_text(unit_source(files))
     if not name.startswith(("simulator", "cuda")):
         flags = [flag for flag in flags if not flag.endswith("tests/sim/include")]
-    if name == "cuda":
-        flags = [*flags, "-DNVTX_NO_IMPL="]  # A test replaces a weak symbol that NVTX defines.
     start = time.monotonic()
     result = subprocess.run(
         ["clang-tidy-19", "--quiet", f"--config-file={ROOT / '.clang-tidy'}", source,
-         "--", "-std=c++20", *WARNINGS, *flags],
+         "--", "-std=c++20", *WARNINGS, *flags, *OWN_FLAGS.get(name, [])],
         stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     passed = result.returncode == 0
     print(f"{'' if passed else result.stdout}{name}: {len(files)} files, "
