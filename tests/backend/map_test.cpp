@@ -46,7 +46,7 @@ void check_function_on() {
 
 LOCKSTEP_KERNEL_TEST("map applies every function to every type that it takes") {
   for (int function = 0; function < math::Functions::size; ++function) {
-    math::Functions::with(function, []<class F>() {
+    math::Functions::with(function, [&]<class F>() {
       check_function_on<F, float, double, bfloat16, std::int64_t, std::uint8_t, bool>();
     });
   }

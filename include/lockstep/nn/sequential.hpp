@@ -173,7 +173,9 @@ class Sequential {
   detail::LayerList layers_;
 };
 
+// Without a constraint, nvcc prefers the constructor to this guide, and every T is float.
 template <class... Layers>
+  requires(sizeof...(Layers) > 0)
 Sequential(Layers...) -> Sequential<detail::ElementOfLayers<Layers...>>;
 
 }  // namespace nn
