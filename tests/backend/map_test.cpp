@@ -38,7 +38,7 @@ void check_function() {
 
 template <class F, class... Types>
 void check_function_on() {
-  const auto check = []<class T>() {
+  const auto check = [&]<class T>() {
     if constexpr (F::template accepts<T>) check_function<F, T>();
   };
   (check.template operator()<Types>(), ...);
