@@ -45,14 +45,15 @@ TEST_CASE_TEMPLATE("an optimizer's rates, moments and master weights are matched
   Net<T> saved;
   saved.to(test::device());
   optim::AdamW first({saved.a, saved.b}, {.lr = 1e-3, .betas = {0.8, 0.9}, .amsgrad = true});
-  first.add_group({saved.c}, {.lr = 3e-3, .weight_decay = 0.5});
+  // In a template, nvcc loses the braces of a bare list that it passes to a member function.
+  first.add_group(ParameterList{saved.c}, {.lr = 3e-3, .weight_decay = 0.5});
   saved.train_with(first, 3);
   save_checkpoint(folder.file, saved, first);
   saved.train_with(first, 20);
 
   Net<T> net;
   optim::AdamW second({net.c}, {.lr = 7});
-  second.add_group({net.b, net.a});
+  second.add_group(ParameterList{net.b, net.a});
   load_checkpoint(folder.file, net, second);
   CHECK(second.lr(0) == 3e-3);
   CHECK(second.lr(1) == 1e-3);
