@@ -13,6 +13,7 @@ struct Modes {
   bool detect_anomaly = false;
   bool allow_tf32 = false;
   bool time_convolutions = false;
+  bool allow_nondeterministic = false;
 };
 
 LOCKSTEP_VISIBLE inline Modes& modes() {
@@ -57,6 +58,13 @@ struct AllowTF32 : private detail::Scoped<bool> {
 /// choice, and so the rounding, may then differ between runs.
 struct TimeConvolutions : private detail::Scoped<bool> {
   explicit TimeConvolutions(bool time = true) : Scoped(detail::modes().time_convolutions, time) {}
+};
+
+/// While it lives, a GPU's convolutions may use cuDNN engines that add with atomics. They are often
+/// the fastest, but their last bits differ from run to run.
+struct AllowNondeterministic : private detail::Scoped<bool> {
+  explicit AllowNondeterministic(bool allow = true)
+      : Scoped(detail::modes().allow_nondeterministic, allow) {}
 };
 
 }  // namespace lockstep
