@@ -24,6 +24,11 @@ constexpr double collective_seconds = 20e-6;
 constexpr double hop_seconds = 5e-6;
 constexpr double message_reading_seconds = 0.2e-6;
 constexpr double samples_per_gpu_second = 2500;
+constexpr double sample_bytes = 3 * 224 * 224 * sizeof(ls::bfloat16);
+/// What the host spends on a collective for each GPU: the launch, and the events around it.
+constexpr double launch_seconds = 10e-6;
+/// NCCL starts, polls and joins a thread for each group of a non-blocking communicator.
+constexpr double group_thread_seconds = 70e-6;
 
 /// The bytes of each all-reduce in one step.
 struct Traffic {
@@ -109,6 +114,42 @@ double conference_seconds(int count, int gpus) {
   return count * (std::log2(machines) * hop_seconds + machines * message_reading_seconds);
 }
 
+/// The replicas' threads wait while one of them issues each collective to all of the GPUs.
+double host_seconds(const Traffic& traffic, bool is_blocking) {
+  const auto collectives = static_cast<double>(traffic.buckets.size() + traffic.crossings.size());
+  return collectives *
+         (gpus_per_machine * launch_seconds + (is_blocking ? 0 : group_thread_seconds));
+}
+
+/// The batch lies on a machine's first GPU, and the other GPUs' shards share that one's link.
+double scatter_seconds(int rows) {
+  return (gpus_per_machine - 1) * rows * sample_bytes / bus_bytes_per_second_within;
+}
+
+/// The share of a step that is computation: from the GPUs waiting through all of the host's time,
+/// to the host keeping ahead of them.
+void print_share(int rows, double communication, double host) {
+  const double compute = rows / samples_per_gpu_second;
+  const double step = compute + communication + scatter_seconds(rows);
+  std::printf(" %.0f–%.0f%% |", 100 * compute / (step + host), 100 * compute / step);
+}
+
+void print_modes(const Traffic& machine) {
+  std::printf("Scatter takes %.1f ms at 256 rows a GPU, and %.1f ms at 32\n\n",
+              scatter_seconds(256) * 1e3, scatter_seconds(32) * 1e3);
+  std::puts(
+      "| NCCL's mode | Host, ms a step | 256 rows a GPU | 32 rows a GPU |\n|---|--:|--:|--:|");
+  const double communication = all_reduce_seconds(machine.buckets, gpus_per_machine) +
+                               all_reduce_seconds(machine.crossings, gpus_per_machine);
+  for (const bool is_blocking : {true, false}) {
+    const double host = host_seconds(machine, is_blocking);
+    std::printf("| %s | %.1f |", is_blocking ? "Blocking" : "Non-blocking", host * 1e3);
+    for (const int rows : {256, 32}) print_share(rows, communication, host);
+    std::puts("");
+  }
+  std::puts("");
+}
+
 void print_counts(const Traffic& traffic) {
   std::printf("%zu buckets, of", traffic.buckets.size());
   for (const double bytes : traffic.buckets) std::printf(" %.1f", bytes / 1e6);
@@ -120,6 +161,7 @@ void print_model() {
   constexpr int others = 3;  // The loss, its gradient and the flag, of a few bytes each.
   const Traffic machine = record_step(gpus_per_machine);
   print_counts(machine);
+  print_modes(machine);
   const std::vector<double> norms_within(
       machine.crossings.size() - others,
       total(machine.crossings) / double(machine.crossings.size() - others));
@@ -138,9 +180,9 @@ void print_model() {
     const double confined = all_reduce_seconds(norms_within, gpus_per_machine);
     std::printf("| %d | %.1f | %.0f | %.1f | %.1f |", gpus, gradients * 1e3,
                 total(traffic.crossings) / 1e6, whole * 1e3, confined * 1e3);
-    for (const double compute : {256 / samples_per_gpu_second, 32 / samples_per_gpu_second}) {
+    for (const int rows : {256, 32}) {
       for (const double norm : {whole, confined}) {
-        std::printf(" %.0f%% |", 100 * compute / (compute + gradients + norm));
+        print_share(rows, gradients + norm, host_seconds(traffic, true));
       }
     }
     std::puts("");
