@@ -1,4 +1,4 @@
-# The programs behind bench/run.sh, all built by the target `benchmarks`.
+# The programs behind bench/run.sh and bench/profile.sh, all built by the target `benchmarks`.
 
 add_library(lockstep_bench_settings INTERFACE)
 target_include_directories(lockstep_bench_settings INTERFACE
@@ -8,6 +8,10 @@ target_link_libraries(lockstep_bench_settings INTERFACE
 
 add_executable(bench_steps steps.cpp)
 target_link_libraries(bench_steps PRIVATE lockstep_bench_settings)
+if(TARGET lockstep::cuda)
+  target_link_libraries(bench_steps PRIVATE CUDA::cudart)
+  target_compile_definitions(bench_steps PRIVATE LOCKSTEP_BENCH_PROFILER)
+endif()
 if(TARGET lockstep::mpi AND MPIEXEC_EXECUTABLE AND MPI_CXX_LIBRARIES MATCHES "openmpi")
   target_link_libraries(bench_steps PRIVATE lockstep::mpi)
   target_compile_definitions(bench_steps PRIVATE LOCKSTEP_BENCH_MPI="${MPIEXEC_EXECUTABLE}")
@@ -28,17 +32,28 @@ add_dependencies(benchmarks bench_steps bench_rebuild bench_checkpoint)
 add_executable(bench_cost_model cost_model.cpp)
 target_link_libraries(bench_cost_model PRIVATE lockstep_bench_settings)
 
-find_package(benchmark QUIET)
-if(NOT benchmark_FOUND)
-  return()
-endif()
-
 add_executable(bench_micro micro/main.cpp)
-target_link_libraries(bench_micro PRIVATE lockstep_bench_settings benchmark::benchmark)
+target_link_libraries(bench_micro PRIVATE lockstep_bench_settings)
 add_dependencies(benchmarks bench_micro)
 if(LOCKSTEP_OPENBLAS AND LOCKSTEP_OPENBLAS_LIBRARY)
   target_link_libraries(bench_micro PRIVATE ${LOCKSTEP_OPENBLAS_LIBRARY})
 endif()
 if(TARGET lockstep::cuda)
-  target_link_libraries(bench_micro PRIVATE lockstep_cudnn CUDA::cublas CUDA::cudart)
+  target_link_libraries(bench_micro PRIVATE lockstep_cudnn CUDA::cudart)
+  # Without cuBLAS, matrix products are timed with no yardstick.
+  if(TARGET CUDA::cublas)
+    target_link_libraries(bench_micro PRIVATE CUDA::cublas)
+    target_compile_definitions(bench_micro PRIVATE LOCKSTEP_BENCH_CUBLAS)
+  endif()
+endif()
+
+# The scripts' own logic, with stubs in place of the programs above.
+find_package(Python3 COMPONENTS Interpreter)
+if(LOCKSTEP_TESTS AND Python3_FOUND)
+  enable_testing()
+  foreach(script run profile)
+    add_test(NAME bench.${script} COMMAND Python3::Interpreter -B -m unittest test_${script}
+      WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/tests)
+    set_tests_properties(bench.${script} PROPERTIES LABELS bench TIMEOUT 300)
+  endforeach()
 endif()

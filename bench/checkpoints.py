@@ -1,38 +1,40 @@
 """Times saving and loading, turn about with Python's safetensors. Loads find the file cached."""
 
 import statistics
-import subprocess
 import tempfile
 from pathlib import Path
+
+import processes
+from budget import Failure
 
 # The tensors, and the floats in each.
 SIZES = {"1 GB": (256, 1 << 20), "10,000 tensors": (10_000, 16), "100,000 tensors": (100_000, 16)}
 
 
-def measure(command, *arguments):
-    output = subprocess.check_output([*command, *map(str, arguments)], text=True)
-    return tuple(map(float, output.split()))
+def measure(command, budget, *arguments):
+    return tuple(map(float, processes.output_of([*command, *arguments], budget).split()))
 
 
-def has_safetensors(python):
-    return (
-        subprocess.run([python, "-c", "import safetensors.torch"], capture_output=True).returncode
-        == 0
-    )
+def has_safetensors(python, budget):
+    try:
+        processes.output_of([python, "-c", "import safetensors.torch"], budget)
+    except Failure:
+        return False
+    return True
 
 
-def run(build, python, rounds):
-    """`python` may be None. The file is in the build folder, since /tmp may be memory."""
+def run(build, python, rounds, budget, rows):
+    """Adds to `rows`. `python` may be None. The file is in the build folder, since /tmp may be
+    memory."""
     ours = [build / "bench/bench_checkpoint"]
     turns = [
         ("lockstep", ours, operation)
         for operation in ("save_checkpoint", "load_checkpoint", "save", "load")
     ]
-    if python and has_safetensors(python):
+    if python and has_safetensors(python, budget):
         peer = [python, Path(__file__).with_name("torch_checkpoint.py")]
         turns += [("safetensors", peer, "save"), ("safetensors", peer, "load")]
 
-    rows = []
     print(f"\n{'checkpoints':46}{'seconds':>8}{'least':>8}{'most':>8}{'extra MB':>10}{'ratio':>7}")
     for size, counts in SIZES.items():
         samples = {(name, operation): [] for name, _, operation in turns}
@@ -42,7 +44,7 @@ def run(build, python, rounds):
                 for name, command, operation in turns:
                     if operation.startswith("save"):
                         file.unlink(missing_ok=True)
-                    samples[name, operation].append(measure(command, operation, file, *counts))
+                    samples[name, operation].append(measure(command, budget, operation, file, *counts))
         medians = {turn: statistics.median(s for s, _ in taken) for turn, taken in samples.items()}
         for (name, operation), taken in samples.items():
             seconds, extra = zip(*taken)
@@ -62,4 +64,3 @@ def run(build, python, rounds):
                 f"{max(extra) / 1e6:10.0f}"
                 + (f"{peer_median / median:7.2f}" if peer_median else "")
             )
-    return rows

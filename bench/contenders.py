@@ -8,6 +8,10 @@ import os
 from pathlib import Path
 
 
+# NCCL reads this, in place of what the library asks for.
+NON_BLOCKING = {"NCCL_COMM_BLOCKING": "0"}
+
+
 @dataclasses.dataclass
 class Workload:
     network: str
@@ -15,11 +19,23 @@ class Workload:
     dtype: str = "fp32"
     gpu_batch: int = 0  # If set, a GPU takes this batch, in bf16.
     scales: bool = True  # Whether it also runs on fewer devices.
+    times: int = 1  # How many times the usual batch it has.
+    rows_per_device: int = 0  # If set, the batch grows with the devices.
 
     def on(self, gpu):
         if gpu and self.gpu_batch:
             return dataclasses.replace(self, batch=self.gpu_batch, dtype="bf16")
         return self
+
+    def with_rows(self, rows, devices):
+        if not rows or self.network == "small_ops":
+            return self
+        rows *= self.times
+        return dataclasses.replace(self, batch=rows * len(devices), rows_per_device=rows)
+
+    def has_convolutions(self):
+        """Each of these networks has batch norms too."""
+        return self.network not in ("mlp", "small_ops")
 
 
 WORKLOADS = {
@@ -27,19 +43,22 @@ WORKLOADS = {
     "convnet": Workload("convnet", 128),
     "resnet18": Workload("resnet18", 16, gpu_batch=256),
     "resnet50": Workload("resnet50", 16, gpu_batch=256),
-    "mlp_x10": Workload("mlp", 1280, scales=False),
-    "convnet_x10": Workload("convnet", 1280, scales=False),
-    "resnet18_x10": Workload("resnet18", 160, gpu_batch=2560, scales=False),
-    "resnet50_x10": Workload("resnet50", 160, gpu_batch=2560, scales=False),
+    "mlp_x10": Workload("mlp", 1280, scales=False, times=10),
+    "convnet_x10": Workload("convnet", 1280, scales=False, times=10),
+    "resnet18_x10": Workload("resnet18", 160, gpu_batch=2560, scales=False, times=10),
+    "resnet50_x10": Workload("resnet50", 160, gpu_batch=2560, scales=False, times=10),
     # Its batch counts elementwise operations on eight numbers, each forward and backward.
     "small_ops": Workload("small_ops", 100, scales=False),
 }
 
 
 def default_workloads(on_gpu):
-    """All but those that take minutes on a CPU, or more memory than most GPUs have."""
-    left_out = ["resnet18_x10", "resnet50_x10"] + ([] if on_gpu else ["resnet50"])
-    return [name for name in WORKLOADS if name not in left_out]
+    """The most telling first. Left out are those that take minutes on a CPU, or more memory than
+    most GPUs have."""
+    if on_gpu:
+        return ["resnet50", "convnet", "mlp", "micro", "resnet18", "small_ops", "convnet_x10",
+                "mlp_x10", "rebuild"]
+    return ["mlp", "convnet", "resnet18", "mlp_x10", "convnet_x10", "small_ops", "micro", "rebuild"]
 
 
 @dataclasses.dataclass
@@ -49,6 +68,7 @@ class Machine:
     python: str | None
     mpirun: str | None
     folder: Path
+    compiles: bool  # Whether torch.compile takes part.
 
 
 @dataclasses.dataclass
@@ -59,6 +79,12 @@ class Contender:
     role: str
     commands: list  # One for each process.
     cores: list | None
+    batch: int
+    environment: dict = dataclasses.field(default_factory=dict)
+
+
+def count_gpus(devices):
+    return len({device for device in devices if device.startswith("cuda")})
 
 
 def cores_for(devices):
@@ -66,12 +92,16 @@ def cores_for(devices):
     return sorted(os.sched_getaffinity(0))[:len(devices)] if devices[0].startswith("cpu") else None
 
 
-def lockstep(workload, machine, devices, role, bare=False):
-    command = [machine.program, ",".join(devices), workload.network, workload.dtype,
-               workload.batch, "bare" if bare else "wrapped"]
+def step_command(program, devices, workload, batch, mode):
+    return [program, ",".join(devices), workload.network, workload.dtype, batch, mode]
+
+
+def lockstep(workload, machine, devices, role, bare=False, variant="", flags=(), environment=None):
+    batch = workload.rows_per_device * len(devices) or workload.batch
+    command = step_command(machine.program, devices, workload, batch, "bare" if bare else "wrapped")
     count = f"{len(devices)} device{'s' * (len(devices) > 1)}"
-    return Contender(f"lockstep, {'unwrapped' if bare else count}", role, [command],
-                     cores_for(devices))
+    return Contender(f"lockstep, {'unwrapped' if bare else count}{variant}", role,
+                     [[*command, *flags]], cores_for(devices), batch, environment or {})
 
 
 def lockstep_over_mpi(workload, machine):
@@ -80,10 +110,9 @@ def lockstep_over_mpi(workload, machine):
     command = [machine.mpirun, "-np", count, "--host", f"localhost:{count}", "--oversubscribe",
                "--bind-to", "none", "--allow-run-as-root", "--mca", "pml", "ob1",
                "--mca", "btl", "self,vader", "--mca", "oob_tcp_if_include", "lo",
-               machine.program, ",".join(machine.devices), workload.network, workload.dtype,
-               workload.batch, "mpi"]
+               *step_command(machine.program, machine.devices, workload, workload.batch, "mpi")]
     return Contender(f"lockstep, {count} processes over MPI", "beside", [command],
-                     cores_for(machine.devices))
+                     cores_for(machine.devices), workload.batch)
 
 
 rendezvous_numbers = itertools.count()
@@ -99,7 +128,7 @@ def pytorch(workload, machine, devices, name, role, flags, distributed=False):
         rendezvous = machine.folder / f"rendezvous{next(rendezvous_numbers)}"
         commands = [[*command(device), "--rank", rank, "--ranks", len(devices),
                      "--rendezvous", rendezvous] for rank, device in enumerate(devices)]
-    return Contender(f"PyTorch, {name}", role, commands, cores_for(devices))
+    return Contender(f"PyTorch, {name}", role, commands, cores_for(devices), workload.batch)
 
 
 def cpu_peers(workload, machine, devices):
@@ -117,31 +146,58 @@ def cpu_peers(workload, machine, devices):
             yield pytorch(workload, machine, devices[:cores], f"DDP over Gloo{layout}", "peer", flags, True)
 
 
-def gpu_peers(workload, machine, devices):
-    devices = list(dict.fromkeys(devices))
-    distributed = len(devices) > 1
-    for name, role, flags in (("eager", "peer", []), ("torch.compile", "beside", ["--compile"])):
-        yield pytorch(workload, machine, devices, name + ", DDP" * distributed, role,
-                      ["--channels-last", *flags], distributed)
+def on_fewer_devices(workload, machine):
+    devices = machine.devices
+    if workload.scales:
+        for count in (2**i for i in range(len(devices)) if 2**i < len(devices)):
+            yield lockstep(workload, machine, devices[:count], "beside")
+        yield lockstep(workload, machine, devices[:1], "beside", bare=True)
+
+
+def cpu_contenders(workload, machine):
+    devices = machine.devices
+    yield lockstep(workload, machine, devices, "ours")
+    if machine.python:
+        yield from cpu_peers(workload, machine, devices)
+    if workload.scales and machine.mpirun and 1 < len(devices) <= workload.batch:
+        yield lockstep_over_mpi(workload, machine)
+    yield from on_fewer_devices(workload, machine)
+
+
+def gpu_groups(workload, machine):
+    """Each group is small, since its members share the GPUs' memory."""
+    devices = machine.devices
+    several = count_gpus(devices) > 1
+
+    def peers(name, role, *flags):
+        if not machine.python:
+            return []
+        return [pytorch(workload, machine, list(dict.fromkeys(devices)), name + ", DDP" * several,
+                        role, ["--channels-last", *flags], several)]
+
+    def variant(name, **changes):
+        return [lockstep(workload, machine, devices, "beside", variant=f", {name}", **changes)]
+
+    across, repeatable = [], []
+    if several:
+        across = variant("non-blocking NCCL", environment=NON_BLOCKING)
+    if several and workload.has_convolutions():
+        across += peers("SyncBatchNorm", "beside", "--sync-batch-norm")
+    if workload.has_convolutions():
+        repeatable = variant("repeatable", flags=["--repeatable"])
+    return [[lockstep(workload, machine, devices, "ours"), *peers("eager", "peer")],
+            across, repeatable, list(on_fewer_devices(workload, machine)),
+            peers("torch.compile", "beside", "--compile") if machine.compiles else []]
 
 
 def contenders(workload, machine):
-    """Groups of contenders that take turns with each other."""
+    """Groups of contenders that take turns with each other, the most telling first. The first gives
+    the ratio, and any other may be empty."""
     devices = machine.devices
     if workload.network == "small_ops":
         peers = [pytorch(workload, machine, devices[:1], "eager", "peer", [])]
         return [[lockstep(workload, machine, devices[:1], "ours", bare=True),
                  *(peers if machine.python else [])]]
-
-    on_gpu = devices[0].startswith("cuda")
-    main = [lockstep(workload, machine, devices, "ours")]
-    if machine.python:
-        main += (gpu_peers if on_gpu else cpu_peers)(workload, machine, devices)
-    if not workload.scales:
-        return [main]
-    counts = [2**i for i in range(len(devices)) if 2**i < len(devices)]
-    fewer = [lockstep(workload, machine, devices[:count], "beside") for count in counts]
-    fewer.append(lockstep(workload, machine, devices[:1], "beside", bare=True))
-    if machine.mpirun and not on_gpu and 1 < len(devices) <= workload.batch:
-        main.append(lockstep_over_mpi(workload, machine))
-    return [main, fewer] if on_gpu else [main + fewer]  # A GPU could not hold them all at once.
+    if count_gpus(devices):
+        return gpu_groups(workload, machine)
+    return [list(cpu_contenders(workload, machine))]

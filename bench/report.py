@@ -4,17 +4,27 @@ import statistics
 from xml.sax.saxutils import escape
 
 
-def summarise(name, workload, rows):
-    timed = [row for row in rows if "error" not in row]
-    if len({row["parameters"] for row in timed}) > 1:
-        raise SystemExit(f"error: the sides' {name} networks differ in their parameter counts")
-    for row in timed:
-        seconds = sorted(row.pop("seconds"))
+def digest(row):
+    """Replaces the times of a contender's steps by their statistics."""
+    seconds = sorted(row.pop("seconds"))
+    if seconds and "error" not in row:
         median = statistics.median(seconds)
         quarter = len(seconds) // 4
-        row.update(steps=len(seconds), median_seconds=median, per_second=workload.batch / median,
+        row.update(steps=len(seconds), median_seconds=median, per_second=row["batch"] / median,
                    spread=(seconds[-1 - quarter] - seconds[quarter]) / median)
+    return row
+
+
+def summarise(name, workload, rows):
+    timed = [row for row in rows if "per_second" in row]
     summary = {"name": name, "batch": workload.batch, "dtype": workload.dtype, "contenders": rows}
+    if workload.rows_per_device:
+        summary["rows_per_device"] = workload.rows_per_device
+    counts = sorted({row["parameters"] for row in timed})
+    if len(counts) > 1:
+        summary["error"] = (f"the networks have {' and '.join(map(str, counts))} parameters, so there "
+                            "is no ratio; make steps.cpp and torch_steps.py agree")
+        return summary
     for role in ("ours", "peer"):
         if candidates := [row for row in timed if row["role"] == role]:
             summary[role] = max(candidates, key=lambda row: row["per_second"])
@@ -29,12 +39,15 @@ def summarise(name, workload, rows):
 
 def print_table(summary):
     title = f"{summary['name']}, batch {summary['batch']}, {summary['dtype']}"
+    if "rows_per_device" in summary:
+        title += f", {summary['rows_per_device']} a device"
     unit = "ops/s" if summary["name"] == "small_ops" else "samples/s"
     print(f"\n{title:42}{'step, ms':>10}{'spread':>8}{unit:>12}{'peak, MB':>10}{'ratio':>8}")
     base = summary.get("peer") or summary.get("ours")
     for row in sorted(summary["contenders"], key=lambda row: not row["name"].startswith("lockstep")):
-        if "error" in row:
-            print(f"  {row['name']:40}failed: {row['error']}")
+        if "per_second" not in row:
+            outcome = f"failed: {row['error']}" if "error" in row else f"skipped: {row['skipped']}"
+            print(f"  {row['name']:40}{outcome}")
             continue
         ratio = f"{row['per_second'] / base['per_second']:7.2f}x" if base else ""
         print(f"  {row['name']:40}{row['median_seconds'] * 1e3:10.3f}{row['spread']:8.0%}"
@@ -55,6 +68,16 @@ def print_summary(results):
         peaks = ", ".join(f"{side['peak_bytes'] / 1e6:.0f}" for side in sides)
         print(f"| `{each['name']}` | {rates} | {each['ratio']:.2f}\N{MULTIPLICATION SIGN} | {peaks} | "
               f"{each['peer']['name'].removeprefix('PyTorch, ')} |")
+
+
+def print_gaps(results):
+    """What the run did not measure, and why. It comes last, where a cut log still shows it."""
+    for heading, key in (("Skipped", "skipped"), ("Failed", "failed")):
+        names = {}
+        for gap in results[key]:
+            names.setdefault(gap["reason"], []).append(gap["name"])
+        for reason, some in names.items():
+            print(f"\n{heading}: {reason}\n  " + "\n  ".join(some))
 
 
 def chart(results):

@@ -1,6 +1,10 @@
 // lockstep's side of the whole-step benchmark. It speaks the protocol that workers.py describes.
 //   bench_steps DEVICES                                    lists and describes the devices
-//   bench_steps DEVICES NETWORK fp32|bf16 BATCH wrapped|bare|mpi
+//   bench_steps DEVICES NETWORK fp32|bf16 BATCH wrapped|bare|mpi [OPTION]
+// The options:
+//   --repeatable   keeps to the cuDNN engines whose results repeat, as the library does by default
+//   --profile      in place of the protocol, runs one steady step for a profiler
+//   --trace FILE   likewise, for a Trace
 #include <chrono>
 #include <cstdint>
 #include <functional>
@@ -17,6 +21,7 @@
 #endif
 
 #include "networks.hpp"
+#include "profiler_range.hpp"
 #include "resident_memory.hpp"
 #include "support/resnet.hpp"
 
@@ -33,6 +38,8 @@ struct Job {
   std::vector<ls::Device> devices;
   std::int64_t batch;
   bool is_wrapped;
+  /// If set, it is given one steady step to run, and nothing is timed.
+  std::function<void(const std::function<void()>&)> observer{};
   ls::ProcessGroup group{};
   std::int64_t idle_bytes = data_bytes("VmRSS");
 
@@ -62,13 +69,21 @@ struct Job {
   }
 
   void serve(std::int64_t parameters, const std::function<void()>& step) const {
+    const auto whole_step = [&] {
+      step();
+      for (const ls::Device device : devices) ls::synchronize(device);
+    };
+    if (observer) {
+      // By the fifth step, plans are made and the allocator's cache has settled.
+      for (int i = 0; i < 4; ++i) whole_step();
+      return observer(whole_step);
+    }
     if (group.rank() > 0) std::cout.setstate(std::ios::failbit);
     for (int count = next_turn(); count >= 0; count = next_turn()) {
       std::cout << R"({"seconds": [)";
       for (int i = 0; i < count; ++i) {
         const auto start = std::chrono::steady_clock::now();
-        step();
-        for (const ls::Device device : devices) ls::synchronize(device);
+        whole_step();
         const ls::Seconds elapsed = std::chrono::steady_clock::now() - start;
         std::cout << (i > 0 ? ", " : "") << elapsed.count();
       }
@@ -134,7 +149,7 @@ void run(const Job& job, const std::string& network, const std::string& dtype) {
 }  // namespace
 
 int main(int argc, char** argv) try {
-  if (argc != 2 && argc != 6) throw ls::Error("this program is started by bench/run.sh");
+  if (argc != 2 && argc < 6) throw ls::Error("this program is started by bench/run.sh");
   const std::vector<ls::Device> devices = ls::devices(argv[1]);
   if (argc == 2) {
     std::cout << ls::detail::list_devices(devices) << '\n' << ls::describe();
@@ -143,18 +158,33 @@ int main(int argc, char** argv) try {
 #endif
     return 0;
   }
-  const ls::TimeConvolutions as_the_peer_does;
+  const std::string option = argc > 6 ? argv[6] : "";
+  // PyTorch's cudnn.benchmark times the engines too, and takes those that do not repeat.
+  const ls::TimeConvolutions timed;
+  const ls::AllowNondeterministic any_engine(option != "--repeatable");
   const std::string mode = argv[5];
   const std::int64_t batch = std::stoll(argv[4]);
 #ifdef LOCKSTEP_BENCH_MPI
   if (mode == "mpi") {
     const ls::mpi::Group world;
     const std::int64_t rows = (batch + world.rank()) / world.size();
-    run({{devices.at(world.rank())}, rows, true, world}, argv[2], argv[3]);
+    run({{devices.at(world.rank())}, rows, true, {}, world}, argv[2], argv[3]);
     return 0;
   }
 #endif
-  run({devices, batch, mode == "wrapped"}, argv[2], argv[3]);
+  Job job{devices, batch, mode == "wrapped"};
+  if (option == "--profile") {
+    job.observer = [&](const auto& step) { bench::profile(devices.front(), step); };
+  } else if (option == "--trace" && argc == 8) {
+    job.observer = [&](const auto& step) {
+      ls::Trace trace(argv[7]);
+      step();
+      trace.finish();
+    };
+  } else if (!option.empty() && option != "--repeatable") {
+    throw ls::Error("'" + option + "' is none of --repeatable, --profile and --trace FILE");
+  }
+  run(job, argv[2], argv[3]);
 } catch (const std::exception& error) {
   std::cerr << "error: " << error.what() << '\n';
   return 1;

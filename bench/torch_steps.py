@@ -85,8 +85,11 @@ def make_step(args, device):
     model, sample, classes = network(args.network)
     parameters = sum(parameter.numel() for parameter in model.parameters())
     rows = len(range(args.rank, args.batch, args.ranks))
-    x = torch.randn(rows, *sample, device=device)
+    x = torch.randn(rows, *sample, device=device,
+                    dtype=torch.bfloat16 if args.dtype == "bf16" else torch.float32)
     y = (torch.arange(rows) % classes).to(device)
+    if args.sync_batch_norm:
+        model = nn.SyncBatchNorm.convert_sync_batchnorm(model)
     model.to(device)
     if args.channels_last and x.dim() == 4:
         model.to(memory_format=torch.channels_last)
@@ -118,6 +121,7 @@ def main():
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--channels-last", action="store_true")
     parser.add_argument("--compile", action="store_true")
+    parser.add_argument("--sync-batch-norm", action="store_true")
     parser.add_argument("--rank", type=int, default=0)
     parser.add_argument("--ranks", type=int, default=1)
     parser.add_argument("--rendezvous", help="a file that the ranks share")

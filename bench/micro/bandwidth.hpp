@@ -37,10 +37,10 @@ struct Activations {
   }
 };
 
-inline void add_bandwidth(Device device) {
+inline void measure_bandwidth(Device device) {
   // `passes` counts the arrays that a kernel must read and write.
   const auto kernel = [device](const char* name, int passes, void (*run)(const Activations&)) {
-    add(name, {device}, "GB/s", "of_copy", [=] {
+    measure(name, {device}, "GB/s", "of_copy", [=] {
       const Activations on{.device = device};
       map_into<math::Abs>(on.d, on.d);  // Adam's squares.
       const auto bytes = static_cast<double>(extent_bytes(on.a));

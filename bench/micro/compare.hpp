@@ -1,16 +1,16 @@
 #pragma once
 
-#include <benchmark/benchmark.h>
-
 #include <algorithm>
 #include <cstdint>
+#include <exception>
 #include <functional>
+#include <iostream>
 #include <string>
-#include <utility>
 #include <vector>
 
 #include "lockstep/backend/array.hpp"
 #include "lockstep/backend/devices.hpp"
+#include "lockstep/io/trace.hpp"
 
 namespace bench {
 
@@ -43,28 +43,42 @@ inline double median(std::vector<double> values) {
   return values[values.size() / 2];
 }
 
-/// Registers a benchmark that reports its rate in `unit`, billions a second, and as a share of the
-/// yardstick's rate under the name `versus`.
-inline void add(const std::string& name, const std::vector<Device>& devices,
-                const std::string& unit, const std::string& versus,
-                std::function<Trial()> prepare) {
-  const auto run = [=, prepare = std::move(prepare)](benchmark::State& state) {
-    const Trial trial = prepare();
-    std::vector<double> ours;
-    std::vector<double> theirs;
-    seconds_of(trial.ours, devices);
-    if (trial.yardstick) seconds_of(trial.yardstick, devices);
-    for ([[maybe_unused]] auto iteration : state) {
-      state.SetIterationTime(ours.emplace_back(seconds_of(trial.ours, devices)));
-      if (trial.yardstick) theirs.push_back(seconds_of(trial.yardstick, devices));
-    }
-    if (trial.amount == 0) return;
-    const double rate = trial.amount / median(ours);
-    state.counters[unit] = rate / 1e9;
-    const double their_amount = trial.yardstick_amount > 0 ? trial.yardstick_amount : trial.amount;
-    if (trial.yardstick) state.counters[versus] = rate * median(theirs) / their_amount;
-  };
-  benchmark::RegisterBenchmark(name.c_str(), run)->UseManualTime()->Unit(benchmark::kMicrosecond);
+/// The members of a JSON object that hold a trial's figures. It runs for a tenth of a second, and
+/// at least five times.
+inline std::string figures_of(const Trial& trial, const std::vector<Device>& devices,
+                              const std::string& unit, const std::string& versus) {
+  seconds_of(trial.ours, devices);
+  if (trial.yardstick) seconds_of(trial.yardstick, devices);
+  std::vector<double> ours;
+  std::vector<double> theirs;
+  const Clock::time_point start = Clock::now();
+  while (ours.size() < 5 || Clock::now() - start < Seconds(0.1)) {
+    ours.push_back(seconds_of(trial.ours, devices));
+    if (trial.yardstick) theirs.push_back(seconds_of(trial.yardstick, devices));
+  }
+  std::string figures = concat(R"("iterations": )", ours.size(), R"(, "real_time": )",
+                               median(ours) * 1e6, R"(, "time_unit": "us")");
+  if (trial.amount == 0) return figures;
+  const double rate = trial.amount / median(ours);
+  figures += concat(", \"", unit, "\": ", rate / 1e9);
+  if (!trial.yardstick) return figures;
+  const double their_amount = trial.yardstick_amount > 0 ? trial.yardstick_amount : trial.amount;
+  return concat(figures, ", \"", versus, "\": ", rate * median(theirs) / their_amount);
+}
+
+/// Runs a benchmark and prints a line of JSON: its median time, its rate in `unit`, billions a
+/// second, and that rate as a share of the yardstick's under the name `versus`. If it throws, the
+/// line holds the error instead, and the next benchmark still runs.
+inline void measure(const std::string& name, const std::vector<Device>& devices,
+                    const std::string& unit, const std::string& versus,
+                    const std::function<Trial()>& prepare) {
+  std::string members;
+  try {
+    members = figures_of(prepare(), devices, unit, versus);
+  } catch (const std::exception& error) {
+    members = R"("error": )" + io::json_label(error.what());
+  }
+  std::cout << R"({"name": )" << io::json_label(name) << ", " << members << "}\n" << std::flush;
 }
 
 /// Uniform in [-1, 1); channels-last if it has four dimensions.

@@ -10,26 +10,28 @@
 // What crossing devices costs, and what the host spends on work too small to count.
 namespace bench {
 
-inline void add_collectives(const std::vector<Device>& listed) {
+inline void measure_collectives(const std::vector<Device>& listed) {
   const std::set<Device> distinct(listed.begin(), listed.end());
   const std::vector<Device> devices(distinct.begin(), distinct.end());
   if (devices.size() < 2) return;
   for (const bool sums : {false, true}) {
     for (const std::int64_t kibibytes : {4, 1024, 65536}) {
-      add(concat(sums ? "all_reduce/" : "broadcast/", kibibytes, "KiB"), devices, "GB/s", "", [=] {
-        const std::shared_ptr link = backend_of(devices.front()).connect(devices, default_timeout);
-        std::vector<Array> buffers;
-        buffers.reserve(devices.size());
-        for (const Device device : devices) {
-          buffers.push_back(full_array(kibibytes * 256, 0, DType::float32, device));
-        }
-        const Action collective = [=] {
-          const std::vector<View> views(buffers.begin(), buffers.end());
-          if (sums) return link->all_reduce(views, Overlap::no, default_timeout);
-          link->broadcast(views, 0, default_timeout);
-        };
-        return Trial{.ours = collective, .amount = 1024.0 * kibibytes};
-      });
+      measure(concat(sums ? "all_reduce/" : "broadcast/", kibibytes, "KiB"), devices, "GB/s", "",
+              [=] {
+                const std::shared_ptr link =
+                    backend_of(devices.front()).connect(devices, default_timeout);
+                std::vector<Array> buffers;
+                buffers.reserve(devices.size());
+                for (const Device device : devices) {
+                  buffers.push_back(full_array(kibibytes * 256, 0, DType::float32, device));
+                }
+                const Action collective = [=] {
+                  const std::vector<View> views(buffers.begin(), buffers.end());
+                  if (sums) return link->all_reduce(views, Overlap::no, default_timeout);
+                  link->broadcast(views, 0, default_timeout);
+                };
+                return Trial{.ours = collective, .amount = 1024.0 * kibibytes};
+              });
     }
   }
 }
@@ -46,10 +48,10 @@ inline std::shared_ptr<Wrapped> wrapped(const std::vector<Device>& devices) {
   return std::make_shared<Wrapped>(Scale{}, DataParallelOptions{.devices = devices});
 }
 
-inline void add_parallel(const std::vector<Device>& devices) {
-  add_collectives(devices);
+inline void measure_parallel(const std::vector<Device>& devices) {
+  measure_collectives(devices);
   for (const bool gathers : {false, true}) {
-    add(gathers ? "scatter_and_gather/8MiB" : "scatter/8MiB", devices, "GB/s", "", [=] {
+    measure(gathers ? "scatter_and_gather/8MiB" : "scatter/8MiB", devices, "GB/s", "", [=] {
       const Action call = [=, net = wrapped(devices), x = zeros<float>({256, 8192})] {
         if (!gathers) return net->run([](Scale&, const Tensor<float>&) {}, x);
         net->run([](Scale&, const Tensor<float>& shard) { return shard; }, x);
@@ -57,7 +59,7 @@ inline void add_parallel(const std::vector<Device>& devices) {
       return Trial{.ours = call, .amount = 8 << 20};
     });
   }
-  add("empty_parallel_step", devices, "", "", [=] {
+  measure("empty_parallel_step", devices, "", "", [=] {
     const auto net = wrapped(devices);
     const auto sgd = std::make_shared<optim::SGD>(net->parameters(), optim::SGDOptions{.lr = 0});
     return Trial{[=, x = ones<float>({static_cast<std::int64_t>(devices.size())})] {
@@ -67,9 +69,9 @@ inline void add_parallel(const std::vector<Device>& devices) {
       sgd->step();
     }};
   });
-  add("small_operation/100_without_graph", {devices.front()}, "", "", [=] {
+  measure("small_operation/100_without_graph", {devices.front()}, "", "", [=] {
     return Trial{[x = ones<float>({8}, devices.front())] {
-      for (int i = 0; i < 100; ++i) benchmark::DoNotOptimize(x + x);
+      for (int i = 0; i < 100; ++i) static_cast<void>(x + x);
     }};
   });
 }

@@ -9,17 +9,18 @@
 namespace bench {
 
 /// A linear layer's forward product: [rows, inputs] times the transpose of [outputs, inputs].
-inline void add_matmul(Device device, std::int64_t rows, std::int64_t inputs,
-                       std::int64_t outputs) {
-  add(concat("matmul/", rows, "x", inputs, "x", outputs), {device}, "GFLOP/s", "of_vendor", [=] {
-    const Array x = noise({1, rows, inputs}, device);
-    const Array weight = noise({1, outputs, inputs}, device);
-    const Array y = noise({1, rows, outputs}, device);
-    Array transposed = weight;
-    permute_view(transposed, {0, 2, 1});
-    return Trial{[=] { y.queue().matmul(y, x, transposed, {}); }, vendor_linear(y, x, weight),
-                 2.0 * rows * inputs * outputs};
-  });
+inline void measure_matmul(Device device, std::int64_t rows, std::int64_t inputs,
+                           std::int64_t outputs) {
+  measure(concat("matmul/", rows, "x", inputs, "x", outputs), {device}, "GFLOP/s", "of_vendor",
+          [=] {
+            const Array x = noise({1, rows, inputs}, device);
+            const Array weight = noise({1, outputs, inputs}, device);
+            const Array y = noise({1, rows, outputs}, device);
+            Array transposed = weight;
+            permute_view(transposed, {0, 2, 1});
+            return Trial{[=] { y.queue().matmul(y, x, transposed, {}); },
+                         vendor_linear(y, x, weight), 2.0 * rows * inputs * outputs};
+          });
 }
 
 struct Layer {
@@ -28,7 +29,7 @@ struct Layer {
 
 /// The CPU has no vendor convolution. Its yardstick is the product of the same size, with the
 /// patches already written out.
-inline void add_convolution(Device device, Layer layer) {
+inline void measure_convolution(Device device, Layer layer) {
   const std::int64_t images = device.is_cuda() ? 128 : 8;
   const std::int64_t side = layer.side / layer.stride;
   const std::int64_t pixels = images * side * side;
@@ -39,7 +40,7 @@ inline void add_convolution(Device device, Layer layer) {
     const std::string name =
         concat("conv/", layer.kernel, "x", layer.kernel, "s", layer.stride, "/", layer.channels,
                "to", layer.filters, "at", layer.side, "/", passes[static_cast<int>(pass)]);
-    add(name, {device}, "GFLOP/s", "of_vendor", [=] {
+    measure(name, {device}, "GFLOP/s", "of_vendor", [=] {
       const Array x = noise({images, layer.channels, layer.side, layer.side}, device);
       const Array weight =
           noise({layer.filters, layer.channels, layer.kernel, layer.kernel}, device);
@@ -59,15 +60,15 @@ inline void add_convolution(Device device, Layer layer) {
   }
 }
 
-inline void add_products(Device device) {
-  add_matmul(device, 1, 1024, 1024);
-  add_matmul(device, 64, 784, 256);
-  add_matmul(device, 64, 3136, 128);
+inline void measure_products(Device device) {
+  measure_matmul(device, 1, 1024, 1024);
+  measure_matmul(device, 64, 784, 256);
+  measure_matmul(device, 64, 3136, 128);
   const std::int64_t large = device.is_cuda() ? 4096 : 1024;
-  add_matmul(device, large, large, large);
+  measure_matmul(device, large, large, large);
   for (const Layer& layer : {Layer{3, 224, 64, 7, 2}, Layer{64, 56, 64, 3, 1},
                              Layer{128, 28, 256, 3, 2}, Layer{256, 14, 1024, 1, 1}}) {
-    add_convolution(device, layer);
+    measure_convolution(device, layer);
   }
 }
 

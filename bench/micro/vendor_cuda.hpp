@@ -1,8 +1,11 @@
 #pragma once
 
-#include <cublas_v2.h>
 #include <cuda_runtime.h>
 #include <cudnn.h>
+
+#ifdef LOCKSTEP_BENCH_CUBLAS
+#include <cublas_v2.h>
+#endif
 
 #include <memory>
 
@@ -40,6 +43,7 @@ inline Action cuda_copy(const Array& to, const Array& from) {
   };
 }
 
+#ifdef LOCKSTEP_BENCH_CUBLAS
 inline Action cublas_linear(const Array& y, const Array& x, const Array& weight) {
   cudaStream_t stream = stream_of(y);
   const auto handle = make_handle(cublasCreate, cublasDestroy);
@@ -50,6 +54,9 @@ inline Action cublas_linear(const Array& y, const Array& x, const Array& weight)
             "cublasSgemm");
   };
 }
+#else
+inline Action cublas_linear(const Array&, const Array&, const Array&) { return {}; }
+#endif
 
 // cuDNN's fixed-function calls are the shortest way to time its algorithms and run the fastest.
 #pragma GCC diagnostic push
