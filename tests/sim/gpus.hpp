@@ -1,7 +1,10 @@
 #pragma once
 
+#include <chrono>
+#include <functional>
 #include <initializer_list>
 #include <memory>
+#include <thread>
 #include <vector>
 
 #include "backend/arrays.hpp"
@@ -26,6 +29,15 @@ inline bool holds(const detail::Array& array, float value) {
   std::vector<float> values(array.numel());
   array.queue().download(values.data(), array.data, values.size() * sizeof(float));
   return values == std::vector<float>(values.size(), value);
+}
+
+/// Whether another thread makes `condition` true within half a minute.
+inline bool eventually(const std::function<bool()>& condition) {
+  const auto deadline = detail::deadline_after(Seconds(30));
+  while (!condition() && detail::Clock::now() < deadline) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+  return condition();
 }
 
 /// A communicator, and a buffer on each of its GPUs.

@@ -1,5 +1,9 @@
 #pragma once
 
+#include <doctest.h>
+
+#include <cstdlib>
+#include <functional>
 #include <utility>
 #include <vector>
 
@@ -25,6 +29,27 @@ class [[nodiscard]] WithSchedule {
  private:
   sim::Schedule before_;
 };
+
+/// For a variable that is not otherwise set.
+class [[nodiscard]] WithVariable {
+ public:
+  WithVariable(const char* name, const char* value) : name_(name) { setenv(name, value, 1); }
+  WithVariable(const WithVariable&) = delete;
+  WithVariable& operator=(const WithVariable&) = delete;
+  ~WithVariable() { unsetenv(name_); }
+
+ private:
+  const char* name_;
+};
+
+/// Runs `body` with blocking communicators, and again with non-blocking ones.
+inline void in_both_nccl_modes(const std::function<void()>& body) {
+  for (const char* blocks : {"1", "0"}) {
+    INFO("NCCL_COMM_BLOCKING=", blocks[0]);
+    const WithVariable mode("NCCL_COMM_BLOCKING", blocks);
+    body();
+  }
+}
 
 /// One extreme shows a read that comes too early, and the other a write that does.
 inline std::vector<sim::Schedule> hostile_schedules() {

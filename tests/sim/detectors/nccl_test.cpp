@@ -1,6 +1,9 @@
 #include <nccl.h>
 
 #include <array>
+#include <chrono>
+#include <future>
+#include <utility>
 
 #include "sim/detectors/raw_gpu.hpp"
 #include "sim/detectors/violations.hpp"
@@ -27,8 +30,12 @@ struct TwoRanks {
   }
   TwoRanks(const TwoRanks&) = delete;
   TwoRanks& operator=(const TwoRanks&) = delete;
-  ~TwoRanks() {
-    for (ncclComm_t comm : comms) ncclCommAbort(comm);
+  ~TwoRanks() { abort(); }
+
+  void abort() {
+    for (ncclComm_t& comm : comms) {
+      if (comm != nullptr) ncclCommAbort(std::exchange(comm, nullptr));
+    }
   }
 
   ncclResult_t sum(int rank, std::size_t count = 2, ncclDataType_t type = ncclFloat) {
@@ -114,6 +121,64 @@ TEST_CASE("a silent peer holds a simulated stream until the communicator is abor
   CHECK(ranks.values(0) == std::vector<float>{11, 22});
   ranks.sum_both();
   for (int i = 0; i < 10; ++i) CHECK(cudaStreamQuery(ranks.gpus[0].stream) == cudaErrorNotReady);
+}
+
+bool is_held(const std::future<void>& call) {
+  return call.wait_for(std::chrono::milliseconds(100)) == std::future_status::timeout;
+}
+
+TEST_CASE("a simulated abort waits for a kernel that is ahead of the collective") {
+  TwoRanks ranks;
+  sim::launch_endless_kernel(ranks.gpus[0].stream);
+  ranks.sum_both();
+  const auto abort = std::async(std::launch::async, [&] { ranks.abort(); });
+  CHECK(is_held(abort));
+  sim::end_endless_kernels();
+}
+
+TEST_CASE("a simulated abort waits for another communicator, unless they are in one group") {
+  const WithFaults faults({.silent_from_collective = 1});
+  TwoRanks first;
+  TwoRanks second;
+  first.sum_both();
+  second.sum_both();
+  SUBCASE("one at a time") {
+    const auto abort = std::async(std::launch::async, [&] { first.abort(); });
+    CHECK(is_held(abort));
+    second.abort();
+  }
+  SUBCASE("in one group") {
+    ncclGroupStart();
+    first.abort();
+    second.abort();
+    CHECK(ncclGroupEnd() == ncclSuccess);
+  }
+}
+
+TEST_CASE("a simulated allocation or first launch waits behind a stuck collective") {
+  for (const auto call : {+[](RawGpu& gpu) { gpu.allocate(1); },
+                          +[](RawGpu& gpu) { gpu.select(), gpu.launch(1, 1, +[] {}); }}) {
+    const WithFaults faults({.silent_from_collective = 1});
+    TwoRanks ranks;
+    ranks.sum_both();
+    const auto held = std::async(std::launch::async, call, std::ref(ranks.gpus[1]));
+    CHECK(is_held(held));
+    ranks.abort();
+  }
+}
+
+TEST_CASE("simulated NCCL deadlocks with blocking launches, and when its queue is full") {
+  TwoRanks ranks;
+  SUBCASE("blocking launches") {
+    const WithVariable blocking("CUDA_LAUNCH_BLOCKING", "1");
+    check_violation("deadlock", [&] { ranks.sum_both(); });
+  }
+  SUBCASE("a full queue") {
+    const WithFaults faults({.silent_from_collective = 1});
+    check_violation("queue is full", [&] {
+      for (int i = 0; i < 257; ++i) ranks.sum_both();
+    });
+  }
 }
 
 }  // namespace lockstep::test::simulated_nccl

@@ -1,7 +1,9 @@
 #include "collectives.hpp"
 
 #include <algorithm>
+#include <cstdlib>
 #include <cstring>
+#include <functional>
 
 #include "elements.hpp"
 #include "machine.hpp"
@@ -41,6 +43,11 @@ void reduce_into(void* total, const Call& call) {
     auto* sums = static_cast<std::int64_t*>(total);
     const auto* terms = static_cast<const std::int64_t*>(call.from);
     for (std::int64_t i = 0; i < count; ++i) sums[i] = combine(call.reduction, sums[i], terms[i]);
+    return;
+  }
+  if (call.type == ncclFloat32 && call.reduction == ncclSum) {
+    auto* sums = static_cast<float*>(total);
+    std::transform(sums, sums + count, static_cast<const float*>(call.from), sums, std::plus());
     return;
   }
   require(element_bytes(call.type) > 1, "reducing bytes is not simulated");
@@ -107,8 +114,9 @@ Clique::Collective Clique::begin_collective(const Call& call) {
   Rendezvous& rendezvous = *collective.rendezvous;
   rendezvous.arrivals.resize(size());
   rendezvous.is_aborted = is_aborted_;
+  const bool is_large = bytes_of(call) >= state.faults.least_garbled_bytes;
   rendezvous.run = [calls = collective.calls, devices = devices_,
-                    garbled = state.faults.garbled_collectives_to] {
+                    garbled = is_large ? state.faults.garbled_collectives_to : max_gpus] {
     run(*calls, devices, garbled);
   };
   if (std::ranges::count(devices_, no_device) > 0) {
@@ -130,6 +138,10 @@ void Clique::launch(int rank, const Call& call) {
     open_.pop_front();
   }
   const std::size_t index = issued_[rank] - forgotten_;
+  // NCCL's queues hold some hundreds. When they are full it spins, and ignores an abort.
+  constexpr std::size_t queue_length = 256;
+  require(index < queue_length || !open_.front().rendezvous->is_silenced,
+          "deadlock: NCCL's queue is full behind a collective whose peer is silent");
   if (index == open_.size()) open_.push_back(begin_collective(call));
   const auto& [rendezvous, calls] = open_[index];
   Call& expected = (*calls)[rank];
@@ -156,11 +168,23 @@ void Clique::launch(int rank, const Call& call) {
           .gpu = stream.device,
           .stream = call.stream,
           .bytes = bytes_of(call)});
+  // With this set, a launch returns only when its kernel has ended.
+  const char* launches_block = std::getenv("CUDA_LAUNCH_BLOCKING");
+  if (launches_block != nullptr && std::string_view(launches_block) == "1") {
+    require_no_half_issued_collective(stream.device);
+  }
 }
 
 void Clique::abort(int rank) {
   is_aborted_[rank] = true;
   for (const Collective& collective : open_) collective.rendezvous->is_aborted[rank] = true;
+}
+
+bool Clique::is_aborted_here() const {
+  for (int rank = 0; rank < size(); ++rank) {
+    if (devices_[rank] != no_device && !is_aborted_[rank]) return false;
+  }
+  return true;
 }
 
 }  // namespace lockstep::sim

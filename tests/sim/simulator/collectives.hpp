@@ -44,8 +44,11 @@ class Clique {
 
   void check(int rank, const Call& call) const;
   void launch(int rank, const Call& call);
-  /// Its collectives leave their streams with no result, and strand those of the other ranks.
+  /// Its collectives leave their streams with no result. That strands the other ranks of this
+  /// process, while those of other processes finish on stale data.
   void abort(int rank);
+  /// Whether all of this process's ranks have been aborted.
+  bool is_aborted_here() const;
 
  private:
   struct Collective {

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <string>
+#include <thread>
 #include <vector>
 
 // What tests and benchmarks can ask of the simulator. It reads three variables, once:
@@ -33,6 +34,10 @@ Schedule set_schedule(Schedule schedule);
 /// Runs all work that can run, without counting as a synchronisation.
 void drain();
 
+/// Queues a kernel that holds a `cudaStream_t` until `end_endless_kernels`, as one in a loop would.
+void launch_endless_kernel(void* stream);
+void end_endless_kernels();
+
 // A violation is a breach of the vendors' rules: what on a GPU is an error, a hang or undefined.
 
 using ViolationHandler = std::function<void(const std::string& message)>;
@@ -46,6 +51,9 @@ struct Faults {
   std::string failing_call{};
   std::int64_t nth = 1;
   std::int64_t times = 1;
+  /// A vendor function that does not return while these faults are set. "ncclCommAbort" still
+  /// raises its flag first, and "ncclGroupEnd" holds only groups of collectives.
+  std::string blocking_call{};
   /// A peer never answers in this collective, or in any after it. The first is 1.
   std::int64_t silent_from_collective = 0;
   /// A peer never answers while a communicator starts.
@@ -55,6 +63,8 @@ struct Faults {
   /// The GPU that receives garbage, with no error, from its peers' copies or collectives.
   int garbled_copies_to = -1;
   int garbled_collectives_to = -1;
+  /// Smaller transfers than this arrive whole.
+  std::size_t least_garbled_bytes = 0;
   /// cuBLASLt finds no algorithm for a product with a bias or a ReLU.
   bool refuses_epilogues = false;
   /// Kernels, the vendors' too, are checked, counted and traced, but do nothing.
@@ -81,6 +91,7 @@ struct Counters {
   std::int64_t device_synchronizations = 0;
   std::int64_t host_waits = 0;  ///< Waits, blocking or polled, that found work unfinished.
   std::int64_t plans_built = 0;
+  std::int64_t nccl_threads = 0;  ///< NCCL starts one for each non-blocking group.
 };
 
 /// Since the last reset.
@@ -110,6 +121,7 @@ struct Queued {
   const void* stream = nullptr;
   std::int64_t blocks = 0;
   std::size_t bytes = 0;
+  std::thread::id thread = std::this_thread::get_id();
 };
 
 /// Runs `action`, and returns the work that all threads queued meanwhile, in order.

@@ -73,6 +73,7 @@ cudaError_t enqueue_kernel(const cudaLaunchConfig_t& config, const Kernel& kerne
             .emplace(kernel.entry, stream.device)
             .second) {
       require_no_half_issued_collective(stream.device);
+      lock_context_while_stuck(stream.device);
     }
     std::vector<ArgumentChunk> arguments(kernel.argument_bytes / sizeof(ArgumentChunk) + 1);
     std::memcpy(arguments.data(), kernel.arguments, kernel.argument_bytes);

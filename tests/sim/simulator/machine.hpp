@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <mutex>
 #include <optional>
@@ -8,6 +9,7 @@
 #include <stdexcept>
 #include <string>
 #include <string_view>
+#include <thread>
 #include <type_traits>
 #include <vector>
 
@@ -65,6 +67,19 @@ class Unlocked {
   ~Unlocked() { machine().mutex.lock(); }
 };
 
+/// Holds the calling thread inside its vendor function.
+template <class Condition>
+void block_while(const Condition& is_blocked) {
+  while (is_blocked()) {
+    const Unlocked unlocked;
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+}
+
+inline void block_if_asked(std::string_view function) {
+  block_while([&] { return function == machine().faults.blocking_call; });
+}
+
 struct Violation : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
@@ -89,6 +104,7 @@ Status vendor_call(const char* function, Status failure, const Body& body) {
   try {
     require(!machine().is_unloading, "called while the process exits");
     if (is_struck(function)) return failure;
+    block_if_asked(function);
     if constexpr (std::is_void_v<decltype(body())>) {
       body();
       return Status{};

@@ -1,9 +1,10 @@
 // NCCL's communicators and groups. A non-blocking communicator is as lazy as it may be: nothing is
-// on a stream until its caller has polled it to success.
+// on a stream until its caller has polled it to success. An abort blocks in either mode.
 
 #include <unistd.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <cstring>
 #include <map>
 #include <thread>
@@ -38,6 +39,7 @@ struct ncclComm {
   bool is_blocking = true;
   bool never_starts = false;
   bool has_failed = false;
+  bool has_thread_inside = false;
   std::shared_ptr<Job> job;
 };
 
@@ -58,6 +60,7 @@ struct Group {
   bool has_failed = false;
   std::vector<ncclComm_t> starting{};
   std::vector<Launch> launches{};
+  std::vector<ncclComm_t> aborting{};
 };
 
 Group& group() {
@@ -65,6 +68,8 @@ Group& group() {
   return open;
 }
 
+/// The frame of the functions that call the CUDA runtime. Opening a group, raising an abort's flag
+/// and asking for errors do not.
 template <class Body>
 ncclResult_t nccl_call(const char* function, const Body& body) {
   return vendor_call(function, ncclSystemError, [&] {
@@ -75,6 +80,7 @@ ncclResult_t nccl_call(const char* function, const Body& body) {
 
 ncclComm& comm_of(ncclComm_t comm) {
   require(library().comms.contains(comm), "the communicator does not exist");
+  require(!comm->has_thread_inside, "another thread is inside NCCL with this communicator");
   return *comm;
 }
 
@@ -92,7 +98,7 @@ ncclComm& ready_comm(ncclComm_t handle) {
 void run(Job& job) {
   const std::vector<Launch> launches = std::exchange(job.launches, {});
   for (const Launch& launch : launches) {
-    comm_of(launch.comm).clique->launch(launch.comm->rank, launch.call);
+    launch.comm->clique->launch(launch.comm->rank, launch.call);
     if (const auto intrude = machine().faults.between_launches) {
       const Unlocked unlocked;
       intrude();
@@ -101,24 +107,51 @@ void run(Job& job) {
   job.is_done = true;
 }
 
+/// The second half of an abort. The last of a process's ranks frees the memory of them all, which
+/// waits for every kernel on their GPUs, those of other communicators too.
+void reclaim(ncclComm_t comm) {
+  current_device();
+  block_if_asked("ncclCommAbort");
+  const std::shared_ptr<Clique> clique = comm->clique;
+  for (int rank = 0; rank < clique->size() && clique->is_aborted_here(); ++rank) {
+    if (clique->device_of(rank) != no_device) block_until_idle(clique->device_of(rank));
+  }
+  --machine().gpus[clique->device_of(comm->rank)].communicators;
+  library().comms.erase(comm);
+}
+
+/// A blocking group does its work on the caller's thread, where nothing can interrupt it.
+void run_blocking(Job& job, const std::vector<ncclComm_t>& members) {
+  for (ncclComm_t comm : members) comm->has_thread_inside = true;
+  block_while([&] { return std::chrono::steady_clock::now() < job.due; });
+  if (!job.launches.empty()) block_if_asked("ncclGroupEnd");
+  for (ncclComm_t comm : members) {
+    block_while([comm] {
+      comm->never_starts = comm->never_starts && machine().faults.silent_at_start;
+      return is_in_progress(*comm);
+    });
+  }
+  for (ncclComm_t comm : members) comm->has_thread_inside = false;
+  run(job);
+}
+
 ncclResult_t end_group() {
   Group ended = std::exchange(group(), {});
   require(ended.starting.empty() || ended.launches.empty(),
           "a group both starts communicators and uses them");
+  for (ncclComm_t comm : ended.aborting) reclaim(comm);
   std::vector<ncclComm_t> members = ended.starting;
   for (const Launch& launch : ended.launches) members.push_back(launch.comm);
-  if (ended.has_failed || is_struck("ncclGroupEnd")) {
+  if (ended.has_failed || (!members.empty() && is_struck("ncclGroupEnd"))) {
     for (ncclComm_t comm : members) comm->has_failed = true;
     return ncclSystemError;
   }
   const auto job = std::make_shared<Job>(Job{.launches = std::move(ended.launches)});
   if (std::ranges::all_of(members, &ncclComm::is_blocking)) {
-    run(*job);
-    for (ncclComm_t comm : ended.starting) {
-      require(!is_in_progress(*comm), "deadlock: it blocks until every rank has started");
-    }
+    run_blocking(*job, members);
     return ncclSuccess;
   }
+  ++machine().counters.nccl_threads;
   for (ncclComm_t comm : members) comm->job = job;
   return ncclInProgress;
 }
@@ -173,7 +206,8 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* handle, int size, ncclUniqueId i
     require(comm->clique->size() == size, "the ranks disagree on their number");
     comm->clique->join(rank, current_device());
     comm->rank = rank;
-    comm->is_blocking = config == nullptr || config->blocking != 0;
+    const char* mode = std::getenv("NCCL_COMM_BLOCKING");  // It overrides the program's choice.
+    comm->is_blocking = mode != nullptr ? *mode != '0' : config == nullptr || config->blocking != 0;
     comm->never_starts = machine().faults.silent_at_start;
     ++machine().gpus[current_device()].communicators;
     *handle = comm.get();
@@ -183,7 +217,7 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* handle, int size, ncclUniqueId i
 }
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t handle, ncclResult_t* state) {
-  return nccl_call(__func__, [&] {
+  return vendor_call(__func__, ncclSystemError, [&] {
     ncclComm& comm = comm_of(handle);
     const auto job = comm.job;
     if (job && std::chrono::steady_clock::now() >= job->due && ++job->polls == 2) run(*job);
@@ -195,17 +229,18 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t handle, ncclResult_t* state) {
 }
 
 ncclResult_t ncclCommAbort(ncclComm_t handle) {
-  return nccl_call(__func__, [&] {
+  // Under another name, since the flag rises even in an abort that is to block.
+  return vendor_call("the start of an NCCL abort", ncclSystemError, [&] {
     const ncclComm& comm = comm_of(handle);
     if (comm.job) comm.job->launches.clear();
     comm.clique->abort(comm.rank);
-    --machine().gpus[comm.clique->device_of(comm.rank)].communicators;
-    library().comms.erase(handle);
+    group().aborting.push_back(handle);
+    return group().depth == 0 ? end_group() : ncclSuccess;
   });
 }
 
 ncclResult_t ncclGroupStart() {
-  return nccl_call(__func__, [] { ++group().depth; });
+  return vendor_call(__func__, ncclSystemError, [] { ++group().depth; });
 }
 
 ncclResult_t ncclGroupEnd() {

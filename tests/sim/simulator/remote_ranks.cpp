@@ -1,6 +1,7 @@
 #include "remote_ranks.hpp"
 
 #include <algorithm>
+#include <cstdlib>
 #include <set>
 #include <sstream>
 #include <string>
@@ -63,6 +64,17 @@ struct Correspondence {
     }
   }
 
+  /// An aborted kernel skips its data, but still tells its peers that it has made progress. They
+  /// read whatever their buffers held, for which zeros stand in.
+  void post_stale_terms() {
+    if (std::exchange(has_posted, true)) return;
+    for (int rank = 0; rank < ranks(); ++rank) {
+      const Call& call = (*calls)[rank];
+      if (devices[rank] == no_device) continue;
+      network.post(round, rank, heading_of(call) + std::string(bytes_of(call), '\0'));
+    }
+  }
+
   void receive(int rank) {
     Call& call = (*calls)[rank];
     const std::string letter = network.letter(round, rank);
@@ -78,7 +90,11 @@ struct Correspondence {
 
 void announce_rank(const Network& network, int rank, int device) {
   require(!network.has_letter(0, rank), "rank ", rank, " is not free");
-  network.post(0, rank, std::to_string(machine().installed_as[device]));
+  // NCCL knows a GPU by its host and its place there, and takes the host from this if it is set.
+  const char* host_id = std::getenv("NCCL_HOSTID");
+  network.post(
+      0, rank,
+      std::to_string(machine().installed_as[device]) + ' ' + (host_id != nullptr ? host_id : ""));
 }
 
 bool are_all_announced(const Network& network, int ranks) {
@@ -102,10 +118,9 @@ void include_remote_ranks(const Network& network, std::size_t number,
       std::make_shared<Correspondence>(Correspondence{network, number + 1, devices, calls});
   rendezvous->has_remote_terms = [letters] { return letters->exchange(); };
   keep_doing([letters, rendezvous] {
-    const bool is_lost =
-        rendezvous->is_silenced || std::ranges::count(rendezvous->is_aborted, true) > 0;
-    if (is_lost || letters->has_posted) return true;
-    if (letters->is_awaited()) approach(rendezvous);
+    if (std::ranges::count(rendezvous->is_aborted, true) > 0) letters->post_stale_terms();
+    if (letters->has_posted) return true;
+    if (!rendezvous->is_silenced && letters->is_awaited()) approach(rendezvous);
     return false;
   });
 }

@@ -3,6 +3,7 @@
 #include <cuda_runtime_api.h>
 
 #include "machine.hpp"
+#include "streams.hpp"
 
 namespace lockstep::sim {
 
@@ -22,12 +23,14 @@ cudaError_t discovery_call(const char* function, const Body& body,
   return status;
 }
 
-/// The frame of any other. On a thread that has no context, it starts device 0's.
+/// The frame of any other. On a thread that has no context, it starts device 0's. It needs the
+/// context's lock, which a thread that loads a kernel may be holding.
 template <class Body>
 cudaError_t runtime_call(const char* function, const Body& body,
                          cudaError_t failure = cudaErrorUnknown) {
   const auto in_context = [&] {
-    current_device();
+    const int device = current_device();
+    block_while([device] { return is_context_locked(device); });
     return body();
   };
   return discovery_call(function, in_context, failure);

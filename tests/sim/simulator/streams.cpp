@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 #include <thread>
 #include <utility>
 
@@ -15,11 +16,12 @@ struct Streams {
   std::deque<Stream> all;  // Events may outlive their stream, so none is ever removed.
   std::map<cudaStream_t, Stream*> live;
   std::vector<Stream*> busy;
+  std::multiset<int> locked_contexts;
 };
 
 Streams& streams() { return immortal<Streams>(); }
 
-enum class Outcome : std::uint8_t { reached, silenced, not_issued, cycle };
+enum class Outcome : std::uint8_t { reached, silenced, not_issued, endless, cycle };
 
 /// The rendezvous that `work` still has to wait for, if any.
 Rendezvous* pending_rendezvous(const Work& work) {
@@ -35,7 +37,7 @@ bool has_lost_a_peer(const Rendezvous& rendezvous) {
 
 bool can_run(const Work& work) {
   const Rendezvous* rendezvous = pending_rendezvous(work);
-  if (rendezvous == nullptr) return work.after.is_reached();
+  if (rendezvous == nullptr) return !work.is_endless && work.after.is_reached();
   return !has_lost_a_peer(*rendezvous) &&
          std::ranges::all_of(rendezvous->arrivals,
                              [](const auto& point) { return point && point->is_reached(); }) &&
@@ -90,7 +92,7 @@ Outcome reach(Point point);
 
 Outcome reach_what_precedes(const Work& work) {
   const Rendezvous* rendezvous = pending_rendezvous(work);
-  if (rendezvous == nullptr) return reach(work.after);
+  if (rendezvous == nullptr) return work.is_endless ? Outcome::endless : reach(work.after);
   if (has_lost_a_peer(*rendezvous)) return Outcome::silenced;
   for (const std::optional<Point>& arrival : rendezvous->arrivals) {
     if (!arrival) {
@@ -147,7 +149,43 @@ bool any_pending_rendezvous(const Predicate& predicate) {
   });
 }
 
+bool has_old_collective() {
+  const auto long_ago = std::chrono::steady_clock::now() - std::chrono::milliseconds(20);
+  return any_pending_rendezvous([long_ago](const Rendezvous& rendezvous, int /*device*/) {
+    return rendezvous.first_issued < long_ago;
+  });
+}
+
+bool is_stuck(int device) {
+  return std::ranges::any_of(streams().busy, [device](const Stream* stream) {
+    return stream->device == device && std::ranges::any_of(stream->queue, [](const Work& work) {
+             const Rendezvous* rendezvous = pending_rendezvous(work);
+             return work.is_endless || (rendezvous != nullptr && has_lost_a_peer(*rendezvous));
+           });
+  });
+}
+
+std::vector<Point> ends_on(int device) {
+  std::vector<Point> ends;
+  for (Stream* stream : streams().busy) {
+    if (stream->device == device) ends.push_back(stream->end());
+  }
+  return ends;
+}
+
 }  // namespace
+
+void launch_endless_kernel(void* stream) {
+  const std::scoped_lock lock(machine().mutex);
+  enqueue(stream_of(static_cast<cudaStream_t>(stream)), {.is_endless = true});
+}
+
+void end_endless_kernels() {
+  const std::scoped_lock lock(machine().mutex);
+  for (Stream* stream : streams().busy) {
+    for (Work& work : stream->queue) work.is_endless = false;
+  }
+}
 
 bool Point::is_reached() const { return stream == nullptr || stream->finished >= position; }
 
@@ -206,14 +244,14 @@ Date date_of_end(Stream& stream) {
 bool poll(Point point, int& polls) {
   constexpr int refusals = 2;
   if (point.is_reached()) return true;
-  return ++polls > refusals && drive(point) == Outcome::reached;
+  return (++polls > refusals || has_old_collective()) && drive(point) == Outcome::reached;
 }
 
 void wait_for(Point point) {
   while (!point.is_reached()) {
     const Outcome outcome = drive(point);
     if (outcome == Outcome::silenced) deadlock("it blocks on a collective whose peer is silent");
-    if (outcome == Outcome::not_issued) {
+    if (outcome != Outcome::reached) {
       const Unlocked unlocked;
       std::this_thread::sleep_for(std::chrono::milliseconds(1));
     }
@@ -221,12 +259,26 @@ void wait_for(Point point) {
 }
 
 void wait_for_device(int device) {
-  std::vector<Point> ends;
-  for (Stream* stream : streams().busy) {
-    if (stream->device == device) ends.push_back(stream->end());
-  }
-  for (const Point end : ends) wait_for(end);
+  for (const Point end : ends_on(device)) wait_for(end);
 }
+
+void block_until_idle(int device) {
+  for (const Point end : ends_on(device)) {
+    block_while([end] { return reach(end) != Outcome::reached; });
+  }
+}
+
+void block_while_stuck(int device) {
+  block_while([device] { return is_stuck(device); });
+}
+
+void lock_context_while_stuck(int device) {
+  const auto held = streams().locked_contexts.insert(device);
+  block_while_stuck(device);
+  streams().locked_contexts.erase(held);
+}
+
+bool is_context_locked(int device) { return streams().locked_contexts.contains(device); }
 
 void run_all_that_can_run() { run_streams_from(0); }
 

@@ -44,6 +44,7 @@ struct Work {
   Point after{};
   std::shared_ptr<Rendezvous> rendezvous{};
   int rank = 0;
+  bool is_endless = false;
 };
 
 using Date = std::shared_ptr<std::chrono::steady_clock::time_point>;
@@ -72,7 +73,8 @@ void enqueue(Stream& stream, Work work);
 Date date_of_end(Stream& stream);
 
 /// A query. It says no a few times before it runs any work, so that one look hides no missing
-/// wait, while a loop of them gets its answer. `polls` is the count so far.
+/// wait, while a loop of them gets its answer. `polls` is the count so far. Once a collective has
+/// been queued for longer than a GPU would need, the first look gets the answer.
 bool poll(Point point, int& polls);
 /// A blocking wait: one that could never end is a violation.
 void wait_for(Point point);
@@ -80,6 +82,15 @@ void wait_for_device(int device);
 void run_all_that_can_run();
 /// Runs what a collective follows, without the host's asking.
 void approach(const std::shared_ptr<Rendezvous>& rendezvous);
+
+/// Waits for a GPU's work so far, for as long as that takes, which may be for ever.
+void block_until_idle(int device);
+/// For a call that may wait for its GPU. It runs no work, which would hide missing waits, and so
+/// blocks only behind an endless kernel or a collective that has lost a peer.
+void block_while_stuck(int device);
+/// Likewise, while it holds the lock of the GPU's context, as a kernel's first launch does.
+void lock_context_while_stuck(int device);
+bool is_context_locked(int device);
 
 /// For calls that wait on every GPU while they hold the driver's lock, which a late peer needs.
 void require_no_collective_waits();

@@ -41,7 +41,8 @@ void enqueue_copy(cudaStream_t handle, void* to, int to_device, const void* from
   check();
   const bool is_between_peers =
       to_device != host && from_device != host && to_device != from_device;
-  const bool is_garbled = is_between_peers && to_device == machine().faults.garbled_copies_to;
+  const bool is_garbled = is_between_peers && to_device == machine().faults.garbled_copies_to &&
+                          bytes >= machine().faults.least_garbled_bytes;
   // Pageable memory is staged at once; any other is read when the stream gets there.
   const auto* first = static_cast<const std::byte*>(from);
   std::vector<std::byte> staged(first, first + (is_pageable_source ? bytes : 0));
@@ -74,6 +75,7 @@ int device_holding(const void* address) {
 cudaError_t cudaMalloc(void** data, size_t bytes) {
   const auto body = [&] {
     require_no_half_issued_collective(current_device());
+    block_while_stuck(current_device());
     return allocate(data, current_device(), bytes);
   };
   return runtime_call(__func__, body, cudaErrorMemoryAllocation);
