@@ -4,6 +4,7 @@
 #include <fstream>
 #include <thread>
 
+#include "mpi/broken_groups.hpp"
 #include "mpi/world.hpp"
 
 // Each of these needs processes of its own, and so is skipped unless launch.sh asks for it.
@@ -48,6 +49,9 @@ void lose_a_process(int signal) {
       if (errors.find("process 1 did not answer") == std::string::npos) {
         return leave_verdict(errors, false);
       }
+      if (attempt == 0 && errors.find("in batch_sum") == std::string::npos) {
+        return leave_verdict(errors, false);
+      }
     }
   }
   // All end at the earliest deadline among them.
@@ -71,6 +75,33 @@ TEST_CASE("the last checkpoint of three processes resumes on any number" * docte
   clip_grad_norm(twins.bare.parameters(), 0.5);
   twins.bare_sgd.step();
   twins.step(1);
+}
+
+TEST_CASE("a message that timed out reaches a late peer whole" * doctest::skip()) {
+  using namespace detail::mpi;
+  Library::instance().start();
+  finalize_at_exit();
+  const std::string sent(100'000, 'a');  // Too long for MPI to send ahead of the receive.
+  int has_arrived = 0;
+  // A peer that has to wait for it hears the alarm and gives up, so this may take several tries.
+  for (int tries = 0; tries < 20 && has_arrived == 0; ++tries) {
+    const std::shared_ptr<Link> link = Link::open(MPI_COMM_WORLD, patience);
+    std::string buffer = sent;
+    if (link->rank() == 0) {
+      check_error<DeviceError>([&] { link->pass(Lane::data, 1, buffer, nobody, Seconds(0.05)); },
+                               {"process 1 did not answer"});
+      std::ranges::fill(buffer, 'z');
+    }
+    MPI_Barrier(MPI_COMM_WORLD);
+    try {
+      if (link->rank() == 1) CHECK((link->pass(Lane::data, nobody, {}, 0, patience) == sent));
+      has_arrived = 1;
+    } catch (const DeviceError&) {
+      has_arrived = 0;
+    }
+    MPI_Bcast(&has_arrived, 1, MPI_INT, 1, MPI_COMM_WORLD);
+  }
+  CHECK(has_arrived == 1);
 }
 
 TEST_CASE("without a launcher, the program is a group of one" * doctest::skip()) {

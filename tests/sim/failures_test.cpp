@@ -93,27 +93,17 @@ TEST_CASE("a product whose epilogue cuBLASLt refuses still gets its bias and ReL
   check_equal(out, expected);
 }
 
-TEST_CASE("links that deliver garbage are found when the communicator starts") {
-  const int before = communicators();
-  {
-    const WithFaults faults({.garbled_copies_to = 3});
-    check_error<DeviceError>([] { const Ring ring{gpus({0, 3})}; },
-                             {"from cuda:0 to cuda:3", "IOMMU"});
-  }
-  {
-    const WithFaults faults({.garbled_collectives_to = 3});
-    check_error<DeviceError>([] { const Ring ring{gpus({0, 3})}; },
-                             {"cuda:0, cuda:3", "wrong sum on cuda:3"});
-  }
-  CHECK(communicators() == before);
-}
-
 TEST_CASE("a peer that never answers at the start gives an error at the deadline") {
-  const int before = communicators();
-  const WithFaults faults({.silent_at_start = true});
-  check_error<DeviceError>([] { const Ring ring{gpus({0, 1}), Seconds(0.05)}; },
-                           {"0.05 s", "cuda:0, cuda:1"});
-  CHECK(sim::resources(0).communicators == before);
+  in_both_nccl_modes([] {
+    const int before = communicators();
+    {
+      const WithFaults faults({.silent_at_start = true});
+      check_error<DeviceError>([] { const Ring ring{gpus({0, 1}), Seconds(0.05)}; },
+                               {"0.05 s", "cuda:0, cuda:1"});
+    }
+    // A blocking start cannot be interrupted, so its ranks go only when it has returned.
+    CHECK(eventually([&] { return sim::resources(0).communicators == before; }));
+  });
 }
 
 TEST_CASE("a collective that fails aborts every rank, and a new communicator works") {
@@ -124,7 +114,7 @@ TEST_CASE("a collective that fails aborts every rank, and a new communicator wor
       {{.failing_call = "ncclGroupEnd"}, "all_reduce failed"},
       {{.failing_call = "asynchronous NCCL error", .nth = 20, .silent_from_collective = 1},
        "a collective failed"}};
-  for (const auto& [fault, phrase] : cases) {
+  const auto strike = [before](const sim::Faults& fault, const char* phrase) {
     Ring ring{gpus({0, 1, 2})};
     ring.all_reduce(1);
     CHECK(holds(ring.buffers[2], 3));
@@ -139,7 +129,10 @@ TEST_CASE("a collective that fails aborts every rank, and a new communicator wor
     CHECK(ring.communicator->is_broken());
     CHECK(sim::resources(0).communicators == before);
     CHECK_THROWS_AS(ring.all_reduce(1), DeviceError);
-  }
+  };
+  in_both_nccl_modes([&] {
+    for (const auto& [fault, phrase] : cases) strike(fault, phrase);
+  });
 }
 
 TEST_CASE("emptying the cache behind a silent peer ends at the deadline") {

@@ -101,11 +101,6 @@ TEST_CASE("NCCL may take longer to start, and to link its ranks, than a step's d
   CHECK(holds(buffers[1], 3));
 }
 
-TEST_CASE("a wrapper refuses GPUs whose copies deliver garbage") {
-  const WithFaults faults({.garbled_copies_to = 3});
-  check_error<DeviceError>([] { TinyTraining(gpus({3, 1})); }, {"from cuda:1 to cuda:3"});
-}
-
 TEST_CASE("a bad label on a GPU is thrown by the next wait, once, and changes no weight") {
   TinyTraining training(gpus({0, 1, 2, 3}));
   const auto before = training.weights();

@@ -67,8 +67,9 @@ inline void join_reductions(const Pass& pass) {
   }
 }
 
-inline void store_gradients(const Pass& pass, const std::vector<Task*>& leaves) {
-  Vetoes vetoes;
+inline void store_gradients(const Pass& pass, const std::vector<Task*>& leaves,
+                            AbortNumber last_abort) {
+  Vetoes vetoes(last_abort);
   for (const Reduction& reduction : pass.reductions()) {
     Bucket& bucket = *reduction.bucket;
     for (const auto& [slot, tasks] : reduction.leaves) {
@@ -104,6 +105,7 @@ LOCKSTEP_ENTRY void backward(const Var& y, const Var& gradient, const BackwardOp
   if (y->node == nullptr || !y.requires_grad()) fail_no_graph("backward");
   const Span span("backward", y.device(), caller_row);
   const NoGrad no_grad;
+  const AbortNumber last_abort = latest_abort();
   const auto pass = std::make_shared<Pass>(Plan({y.edge()}, {}), options.retain_graph);
   const std::vector<Task*> leaves = leaf_tasks(pass->plan);
   const GroupScope group = group_of(pass->plan);
@@ -117,7 +119,7 @@ LOCKSTEP_ENTRY void backward(const Var& y, const Var& gradient, const BackwardOp
     pass->use_buckets(group);
     pass->run();
     join_reductions(*pass);
-    store_gradients(*pass, leaves);
+    store_gradients(*pass, leaves, last_abort);
     if (group.team != nullptr) group.team->confer("the end of backward", {}, group.timeout);
   } catch (...) {
     spoil_gradients(*pass, leaves);

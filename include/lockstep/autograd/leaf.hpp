@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "lockstep/autograd/node.hpp"
@@ -15,6 +16,8 @@ struct GradientHealth {
   /// Null where kernels throw at once.
   std::shared_ptr<const std::vector<Array>> veto{};
   bool is_spoiled = false;  ///< A backward failed, and may have left part of a gradient.
+  /// From before the first pass that added to the gradient, on a GPU. A later abort voids it.
+  std::optional<AbortNumber> last_abort{};
 };
 
 /// Where the gradient of a parameter, or of any tensor that asked for one, ends up.

@@ -54,9 +54,10 @@ LOCKSTEP_ENTRY Var cast(const Var& x, DType dtype) {
   return result;
 }
 
-LOCKSTEP_ENTRY Var transfer(const Var& x, Device device) {
+/// `copy` has the values on that device, if the caller has sent them itself.
+LOCKSTEP_ENTRY Var transfer(const Var& x, Device device, const Array& copy = {}) {
   if (x.device() == device) return x;
-  Var result(transferred(x.array(), device), kept_tag(x));
+  Var result(copy.defined() ? copy : transferred(x.array(), device), kept_tag(x));
   record("to", result, {x}, {}, [from = x.device()](Backward& backward) {
     backward.set(0, transfer(backward.grad(), from));
   });

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <map>
 #include <memory>
 #include <utility>
@@ -10,15 +11,19 @@
 
 namespace lockstep::detail {
 
-/// A GPU reports a bad label only at the next wait, which may come after the optimizer's step. So
-/// at the end of a pass each device's fault flag is read, on the device, and joins the gradients.
+/// A GPU reports a bad label or an abort only at the next wait, which may come after the
+/// optimizer's step. So at the end of a pass each device's fault flag is read, on the device, and
+/// joins the gradients.
 class Vetoes {
  public:
+  /// `last_abort` is from before the pass.
+  explicit Vetoes(AbortNumber last_abort) : last_abort_(last_abort) {}
+
   void apply(GradientHealth& health, Device device) {
     if (!queue_of(device).defers_faults()) return;
     Flags& flags = by_device_[device];
     if (flags == nullptr) flags = std::make_shared<std::vector<Array>>(1, read_flag(device));
-    add(health.veto, flags);
+    add(health, flags);
   }
 
   /// A fault on any replica stops all.
@@ -29,11 +34,10 @@ class Vetoes {
     if (flags == nullptr) {
       std::vector<Array> each;
       for (const Device device : team.devices()) each.push_back(read_flag(device));
-      team.confer("the end of the gradients' sums", {}, bucket.timeout());
-      team.all_reduce(each, Overlap::no, bucket.timeout());
+      sum_flags(each, team, bucket.timeout());
       flags = std::make_shared<std::vector<Array>>(std::move(each));
     }
-    add(health.veto, flags);
+    add(health, flags);
   }
 
  private:
@@ -45,8 +49,23 @@ class Vetoes {
     return flag;
   }
 
+  /// An aborted NCCL kernel skips its data, but still tells its peers that it has made progress. So
+  /// another process may end its sums with stale values and no error. To find that out, every
+  /// replica adds a number that changes with each pass, and expects all of them in the sum.
+  static void sum_flags(const std::vector<Array>& flags, Team& team, Seconds timeout) {
+    if (team.peers() == nullptr) return team.all_reduce(flags, Overlap::no, timeout);
+    const std::int64_t pass =
+        team.confer("the end of the gradients' sums", {team.count_pass()}, timeout).front().front();
+    const std::int64_t token = 1 + pass % 509;  // A float holds the sum of 32,768 exactly.
+    for (const Array& flag : flags) map_into<math::Add>(flag, flag, Scalar(token));
+    team.all_reduce(flags, Overlap::no, timeout);
+    for (const Array& flag : flags) map_into<math::Sub>(flag, flag, Scalar(token * team.total()));
+  }
+
   /// Gradients that accumulate keep the vetoes of earlier passes.
-  void add(Flags& veto, const Flags& fresh) {
+  void add(GradientHealth& health, const Flags& fresh) {
+    if (!health.last_abort) health.last_abort = last_abort_;
+    Flags& veto = health.veto;
     if (veto == nullptr) {
       veto = fresh;
       return;
@@ -56,13 +75,15 @@ class Vetoes {
       auto each = std::make_shared<std::vector<Array>>();
       for (std::size_t rank = 0; rank < fresh->size(); ++rank) {
         each->push_back(empty_array_like((*fresh)[rank], DType::float32));
-        map_into<math::Add>(each->back(), (*fresh)[rank], (*veto)[rank]);
+        // Either may be negative, so a sum could cancel.
+        map_into<math::Where>(each->back(), (*fresh)[rank], (*fresh)[rank], (*veto)[rank]);
       }
       sum = std::move(each);
     }
     veto = sum;
   }
 
+  AbortNumber last_abort_;
   std::map<Device, Flags> by_device_;
   std::map<const Team*, Flags> by_team_;
   std::map<std::pair<Flags, Flags>, Flags> sums_;

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
+#include "lockstep/core/aborts.hpp"
 #include "lockstep/core/scalar.hpp"
 #include "lockstep/core/shape.hpp"
 #include "lockstep/core/view.hpp"
@@ -60,6 +62,8 @@ struct NormForward {
   const View* running_mean = nullptr;  ///< Updated from `moments`, if those count over one row.
   const View* running_var = nullptr;   ///< Likewise, with the unbiased variance.
   const View* batches_seen = nullptr;  ///< One int64_t, raised by one if `moments` is present.
+  /// If present, an abort after this one leaves the three above as they are.
+  std::optional<AbortNumber> last_abort{};
 };
 
 struct NormBackward {

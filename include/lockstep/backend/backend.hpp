@@ -2,11 +2,14 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 
 #include "lockstep/backend/kernels.hpp"
+#include "lockstep/core/aborts.hpp"
 #include "lockstep/core/deadline.hpp"
 #include "lockstep/core/device.hpp"
 #include "lockstep/core/storage.hpp"
@@ -23,20 +26,35 @@ class Queue : public Kernels, public Allocator {
   virtual void set_memory_limit(std::size_t bytes) = 0;
 
   /// From host memory, which may be reused on return. Pinned memory is read later instead: see
-  /// `Allocator::before_host_write`.
+  /// `Allocator::before_write`.
   virtual void upload(void* to, const void* host, std::size_t bytes) = 0;
   /// To host memory; waits as `synchronize` does.
   virtual void download(void* host, const void* from, std::size_t bytes) = 0;
   /// From another device of this back end, in order with the work of both.
   virtual void copy_from(void* to, Queue& source, const void* from, std::size_t bytes) = 0;
+  /// As `copy_from`, but the source's later work does not wait for the copy. The caller keeps the
+  /// memory until `source.join_copies()`, and writes to it only after `before_write`.
+  virtual void start_copy_from(void* to, Queue& source, const void* from, std::size_t bytes) {
+    copy_from(to, source, from, bytes);
+  }
+  /// Orders later work after the copies that have been started from this device.
+  virtual void join_copies() {}
   /// Waits, with a deadline, for the work given so far. Then throws, once, a fault recorded by this
   /// device or by one that has sent it data.
   virtual void synchronize() = 0;
 
   /// Whether faults surface later than the call that caused them.
   virtual bool defers_faults() const = 0;
-  /// Sets the float at `flag` to 1 if a fault that has not been thrown precedes this call, else 0.
+  /// Sets the float at `flag` to 1 if a fault or an abort that has not been thrown precedes this
+  /// call, else 0.
   virtual void read_fault(float* flag) = 0;
+
+  /// Throws `DeviceError` for an abort that has reached this device, if it came after `since` or no
+  /// caller has been told of it. It does not wait for queued work.
+  virtual void throw_if_aborted(AbortNumber /*since*/) {}
+  /// If an abort after `since` has reached this device, the time of issue from which it voided
+  /// work.
+  virtual std::optional<Clock::time_point> void_from(AbortNumber /*since*/) { return std::nullopt; }
 
   /// The `cudaStream_t` that the work runs on; null on the CPU.
   virtual void* native_stream() = 0;
@@ -45,8 +63,8 @@ class Queue : public Kernels, public Allocator {
   /// and otherwise orders later work after that of `writer`, a `cudaStream_t`.
   virtual void borrow(const void* data, void* writer) = 0;
   /// Precedes giving such memory back. Waits as `synchronize` does, but leaves faults and failures
-  /// to the next wait.
-  virtual void finish_work() noexcept = 0;
+  /// to the next wait. Returns false if the work may still be running.
+  virtual bool finish_work() noexcept = 0;
 };
 
 enum class Overlap : std::uint8_t {
@@ -56,8 +74,8 @@ enum class Overlap : std::uint8_t {
 
 /// Collectives among distinct devices of one back end. One thread issues each for all devices, with
 /// a dense view of equal size and type for each, in the order given to `connect`. A collective
-/// follows the work already queued. If it has not ended `timeout` after a wait for it begins, that
-/// wait throws `DeviceError` and the communicator is broken.
+/// follows the work already queued. If it has not ended `timeout` after its issue, the communicator
+/// is broken, and the next wait for one of the devices throws `DeviceError`.
 class Communicator {
  public:
   virtual ~Communicator() = default;
@@ -72,6 +90,10 @@ class Communicator {
   virtual void join() = 0;
   /// A broken communicator has been aborted; it refuses collectives, and is to be replaced.
   virtual bool is_broken() const = 0;
+  /// Throws the error that broke it.
+  virtual void throw_if_broken() const {}
+  /// Breaks it, and releases devices that wait in its collectives. The caller reports `reason`.
+  virtual void abort(const std::string& /*reason*/) {}
 };
 
 /// What a GPU's communicator gets at least, to start and to link its ranks. NCCL can take many
@@ -100,6 +122,8 @@ struct Membership {
   std::string ticket{};  ///< From `Backend::new_ticket` on one of them.
   int first_rank = 0;    ///< Of this process's devices, which are numbered in order.
   int ranks = 0;         ///< Of all processes.
+  /// `Peers::call_the_roll`, for after an abort. Empty if there are no other processes.
+  std::function<std::string(const std::string& report)> roll_call{};
 };
 
 /// All devices of one kind. Made on first use, and never destroyed.
@@ -119,6 +143,9 @@ class Backend {
   virtual void empty_cache() = 0;
   /// Host memory that uploads without staging; null if the back end has no use for it.
   virtual Allocator* pinned_allocator() = 0;
+
+  /// Returns when the collectives that are past their deadlines now have been aborted.
+  virtual void enforce_deadlines() {}
 
   /// Null if work ends before the call that gives it returns.
   virtual std::unique_ptr<Timer> new_timer(int /*index*/) { return nullptr; }

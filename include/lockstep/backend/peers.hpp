@@ -4,6 +4,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -27,12 +28,28 @@ class Peers {
   virtual std::unique_ptr<Communicator> connect(std::span<const Device> devices,
                                                 Seconds timeout) = 0;
 
+  /// Makes the group and a communicator among its GPUs fail together. That is never destroyed.
+  virtual void attach(Communicator& /*gpus*/) {}
+  /// Breaks the group after an abort, and tells the others. `report` is the cause, if that lies in
+  /// this process. Returns the end of an error message: who is at fault, and what to do.
+  virtual std::string call_the_roll(const std::string& /*report*/) { return {}; }
+
   /// Numbers the wrappers that the processes make together, from 1.
   std::int64_t count_wrapper() { return ++wrappers_; }
 
  private:
   std::int64_t wrappers_ = 0;
 };
+
+/// Runs `work`, and puts what it was for in front of a `DeviceError`.
+template <class Work>
+decltype(auto) naming_operation(std::string_view operation, const Work& work) {
+  try {
+    return work();
+  } catch (const DeviceError& error) {
+    fail<DeviceError>("in ", operation, ": ", error.what());
+  }
+}
 
 }  // namespace detail
 

@@ -5,9 +5,12 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 
+#include "lockstep/core/aborts.hpp"
+#include "lockstep/core/deadline.hpp"
 #include "lockstep/core/device.hpp"
 
 namespace lockstep {
@@ -32,11 +35,18 @@ class Allocator {
   virtual void* allocate(std::size_t bytes) = 0;
   /// Work that uses the block may still be queued on its device.
   virtual void release(void* block, std::size_t bytes) noexcept = 0;
-  /// Waits for queued uploads that still read a block of pinned host memory.
-  virtual void before_host_write(void* /*block*/) {}
+  /// Orders a write in place after the copies to other devices that still read the block.
+  virtual void before_write(void* /*block*/) {}
 };
 
 struct Mirrors;
+
+/// A write whose values may have come through a collective that had yet to run.
+struct DependentWrite {
+  Device device;
+  AbortNumber last_abort;  ///< From before that collective.
+  Clock::time_point issued;
+};
 
 /// A block of one device's memory, shared by all views of it.
 class Storage {
@@ -66,27 +76,37 @@ class Storage {
   /// Counts writes in place, so that backward can tell whether what it saved has changed.
   std::uint64_t version() const { return version_.load(std::memory_order_relaxed); }
   void begin_write() {
-    if (allocator_ != nullptr && data_ != nullptr) allocator_->before_host_write(data_);
+    await_readers();
     version_.fetch_add(1, std::memory_order_relaxed);
   }
 
   /// Whether a pointer has been handed out, through which writes go uncounted.
   bool is_exposed() const { return is_borrowed() || exposed_.load(std::memory_order_relaxed); }
-  void expose() { exposed_.store(true, std::memory_order_relaxed); }
+  void expose() {
+    if (device_.is_cuda()) await_readers();
+    exposed_.store(true, std::memory_order_relaxed);
+  }
 
   /// Continues the history of the block that this one replaces. A move alone is no write, so an
   /// optimizer's master weights stay valid.
   void succeed(const Storage& before) {
     version_.store(before.version(), std::memory_order_relaxed);
     label = before.label;
+    dependent_write = before.dependent_write;
   }
 
   /// The name of the parameter or buffer that lives here, for messages.
   std::string label;
   /// The blocks on other replicas that must hold the same values, if there are any.
   std::weak_ptr<Mirrors> mirrors;
+  /// The latest write here that an abort could void, since the block was last overwritten whole.
+  std::optional<DependentWrite> dependent_write;
 
  private:
+  void await_readers() {
+    if (allocator_ != nullptr && data_ != nullptr) allocator_->before_write(data_);
+  }
+
   Device device_;
   void* data_;
   std::size_t bytes_;

@@ -60,6 +60,7 @@ class LoadPlan {
     share(pieces.size(), [&](TensorReader& reader, std::size_t i) {
       reader.read(pieces[i].from->second, pieces[i].first, pieces[i].to);
     });
+    for (const Target& target : targets_) note_overwritten(target.to);
     for (const Target& target : targets_) end_write(target.to);
   }
 

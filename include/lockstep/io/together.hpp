@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <functional>
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -29,11 +30,16 @@ class Together {
       }
       peers_ = copies->team().peers();
       timeout_ = copies->mirrors->timeout;
+      devices_.insert(copies->team().devices().begin(), copies->team().devices().end());
     }
   }
 
-  /// On the first process only.
+  /// On the first process only. Its GPUs may have ended a collective on the stale data of one that
+  /// was aborted, so it starts only when every process has seen its own GPUs finish.
   void write(const std::function<void()>& work) const {
+    reporting_failure(peers_, timeout_, [&] {
+      for (const Device device : devices_) queue_of(device).synchronize();
+    });
     read([&] {
       if (peers_ == nullptr || peers_->rank() == 0) work();
     });
@@ -67,6 +73,7 @@ class Together {
   const char* operation_;
   Peers* peers_ = nullptr;
   Seconds timeout_{};
+  std::set<Device> devices_;  ///< Of the wrappers that have a group.
 };
 
 }  // namespace lockstep::detail::io

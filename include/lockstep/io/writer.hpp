@@ -25,6 +25,7 @@ class TensorWriter {
     if (name == metadata_key || header_.tensors.contains(name)) {
       fail<CheckpointError>("the key '", name, "' is taken; give the tensor another name");
     }
+    refuse_void_write(*values.storage);
     if (const std::shared_ptr<Mirrors> mirrors = values.storage->mirrors.lock()) mirrors->refresh();
     StoredTensor& stored = header_.tensors[name];
     stored.type = &stored_type(values.dtype);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <utility>
 
 #include "lockstep/ops/batch_norm_backward.hpp"
@@ -143,10 +144,14 @@ LOCKSTEP_ENTRY Var batch_norm(const Var& input, const BatchNormArguments& in) {
     }
     for (const RunningValue& value : running) value.begin_update();
   }
+  std::optional<AbortNumber> last_abort;
+  if (const Replica* replica = sharded_replica(); in.training && replica != nullptr) {
+    if (replica->has_company()) last_abort = replica->region->last_abort;
+  }
   out.queue().norm_forward(as_channel_matrix(out), statistics.array(),
                            {&rows, moments.parts.if_defined(), weight.if_defined(),
                             bias.if_defined(), residual.if_defined(), in.relu, in.eps, in.momentum,
-                            running[0].view(), running[1].view(), running[2].view()});
+                            running[0].view(), running[1].view(), running[2].view(), last_abort});
   if (in.training) {
     for (const RunningValue& value : running) value.end_update(in.reach);
   }

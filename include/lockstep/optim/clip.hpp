@@ -12,9 +12,18 @@ namespace detail {
 
 inline void refuse_spoiled(const char* operation, const Var& parameter) {
   Leaf* leaf = parameter.leaf();
-  if (leaf == nullptr || !health_of(*leaf).is_spoiled) return;
-  fail(operation, ": the last backward failed, so the gradients are incomplete; call zero_grad() ",
-       "and compute them again");
+  if (leaf == nullptr) return;
+  const GradientHealth& health = health_of(*leaf);
+  if (health.is_spoiled) {
+    fail(operation, ": the last backward failed, so the gradients are incomplete; call ",
+         "zero_grad() and compute them again");
+  }
+  if (!health.last_abort) return;
+  try {
+    parameter.array().queue().throw_if_aborted(*health.last_abort);
+  } catch (const DeviceError& abort) {
+    fail<DeviceError>(operation, ": ", abort.what());
+  }
 }
 
 /// The sum of the squares of the parameters' gradients, of which there is at least one, as a double

@@ -27,11 +27,17 @@ struct CopyState {
 /// A parameter in an optimizer. Each copy has state of its own, so a step needs no communication.
 struct Trained {
   Var parameter{};
-  std::vector<CopyState> states{};  ///< For each copy; empty before the first step.
+  std::vector<CopyState> states{};          ///< For each copy; empty before the first step.
+  AbortNumber last_abort = latest_abort();  ///< The states were known to agree after this one.
 
   /// Makes what is missing, and follows the parameter if it has been moved, wrapped or written.
   void prepare(const std::vector<Var>& copies, int moment_count) {
-    if (!is_placed_on(copies)) place_on(copies);
+    const AbortNumber now = latest_abort();
+    // After an abort the first copy's state stands, as its weights do: see `Mirrors::repair`.
+    const bool may_differ =
+        now != last_abort && copies.size() > 1 && parameter.array().queue().void_from(last_abort);
+    if (may_differ || !is_placed_on(copies)) place_on(copies);
+    last_abort = now;
     for (std::size_t rank = 0; rank < copies.size(); ++rank) {
       CopyState& state = states[rank];
       const Array& weight = copies[rank].array();

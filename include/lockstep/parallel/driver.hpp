@@ -25,6 +25,7 @@ struct Split {
   Region region{};
   std::vector<Shard> shards{};  ///< For each rank, within this process's rows.
   WriteBack write_back{};
+  ShardCopies copies{};
 };
 
 /// All of DataParallel that does not depend on the module's type.
@@ -84,7 +85,8 @@ class Driver {
             team_.leader_of(rank) != rank,
             rank == split.region.ranks.front(),
             team_.peers() != nullptr,
-            split.write_back};
+            split.write_back,
+            split.copies};
   }
 
   /// Runs `work` on each replica that has rows.
@@ -95,7 +97,9 @@ class Driver {
     try {
       if (may_have_drifted_) replication_.take_first_process_values();
       may_have_drifted_ = false;
+      split.copies.join_exposed();
       call->run(std::move(work));
+      split.copies.join();
       skip_draws(greatest_draw_count(*call) - start.count);
       reconcile_writes(*call, Reach::group);
       split.write_back.apply();

@@ -110,7 +110,10 @@ class Replication {
   }
 
   void refresh() const {
-    for (const std::shared_ptr<Copies>& copies : copies_) copies->mirrors->refresh();
+    for (const std::shared_ptr<Copies>& copies : copies_) {
+      copies->mirrors->refresh();
+      copies->mirrors->repair();
+    }
   }
 
   void take_first_process_values() const {
@@ -153,6 +156,7 @@ class Replication {
 
   std::shared_ptr<Copies> replicate(const Var& state) const {
     const Array& first = state.array();
+    refuse_void_write(*first.storage);
     auto copies = std::make_shared<Copies>(team_, timeout_);
     copies->each.push_back(state);
     for (int rank = 1; rank < team_.size(); ++rank) {
@@ -192,6 +196,7 @@ class Replication {
 
   static void carry_gradient_over(Leaf& leaf, Bucket& bucket, int slot) {
     bucket.slot(slot).health.is_spoiled = leaf.health.is_spoiled;
+    bucket.slot(slot).health.last_abort = leaf.health.last_abort;
     if (!leaf.grad.defined()) return;
     bucket.prepare();
     overwrite(bucket.gradient(slot, 0), leaf.grad);

@@ -7,6 +7,7 @@
 
 #include "lockstep/ops/slicing.hpp"
 #include "lockstep/parallel/batch.hpp"
+#include "lockstep/parallel/shard_copies.hpp"
 #include "lockstep/parallel/write_back.hpp"
 
 namespace lockstep::detail {
@@ -84,6 +85,7 @@ struct Scatter {
   bool is_first;       ///< Of the replicas that run. Its writes to a whole argument stand for all.
   bool is_one_of_processes;
   WriteBack& write_back;
+  ShardCopies& copies;
 
   template <class T>
   void operator()(T& value) const {
@@ -109,9 +111,14 @@ struct Scatter {
     }
   }
 
+  Var brought_over(const Var& x) const {
+    if (x.device() != device) return transfer(x, device, copies.start(x.array(), device));
+    return shares_device ? clone(x) : x;
+  }
+
   /// A handle of the replica's own, so that what it does to tags and flags stays with it.
   LOCKSTEP_ENTRY Var placed(const Var& x, Tag tag, bool writes_back) const {
-    Var own = retagged(shares_device && x.device() == device ? clone(x) : transfer(x, device), tag);
+    Var own = retagged(brought_over(x), tag);
     if (writes_back) write_back.note_shard(x.array(), own.array());
     if (is_one_of_processes && tag.is_per_shard() && own.requires_grad()) {
       own->node->passage = Passage::rows_in;

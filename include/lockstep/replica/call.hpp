@@ -75,6 +75,7 @@ class Call : public std::enable_shared_from_this<Call> {
 
   /// Returns when every replica has, or throws `ReplicaError`. `work` must own what it uses.
   void run(Work work) {
+    region_.team->throw_if_aborted(region_.last_abort);
     work_ = std::move(work);
     if (region_.team->size() == 1) {
       running_ = 1;
@@ -85,14 +86,19 @@ class Call : public std::enable_shared_from_this<Call> {
     std::unique_lock lock(mutex_);
     await_end(lock);
     if (running_ == 0) work_ = nullptr;
-    if (failure_ == nullptr) return;
     // Taken out, so that the thread that handles the error is the one that frees it.
-    const std::exception_ptr cause = std::exchange(failure_, nullptr);
-    fail_replica(culprit_, region_.team->device(culprit_), cause);
+    std::exception_ptr cause = std::exchange(failure_, nullptr);
+    const int culprit = culprit_;
+    const bool has_stalled = has_stalled_;
+    lock.unlock();
+    // Another thread may have been told of an abort, while the replicas went on.
+    if (cause == nullptr) return region_.team->throw_if_aborted(region_.last_abort);
+    if (has_stalled) blame_collective(cause);
+    fail_replica(culprit, region_.team->device(culprit), cause);
   }
 
-  /// Waits until all have come. The last runs `conclude` under the lock, so offers can live on the
-  /// waiting threads' stacks.
+  /// Waits until all have come. The last runs `conclude`, and the others stay until it has ended,
+  /// whatever their deadline, so offers can live on their stacks. Its waits have their own.
   void meet(int rank, const Purpose& purpose, void* offer, const Conclusion& conclude) {
     std::unique_lock lock(mutex_);
     Seat& seat = seats_[rank];
@@ -100,11 +106,12 @@ class Call : public std::enable_shared_from_this<Call> {
     offers_[rank] = offer;
     const std::uint64_t number = meetings_held_;
     check_agreement(rank);
-    if (!has_failed_ && absentee() < 0) {
-      hold_meeting(rank, conclude);
-    } else if (!changed_.wait(lock, deadline_after(region_.timeout),
-                              [&] { return has_failed_ || meetings_held_ != number; })) {
-      record_stall();
+    if (!has_failed_ && absentee() < 0) hold_meeting(lock, rank, conclude);
+    const auto is_over = [&] {
+      return concluder_ < 0 && (has_failed_ || meetings_held_ != number);
+    };
+    while (!is_over() && !changed_.wait(lock, deadline_after(region_.timeout), is_over)) {
+      if (concluder_ < 0) record_stall();
     }
     if (meetings_held_ != number) return;
     seat.purpose = nullptr;
@@ -158,28 +165,55 @@ class Call : public std::enable_shared_from_this<Call> {
     ended_.notify();
   }
 
-  /// The deadline moves with each meeting, since a long call that makes progress is no hang.
+  /// The deadline moves with each meeting, since a long call that makes progress is no hang. The
+  /// caller also leaves when the GPUs hang, since a replica may then be held in CUDA for good.
   void await_end(std::unique_lock<std::mutex>& lock) {
     const auto all_ended = [&] { return running_ == 0; };
+    const bool can_hang = region_.team->device(0).is_cuda();
+    const Seconds moment = std::min(region_.timeout, Seconds(0.1));
     Clock::time_point deadline = deadline_after(region_.timeout);
-    while (!ended_.wait(lock, deadline, all_ended)) {
-      if (deadline_ > deadline && !has_failed_) {
-        deadline = deadline_;
-        continue;
+    while (!ended_.wait(lock, can_hang ? deadline_after(moment) : deadline, all_ended)) {
+      if (can_hang && has_hung()) {
+        record_failure(concluder_ >= 0 ? concluder_ : std::max(absentee(), 0),
+                       std::make_exception_ptr(DeviceError(*hang_report().load())));
+        return;
       }
+      if (concluder_ >= 0) deadline = std::max(deadline, deadline_after(moment));
+      if (!has_failed_) deadline = std::max(deadline, deadline_);
+      if (Clock::now() < deadline) continue;
       record_stall();
       // Those who only waited need a moment to unwind.
-      ended_.wait(lock, deadline_after(std::min(region_.timeout, Seconds(0.1))), all_ended);
+      ended_.wait(lock, deadline_after(moment), all_ended);
       return;
     }
   }
 
-  void hold_meeting(int rank, const Conclusion& conclude) {
+  /// A replica that does not answer may be held in a CUDA call behind a stuck collective. That was
+  /// issued before the replica fell silent, so it is overdue too, and its error says more.
+  void blame_collective(std::exception_ptr& cause) const {
+    try {
+      backend_of(region_.team->device(0)).enforce_deadlines();
+      region_.team->throw_if_aborted(region_.last_abort);
+    } catch (const DeviceError&) {
+      cause = std::current_exception();
+    }
+  }
+
+  /// The lock is released meanwhile, since the conclusion may be held inside a vendor's call.
+  void hold_meeting(std::unique_lock<std::mutex>& lock, int rank, const Conclusion& conclude) {
+    std::exception_ptr error;
+    concluder_ = rank;
+    lock.unlock();
     try {
       conclude(offers_);
     } catch (...) {
-      record_failure(rank, std::current_exception());
-      return;
+      error = std::current_exception();
+    }
+    lock.lock();
+    concluder_ = -1;
+    if (error != nullptr) {
+      record_failure(rank, std::move(error));
+      return changed_.notify();
     }
     for (Seat& seat : seats_) seat.purpose = nullptr;
     ++meetings_held_;
@@ -217,6 +251,7 @@ class Call : public std::enable_shared_from_this<Call> {
 
   void record_stall() {
     if (has_failed_) return;
+    has_stalled_ = true;
     std::string waiting;
     for (const int rank : region_.ranks) {
       if (seats_[rank].purpose != nullptr) waiting = ", while " + doing(rank);
@@ -251,7 +286,9 @@ class Call : public std::enable_shared_from_this<Call> {
   int running_ = 0;
   std::uint64_t meetings_held_ = 0;
   Clock::time_point deadline_{};
+  int concluder_ = -1;  ///< The rank that is running a conclusion, if one is.
   bool has_failed_ = false;
+  bool has_stalled_ = false;
   int culprit_ = 0;
   std::exception_ptr failure_;
 };

@@ -30,7 +30,8 @@ inline constexpr std::string_view farewell = "leaving";
 /// Every process's `payload`, if all have come for the same `purpose`.
 inline std::vector<std::string> confer(Peers& peers, const std::string& purpose,
                                        const std::string& payload, Seconds timeout) {
-  std::vector<std::string> messages = peers.exchange(purpose + '\0' + payload, timeout);
+  std::vector<std::string> messages =
+      naming_operation(purpose, [&] { return peers.exchange(purpose + '\0' + payload, timeout); });
   std::vector<std::string> purposes;
   for (std::string& message : messages) {
     purposes.emplace_back(message.c_str());

@@ -50,10 +50,15 @@ inline std::unique_ptr<Communicator> connect_processes(Peers& peers,
   Membership membership = count_gpus(peers, devices, timeout);
   const std::string ticket = peers.rank() == 0 ? backend.new_ticket() : "";
   membership.ticket = confer(peers, "the start of NCCL", ticket, timeout).front();
+  // The team that owns the communicator keeps the peers too.
+  membership.roll_call = [&peers](const std::string& report) {
+    return peers.call_the_roll(report);
+  };
   const Seconds patience = std::max(timeout, least_start_timeout);
   std::unique_ptr<Communicator> communicator = backend.join(devices, membership, patience);
   // Either all keep it or none does.
   confer(peers, "the test of NCCL", std::string(), patience);
+  peers.attach(*communicator);
   return communicator;
 }
 

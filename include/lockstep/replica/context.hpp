@@ -27,6 +27,7 @@ struct Region {
   std::vector<int> ranks{};  ///< Ascending. Those left out have no rows.
   Seconds timeout = default_timeout;
   bool is_familiar = true;  ///< Shapes seen before, whose plans and memory are in place.
+  AbortNumber last_abort = latest_abort();  ///< A later one voids what the call computed.
 };
 
 /// The team of several processes that a pass or a step involves, and its timeout; none if `team` is

@@ -13,6 +13,32 @@
 
 namespace lockstep::detail {
 
+/// Follows the issue of a write whose values may come through a collective.
+inline void note_dependent_write(Storage& block, AbortNumber last_abort) {
+  if (!block.device().is_cuda()) return;
+  block.dependent_write = DependentWrite{block.device(), last_abort, Clock::now()};
+}
+
+/// Precedes the `end_write` of values that do not depend on the old ones.
+inline void note_overwritten(const Array& written) {
+  if (!written.storage->dependent_write || !is_outside_replicas()) return;
+  if (is_dense(written) && extent_bytes(written) == written.storage->bytes()) {
+    written.storage->dependent_write.reset();
+  }
+}
+
+/// Optimizer steps and batch norms look for an abort on the GPU, and leave their state alone. Other
+/// writes cannot be held back, so what they leave is refused.
+inline void refuse_void_write(const Storage& block) {
+  if (latest_abort() == 0 || !block.dependent_write) return;
+  const DependentWrite& write = *block.dependent_write;
+  const auto first_void = queue_of(write.device).void_from(write.last_abort);
+  if (!first_void || write.issued < *first_void) return;
+  queue_of(write.device).throw_if_aborted(latest_abort());
+  fail<DeviceError>("'", block.label, "' was written behind a collective that was aborted, so its ",
+                    "values may be wrong; load a checkpoint, or assign to it");
+}
+
 /// Blocks of equal size, one on each rank of a team, that hold the same bytes.
 struct Mirrors : std::enable_shared_from_this<Mirrors> {
   Mirrors(Team& owner, Seconds limit) : team(owner), timeout(limit), blocks(owner.size()) {}
@@ -50,16 +76,30 @@ struct Mirrors : std::enable_shared_from_this<Mirrors> {
     }
   }
 
+  /// An abort stops each GPU at another point, so one may have made a write that another skipped.
+  /// The first copy stands. A group is broken for good by then, and has nothing to repair.
+  void repair() {
+    const AbortNumber now = latest_abort();
+    if (now == last_abort) return;
+    refuse_void_write(*blocks.front());
+    if (team.peers() == nullptr && queue_of(team.device(0)).void_from(last_abort)) {
+      broadcast(0, Reach::process);
+    }
+    last_abort = now;
+  }
+
   Team& team;
   Seconds timeout;
   std::vector<std::shared_ptr<Storage>> blocks;
   std::atomic<int> exposed_rank{-1};  ///< Whose pointer was handed out, outside a replica.
   std::atomic<bool> differs_by_process{false};  ///< See `note_process_write`.
+  AbortNumber last_abort = latest_abort();      ///< The copies were known to agree after this one.
 };
 
 /// Follows every write in place, which `Storage::begin_write` precedes. Outside a replica the other
 /// copies get it at once; inside one, when the call ends. `is_uniform` vouches that all replicas
-/// that make this write leave the same bits, which saves the broadcast when all do.
+/// that make this write leave the same bits, which saves the broadcast when all do, and that the
+/// write is skipped after an abort.
 inline void end_write(const Array& written, bool is_uniform = false) {
   std::shared_ptr<Mirrors> mirrors = written.storage->mirrors.lock();
   if (mirrors == nullptr || written.numel() == 0) return;
@@ -71,14 +111,17 @@ inline void end_write(const Array& written, bool is_uniform = false) {
     if (block != written.storage) block->begin_write();
   }
   const auto offset = written.as<std::byte>() - static_cast<std::byte*>(written.storage->data());
-  mirrors->broadcast(mirrors->rank_of(*written.storage), offset, extent_bytes(written),
-                     Reach::group);
+  const int root = mirrors->rank_of(*written.storage);
+  const AbortNumber last_abort = latest_abort();
+  mirrors->broadcast(root, offset, extent_bytes(written), Reach::group);
+  if (root != 0) note_dependent_write(*mirrors->blocks.front(), last_abort);
 }
 
 /// Copies values from any device, layout and type into `to`, and into its copies on all replicas.
 inline void overwrite(const Array& to, const Array& from) {
   to.storage->begin_write();
   copy_array(to, from);
+  note_overwritten(to);
   end_write(to);
 }
 
@@ -117,8 +160,14 @@ inline void reconcile(const std::vector<Replica*>& replicas, Reach reach) {
     const auto most = std::max_element(tally.writes.begin(), tally.writes.end());
     const bool all_wrote = *std::min_element(tally.writes.begin(), tally.writes.end()) == *most;
     if (all_wrote && tally.is_uniform) continue;
-    tally.mirrors->broadcast(static_cast<int>(most - tally.writes.begin()),
-                             tally.is_uniform ? Reach::process : reach);
+    const auto root = static_cast<int>(most - tally.writes.begin());
+    const Replica& any = *replicas.front();
+    Storage& first = *tally.mirrors->blocks.front();
+    if (any.phase == Phase::forward && !tally.is_uniform) {
+      note_dependent_write(first, any.region->last_abort);
+    }
+    tally.mirrors->broadcast(root, tally.is_uniform ? Reach::process : reach);
+    if (root != 0) note_dependent_write(first, any.region->last_abort);
   }
   for (Replica* replica : replicas) replica->writes.clear();
 }

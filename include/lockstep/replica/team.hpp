@@ -13,6 +13,7 @@
 
 #include "lockstep/backend/array.hpp"
 #include "lockstep/backend/devices.hpp"
+#include "lockstep/backend/hang.hpp"
 #include "lockstep/backend/timeline.hpp"
 #include "lockstep/replica/connection.hpp"
 #include "lockstep/replica/crew.hpp"
@@ -129,16 +130,27 @@ class Team {
   void join() {
     const std::lock_guard lock(issue_mutex());
     Communicator* link = (peers_ != nullptr ? across_processes_ : within_process_).get();
-    if (link != nullptr && !link->is_broken()) link->join();
+    if (link != nullptr) link->join();
   }
+
+  /// As `Queue::throw_if_aborted`, for any of the devices.
+  void throw_if_aborted(AbortNumber since) const {
+    if (latest_abort() == 0) return;
+    for (const Device place : distinct_) queue_of(place).throw_if_aborted(since);
+  }
+
+  /// Numbers the backward passes of a group, which its processes make together.
+  std::int64_t count_pass() { return ++passes_; }
 
  private:
   /// Teams can share GPUs, where collectives in different orders would deadlock.
-  LOCKSTEP_VISIBLE static std::mutex& gpu_issue_mutex() {
-    static auto* const mutex = new std::mutex;
+  LOCKSTEP_VISIBLE static HangAwareMutex& gpu_issue_mutex() {
+    static auto* const mutex = new HangAwareMutex;
     return *mutex;
   }
-  std::mutex& issue_mutex() { return device(0).is_cuda() ? gpu_issue_mutex() : cpu_issue_mutex_; }
+  HangAwareMutex& issue_mutex() {
+    return device(0).is_cuda() ? gpu_issue_mutex() : cpu_issue_mutex_;
+  }
 
   /// Counts the replicas. A list that is new to one process must be new to all, since they keep
   /// their buckets and communicators in step.
@@ -193,12 +205,13 @@ class Team {
   int total_;
   int preceding_ = 0;
   std::int64_t first_wrapper_ = 0;
+  std::int64_t passes_ = 0;
   std::vector<Device> distinct_;
   std::vector<int> leaders_;  ///< For each distinct device.
   std::vector<int> place_;    ///< For each rank, the index of its distinct device.
   std::mutex crew_mutex_;
   std::deque<Crew> crews_;
-  std::mutex cpu_issue_mutex_;
+  HangAwareMutex cpu_issue_mutex_;
   std::unique_ptr<Communicator> within_process_;
   std::unique_ptr<Communicator> across_processes_;
   std::vector<std::weak_ptr<Bucket>> buckets_;

@@ -15,8 +15,8 @@ struct BlobOptions {
   /// In elements; by default row-major.
   Shape strides{};
   /// Gets the pointer once no tensor, graph or queued work uses the memory, on whichever thread
-  /// lets go last. It must not throw, and is not called if `from_blob` throws. Without one, keep
-  /// the memory until then yourself.
+  /// lets go last. It must not throw, and is not called if `from_blob` throws, or if the GPU
+  /// hangs or fails. Without one, keep the memory until then yourself.
   std::function<void(void*)> deleter{};
   /// The `cudaStream_t` whose work so far writes the memory; by default the default stream. The
   /// library's work waits for that, and the host does not.
@@ -58,8 +58,7 @@ inline Var from_blob(void* data, DType dtype, const Shape& shape, Device device,
   std::function<void(void*)> release;
   if (options.deleter) {
     release = [&queue, deleter = options.deleter](void* memory) {
-      queue.finish_work();
-      deleter(memory);
+      if (queue.finish_work()) deleter(memory);
     };
   }
   auto storage = std::make_shared<Storage>(device, data, extent_bytes(view), std::move(release));

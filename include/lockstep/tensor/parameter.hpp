@@ -93,6 +93,9 @@ LOCKSTEP_ENTRY void move_state(const char* operation, const Var& state, Device d
   if (leaf != nullptr) {
     if (leaf->grad.defined()) leaf->grad = transferred(leaf->grad, device);
     leaf->health.veto = nullptr;
+    // The new device knows nothing of the aborts that have reached the old one.
+    const std::optional<AbortNumber> since = leaf->health.last_abort;
+    if (since && state.array().queue().void_from(*since)) leaf->health.is_spoiled = true;
     leaf->describe(values);
   }
   replace_memory(state, std::move(values));

@@ -76,6 +76,7 @@ LOCKSTEP_ENTRY void fill_in_place(const char* operation, const Var& target, Scal
   const Array& array = target.array();
   array.storage->begin_write();
   array.queue().fill(array, value);
+  note_overwritten(array);
   end_write(array);
   target->tag = tag;
 }

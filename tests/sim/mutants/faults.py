@@ -27,8 +27,11 @@ FAULTS = [
     ("a wrong NCCL operator", r"ncclSum", r"MUTANT ? ncclMax : ncclSum"),
     ("a wrong NCCL root", r"(nccl_type\(buffer\.dtype\), )root", r"\1MUTANT ? 0 : root"),
     ("an NCCL group not awaited", r"poller; is_in_progress", r"poller; !MUTANT && is_in_progress"),
-    ("a rank not aborted", r"if \(ranks_\[rank\] != nullptr\)( static_cast<void>\(ncclCommAbort)",
-     r"if (ranks_[rank] != nullptr && !(MUTANT && rank == 1))\1"),
+    ("a rank not aborted", r"if \(rank != nullptr\)( static_cast<void>\(ncclCommAbort)",
+     r"if (rank != nullptr && !(MUTANT && &rank == &ranks_.back()))\1"),
+    ("communicators aborted one at a time", r"if \(is_new && shares_gpu", r"\g<0> && !MUTANT"),
+    ("work in flight unbounded", r"(?<=    )keep_pace\(\);", r"if (!MUTANT) \g<0>"),
+    ("an abort unseen by a kernel", r"check\.is_aborted\(\)", r"(!MUTANT && \g<0>)"),
     ("a link check dropped", r"links\.check_\w+\(", r"if (!MUTANT) \g<0>"),
 
     ("swapped strides", r"1, sizes\[1\] \* sizes\[3\], sizes\[1\]\}",
@@ -47,12 +50,12 @@ FAULTS = [
     ("alignment overstated", r"return (Index\{1\} << std::countr_zero)", r"return MUTANT ? 16 : \1"),
     ("a stale bias pointer", r"if \(is_fused_ && bias", r"if (!MUTANT && is_fused_ && bias"),
 
-    ("pinned memory reused early", r"before_host_write\(block\);", r"if (!MUTANT) \g<0>"),
+    ("pinned memory reused early", r"before_write\(block\);", r"if (!MUTANT) \g<0>"),
     ("pinned memory's copy forgotten", r"pinned_\.note_copy\(host", r"if (!MUTANT) \g<0>"),
     ("device memory reused early", r"(Scratch\(allocator_, block\), )gpu_\.compute",
      r"\1(MUTANT ? gpu_.uploads : gpu_.compute)"),
     ("memory freed early", r"(?<= )drain\((.*peers|~)", r"if (!MUTANT) \g<0>"),
-    ("a download not awaited", r"wait_for\(end, sources\);", r"if (!MUTANT) \g<0>"),
+    ("a download not awaited", r"(?<=  )wait_for\(end\);", r"if (!MUTANT) \g<0>"),
 ]
 
 # Mutants that change nothing a GPU could show: (description, file, part of the line or the one

@@ -50,7 +50,7 @@ class CpuQueue final : public Queue {
   void read_fault(float* flag) override { *flag = 0; }
   void* native_stream() override { return nullptr; }
   void borrow(const void* /*data*/, void* /*writer*/) override {}
-  void finish_work() noexcept override {}
+  bool finish_work() noexcept override { return true; }
 
   void fill(const View& out, Scalar value) override { run<cpu::fill>(out, value); }
   void copy(const View& out, const View& in) override { run<cpu::copy>(out, in); }

@@ -3,8 +3,10 @@
 #include <array>
 #include <atomic>
 #include <cstddef>
+#include <cstdlib>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <span>
 #include <string>
 #include <utility>
@@ -48,7 +50,11 @@ class CudaBackend final : public Backend {
                 timeout);
   }
 
-  std::string identify(int index) override { return discovery().uuid(index); }
+  /// NCCL takes one card for two if its processes give different names for their host.
+  std::string identify(int index) override {
+    const char* host = std::getenv("NCCL_HOSTID");
+    return discovery().uuid(index) + (host != nullptr ? concat(" of ", host) : "");
+  }
   std::string new_ticket() override { return new_nccl_id(); }
 
   std::unique_ptr<Communicator> join(std::span<const Device> devices, const Membership& membership,
@@ -58,18 +64,25 @@ class CudaBackend final : public Backend {
     for (const Device device : devices) {
       gpus.push_back(&ends.emplace_back(queue(device.index()).endpoint()).gpu);
     }
-    retired_.close_all();
-    LinkCheck links(ends, membership);
-    links.check_copies();
-    auto communicator =
-        std::make_unique<NcclCommunicator>(std::move(gpus), membership, retired_, timeout);
-    links.check_sum(*communicator, timeout);
+    // NCCL's start could wait behind the work of an abort that is still running.
+    for (const Gpu* gpu : gpus) throw_unreported_abort(*gpu);
+    retired_.free_all();
+    std::vector<LinkCheck> checks = link_checks(ends, membership);
+    for (LinkCheck& links : checks) links.check_copies();
+    auto communicator = std::make_unique<NcclCommunicator>(gpus, membership, retired_, timeout);
+    for (LinkCheck& links : checks) links.check_sum(*communicator, timeout);
+    if (checks.size() > 1) {
+      const std::lock_guard lock(mutex_);
+      checked_.insert(set_of(ends));
+    }
     return communicator;
   }
 
+  void enforce_deadlines() override { Watchdog::instance().await_round(); }
+
   void empty_cache() override {
     if (is_forked_child()) return;
-    retired_.close_all();
+    retired_.free_all();
     for (const std::atomic<CudaQueue*>& slot : queues_) {
       if (CudaQueue* used = slot.load()) used->empty_cache();
     }
@@ -91,13 +104,44 @@ class CudaBackend final : public Backend {
     return *found;
   }
 
+  static GpuSet set_of(std::span<const Endpoint> ends) {
+    GpuSet set = 0;
+    for (const Endpoint& end : ends) set |= end.gpu.bit();
+    return set;
+  }
+
+  /// Within a process, a bucket's size is checked once for a set of GPUs, if they have the room.
+  /// Processes must all issue the same collectives, so among them it always is.
+  std::vector<LinkCheck> link_checks(std::span<const Endpoint> ends, const Membership& membership) {
+    std::vector<LinkCheck> checks;
+    checks.emplace_back(ends, membership, LinkCheck::small_bytes);
+    const bool has_peers = membership.ranks > std::ssize(ends);
+    if (const std::lock_guard lock(mutex_); !has_peers && checked_.contains(set_of(ends))) {
+      return checks;
+    }
+    try {
+      checks.emplace_back(ends, membership, LinkCheck::bucket_bytes);
+    } catch (const OutOfMemory&) {
+      if (has_peers) throw;
+    }
+    return checks;
+  }
+
+  /// Exit handlers and static destructors run in reverse, so one that is registered after a GPU has
+  /// started runs before the runtime shuts down.
+  static void at_exit() {
+    if (!is_forked_child()) Watchdog::instance().finish();
+    exit_flag().store(true);
+  }
+
   static Gpu& start(int index) {
+    Watchdog::instance();
     CUcontext context = Driver::instance().primary_context(index);
     // Also covers the destructors of a start that fails halfway.
     const DeviceGuard guard(context);
     auto* gpu = new Gpu(index, context);
     started_gpu(index).store(gpu);
-    watch_for_exit();
+    static_cast<void>(std::atexit(at_exit));
     return *gpu;
   }
 
@@ -105,6 +149,7 @@ class CudaBackend final : public Backend {
   std::array<std::atomic<CudaQueue*>, max_gpus> queues_{};
   std::atomic<PinnedAllocator*> pinned_{nullptr};
   RetiredRanks retired_;
+  std::set<GpuSet> checked_;  ///< Under `mutex_`: see `link_checks`.
 };
 
 /// Never destroyed: by the time of static destructors, the CUDA runtime may be gone.

@@ -29,11 +29,15 @@ inline void borrow(Gpu& gpu, const void* data, cudaStream_t writer) {
   gpu.compute.follow(gpu.compute.mark_end_of(writer != nullptr ? writer : cudaStreamLegacy));
 }
 
-inline void finish_work(Gpu& gpu) noexcept {
-  if (is_exiting()) return;  // Nobody will read what the work leaves.
+/// Returns whether the queued work has ended. An abort ends it too, and stays for the next wait.
+inline bool finish_work(Gpu& gpu) noexcept {
+  if (is_exiting()) return true;  // Nobody will read what the work leaves.
   try {
-    wait_for(gpu.compute.mark());
-  } catch (...) {  // NOLINT(bugprone-empty-catch): the next wait finds the failure again.
+    poll_until_reached(gpu.compute.mark(), [] {});
+    return true;
+  } catch (...) {
+    // A GPU that has failed or hung gives the next wait the same error.
+    return false;
   }
 }
 

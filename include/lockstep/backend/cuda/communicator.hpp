@@ -3,61 +3,35 @@
 #include <nccl.h>
 
 #include <algorithm>
+#include <chrono>
 #include <cstddef>
+#include <future>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <span>
+#include <string>
+#include <string_view>
+#include <tuple>
 #include <utility>
 #include <vector>
 
 #include "lockstep/backend/backend.hpp"
-#include "lockstep/backend/cuda/nccl.hpp"
+#include "lockstep/backend/cuda/nccl_lifetime.hpp"
 
 namespace lockstep::detail::cuda {
 
-/// Ranks whose communicator is gone. A destructor may run after the runtime has shut down, so they
-/// are freed later, at a call that is allowed to wait.
-class RetiredRanks {
- public:
-  void add(std::shared_ptr<Ranks> ranks) {
-    const std::lock_guard lock(mutex_);
-    retired_.push_back(std::move(ranks));
-  }
-
-  void close_all() {
-    while (const std::shared_ptr<Ranks> ranks = take()) {
-      try {
-        if (!ranks->is_aborted()) drain(ranks->members());
-      } catch (const DeviceError& error) {
-        ranks->abort(error.what());
-        throw;
-      }
-      ranks->close();
-    }
-  }
-
- private:
-  std::shared_ptr<Ranks> take() {
-    const std::lock_guard lock(mutex_);
-    if (retired_.empty()) return nullptr;
-    std::shared_ptr<Ranks> last = std::move(retired_.back());
-    retired_.pop_back();
-    return last;
-  }
-
-  std::mutex mutex_;
-  std::vector<std::shared_ptr<Ranks>> retired_;
-};
-
 /// Collectives run on each GPU's one communication stream, which gives all communicators that share
-/// a GPU one order.
+/// a GPU one order. The watchdog keeps their deadlines.
 class NcclCommunicator final : public Communicator {
  public:
   NcclCommunicator(std::vector<Gpu*> gpus, const Membership& membership, RetiredRanks& retired,
                    Seconds timeout)
-      : ranks_(std::make_shared<Ranks>(std::move(gpus))), retired_(retired) {
-    const Locks locks = lock_members();
-    ranks_->start(membership, timeout);
+      : retired_(retired) {
+    GpuSet members = 0;
+    for (const Gpu* gpu : gpus) members |= gpu->bit();
+    const Locks locks = lock_gpus(members);
+    ranks_ = start_ranks(std::move(gpus), membership, timeout);
   }
   NcclCommunicator(const NcclCommunicator&) = delete;
   NcclCommunicator& operator=(const NcclCommunicator&) = delete;
@@ -83,58 +57,113 @@ class NcclCommunicator final : public Communicator {
   }
 
   void join() override {
-    const Locks locks = lock_members();
+    const Locks locks = lock_gpus(ranks_->members());
     join_locked();
   }
 
-  bool is_broken() const override { return ranks_->is_aborted(); }
+  bool is_broken() const override { return ranks_->is_closed(); }
+  void throw_if_broken() const override { ranks_->throw_if_aborted(); }
+
+  void abort(const std::string& reason) override {
+    if (is_forked_child() || is_broken()) return;
+    Watchdog::instance().abort(ranks_, reason);
+    // The caller has an error of its own, so the process need not report this one at its exit.
+    if (Abort* cause = ranks_->cause()) cause->is_reported.store(true);
+  }
 
  private:
-  using Locks = std::vector<std::unique_lock<std::mutex>>;
+  using Locks = std::vector<std::unique_lock<HangAwareMutex>>;
+
+  /// NCCL spins while its own queues are full, and ignores an abort there.
+  static constexpr std::size_t most_in_flight = 128;
 
   static std::size_t count_of(const View& buffer) {
     return static_cast<std::size_t>(buffer.numel());
   }
 
   /// In the order of the devices' numbers, which is the same for every communicator.
-  Locks lock_members() const {
+  static Locks lock_gpus(GpuSet gpus) {
     refuse_forked_child();
     Locks locks;
-    for_each_gpu(ranks_->members(), [&](Gpu& gpu) { locks.emplace_back(gpu.mutex); });
+    for_each_gpu(gpus, [&](Gpu& gpu) { locks.emplace_back(gpu.mutex); });
     return locks;
   }
 
   template <class Call>
   void issue(const char* name, std::span<const View> buffers, Overlap overlap, Seconds timeout,
              const Call& call) {
-    const Locks locks = lock_members();
-    ranks_->throw_if_aborted();
-    if (buffers.front().numel() == 0) return;
+    const Locks locks = lock_gpus(ranks_->members());
     const std::vector<Gpu*>& gpus = ranks_->gpus();
+    ranks_->throw_if_aborted();
+    for (const Gpu* gpu : gpus) throw_unreported_abort(*gpu);
+    if (buffers.front().numel() == 0) return;
+    allow_for(timeout);
+    keep_pace();
+    Collective collective{.name = name, .timeout = timeout};
     GpuSet sources = 0;
     for (Gpu* gpu : gpus) {
-      gpu->communication.follow(gpu->compute.mark());
+      gpu->communication.follow(collective.arrivals.emplace_back(gpu->compute.mark()));
       sources |= gpu->sources();
     }
-    // NCCL links its ranks anew at the first use of each algorithm, before it queues anything.
-    const Seconds patience = std::max(timeout, least_start_timeout);
-    ranks_->in_one_group(name, patience, [&](std::size_t rank, ncclComm_t handle) {
-      return call(buffers[rank], handle, gpus[rank]->communication.get());
-    });
     try {
-      PendingCollective pending{.name = name, .timeout = timeout};
+      enqueue(collective, buffers, call);
+      collective.issued = Clock::now();
       for (Gpu* gpu : gpus) {
-        pending.ends.push_back(gpu->communication.mark());
-        gpu->senders |= sources;
+        collective.ends.push_back(gpu->communication.mark());
+        gpu->note_senders(sources);
       }
-      unjoined_ = std::make_shared<const PendingCollective>(std::move(pending));
-      ranks_->watch(unjoined_);
+      unjoined_ = std::make_shared<const Collective>(std::move(collective));
+      ranks_->in_flight().add(unjoined_);
       if (overlap == Overlap::no) join_locked();
     } catch (const Error& error) {
-      // The caller will release buffers that nothing orders the collective against.
-      ranks_->abort(error.what());
+      // Some ranks may have launched, and nothing orders them against the release of the buffers.
+      Watchdog::instance().abort(ranks_, error.what());
+      ranks_->throw_if_aborted();
       throw;
     }
+    ranks_->throw_if_aborted();
+  }
+
+  /// Makes NCCL's calls for all ranks, with the watchdog's clock running.
+  ///
+  /// NCCL chooses its algorithm by type and size, and connects the ranks at the first use of each,
+  /// which blocks until all peers take part. So the first collective of each kind gets more time,
+  /// and a thread that can be abandoned. The later ones, which are the steady state, start none.
+  template <class Call>
+  void enqueue(Collective collective, std::span<const View> buffers, const Call& call) {
+    const auto launch = [ranks = ranks_, name = collective.name, call](std::span<const View> all) {
+      ranks->in_one_group(name, [&](std::size_t rank, ncclComm_t handle) {
+        return call(all[rank], handle, ranks->gpus()[rank]->communication.get());
+      });
+    };
+    const bool is_first = is_first_of_its_kind(collective.name, buffers.front());
+    if (is_first) collective.timeout = std::max(collective.timeout, least_start_timeout);
+    const DeviceGuard guard(ranks_->gpus().front()->context);
+    const std::lock_guard no_blocking_calls(blocking_call_mutex());
+    ranks_->in_flight().add(std::make_shared<const Collective>(std::move(collective)));
+    if (!is_first) return launch(buffers);
+    std::future<void> launched = run_detached(
+        [launch, own = std::vector<View>(buffers.begin(), buffers.end())] { launch(own); });
+    while (launched.wait_for(std::chrono::milliseconds(50)) != std::future_status::ready) {
+      refuse_after_hang();
+    }
+    launched.get();
+  }
+
+  bool is_first_of_its_kind(const char* name, const View& buffer) {
+    constexpr std::size_t most_remembered = 4096;
+    if (kinds_.size() == most_remembered) kinds_.clear();
+    return kinds_.emplace(name, buffer.dtype, count_of(buffer)).second;
+  }
+
+  /// When too many collectives are in flight, waits for the older half.
+  void keep_pace() {
+    if (ranks_->in_flight().size() < most_in_flight) return;
+    const std::vector<CollectivePtr> all = ranks_->in_flight().all();
+    if (all.size() < most_in_flight) return;
+    const CollectivePtr& middle = all[most_in_flight / 2];
+    for (const Mark& end : middle->ends) wait_for(end);
+    ranks_->in_flight().retire(middle);
   }
 
   void join_locked() {
@@ -149,7 +178,9 @@ class NcclCommunicator final : public Communicator {
 
   std::shared_ptr<Ranks> ranks_;
   RetiredRanks& retired_;
-  std::shared_ptr<const PendingCollective> unjoined_;
+  // The GPUs' locks guard these two.
+  CollectivePtr unjoined_;
+  std::set<std::tuple<std::string_view, DType, std::size_t>> kinds_;
 };
 
 }  // namespace lockstep::detail::cuda

@@ -3,6 +3,7 @@
 #include <cuda.h>
 #include <cuda_runtime.h>
 
+#include "lockstep/backend/cuda/heartbeat.hpp"
 #include "lockstep/backend/cuda/process.hpp"
 #include "lockstep/backend/cuda/status.hpp"
 
@@ -62,7 +63,8 @@ class Driver {
   decltype(cuCtxSetCurrent)* set_current_ = find<decltype(cuCtxSetCurrent)>("cuCtxSetCurrent");
 };
 
-/// Makes a device current until the end of the scope. Every vendor call is made under one.
+/// Makes a device current until the end of the scope. Every vendor call is made under one, so it
+/// also tells the watchdog when the thread is inside CUDA.
 ///
 /// It switches contexts, not device numbers: going back with `cudaSetDevice(0)` would create a
 /// context, of some hundred megabytes, on a GPU that the program may never have meant to use.
@@ -70,6 +72,7 @@ class [[nodiscard]] DeviceGuard {
  public:
   explicit DeviceGuard(CUcontext context) {
     refuse_forked_child();
+    refuse_after_hang();
     before_ = Driver::instance().current_context();
     if (before_ != context) Driver::instance().make_current(context);
   }
@@ -79,6 +82,7 @@ class [[nodiscard]] DeviceGuard {
   ~DeviceGuard() { Driver::instance().restore(before_); }
 
  private:
+  InsideCuda inside_;
   CUcontext before_ = nullptr;
 };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cstddef>
+#include <cstdint>
 #include <mutex>
 #include <optional>
 #include <vector>
@@ -73,18 +74,15 @@ inline void throw_faults(GpuSet gpus) {
   fail_index(OperationNames::instance().name_of(first->operation), first->value, first->size);
 }
 
-/// `wait(sources)` waits for all that is queued on the compute stream now, and so for what the
-/// GPUs among `sources` did before they sent their data.
+/// `wait()` waits for all that is queued on the compute stream now, and so for what other GPUs did
+/// before they sent their data.
 template <class Wait>
 void wait_and_throw_faults(Gpu& gpu, const Wait& wait) {
-  const GpuSet senders = gpu.senders.exchange(0);
-  try {
-    wait(gpu.bit() | senders);
-  } catch (...) {
-    gpu.senders |= senders;
-    throw;
-  }
-  throw_faults(gpu.bit() | senders);
+  const std::uint64_t receipts = gpu.receipts();
+  const GpuSet sources = gpu.sources();
+  wait();
+  gpu.forget_senders(receipts);
+  throw_faults(sources);
 }
 
 }  // namespace lockstep::detail::cuda

@@ -51,7 +51,20 @@ struct Gpu {
   Signals* signals() const { return static_cast<Signals*>(signal_memory.get()); }
   Mailbox* mailbox() const { return static_cast<Mailbox*>(mailbox_memory.get()); }
   /// The GPUs whose faults and collectives can have reached the work queued here.
-  GpuSet sources() const { return bit() | senders.load(); }
+  GpuSet sources() const { return bit() | senders_.load(); }
+
+  /// Follows the queueing of a copy or a collective that brings data here.
+  void note_senders(GpuSet senders) {
+    const std::lock_guard lock(senders_mutex_);
+    senders_ |= senders;
+    ++receipts_;
+  }
+  std::uint64_t receipts() const { return receipts_.load(); }
+  /// Follows a wait for the compute stream, and takes the `receipts` from before it.
+  void forget_senders(std::uint64_t awaited) {
+    const std::lock_guard lock(senders_mutex_);
+    if (receipts_ == awaited) senders_ = 0;
+  }
 
   const int index;
   CUctx_st* const context;
@@ -64,16 +77,25 @@ struct Gpu {
 
   /// Held while an operation is queued. It guards the vendors' handles, and keeps a kernel's first
   /// launch, which waits for the device, from falling between the launches of a collective.
-  std::mutex mutex;
+  HangAwareMutex mutex;
   /// Under `mutex`: see `Launcher::keep_pace`.
   std::uint64_t operations = 0;
   std::array<Mark, 8> paces;
-  /// Those that have sent data here, directly or not, since the last synchronisation.
-  std::atomic<GpuSet> senders{0};
   /// Those that copies have gone to or come from.
   std::atomic<GpuSet> peers{0};
+  /// Those whose direct copies arrive here garbled.
+  std::atomic<GpuSet> faulty_sources{0};
+  /// The latest abort that has reached this GPU, and the latest that a caller has been told of.
+  std::atomic<AbortNumber> last_abort{0};
+  std::atomic<AbortNumber> last_reported_abort{0};
   /// Whether `Signals::is_halted` may be out of date.
   std::atomic<bool> may_be_aborted{false};
+
+ private:
+  std::mutex senders_mutex_;
+  /// Those that have sent data here, directly or not, since the last synchronisation.
+  std::atomic<GpuSet> senders_{0};
+  std::atomic<std::uint64_t> receipts_{0};
 };
 
 /// Null until a GPU's first use.

@@ -103,7 +103,7 @@ class Launcher {
   Gpu& gpu_;
   DeviceAllocator& allocator_;
   DeviceGuard guard_;
-  std::lock_guard<std::mutex> lock_;
+  std::lock_guard<HangAwareMutex> lock_;
 };
 
 }  // namespace lockstep::detail::cuda

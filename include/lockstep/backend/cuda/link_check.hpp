@@ -1,11 +1,16 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <cstdio>
+#include <cstring>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "lockstep/backend/backend.hpp"
+#include "lockstep/backend/cuda/peer_copies.hpp"
 #include "lockstep/backend/cuda/scratch.hpp"
 #include "lockstep/backend/cuda/transfers.hpp"
 
@@ -16,98 +21,136 @@ struct Endpoint {
   Gpu& gpu;
   DeviceAllocator& allocator;
   HostTransfers& transfers;
+  OutgoingCopies& copies;
 };
 
 /// Some hosts report success for transfers between GPUs that deliver garbage. This sends known
 /// numbers over every link, by copy and by collective, before any gradient depends on one.
 class LinkCheck {
  public:
-  LinkCheck(std::span<const Endpoint> ends, const Membership& membership)
-      : ends_(ends), membership_(membership) {
-    for (std::size_t rank = 0; rank < ends_.size(); ++rank) {
-      memory_.emplace_back(ends_[rank].allocator, ends_.size() * bytes);
-      ends_[rank].transfers.upload(row(rank, rank), pattern(rank).data(), bytes);
-    }
+  /// NCCL uses other protocols for a gradient bucket than for a batch norm's statistics, and some
+  /// faults show only in large transfers. So there are two sizes to check.
+  static constexpr std::size_t small_bytes = std::size_t{8} << 10U;
+  static constexpr std::size_t bucket_bytes = std::size_t{25} << 20U;
+
+  LinkCheck(std::span<const Endpoint> ends, const Membership& membership, std::size_t bytes)
+      : ends_(ends),
+        membership_(membership),
+        bytes_(bytes),
+        copied_bytes_(std::min(bytes, most_copied_bytes)) {
+    for (const Endpoint& end : ends_) memory_.emplace_back(end.allocator, bytes_ + copied_bytes_);
+    for (std::size_t rank = 0; rank < ends_.size(); ++rank) write_terms(rank);
   }
 
+  /// From now on, the copies of a pair that fails go through the host.
   void check_copies() {
-    for_each_link([&](std::size_t to, std::size_t from) {
-      copy_between(ends_[to].gpu, row(to, from), ends_[from].gpu, row(from, from), bytes);
-    });
-    for_each_link([&](std::size_t to, std::size_t from) {
-      if (read(to, from) == pattern(from)) return;
-      fail<DeviceError>("a test copy from ", ends_[from].gpu.device(), " to ",
-                        ends_[to].gpu.device(), " reported success but delivered other data", cure);
-    });
+    std::string faulty;
+    for (std::size_t to = 0; to < ends_.size(); ++to) {
+      for (std::size_t from = 0; from < ends_.size(); ++from) {
+        if (to == from || copy_arrives(to, from)) continue;
+        const std::string pair =
+            concat("from ", ends_[from].gpu.device(), " to ", ends_[to].gpu.device());
+        ends_[to].gpu.faulty_sources |= ends_[from].gpu.bit();
+        if (!copy_arrives(to, from)) {
+          fail<DeviceError>("a test copy ", pair, " delivered wrong data, even through the host; ",
+                            "test the GPUs' memory, or update the driver");
+        }
+        faulty += (faulty.empty() ? "" : ", ") + pair;
+      }
+    }
+    if (faulty.empty()) return;
+    std::fprintf(stderr,
+                 "lockstep: warning: test copies %s reported success but delivered other data, so "
+                 "such copies now go through the host, which is slower; %s\n",
+                 faulty.c_str(), cure);
   }
 
+  /// Overwrites the numbers that `check_copies` sends.
   void check_sum(Communicator& communicator, Seconds timeout) {
     std::vector<View> buffers;
-    Numbers expected(count);
     GpuSet members = 0;
     for (std::size_t rank = 0; rank < ends_.size(); ++rank) {
-      buffers.push_back({row(rank, rank), DType::int64, {count}, {1}});
+      buffers.push_back({terms(rank), DType::float32, bytes_ / sizeof(float), 1});
       members |= ends_[rank].gpu.bit();
     }
+    Numbers sums(period);
     for (int rank = 0; rank < membership_.ranks; ++rank) {
-      const Numbers terms = pattern_among_all(rank);
-      for (std::size_t i = 0; i < terms.size(); ++i) expected[i] += terms[i];
+      const Numbers more = pattern_among_all(rank);
+      for (std::size_t i = 0; i < period; ++i) sums[i] += more[i];
     }
     communicator.all_reduce(buffers, Overlap::no, timeout);
     for (std::size_t rank = 0; rank < ends_.size(); ++rank) {
-      if (read(rank, rank) == expected) continue;
-      fail<DeviceError>("a test all-reduce among ", list_gpus(members),
+      if (holds(rank, terms(rank), bytes_, sums)) continue;
+      fail<DeviceError>("a test all-reduce of ", bytes_, " bytes among ", list_gpus(members),
                         " reported success but left a wrong sum on ", ends_[rank].gpu.device(),
-                        cure);
+                        "; set NCCL_P2P_DISABLE=1, or ", cure);
     }
   }
 
  private:
-  using Numbers = std::vector<std::int64_t>;
+  using Numbers = std::vector<float>;
 
-  static constexpr std::int64_t count = 1024;
-  static constexpr std::size_t bytes = count * sizeof(std::int64_t);
+  /// The numbers repeat after this many, which is a prime, so that no misplaced chunk fits.
+  static constexpr std::size_t period = 2039;
+  static constexpr std::size_t period_bytes = period * sizeof(float);
+  static constexpr std::size_t most_copied_bytes = std::size_t{4} << 20U;
   static constexpr const char* cure =
-      "; peer-to-peer transfers are faulty on this host: turn off the IOMMU and PCIe ACS, or "
-      "update the driver";
+      "to mend peer-to-peer transfers, turn off the IOMMU and PCIe ACS, or update the driver";
 
-  /// Differs from check to check, since recycled memory may still hold an earlier one's numbers.
-  Numbers pattern_among_all(std::int64_t rank) const {
-    std::int64_t salt = 0;
-    for (const char byte : membership_.ticket) salt = (salt * 257 + (byte & 0xFF)) & 0xFFFFFFFFFF;
-    Numbers numbers(count);
-    for (std::int64_t i = 0; i < count; ++i) {
-      numbers[static_cast<std::size_t>(i)] = salt + (i + 1) * 0x9E3779B97F + rank * 0x7F4A7C15;
+  /// Integers that are small enough to be summed exactly in any order. They differ from check to
+  /// check, since recycled memory may still hold an earlier one's.
+  Numbers pattern_among_all(int rank) const {
+    std::uint64_t state = bytes_ + static_cast<std::uint64_t>(rank);
+    for (const char byte : membership_.ticket) state = state * 257 + (byte & 0xFF);
+    Numbers numbers(period);
+    for (float& number : numbers) {
+      state = state * 6364136223846793005U + 1442695040888963407U;  // Knuth's MMIX generator.
+      number = static_cast<float>(1 + (state >> 54U));
     }
     return numbers;
   }
   Numbers pattern(std::size_t rank) const {
-    return pattern_among_all(membership_.first_rank + static_cast<std::int64_t>(rank));
+    return pattern_among_all(membership_.first_rank + static_cast<int>(rank));
   }
 
-  /// Where `holder` keeps the numbers of `author`.
-  void* row(std::size_t holder, std::size_t author) const {
-    return memory_[holder].as<std::byte>() + author * bytes;
+  std::byte* terms(std::size_t rank) const { return memory_[rank].as<std::byte>(); }
+
+  /// Uploads one period, and doubles it on the GPU.
+  void write_terms(std::size_t rank) const {
+    const Endpoint& end = ends_[rank];
+    end.transfers.upload(terms(rank), pattern(rank).data(), period_bytes);
+    for (std::size_t done = period_bytes; done < bytes_; done *= 2) {
+      end.gpu.compute.copy(terms(rank) + done, terms(rank), std::min(done, bytes_ - done),
+                           cudaMemcpyDeviceToDevice);
+    }
   }
 
-  Numbers read(std::size_t holder, std::size_t author) const {
-    Numbers numbers(count);
-    const Endpoint& end = ends_[holder];
-    end.transfers.download(numbers.data(), row(holder, author), bytes, end.gpu.sources());
-    return numbers;
+  bool copy_arrives(std::size_t to, std::size_t from) const {
+    std::byte* const place = terms(to) + bytes_;
+    ends_[from].copies.start(ends_[to].gpu, place, terms(from), copied_bytes_);
+    ends_[from].copies.join();
+    return holds(to, place, copied_bytes_, pattern(from));
   }
 
-  template <class Visit>
-  void for_each_link(const Visit& visit) const {
-    for (std::size_t to = 0; to < ends_.size(); ++to) {
-      for (std::size_t from = 0; from < ends_.size(); ++from) {
-        if (to != from) visit(to, from);
+  bool holds(std::size_t rank, const std::byte* place, std::size_t bytes,
+             const Numbers& expected) const {
+    std::vector<std::byte> piece(std::min(bytes, 128 * period_bytes));
+    for (std::size_t done = 0; done < bytes; done += piece.size()) {
+      const std::size_t length = std::min(piece.size(), bytes - done);
+      ends_[rank].transfers.download(piece.data(), place + done, length);
+      for (std::size_t at = 0; at < length; at += period_bytes) {
+        if (std::memcmp(&piece[at], expected.data(), std::min(period_bytes, length - at)) != 0) {
+          return false;
+        }
       }
     }
+    return true;
   }
 
   std::span<const Endpoint> ends_;
   const Membership& membership_;
+  std::size_t bytes_;
+  std::size_t copied_bytes_;
   std::vector<Scratch> memory_;
 };
 

@@ -3,7 +3,6 @@
 #include <nccl.h>
 
 #include <atomic>
-#include <chrono>
 #include <cstddef>
 #include <memory>
 #include <mutex>
@@ -12,8 +11,10 @@
 #include <vector>
 
 #include "lockstep/backend/backend.hpp"
+#include "lockstep/backend/cuda/abort_log.hpp"
 #include "lockstep/backend/cuda/gpu.hpp"
-#include "lockstep/backend/cuda/wait.hpp"
+#include "lockstep/backend/cuda/in_flight.hpp"
+#include "lockstep/backend/poller.hpp"
 #include "lockstep/core/dtype.hpp"
 
 namespace lockstep::detail::cuda {
@@ -37,93 +38,82 @@ inline std::string new_nccl_id() {
   return {id.internal, sizeof id.internal};
 }
 
-/// An NCCL rank on each of some GPUs. They are non-blocking, since only those can be aborted
-/// safely. After any failure all are aborted together.
-class Ranks final : public Abortable, public std::enable_shared_from_this<Ranks> {
+/// This process's ranks of one NCCL communicator, one on each of some GPUs.
+///
+/// They are blocking, because a non-blocking communicator starts a thread for every collective.
+/// `NCCL_COMM_BLOCKING=0` overrides that, and everything here works in either mode. An abort frees
+/// the ranks, so it must not come while a thread is inside NCCL with them: all calls take `mutex_`.
+class Ranks {
  public:
-  explicit Ranks(std::vector<Gpu*> gpus) : gpus_(std::move(gpus)), ranks_(gpus_.size(), nullptr) {
+  Ranks(std::vector<Gpu*> gpus, Membership membership)
+      : gpus_(std::move(gpus)), membership_(std::move(membership)), ranks_(gpus_.size(), nullptr) {
     for (const Gpu* gpu : gpus_) members_ |= gpu->bit();
   }
 
   const std::vector<Gpu*>& gpus() const { return gpus_; }
-  GpuSet members() const override { return members_; }
-  bool is_aborted() const { return is_aborted_.load(); }
+  GpuSet members() const { return members_; }
+  const Membership& membership() const { return membership_; }
+  InFlight& in_flight() { return in_flight_; }
 
-  void start(const Membership& membership, Seconds timeout) {
+  /// Returns when every rank has started, which in blocking mode nothing can hasten.
+  void start() {
     ncclUniqueId id{};
-    membership.ticket.copy(id.internal, sizeof id.internal);
+    membership_.ticket.copy(id.internal, sizeof id.internal);
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
-    config.blocking = 0;
-    in_one_group("ncclCommInitRankConfig", timeout, [&](std::size_t rank, ncclComm_t& handle) {
-      return ncclCommInitRankConfig(&handle, membership.ranks, id,
-                                    membership.first_rank + static_cast<int>(rank), &config);
+    config.blocking = 1;
+    in_one_group("ncclCommInitRankConfig", [&](std::size_t rank, ncclComm_t& handle) {
+      return ncclCommInitRankConfig(&handle, membership_.ranks, id,
+                                    membership_.first_rank + static_cast<int>(rank), &config);
     });
   }
 
-  /// Makes `call(rank, handle)` for every rank, and returns once NCCL has queued them all.
+  /// Makes `call(rank, handle)` for every rank, and returns once NCCL has queued them all, or in
+  /// non-blocking mode once `close` has been called. It leaves one of the GPUs current.
   template <class Call>
-  void in_one_group(const char* name, Seconds timeout, const Call& call) {
-    const DeviceGuard guard(gpus_.front()->context);
-    const std::lock_guard no_blocking_calls(blocking_call_mutex());
+  void in_one_group(const char* name, const Call& call) {
     const std::lock_guard lock(mutex_);
-    throw_if_aborted();
+    if (is_closed()) return;
+    check(ncclGroupStart(), "ncclGroupStart");
     try {
-      check(ncclGroupStart(), "ncclGroupStart");
-      try {
-        for (std::size_t rank = 0; rank < ranks_.size(); ++rank) {
-          const DeviceGuard on_rank(gpus_[rank]->context);
-          check(call(rank, ranks_[rank]), name);
-        }
-      } catch (...) {
-        static_cast<void>(ncclGroupEnd());
-        throw;
+      for (std::size_t rank = 0; rank < ranks_.size(); ++rank) {
+        Driver::instance().make_current(gpus_[rank]->context);
+        check(call(rank, ranks_[rank]), name);
       }
-      check(ncclGroupEnd(), name);
-      for (const Poller poller; is_in_progress(name); poller.pause()) {
-        if (poller.waited() <= timeout) continue;
-        fail<DeviceError>(name, " did not end within ", timeout.count(),
-                          " s; check that every GPU still answers, or raise the timeout");
-      }
-    } catch (const Error& error) {
-      abort_for(error);
-      throw_if_aborted();
+    } catch (...) {
+      static_cast<void>(ncclGroupEnd());
+      throw;
     }
+    check(ncclGroupEnd(), name);
+    for (const Poller poller; is_in_progress(name) && !is_closed();) poller.pause();
   }
 
-  /// Has waits enforce a collective's deadline.
-  void watch(const std::shared_ptr<const PendingCollective>& collective) {
-    const std::lock_guard lock(mutex_);
-    throw_if_aborted();
-    Watchlist::instance().add({shared_from_this(), collective});
-  }
-
-  void poll_for_errors() override {
+  /// Throws an error that NCCL has met in the background. It makes no CUDA call, and never waits.
+  void throw_background_error() {
     const std::unique_lock lock(mutex_, std::try_to_lock);
-    if (!lock || is_aborted()) return;
-    const DeviceGuard guard(gpus_.front()->context);
-    try {
-      is_in_progress("a collective");
-    } catch (const Error& error) {
-      abort_for(error);
+    if (lock && !is_closed()) is_in_progress("a collective");
+  }
+
+  /// Refuses further collectives. `cause` is null if no caller is to be told.
+  void close(Abort* cause) {
+    cause_.store(cause);
+    is_closed_.store(true);
+  }
+  bool is_closed() const { return is_closed_.load(); }
+  Abort* cause() const { return cause_.load(); }
+
+  void throw_if_aborted() const {
+    if (Abort* abort = cause()) throw_abort(*abort);
+  }
+
+  /// To be called in an NCCL group, where it only raises the flags that end the ranks' kernels; the
+  /// group's end frees them. False, with nothing done, while another thread is inside NCCL.
+  bool try_abort() {
+    const std::unique_lock lock(mutex_, std::try_to_lock);
+    if (!lock) return false;
+    for (ncclComm_t& rank : ranks_) {
+      if (rank != nullptr) static_cast<void>(ncclCommAbort(std::exchange(rank, nullptr)));
     }
-  }
-
-  /// Does not wait for `blocking_call_mutex`, whose holder may be stuck behind these collectives.
-  void abort(const std::string& reason) override {
-    const std::lock_guard lock(mutex_);
-    if (!is_aborted()) abort_all(reason);
-  }
-
-  void throw_if_aborted() const override {
-    if (is_aborted()) throw DeviceError(reason_);
-  }
-
-  /// Frees the ranks, whose collectives have all ended.
-  void close() {
-    const std::lock_guard no_blocking_calls(blocking_call_mutex());
-    const std::lock_guard lock(mutex_);
-    Watchlist::instance().remove(*this);
-    release_ranks();
+    return true;
   }
 
  private:
@@ -139,44 +129,32 @@ class Ranks final : public Abortable, public std::enable_shared_from_this<Ranks>
     return any;
   }
 
-  void abort_for(const Error& error) {
-    abort_all(concat("the communicator of ", list_gpus(members_), " was aborted: ", error.what()));
-  }
-
-  /// The work queued behind an aborted collective runs on with wrong data. Until that is over, the
-  /// mailboxes tell optimizer steps to leave the weights alone.
-  void abort_all(const std::string& reason) {
-    constexpr std::chrono::seconds grace(10);
-    const std::shared_ptr<Ranks> keep_alive = shared_from_this();
-    reason_ = reason;
-    is_aborted_.store(true);
-    for (const Gpu* gpu : gpus_) std::atomic_ref<int>(gpu->mailbox()->is_aborted).store(1);
-    release_ranks();
-    Watchlist::instance().remove(*this);
-    const Poller poller;
-    for (Gpu* gpu : gpus_) {
-      const Mark end = gpu->compute.mark();
-      while (!end->is_reached() && poller.waited() < grace) poller.pause();
-      std::atomic_ref<int>(gpu->mailbox()->is_aborted).store(0);
-      gpu->may_be_aborted.store(true);
-    }
-  }
-
-  /// Unlike `ncclCommDestroy`, this never waits for a peer.
-  void release_ranks() {
-    for (std::size_t rank = 0; rank < ranks_.size(); ++rank) {
-      const DeviceGuard guard(gpus_[rank]->context);
-      if (ranks_[rank] != nullptr) static_cast<void>(ncclCommAbort(ranks_[rank]));
-      ranks_[rank] = nullptr;
-    }
-  }
-
   const std::vector<Gpu*> gpus_;
+  const Membership membership_;
   GpuSet members_ = 0;
-  std::mutex mutex_;  ///< NCCL lets one thread at a time use a rank.
+  std::mutex mutex_;
   std::vector<ncclComm_t> ranks_;
-  std::string reason_;
-  std::atomic<bool> is_aborted_{false};
+  InFlight in_flight_;
+  std::atomic<Abort*> cause_{nullptr};
+  std::atomic<bool> is_closed_{false};
 };
+
+/// Ends the kernels of closed communicators and frees them. It waits for their GPUs, and for
+/// threads that are inside NCCL, so it belongs on a thread that can be abandoned.
+///
+/// All flags rise before anything is freed. Otherwise the first communicator would wait for ever
+/// for the kernel of a second on the same GPU.
+inline void abort_together(std::vector<std::shared_ptr<Ranks>> left) {
+  CUcontext context = left.front()->gpus().front()->context;
+  static_cast<void>(ncclGroupStart());
+  for (const Poller poller; !left.empty(); poller.pause()) {
+    refuse_after_hang();
+    std::erase_if(left, [](const std::shared_ptr<Ranks>& ranks) { return ranks->try_abort(); });
+  }
+  // Whoever holds this lock behind the kernels has just been released.
+  const std::lock_guard frees_memory(blocking_call_mutex());
+  Driver::instance().make_current(context);
+  static_cast<void>(ncclGroupEnd());
+}
 
 }  // namespace lockstep::detail::cuda

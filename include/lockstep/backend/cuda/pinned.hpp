@@ -38,7 +38,7 @@ class PinnedAllocator final : public Allocator {
     }
     if (block == nullptr) refuse(bytes);
     try {
-      before_host_write(block);
+      before_write(block);
     } catch (...) {
       release(block, bytes);
       throw;
@@ -54,7 +54,7 @@ class PinnedAllocator final : public Allocator {
     free_[block.size].push_back(static_cast<std::byte*>(start));
   }
 
-  void before_host_write(void* start) override {
+  void before_write(void* start) override {
     refuse_forked_child();
     std::unique_lock lock(mutex_);
     const std::vector<Mark> copies = find(start)->copies;
@@ -180,6 +180,21 @@ class PinnedAllocator final : public Allocator {
   std::list<Slab> slabs_;
   std::map<const std::byte*, Block> blocks_;
   std::map<std::size_t, std::deque<std::byte*>> free_;
+};
+
+/// Pinned memory for one piece of a copy.
+struct Staging {
+  static constexpr std::size_t most_bytes = std::size_t{8} << 20U;
+
+  Staging(PinnedAllocator& from, std::size_t size)
+      : allocator(from), data(from.allocate(size)), bytes(size) {}
+  Staging(const Staging&) = delete;
+  Staging& operator=(const Staging&) = delete;
+  ~Staging() { allocator.release(data, bytes); }
+
+  PinnedAllocator& allocator;
+  void* data;
+  std::size_t bytes;
 };
 
 }  // namespace lockstep::detail::cuda

@@ -3,9 +3,9 @@
 #include <pthread.h>
 
 #include <atomic>
-#include <cstdlib>
 #include <mutex>
 
+#include "lockstep/backend/hang.hpp"
 #include "lockstep/core/config.hpp"
 #include "lockstep/core/error.hpp"
 
@@ -16,8 +16,8 @@ namespace lockstep::detail::cuda {
 /// for GPUs while it holds the driver's locks (allocating, freeing, making a handle) would deadlock
 /// if it fell between those launches, so both sides take this lock. It comes after those of
 /// the GPUs and the allocators.
-LOCKSTEP_VISIBLE inline std::mutex& blocking_call_mutex() {
-  static auto* const mutex = new std::mutex;
+LOCKSTEP_VISIBLE inline HangAwareMutex& blocking_call_mutex() {
+  static auto* const mutex = new HangAwareMutex;
   return *mutex;
 }
 
@@ -37,12 +37,6 @@ inline bool is_forked_child() { return forked_flag().load(std::memory_order_rela
 LOCKSTEP_VISIBLE inline std::atomic<bool>& exit_flag() {
   static constinit std::atomic<bool> flag{false};
   return flag;
-}
-
-/// To be called after the runtime has started. Exit handlers and static destructors run in reverse,
-/// so the flag is set before the runtime shuts down.
-inline void watch_for_exit() {
-  static_cast<void>(std::atexit([] { exit_flag().store(true); }));
 }
 
 /// If so, the runtime may be gone, and must not be called.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <span>
 
 #include "lockstep/backend/backend.hpp"
@@ -30,9 +31,9 @@ namespace lockstep::detail::cuda {
 class CudaQueue final : public Queue {
  public:
   CudaQueue(Gpu& gpu, PinnedAllocator& pinned)
-      : gpu_(gpu), allocator_(gpu), transfers_(gpu, allocator_, pinned) {}
+      : gpu_(gpu), allocator_(gpu), transfers_(gpu, allocator_, pinned), copies_(gpu, pinned) {}
 
-  Endpoint endpoint() { return {gpu_, allocator_, transfers_}; }
+  Endpoint endpoint() { return {gpu_, allocator_, transfers_, copies_}; }
 
   void empty_cache() {
     transfers_.release_memory();
@@ -47,6 +48,7 @@ class CudaQueue final : public Queue {
   void release(void* block, std::size_t bytes) noexcept override {
     allocator_.release(block, bytes, Use::tensor);
   }
+  void before_write(void* /*block*/) override { copies_.join(); }
   MemoryStats memory_stats() override { return allocator_.stats(); }
   void reset_peak_memory() override { allocator_.reset_peak(); }
   void set_memory_limit(std::size_t bytes) override { allocator_.set_limit(bytes); }
@@ -56,24 +58,33 @@ class CudaQueue final : public Queue {
   }
   void download(void* host, const void* from, std::size_t bytes) override {
     if (bytes == 0) return synchronize();
-    wait_and_throw_faults(gpu_,
-                          [&](GpuSet sources) { transfers_.download(host, from, bytes, sources); });
+    wait_and_throw_faults(gpu_, [&] { transfers_.download(host, from, bytes); });
   }
   void copy_from(void* to, Queue& source, const void* from, std::size_t bytes) override {
-    copy_between(gpu_, to, static_cast<CudaQueue&>(source).gpu_, from, bytes);
+    start_copy_from(to, source, from, bytes);
+    source.join_copies();
   }
+  void start_copy_from(void* to, Queue& source, const void* from, std::size_t bytes) override {
+    static_cast<CudaQueue&>(source).copies_.start(gpu_, to, from, bytes);
+  }
+  void join_copies() override { copies_.join(); }
   void synchronize() override {
-    wait_and_throw_faults(gpu_, [&](GpuSet sources) { wait_for(gpu_.compute.mark(), sources); });
+    wait_and_throw_faults(gpu_, [&] { wait_for(gpu_.compute.mark()); });
   }
   bool defers_faults() const override { return true; }
   void read_fault(float* flag) override {
-    launcher().for_each(1, ReadFaultBody{flag, gpu_.signals()});
+    launcher().for_each(1, ReadFaultBody{flag, gpu_.signals(), abort_check(gpu_)});
+  }
+  void throw_if_aborted(AbortNumber since) override { cuda::throw_if_aborted(gpu_, since); }
+  std::optional<Clock::time_point> void_from(AbortNumber since) override {
+    if (gpu_.last_abort.load() <= since) return std::nullopt;
+    return AbortLog::instance().first_after(since, gpu_).first_issued;
   }
   void* native_stream() override { return gpu_.compute.get(); }
   void borrow(const void* data, void* writer) override {
     cuda::borrow(gpu_, data, static_cast<cudaStream_t>(writer));
   }
-  void finish_work() noexcept override { cuda::finish_work(gpu_); }
+  bool finish_work() noexcept override { return cuda::finish_work(gpu_); }
 
   void fill(const View& out, Scalar value) override { cuda::fill(launcher(), out, value); }
   void copy(const View& out, const View& in) override { cuda::copy(launcher(), out, in); }
@@ -161,6 +172,7 @@ class CudaQueue final : public Queue {
   Gpu& gpu_;
   DeviceAllocator allocator_;
   HostTransfers transfers_;
+  OutgoingCopies copies_;
   Products products_;
   Convolutions convolutions_;
 };

@@ -4,6 +4,8 @@
 
 #include <cstdint>
 
+#include "lockstep/core/aborts.hpp"
+
 // The words through which one GPU's kernels talk to each other and to the host.
 namespace lockstep::detail::cuda {
 
@@ -12,7 +14,7 @@ inline constexpr int max_tickets = 1024;
 /// In device memory, and zero at the start.
 struct Signals {
   int has_fault;  ///< Taken by the first kernel to find one, until the host has thrown it.
-  int is_halted;  ///< `Mailbox::is_aborted`, as the compute stream last saw it.
+  int is_halted;  ///< Whether an abort had voided the work, when the compute stream last asked.
   /// Count the blocks of a kernel that have finished. Each kernel leaves them zero.
   unsigned tickets[max_tickets];
 };
@@ -23,7 +25,16 @@ struct Mailbox {
   int operation;
   std::int64_t value;
   std::int64_t size;
-  int is_aborted;  ///< From the host: the queued collectives will end without their results.
+  AbortNumber last_abort;  ///< From the host, before it releases the aborted collectives.
+};
+
+/// A kernel's way to learn that a collective ahead of it may have ended without its result. The
+/// number in the mailbox never falls, so the answer holds however late the kernel runs.
+struct AbortCheck {
+  const volatile Mailbox* mailbox = nullptr;  ///< Null if there is no such collective.
+  AbortNumber since = 0;
+
+  __device__ bool is_aborted() const { return mailbox != nullptr && mailbox->last_abort > since; }
 };
 
 /// A kernel's way to report an index outside [0, size).

@@ -79,16 +79,16 @@ class Stream {
  private:
   friend class Milestone;
 
+  /// The lock is not held across a CUDA call, since the watchdog takes it when it drops a mark.
   OwnedEvent take_event() {
     OwnedEvent event;
-    const std::lock_guard lock(spare_mutex_);
-    if (spare_events_.empty()) {
-      check(cudaEventCreateWithFlags(event.put(), cudaEventDisableTiming),
-            "cudaEventCreateWithFlags");
-    } else {
+    if (const std::lock_guard lock(spare_mutex_); !spare_events_.empty()) {
       event = std::move(spare_events_.back());
       spare_events_.pop_back();
+      return event;
     }
+    check(cudaEventCreateWithFlags(event.put(), cudaEventDisableTiming),
+          "cudaEventCreateWithFlags");
     return event;
   }
 

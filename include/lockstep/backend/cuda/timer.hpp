@@ -19,7 +19,7 @@ class EventTimer final : public Timer {
   EventTimer(const EventTimer&) = delete;
   EventTimer& operator=(const EventTimer&) = delete;
   ~EventTimer() override {
-    if (is_forked_child() || is_exiting()) {
+    if (is_forked_child() || is_exiting() || has_hung()) {
       for (OwnedEvent& event : events_) event.abandon();
       return;
     }

@@ -41,13 +41,13 @@ class HostTransfers {
   }
 
   /// Returns when the bytes have arrived, and leaves faults where they are.
-  void download(void* host, const void* from, std::size_t bytes, GpuSet sources) {
+  void download(void* host, const void* from, std::size_t bytes) {
     for (std::size_t done = 0; done < bytes; done += piece) {
       const Staging staging(pinned_, std::min(piece, bytes - done));
       gpu_.compute.copy(staging.data, static_cast<const std::byte*>(from) + done, staging.bytes,
                         cudaMemcpyDeviceToHost);
       const Mark end = pinned_.note_copy(staging.data, gpu_.compute);
-      wait_for(end, sources);
+      wait_for(end);
       std::memcpy(static_cast<std::byte*>(host) + done, staging.data, staging.bytes);
     }
   }
@@ -61,19 +61,7 @@ class HostTransfers {
  private:
   static constexpr std::size_t least_overlapped = std::size_t{256} << 10U;
   static constexpr std::size_t most_overlapped = std::size_t{256} << 20U;
-  static constexpr std::size_t piece = std::size_t{8} << 20U;
-
-  struct Staging {
-    Staging(PinnedAllocator& from, std::size_t size)
-        : allocator(from), data(from.allocate(size)), bytes(size) {}
-    Staging(const Staging&) = delete;
-    Staging& operator=(const Staging&) = delete;
-    ~Staging() { allocator.release(data, bytes); }
-
-    PinnedAllocator& allocator;
-    void* data;
-    std::size_t bytes;
-  };
+  static constexpr std::size_t piece = Staging::most_bytes;
 
   struct Landing {
     Scratch memory;
@@ -124,35 +112,5 @@ class HostTransfers {
   std::array<Landing, 2> landings_;
   std::size_t landing_bytes_ = 0;
 };
-
-/// Lets copies between two GPUs bypass the host, where the machine can.
-inline void introduce(Gpu& gpu, const Gpu& peer) {
-  if ((gpu.peers.fetch_or(peer.bit()) & peer.bit()) != 0) return;
-  const DeviceGuard guard(gpu.context);
-  int is_reachable = 0;
-  check(cudaDeviceCanAccessPeer(&is_reachable, gpu.index, peer.index), "cudaDeviceCanAccessPeer");
-  if (is_reachable == 0) return;
-  const std::lock_guard lock(blocking_call_mutex());
-  const cudaError_t status = cudaDeviceEnablePeerAccess(peer.index, 0);
-  if (status == cudaErrorPeerAccessAlreadyEnabled || status == cudaErrorTooManyPeers) {
-    return forget(status);
-  }
-  check(status, "cudaDeviceEnablePeerAccess");
-}
-
-inline void copy_between(Gpu& target, void* to, Gpu& source, const void* from, std::size_t bytes) {
-  if (bytes == 0) return;
-  if (&target == &source) return target.compute.copy(to, from, bytes, cudaMemcpyDeviceToDevice);
-  const DeviceGuard guard(target.context);
-  const std::scoped_lock lock(target.mutex, source.mutex);
-  introduce(target, source);
-  introduce(source, target);
-  target.compute.follow(source.compute.mark());
-  check(cudaMemcpyPeerAsync(to, target.index, from, source.index, bytes, target.compute.get()),
-        "cudaMemcpyPeerAsync");
-  // Later work on the source may overwrite `from`.
-  source.compute.follow(target.compute.mark());
-  target.senders |= source.sources();
-}
 
 }  // namespace lockstep::detail::cuda

@@ -13,6 +13,7 @@
 
 #include "lockstep/backend/array.hpp"
 #include "lockstep/backend/mpi/all_gather.hpp"
+#include "lockstep/backend/peers.hpp"
 
 namespace lockstep::detail::mpi {
 
@@ -27,19 +28,22 @@ class MpiCommunicator final : public Communicator {
     const auto lock = link_->take();
     within_process_->all_reduce(buffers, Overlap::no, timeout);
     const View& own = buffers.front();
-    if (extent_bytes(own) * link_->size() <= most_gathered_bytes) {
-      sum_in_rank_order(own, timeout);
-    } else {
+    naming_operation("all_reduce", [&] {
+      if (extent_bytes(own) * link_->size() <= most_gathered_bytes) {
+        return sum_in_rank_order(own, timeout);
+      }
       for_each_piece(own, message_bytes * link_->size(),
                      [&](const View& piece) { sum_round_ring(piece, timeout); });
-    }
+    });
     within_process_->broadcast(buffers, 0, timeout);
   }
 
   void broadcast(std::span<const View> buffers, int /*root*/, Seconds timeout) override {
     const auto lock = link_->take();
-    for_each_piece(buffers.front(), message_bytes,
-                   [&](const View& piece) { send_down_tree(piece, timeout); });
+    naming_operation("broadcast", [&] {
+      for_each_piece(buffers.front(), message_bytes,
+                     [&](const View& piece) { send_down_tree(piece, timeout); });
+    });
     within_process_->broadcast(buffers, 0, timeout);
   }
 

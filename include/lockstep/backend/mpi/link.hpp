@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
@@ -17,6 +18,7 @@
 #include <vector>
 
 #include "lockstep/backend/mpi/library.hpp"
+#include "lockstep/backend/mpi/roll_call.hpp"
 #include "lockstep/core/deadline.hpp"
 
 namespace lockstep::detail::mpi {
@@ -54,18 +56,38 @@ class Link : public std::enable_shared_from_this<Link> {
   }
 
   /// Sends to one process while it receives from another; either may be `nobody`. What it returns
-  /// lasts until the next call. Only the link's own memory is ever written, since a receive that is
-  /// under way cannot be called back.
+  /// lasts until the next call. MPI only ever gets the link's own memory, since a transfer that is
+  /// under way cannot be called back, and goes on if the peer was only late.
   std::string_view pass(Lane lane, int to, std::string_view message, int from, Seconds timeout) {
     int length = 0;
     or_break([&] {
       MPI_Comm comm = lanes_[static_cast<std::size_t>(lane)];
       std::array<MPI_Request, 2> requests{MPI_REQUEST_NULL, MPI_REQUEST_NULL};
-      if (to != nobody) send(comm, to, message_tag, message, requests[0]);
+      if (to != nobody) send(comm, to, message, requests[0]);
       if (from != nobody) length = receive(comm, from, requests[1], timeout);
       for (MPI_Request& request : requests) complete(request, timeout);
     });
     return {inbox_.data(), static_cast<std::size_t>(length)};
+  }
+
+  /// Whether it has failed, which a link that was closed has not.
+  bool is_broken() const { return is_broken_.load(); }
+
+  /// Breaks the link for a failure elsewhere: see `Peers::call_the_roll`.
+  std::string give_up(const std::string& report) {
+    std::string verdict = "the group is broken, so restart from a checkpoint";
+    // A thread that holds the lock is waiting for the others, and will call the roll itself.
+    const std::unique_lock lock(mutex_, std::try_to_lock);
+    if (!lock || !why_down_.empty()) return verdict;
+    note_broken("mpi: NCCL was aborted; " + verdict);
+    try {
+      roll_call_.hold(lanes_.front(), rank_, size_, report);
+    } catch (const DeviceError& error) {
+      return error.what();
+    }
+    if (!roll_call_.report().empty()) verdict = roll_call_.report() + "; " + verdict;
+    if (!roll_call_.silent().empty()) verdict = roll_call_.silent() + " did not answer; " + verdict;
+    return verdict;
   }
 
   /// Once all processes have agreed to. Later calls throw `reason`.
@@ -78,15 +100,19 @@ class Link : public std::enable_shared_from_this<Link> {
 
  private:
   static constexpr int message_tag = 0;
-  static constexpr int alarm_tag = 1;
+
+  void note_broken(const std::string& reason) {
+    why_down_ = reason;
+    is_broken_.store(true);
+    Library::instance().keep_forever(shared_from_this());
+  }
 
   template <class Work>
   void or_break(const Work& work) {
     try {
       work();
     } catch (const std::exception& error) {
-      why_down_ = error.what();
-      Library::instance().keep_forever(shared_from_this());
+      note_broken(error.what());
       throw;
     }
   }
@@ -99,13 +125,14 @@ class Link : public std::enable_shared_from_this<Link> {
          [&] { return MPI_Comm_set_errhandler(lane, MPI_ERRORS_RETURN); });
   }
 
-  static void send(MPI_Comm comm, int to, int tag, std::string_view message, MPI_Request& request) {
+  void send(MPI_Comm comm, int to, std::string_view message, MPI_Request& request) {
     if (message.size() > static_cast<std::size_t>(std::numeric_limits<int>::max())) {
       fail<DeviceError>("mpi: a message has ", message.size(), " bytes, and MPI's limit is 2 GiB");
     }
+    outbox_.assign(message);
     call("MPI_Isend", [&] {
-      return MPI_Isend(message.data(), static_cast<int>(message.size()), MPI_BYTE, to, tag, comm,
-                       &request);
+      return MPI_Isend(outbox_.data(), static_cast<int>(outbox_.size()), MPI_BYTE, to, message_tag,
+                       comm, &request);
     });
   }
 
@@ -144,51 +171,24 @@ class Link : public std::enable_shared_from_this<Link> {
         std::this_thread::yield();
         continue;
       }
-      if (waited > timeout || (is_open_ && has_alarm_from(MPI_ANY_SOURCE))) give_up(timeout);
+      if (waited > timeout || (is_open_ && RollCall::hears_alarm(lanes_.front())))
+        time_out(timeout);
       std::this_thread::sleep_for(std::min(waited / 200, Seconds(1e-3)));
     }
   }
 
-  bool has_alarm_from(int process) const {
-    int found = 0;
-    call("MPI_Iprobe",
-         [&] { return MPI_Iprobe(process, alarm_tag, lanes_.front(), &found, MPI_STATUS_IGNORE); });
-    return found != 0;
-  }
-
-  /// Whoever waits and hears an alarm raises one too. So all who wait end at the first deadline,
-  /// and those who stay silent are the ones at fault, even if this process waited for another.
-  std::vector<int> call_the_roll() const {
-    std::vector<int> silent;
-    for (int process = 0; process < size_; ++process) {
-      if (process == rank_) continue;
-      silent.push_back(process);
-      MPI_Request request = MPI_REQUEST_NULL;
-      send(lanes_.front(), process, alarm_tag, {}, request);
-      call("MPI_Request_free", [&] { return MPI_Request_free(&request); });
-    }
-    const Clock::time_point end = deadline_after(std::chrono::seconds(1));
-    while (!silent.empty() && Clock::now() < end) {
-      std::this_thread::sleep_for(std::chrono::milliseconds(1));
-      std::erase_if(silent, [&](int process) { return has_alarm_from(process); });
-    }
-    return silent;
-  }
-
-  [[noreturn]] void give_up(Seconds timeout) const {
+  [[noreturn]] void time_out(Seconds timeout) {
     if (!is_open_) {
       fail<DeviceError>("mpi::Group: not all ", size_, " processes came within ", timeout.count(),
                         " s; each must make the Group");
     }
-    constexpr std::size_t most_named = 8;
-    const std::vector<int> silent = call_the_roll();
-    std::string who = silent.empty() ? "a process" : silent.size() == 1 ? "process" : "processes";
-    for (std::size_t i = 0; i < std::min(silent.size(), most_named); ++i) {
-      who += concat(i == 0 ? " " : ", ", silent[i]);
+    roll_call_.hold(lanes_.front(), rank_, size_, "");
+    const std::string silent = roll_call_.silent();
+    if (const std::string report = roll_call_.report(); silent.empty() && !report.empty()) {
+      fail<DeviceError>("mpi: ", report, "; the group is broken, so restart from a checkpoint");
     }
-    if (silent.size() > most_named) who += concat(" and ", silent.size() - most_named, " more");
-    fail<DeviceError>("mpi: timed out: ", who, " did not answer within the deadline (",
-                      timeout.count(),
+    fail<DeviceError>("mpi: timed out: ", silent.empty() ? "a process" : silent,
+                      " did not answer within the deadline (", timeout.count(),
                       " s, or another process's if shorter), so the group is broken; "
                       "restart from a checkpoint, and if the work was only slow, raise .timeout");
   }
@@ -199,6 +199,9 @@ class Link : public std::enable_shared_from_this<Link> {
   std::array<MPI_Comm, 2> lanes_{MPI_COMM_NULL, MPI_COMM_NULL};
   std::mutex mutex_;
   std::vector<char> inbox_;
+  std::string outbox_;
+  RollCall roll_call_;
+  std::atomic<bool> is_broken_{false};
   std::string why_down_;
 };
 

@@ -19,9 +19,21 @@ class MpiPeers final : public Peers {
   int size() const override { return link_->size(); }
 
   std::vector<std::string> exchange(const std::string& message, Seconds timeout) override {
-    const auto lock = link_->take();
-    return all_gather(*link_, Lane::conferences, message, timeout);
+    for (const Communicator* gpus : attached_) gpus->throw_if_broken();
+    try {
+      const auto lock = link_->take();
+      return all_gather(*link_, Lane::conferences, message, timeout);
+    } catch (const DeviceError& error) {
+      // NCCL's kernels would spin until their own deadline, for a process that will never come.
+      if (link_->is_broken()) {
+        for (Communicator* gpus : attached_) gpus->abort(error.what());
+      }
+      throw;
+    }
   }
+
+  void attach(Communicator& gpus) override { attached_.push_back(&gpus); }
+  std::string call_the_roll(const std::string& report) override { return link_->give_up(report); }
 
   std::unique_ptr<Communicator> connect(std::span<const Device> devices, Seconds timeout) override {
     return std::make_unique<MpiCommunicator>(link_, backend_of(Device()).connect(devices, timeout));
@@ -31,6 +43,7 @@ class MpiPeers final : public Peers {
 
  private:
   std::shared_ptr<Link> link_;
+  std::vector<Communicator*> attached_;
 };
 
 }  // namespace lockstep::detail::mpi

@@ -105,6 +105,7 @@ struct NormStatistics {
   W* running_var;
   Index* batches_seen;
   W* out;
+  AbortCheck check;  ///< Moments from an aborted collective must not reach the running values.
 
   /// Every block works out its own channels', and one of those that share a channel saves them.
   __device__ OfChannel of(Index c, bool saves) const {
@@ -121,7 +122,7 @@ struct NormStatistics {
     double rows = moments != nullptr ? 0 : static_cast<double>(own_rows);
     for (int part = 0; part < parts; ++part) rows += moments[(part + 1) * (2 * channels + 1) - 1];
     out[2 * channels] = static_cast<W>(rows);
-    if (moments != nullptr && batches_seen != nullptr) ++*batches_seen;
+    if (moments != nullptr && batches_seen != nullptr && !check.is_aborted()) ++*batches_seen;
   }
 
   /// Merges the parts in order (Chan et al., 1979).
@@ -140,7 +141,7 @@ struct NormStatistics {
       mean += gap * share;
       rows += more;
     }
-    if (saves && rows > 1) {
+    if (saves && rows > 1 && !check.is_aborted()) {
       blend(running_mean, c, mean);
       blend(running_var, c, squares / (rows - 1));
     }
@@ -224,6 +225,8 @@ inline void norm_forward(const Launcher& launcher, const View& y, const View& st
   with_floating(x.dtype, [&]<class T>() {
     using W = Wide<T>;
     const T* residual = data_or_null<T>(in.residual);
+    AbortCheck aborts;
+    if (in.last_abort) aborts = abort_check(launcher.gpu(), *in.last_abort);
     const NormStatistics<W> source{
         x.shape[1],
         data_or_null<W>(in.moments),
@@ -233,7 +236,8 @@ inline void norm_forward(const Launcher& launcher, const View& y, const View& st
         data_or_null<W>(in.running_mean),
         data_or_null<W>(in.running_var),
         data_or_null<Index>(in.batches_seen),
-        statistics.as<W>()};
+        statistics.as<W>(),
+        aborts};
     const Tiling tiling = Channels<T>::tile(launcher, x);
     launcher.launch(tiling.tiles, tiling.splits,
                     shared_header_bytes + 2 * sizeof(Pack<W, lanes_of<T>>) * tiling.slots,

@@ -104,13 +104,13 @@ struct UpdateBody {
   }
 };
 
-/// Reads the host's flag once, so that all blocks of an update decide alike.
+/// Asks the host's memory once, so that all blocks of an update decide alike.
 struct NoticeAbortBody {
   Signals* signals;
-  const volatile Mailbox* mailbox;
+  AbortCheck check;
 
   __device__ void operator()() const {
-    if (threadIdx.x == 0) signals->is_halted = mailbox->is_aborted;
+    if (threadIdx.x == 0) signals->is_halted = check.is_aborted() ? 1 : 0;
   }
 };
 
@@ -119,7 +119,7 @@ inline void update(const Launcher& launcher, DType dtype, const UpdateRule& rule
   Gpu& gpu = launcher.gpu();
   if (gpu.may_be_aborted.exchange(false)) {
     try {
-      launcher.for_each(1, NoticeAbortBody{gpu.signals(), gpu.mailbox()});
+      launcher.for_each(1, NoticeAbortBody{gpu.signals(), abort_check(gpu)});
     } catch (...) {
       gpu.may_be_aborted.store(true);
       throw;
@@ -144,9 +144,10 @@ inline void update(const Launcher& launcher, DType dtype, const UpdateRule& rule
 struct ReadFaultBody {
   float* flag;
   const Signals* signals;
+  AbortCheck check;
 
   __device__ void operator()() const {
-    if (threadIdx.x == 0) *flag = signals->has_fault != 0 ? 1.F : 0.F;
+    if (threadIdx.x == 0) *flag = signals->has_fault != 0 || check.is_aborted() ? 1.F : 0.F;
   }
 };
 

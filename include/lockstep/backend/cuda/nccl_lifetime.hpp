@@ -1,0 +1,99 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdlib>
+#include <future>
+#include <memory>
+#include <mutex>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "lockstep/backend/cuda/wait.hpp"
+#include "lockstep/backend/cuda/watchdog.hpp"
+
+// Starting and freeing NCCL's ranks. Both wait for peers or GPUs inside NCCL, without a limit, so
+// both run on threads that can be abandoned.
+namespace lockstep::detail::cuda {
+
+/// The first rank's launch would wait for its kernel, and that kernel for the second rank's launch.
+inline void refuse_blocking_launches(const Ranks& ranks) {
+  const char* text = std::getenv("CUDA_LAUNCH_BLOCKING");
+  if (ranks.gpus().size() == 1 || text == nullptr || std::string_view(text) != "1") return;
+  fail<DeviceError>("CUDA_LAUNCH_BLOCKING=1 would deadlock NCCL among ", list_gpus(ranks.members()),
+                    "; unset it, or debug on one GPU (cuda:0,cuda:0 gives two replicas), or start ",
+                    "a process for each GPU");
+}
+
+/// For ranks that have no collective in flight.
+inline std::future<void> start_freeing(const std::shared_ptr<Ranks>& ranks) {
+  ranks->close(nullptr);
+  return run_detached([ranks] { abort_together({ranks}); });
+}
+
+/// Returns ranks that the watchdog watches.
+inline std::shared_ptr<Ranks> start_ranks(std::vector<Gpu*> gpus, const Membership& membership,
+                                          Seconds timeout) {
+  auto ranks = std::make_shared<Ranks>(std::move(gpus), membership);
+  refuse_blocking_launches(*ranks);
+  allow_for(timeout);
+  std::unique_lock allocates_memory(blocking_call_mutex());
+  std::future<void> start = run_detached([ranks] { ranks->start(); });
+  const bool has_returned = start.wait_until(deadline_after(timeout)) == std::future_status::ready;
+  allocates_memory.unlock();
+  if (!has_returned) {
+    start_freeing(ranks);
+    fail<DeviceError>("NCCL did not start on ", list_gpus(ranks->members()), " within ",
+                      timeout.count(), " s; check that every GPU and process still answers, or ",
+                      "raise .timeout; NCCL_DEBUG=INFO tells how far it got");
+  }
+  try {
+    start.get();
+  } catch (const Error& error) {
+    start_freeing(ranks).wait_for(hang_policy().grace);
+    fail<DeviceError>("NCCL did not start on ", list_gpus(ranks->members()), ": ", error.what());
+  }
+  Watchdog::instance().watch(ranks);
+  return ranks;
+}
+
+/// Ranks whose communicator is gone. A destructor may run after the runtime has shut down, so they
+/// are freed later, at a call that is allowed to wait. Until then the watchdog watches them.
+class RetiredRanks {
+ public:
+  void add(std::shared_ptr<Ranks> ranks) {
+    const std::lock_guard lock(mutex_);
+    retired_.push_back(std::move(ranks));
+  }
+
+  void free_all() {
+    while (const std::shared_ptr<Ranks> ranks = take()) {
+      if (ranks->is_closed()) continue;
+      try {
+        drain(ranks->members());
+      } catch (...) {
+        add(ranks);
+        throw;
+      }
+      const Seconds limit(longest_timeout().load());
+      if (start_freeing(ranks).wait_until(deadline_after(limit)) == std::future_status::timeout) {
+        fail<DeviceError>("NCCL did not free its ranks on ", list_gpus(ranks->members()),
+                          " within ", limit.count(), " s; check with nvidia-smi that they answer");
+      }
+    }
+  }
+
+ private:
+  std::shared_ptr<Ranks> take() {
+    const std::lock_guard lock(mutex_);
+    if (retired_.empty()) return nullptr;
+    std::shared_ptr<Ranks> last = std::move(retired_.back());
+    retired_.pop_back();
+    return last;
+  }
+
+  std::mutex mutex_;
+  std::vector<std::shared_ptr<Ranks>> retired_;
+};
+
+}  // namespace lockstep::detail::cuda

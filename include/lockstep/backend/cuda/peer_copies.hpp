@@ -1,0 +1,95 @@
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstddef>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include "lockstep/backend/cuda/pinned.hpp"
+
+// Copies from one GPU to another. Each runs on the target's compute stream, after the work that is
+// queued on the source's.
+namespace lockstep::detail::cuda {
+
+/// Lets copies between two GPUs bypass the host, where the machine can.
+inline void introduce(Gpu& gpu, const Gpu& peer) {
+  if ((gpu.peers.fetch_or(peer.bit()) & peer.bit()) != 0) return;
+  const DeviceGuard guard(gpu.context);
+  int is_reachable = 0;
+  check(cudaDeviceCanAccessPeer(&is_reachable, gpu.index, peer.index), "cudaDeviceCanAccessPeer");
+  if (is_reachable == 0) return;
+  const std::lock_guard lock(blocking_call_mutex());
+  const cudaError_t status = cudaDeviceEnablePeerAccess(peer.index, 0);
+  if (status == cudaErrorPeerAccessAlreadyEnabled || status == cudaErrorTooManyPeers) {
+    return forget(status);
+  }
+  check(status, "cudaDeviceEnablePeerAccess");
+}
+
+/// The copies that leave one GPU. Its later work may overwrite or reuse what they read, so its
+/// compute stream has to wait for them, but it can put that off until `join`.
+class OutgoingCopies {
+ public:
+  OutgoingCopies(Gpu& source, PinnedAllocator& pinned) : source_(source), pinned_(pinned) {}
+
+  void start(Gpu& target, void* to, const void* from, std::size_t bytes) {
+    if (bytes == 0) return;
+    if (&target == &source_) return target.compute.copy(to, from, bytes, cudaMemcpyDeviceToDevice);
+    if ((target.faulty_sources.load() & source_.bit()) != 0) {
+      copy_through_host(target, to, from, bytes);
+    } else {
+      copy_directly(target, to, from, bytes);
+    }
+    target.note_senders(source_.sources());
+    // An abort from now on reaches the target too. An earlier one did not, and is thrown here.
+    if (source_.last_abort.load() == source_.last_reported_abort.load()) return;
+    join();
+    throw_unreported_abort(source_);
+  }
+
+  void join() {
+    if (!has_any_.load()) return;
+    refuse_forked_child();
+    const std::lock_guard lock(source_.mutex);
+    for (const Mark& end : ends_) source_.compute.follow(end);
+    ends_.clear();
+    has_any_.store(false);
+  }
+
+ private:
+  void copy_directly(Gpu& target, void* to, const void* from, std::size_t bytes) {
+    const DeviceGuard guard(target.context);
+    const std::scoped_lock lock(target.mutex, source_.mutex);
+    introduce(target, source_);
+    introduce(source_, target);
+    target.compute.follow(source_.compute.mark());
+    check(cudaMemcpyPeerAsync(to, target.index, from, source_.index, bytes, target.compute.get()),
+          "cudaMemcpyPeerAsync");
+    ends_.push_back(target.compute.mark());
+    has_any_.store(true);
+  }
+
+  /// The source's own stream reads the memory, so nothing is left to join.
+  void copy_through_host(Gpu& target, void* to, const void* from, std::size_t bytes) {
+    for (std::size_t done = 0; done < bytes; done += Staging::most_bytes) {
+      const Staging staging(pinned_, std::min(Staging::most_bytes, bytes - done));
+      source_.compute.copy(staging.data, static_cast<const std::byte*>(from) + done, staging.bytes,
+                           cudaMemcpyDeviceToHost);
+      target.compute.follow(pinned_.note_copy(staging.data, source_.compute));
+      target.compute.copy(static_cast<std::byte*>(to) + done, staging.data, staging.bytes,
+                          cudaMemcpyHostToDevice);
+      pinned_.note_copy(staging.data, target.compute);
+    }
+  }
+
+  Gpu& source_;
+  PinnedAllocator& pinned_;
+  std::vector<Mark> ends_;  ///< Under the source's mutex.
+  std::atomic<bool> has_any_{false};
+};
+
+}  // namespace lockstep::detail::cuda

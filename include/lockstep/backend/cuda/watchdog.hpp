@@ -1,0 +1,257 @@
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+#include <condition_variable>
+#include <cstdint>
+#include <cstdio>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "lockstep/backend/cuda/hang_policy.hpp"
+#include "lockstep/backend/cuda/heartbeat.hpp"
+#include "lockstep/backend/cuda/probe.hpp"
+
+// The deadlines of collectives and of CUDA calls are kept by one thread, since the thread that
+// issued the work may be held inside the driver. That thread makes no CUDA call itself: it reads
+// the clock, and leaves queries and aborts to threads that it can abandon.
+//
+// A collective that fails or misses its deadline is aborted, with every communicator that shares a
+// GPU with it. That releases the GPUs, and callers get the error from the `AbortLog`. An abort that
+// does not return within the grace is a hang, and so is a CUDA call that outlasts every deadline.
+namespace lockstep::detail::cuda {
+
+class Watchdog {
+ public:
+  /// The thread starts with the first call.
+  LOCKSTEP_VISIBLE static Watchdog& instance() {
+    static auto* const watchdog = new Watchdog;
+    return *watchdog;
+  }
+
+  void watch(std::shared_ptr<Ranks> ranks) {
+    const std::lock_guard lock(mutex_);
+    watched_.push_back(std::move(ranks));
+  }
+
+  /// Returns when the communicator is closed, which is before its kernels have ended.
+  void abort(const std::shared_ptr<Ranks>& ranks, const std::string& error) {
+    {
+      const std::lock_guard lock(mutex_);
+      requests_.push_back({ranks, failure_of(*ranks, error)});
+    }
+    await_round();
+  }
+
+  /// Returns when whatever is overdue now has been found, and its communicators are closed.
+  void await_round() {
+    std::unique_lock lock(mutex_);
+    const std::uint64_t round = rounds_begun_ + 1;
+    is_awaited_ = true;
+    changed_.notify_all();
+    changed_.wait(lock, [&] { return rounds_ended_ >= round || has_stopped_; });
+  }
+
+  /// For the exit of the process, before the runtime shuts down. A program whose last collectives
+  /// failed must not end as if all were well, so this waits for them, with their deadlines.
+  void finish() {
+    std::unique_lock lock(mutex_);
+    if (std::exchange(is_finishing_, true)) return;
+    finish_time_ = Clock::now();
+    is_awaited_ = true;
+    changed_.notify_all();
+    changed_.wait(lock, [&] { return has_stopped_; });
+    lock.unlock();
+    if (has_hung()) exit_with_failure();
+    thread_.join();
+    if (const Abort* abort = AbortLog::instance().first_unreported()) {
+      std::fprintf(stderr, "lockstep: %s, and the program ended without seeing that error\n",
+                   abort->reason.c_str());
+      exit_with_failure();
+    }
+  }
+
+ private:
+  static constexpr std::chrono::milliseconds period{50};
+
+  /// Why a communicator has to be aborted.
+  struct Failure {
+    std::string reason;
+    bool is_local;  ///< Whether the cause lies in this process, so that the others should hear it.
+  };
+  struct Request {
+    std::shared_ptr<Ranks> ranks;
+    Failure failure;
+  };
+  struct RunningAbort {
+    Abort* abort;
+    Clock::time_point deadline;
+  };
+
+  static Failure failure_of(const Ranks& ranks, const std::string& error) {
+    return {concat("the communicator of ", list_gpus(ranks.members()), " failed: ", error), true};
+  }
+
+  void run() {
+    while (do_round()) {
+    }
+    {
+      const std::lock_guard lock(mutex_);
+      has_stopped_ = true;
+      changed_.notify_all();
+    }
+    if (!has_hung() || !policy_.exits) return;
+    // Callers have the error now, and this much time to save what they can.
+    std::this_thread::sleep_for(policy_.grace);
+    exit_with_failure();
+  }
+
+  /// Returns whether there is to be another.
+  bool do_round() {
+    std::unique_lock lock(mutex_);
+    changed_.wait_for(lock, period, [&] { return is_awaited_; });
+    is_awaited_ = false;
+    ++rounds_begun_;
+    std::erase_if(watched_, [](const std::shared_ptr<Ranks>& ranks) { return ranks->is_closed(); });
+    const std::vector<std::shared_ptr<Ranks>> watched = watched_;
+    const std::vector<Request> requests = std::exchange(requests_, {});
+    const bool is_finishing = is_finishing_;
+    lock.unlock();
+
+    const Clock::time_point now = Clock::now();
+    for (const auto& [ranks, failure] : requests) {
+      if (!ranks->is_closed()) start_abort(ranks, failure, watched, false);
+    }
+    bool is_busy = false;
+    for (const std::shared_ptr<Ranks>& ranks : watched) {
+      if (!ranks->is_closed()) inspect(ranks, watched, now, is_finishing);
+      if (!is_finishing || ranks->is_closed()) continue;
+      is_busy = is_busy || ranks->in_flight().first_issued() < finish_time_;
+    }
+    check_aborts();
+    if (!has_hung()) check_heartbeats(now - last_round_);
+    last_round_ = now;
+
+    lock.lock();
+    ++rounds_ended_;
+    changed_.notify_all();
+    return !has_hung() && (!is_finishing || is_busy || !aborts_.empty());
+  }
+
+  void inspect(const std::shared_ptr<Ranks>& ranks, const std::vector<std::shared_ptr<Ranks>>& all,
+               Clock::time_point now, bool is_finishing) {
+    const std::vector<CollectivePtr> in_flight = ranks->in_flight().all();
+    if (in_flight.empty()) return;
+    try {
+      ranks->throw_background_error();
+    } catch (const Error& error) {
+      return start_abort(ranks, failure_of(*ranks, error.what()), all, false);
+    }
+    // A look at half time retires what has ended, since the GPU may not answer at the deadline.
+    const auto needs_look = [&](const CollectivePtr& collective) {
+      return collective->has_had(1, now) ||
+             (collective->has_had(0.5, now) && !collective->has_had(0.5, last_round_));
+    };
+    if (!is_finishing && std::none_of(in_flight.begin(), in_flight.end(), needs_look)) return;
+    const Probe probe(*ranks);
+    const CollectivePtr overdue = probe.overdue(now);
+    if (overdue == nullptr && !(is_finishing && probe.found_failure())) return;
+    const std::string absentees = probe.absentees();
+    const bool has_peers = ranks->membership().ranks > std::ssize(ranks->gpus());
+    const std::string reason =
+        concat(probe.stuck()->name, " among ", list_gpus(ranks->members()),
+               has_peers ? " and the GPUs of other processes" : "", " did not end",
+               overdue != nullptr ? concat(" within ", overdue->timeout.count(), " s") : "", ": ",
+               !absentees.empty() ? absentees
+               : has_peers        ? "every rank of this process arrived"
+                                  : "every rank arrived, so check the links between the GPUs");
+    start_abort(ranks, {reason, !absentees.empty()}, all, true);
+  }
+
+  /// The first, and all that share a GPU with it or with one another.
+  static std::vector<std::shared_ptr<Ranks>> entangled_with(
+      const std::shared_ptr<Ranks>& first, const std::vector<std::shared_ptr<Ranks>>& all) {
+    std::vector<std::shared_ptr<Ranks>> found{first};
+    for (std::size_t next = 0; next < found.size(); ++next) {
+      for (const std::shared_ptr<Ranks>& other : all) {
+        const bool is_new = std::find(found.begin(), found.end(), other) == found.end();
+        const bool shares_gpu = (other->members() & found[next]->members()) != 0;
+        if (is_new && shares_gpu && !other->is_closed()) found.push_back(other);
+      }
+    }
+    return found;
+  }
+
+  void start_abort(const std::shared_ptr<Ranks>& failed, const Failure& failure,
+                   const std::vector<std::shared_ptr<Ranks>>& all, bool is_probed) {
+    const std::vector<std::shared_ptr<Ranks>> doomed = entangled_with(failed, all);
+    GpuSet members = 0;
+    Clock::time_point first_issued = Clock::time_point::max();
+    std::function<std::string()> roll_call;
+    for (const std::shared_ptr<Ranks>& ranks : doomed) {
+      // What has ended is retired first, so that the work before it does not count as void.
+      if (ranks != failed || !is_probed) static_cast<void>(Probe(*ranks));
+      members |= ranks->members();
+      first_issued = std::min(first_issued, ranks->in_flight().first_issued());
+      if (const auto& ask = ranks->membership().roll_call) {
+        roll_call = [ask, report = failure.is_local ? failure.reason : ""] { return ask(report); };
+      }
+    }
+    Abort& abort = AbortLog::instance().add(failure.reason, members,
+                                            std::min(first_issued, Clock::now()), roll_call);
+    for (const std::shared_ptr<Ranks>& ranks : doomed) {
+      ranks->close(&abort);
+      ranks->in_flight().clear();
+    }
+    // Last, so that work which remembers this number cannot have reached those communicators.
+    abort_counter().store(abort.number);
+    aborts_.push_back({&abort, deadline_after(policy_.grace)});
+    run_detached([doomed, &abort] {
+      abort_together(doomed);
+      abort.has_ended.store(true);
+    });
+  }
+
+  void check_aborts() {
+    std::erase_if(aborts_, [](const RunningAbort& each) { return each.abort->has_ended.load(); });
+    if (aborts_.empty() || Clock::now() < aborts_.front().deadline) return;
+    declare_hang(concat(aborts_.front().abort->reason, "; NCCL's abort did not return within ",
+                        policy_.grace.count(), " s"));
+  }
+
+  void check_heartbeats(Seconds elapsed) {
+    // Time for which the whole process was suspended, as in a debugger, does not count.
+    const Seconds stuck_for = heartbeats_.longest_stall(std::min(elapsed, Seconds(1)));
+    const Seconds limit = Seconds(longest_timeout().load()) + policy_.grace;
+    if (stuck_for <= limit) return;
+    declare_hang(concat("a thread has been inside a CUDA call for ", limit.count(),
+                        " s, perhaps behind a kernel that never ends"));
+  }
+
+  const HangPolicy policy_ = hang_policy();
+
+  std::mutex mutex_;  ///< Never held across a call to CUDA or NCCL.
+  std::condition_variable changed_;
+  std::vector<std::shared_ptr<Ranks>> watched_;
+  std::vector<Request> requests_;
+  std::uint64_t rounds_begun_ = 0;
+  std::uint64_t rounds_ended_ = 0;
+  bool is_awaited_ = false;
+  bool is_finishing_ = false;
+  bool has_stopped_ = false;
+  Clock::time_point finish_time_{};
+
+  // These belong to the watchdog's thread.
+  std::vector<RunningAbort> aborts_;
+  HeartbeatMonitor heartbeats_;
+  Clock::time_point last_round_ = Clock::now();
+
+  std::thread thread_{[this] { run(); }};
+};
+
+}  // namespace lockstep::detail::cuda

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+#include <thread>
+
+#include "lockstep/core/deadline.hpp"
+
+namespace lockstep::detail {
+
+/// Paces a polling loop: a short wait ends without delay, and a long one leaves the core to others.
+class Poller {
+ public:
+  Seconds waited() const { return Clock::now() - start_; }
+
+  void pause() const {
+    if (const Seconds so_far = waited(); so_far > std::chrono::milliseconds(2)) {
+      std::this_thread::sleep_for(std::min(so_far / 200, Seconds(1e-3)));
+    } else {
+      std::this_thread::yield();
+    }
+  }
+
+ private:
+  Clock::time_point start_ = Clock::now();
+};
+
+}  // namespace lockstep::detail
