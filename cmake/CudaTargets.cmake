@@ -62,16 +62,20 @@ if(LOCKSTEP_CUDA_ARCHITECTURES)
 endif()
 
 find_package(CUDAToolkit QUIET)
-if(NOT TARGET CUDA::cudart OR NOT TARGET CUDA::cublasLt)
-  lockstep_without_cuda("the toolkit of ${lockstep_nvcc} lacks the runtime or cuBLAS. Install the "
-                        "whole toolkit, or set CUDAToolkit_ROOT.")
+if(NOT TARGET CUDA::cudart)
+  lockstep_without_cuda("the toolkit of ${lockstep_nvcc} lacks the runtime. Install the whole "
+                        "toolkit, or set CUDAToolkit_ROOT.")
 endif()
 
 cmake_path(GET CUDAToolkit_BIN_DIR PARENT_PATH lockstep_toolkit)
 set(lockstep_prefixes ${lockstep_toolkit} ${CMAKE_PREFIX_PATH} $ENV{CONDA_PREFIX} /usr/local /usr)
 lockstep_find_vendor_library(cuDNN HEADER cudnn_version.h MINIMUM 9.0 PREFIXES ${lockstep_prefixes})
-lockstep_find_vendor_library(NCCL HEADER nccl.h MINIMUM 2.18 PREFIXES ${lockstep_prefixes})
-foreach(vendor CUDNN NCCL)
+# Communicators that share a GPU must be aborted in one group, which NCCL allows since 2.22.
+lockstep_find_vendor_library(NCCL HEADER nccl.h MINIMUM 2.22 PREFIXES ${lockstep_prefixes})
+if(NOT TARGET CUDA::cublasLt)
+  lockstep_find_cublaslt(PREFIXES ${lockstep_prefixes})
+endif()
+foreach(vendor CUDNN NCCL CUBLAS)
   if(LOCKSTEP_${vendor}_PROBLEM)
     lockstep_without_cuda("${LOCKSTEP_${vendor}_PROBLEM}")
   endif()
@@ -83,6 +87,22 @@ foreach(vendor CUDNN NCCL)
     IMPORTED_LOCATION "${LOCKSTEP_${vendor}_LIBRARY}"
     INTERFACE_INCLUDE_DIRECTORIES "${LOCKSTEP_${vendor}_INCLUDE_DIR}")
 endforeach()
+
+# A cuBLAS from outside the toolkit gets the targets that the toolkit's would have. Its headers come
+# last, since their folder may also hold those of another release of the CUDA runtime.
+if(NOT TARGET CUDA::cublasLt)
+  list(APPEND CUDAToolkit_INCLUDE_DIRS "${LOCKSTEP_CUBLAS_INCLUDE_DIR}")
+  foreach(name cublasLt cublas)
+    string(REGEX REPLACE "libcublasLt([^/]*)$" "lib${name}\\1" library "${LOCKSTEP_CUBLAS_LIBRARY}")
+    if(EXISTS "${library}" AND NOT TARGET CUDA::${name})
+      add_library(CUDA::${name} UNKNOWN IMPORTED)
+      set_target_properties(CUDA::${name} PROPERTIES
+        IMPORTED_LOCATION "${library}"
+        INTERFACE_INCLUDE_DIRECTORIES "${CUDAToolkit_INCLUDE_DIRS}")
+    endif()
+  endforeach()
+  message(STATUS "lockstep: the toolkit has no cuBLASLt, so it is ${LOCKSTEP_CUBLAS_LIBRARY}")
+endif()
 message(STATUS "lockstep: CUDA ${CUDAToolkit_VERSION} for architecture ${CMAKE_CUDA_ARCHITECTURES}, "
                "cuDNN ${LOCKSTEP_CUDNN_VERSION}, NCCL ${LOCKSTEP_NCCL_VERSION}")
 

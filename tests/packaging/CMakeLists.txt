@@ -21,9 +21,10 @@ if(TARGET lockstep_cuda)
   cmake_path(GET LOCKSTEP_CUDNN_LIBRARY PARENT_PATH cudnn_folder)
   cmake_path(GET LOCKSTEP_NCCL_LIBRARY PARENT_PATH nccl_folder)
   set(nvcc -DNVCC=${CMAKE_CUDA_COMPILER} -DCUDNN_INCLUDE=${LOCKSTEP_CUDNN_INCLUDE_DIR}
-           -DNCCL_INCLUDE=${LOCKSTEP_NCCL_INCLUDE_DIR})
+           -DNCCL_INCLUDE=${LOCKSTEP_NCCL_INCLUDE_DIR} -DCUBLAS_INCLUDE=${LOCKSTEP_CUBLAS_INCLUDE_DIR})
   # A wheel has no libcudnn.so for -lcudnn to find.
-  if(EXISTS ${cudnn_folder}/libcudnn.so AND EXISTS ${nccl_folder}/libnccl.so)
+  if(EXISTS ${cudnn_folder}/libcudnn.so AND EXISTS ${nccl_folder}/libnccl.so AND
+     NOT LOCKSTEP_CUBLAS_LIBRARY)
     add_script_test(one_nvcc_command one_command.cmake SLOW ${nvcc}
       -DCUDNN_LIB=${cudnn_folder} -DNCCL_LIB=${nccl_folder})
   endif()

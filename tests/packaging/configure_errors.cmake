@@ -29,4 +29,8 @@ if(NVCC)
   file(WRITE ${WORK}/old/include/cudnn_version.h "#define CUDNN_MAJOR 8\n#define CUDNN_MINOR 9\n")
   expect(1 "version 8.9, older than 9.0. Install it" -UCMAKE_PROJECT_INCLUDE
     -DLOCKSTEP_CUDA=ON -DCMAKE_CUDA_COMPILER=${NVCC} -DCUDNN_ROOT=${WORK}/old)
+  file(WRITE ${WORK}/old/include/nccl.h "#define NCCL_MAJOR 2\n#define NCCL_MINOR 21\n")
+  string(REGEX REPLACE "/include(/[^/]+)?$" "" cudnn_root ${CUDNN_INCLUDE})
+  expect(1 "version 2.21, older than 2.22. Install it"
+    -DCUDNN_ROOT=${cudnn_root} -DNCCL_ROOT=${WORK}/old)
 endif()

@@ -23,8 +23,9 @@ else()
 endif()
 
 # The consumer must use the toolkit and the libraries that the main build found.
-load_cache(${BUILD} READ_WITH_PREFIX main_ CMAKE_CUDA_COMPILER CUDNN_ROOT NCCL_ROOT)
-foreach(name CMAKE_CUDA_COMPILER CUDNN_ROOT NCCL_ROOT)
+set(choices CMAKE_CUDA_COMPILER CUDNN_ROOT NCCL_ROOT CUBLAS_ROOT)
+load_cache(${BUILD} READ_WITH_PREFIX main_ ${choices})
+foreach(name IN LISTS choices)
   if(CUDA AND main_${name})
     list(APPEND options -D${name}=${main_${name}})
   endif()
