@@ -13,7 +13,25 @@ die() {
 have() { command -v "$1" >/dev/null 2>&1; }
 have_header() { echo "#include <$1>" | "${CXX:-c++}" -x c++ -E - >/dev/null 2>&1; }
 have_toolkit() { have "${CUDACXX:-nvcc}" || [[ -x ${CUDA_HOME:-/usr/local/cuda}/bin/nvcc ]]; }
-have_gpu() { [[ $(nvidia-smi -L 2>/dev/null) == *GPU\ 0* ]]; }
+have_gpu() { [[ $(timeout --kill-after=5 60 nvidia-smi -L 2>/dev/null) == *GPU\ 0* ]]; }
+require_gpu() {
+  have_gpu || die "there is no GPU: nvidia-smi -L lists none. tests/run.sh sim needs no card"
+}
+
+# Names the commit of these sources. A folder from tests/gpu/pack.sh has it in a file.
+describe_commit() {
+  if [[ -f $root/COMMIT ]]; then
+    cat "$root/COMMIT"
+  elif [[ ! -e $root/.git ]] || ! git -C "$root" describe --always --dirty 2>/dev/null; then
+    echo unknown
+  fi
+}
+
+# Where downloads are kept, for all checkouts.
+cache_folder() { echo "${XDG_CACHE_HOME:-$HOME/.cache}/lockstep"; }
+usual_data_folder() {
+  if [[ -d $debian_data ]]; then echo "$debian_data"; else echo "$(cache_folder)/fashion-mnist"; fi
+}
 
 # Whether what the Debian package provides is here, however it was installed.
 have_package() {
@@ -80,10 +98,8 @@ ensure_packages() {
     say "Going on without ${missing[*]} (on Debian: sudo apt-get install ${missing[*]})."
 }
 
-# configure PRESET [CMAKE_ARGUMENT...], into build/PRESET. The output is shown only if it fails.
-configure() {
-  local log=$root/build/$1/configure.log
-  mkdir -p "$root/build/$1"
+# Has CMake use ninja and ccache, where they are installed.
+choose_build_tools() {
   if have ninja; then export CMAKE_GENERATOR=${CMAKE_GENERATOR:-Ninja}; fi
   if have ccache; then
     export CMAKE_CXX_COMPILER_LAUNCHER=ccache CMAKE_CUDA_COMPILER_LAUNCHER=ccache
@@ -91,6 +107,13 @@ configure() {
     export CCACHE_BASEDIR=$root CCACHE_NOHASHDIR=1
     export CCACHE_SLOPPINESS=include_file_ctime,include_file_mtime
   fi
+}
+
+# configure PRESET [CMAKE_ARGUMENT...], into build/PRESET. The output is shown only if it fails.
+configure() {
+  local log=$root/build/$1/configure.log
+  mkdir -p "$root/build/$1"
+  choose_build_tools
   if ! cmake -S "$root" --preset "$@" >"$log" 2>&1; then
     cat "$log" >&2
     die "CMake could not configure build/$1"

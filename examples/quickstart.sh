@@ -49,10 +49,7 @@ optional=(libopenblas-dev zlib1g-dev)
 [[ -n $data ]] || optional+=(dataset-fashion-mnist)
 ensure_packages g++ cmake make -- "${optional[@]}"
 
-if [[ -z $data ]]; then
-  data=$debian_data
-  [[ -d $data ]] || data=${XDG_CACHE_HOME:-$HOME/.cache}/lockstep/fashion-mnist
-fi
+data=${data:-$(usual_data_folder)}
 bash "$root/examples/support/fetch_fashion_mnist.sh" "$data"
 
 configure release
