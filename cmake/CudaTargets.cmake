@@ -116,8 +116,10 @@ target_link_libraries(lockstep_cuda
 target_compile_definitions(lockstep_cuda INTERFACE LOCKSTEP_LINKED_CUDA)
 # nvcc warns of a second -O.
 target_compile_options(lockstep_cuda PRIVATE $<$<NOT:$<CONFIG:Release,RelWithDebInfo,MinSizeRel>>:-O2>)
+# Linked as CUDA, it would lack the toolkit's folder in its run path, which the loader may not know.
 set_target_properties(lockstep_cuda PROPERTIES
   EXPORT_NAME cuda
+  LINKER_LANGUAGE CXX
   SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
   CUDA_RUNTIME_LIBRARY None
   CUDA_VISIBILITY_PRESET hidden
