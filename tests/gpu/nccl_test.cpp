@@ -6,8 +6,9 @@
 
 #include "lockstep/lockstep.hpp"
 
-// Replicas on one card are summed without NCCL, so these tests make a communicator themselves. With
-// one card it has one rank, and still takes the real route: start, groups, streams and deadlines.
+// A communicator of every GPU in this process. With one card it has one rank, for which NCCL moves
+// no data: the tests then show only that it starts, accepts the calls and leaves the buffers alone.
+// two_ranks.cpp moves data on one card.
 namespace lockstep::test::real_nccl {
 
 using detail::Array;
