@@ -68,6 +68,10 @@ add_subdirectory(pytorch)
 find_package(Python3 COMPONENTS Interpreter)
 if(Python3_FOUND)
   add_subdirectory(docs)
+  add_test(NAME packaging.gpu_kit
+    COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/gpu/kit_test.py)
+  set_tests_properties(packaging.gpu_kit PROPERTIES LABELS packaging TIMEOUT 300
+    ENVIRONMENT "LOCKSTEP_DOCTEST_HEADER=${doctest_header}")
   if(LOCKSTEP_EXAMPLES)
     add_subdirectory(examples)
   endif()

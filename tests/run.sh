@@ -5,22 +5,27 @@ source "$(dirname "${BASH_SOURCE[0]}")/../cmake/setup.sh"
 usage() {
   cat <<'TEXT'
 usage: tests/run.sh [SUITE] [-DNAME=VALUE...]
+       tests/run.sh gpu [PATTERN] [-DNAME=VALUE...]
 
   (none)    build and run every test that this machine can, apart from the slow ones
   sim       the test bodies on simulated GPUs; needs the CUDA toolkit
-  gpu       the test bodies, large shapes and compute-sanitizer on real GPUs; needs no network
+  gpu       the test bodies, two NCCL ranks and compute-sanitizer on real GPUs, or only the tests
+            whose names match the regular expression PATTERN; needs no network
   mpi       training across processes, with mpirun on this machine
   sanitize  AddressSanitizer, UBSan and ThreadSanitizer
   full      all of the above that this machine can, clang 19, and the slow tests
   mutants   plant faults in the CUDA back end, and see the simulated run catch each
   pytorch   exchange weights with PyTorch, which it installs into an environment of its own
   fuzz      run the parsers' fuzzers
+  toolchains
+            build with g++ 13, g++ 15 and nvcc 12.4, which it gets from conda-forge
 
--D options go to CMake. The last three suites pass their arguments to scripts of their own.
+-D options go to CMake. The last four suites pass their arguments to scripts of their own.
 TEXT
 }
 
 options=()
+pattern=()
 left_out=()
 
 prepare() {
@@ -63,7 +68,7 @@ suite_default() {
   configure_default
   build default
   note_what_is_left_out
-  left_out+=("the slow suites: tests/run.sh full, mutants, pytorch and fuzz")
+  left_out+=("the slow suites: tests/run.sh full, mutants, pytorch, fuzz and toolchains")
   trap say_what_is_left_out EXIT
   run_ctest default -LE slow
 }
@@ -86,18 +91,12 @@ suite_mpi() {
 }
 
 suite_gpu() {
-  have_gpu || die "there is no GPU: nvidia-smi -L lists none. tests/run.sh sim needs no card"
-  LOCKSTEP_NO_INSTALL=1 ensure_packages g++ cmake make
+  require_gpu
   local report=${LOCKSTEP_GPU_REPORT:-$root/build/gpu/report.txt} status=0
   mkdir -p "$(dirname "$report")"
-  {
-    date -u
-    git -C "$root" describe --always --dirty 2>/dev/null || true
-    nvidia-smi --query-gpu=index,name,compute_cap,memory.total,driver_version --format=csv &&
-      configure gpu "${options[@]}" &&
-      build gpu lockstep_gpu_suite &&
-      run_ctest gpu -L '^gpu$'
-  } 2>&1 | tee "$report" || status=$?
+  # The usual limit is for a borrowed machine with many cores.
+  bash "$root/tests/gpu/run.sh" --limit 7200 "${pattern[@]}" "${options[@]}" tests nccl sanitizers 2>&1 |
+    tee "$report" || status=$?
   say "The report is $report"
   return "$status"
 }
@@ -118,7 +117,7 @@ suite_full() {
   configure_default -DLOCKSTEP_STRICT=ON -DLOCKSTEP_NVCC_TESTS=ON -DLOCKSTEP_BENCH=ON
   build default
   note_what_is_left_out
-  left_out+=("tests/run.sh mutants, pytorch and fuzz")
+  left_out+=("tests/run.sh mutants, pytorch, fuzz and toolchains")
   trap say_what_is_left_out EXIT
   run_ctest default
   configure clang
@@ -134,14 +133,18 @@ if (($#)) && [[ $1 != -D* ]]; then
 fi
 case $suite in
   mutants) exec bash "$root/tests/sim/mutants.sh" "$@" ;;
-  pytorch | fuzz) exec bash "$root/tests/$suite/run.sh" "$@" ;;
+  pytorch | fuzz | toolchains) exec bash "$root/tests/$suite/run.sh" "$@" ;;
   -h | --help) usage ;;
   default | sim | mpi | gpu | sanitize | full)
     for option; do
+      if [[ $suite == gpu && $option != -* && ${#pattern[@]} == 0 ]]; then
+        pattern=(--tests "$option")
+        continue
+      fi
       [[ $option == -D?* ]] || die "unknown argument '$option'; see tests/run.sh --help"
+      options+=("$option")
       if [[ $option == -DLOCKSTEP_DOCTEST_HEADER=* ]]; then LOCKSTEP_DOCTEST_HEADER=${option#*=}; fi
     done
-    options=("$@")
     "suite_$suite"
     ;;
   *)

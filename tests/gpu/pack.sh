@@ -1,0 +1,87 @@
+#!/usr/bin/env bash
+set -euo pipefail
+source "$(dirname "${BASH_SOURCE[0]}")/../../cmake/setup.sh"
+
+usage() {
+  cat <<'TEXT'
+usage: tests/gpu/pack.sh [--data DIR] FOLDER
+
+Writes into FOLDER all that a machine with a GPU and no network needs to test lockstep: these
+sources as they are now, doctest.h, Fashion-MNIST and FOLDER/run.sh. FOLDER is new or empty, or was
+packed before. See docs/real-gpu.md.
+
+  --data DIR  the folder of the four IDX files, which are downloaded if it has none
+              (default: Debian's package, else ~/.cache/lockstep/fashion-mnist)
+TEXT
+}
+
+most_mib=48
+sources=(CMakeLists.txt CMakePresets.json README.md bench cmake docs examples include tests)
+
+folder=
+data=$(usual_data_folder)
+while (($#)); do
+  case $1 in
+    -h | --help)
+      usage
+      exit
+      ;;
+    --data=*) data=${1#*=} ;;
+    --data)
+      (($# > 1)) || die "--data needs a value; see tests/gpu/pack.sh --help"
+      data=$2
+      shift
+      ;;
+    -*) die "unknown option '$1'; see tests/gpu/pack.sh --help" ;;
+    *)
+      [[ -z $folder ]] || die "'$folder' and '$1' are two folders; name one"
+      folder=$1
+      ;;
+  esac
+  shift
+done
+[[ -n $folder ]] || die "name the folder to write; see tests/gpu/pack.sh --help"
+
+folder=$(realpath -m -- "$folder")
+[[ ! -e $folder || -d $folder ]] || die "'$folder' is a file; name a new or an empty folder"
+if [[ -d $folder && ! -f $folder/lockstep/COMMIT && -n $(ls -A -- "$folder") ]]; then
+  die "'$folder' holds other files; name a new or an empty folder"
+fi
+for source in "${sources[@]}"; do
+  [[ $folder/ != "$root/$source/"* ]] || die "'$folder' is among the sources to pack; name another"
+done
+[[ $root/ != "$folder/"* ]] || die "'$folder' holds the sources to pack; name another folder"
+
+ensure_packages doctest-dev
+doctest=${LOCKSTEP_DOCTEST_HEADER:-$(
+  echo '#include <doctest/doctest.h>' | "${CXX:-c++}" -x c++ -E - |
+    sed -n 's|^# 1 "\(.*/doctest\.h\)" 1.*|\1|p'
+)}
+[[ -f $doctest ]] || die "there is no doctest.h at '$doctest'; set LOCKSTEP_DOCTEST_HEADER to that file"
+bash "$root/examples/support/fetch_fashion_mnist.sh" "$data"
+
+rm -rf -- "$folder/lockstep"
+mkdir -p -- "$folder/lockstep" "$folder/fashion-mnist"
+describe_commit >"$folder/lockstep/COMMIT"
+tar -C "$root" --exclude=__pycache__ -c "${sources[@]}" | tar -C "$folder/lockstep" -x
+# Copies go through a new file, since a source may be the copy of an earlier packing.
+keep() { cat >"$1.new" && mv -- "$1.new" "$1"; }
+keep "$folder/doctest.h" <"$doctest"
+for name in {train,t10k}-{images-idx3,labels-idx1}-ubyte; do
+  if [[ -f $data/$name.gz ]]; then cat <"$data/$name.gz"; else gzip --no-name <"$data/$name"; fi |
+    keep "$folder/fashion-mnist/$name.gz"
+done
+
+cat >"$folder/run.sh" <<'TEXT'
+#!/usr/bin/env bash
+# Tests lockstep on this machine's GPUs; see --help, and lockstep/docs/real-gpu.md.
+here=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd -P)
+export LOCKSTEP_DOCTEST_HEADER=$here/doctest.h
+exec bash "$here/lockstep/tests/gpu/run.sh" --data "$here/fashion-mnist" "$@"
+TEXT
+chmod +x -- "$folder/run.sh"
+
+mib=$(du -s --apparent-size --block-size=1M -- "$folder" | cut -f1)
+((mib <= most_mib)) ||
+  die "'$folder' holds $mib MiB, more than $most_mib; see with du what does not belong there"
+say "Packed commit $(describe_commit), $mib MiB. Copy $folder to the GPU's machine, and start its run.sh."
