@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <map>
 #include <mutex>
 #include <utility>
@@ -57,6 +58,18 @@ class DeviceAllocator : public MemoryAccount {
     free_idle_segments();
   }
 
+  /// Counts every segment since the start, whether or not it has been freed.
+  std::uint64_t segments_added() {
+    const std::lock_guard lock(mutex_);
+    return segments_added_;
+  }
+
+  /// Spares the segments that were there when `segments_added` gave `count`.
+  void free_idle_segments_after(std::uint64_t count) {
+    const std::lock_guard lock(mutex_);
+    free_idle_segments(count);
+  }
+
   void set_limit(std::size_t bytes) {
     const std::lock_guard lock(mutex_);
     limit_ = bytes;
@@ -68,6 +81,7 @@ class DeviceAllocator : public MemoryAccount {
     DeviceMemory memory;
     std::size_t size;
     BestFit* pool;
+    std::uint64_t number;
   };
 
   static constexpr std::size_t alignment = 256;
@@ -100,16 +114,17 @@ class DeviceAllocator : public MemoryAccount {
     }
     check(status, "cudaMalloc");
     auto* start = static_cast<std::byte*>(memory.get());
-    segments_.emplace(start, Segment{std::move(memory), size, &pool});
+    segments_.emplace(start, Segment{std::move(memory), size, &pool, segments_added_++});
     pool.add_segment(start, size);
     stats_.reserved_bytes += size;
     ++stats_.raw_allocations;
     return true;
   }
 
-  void free_idle_segments() {
-    const auto is_idle = [](const auto& segment) {
-      return segment.second.pool->is_idle(segment.first, segment.second.size);
+  void free_idle_segments(std::uint64_t first_number = 0) {
+    const auto is_idle = [first_number](const auto& segment) {
+      return segment.second.number >= first_number &&
+             segment.second.pool->is_idle(segment.first, segment.second.size);
     };
     if (std::none_of(segments_.begin(), segments_.end(), is_idle)) return;
     drain(gpu_.bit() | gpu_.peers);
@@ -134,6 +149,7 @@ class DeviceAllocator : public MemoryAccount {
 
   Gpu& gpu_;
   std::map<std::byte*, Segment> segments_;
+  std::uint64_t segments_added_ = 0;
   BestFit small_;
   BestFit large_{largest_small};  ///< No request to it could fit in a smaller rest.
 };

@@ -2,16 +2,21 @@
 
 #include <cudnn.h>
 
+#include <algorithm>
+#include <cstddef>
 #include <mutex>
 #include <optional>
 #include <string>
 #include <utility>
 
 #include "lockstep/backend/arguments.hpp"
-#include "lockstep/backend/cuda/conv_plan.hpp"
+#include "lockstep/backend/cuda/conv_search.hpp"
+#include "lockstep/backend/cuda/conv_split.hpp"
+#include "lockstep/backend/cuda/epilogue.hpp"
 #include "lockstep/backend/cuda/kernels/copy.hpp"
 #include "lockstep/backend/cuda/kernels/map.hpp"
 #include "lockstep/backend/cuda/plan_cache.hpp"
+#include "lockstep/backend/cuda/widened.hpp"
 #include "lockstep/core/modes.hpp"
 
 namespace lockstep::detail::cuda {
@@ -22,59 +27,139 @@ class Convolutions {
   /// Of `x`, `weight` and `y`, the pass writes one and reads the others.
   void run(const Launcher& launcher, ConvPass pass, const View& x, const View& weight,
            const View& y, const ConvGeometry& geometry, const Epilogue& epilogue = {}) {
+    const Call call{pass, x, weight, y, geometry, epilogue};
     if (x.numel() == 0 || weight.numel() == 0 || y.numel() == 0) {
-      fill(launcher,
-           pass == ConvPass::forward         ? y
-           : pass == ConvPass::backward_data ? x
-                                             : weight,
-           0);
+      fill(launcher, call.output(), 0);
       return apply_epilogue(launcher, y, 1, epilogue);
     }
-    const ConvData data{x.data, weight.data, y.data, data_or_null<void>(epilogue.bias)};
-    const ConvProblem problem{
-        pass,
-        x.dtype,
-        {sizes_of(x), sizes_of(weight), sizes_of(y)},
-        both(geometry.stride),
-        both(geometry.padding),
-        both(geometry.dilation),
-        {alignment_of(x.data), alignment_of(weight.data), alignment_of(y.data),
-         epilogue.bias != nullptr ? alignment_of(epilogue.bias->data) : 0},
-        epilogue.relu,
-        x.dtype == DType::float32 && modes().allow_tf32,
-        modes().time_convolutions};
-    // Grouped convolutions have engines of their own, which are worth more than a saved pass.
-    if (problem.is_fused() && geometry.groups == 1 && try_run(launcher, problem, data)) return;
-    if (try_run(launcher, problem.unfused(), data)) return apply_epilogue(launcher, y, 1, epilogue);
-    constexpr const char* passes[] = {"result", "input's gradient", "weight's gradient"};
-    fail<DeviceError>("conv2d: cuDNN has no plan on ", launcher.gpu().device(), " for the ",
-                      passes[static_cast<int>(pass)], " with a ", x.dtype, " input of ", x.shape,
-                      ", weight ", weight.shape, ", stride ", geometry.stride, ", padding ",
-                      geometry.padding, " and dilation ", geometry.dilation, ": ", refusal_,
-                      "; keep tensors below 2^31 elements, and use bfloat16 only on compute "
-                      "capability 8.0 or newer");
+    const Index images = x.shape[0];
+    const Index step = images_in_piece(images, std::max(x.numel(), y.numel()) / images);
+    if (step == images) return run_at_once(launcher, call);
+    if (pass == ConvPass::backward_filter) return sum_pieces(launcher, call, step);
+    for (Index first = 0; first < images; first += step) {
+      run_at_once(launcher, call.piece(first, step));
+    }
   }
 
  private:
+  struct Call {
+    ConvPass pass;
+    View x;
+    View weight;
+    View y;
+    ConvGeometry geometry;
+    Epilogue epilogue;
+
+    const View& output() const {
+      return pass == ConvPass::forward ? y : pass == ConvPass::backward_data ? x : weight;
+    }
+
+    Call piece(Index first, Index most_images) const {
+      Call part = *this;
+      const Index images = std::min(most_images, x.shape[0] - first);
+      narrow_view(part.x, 0, first, images);
+      narrow_view(part.y, 0, first, images);
+      return part;
+    }
+  };
+
+  /// Each piece of the batch has a term of the weight's gradient. They are added in float or
+  /// double.
+  void sum_pieces(const Launcher& launcher, const Call& call, Index step) {
+    const Scratch memory = launcher.scratch(static_cast<Index>(extent_bytes(call.weight)));
+    const Widened total(launcher, &call.weight, false);
+    fill(launcher, *total, 0);
+    for (Index first = 0; first < call.x.shape[0]; first += step) {
+      Call piece = call.piece(first, step);
+      piece.weight.data = memory.as();
+      run_at_once(launcher, piece);
+      const Widened term(launcher, &piece.weight, true);
+      const Operand operands[] = {{.view = total.get()}, {.view = term.get()}};
+      map(launcher, math::Functions::index_of<math::Add>(), *total, operands);
+    }
+    total.store();
+  }
+
+  void run_at_once(const Launcher& launcher, const Call& call) {
+    if (!needs_widening(call.x.dtype, launcher.gpu())) return run_in_own_type(launcher, call);
+    const Widened x(launcher, &call.x, call.pass != ConvPass::backward_data);
+    const Widened weight(launcher, &call.weight, call.pass != ConvPass::backward_filter);
+    const Widened y(launcher, &call.y, call.pass != ConvPass::forward);
+    const Widened bias(launcher, call.epilogue.bias, true);
+    const Call in_float{
+        call.pass, *x, *weight, *y, call.geometry, {bias.get(), call.epilogue.relu}};
+    run_in_own_type(launcher, in_float);
+    copy(launcher, call.output(), in_float.output());
+  }
+
+  void run_in_own_type(const Launcher& launcher, const Call& call) {
+    const ConvData data{call.x.data, call.weight.data, call.y.data,
+                        data_or_null<void>(call.epilogue.bias)};
+    const Epilogue fused = fusable_part(call.epilogue, call.x.dtype);
+    const ConvProblem problem = problem_of(call, fused);
+    // Grouped convolutions have engines of their own, which are worth more than a saved pass.
+    if (problem.is_fused() && call.geometry.groups == 1 && try_run(launcher, problem, data)) {
+      return apply_epilogue(launcher, call.y, 1, rest_after(fused, call.epilogue));
+    }
+    if (!try_run(launcher, problem.unfused(), data)) refuse(launcher, call);
+    apply_epilogue(launcher, call.y, 1, call.epilogue);
+  }
+
+  static ConvProblem problem_of(const Call& call, const Epilogue& fused) {
+    return {call.pass,
+            call.x.dtype,
+            {sizes_of(call.x), sizes_of(call.weight), sizes_of(call.y)},
+            both(call.geometry.stride),
+            both(call.geometry.padding),
+            both(call.geometry.dilation),
+            {alignment_of(call.x.data), alignment_of(call.weight.data), alignment_of(call.y.data),
+             fused.bias != nullptr ? alignment_of(fused.bias->data) : 0},
+            fused.relu,
+            may_use_tf32(call.x.dtype),
+            modes().time_convolutions,
+            modes().allow_nondeterministic};
+  }
   static ConvProblem::Sizes sizes_of(const View& view) {
     return {view.shape[0], view.shape[1], view.shape[2], view.shape[3]};
   }
   static ConvProblem::Both both(Pair pair) { return {pair.height, pair.width}; }
 
-  /// False if there is no plan.
+  /// False if there is no plan. One whose workspace no longer fits is replaced for good, since
+  /// asking again at every step would empty the cache and wait for the GPU each time.
   bool try_run(const Launcher& launcher, const ConvProblem& problem, const ConvData& data) {
+    unavailable_bytes_ = PlanSearch::no_shortage;
     if (const std::optional<ConvPlan>* known = plans_.find(problem)) {
       if (!*known) return false;
-      const Scratch workspace = launcher.scratch((*known)->workspace_bytes);
-      check((*known)->try_run(handle(launcher), data, workspace.as()), "cudnnBackendExecute");
-      return true;
+      if (const std::optional<Scratch> workspace = (*known)->try_workspace(launcher)) {
+        (*known)->run(handle(launcher), data, workspace->as());
+        return true;
+      }
+      unavailable_bytes_ = (*known)->workspace_bytes;
     }
-    PlanSearch search(launcher, handle(launcher), problem, data);
+    PlanSearch search(launcher, handle(launcher), problem, data, unavailable_bytes_);
     std::optional<ConvPlan> plan = search.run();
     refusal_ = search.last_refusal();
+    unavailable_bytes_ = search.unavailable_bytes();
     // That fusing is impossible is worth remembering. Any other failure may pass.
     if (!plan && !problem.is_fused()) return false;
     return plans_.add(launcher, problem, std::move(plan)).has_value();
+  }
+
+  [[noreturn]] void refuse(const Launcher& launcher, const Call& call) const {
+    constexpr const char* passes[] = {"result", "input's gradient", "weight's gradient"};
+    const std::string what =
+        concat("conv2d: cuDNN has no plan on ", launcher.gpu().device(), " for the ",
+               passes[static_cast<int>(call.pass)], " with a ", call.x.dtype, " input of ",
+               call.x.shape, ", weight ", call.weight.shape, ", stride ", call.geometry.stride,
+               ", padding ", call.geometry.padding, " and dilation ", call.geometry.dilation, ": ");
+    if (unavailable_bytes_ != PlanSearch::no_shortage) {
+      fail<OutOfMemory>(
+          what, "there is no memory for a workspace of ", unavailable_bytes_,
+          " bytes; use a smaller batch, or release tensors that are no longer needed");
+    }
+    fail<DeviceError>(what, refusal_,
+                      "; keep each image and the weight below 2^31 elements, and check that this "
+                      "cuDNN supports the GPU");
   }
 
   cudnnHandle_t handle(const Launcher& launcher) {
@@ -90,7 +175,9 @@ class Convolutions {
 
   Owned<cudnnHandle_t, cudnnDestroy> handle_;
   PlanCache<ConvProblem, std::optional<ConvPlan>> plans_;
+  /// Why the latest search found nothing.
   std::string refusal_;
+  Index unavailable_bytes_ = PlanSearch::no_shortage;
 };
 
 }  // namespace lockstep::detail::cuda

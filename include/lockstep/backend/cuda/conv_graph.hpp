@@ -34,6 +34,7 @@ struct ConvProblem {
   bool relu;
   bool allow_tf32;
   bool is_timed;
+  bool allow_nondeterministic;
 
   bool has_bias() const { return alignments[conv_bias] != 0; }
   bool is_fused() const { return has_bias() || relu; }
@@ -75,6 +76,11 @@ class ConvGraph {
         .link_all(CUDNN_ATTR_OPERATIONGRAPH_OPS, operations_)
         .set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, handle)
         .try_finalize();
+  }
+
+  /// Once it is finalized. Engines are numbered from 0, and few of them take any one graph.
+  Index engine_count() const {
+    return parts_.back().read<Index>(CUDNN_ATTR_OPERATIONGRAPH_ENGINE_GLOBAL_COUNT, 1).at(0);
   }
 
  private:

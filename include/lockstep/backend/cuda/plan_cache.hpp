@@ -27,12 +27,14 @@ class PlanCache {
     return found != plans_.end() ? &found->second : nullptr;
   }
 
+  /// Replaces a plan with the same key.
   Plan& add(const Launcher& launcher, const Key& key, Plan plan) {
+    const bool is_full = plans_.size() == most_plans;
+    // Queued work may still need a plan that is about to be destroyed.
+    if (is_full || plans_.contains(key)) wait_for(launcher.gpu().compute.mark());
     // Only shapes that never repeat get this far, so there is nothing worth keeping.
-    if (plans_.size() == most_plans) {
-      wait_for(launcher.gpu().compute.mark());
-      plans_.clear();
-    }
+    if (is_full) plans_.clear();
+    plans_.erase(key);
     return plans_.emplace(key, std::move(plan)).first->second;
   }
 

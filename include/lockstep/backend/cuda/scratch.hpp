@@ -26,6 +26,8 @@ class Scratch {
     if (block_ != nullptr) allocator_->release(block_, 0, Use::scratch);
   }
 
+  DeviceAllocator& allocator() const { return *allocator_; }
+
   template <class T = void>
   T* as() const {
     return static_cast<T*>(block_);

@@ -1,0 +1,93 @@
+#pragma once
+
+#include <cudnn.h>
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "lockstep/backend/cuda/conv_graph.hpp"
+
+// The engines that cuDNN has for a graph, and what it says of each.
+namespace lockstep::detail::cuda {
+
+/// An engine with its knobs set.
+struct EngineConfig {
+  Descriptor engine;
+  Descriptor configuration;
+
+  /// From a configuration that the heuristics have made.
+  static EngineConfig of(Descriptor configuration) {
+    std::vector<Descriptor> engines =
+        configuration.read_parts(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR, 1);
+    return {std::move(engines.at(0)), std::move(configuration)};
+  }
+
+  /// With its default knobs. Empty if that engine does not take the graph.
+  static std::optional<EngineConfig> at(const ConvGraph& graph, Index index) {
+    Descriptor engine(CUDNN_BACKEND_ENGINE_DESCRIPTOR);
+    engine.link(CUDNN_ATTR_ENGINE_OPERATION_GRAPH, graph.get())
+        .set(CUDNN_ATTR_ENGINE_GLOBAL_INDEX, index);
+    if (engine.try_finalize() != CUDNN_STATUS_SUCCESS) return std::nullopt;
+    Descriptor configuration(CUDNN_BACKEND_ENGINECFG_DESCRIPTOR);
+    configuration.link(CUDNN_ATTR_ENGINECFG_ENGINE, engine.get());
+    if (configuration.try_finalize() != CUDNN_STATUS_SUCCESS) return std::nullopt;
+    return EngineConfig{std::move(engine), std::move(configuration)};
+  }
+
+  /// Engine 0 takes any convolution, and is tuned for none.
+  bool is_catch_all() const {
+    return engine.read<Index>(CUDNN_ATTR_ENGINE_GLOBAL_INDEX, 1).at(0) == 0;
+  }
+
+  std::vector<cudnnBackendNumericalNote_t> numerical_notes() const {
+    return engine.read<cudnnBackendNumericalNote_t>(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE,
+                                                    CUDNN_NUMERICAL_NOTE_TYPE_COUNT);
+  }
+
+  bool uses_tensor_cores() const {
+    const auto notes = numerical_notes();
+    return std::count(notes.begin(), notes.end(), CUDNN_NUMERICAL_NOTE_TENSOR_CORE) > 0;
+  }
+
+  bool is_compiled_at_run_time() const {
+    const auto notes = engine.read<cudnnBackendBehaviorNote_t>(CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE,
+                                                               CUDNN_BEHAVIOR_NOTE_TYPE_COUNT);
+    return std::count(notes.begin(), notes.end(), CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) > 0;
+  }
+};
+
+/// Says which engines round and repeat as a problem demands.
+class EngineFilter {
+ public:
+  explicit EngineFilter(const ConvProblem& problem) : problem_(problem) {}
+
+  bool admits(const EngineConfig& config) const {
+    for (const auto note : config.numerical_notes()) {
+      if (!is_tolerable(note)) return false;
+    }
+    if (!problem_.is_fused()) return true;
+    // Fusing saves one pass over the result, which is not worth a slower convolution.
+    const bool wants_tensor_cores = problem_.dtype == DType::bfloat16 || problem_.allow_tf32;
+    return !config.is_catch_all() && (!wants_tensor_cores || config.uses_tensor_cores());
+  }
+
+ private:
+  bool is_tolerable(cudnnBackendNumericalNote_t note) const {
+    switch (note) {
+      case CUDNN_NUMERICAL_NOTE_TENSOR_CORE:
+        return problem_.dtype != DType::float32 || problem_.allow_tf32;
+      case CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC: return problem_.allow_nondeterministic;
+      case CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS:
+      case CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION:
+      case CUDNN_NUMERICAL_NOTE_FFT:
+      case CUDNN_NUMERICAL_NOTE_WINOGRAD: return false;
+      default: return true;
+    }
+  }
+
+  ConvProblem problem_;
+};
+
+}  // namespace lockstep::detail::cuda
