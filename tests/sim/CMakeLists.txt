@@ -53,20 +53,35 @@ set_target_properties(lockstep_mutant_backend PROPERTIES EXPORT_COMPILE_COMMANDS
 add_executable(lockstep_mutant_tests EXCLUDE_FROM_ALL)
 target_link_libraries(lockstep_mutant_tests PRIVATE ${all_tests} lockstep_mutant_backend)
 
-# simulate(<name> GPUS <count> [SCHEDULE <order>] [SMS <count>] [WITH <variable=value>] ARGS ...)
+# The whole suite runs on the first card, and as slow tests on two more. All six are planned for.
+set(cards h100 a100 rtx3090 rtx4090 rtx5090 t4)
+set(slow_cards t4 rtx4090)
+
+# simulate(<name> GPUS <count> [CARD <card>] [SCHEDULE <order>] [SMS <count>]
+#          [WITH <variable=value>] ARGS ...)
+#
+# Without CARD it also adds the slow tests sim.<card>.<name>.
 function(simulate name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "GPUS;SCHEDULE;SMS" "WITH;ARGS")
-  lockstep_add_doctest(sim.${name} lockstep_sim_tests LABELS sim DEVICES cuda ARGS ${arg_ARGS})
-  foreach(setting GPUS SCHEDULE SMS)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "GPUS;CARD;SCHEDULE;SMS" "WITH;ARGS")
+  foreach(setting GPUS CARD SCHEDULE SMS)
     if(DEFINED arg_${setting})
       list(APPEND arg_WITH LOCKSTEP_SIM_${setting}=${arg_${setting}})
     endif()
   endforeach()
+  lockstep_add_doctest(sim.${name} lockstep_sim_tests LABELS sim DEVICES cuda ARGS ${arg_ARGS})
   set_property(TEST sim.${name} APPEND PROPERTY ENVIRONMENT ${arg_WITH})
+  if(DEFINED arg_CARD)
+    return()
+  endif()
+  foreach(card IN LISTS slow_cards)
+    set(test sim.${card}.${name})
+    lockstep_add_doctest(${test} lockstep_sim_tests LABELS slow DEVICES cuda ARGS ${arg_ARGS})
+    set_property(TEST ${test} APPEND PROPERTY ENVIRONMENT ${arg_WITH} LOCKSTEP_SIM_CARD=${card})
+  endforeach()
 endfunction()
 
 # A test for each file, so that mutants meet the quick ones first.
-list(FILTER own_tests EXCLUDE REGEX "^sim/(detectors/|start_test)")
+list(FILTER own_tests EXCLUDE REGEX "^sim/(detectors/|start_test|engines_test|workspaces_test)")
 foreach(source IN LISTS own_tests)
   string(REGEX REPLACE "^sim/|_test.cpp$" "" name ${source})
   simulate(${name} GPUS 4 ARGS --source-file=*tests/${source})
@@ -77,6 +92,12 @@ simulate(silent_peer GPUS 2 ARGS --no-skip "--test-case=a peer that falls silent
 simulate(hidden_gpu GPUS 4 WITH CUDA_VISIBLE_DEVICES=1 ARGS --no-skip "--test-case=a hidden GPU*")
 simulate(no_gpu GPUS 0 ARGS --no-skip "--test-case=without GPUs*")
 simulate(idle_gpu GPUS 4 ARGS --no-skip "--test-case=work on other GPUs*")
+
+# What depends on the card: the choice of engines, and the results of convolutions and products.
+foreach(card IN LISTS cards)
+  simulate(engines.${card} GPUS 2 CARD ${card} ARGS
+    --source-file=*sim/engines_test*,*sim/workspaces_test*,*backend/conv_test*,*backend/matmul_test*)
+endforeach()
 
 # Every body runs on four GPUs. The other counts, each in another schedule, run what depends on the
 # devices, with random programs of their own.
@@ -101,3 +122,27 @@ add_dependencies(lockstep_sim_suite sim_custom_kernel)
 add_test(NAME sim.custom_kernel COMMAND sim_custom_kernel --devices cuda:1,cuda:2 --steps 150 --points 33)
 set_tests_properties(sim.custom_kernel PROPERTIES
   LABELS sim TIMEOUT 600 PASS_REGULAR_EXPRESSION "mean squared error 0\\.000[0-9]*\n$")
+
+# The quickstart's own source must give the CPU's losses on two GPUs of every card.
+add_executable(sim_quickstart ${PROJECT_SOURCE_DIR}/examples/quickstart.cpp)
+target_include_directories(sim_quickstart PRIVATE ${PROJECT_SOURCE_DIR}/examples)
+target_link_libraries(sim_quickstart PRIVATE
+  lockstep_test_settings lockstep_sim_backend lockstep_simulator)
+add_dependencies(lockstep_sim_suite sim_quickstart)
+find_package(Python3 COMPONENTS Interpreter)
+if(Python3_FOUND)
+  foreach(card IN LISTS cards)
+    add_test(NAME sim.quickstart.${card} COMMAND Python3::Interpreter -B
+      ${CMAKE_CURRENT_SOURCE_DIR}/quickstart_test.py $<TARGET_FILE:sim_quickstart>)
+    set_tests_properties(sim.quickstart.${card} PROPERTIES
+      LABELS slow TIMEOUT 1200 SKIP_RETURN_CODE 77 ENVIRONMENT LOCKSTEP_SIM_CARD=${card})
+  endforeach()
+  set_tests_properties(sim.quickstart.h100 PROPERTIES LABELS sim)
+else()
+  message(STATUS "lockstep: no Python, so the quickstart is not run on simulated GPUs")
+endif()
+
+add_test(NAME sim.unknown_card COMMAND sim_custom_kernel --devices cuda:0)
+set_tests_properties(sim.unknown_card PROPERTIES LABELS sim TIMEOUT 120
+  ENVIRONMENT LOCKSTEP_SIM_CARD=v100
+  PASS_REGULAR_EXPRESSION "'v100', but must be one of h100, a100, rtx3090, rtx4090, rtx5090, t4\n$")

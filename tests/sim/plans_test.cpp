@@ -1,8 +1,12 @@
+#include <cmath>
 #include <numeric>
+#include <utility>
 
 #include "lockstep/core/modes.hpp"
 #include "sim/gpus.hpp"
 #include "sim/scopes.hpp"
+#include "sim/simulator/card.hpp"
+#include "sim/simulator/choices.hpp"
 
 namespace lockstep::test::plans_test {
 
@@ -33,8 +37,9 @@ Array multiplied(Index rows) {
 TEST_CASE("float products and convolutions are strict unless TF32 is allowed") {
   for (const bool allowed : {false, true, false}) {
     const AllowTF32 mode(allowed);
-    CHECK(holds(multiplied(3), allowed ? 16 : 16 * nearly_one));
-    CHECK(holds(convolved(3), allowed ? 16 : 16 * nearly_one));
+    const float expected = allowed && sim::card().has_tf32() ? 16 : 16 * nearly_one;
+    CHECK(holds(multiplied(3), expected));
+    CHECK(holds(convolved(3), expected));
   }
 }
 
@@ -65,13 +70,41 @@ TEST_CASE("timing tries several plans, and then keeps one") {
   CHECK(sim::counters().plans_built == 0);
 }
 
-TEST_CASE("a convolution takes its bias and ReLU in the same launch") {
+TEST_CASE("a convolution takes its bias and ReLU in the same launch" *
+          doctest::skip(!sim::card().has_tf32())) {
   const AllowTF32 mode;
   const Array bias = floats(16, -6, gpu(0));
   convolved(9, {.bias = &bias, .relu = true});
   sim::reset_counters();
   CHECK(holds(convolved(9, {.bias = &bias, .relu = true}), 10));
   CHECK(sim::counters().launches == 3 + 1);  // Three fills.
+}
+
+/// Whether a NaN in the bias survives the ReLU, and how many operations cuDNN was given.
+std::pair<bool, std::size_t> fate_of_nan(DType dtype) {
+  const auto ones = [&](const Shape& shape) {
+    return input(Values(shape.numel(), 1), shape, dtype, Layout::channels_last);
+  };
+  const Array bias = input(Values(16, nan), 16, dtype);
+  const Array y = output({2, 16, 9, 9}, dtype, Layout::channels_last);
+  const auto runs = sim::engines_run_by(
+      [&] { queue().conv_forward(y, ones(y.shape), ones({16, 16, 1, 1}), {}, {&bias, true}); });
+  return {std::isnan(read(y).at(0)), runs.at(0).operations};
+}
+
+TEST_CASE("a convolution's ReLU keeps NaN in strict arithmetic, and its bias is still fused") {
+  CHECK(fate_of_nan(DType::float32) == std::pair(true, std::size_t{2}));
+  CHECK(fate_of_nan(DType::float64).first);
+}
+
+TEST_CASE("a ReLU that cuDNN has fused loses NaN, so DetectAnomaly does not let it") {
+  const AllowTF32 mode;
+  for (const DType dtype : {DType::float32, DType::bfloat16}) {
+    INFO(dtype);
+    if (sim::card().has_tf32()) CHECK(fate_of_nan(dtype) == std::pair(false, std::size_t{3}));
+    const DetectAnomaly anomalies;
+    CHECK(fate_of_nan(dtype).first);
+  }
 }
 
 TEST_CASE("a cached product takes each call's own bias") {

@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "sim/scopes.hpp"
+#include "sim/simulator/card.hpp"
 #include "sim/training.hpp"
 
 // The counts that docs/performance.md gives. No kernel runs, so ResNet-50 is cheap.
@@ -56,20 +57,29 @@ std::int64_t count(const std::vector<sim::Queued>& queued, std::string_view name
       queued, [&](const sim::Queued& work) { return work.name.find(name) != std::string::npos; });
 }
 
+/// A card without bfloat16 copies the operands of each convolution and of the classifier to float,
+/// and the result back. Forward is one such pass, with the classifier's bias, and backward two.
+template <class T>
+int widening_copies(int passes) {
+  const bool widens = std::is_same_v<T, bfloat16> && !sim::card().has_bfloat16();
+  return widens ? passes * 3 * (convolutions + 1) + 1 : 0;
+}
+
 /// Beside a few for the ends of the network: the images' layout, the pooling and the loss. cuDNN
 /// gives a bfloat16 weight's gradient in bfloat16, and a copy widens it.
 template <class T>
 void check_copies(const SteadyStep& step) {
   CHECK(count(step.forward, "TransposeBody") + count(step.backward, "TransposeBody") == 0);
-  CHECK(count(step.forward, "CopyBody") <= 3);
-  CHECK(count(step.backward, "CopyBody") <= 3 + (std::is_same_v<T, float> ? 0 : convolutions));
+  CHECK(count(step.forward, "CopyBody") <= 3 + widening_copies<T>(1));
+  CHECK(count(step.backward, "CopyBody") <=
+        3 + (std::is_same_v<T, float> ? 0 : convolutions) + widening_copies<T>(2));
 }
 
 TEST_CASE_TEMPLATE("a step of ResNet-50 on one GPU takes at most 600 launches", T, float,
                    bfloat16) {
   const SteadyStep step = steady_step<T>(gpus({0}));
   INFO("launches: ", step.counters.launches);
-  CHECK(step.counters.launches <= 600);
+  CHECK(step.counters.launches <= 600 + widening_copies<T>(3));
   CHECK(step.counters.collectives == 0);
   check_copies<T>(step);
 }

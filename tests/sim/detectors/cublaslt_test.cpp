@@ -4,6 +4,8 @@
 
 #include "sim/detectors/raw_gpu.hpp"
 #include "sim/detectors/violations.hpp"
+#include "sim/scopes.hpp"
+#include "sim/simulator/choices.hpp"
 
 namespace lockstep::test::simulated_cublaslt {
 
@@ -14,12 +16,13 @@ struct Attempt {
   std::size_t workspace_bytes = 4096;
   std::uint64_t x_rows = 2;
   float first_bias = 100;
+  std::size_t skipped_biases = 0;
 
   std::vector<float> run() const {
     RawGpu gpu(0);
     const float* a = gpu.upload({1, 2, 3, 0, 4, 5, -6, 0}) + skipped_elements;
     const float* x = gpu.upload({1, 10});
-    const float* bias = gpu.upload({first_bias, 200, 0});
+    const float* bias = gpu.upload({first_bias, 200, 0, 0}) + skipped_biases;
     float* y = gpu.upload({0, 0, 0});
     cublasLtHandle_t handle = nullptr;
     cublasLtMatmulDesc_t operation = nullptr;
@@ -67,7 +70,14 @@ TEST_CASE("simulated cuBLASLt checks layouts, shapes, alignment and the workspac
   check_violation("A needs 36 bytes", [] { Attempt{.leading = 6}.run(); });
   check_violation("the shapes do not fit", [] { Attempt{.x_rows = 1}.run(); });
   check_violation("not aligned to 256", [] { Attempt{.skipped_elements = 1}.run(); });
+  check_violation("bias is not aligned to 16", [] { Attempt{.skipped_biases = 1}.run(); });
   check_violation("workspace is too small", [] { Attempt{.workspace_bytes = 0}.run(); });
+}
+
+TEST_CASE("simulated cuBLASLt can refuse an algorithm that it has offered") {
+  const WithFaults faults({.failing_call = sim::refused_algorithm});
+  CHECK(Attempt{}.run() == std::vector<float>{0, 0, 0});
+  CHECK(sim::faults_struck() == 1);
 }
 
 }  // namespace lockstep::test::simulated_cublaslt

@@ -6,6 +6,8 @@
 #include <array>
 #include <bit>
 
+#include "card.hpp"
+#include "choices.hpp"
 #include "cublaslt_product.hpp"
 #include "library.hpp"
 
@@ -74,12 +76,12 @@ Product product_of(cublasLtMatmulDesc_t operation, std::array<cublasLtMatrixLayo
   product.transposes_b = read<std::int32_t>(operation, CUBLASLT_MATMUL_DESC_TRANSB) != CUBLAS_OP_N;
   const auto compute = read<std::int32_t>(operation, CUBLASLT_MATMUL_DESC_COMPUTE_TYPE);
   const Real scale = real_type(read<cudaDataType_t>(operation, CUBLASLT_MATMUL_DESC_SCALE_TYPE));
-  product.rounds_to_tf32 = compute == CUBLAS_COMPUTE_32F_FAST_TF32;
-  require(product.a.type == Real::float64
-              ? compute == CUBLAS_COMPUTE_64F && scale == Real::float64
-              : (compute == CUBLAS_COMPUTE_32F ||
-                 (product.rounds_to_tf32 && product.a.type == Real::float32)) &&
-                    scale == Real::float32,
+  const bool allows_tf32 = compute == CUBLAS_COMPUTE_32F_FAST_TF32;
+  product.rounds_to_tf32 = allows_tf32 && card().has_tf32();
+  require(product.a.type == Real::float64 ? compute == CUBLAS_COMPUTE_64F && scale == Real::float64
+                                          : (compute == CUBLAS_COMPUTE_32F ||
+                                             (allows_tf32 && product.a.type == Real::float32)) &&
+                                                scale == Real::float32,
           "the compute type or the scale type does not fit the data");
 
   const auto epilogue = read<std::uint32_t>(operation, CUBLASLT_MATMUL_DESC_EPILOGUE);
@@ -97,7 +99,7 @@ Product product_of(cublasLtMatmulDesc_t operation, std::array<cublasLtMatrixLayo
 /// What the heuristic's answer relies on. It travels in the algorithm's opaque bytes.
 struct Promises {
   std::array<std::uint32_t, 4> alignments;
-  std::size_t bias_alignment;
+  std::int64_t rank;
   std::size_t workspace_bytes;
   std::array<std::int64_t, 4> problem;
 };
@@ -108,12 +110,21 @@ std::array<std::int64_t, 4> problem_of(const Product& product) {
               (product.transposes_a ? 2 : 0) + (product.transposes_b ? 1 : 0)};
 }
 
-std::size_t bias_alignment(const Product& product) {
-  const auto address = reinterpret_cast<std::uintptr_t>(product.bias) | 16U;
-  return std::size_t{1} << static_cast<unsigned>(std::countr_zero(address));
+bool has_algorithms(const Product& product) {
+  const bool has_epilogue = product.bias != nullptr || product.relu;
+  if (has_epilogue && machine().faults.refuses_epilogues) return false;
+  // Before Ampere there are no bfloat16 instructions. cuBLAS emulates some such products, but which
+  // layouts and epilogues cuBLASLt then takes is not documented, so none may be counted on.
+  if (product.a.type == Real::bfloat16 && !card().has_bfloat16()) return false;
+  return product.d.batches <= 0xffff;
 }
 
 }  // namespace
+
+AlgorithmRun lockstep::sim::last_algorithm() {
+  const std::scoped_lock lock(machine().mutex);
+  return immortal<AlgorithmRun>();
+}
 
 size_t cublasLtGetVersion() { return CUBLAS_VERSION; }
 
@@ -190,23 +201,23 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle,
     handles().use(handle);
     require(requested > 0, "no result is requested");
     const Product product = product_of(operation, {a, b, c, d});
-    const bool has_epilogue = product.bias != nullptr || product.relu;
-    const bool is_refused = has_epilogue && machine().faults.refuses_epilogues;
-    const bool fits_grid = product.d.batches <= 0xffff;
-    *count = fits_grid && !is_refused ? 1 : 0;
+    *count = has_algorithms(product) ? std::min(requested, offered_algorithms) : 0;
     if (*count == 0) return;
     const auto limit = read<std::uint64_t>(preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES);
-    const Promises promises{
+    Promises promises{
         {read<std::uint32_t>(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES),
          read<std::uint32_t>(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES),
          read<std::uint32_t>(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES),
          read<std::uint32_t>(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES)},
-        bias_alignment(product),
+        0,
         std::min<std::size_t>(limit, product.d.rows % 2 * 4096),  // Half of all shapes need some.
         problem_of(product)};
-    results[0] = {};
-    results[0].algo = std::bit_cast<cublasLtMatmulAlgo_t>(promises);
-    results[0].workspaceSize = promises.workspace_bytes;
+    for (int rank = 0; rank < *count; ++rank) {
+      promises.rank = rank;
+      results[rank] = {};
+      results[rank].algo = std::bit_cast<cublasLtMatmulAlgo_t>(promises);
+      results[rank].workspaceSize = promises.workspace_bytes;
+    }
     ++machine().counters.plans_built;
   });
 }
@@ -223,9 +234,8 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
     require(algo != nullptr, "without an algorithm, cuBLASLt runs its heuristic on every call");
     const auto promises = std::bit_cast<Promises>(*algo);
     require(promises.problem == problem_of(product), "the algorithm is for another problem");
-    require(bias_alignment(product) >= promises.bias_alignment,
-            "the bias is less aligned than the heuristic's was");
     require(workspace_bytes >= promises.workspace_bytes, "the workspace is too small");
+    if (is_struck(refused_algorithm)) return CUBLAS_STATUS_NOT_SUPPORTED;
     const std::array<const void*, 4> data{a, b, c, d};
     const std::array matrices{&product.a, &product.b, &product.c, &product.d};
     for (std::size_t i = 0; i < matrices.size(); ++i) {
@@ -240,5 +250,8 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
     enqueue_library_call(
         "cublasLtMatmul", stream, [product] { check_memory(product); },
         [product] { multiply(product); });
+    immortal<AlgorithmRun>() = {static_cast<int>(promises.rank), product.bias != nullptr,
+                                product.relu};
+    return CUBLAS_STATUS_SUCCESS;
   });
 }

@@ -65,7 +65,8 @@ void check_memory(const Product& product) {
   check_memory("D", product.d, product.device);
   const std::size_t element = size_of(product.d.type);
   if (product.bias != nullptr) {
-    require_on_device("the bias", product.bias, product.d.rows * element, product.device, element);
+    // Kernels may load it 16 bytes at a time, whatever pointer the heuristic has seen.
+    require_on_device("the bias", product.bias, product.d.rows * element, product.device, 16);
   }
   require_on_device("the workspace", product.workspace, product.workspace_bytes, product.device,
                     256);

@@ -3,8 +3,11 @@
 
 #include <algorithm>
 #include <array>
-#include <string_view>
+#include <optional>
+#include <string>
 
+#include "card.hpp"
+#include "choices.hpp"
 #include "cudnn_graph.hpp"
 #include "library.hpp"
 
@@ -19,24 +22,13 @@ struct cudnnContext {
 
 namespace {
 
-// The figures are those of the H100's data sheet.
-constexpr std::string_view card = R"({
-  "deviceName": "NVIDIA H100 80GB HBM3", "deviceVer": 900, "driverVer": 13000,
-  "cudaDeviceId": 0, "pciDeviceId": 0, "isTccDriver": 0, "supportCoopLaunch": 1,
-  "multiProcessorCount": 132, "warpSize": 32,
-  "maxGridSize": [2147483647, 65535, 65535], "maxBlockSize": [1024, 1024, 64],
-  "maxThreadsPerBlock": 1024, "maxThreadsPerSM": 2048, "maxCtasPerSM": 32,
-  "regsPerBlock": 65536, "maxRegistersPerSM": 65536, "maxSharedMemoryPerBlock": 49152,
-  "maxSharedMemoryPerBlockOptin": 232448, "reservedSharedMemoryPerBlock": 1024,
-  "totalGlobalMem": 85017493504, "l2CacheSize": 52428800,
-  "smClockRateKHz": 1980000, "memClockRateKHz": 2619000})";
-
 struct Library {
   Handles<cudnnContext> handles;
   std::map<cudnnBackendDescriptor_t, std::shared_ptr<Descriptor>> descriptors;
   /// By engine configuration, and by plan. The numerics are read when a configuration is set.
   std::map<cudnnBackendDescriptor_t, Engine> engines;
   cudnnBackendDescriptor_t device = nullptr;
+  std::optional<std::vector<EngineRun>> runs;
 };
 
 Library& library() { return immortal<Library>(); }
@@ -59,9 +51,10 @@ void expect(cudnnStatus_t status) {
 void attach_device(cudnnBackendDescriptor_t descriptor, cudnnBackendAttributeName_t name) {
   cudnnBackendDescriptor_t& device = library().device;
   if (device == nullptr) {
+    const std::string json = description_for_cudnn();
     expect(REAL(cudnnBackendCreateDescriptor)(CUDNN_BACKEND_DEVICEPROP_DESCRIPTOR, &device));
     expect(REAL(cudnnBackendSetAttribute)(device, CUDNN_ATTR_DEVICEPROP_JSON_REPRESENTATION,
-                                          CUDNN_TYPE_CHAR, std::ssize(card), card.data()));
+                                          CUDNN_TYPE_CHAR, std::ssize(json), json.data()));
     expect(REAL(cudnnBackendFinalize)(device));
   }
   expect(REAL(cudnnBackendSetAttribute)(descriptor, name, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1,
@@ -86,14 +79,28 @@ Engine engine_of(cudnnBackendDescriptor_t configuration) {
   expect(REAL(cudnnBackendGetAttribute)(configuration, CUDNN_ATTR_ENGINECFG_ENGINE,
                                         CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &count,
                                         static_cast<void*>(&engine)));
+  std::int64_t index = 0;
+  expect(REAL(cudnnBackendGetAttribute)(engine, CUDNN_ATTR_ENGINE_GLOBAL_INDEX, CUDNN_TYPE_INT64, 1,
+                                        &count, &index));
   expect(REAL(cudnnBackendGetAttribute)(engine, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE,
                                         CUDNN_TYPE_NUMERICAL_NOTE, std::ssize(notes), &count,
                                         notes.data()));
   expect(REAL(cudnnBackendDestroyDescriptor)(engine));
   const auto has = [&](auto note) { return std::count(&notes[0], &notes[0] + count, note) > 0; };
-  return {.rounds_to_tf32 = has(CUDNN_NUMERICAL_NOTE_TENSOR_CORE) ||
+  return {.index = index,
+          .rounds_to_tf32 = has(CUDNN_NUMERICAL_NOTE_TENSOR_CORE) ||
                             has(CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS),
-          .is_nondeterministic = has(CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC)};
+          .is_nondeterministic = has(CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC),
+          .keeps_nan = has(CUDNN_NUMERICAL_NOTE_STRICT_NAN_PROP)};
+}
+
+/// A configuration comes from the heuristics, or is made from an engine that its caller has named.
+const Descriptor& graph_of(const Descriptor& plan) {
+  const Descriptor& configuration = plan.part(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG);
+  if (!configuration.parts.contains(CUDNN_ATTR_ENGINECFG_ENGINE)) {
+    return configuration.part(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH);
+  }
+  return configuration.part(CUDNN_ATTR_ENGINECFG_ENGINE).part(CUDNN_ATTR_ENGINE_OPERATION_GRAPH);
 }
 
 void note_finished_plan(cudnnBackendDescriptor_t plan) {
@@ -107,6 +114,16 @@ void note_finished_plan(cudnnBackendDescriptor_t plan) {
 }
 
 }  // namespace
+
+std::vector<EngineRun> lockstep::sim::engines_run_by(const std::function<void()>& action) {
+  const auto swap = [](std::optional<std::vector<EngineRun>> next) {
+    const std::scoped_lock lock(machine().mutex);
+    return std::exchange(library().runs, std::move(next)).value_or(std::vector<EngineRun>{});
+  };
+  swap(std::vector<EngineRun>{});
+  action();
+  return swap(std::nullopt);
+}
 
 size_t cudnnGetVersion() { return CUDNN_VERSION; }
 
@@ -133,7 +150,8 @@ cudnnStatus_t cudnnBackendCreateDescriptor(cudnnBackendDescriptorType_t type,
   return cudnn_call(__func__, [&] {
     const cudnnStatus_t status = REAL(cudnnBackendCreateDescriptor)(type, descriptor);
     if (status != CUDNN_STATUS_SUCCESS) return status;
-    library().descriptors[*descriptor] = std::make_shared<Descriptor>(Descriptor{.type = type});
+    library().descriptors[*descriptor] =
+        std::make_shared<Descriptor>(Descriptor{.type = type, .handle = *descriptor});
     return status;
   });
 }
@@ -180,6 +198,8 @@ cudnnStatus_t cudnnBackendFinalize(cudnnBackendDescriptor_t descriptor) {
     if (is_plan) require_no_half_issued_collective(current_device());
     if (record.type == CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR) {
       attach_device(descriptor, CUDNN_ATTR_ENGINEHEUR_DEVICEPROP);
+    } else if (record.type == CUDNN_BACKEND_ENGINE_DESCRIPTOR) {
+      attach_device(descriptor, CUDNN_ATTR_ENGINE_DEVICEPROP);
     }
     const cudnnStatus_t status = REAL(cudnnBackendFinalize)(descriptor);
     record.is_final = status == CUDNN_STATUS_SUCCESS;
@@ -216,11 +236,13 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t
     require(steps->is_final && pack->is_final, "the plan or the variant pack is not finalized");
     const Engine engine = library().engines.at(plan);
     require(engine.device == context.device, "the plan was built on device ", engine.device);
-    const auto graph = steps->part(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG)
-                           .parts.at(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH)
-                           .front();
+    const std::shared_ptr<const Descriptor> graph(steps, &graph_of(*steps));
     enqueue_library_call(
         "cudnnBackendExecute", context.stream, [=] { check_graph(*graph, *pack, engine); },
         [=] { run_graph(*graph, *pack, engine); });
+    if (auto& runs = library().runs) {
+      runs->push_back({engine.index, engine.workspace_bytes, engine.is_nondeterministic,
+                       graph->parts.at(CUDNN_ATTR_OPERATIONGRAPH_OPS).size(), graph->handle});
+    }
   });
 }

@@ -225,7 +225,9 @@ void apply_pointwise(const Descriptor& operation, Run& run) {
     });
   } else {
     require(mode == CUDNN_POINTWISE_RELU_FWD, "pointwise mode ", mode, " is not simulated");
-    for (double& value : values) value = value < 0 ? 0 : value;
+    for (double& value : values) {
+      if (value < 0 || (std::isnan(value) && !run.engine.keeps_nan)) value = 0;
+    }
   }
   run.write(Tensor(operation.part(CUDNN_ATTR_OPERATION_POINTWISE_YDESC)), std::move(values));
 }

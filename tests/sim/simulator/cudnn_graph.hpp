@@ -16,6 +16,7 @@ namespace lockstep::sim {
 /// What was set on a descriptor. cuDNN does not give all of it back.
 struct Descriptor {
   cudnnBackendDescriptorType_t type{};
+  cudnnBackendDescriptor_t handle = nullptr;
   std::map<cudnnBackendAttributeName_t, std::vector<std::byte>> values{};
   std::map<cudnnBackendAttributeName_t, std::vector<std::shared_ptr<const Descriptor>>> parts{};
   bool is_final = false;
@@ -39,10 +40,12 @@ struct Descriptor {
 
 /// What cuDNN says of the engine that a plan uses, and the simulator then makes come true.
 struct Engine {
+  std::int64_t index = 0;
   int device = 0;
   std::size_t workspace_bytes = 0;
   bool rounds_to_tf32 = false;
   bool is_nondeterministic = false;
+  bool keeps_nan = false;
 };
 
 /// Checks the memory in a variant pack against the tensors of a graph.

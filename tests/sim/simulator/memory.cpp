@@ -7,6 +7,8 @@
 #include <cstring>
 #include <map>
 
+#include "card.hpp"
+#include "choices.hpp"
 #include "machine.hpp"
 
 namespace lockstep::sim {
@@ -25,7 +27,32 @@ int protection_key() {
   return key;
 }
 
+constexpr std::size_t largest_always_backed = std::size_t{2} << 20U;
+bool gives_addresses_only = false;
+int unbacked_blocks = 0;
+
+/// Such memory holds no poison, since writing it would make it real.
+bool is_unbacked(const void* address) {
+  const Block* block = unbacked_blocks > 0 ? find_block(address) : nullptr;
+  return block != nullptr && !block->is_backed;
+}
+
+bool has_room(int device, std::size_t bytes, bool is_backed) {
+  if (!is_backed) return bytes <= static_cast<std::size_t>(card().memory_bytes);
+  return bytes <= gpu_capacity - (device == host ? 0 : machine().gpus[device].bytes);
+}
+
 }  // namespace
+
+AddressesOnly::AddressesOnly() {
+  const std::scoped_lock lock(machine().mutex);
+  gives_addresses_only = true;
+}
+
+AddressesOnly::~AddressesOnly() {
+  const std::scoped_lock lock(machine().mutex);
+  gives_addresses_only = false;
+}
 
 bool DeviceAccess::is_enforced() { return protection_key() >= 0; }
 
@@ -40,7 +67,7 @@ DeviceAccess::~DeviceAccess() {
 }
 
 void poison(void* data, std::size_t bytes, Poison kind) {
-  if (bytes == 0) return;
+  if (bytes == 0 || is_unbacked(data)) return;
   auto* first = static_cast<unsigned char*>(data);
   std::memset(first, 0xff, bytes);
   if (kind == Poison::fresh) return;
@@ -50,6 +77,7 @@ void poison(void* data, std::size_t bytes, Poison kind) {
 }
 
 bool is_intact_guard(const void* data, std::size_t bytes) {
+  if (is_unbacked(data)) return true;
   alignas(2) unsigned char start[3];
   poison(start, sizeof start, Poison::guard);
   const auto* first = static_cast<const unsigned char*>(data);
@@ -69,25 +97,29 @@ void scribble_on_workspace(void* data, std::size_t bytes) {
 }
 
 void* allocate_block(int device, std::size_t bytes) {
-  if (bytes > gpu_capacity - (device == host ? 0 : machine().gpus[device].bytes)) return nullptr;
+  const bool is_backed = !gives_addresses_only || device == host || bytes <= largest_always_backed;
+  if (!has_room(device, bytes, is_backed)) return nullptr;
   const std::size_t mapped = bytes + 2 * guard_bytes;
   constexpr int rights = PROT_READ | PROT_WRITE;
-  void* start = mmap(nullptr, mapped, rights, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+  const int flags = MAP_PRIVATE | MAP_ANONYMOUS | (is_backed ? MAP_POPULATE : MAP_NORESERVE);
+  void* start = mmap(nullptr, mapped, rights, flags, -1, 0);
   if (start == MAP_FAILED) return nullptr;
-  const Block block{static_cast<std::byte*>(start) + guard_bytes, bytes, device};
-  poison(block.data, bytes);
+  const Block block{static_cast<std::byte*>(start) + guard_bytes, bytes, device, is_backed};
+  if (is_backed) poison(block.data, bytes);
   for (std::byte* guard : guards_of(block)) poison(guard, guard_bytes, Poison::guard);
   if (device != host && DeviceAccess::is_enforced()) {
     pkey_mprotect(start, mapped, rights, protection_key());
   }
   blocks()[block.data] = block;
-  if (device != host) machine().gpus[device].bytes += bytes;
+  if (!is_backed) ++unbacked_blocks;
+  if (is_backed && device != host) machine().gpus[device].bytes += bytes;
   ++machine().counters.raw_allocations;
   return block.data;
 }
 
 void free_block(Block block) {
-  if (block.device != host) machine().gpus[block.device].bytes -= block.bytes;
+  if (!block.is_backed) --unbacked_blocks;
+  if (block.is_backed && block.device != host) machine().gpus[block.device].bytes -= block.bytes;
   ++machine().counters.raw_frees;
   blocks().erase(block.data);
   munmap(block.data - guard_bytes, block.bytes + 2 * guard_bytes);

@@ -17,6 +17,7 @@ struct Block {
   std::byte* data = nullptr;
   std::size_t bytes = 0;
   int device = host;
+  bool is_backed = true;  ///< See `AddressesOnly`.
 };
 
 /// Two bytes that, repeated, are NaN in every floating type and negative in every integer. They

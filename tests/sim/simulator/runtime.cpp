@@ -3,12 +3,13 @@
 #include "runtime.hpp"
 
 #include <algorithm>
-#include <cstdio>
 #include <map>
 #include <memory>
 #include <set>
+#include <string>
 #include <utility>
 
+#include "card.hpp"
 #include "fibers.hpp"
 #include "memory.hpp"
 #include "streams.hpp"
@@ -36,16 +37,17 @@ CUevent_st& event_of(cudaEvent_t handle) {
 bool exists(int device) { return device >= 0 && device < gpu_count(); }
 
 cudaDeviceProp properties() {
-  cudaDeviceProp card{};
-  std::snprintf(card.name, sizeof card.name, "Simulated H100");
-  card.major = 9;
-  card.totalGlobalMem = gpu_capacity;
-  card.multiProcessorCount = machine().multiprocessors;
-  card.maxThreadsPerBlock = max_block_threads;
-  card.maxThreadsPerMultiProcessor = 2 * max_block_threads;
-  card.sharedMemPerBlock = max_shared_bytes;
-  card.warpSize = 32;
-  return card;
+  cudaDeviceProp gpu{};
+  ("Simulated " + std::string(card().product)).copy(gpu.name, sizeof gpu.name - 1);
+  gpu.major = card().major;
+  gpu.minor = card().minor;
+  gpu.totalGlobalMem = gpu_capacity;
+  gpu.multiProcessorCount = reported_multiprocessors();
+  gpu.maxThreadsPerBlock = max_block_threads;
+  gpu.maxThreadsPerMultiProcessor = card().threads_per_multiprocessor;
+  gpu.sharedMemPerBlock = max_shared_bytes;
+  gpu.warpSize = 32;
+  return gpu;
 }
 
 }  // namespace
