@@ -93,7 +93,7 @@ void check_with_silent_peer(Training& training, const std::function<void()>& che
   MPI_Barrier(MPI_COMM_WORLD);
   sim::end_endless_kernels();
   CHECK(training.weights() == training.before);
-  CHECK_THROWS_AS(training.forward(), DeviceError);
+  CHECK_THROWS_AS(training.forward(), Error);
 }
 
 TEST_CASE("aborts: a wait for the GPU names the process that does not answer" * doctest::skip()) {

@@ -149,10 +149,13 @@ bool any_pending_rendezvous(const Predicate& predicate) {
   });
 }
 
+/// One that has run for another rank counts too, since this rank's stream has yet to pass it.
 bool has_old_collective() {
   const auto long_ago = std::chrono::steady_clock::now() - std::chrono::milliseconds(20);
-  return any_pending_rendezvous([long_ago](const Rendezvous& rendezvous, int /*device*/) {
-    return rendezvous.first_issued < long_ago;
+  return std::ranges::any_of(streams().busy, [long_ago](const Stream* stream) {
+    return std::ranges::any_of(stream->queue, [long_ago](const Work& work) {
+      return work.rendezvous && work.rendezvous->first_issued < long_ago;
+    });
   });
 }
 
