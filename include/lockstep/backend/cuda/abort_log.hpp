@@ -104,7 +104,11 @@ class AbortLog {
     gpu.may_be_aborted.store(true);
   });
   abort.is_reported.store(true);
-  if (!abort.roll.empty()) fail<DeviceError>(abort.reason, "; ", abort.roll);
+  if (!abort.roll.empty()) {
+    // An abort that a broken link caused has the roll call's answer in its reason already.
+    if (abort.reason.find(abort.roll) != std::string::npos) fail<DeviceError>(abort.reason);
+    fail<DeviceError>(abort.reason, "; ", abort.roll);
+  }
   fail<DeviceError>(abort.reason, "; NCCL was aborted, so what the GPUs computed since is void: ",
                     "call zero_grad() and repeat the step, and if the work was only slow, raise ",
                     ".timeout");
