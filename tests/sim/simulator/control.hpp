@@ -8,9 +8,9 @@
 #include <thread>
 #include <vector>
 
-// What tests and benchmarks can ask of the simulator. It reads three variables, once:
+// What tests and benchmarks can ask of the simulator. It reads these variables once, as it does
+// those in card.hpp:
 //   LOCKSTEP_SIM_GPUS      how many GPUs the machine has (4), before CUDA_VISIBLE_DEVICES applies
-//   LOCKSTEP_SIM_SMS       the multiprocessors of each (132); few make small inputs fill the grid
 //   LOCKSTEP_SIM_SCHEDULE  "needed" (the default), "others", or a number that seeds "shuffled"
 namespace lockstep::sim {
 

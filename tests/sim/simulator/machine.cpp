@@ -62,7 +62,6 @@ Machine* start_machine() {
   auto* started = new Machine;
   started->installed_as = visible_gpus();
   started->gpus.resize(started->installed_as.size());
-  started->multiprocessors = setting("LOCKSTEP_SIM_SMS", 132, 1, 1024);
   started->schedule = first_schedule();
   started->random.seed(started->schedule.seed + 1);
   started->on_violation = stop;

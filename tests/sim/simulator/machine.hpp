@@ -23,7 +23,6 @@ struct Machine {
   std::mutex mutex;
   std::vector<Resources> gpus;
   std::vector<int> installed_as;  ///< Each GPU's number before CUDA_VISIBLE_DEVICES applies.
-  int multiprocessors = 0;
   Schedule schedule;
   std::minstd_rand random;
   Faults faults;
