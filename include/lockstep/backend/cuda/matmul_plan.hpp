@@ -2,9 +2,11 @@
 
 #include <cublasLt.h>
 
+#include <array>
 #include <compare>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -120,7 +122,10 @@ class ProductPlan {
   }
 
  private:
-  using Algorithm = cublasLtMatmulHeuristicResult_t;
+  struct Algorithm {
+    cublasLtMatmulAlgo_t algo;
+    std::size_t workspace_bytes;
+  };
   using Layout = Owned<cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy>;
   using Preference = Owned<cublasLtMatmulPreference_t, cublasLtMatmulPreferenceDestroy>;
 
@@ -132,15 +137,19 @@ class ProductPlan {
   }
 
   std::vector<Algorithm> ranked_algorithms(cublasLtHandle_t handle, const Product& product) const {
-    std::vector<Algorithm> algorithms(most_algorithms);
+    std::array<cublasLtMatmulHeuristicResult_t, most_algorithms> results{};
     int found = 0;
     const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
         handle, operation_.get(), left_.get(), right_.get(), result_.get(), result_.get(),
-        preference_for(product).get(), most_algorithms, algorithms.data(), &found);
+        preference_for(product).get(), most_algorithms, results.data(), &found);
     if (status == CUBLAS_STATUS_NOT_SUPPORTED) return {};
     if (status == CUBLAS_STATUS_INVALID_VALUE && is_fused_) return {};
     check(status, "cublasLtMatmulAlgoGetHeuristic");
-    algorithms.resize(static_cast<std::size_t>(found));
+    std::vector<Algorithm> algorithms;
+    for (const auto& result : std::span(results).first(static_cast<std::size_t>(found))) {
+      if (result.state != CUBLAS_STATUS_SUCCESS) continue;
+      algorithms.push_back({result.algo, result.workspaceSize});
+    }
     return algorithms;
   }
 
@@ -151,10 +160,10 @@ class ProductPlan {
     const auto number = [&](int value) -> const void* {
       return is_double_ ? static_cast<const void*>(doubles + value) : floats + value;
     };
-    const Scratch workspace = launcher.scratch(static_cast<Index>(choice_.workspaceSize));
+    const Scratch workspace = launcher.scratch(static_cast<Index>(choice_.workspace_bytes));
     return cublasLtMatmul(handle, operation_.get(), number(1), data.left, left_.get(), data.right,
                           right_.get(), number(0), data.result, result_.get(), data.result,
-                          result_.get(), &choice_.algo, workspace.as(), choice_.workspaceSize,
+                          result_.get(), &choice_.algo, workspace.as(), choice_.workspace_bytes,
                           launcher.stream());
   }
 
