@@ -78,7 +78,9 @@ class Link : public std::enable_shared_from_this<Link> {
     std::string verdict = "the group is broken, so restart from a checkpoint";
     // A thread that holds the lock is waiting for the others, and will call the roll itself.
     const std::unique_lock lock(mutex_, std::try_to_lock);
-    if (!lock || !why_down_.empty()) return verdict;
+    if (!lock) return verdict;
+    // The first failure has found out who is at fault.
+    if (!why_down_.empty()) return why_down_;
     note_broken("mpi: NCCL was aborted; " + verdict);
     try {
       roll_call_.hold(lanes_.front(), rank_, size_, report);
@@ -87,6 +89,7 @@ class Link : public std::enable_shared_from_this<Link> {
     }
     if (!roll_call_.report().empty()) verdict = roll_call_.report() + "; " + verdict;
     if (!roll_call_.silent().empty()) verdict = roll_call_.silent() + " did not answer; " + verdict;
+    why_down_ = "mpi: NCCL was aborted; " + verdict;
     return verdict;
   }
 
