@@ -32,7 +32,7 @@ std::vector<std::vector<float>> state_after(int steps) {
 
 /// A run that has taken one step, and so has loaded its kernels.
 struct Started : TinyTraining {
-  Started() : TinyTraining(gpus({0, 1}), timeout) {
+  Started() : TinyTraining(warmed_up_gpus({0, 1}), timeout) {
     step();
     wait();
   }

@@ -70,7 +70,7 @@ TEST_CASE("a replica that a CUDA call holds behind a stuck collective gives its 
       [](Device device) { launch(new_kernel<1>, device); },
       [](Device device) { empty_array(100'000'000, DType::uint8, device); }};
   for (const auto& hold : holds_thread) {
-    TinyTraining training(gpus({0, 1}), Seconds(1));
+    TinyTraining training(warmed_up_gpus({0, 1}), Seconds(1));
     training.step();
     training.wait();
     const auto before = training.weights();

@@ -59,7 +59,7 @@ TEST_CASE("a process that asks to stay after a hang can go on without its GPUs")
 
 TEST_CASE("the caller gets an error while a replica is held inside NCCL for good") {
   in_new_process({short_grace}, [] {
-    TinyTraining training(gpus({0, 1}), Seconds(1));
+    TinyTraining training(warmed_up_gpus({0, 1}), Seconds(1));
     training.step();
     const Tensor<float> loss = training.forward();
     training.wait();

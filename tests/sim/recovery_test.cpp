@@ -81,7 +81,7 @@ TEST_CASE("a peer that falls silent in any collective of a step loses nothing" *
 TEST_CASE("a wrapper behind a silent peer can be destroyed without a wait") {
   const WithFaults faults({});
   {
-    TinyTraining training(gpus({1, 2}), Seconds(1));
+    TinyTraining training(warmed_up_gpus({1, 2}), Seconds(1));
     training.step();
     training.wait();
     sim::set_faults({.silent_from_collective = 1});

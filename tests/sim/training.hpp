@@ -76,4 +76,13 @@ struct TinyTraining {
   Tensor<std::int64_t> labels = tensor<std::int64_t>({3, 1, 4, 1, 5, 9, 2});
 };
 
+/// Those GPUs, after a step on them. A run with a short deadline needs that, since on a busy
+/// machine loading cuDNN and planning can take longer than the deadline.
+inline std::vector<Device> warmed_up_gpus(std::initializer_list<int> indices) {
+  TinyTraining training(gpus(indices));
+  training.step();
+  training.wait();
+  return gpus(indices);
+}
+
 }  // namespace lockstep::test

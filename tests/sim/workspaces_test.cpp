@@ -92,7 +92,7 @@ TEST_CASE("replicas free the losers' workspaces between collectives without a de
   DataParallel net(nn::Sequential{convolution(), nn::BatchNorm2d<float>(64), convolution(),
                                   nn::BatchNorm2d<float>(64)},
                    {.devices = gpus({0, 1})});
-  const auto images = zeros<float>({24, 64, 56, 56}, gpu(0));
+  const auto images = zeros<float>({128, 64, 56, 56}, gpu(0));
   sim::reset_counters();
   net.run([](auto& module, const auto& x) { return mse_loss(module(x), x); }, images).backward();
   for (const Device device : net.devices()) synchronize(device);
