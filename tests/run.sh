@@ -113,7 +113,7 @@ suite_sanitize() {
 }
 
 suite_full() {
-  prepare clang-19
+  prepare clang-19 libclang-rt-19-dev
   configure_default -DLOCKSTEP_STRICT=ON -DLOCKSTEP_NVCC_TESTS=ON -DLOCKSTEP_BENCH=ON
   build default
   note_what_is_left_out
