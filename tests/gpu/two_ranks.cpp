@@ -44,7 +44,7 @@ class Rank {
   Rank(int number, std::filesystem::path folder) : number_(number), folder_(std::move(folder)) {
     ls::detail::Backend& backend = ls::detail::backend_of(gpu);
     backend.queue(gpu.index());  // This says best why there is no GPU.
-    if (number_ == 0) std::cout << backend.describe() << std::endl;
+    if (number_ == 0) std::cout << backend.describe() << '\n';
     const std::string own = number_ == 0 ? backend.new_ticket() : "";
     const std::string other = exchange("id", own);
     communicator_ = backend.join(
@@ -137,7 +137,7 @@ void check_values_of(const Rank& rank, std::int64_t length) {
     expect<T>("a broadcast", array, 1 - root, root);
   }
   std::cout << "rank " << rank.number() << ": the sums and broadcasts of " << length
-            << " elements of " << sizeof(T) << " bytes are right" << std::endl;
+            << " elements of " << sizeof(T) << " bytes are right\n";
 }
 
 void check_values(Rank& rank) {
@@ -167,7 +167,7 @@ void check_deadline(Rank& rank) {
     }
     const Seconds waited = Clock::now() - start;
     if (message.empty()) fail("an all-reduce that rank 1 never issued ended without an error");
-    std::cout << "rank 0: after " << waited.count() << " s: " << message << std::endl;
+    std::cout << "rank 0: after " << waited.count() << " s: " << message << '\n';
     if (message.find("did not end within") == std::string::npos) {
       fail("that is not the error of a missed deadline");
     }
@@ -176,7 +176,7 @@ void check_deadline(Rank& rank) {
     }
     if (!rank.communicator().is_broken()) fail("the communicator is not marked as broken");
     expect<float>("a copy after the abort", ls::detail::cloned(terms_of<float>(0, small)), 1, 0);
-    std::cout << "rank 0: the GPU works after the abort" << std::endl;
+    std::cout << "rank 0: the GPU works after the abort\n";
   }
   rank.exchange("end");
 }
@@ -204,7 +204,7 @@ void time_the_host(Rank& rank) {
   std::cout << std::fixed << std::setprecision(1) << "rank " << rank.number() << ": the host takes "
             << microseconds[count / 2] << " us to issue an all-reduce (the median of " << count
             << "; 80% lie between " << microseconds[count / 10] << " and "
-            << microseconds[count * 9 / 10] << ")" << std::endl;
+            << microseconds[count * 9 / 10] << ")\n";
   rank.close();
 }
 
@@ -218,6 +218,7 @@ int main(int argc, char** argv) {
     std::cerr << "usage: two_ranks values|deadline|host_time 0|1 FOLDER\n";
     return 2;
   }
+  std::cout << std::unitbuf;  // A rank that is killed must not lose what it has printed.
   try {
     Rank rank(std::stoi(words[1]), words[2]);
     checks.at(words[0])(rank);
