@@ -105,6 +105,7 @@ class Group {
 
   void leave() noexcept {
     if (!detail::mpi::Library::instance().is_usable()) return;
+    const detail::Scoped unheard(detail::drops_errors(), true);
     try {
       detail::say_farewell(*peers_, timeout_);
       peers_->link().close(

@@ -1,5 +1,5 @@
 #include <filesystem>
-#include <future>
+#include <thread>
 
 #include "io/files.hpp"
 #include "sim/scopes.hpp"
@@ -105,7 +105,7 @@ TEST_CASE("a step that only some GPUs took before an abort is taken by all or by
     // The other GPU runs its step, and then waits in the next pass's first collective.
     training.forward();
     const int communicators = sim::resources(late).communicators;
-    const auto ender = std::async(std::launch::async, [] {
+    const std::jthread ender([] {
       std::this_thread::sleep_for(3 * timeout);
       sim::end_endless_kernels();
     });
@@ -153,6 +153,123 @@ TEST_CASE("a buffer that an aborted pass wrote is neither saved nor used until i
   }
   net(x);
   CHECK(net.replica(1).total.item() == 30);
+}
+
+struct TwoTrackers {
+  Buffer<float> first = zeros<float>({});
+  Buffer<float> second = zeros<float>({});
+  LOCKSTEP_MODULE(first, second)
+
+  void forward(const Tensor<float>& x) {
+    const Tensor<float> total = batch_sum(x);
+    first += total;
+    second += total;
+    total.item();
+  }
+};
+
+TEST_CASE("an abort that surfaces inside a call spoils each buffer, and starts no communicator") {
+  const ScratchFolder folder;
+  const std::string path = folder / "trackers.safetensors";
+  DataParallel net(TwoTrackers{}, {.devices = gpus({0, 1}), .timeout = timeout});
+  const Tensor<float> x = tensor<float>({1, 2, 3, 4});
+  net(x);
+  save(path, net);
+  {
+    const WithFaults faults({.silent_from_collective = 1});
+    check_error<DeviceError>([&] { net(x); }, {"did not end within"});
+    CHECK(sim::faults_struck() == 1);
+  }
+  check_error(
+      [&] { save_checkpoint(folder / "second.safetensors", named("second", net.module().second)); },
+      {"'second'", "aborted"});
+  load(path, net);
+  net(x);
+  CHECK(net.replica(1).second.item() == 20);
+}
+
+TEST_CASE("weights that a hand-written update took from half-summed gradients are not saved") {
+  const ScratchFolder folder;
+  const std::string path = folder / "net.safetensors";
+  const std::function<void(Tensor<float>&, const Tensor<float>&)> updates[] = {
+      [](Tensor<float>& weight, const Tensor<float>& gradient) { weight -= gradient; },
+      [](Tensor<float>& weight, const Tensor<float>& gradient) {
+        weight.copy_(weight - gradient);
+      }};
+  for (const auto& update : updates) {
+    Started training;
+    Tensor<float> weight = training.net.module().head.weight;
+    const auto update_by_hand = [&] {
+      const NoGrad no_grad;
+      update(weight, *weight.grad());
+    };
+    training.forward().backward();
+    update_by_hand();
+    save(path, training.net);
+    const auto saved = training.weights();
+    const Tensor<float> loss = training.forward();
+    {
+      const WithFaults faults({.silent_from_collective = 2});
+      loss.backward();
+      const auto update_and_wait = [&] {
+        update_by_hand();
+        training.wait();
+      };
+      check_error<DeviceError>(update_and_wait, {"did not end within"});
+    }
+    {
+      const NoGrad no_grad;
+      weight -= zeros_like(weight);  // A sound write on top does not mend it.
+    }
+    check_error([&] { save(path, training.net); }, {"'head.weight'", "aborted"});
+    load(path, training.net);
+    save(path, training.net);
+    const bool is_restored = training.weights() == saved;
+    CHECK(is_restored);
+  }
+}
+
+TEST_CASE("backward refuses a graph outside the wrapper that an aborted call has fed") {
+  Started training;
+  Parameter<float> scale = ones<float>({}, gpu(0));
+  const auto scaled_loss = [&] {
+    Tensor<float> frozen;
+    {
+      const NoGrad no_grad;
+      frozen = training.forward();
+    }
+    return scale * frozen;
+  };
+  scaled_loss().backward();
+  Tensor<float> loss;
+  {
+    const WithFaults faults({.silent_from_collective = 1});
+    loss = scaled_loss();
+    check_error<DeviceError>([&] { loss.item(); }, {"did not end within"});
+  }
+  check_error<DeviceError>([&] { loss.backward(); }, {"all_reduce", "zero_grad()"});
+  CHECK_NOTHROW(scaled_loss().backward());
+}
+
+TEST_CASE("reusing pinned memory, as a loader's worker does, leaves an abort to the next wait") {
+  Ring ring{gpus({0, 1})};
+  static constexpr std::size_t bytes = std::size_t{2} << 20U;  // It gets a slab to itself.
+  const auto pin = [] {
+    detail::Allocator& pinned = *detail::backend_of(gpu(0)).pinned_allocator();
+    return std::make_shared<detail::Storage>(Device(), pinned, bytes);
+  };
+  const detail::Array target = detail::empty_array(bytes, DType::uint8, gpu(0));
+  empty_cache();
+  target.queue().upload(target.data, pin()->data(), bytes);
+  ring.all_reduce(1);
+  synchronize(gpu(0));
+  ring.timeout = Seconds(0.1);
+  const WithFaults faults({.silent_from_collective = 1});
+  const detail::AbortNumber before = detail::latest_abort();
+  ring.all_reduce(1);
+  REQUIRE(eventually([&] { return detail::latest_abort() != before; }));
+  CHECK_NOTHROW(pin());
+  check_error<DeviceError>([] { synchronize(gpu(0)); }, {"did not end within"});
 }
 
 TEST_CASE("dropping a blob behind a stuck collective hides neither the error nor the bad step") {

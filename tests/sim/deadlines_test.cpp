@@ -1,6 +1,6 @@
 #include <cuda_runtime.h>
 
-#include <future>
+#include <thread>
 
 #include "sim/scopes.hpp"
 #include "sim/training.hpp"
@@ -47,7 +47,7 @@ TEST_CASE("the ranks that a long kernel keeps from a collective are named") {
     Ring ring = hasty_ring({2, 0, 1});
     sim::launch_endless_kernel(lockstep::cuda::stream(gpu(0)));
     ring.all_reduce(1);
-    const auto ender = std::async(std::launch::async, [&] {
+    const std::jthread ender([&] {
       eventually([&] { return ring.communicator->is_broken(); });
       sim::end_endless_kernels();
     });

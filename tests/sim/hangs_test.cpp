@@ -1,4 +1,6 @@
-#include <future>
+#include <cuda_runtime.h>
+
+#include <thread>
 
 #include "lockstep/backend/cuda/heartbeat.hpp"
 #include "sim/child.hpp"
@@ -73,7 +75,7 @@ TEST_CASE("a first collective that cannot connect gives its own caller the error
     Ring ring{gpus({0, 1})};
     sim::set_faults({.blocking_call = "ncclGroupEnd"});
     // It has two minutes to connect. Another communicator's deadline ends it sooner.
-    const auto other = std::async(std::launch::async, [&ring] {
+    const std::jthread other([&ring] {
       std::this_thread::sleep_for(Seconds(0.5));
       ring.communicator->abort("the peer has died");
     });
@@ -88,6 +90,26 @@ TEST_CASE("a CUDA call that never returns ends the process, with no collective i
     sim::launch_endless_kernel(lockstep::cuda::stream(gpu(0)));
     empty_array(100'000'000, DType::uint8, gpu(0));
   }).check(1, {verdict, "inside a CUDA call"});
+}
+
+TEST_CASE("a caller can unwind while a thread that has hung holds the allocator's lock") {
+  in_new_process({short_grace}, [] {
+    Array kept = floats(1, 0, gpu(0));
+    detail::cuda::longest_timeout() = 0.5;
+    sim::launch_endless_kernel(lockstep::cuda::stream(gpu(0)));
+    std::thread([] { empty_array(100'000'000, DType::uint8, gpu(0)); }).detach();
+    eventually(detail::has_hung);
+    attempt("letting go", [&] { kept = Array{}; });
+    attempt("allocating", [] { empty_array(1, DType::uint8, gpu(0)); });
+  }).check(1, {verdict, "letting go returned", "allocating threw"});
+}
+
+TEST_CASE("a program that ends with cudaDeviceReset succeeds") {
+  in_new_process({}, [] {
+    used_ring();
+    cudaSetDevice(0);
+    cudaDeviceReset();
+  }).check(0, {});
 }
 
 TEST_CASE("a blob's deleter is not called while work that uses it may still run") {

@@ -112,6 +112,7 @@ LOCKSTEP_ENTRY void backward(const Var& y, const Var& gradient, const BackwardOp
   check_seed("backward", y, gradient);
   try {
     pass->plan.check_not_freed("backward");
+    pass->plan.check_not_aborted();
     check_not_orphaned("backward", leaves);
     if (group.team != nullptr) check_same_on_all_processes(pass->plan);
     const bool is_seeded = group.team == nullptr || group.team->preceding() == 0;

@@ -74,6 +74,7 @@ struct Node : std::enable_shared_from_this<Node> {
   Shape shape{};
   DType dtype = DType::float32;
   Device device{};
+  AbortNumber last_abort = 0;  ///< A later one voids what it has saved.
 };
 
 /// The nodes of one collective, a part for each rank. Every result depends on every replica's

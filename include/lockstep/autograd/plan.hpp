@@ -75,6 +75,14 @@ class Plan {
     }
   }
 
+  /// Throws the error of an abort that has voided a part of the forward pass.
+  void check_not_aborted() const {
+    if (latest_abort() == 0) return;
+    for (const Task& task : tasks) {
+      if (task.runs) queue_of(task.node->device).throw_if_aborted(task.node->last_abort);
+    }
+  }
+
   std::vector<Task> tasks;
 
  private:

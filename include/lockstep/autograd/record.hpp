@@ -8,6 +8,7 @@
 
 #include "lockstep/autograd/anomaly.hpp"
 #include "lockstep/autograd/var.hpp"
+#include "lockstep/replica/void_writes.hpp"
 
 namespace lockstep::detail {
 
@@ -126,6 +127,7 @@ inline void attach_node(const char* operation, const Var& result, Vars inputs, V
   node->shape = result.shape();
   node->dtype = result.dtype();
   node->device = result.device();
+  node->last_abort = last_known_abort(node->device);
   node->derivative = std::move(derivative);
   node->inputs.reserve(inputs.size());
   for (const Var& input : inputs) node->inputs.push_back(input.edge());

@@ -52,6 +52,8 @@ class Queue : public Kernels, public Allocator {
   /// Throws `DeviceError` for an abort that has reached this device, if it came after `since` or no
   /// caller has been told of it. It does not wait for queued work.
   virtual void throw_if_aborted(AbortNumber /*since*/) {}
+  /// The latest abort that has reached this device and that a caller has been told of.
+  virtual AbortNumber last_reported_abort() const { return 0; }
   /// If an abort after `since` has reached this device, the time of issue from which it voided
   /// work.
   virtual std::optional<Clock::time_point> void_from(AbortNumber /*since*/) { return std::nullopt; }

@@ -30,12 +30,19 @@ inline void refuse_after_hang() {
 class HangAwareMutex {
  public:
   void lock() {
-    if (try_lock()) return;
+    if (!lock_unless_hung()) refuse_after_hang();
+  }
+  /// For callers that must not throw. Returns whether it has the lock.
+  bool lock_unless_hung() {
+    if (try_lock()) return true;
     // ThreadSanitizer does not know the timed lock that a steady clock would use.
     const auto soon = [] {
       return std::chrono::system_clock::now() + std::chrono::milliseconds(50);
     };
-    while (!mutex_.try_lock_until(soon())) refuse_after_hang();
+    while (!mutex_.try_lock_until(soon())) {
+      if (has_hung()) return false;
+    }
+    return true;
   }
   bool try_lock() { return mutex_.try_lock(); }
   void unlock() { mutex_.unlock(); }

@@ -16,6 +16,7 @@ namespace lockstep::detail {
 enum class Use : std::uint8_t { tensor, scratch };
 
 /// The statistics and the limit of a device's allocator, and the lock over all of it.
+template <class Mutex>
 class MemoryAccount {
  public:
   MemoryStats stats() {
@@ -51,7 +52,7 @@ class MemoryAccount {
                       "; use a smaller batch, or release tensors that are no longer needed");
   }
 
-  std::mutex mutex_;
+  Mutex mutex_;
   MemoryStats stats_;
   std::size_t limit_ = no_limit;
 };

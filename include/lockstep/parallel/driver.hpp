@@ -106,7 +106,8 @@ class Driver {
     } catch (...) {
       overdue_ = call;
       may_have_drifted_ = team_.peers() != nullptr;
-      if (!call->has_stragglers()) try_to_settle();
+      // After an abort, settling would first wait for a new communicator, and delay this error.
+      if (!call->has_stragglers() && latest_abort() == split.region.last_abort) try_to_settle();
       report_failure(team_.peers(), options_.timeout);
       throw;
     }
@@ -189,6 +190,7 @@ class Driver {
 
   /// After a failure, which says more than a second would; the next call tries again.
   void try_to_settle() {
+    const Scoped unheard(drops_errors(), true);
     try {
       settle("DataParallel");
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch)

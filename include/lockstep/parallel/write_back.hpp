@@ -44,6 +44,7 @@ class WriteBack {
       // If a replica has written to its own rows, it may since have saved them for backward.
       if (!source.is_written()) source.array.storage->begin_write();
       copy_array(source.array, copy.array);
+      note_dependent_write(*source.array.storage);
       end_write(source.array);
     }
     refuse_shared_writes();

@@ -6,38 +6,14 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <optional>
 #include <utility>
 #include <vector>
 
 #include "lockstep/replica/call.hpp"
+#include "lockstep/replica/void_writes.hpp"
 
 namespace lockstep::detail {
-
-/// Follows the issue of a write whose values may come through a collective.
-inline void note_dependent_write(Storage& block, AbortNumber last_abort) {
-  if (!block.device().is_cuda()) return;
-  block.dependent_write = DependentWrite{block.device(), last_abort, Clock::now()};
-}
-
-/// Precedes the `end_write` of values that do not depend on the old ones.
-inline void note_overwritten(const Array& written) {
-  if (!written.storage->dependent_write || !is_outside_replicas()) return;
-  if (is_dense(written) && extent_bytes(written) == written.storage->bytes()) {
-    written.storage->dependent_write.reset();
-  }
-}
-
-/// Optimizer steps and batch norms look for an abort on the GPU, and leave their state alone. Other
-/// writes cannot be held back, so what they leave is refused.
-inline void refuse_void_write(const Storage& block) {
-  if (latest_abort() == 0 || !block.dependent_write) return;
-  const DependentWrite& write = *block.dependent_write;
-  const auto first_void = queue_of(write.device).void_from(write.last_abort);
-  if (!first_void || write.issued < *first_void) return;
-  queue_of(write.device).throw_if_aborted(latest_abort());
-  fail<DeviceError>("'", block.label, "' was written behind a collective that was aborted, so its ",
-                    "values may be wrong; load a checkpoint, or assign to it");
-}
 
 /// Blocks of equal size, one on each rank of a team, that hold the same bytes.
 struct Mirrors : std::enable_shared_from_this<Mirrors> {
@@ -65,7 +41,22 @@ struct Mirrors : std::enable_shared_from_this<Mirrors> {
       void* start = static_cast<std::byte*>(block->data()) + offset;
       spans.push_back({{start, DType::uint8, bytes, 1}, block});
     }
-    team.broadcast(spans, root, timeout, reach);
+    if (!team.device(0).is_cuda()) return team.broadcast(spans, root, timeout, reach);
+    // The other copies become as sound as the root's. The first is the one that is saved and that
+    // `repair` trusts, so it also remembers that its values come through this broadcast.
+    if (bytes == blocks[root]->bytes() || has_void_write(*blocks[root])) {
+      const std::optional<DependentWrite> write = blocks[root]->dependent_write;
+      for (const std::shared_ptr<Storage>& block : blocks) block->dependent_write = write;
+    }
+    if (root == 0) return team.broadcast(spans, root, timeout, reach);
+    const AbortNumber before = last_known_abort(team.device(0));
+    try {
+      team.broadcast(spans, root, timeout, reach);
+    } catch (...) {
+      note_dependent_write(*blocks.front(), before);
+      throw;
+    }
+    note_dependent_write(*blocks.front(), before);
   }
   void broadcast(int root, Reach reach) const { broadcast(root, 0, blocks[root]->bytes(), reach); }
 
@@ -112,9 +103,7 @@ inline void end_write(const Array& written, bool is_uniform = false) {
   }
   const auto offset = written.as<std::byte>() - static_cast<std::byte*>(written.storage->data());
   const int root = mirrors->rank_of(*written.storage);
-  const AbortNumber last_abort = latest_abort();
   mirrors->broadcast(root, offset, extent_bytes(written), Reach::group);
-  if (root != 0) note_dependent_write(*mirrors->blocks.front(), last_abort);
 }
 
 /// Copies values from any device, layout and type into `to`, and into its copies on all replicas.
@@ -122,6 +111,7 @@ inline void overwrite(const Array& to, const Array& from) {
   to.storage->begin_write();
   copy_array(to, from);
   note_overwritten(to);
+  if (from.device().is_cuda()) note_dependent_write(*to.storage);
   end_write(to);
 }
 
@@ -161,13 +151,7 @@ inline void reconcile(const std::vector<Replica*>& replicas, Reach reach) {
     const bool all_wrote = *std::min_element(tally.writes.begin(), tally.writes.end()) == *most;
     if (all_wrote && tally.is_uniform) continue;
     const auto root = static_cast<int>(most - tally.writes.begin());
-    const Replica& any = *replicas.front();
-    Storage& first = *tally.mirrors->blocks.front();
-    if (any.phase == Phase::forward && !tally.is_uniform) {
-      note_dependent_write(first, any.region->last_abort);
-    }
     tally.mirrors->broadcast(root, tally.is_uniform ? Reach::process : reach);
-    if (root != 0) note_dependent_write(first, any.region->last_abort);
   }
   for (Replica* replica : replicas) replica->writes.clear();
 }

@@ -102,6 +102,7 @@ LOCKSTEP_ENTRY void combine_in_place(const char* operation, int function, Linear
   const Operand operands[] = {operand(array), {other.if_defined(), number}};
   array.storage->begin_write();
   array.queue().map(function, array, operands);
+  if (source.defined()) note_dependent_write(*array.storage);
   end_write(array);
   target->tag = tag;
 }

@@ -2,7 +2,6 @@
 
 #include <cstdlib>
 #include <filesystem>
-#include <future>
 #include <string>
 #include <thread>
 #include <vector>
@@ -73,7 +72,7 @@ TEST_CASE("aborts: a process that ends a sum on stale data neither steps nor sav
     check_error([&] { save(path, training.net); },
                 {"process 1 reports", "all_reduce", "rank 1 (cuda:1) did not arrive"});
   } else {
-    const auto ender = std::async(std::launch::async, [] {
+    const std::jthread ender([] {
       std::this_thread::sleep_for(3 * hasty);
       sim::end_endless_kernels();
     });
@@ -93,7 +92,9 @@ void check_with_silent_peer(Training& training, const std::function<void()>& che
   MPI_Barrier(MPI_COMM_WORLD);
   sim::end_endless_kernels();
   CHECK(training.weights() == training.before);
+  // The first call may still meet the message that the other process left when it gave up.
   CHECK_THROWS_AS(training.forward(), Error);
+  CHECK_THROWS_AS(training.forward(), DeviceError);
 }
 
 TEST_CASE("aborts: a wait for the GPU names the process that does not answer" * doctest::skip()) {
@@ -113,6 +114,17 @@ TEST_CASE("aborts: a timeout in MPI releases the GPU at once" * doctest::skip())
     // NCCL's own deadline, 99 s later, would give another message.
     check_error<DeviceError>([&] { synchronize(training.gpu); }, {"mpi: timed out"});
   });
+}
+
+TEST_CASE("aborts: leaving the group does not swallow the last step's error" * doctest::skip()) {
+  auto training = std::make_unique<Training>(hasty, patient);
+  if (!training->is_first()) return check_with_silent_peer(*training, [] {});
+  const Device gpu = training->gpu;
+  training->step_behind_endless_kernel();
+  std::this_thread::sleep_for(2 * hasty);
+  training.reset();
+  check_error<DeviceError>([&] { synchronize(gpu); }, {"all_reduce", "process 1 did not answer"});
+  MPI_Barrier(MPI_COMM_WORLD);
 }
 
 TEST_CASE("two processes share a card if NCCL takes them for two hosts" * doctest::skip()) {

@@ -35,6 +35,13 @@ CUresult retain_context(CUcontext* context, CUdevice device) {
   });
 }
 
+CUresult get_state(CUdevice device, unsigned* flags, int* active) {
+  return driver_call("cuDevicePrimaryCtxGetState", [&] {
+    *flags = 0;
+    *active = machine().gpus.at(device).has_context ? 1 : 0;
+  });
+}
+
 // These two frame every other call, and touch only the thread's own state, so they take no lock.
 
 CUresult get_current(CUcontext* context) {
@@ -61,6 +68,7 @@ cudaError_t cudaGetDriverEntryPointByVersion(const char* name, void** function,
     const std::map<std::string_view, void*> entries{
         {"cuDeviceGet", entry<decltype(cuDeviceGet)>(get_device)},
         {"cuDevicePrimaryCtxRetain", entry<decltype(cuDevicePrimaryCtxRetain)>(retain_context)},
+        {"cuDevicePrimaryCtxGetState", entry<decltype(cuDevicePrimaryCtxGetState)>(get_state)},
         {"cuCtxGetCurrent", entry<decltype(cuCtxGetCurrent)>(get_current)},
         {"cuCtxSetCurrent", entry<decltype(cuCtxSetCurrent)>(set_current)}};
     require(entries.contains(name), name, " is not simulated");

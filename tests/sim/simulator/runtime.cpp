@@ -20,6 +20,7 @@ struct CUevent_st {
   int device = 0;
   bool is_timed = false;
   bool is_recorded = false;
+  bool is_reset = false;  ///< With its device.
   Point point{};
   Date date;
   int polls = 0;
@@ -31,6 +32,7 @@ auto& events() { return immortal<std::map<cudaEvent_t, std::unique_ptr<CUevent_s
 
 CUevent_st& event_of(cudaEvent_t handle) {
   require(events().contains(handle), "the event does not exist");
+  require(!handle->is_reset, "the event was destroyed by cudaDeviceReset");
   return *handle;
 }
 
@@ -140,6 +142,18 @@ cudaError_t cudaDeviceSynchronize() {
     ++machine().counters.device_synchronizations;
     require_no_half_issued_collective(current_device());
     wait_for_device(current_device());
+  });
+}
+
+// Of all that a reset destroys, only the events are simulated.
+cudaError_t cudaDeviceReset() {
+  return runtime_call(__func__, [] {
+    const int device = current_device();
+    wait_for_device(device);
+    for (const auto& [handle, event] : events()) {
+      if (event->device == device) event->is_reset = true;
+    }
+    machine().gpus.at(device).has_context = false;
   });
 }
 

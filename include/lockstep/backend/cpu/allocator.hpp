@@ -14,7 +14,7 @@ namespace lockstep::detail::cpu {
 
 /// One CPU device's memory. It keeps released blocks, since fresh pages cost more to fault in than
 /// most kernels take to fill them.
-class CachingAllocator : public MemoryAccount {
+class CachingAllocator : public MemoryAccount<std::mutex> {
  public:
   explicit CachingAllocator(Device device) : device_(device) {}
 

@@ -86,16 +86,8 @@ class AbortLog {
   std::deque<Abort> aborts_;  ///< None is ever removed, so references to them last.
 };
 
-/// Throws once NCCL's kernels have left the GPUs, since the caller will release their buffers. The
-/// watchdog bounds that wait. One abort makes one error, so its other GPUs work again afterwards.
-[[noreturn]] LOCKSTEP_COLD inline void throw_abort(Abort& abort) {
-  std::call_once(abort.roll_called, [&] {
-    if (abort.roll_call) abort.roll = abort.roll_call();
-  });
-  for (const Poller poller; !abort.has_ended.load(); poller.pause()) {
-    if (has_hung())
-      fail<DeviceError>(*hang_report().load(), abort.roll.empty() ? "" : "; ", abort.roll);
-  }
+/// One abort makes one error, so all its GPUs work again afterwards.
+inline void note_reported(Abort& abort) {
   for_each_gpu(abort.gpus, [&](Gpu& gpu) {
     AbortNumber known = gpu.last_reported_abort.load();
     while (known < abort.number &&
@@ -104,6 +96,19 @@ class AbortLog {
     gpu.may_be_aborted.store(true);
   });
   abort.is_reported.store(true);
+}
+
+/// Throws once NCCL's kernels have left the GPUs, since the caller will release their buffers. The
+/// watchdog bounds that wait.
+[[noreturn]] LOCKSTEP_COLD inline void throw_abort(Abort& abort) {
+  std::call_once(abort.roll_called, [&] {
+    if (abort.roll_call) abort.roll = abort.roll_call();
+  });
+  for (const Poller poller; !abort.has_ended.load(); poller.pause()) {
+    if (has_hung())
+      fail<DeviceError>(*hang_report().load(), abort.roll.empty() ? "" : "; ", abort.roll);
+  }
+  if (!drops_errors()) note_reported(abort);
   if (!abort.roll.empty()) {
     // An abort that a broken link caused has the roll call's answer in its reason already.
     if (abort.reason.find(abort.roll) != std::string::npos) fail<DeviceError>(abort.reason);

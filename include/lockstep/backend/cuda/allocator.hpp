@@ -19,7 +19,7 @@ namespace lockstep::detail::cuda {
 /// Cuts one GPU's memory out of large segments, by best fit, and keeps what is released: the
 /// driver's own calls take milliseconds, and wait for the device. Small blocks have segments of
 /// their own, so that a long-lived one does not pin a large segment.
-class DeviceAllocator : public MemoryAccount {
+class DeviceAllocator : public MemoryAccount<HangAwareMutex> {
  public:
   explicit DeviceAllocator(Gpu& gpu) : gpu_(gpu) {}
 
@@ -45,10 +45,11 @@ class DeviceAllocator : public MemoryAccount {
     return block;
   }
 
-  /// Makes no vendor call, so tensors may outlive the runtime.
+  /// Makes no vendor call, so tensors may outlive the runtime. If the thread that holds the lock
+  /// has hung, the block is lost, so that the caller can go on unwinding.
   void release(void* start, std::size_t bytes, Use use) noexcept {
-    if (is_forked_child()) return;
-    const std::lock_guard lock(mutex_);
+    if (is_forked_child() || !mutex_.lock_unless_hung()) return;
+    const std::lock_guard lock(mutex_, std::adopt_lock);
     (small_.has_block(start) ? small_ : large_).give_back(start);
     note_release(bytes, use);
   }

@@ -145,7 +145,7 @@ class CudaBackend final : public Backend {
     return *gpu;
   }
 
-  std::mutex mutex_;
+  HangAwareMutex mutex_;
   std::array<std::atomic<CudaQueue*>, max_gpus> queues_{};
   std::atomic<PinnedAllocator*> pinned_{nullptr};
   RetiredRanks retired_;

@@ -68,7 +68,8 @@ class NcclCommunicator final : public Communicator {
     if (is_forked_child() || is_broken()) return;
     Watchdog::instance().abort(ranks_, reason);
     // The caller has an error of its own, so the process need not report this one at its exit.
-    if (Abort* cause = ranks_->cause()) cause->is_reported.store(true);
+    if (Abort* cause = ranks_->cause(); cause != nullptr && !drops_errors())
+      cause->is_reported.store(true);
   }
 
  private:

@@ -26,6 +26,16 @@ class Driver {
     return context;
   }
 
+  /// False after `cudaDeviceReset`, which destroys the device's streams and events.
+  bool is_active(int index) const {
+    CUdevice device = 0;
+    unsigned flags = 0;
+    int active = 0;
+    check_driver(device_get_(&device, index), "cuDeviceGet");
+    check_driver(get_state_(device, &flags, &active), "cuDevicePrimaryCtxGetState");
+    return active != 0;
+  }
+
   CUcontext current_context() const {
     CUcontext context = nullptr;
     check_driver(get_current_(&context), "cuCtxGetCurrent");
@@ -59,6 +69,8 @@ class Driver {
   decltype(cuDeviceGet)* device_get_ = find<decltype(cuDeviceGet)>("cuDeviceGet");
   decltype(cuDevicePrimaryCtxRetain)* retain_ =
       find<decltype(cuDevicePrimaryCtxRetain)>("cuDevicePrimaryCtxRetain");
+  decltype(cuDevicePrimaryCtxGetState)* get_state_ =
+      find<decltype(cuDevicePrimaryCtxGetState)>("cuDevicePrimaryCtxGetState");
   decltype(cuCtxGetCurrent)* get_current_ = find<decltype(cuCtxGetCurrent)>("cuCtxGetCurrent");
   decltype(cuCtxSetCurrent)* set_current_ = find<decltype(cuCtxSetCurrent)>("cuCtxSetCurrent");
 };

@@ -47,8 +47,8 @@ class PinnedAllocator final : public Allocator {
   }
 
   void release(void* start, std::size_t /*bytes*/) noexcept override {
-    if (is_forked_child()) return;
-    const std::lock_guard lock(mutex_);
+    if (is_forked_child() || !mutex_.lock_unless_hung()) return;
+    const std::lock_guard lock(mutex_, std::adopt_lock);
     Block& block = *find(start);
     --block.slab->blocks_in_use;
     free_[block.size].push_back(static_cast<std::byte*>(start));
@@ -59,7 +59,8 @@ class PinnedAllocator final : public Allocator {
     std::unique_lock lock(mutex_);
     const std::vector<Mark> copies = find(start)->copies;
     lock.unlock();
-    for (const Mark& copy : copies) wait_for(copy);
+    // An abort is left to the training thread's next wait, since this may be a loader's worker.
+    for (const Mark& copy : copies) poll_until_reached(copy, [] {});
     lock.lock();
     std::erase_if(find(start)->copies, [&](const Mark& copy) {
       return std::find(copies.begin(), copies.end(), copy) != copies.end();
@@ -176,7 +177,7 @@ class PinnedAllocator final : public Allocator {
   }
 
   CUcontext context_;
-  std::mutex mutex_;
+  HangAwareMutex mutex_;
   std::list<Slab> slabs_;
   std::map<const std::byte*, Block> blocks_;
   std::map<std::size_t, std::deque<std::byte*>> free_;

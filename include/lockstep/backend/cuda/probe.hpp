@@ -24,8 +24,9 @@ class Probe {
     if (collectives_.empty()) return;
     answers.reserve(ranks.gpus().size());
     for (std::size_t rank = 0; rank < ranks.gpus().size(); ++rank) {
-      answers.push_back(
-          run_detached([all = collectives_, rank] { return progress_of(all, rank); }));
+      const int device = ranks.gpus()[rank]->device().index();
+      answers.push_back(run_detached(
+          [all = collectives_, rank, device] { return progress_of(all, rank, device); }));
     }
     const Clock::time_point end = deadline_after(std::chrono::seconds(1));
     ended_ = collectives_.size();
@@ -80,9 +81,12 @@ class Probe {
     std::string trouble{};
   };
 
-  static Progress progress_of(const std::vector<CollectivePtr>& collectives, std::size_t rank) {
+  static Progress progress_of(const std::vector<CollectivePtr>& collectives, std::size_t rank,
+                              int device) {
     Progress progress;
     try {
+      // Many CUDA programs end with a reset, after which no event of that GPU may be queried.
+      if (!Driver::instance().is_active(device)) return {.ended = collectives.size()};
       for (const CollectivePtr& next : collectives) {
         if (!next->is_queued()) break;
         if (!next->ends[rank]->is_reached()) {

@@ -76,6 +76,7 @@ class CudaQueue final : public Queue {
     launcher().for_each(1, ReadFaultBody{flag, gpu_.signals(), abort_check(gpu_)});
   }
   void throw_if_aborted(AbortNumber since) override { cuda::throw_if_aborted(gpu_, since); }
+  AbortNumber last_reported_abort() const override { return gpu_.last_reported_abort.load(); }
   std::optional<Clock::time_point> void_from(AbortNumber since) override {
     if (gpu_.last_abort.load() <= since) return std::nullopt;
     return AbortLog::instance().first_after(since, gpu_).first_issued;

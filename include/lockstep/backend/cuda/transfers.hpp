@@ -108,7 +108,7 @@ class HostTransfers {
   Gpu& gpu_;
   DeviceAllocator& allocator_;
   PinnedAllocator& pinned_;
-  std::mutex landing_mutex_;
+  HangAwareMutex landing_mutex_;
   std::array<Landing, 2> landings_;
   std::size_t landing_bytes_ = 0;
 };
