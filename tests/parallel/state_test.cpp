@@ -63,6 +63,15 @@ TEST_CASE("forward can neither make a parameter nor lose a gradient by assigning
   check_values(net.replica(1).w, {2});
 }
 
+// Each assignment gives the replica's copy new memory, which ThreadSanitizer watches.
+TEST_CASE("replicas assign to their copies of a parameter at the same time") {
+  DataParallel net = wrapped(Scale{}, 3);
+  net.run([](Scale& m) {
+    for (int i = 0; i < 20; ++i) m.w = m.w.detach() * 2;
+  });
+  for (int rank = 0; rank < 3; ++rank) check_values(net.replica(rank).w, {1 << 20});
+}
+
 TEST_CASE("a write outside the replicas reaches every copy") {
   DataParallel net = wrapped(Scale{reals({1, 2, 3})}, 3);
   Parameter<double> w = net.replica(1).w;

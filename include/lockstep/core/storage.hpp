@@ -99,6 +99,8 @@ class Storage {
   std::string label;
   /// The blocks on other replicas that must hold the same values, if there are any.
   std::weak_ptr<Mirrors> mirrors;
+  /// This block's place among them.
+  int mirror_rank = 0;
   /// The latest write here that an abort could void, since the block was last overwritten whole.
   std::optional<DependentWrite> dependent_write;
 

@@ -19,15 +19,12 @@ namespace lockstep::detail {
 struct Mirrors : std::enable_shared_from_this<Mirrors> {
   Mirrors(Team& owner, Seconds limit) : team(owner), timeout(limit), blocks(owner.size()) {}
 
+  /// Touches only that rank's entry, so replicas may replace their own blocks at the same time.
   void set(int rank, const std::shared_ptr<Storage>& block) {
     if (blocks[rank] != nullptr) blocks[rank]->mirrors.reset();
     blocks[rank] = block;
     block->mirrors = weak_from_this();
-  }
-
-  int rank_of(const Storage& block) const {
-    const auto holds = [&](const auto& candidate) { return candidate.get() == &block; };
-    return static_cast<int>(std::find_if(blocks.begin(), blocks.end(), holds) - blocks.begin());
+    block->mirror_rank = rank;
   }
 
   void broadcast(int root, std::size_t offset, std::size_t bytes, Reach reach) const {
@@ -102,8 +99,7 @@ inline void end_write(const Array& written, bool is_uniform = false) {
     if (block != written.storage) block->begin_write();
   }
   const auto offset = written.as<std::byte>() - static_cast<std::byte*>(written.storage->data());
-  const int root = mirrors->rank_of(*written.storage);
-  mirrors->broadcast(root, offset, extent_bytes(written), Reach::group);
+  mirrors->broadcast(written.storage->mirror_rank, offset, extent_bytes(written), Reach::group);
 }
 
 /// Copies values from any device, layout and type into `to`, and into its copies on all replicas.
@@ -120,7 +116,7 @@ inline void expose(const Array& array) {
   array.storage->expose();
   if (context().replica != nullptr) return;
   if (const std::shared_ptr<Mirrors> mirrors = array.storage->mirrors.lock()) {
-    mirrors->exposed_rank = mirrors->rank_of(*array.storage);
+    mirrors->exposed_rank = array.storage->mirror_rank;
     for (const std::shared_ptr<Storage>& block : mirrors->blocks) block->expose();
   }
 }

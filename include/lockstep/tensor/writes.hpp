@@ -112,7 +112,7 @@ inline void replace_memory(const Var& state, Array fresh) {
   const std::shared_ptr<Storage> before = state.array().storage;
   fresh.storage->succeed(*before);
   if (const std::shared_ptr<Mirrors> mirrors = before->mirrors.lock()) {
-    mirrors->set(mirrors->rank_of(*before), fresh.storage);
+    mirrors->set(before->mirror_rank, fresh.storage);
   }
   state->array = std::move(fresh);
 }
