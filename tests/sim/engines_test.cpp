@@ -6,6 +6,7 @@
 #include "lockstep/backend/devices.hpp"
 #include "lockstep/core/modes.hpp"
 #include "sim/planning.hpp"
+#include "sim/simulator/card.hpp"
 #include "sim/usable_engines.hpp"
 #include "support/errors.hpp"
 
@@ -110,6 +111,17 @@ TEST_CASE("a batch of more than 2^31 elements is planned in pieces, which have f
     const std::vector<sim::EngineRun> runs = Convolution(layer, 129, bf16.dtype).run(pass);
     CHECK(runs.size() == 2);
     for (const sim::EngineRun& run : runs) CHECK(run.engine != 0);
+  }
+}
+
+TEST_CASE("a large float convolution gets tensor cores when TF32 is allowed, and only then") {
+  const OnlyPlanning scope;
+  for (const bool allowed : {false, true, false}) {
+    const AllowTF32 mode(allowed);
+    const Convolution convolution({256, 256, 14, 3}, 64, DType::float32);
+    for (const Pass pass : plain_passes) {
+      CHECK(convolution.run(pass).at(0).rounds_to_tf32 == (allowed && sim::card().has_tf32()));
+    }
   }
 }
 

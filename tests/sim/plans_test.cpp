@@ -37,9 +37,13 @@ Array multiplied(Index rows) {
 TEST_CASE("float products and convolutions are strict unless TF32 is allowed") {
   for (const bool allowed : {false, true, false}) {
     const AllowTF32 mode(allowed);
-    const float expected = allowed && sim::card().has_tf32() ? 16 : 16 * nearly_one;
-    CHECK(holds(multiplied(3), expected));
-    CHECK(holds(convolved(3), expected));
+    const bool may_round = allowed && sim::card().has_tf32();
+    CHECK(holds(multiplied(3), may_round ? 16 : 16 * nearly_one));
+    // For so small a convolution, cuDNN prefers plain cores on some cards.
+    Array y;
+    const bool rounds = sim::engines_run_by([&] { y = convolved(3); }).back().rounds_to_tf32;
+    CHECK((may_round || !rounds));
+    CHECK(holds(y, rounds ? 16 : 16 * nearly_one));
   }
 }
 

@@ -13,6 +13,7 @@ struct EngineRun {
   std::int64_t engine = 0;  ///< Its global index. Engine 0 is cuDNN's catch-all.
   std::size_t workspace_bytes = 0;
   bool is_nondeterministic = false;
+  bool rounds_to_tf32 = false;
   std::size_t operations = 0;  ///< More than one if a bias or a ReLU is fused.
   void* graph = nullptr;       ///< The caller's own descriptor, for as long as the caller keeps it.
 };

@@ -242,7 +242,8 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t
         [=] { run_graph(*graph, *pack, engine); });
     if (auto& runs = library().runs) {
       runs->push_back({engine.index, engine.workspace_bytes, engine.is_nondeterministic,
-                       graph->parts.at(CUDNN_ATTR_OPERATIONGRAPH_OPS).size(), graph->handle});
+                       engine.rounds_to_tf32, graph->parts.at(CUDNN_ATTR_OPERATIONGRAPH_OPS).size(),
+                       graph->handle});
     }
   });
 }
