@@ -132,6 +132,28 @@ TEST_CASE("a collective that has ended meets its deadline, though nobody waits f
   CHECK_FALSE(ring.communicator->is_broken());
 }
 
+TEST_CASE("a collective that has ended meets its deadline, though its GPU answers only at times") {
+  Ring ring = hasty_ring({0, 1});
+  ring.timeout = Seconds(6);
+  const auto start = std::chrono::steady_clock::now();
+  ring.all_reduce(2);
+  // A first launch behind a running kernel holds the context's lock until that kernel ends.
+  const auto hold_context_until = [&](Seconds end, void (*kernel)()) {
+    sim::launch_endless_kernel(lockstep::cuda::stream(gpu(0)));
+    const std::jthread ender([&] {
+      std::this_thread::sleep_until(start + end);
+      sim::end_endless_kernels();
+    });
+    launch(kernel, gpu(0));
+  };
+  // The watchdog waits a second for an answer. It gets none at half time, nor at the deadline.
+  hold_context_until(Seconds(4.2), new_kernel<2>);
+  std::this_thread::sleep_until(start + Seconds(5.7));
+  hold_context_until(Seconds(7.3), new_kernel<3>);
+  CHECK_FALSE(ring.communicator->is_broken());
+  CHECK(holds(ring.buffers[1], 4));
+}
+
 TEST_CASE("a steady collective starts no thread, unless non-blocking NCCL is asked for") {
   const auto threads_of_a_collective = [] {
     Ring ring = hasty_ring({0, 1});

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <condition_variable>
 #include <cstdint>
@@ -78,6 +79,9 @@ class Watchdog {
 
  private:
   static constexpr std::chrono::milliseconds period{50};
+  /// The shares of a collective's time at which it is retired if it has ended, since its GPU may
+  /// not answer at the deadline. They are few, as each look without an answer holds a thread.
+  static constexpr std::array early_looks{0.5, 0.6, 0.7, 0.8, 0.9};
 
   /// Why a communicator has to be aborted.
   struct Failure {
@@ -152,10 +156,11 @@ class Watchdog {
     } catch (const Error& error) {
       return start_abort(ranks, failure_of(*ranks, error.what()), all, false);
     }
-    // A look at half time retires what has ended, since the GPU may not answer at the deadline.
     const auto needs_look = [&](const CollectivePtr& collective) {
-      return collective->has_had(1, now) ||
-             (collective->has_had(0.5, now) && !collective->has_had(0.5, last_round_));
+      const auto has_just_had = [&](double share) {
+        return collective->has_had(share, now) && !collective->has_had(share, last_round_);
+      };
+      return collective->has_had(1, now) || std::ranges::any_of(early_looks, has_just_had);
     };
     if (!is_finishing && std::none_of(in_flight.begin(), in_flight.end(), needs_look)) return;
     const Probe probe(*ranks);
