@@ -41,7 +41,8 @@ LOCKSTEP_ENTRY Array window_of(Array image, Pair corner, Pair size, Scalar fill)
   shape[rows + 1] = size.width;
   const Array window = full_array(shape, fill, image.dtype, image.device());
   Array inside = window;
-  for (const auto& [dim, start] : {std::pair(rows, corner.height), {rows + 1, corner.width}}) {
+  for (const int dim : {rows, rows + 1}) {
+    const std::int64_t start = dim == rows ? corner.height : corner.width;
     const std::int64_t first = std::max<std::int64_t>(start, 0);
     const std::int64_t length = std::min(start + shape[dim], image.shape[dim]) - first;
     if (length <= 0) return window;
