@@ -59,10 +59,12 @@ check() {
       "-DCUDNN_ROOT=$prefix" "-DNCCL_ROOT=$prefix")
   fi
   # The machine's own OpenBLAS, zlib and MPI were built for another C library than conda-forge's,
-  # and its libstdc++ may be older than the compiler.
+  # and its libstdc++ may be older than the compiler. conda-forge's linker looks for a library's
+  # dependencies only in its sysroot, so it gets the -rpath-link that an active environment sets.
   cmake -S "$root/tests/packaging/consumer" -B "$folder" "-DLOCKSTEP_FOLDER=$root" \
     "-DCMAKE_CXX_COMPILER=$compiler" "-DCMAKE_BUILD_RPATH=$prefix/lib" -DLOCKSTEP_STRICT=ON \
     "-DCMAKE_CXX_FLAGS=-Wall -Wextra -Wpedantic -Wshadow -Werror" \
+    "-DCMAKE_EXE_LINKER_FLAGS=-Wl,-rpath-link,$prefix/lib" \
     -DLOCKSTEP_OPENBLAS=OFF -DLOCKSTEP_ZLIB=OFF -DLOCKSTEP_MPI=OFF "${options[@]}"
   cmake --build "$folder" --parallel "$jobs"
   "$folder/consumer"
