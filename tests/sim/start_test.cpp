@@ -41,7 +41,13 @@ TEST_CASE("work on other GPUs leaves the first untouched and current" * doctest:
     training.wait();
     CHECK_THROWS_AS(empty_array(std::int64_t{1} << 40U, DType::uint8, gpu(1)), OutOfMemory);
 
-    static_cast<void>(Ring{gpus({1, 3})});
+    {
+      // Only the first collective of a kind has a thread of its own.
+      Ring ring{gpus({1, 3})};
+      ring.all_reduce(1);
+      ring.all_reduce(1);
+      CHECK(holds(ring.buffers[1], 2));
+    }
     const auto timer = backend_of(gpu(1)).new_timer(1);
     timer->read(timer->stamp(Timer::Moment::after_work));
 

@@ -66,4 +66,6 @@ HARMLESS = {
         "a pack past the end has no lanes in use",
     ("a device switch dropped", "streams.hpp", "Stream(int device"):
         "its only caller has made the device current",
+    ("a device switch dropped", "communicator.hpp", "gpus().front()"):
+        "the group makes each rank's context current, and the guard still restores the caller's",
 }
