@@ -79,9 +79,10 @@ class Watchdog {
 
  private:
   static constexpr std::chrono::milliseconds period{50};
-  /// The shares of a collective's time at which it is retired if it has ended, since its GPU may
-  /// not answer at the deadline. They are few, as each look without an answer holds a thread.
-  static constexpr std::array early_looks{0.5, 0.6, 0.7, 0.8, 0.9};
+  /// The fractions of a collective's timeout at which its GPUs are probed ahead of the deadline. A
+  /// probe retires the collectives that have ended, so that a GPU which does not answer at the
+  /// deadline cannot make them seem stuck. They are few, as each unanswered probe holds a thread.
+  static constexpr std::array early_probes{0.5, 0.6, 0.7, 0.8, 0.9};
 
   /// Why a communicator has to be aborted.
   struct Failure {
@@ -156,13 +157,13 @@ class Watchdog {
     } catch (const Error& error) {
       return start_abort(ranks, failure_of(*ranks, error.what()), all, false);
     }
-    const auto needs_look = [&](const CollectivePtr& collective) {
+    const auto needs_probe = [&](const CollectivePtr& collective) {
       const auto has_just_had = [&](double share) {
         return collective->has_had(share, now) && !collective->has_had(share, last_round_);
       };
-      return collective->has_had(1, now) || std::ranges::any_of(early_looks, has_just_had);
+      return collective->has_had(1, now) || std::ranges::any_of(early_probes, has_just_had);
     };
-    if (!is_finishing && std::none_of(in_flight.begin(), in_flight.end(), needs_look)) return;
+    if (!is_finishing && std::none_of(in_flight.begin(), in_flight.end(), needs_probe)) return;
     const Probe probe(*ranks);
     const CollectivePtr overdue = probe.overdue(now);
     if (overdue == nullptr && !(is_finishing && probe.found_failure())) return;
