@@ -48,7 +48,7 @@ class Recorder final : public ls::detail::Communicator {
   }
   void broadcast(std::span<const ls::detail::View> /*buffers*/, int /*root*/,
                  ls::Seconds /*timeout*/) override {}
-  void join() override {}
+  void wait() override {}
   bool is_broken() const override { return false; }
 
  private:
@@ -56,7 +56,7 @@ class Recorder final : public ls::detail::Communicator {
 };
 
 /// Processes that all say what this one says.
-class Echoes final : public ls::detail::Peers {
+class Echoes final : public ls::detail::ProcessGroupImpl {
  public:
   explicit Echoes(int count) : count_(count) {}
 

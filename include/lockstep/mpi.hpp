@@ -11,9 +11,9 @@
 #include <vector>
 
 #include "lockstep/backend/builtin.hpp"
-#include "lockstep/backend/mpi/peers.hpp"
+#include "lockstep/backend/mpi/process_group.hpp"
 #include "lockstep/backend/sharing.hpp"
-#include "lockstep/replica/conference.hpp"
+#include "lockstep/replica/process_rendezvous.hpp"
 
 namespace lockstep::mpi {
 
@@ -33,11 +33,11 @@ class Group {
 
   /// The processes of `communicator`, whose own messages the group never meets.
   explicit Group(MPI_Comm communicator, const GroupOptions& options = {})
-      : timeout_(options.timeout), peers_(open(communicator, timeout_)) {
+      : timeout_(options.timeout), process_group_(open(communicator, timeout_)) {
     try {
       share_devices();
     } catch (...) {
-      detail::report_failure(peers_.get(), timeout_);
+      detail::report_failure(process_group_.get(), timeout_);
       leave();
       throw;
     }
@@ -48,8 +48,8 @@ class Group {
   /// Waits until all are here. Those that are still training get an error at once.
   ~Group() { leave(); }
 
-  int rank() const { return peers_->rank(); }
-  int size() const { return peers_->size(); }
+  int rank() const { return process_group_->rank(); }
+  int size() const { return process_group_->size(); }
 
   /// This process's share of the GPUs that it can see, or without any, a CPU device for each core
   /// of its share. Processes can take turns on a core, but each needs a GPU of its own.
@@ -61,10 +61,11 @@ class Group {
                               " that it can see; start at most one process for each GPU");
   }
 
-  operator ProcessGroup() const { return ProcessGroup(peers_); }
+  operator ProcessGroup() const { return ProcessGroup(process_group_); }
 
  private:
-  static std::shared_ptr<detail::mpi::MpiPeers> open(MPI_Comm communicator, Seconds timeout) {
+  static std::shared_ptr<detail::mpi::ProcessGroupMpi> open(MPI_Comm communicator,
+                                                            Seconds timeout) {
     if (!(timeout.count() > 0)) {
       detail::fail("mpi::Group: the timeout is ", timeout.count(), " s; it must be above 0");
     }
@@ -72,7 +73,8 @@ class Group {
       detail::fail("mpi::Group: the communicator is MPI_COMM_NULL; only its members make a group");
     }
     detail::mpi::Library::instance().start();
-    return std::make_shared<detail::mpi::MpiPeers>(detail::mpi::Link::open(communicator, timeout));
+    return std::make_shared<detail::mpi::ProcessGroupMpi>(
+        detail::mpi::Link::open(communicator, timeout));
   }
 
   /// Done at once, so that a process can call `devices` without the others.
@@ -85,7 +87,8 @@ class Group {
     std::string own = machine;
     for (const std::string& unit : detail::own_claim()) own += unit + '\n';
 
-    const std::vector<std::string> all = detail::confer(*peers_, "a new group", own, timeout_);
+    const std::vector<std::string> all =
+        detail::process_rendezvous(*process_group_, "a new group", own, timeout_);
     std::vector<detail::Claim> claims(all.size());
     for (std::size_t process = 0; process < all.size(); ++process) {
       if (!all[process].starts_with(machine)) continue;
@@ -107,15 +110,15 @@ class Group {
     if (!detail::mpi::Library::instance().is_usable()) return;
     const detail::Scoped unheard(detail::drops_errors(), true);
     try {
-      detail::say_farewell(*peers_, timeout_);
-      peers_->link().close(
+      detail::say_farewell(*process_group_, timeout_);
+      process_group_->link().close(
           "mpi: the Group has been destroyed; keep it for as long as its wrappers are in use");
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): MPI is left unfinalized.
     }
   }
 
   Seconds timeout_;
-  std::shared_ptr<detail::mpi::MpiPeers> peers_;
+  std::shared_ptr<detail::mpi::ProcessGroupMpi> process_group_;
   std::vector<Device> devices_;
   int neighbours_ = 0;
 };

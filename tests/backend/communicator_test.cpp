@@ -66,7 +66,7 @@ TEST_CASE("a collective follows the work before it, and precedes the work after 
     for (const Array& buffer : group.buffers) map_into<math::Mul>(buffer, buffer, Scalar(4));
     group.communicator->all_reduce(group.views(), overlap, default_timeout);
     group.communicator->all_reduce(group.views(), overlap, default_timeout);
-    if (overlap == Overlap::yes) group.communicator->join();
+    if (overlap == Overlap::yes) group.communicator->wait();
     for (const Array& buffer : group.buffers) map_into<math::Add>(buffer, buffer, Scalar(1));
     for (const Array& buffer : group.buffers) check_equal(buffer, expected);
   }
@@ -78,7 +78,7 @@ TEST_CASE("threads may assist an overlapping sum side by side") {
   group.communicator->all_reduce(group.views(), Overlap::yes, default_timeout);
   std::thread other([&] { group.communicator->assist(); });
   group.communicator->assist();
-  group.communicator->join();
+  group.communicator->wait();
   for (const Array& buffer : group.buffers) check_equal(buffer, sums);
   other.join();
 }

@@ -119,7 +119,7 @@ TEST_CASE("processes read their own rows of each batch, with none padded in or d
 }
 
 /// The second of two processes. Its earliest message stands for what the first process says.
-struct SecondProcess final : detail::Peers {
+struct SecondProcess final : detail::ProcessGroupImpl {
   int rank() const override { return 1; }
   int size() const override { return 2; }
   std::vector<std::string> exchange(const std::string& message, Seconds /*timeout*/) override {

@@ -53,7 +53,7 @@ TEST_CASE("a real communicator sums over its ranks, with and without overlap") {
     for (const Overlap overlap : {Overlap::no, Overlap::yes}) {
       Ranks ranks(dtype);
       ranks.communicator->all_reduce(ranks.views, overlap, timeout);
-      if (overlap == Overlap::yes) ranks.communicator->join();
+      if (overlap == Overlap::yes) ranks.communicator->wait();
       CHECK(ranks.mismatches(ranks.size * (ranks.size - 1) / 2, ranks.size) == 0);
       CHECK_FALSE(ranks.communicator->is_broken());
     }

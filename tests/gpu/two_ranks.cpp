@@ -45,10 +45,10 @@ class Rank {
     ls::detail::Backend& backend = ls::detail::backend_of(gpu);
     backend.queue(gpu.index());  // This says best why there is no GPU.
     if (number_ == 0) std::cout << backend.describe() << '\n';
-    const std::string own = number_ == 0 ? backend.new_ticket() : "";
+    const std::string own = number_ == 0 ? backend.new_unique_id() : "";
     const std::string other = exchange("id", own);
-    communicator_ = backend.join(
-        {&gpu, 1}, {.ticket = number_ == 0 ? own : other, .first_rank = number_, .ranks = 2},
+    communicator_ = backend.init_rank(
+        {&gpu, 1}, {.unique_id = number_ == 0 ? own : other, .first_rank = number_, .ranks = 2},
         patience);
   }
 
@@ -127,7 +127,7 @@ void check_values_of(const Rank& rank, std::int64_t length) {
   for (const Overlap overlap : {Overlap::no, Overlap::yes}) {
     const Array array = terms_of<T>(rank.number(), length);
     rank.sum(array, overlap, patience);
-    if (overlap == Overlap::yes) rank.communicator().join();
+    if (overlap == Overlap::yes) rank.communicator().wait();
     expect<T>(overlap == Overlap::yes ? "an overlapped all-reduce" : "an all-reduce", array, 1, 1);
   }
   for (const int root : {0, 1}) {

@@ -63,7 +63,7 @@ void check_collectives(detail::Communicator& link, std::int64_t length) {
 
 TEST_CASE("CPU devices sum and broadcast buffers of any length and type") {
   const std::vector<Device> two = devices("cpu:0,cpu:1");
-  const auto link = peers_of(ProcessGroup(world()))->connect(two, patience);
+  const auto link = impl_of(ProcessGroup(world()))->connect(two, patience);
   for (const std::int64_t length : {1, 1000, 20'011, 196'609}) {
     check_collectives<double>(*link, length);
     check_collectives<bfloat16>(*link, length);

@@ -50,7 +50,7 @@ inline std::string shared_path(const std::string& name) {
 }
 
 inline std::vector<std::string> from_all(const std::string& message) {
-  return peers_of(ProcessGroup(world()))->exchange(message, patience);
+  return impl_of(ProcessGroup(world()))->exchange(message, patience);
 }
 
 /// How many rows each process has. Those beyond the group's size are not used.

@@ -2,7 +2,7 @@
 # vendor headers stay in backend/, and that every macro has our prefix.
 
 cmake_minimum_required(VERSION 3.25)
-set(layers core backend replica autograd tensor ops nn optim parallel io data)
+set(layers core backend replica sharding autograd distributed tensor ops nn optim parallel io data)
 
 file(GLOB_RECURSE headers RELATIVE ${ROOT}/include/lockstep ${ROOT}/include/lockstep/*)
 foreach(header IN LISTS headers)

@@ -63,7 +63,7 @@ TEST_CASE("after a replica throws in backward, step is refused until zero_grad")
     const Reals features = m.norm(m.conv(x)).clone();
     const Reals passed = features.detach();
     detail::record("faulty", detail::var(passed), {detail::var(features)}, {},
-                   [is_culprit = batch_offset() == 2](detail::Backward& backward) {
+                   [is_culprit = batch_offset() == 2](detail::BackwardContext& backward) {
                      if (is_culprit) throw std::domain_error("on purpose");
                      backward.set(0, backward.grad());
                    });

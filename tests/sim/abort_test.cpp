@@ -11,7 +11,7 @@ TEST_CASE("an optimizer step behind an aborted collective is skipped, and the ne
   const Array steps = full_array(1, 0, DType::int64, gpu(0));
   const auto step = [&](Ring& ring) {
     ring.all_reduce(1, Overlap::yes);
-    ring.communicator->join();
+    ring.communicator->wait();
     const UpdateSlot slot{.weight = weights.data,
                           .grad = ring.buffers[0].data,
                           .steps = steps.as<Index>(),

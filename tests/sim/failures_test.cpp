@@ -142,7 +142,7 @@ TEST_CASE("emptying the cache behind a silent peer ends at the deadline") {
   const WithFaults faults({.silent_from_collective = 1});
   ring.all_reduce(1, Overlap::yes);
   check_error<DeviceError>(empty_cache, {"did not end within"});
-  ring.communicator->join();
+  ring.communicator->wait();
 }
 
 }  // namespace lockstep::test::failures_test

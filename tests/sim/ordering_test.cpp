@@ -104,7 +104,7 @@ TEST_CASE("a collective keeps its place on every GPU, overlapped or not") {
   in_every_schedule([&] {
     for (const Overlap overlap : {Overlap::no, Overlap::yes}) {
       ring.all_reduce(2, overlap);
-      if (overlap == Overlap::yes) ring.communicator->join();
+      if (overlap == Overlap::yes) ring.communicator->wait();
       for (const Array& buffer : ring.buffers) map_into<math::Add>(buffer, buffer, Scalar(1));
       for (const Array& buffer : ring.buffers) CHECK(holds(buffer, 7));
     }

@@ -43,12 +43,12 @@ TEST_CASE("a trace has the times at which the GPUs worked, and does not wait for
 
 TEST_CASE("a trace waits for a collective that nothing follows yet") {
   const ScratchFolder folder;
-  detail::Team team(gpus({0, 1}), nullptr);
+  detail::DeviceMesh mesh(gpus({0, 1}), nullptr);
   const detail::Array buffers[] = {floats(5, 1, gpu(0)), floats(5, 2, gpu(1))};
   Trace trace(folder / "sum.json");
-  team.all_reduce(buffers, detail::Overlap::yes, detail::default_timeout);
+  mesh.all_reduce(buffers, detail::Overlap::yes, detail::default_timeout);
   trace.finish();
-  team.join();
+  mesh.wait();
   CHECK(TraceFile(folder / "sum.json").only(gpu(1), "communication", "all_reduce").bytes == 20);
 }
 

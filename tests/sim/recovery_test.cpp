@@ -92,11 +92,11 @@ TEST_CASE("a wrapper behind a silent peer can be destroyed without a wait") {
 
 TEST_CASE("NCCL may take longer to start, and to link its ranks, than a step's deadline") {
   const WithFaults faults({.nccl_delay = std::chrono::milliseconds(30)});
-  detail::Team team(gpus({0, 1}), nullptr);
+  detail::DeviceMesh mesh(gpus({0, 1}), nullptr);
   const Seconds timeout(0.01);
-  team.connect(timeout);
+  mesh.connect(timeout);
   const detail::Array buffers[] = {floats(5, 1, gpu(0)), floats(5, 2, gpu(1))};
-  team.all_reduce(buffers, detail::Overlap::no, timeout);
+  mesh.all_reduce(buffers, detail::Overlap::no, timeout);
   sim::drain();
   CHECK(holds(buffers[1], 3));
 }

@@ -13,8 +13,8 @@
 
 namespace lockstep::detail {
 
-class Backward;
-struct Joint;
+class BackwardContext;
+struct CollectiveNode;
 struct Node;
 
 /// Leads to the node that made a value; null if no gradient is wanted for it.
@@ -22,8 +22,8 @@ using Edge = std::shared_ptr<Node>;
 
 /// Backward runs nodes from the greatest order down, which is the same in every run.
 struct Order {
-  std::uint64_t stamp = 0;  ///< Of the call, or of the node outside one. 0 for a leaf.
-  std::uint32_t step = 0;   ///< 2n + 1 for a call's joint n, and 2n for the nodes just before it.
+  std::uint64_t sequence_nr = 0;  ///< Of the call, or of the node outside one. 0 for a leaf.
+  std::uint32_t step = 0;  ///< 2n + 1 for a call's joint n, and 2n for the nodes just before it.
   int rank = 0;
   std::uint64_t index = 0;
 
@@ -31,7 +31,7 @@ struct Order {
 };
 
 /// A value kept for backward, as it was then.
-struct Saved {
+struct SavedVariable {
   Array array{};
   Edge edge{};
   std::uint64_t version = 0;
@@ -43,7 +43,7 @@ enum class Passage : std::uint8_t { none, rows_in, rows_out };
 
 struct Derivative {
   virtual ~Derivative() = default;
-  virtual void apply(Backward& backward) const = 0;
+  virtual void apply(BackwardContext& backward) const = 0;
 };
 
 /// One operation in the graph, with one result.
@@ -53,7 +53,7 @@ struct Node : std::enable_shared_from_this<Node> {
   Node& operator=(const Node&) = delete;
   ~Node();
 
-  bool is_leaf() const { return order.stamp == 0; }
+  bool is_leaf() const { return order.sequence_nr == 0; }
   Edge share();
   /// Frees what only a further backward would need.
   void release() {
@@ -63,11 +63,11 @@ struct Node : std::enable_shared_from_this<Node> {
 
   const char* operation = "";
   Order order{};
-  std::shared_ptr<const Region> region{};  ///< Null outside a replica.
-  Joint* joint = nullptr;
+  std::shared_ptr<const ActiveRanks> active{};  ///< Null outside a replica.
+  CollectiveNode* collective = nullptr;
   Passage passage = Passage::none;
   std::vector<Edge> inputs{};
-  std::vector<Saved> saved{};
+  std::vector<SavedVariable> saved{};
   std::unique_ptr<const Derivative> derivative{};
   std::unique_ptr<const std::string> module{};  ///< Under DetectAnomaly.
 
@@ -79,16 +79,16 @@ struct Node : std::enable_shared_from_this<Node> {
 
 /// The nodes of one collective, a part for each rank. Every result depends on every replica's
 /// inputs, so the parts live, and run backward, together.
-struct Joint : std::enable_shared_from_this<Joint> {
-  explicit Joint(const Region& region) : parts(region.team->size()) {
-    for (Node& part : parts) part.joint = this;
+struct CollectiveNode : std::enable_shared_from_this<CollectiveNode> {
+  explicit CollectiveNode(const ActiveRanks& active) : parts(active.mesh->size()) {
+    for (Node& part : parts) part.collective = this;
   }
 
   std::vector<Node> parts;
 };
 
 inline Edge Node::share() {
-  return joint != nullptr ? Edge(joint->shared_from_this(), this) : shared_from_this();
+  return collective != nullptr ? Edge(collective->shared_from_this(), this) : shared_from_this();
 }
 
 /// The edges that the outermost dying node of this thread has still to drop.
@@ -108,7 +108,7 @@ inline Node::~Node() {
   } else {
     for (Edge& edge : inputs) doomed->push_back(std::move(edge));
   }
-  for (Saved& value : saved) {
+  for (SavedVariable& value : saved) {
     if (value.edge != nullptr) doomed->push_back(std::move(value.edge));
   }
   if (!is_outermost) return;

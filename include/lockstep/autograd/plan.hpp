@@ -11,7 +11,7 @@
 namespace lockstep::detail {
 
 /// One node's part in a backward pass.
-struct Task {
+struct NodeTask {
   Node* node = nullptr;
   int first_input = 0;     ///< Into `Plan::links`.
   int contributions = 0;   ///< The roots and edges that lead here.
@@ -29,7 +29,7 @@ class Plan {
   /// With no `targets`, every leaf is one. Both lists may hold null.
   Plan(std::vector<Edge> roots, std::span<const Node* const> targets) : roots_(std::move(roots)) {
     explore();
-    for (Task& task : tasks) task.is_target = targets.empty() && task.node->is_leaf();
+    for (NodeTask& task : tasks) task.is_target = targets.empty() && task.node->is_leaf();
     for (const Node* target : targets) {
       if (const int index = find(target); index >= 0) tasks[index].is_target = true;
     }
@@ -39,10 +39,12 @@ class Plan {
   int size() const { return static_cast<int>(tasks.size()); }
   /// These give a task's index, or -1 if there is none.
   int root(std::size_t index) const { return links_[index]; }
-  int input(const Task& task, std::size_t index) const { return links_[task.first_input + index]; }
+  int input(const NodeTask& task, std::size_t index) const {
+    return links_[task.first_input + index];
+  }
   int find(const Node* node) const {
     if (node == nullptr) return -1;
-    const auto found = std::partition_point(tasks.begin(), tasks.end(), [&](const Task& task) {
+    const auto found = std::partition_point(tasks.begin(), tasks.end(), [&](const NodeTask& task) {
       return task.node->order > node->order;
     });
     return found != tasks.end() && found->node == node ? static_cast<int>(found - tasks.begin())
@@ -51,22 +53,24 @@ class Plan {
 
   /// The tasks [first, last) that run as one: the parts of a joint, or a lone task.
   std::pair<int, int> group_of(int index) const {
-    const Joint* joint = tasks[index].node->joint;
+    const CollectiveNode* collective = tasks[index].node->collective;
     int first = index;
     int last = index + 1;
-    while (joint != nullptr && first > 0 && tasks[first - 1].node->joint == joint) --first;
-    while (joint != nullptr && last < size() && tasks[last].node->joint == joint) ++last;
+    while (collective != nullptr && first > 0 && tasks[first - 1].node->collective == collective)
+      --first;
+    while (collective != nullptr && last < size() && tasks[last].node->collective == collective)
+      ++last;
     return {first, last};
   }
 
-  bool wants_input(const Task& task, std::size_t index) const {
+  bool wants_input(const NodeTask& task, std::size_t index) const {
     const int source = input(task, index);
     return source >= 0 && tasks[source].is_wanted();
   }
 
   /// Refuses, before anything has changed, a pass that could not finish.
   void check_not_freed(const char* operation) const {
-    for (const Task& task : tasks) {
+    for (const NodeTask& task : tasks) {
       if (!task.runs || task.node->derivative != nullptr) continue;
       fail(
           operation, ": a second backward reached ", task.node->operation, ", whose graph the ",
@@ -78,12 +82,12 @@ class Plan {
   /// Throws the error of an abort that has voided a part of the forward pass.
   void check_not_aborted() const {
     if (latest_abort() == 0) return;
-    for (const Task& task : tasks) {
+    for (const NodeTask& task : tasks) {
       if (task.runs) queue_of(task.node->device).throw_if_aborted(task.node->last_abort);
     }
   }
 
-  std::vector<Task> tasks;
+  std::vector<NodeTask> tasks;
 
  private:
   struct Visit {
@@ -103,9 +107,9 @@ class Plan {
       links_.push_back(-1);
       if (edge == nullptr) return;
       frontier.push({edge->order, edge.get(), link});
-      if (edge->joint == nullptr) return;
-      for (Node& part : edge->joint->parts) {
-        if (part.region != nullptr) frontier.push({part.order, &part, -1});
+      if (edge->collective == nullptr) return;
+      for (Node& part : edge->collective->parts) {
+        if (part.active != nullptr) frontier.push({part.order, &part, -1});
       }
     };
     for (const Edge& edge : roots_) follow(edge);
@@ -128,7 +132,8 @@ class Plan {
   static void check_direction(const Node& user, const Node& source) {
     const Order& a = user.order;
     const Order& b = source.order;
-    if (b.stamp < a.stamp || (b.stamp == a.stamp && b.rank == a.rank)) return;
+    if (b.sequence_nr < a.sequence_nr || (b.sequence_nr == a.sequence_nr && b.rank == a.rank))
+      return;
     fail("backward: ", user.operation, " used a result of ", source.operation, " that another ",
          "thread made during the same call; pass tensors to a replica as arguments");
   }

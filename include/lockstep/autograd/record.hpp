@@ -21,7 +21,7 @@ struct Contribution {
 
 /// What an operation's derivative works with. Inputs and saved values are numbered as they were
 /// given to `record`.
-class Backward {
+class BackwardContext {
  public:
   struct Input {
     bool is_needed = false;
@@ -29,7 +29,7 @@ class Backward {
     Contribution gradient{};
   };
 
-  Backward(Node& node, Var grad, std::vector<Input>& inputs)
+  BackwardContext(Node& node, Var grad, std::vector<Input>& inputs)
       : node_(node), grad_(std::move(grad)), inputs_(inputs) {}
 
   /// The gradient of the result, with its shape, type and device, and any strides.
@@ -44,7 +44,7 @@ class Backward {
 
   /// Throws if the value has been written since. Undefined if it was undefined.
   Var saved(int index) const {
-    const Saved& kept = node_.saved[index];
+    const SavedVariable& kept = node_.saved[index];
     if (!kept.array.defined()) return {};
     if (kept.array.storage->version() != kept.version) fail_changed(kept.array);
     Var value(kept.array);
@@ -98,31 +98,28 @@ inline Var if_needed_by(const Var& input, const Var& value) {
   return input.requires_grad() ? value : Var();
 }
 
-inline const char* public_name(const char* operation) {
-  return context().composite != nullptr ? context().composite : operation;
-}
-
 inline void check_anomaly(const char* operation, const Var& result) {
   if (modes().detect_anomaly && has_nan(result.array())) {
     fail_anomaly(public_name(operation), "result", context().module);
   }
 }
 
-inline Order next_order(bool is_joint) {
-  if (is_outside_replicas()) return {.stamp = next_stamp()};
+inline Order next_order(bool is_collective) {
+  if (is_outside_replicas()) return {.sequence_nr = next_sequence_nr()};
   Replica* replica = context().replica;
-  const std::uint32_t step = is_joint ? 2 * replica->joints_made++ + 1 : 2 * replica->joints_made;
-  return {replica->stamp, step, replica->rank, replica->nodes_made++};
+  const std::uint32_t step =
+      is_collective ? 2 * replica->collectives_made++ + 1 : 2 * replica->collectives_made;
+  return {replica->sequence_nr, step, replica->local_rank, replica->nodes_made++};
 }
 
 inline void attach_node(const char* operation, const Var& result, Vars inputs, Vars saved,
-                        std::unique_ptr<const Derivative> derivative, Joint* joint) {
+                        std::unique_ptr<const Derivative> derivative, CollectiveNode* collective) {
   const Context& here = context();
-  Edge node =
-      joint != nullptr ? joint->parts[here.replica->rank].share() : std::make_shared<Node>();
+  Edge node = collective != nullptr ? collective->parts[here.replica->local_rank].share()
+                                    : std::make_shared<Node>();
   node->operation = public_name(operation);
-  node->order = next_order(joint != nullptr);
-  if (!is_outside_replicas()) node->region = here.replica->region;
+  node->order = next_order(collective != nullptr);
+  if (!is_outside_replicas()) node->active = here.replica->active;
   if (here.module != nullptr) node->module = std::make_unique<const std::string>(*here.module);
   node->shape = result.shape();
   node->dtype = result.dtype();
@@ -147,13 +144,13 @@ inline void attach_node(const char* operation, const Var& result, Vars inputs, V
 template <class Function>
 struct DerivativeOf final : Derivative {
   explicit DerivativeOf(Function f) : function(std::move(f)) {}
-  void apply(Backward& backward) const override { function(backward); }
+  void apply(BackwardContext& backward) const override { function(backward); }
   Function function;
 };
 
 /// Ends a differentiable operation: puts the fresh `result` in the graph, if any input is in it.
-/// `saved` may hold the result, and both lists undefined tensors. `derivative(Backward&)` must
-/// capture no tensor, since that would escape the checks and could keep the graph alive.
+/// `saved` may hold the result, and both lists undefined tensors. `derivative(BackwardContext&)`
+/// must capture no tensor, since that would escape the checks and could keep the graph alive.
 template <class Function>
 void record(const char* operation, const Var& result, Vars inputs, Vars saved,
             Function derivative) {
@@ -163,20 +160,20 @@ void record(const char* operation, const Var& result, Vars inputs, Vars saved,
   attach_node(operation, result, inputs, saved, std::move(owned), nullptr);
 }
 
-/// Like `record`, for an operation that crossed replicas and got `joint` from that meeting. If one
-/// replica's derivative runs, all do, with zeros where no gradient came, and so they can meet
+/// Like `record`, for an operation that crossed replicas and got `collective` from that meeting. If
+/// one replica's derivative runs, all do, with zeros where no gradient came, and so they can meet
 /// again.
 template <class Function>
-void record_joint(const char* operation, const std::shared_ptr<Joint>& joint, const Var& result,
-                  Vars inputs, Vars saved, Function derivative) {
-  if (joint == nullptr) return record(operation, result, inputs, saved, std::move(derivative));
+void record_collective(const char* operation, const std::shared_ptr<CollectiveNode>& collective,
+                       const Var& result, Vars inputs, Vars saved, Function derivative) {
+  if (collective == nullptr) return record(operation, result, inputs, saved, std::move(derivative));
   check_anomaly(operation, result);
   std::unique_ptr<const Derivative> owned(new DerivativeOf<Function>(std::move(derivative)));
-  attach_node(operation, result, inputs, saved, std::move(owned), joint.get());
+  attach_node(operation, result, inputs, saved, std::move(owned), collective.get());
 }
 
 /// While it lives, operations are inner steps of `operation`: they bear its name and derive no
-/// tags. Its author derives the result's tag beforehand, and sets it with `retagged`.
+/// tags. Its author derives the result's tag beforehand, and sets it with `with_sharding`.
 class [[nodiscard]] Composite : Scoped<const char*> {
  public:
   explicit Composite(const char* operation) : Scoped(context().composite, public_name(operation)) {}

@@ -7,38 +7,38 @@
 #include <utility>
 #include <vector>
 
-#include "lockstep/autograd/leaf.hpp"
-#include "lockstep/autograd/tag.hpp"
+#include "lockstep/autograd/accumulate_grad.hpp"
+#include "lockstep/sharding/tensor_spec.hpp"
 
 namespace lockstep::detail {
 
-struct Copies;
+struct ReplicatedTensor;
 
 enum class Role : std::uint8_t { value, parameter, buffer };
 
 /// What all handles to one tensor share.
 struct Variable {
-  Variable(Array values, Tag relation) : array(std::move(values)), tag(relation) {}
+  Variable(Array values, Sharding relation) : array(std::move(values)), sharding(relation) {}
 
   Array array;
-  Tag tag;
-  Edge node{};  ///< What made it, or its `Leaf`, which it keeps while it is frozen.
+  Sharding sharding;
+  Edge node{};  ///< What made it, or its `AccumulateGrad`, which it keeps while it is frozen.
   bool requires_grad = false;
   bool is_view = false;  ///< Of another tensor's memory, as `narrow` gives.
   Role role = Role::value;
-  std::weak_ptr<Copies> copies{};  ///< Set while a wrapper replicates it.
+  std::weak_ptr<ReplicatedTensor> copies{};  ///< Set while a wrapper replicates it.
 };
 
 /// A tensor of any element type: what operations take and return inside the library.
 class Var {
  public:
   Var() = default;
-  explicit Var(Array values, Tag tag = {})
-      : variable_(std::make_shared<Variable>(std::move(values), tag)) {}
+  explicit Var(Array values, Sharding sharding = {})
+      : variable_(std::make_shared<Variable>(std::move(values), sharding)) {}
 
   bool defined() const { return variable_ != nullptr; }
   Variable* operator->() const {
-    if (variable_ == nullptr) fail_undefined();
+    if (variable_ == nullptr) fail_undefined_tensor();
     return variable_.get();
   }
   const Variable* identity() const { return variable_.get(); }
@@ -49,15 +49,18 @@ class Var {
   std::int64_t numel() const { return array().numel(); }
   DType dtype() const { return array().dtype; }
   Device device() const { return array().device(); }
-  const Tag& tag() const { return (*this)->tag; }
+  const Sharding& sharding() const { return (*this)->sharding; }
+  operator TensorSpec() const {
+    return defined() ? TensorSpec(variable_->array, variable_->sharding) : TensorSpec();
+  }
   /// For the optional arguments of `Kernels`.
   const View* if_defined() const { return defined() ? &variable_->array : nullptr; }
 
   bool requires_grad() const { return defined() && variable_->requires_grad; }
   Edge edge() const { return requires_grad() ? variable_->node : nullptr; }
-  Leaf* leaf() const {
+  AccumulateGrad* leaf() const {
     Node* node = (*this)->node.get();
-    return node != nullptr && node->is_leaf() ? static_cast<Leaf*>(node) : nullptr;
+    return node != nullptr && node->is_leaf() ? static_cast<AccumulateGrad*>(node) : nullptr;
   }
 
   bool is_only_handle() const { return variable_.use_count() == 1; }
@@ -69,10 +72,6 @@ class Var {
   }
 
  private:
-  [[noreturn]] LOCKSTEP_COLD static void fail_undefined() {
-    fail("Tensor: an undefined tensor was used; give it a value first, or check defined()");
-  }
-
   std::shared_ptr<Variable> variable_;
 };
 
@@ -83,9 +82,11 @@ struct Vars : std::span<const Var> {
   Vars(const std::vector<Var>& list) : std::span<const Var>(list) {}
 };
 
+inline std::vector<TensorSpec> specs_of(Vars tensors) { return {tensors.begin(), tensors.end()}; }
+
 /// A tensor over memory of `base`, with no graph yet.
-inline Var view_of(const Var& base, const View& view, Tag tag) {
-  Var result(Array{view, base.array().storage}, tag);
+inline Var view_of(const Var& base, const View& view, Sharding sharding) {
+  Var result(Array{view, base.array().storage}, sharding);
   result->is_view = true;
   return result;
 }
@@ -96,6 +97,8 @@ inline Array recycled(const Var& x) {
   return x.array();
 }
 
-inline Var detach(const Var& x) { return view_of(x, x.array(), tracks_tags() ? x.tag() : Tag{}); }
+inline Var detach(const Var& x) {
+  return view_of(x, x.array(), tracks_sharding() ? x.sharding() : Sharding{});
+}
 
 }  // namespace lockstep::detail

@@ -71,7 +71,7 @@ class Queue : public Kernels, public Allocator {
 
 enum class Overlap : std::uint8_t {
   no,   ///< Later work on the queues sees the result.
-  yes,  ///< The queues run on; the buffers are not to be touched or freed until `join`.
+  yes,  ///< The queues run on; the buffers are not to be touched or freed until `wait`.
 };
 
 /// Collectives among distinct devices of one back end. One thread issues each for all devices, with
@@ -89,7 +89,7 @@ class Communicator {
   /// number of threads may call it at once.
   virtual void assist() {}
   /// Orders later work on the queues after every collective issued so far.
-  virtual void join() = 0;
+  virtual void wait() = 0;
   /// A broken communicator has been aborted; it refuses collectives, and is to be replaced.
   virtual bool is_broken() const = 0;
   /// Throws the error that broke it.
@@ -121,10 +121,10 @@ class Timer {
 
 /// One process's place in a communicator that spans several.
 struct Membership {
-  std::string ticket{};  ///< From `Backend::new_ticket` on one of them.
-  int first_rank = 0;    ///< Of this process's devices, which are numbered in order.
-  int ranks = 0;         ///< Of all processes.
-  /// `Peers::call_the_roll`, for after an abort. Empty if there are no other processes.
+  std::string unique_id{};  ///< From `Backend::new_unique_id` on one of them.
+  int first_rank = 0;       ///< Of this process's devices, which are numbered in order.
+  int ranks = 0;            ///< Of all processes.
+  /// `ProcessGroupImpl::call_the_roll`, for after an abort. Empty if there are no other processes.
   std::function<std::string(const std::string& report)> roll_call{};
 };
 
@@ -155,15 +155,15 @@ class Backend {
   virtual void push_range(const char* /*name*/) noexcept {}
   virtual void pop_range() noexcept {}
 
-  // For a back end that links processes itself. The CPU's leaves that to `Peers`.
+  // For a back end that links processes itself. The CPU's leaves that to `ProcessGroupImpl`.
 
   /// A name that is the device's in every process, whatever its index there. Starts no device.
   virtual std::string identify(int /*index*/) { return {}; }
-  virtual std::string new_ticket() { return {}; }
+  virtual std::string new_unique_id() { return {}; }
   /// As `connect`, together with the other holders of the ticket. Roots count over all of them.
-  virtual std::unique_ptr<Communicator> join(std::span<const Device> /*devices*/,
-                                             const Membership& /*membership*/,
-                                             Seconds /*timeout*/) {
+  virtual std::unique_ptr<Communicator> init_rank(std::span<const Device> /*devices*/,
+                                                  const Membership& /*membership*/,
+                                                  Seconds /*timeout*/) {
     return nullptr;
   }
 };

@@ -99,10 +99,10 @@ class Kernels {
   virtual void cross_entropy_backward(const View& dlogits, const View& grad,
                                       const CrossEntropy& in) = 0;
 
-  /// Raises each slot's `steps` and applies `math::SgdUpdate` or `math::AdamUpdate`, unless `veto`
-  /// points to a float on the device that is not zero.
+  /// Raises each slot's `steps` and applies `math::SgdUpdate` or `math::AdamUpdate`, unless
+  /// `skip_flag` points to a float on the device that is not zero.
   virtual void update(DType dtype, const UpdateRule& rule, std::span<const UpdateSlot> slots,
-                      const float* veto) = 0;
+                      const float* skip_flag) = 0;
 };
 
 }  // namespace lockstep::detail

@@ -13,6 +13,15 @@
 // built with hidden visibility still see one copy.
 #define LOCKSTEP_VISIBLE __attribute__((visibility("default")))
 
+// Marks a definition in an `-inl.hpp` file whose declaration is in the header of the same name. The
+// CMake targets compile these definitions once, and define LOCKSTEP_LINKED_CORE so that a user's
+// files read only the declarations. Without that, each header includes its definitions as inline.
+#ifdef LOCKSTEP_COMPILES_CORE
+#define LOCKSTEP_INLINE
+#else
+#define LOCKSTEP_INLINE inline
+#endif
+
 // Marks a way into the untyped core. The CMake targets compile all of these once, and g++ then
 // makes no code for them, or for what only they call, in a user's files. Otherwise it means
 // `inline`.

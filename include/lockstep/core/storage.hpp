@@ -39,7 +39,7 @@ class Allocator {
   virtual void before_write(void* /*block*/) {}
 };
 
-struct Mirrors;
+struct ReplicatedStorage;
 
 /// A write whose values may have come through a collective that had yet to run.
 struct DependentWrite {
@@ -98,7 +98,7 @@ class Storage {
   /// The name of the parameter or buffer that lives here, for messages.
   std::string label;
   /// The blocks on other replicas that must hold the same values, if there are any.
-  std::weak_ptr<Mirrors> mirrors;
+  std::weak_ptr<ReplicatedStorage> mirrors;
   /// This block's place among them.
   int mirror_rank = 0;
   /// The latest write here that an abort could void, since the block was last overwritten whole.

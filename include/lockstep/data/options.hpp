@@ -8,8 +8,8 @@
 
 #include "lockstep/core/deadline.hpp"
 #include "lockstep/core/error.hpp"
-#include "lockstep/replica/conference.hpp"
 #include "lockstep/replica/generator.hpp"
+#include "lockstep/replica/process_rendezvous.hpp"
 
 namespace lockstep {
 namespace data {
@@ -75,12 +75,13 @@ inline void check_loader_options(const data::LoaderOptions& options) {
 LOCKSTEP_ENTRY data::LoaderOptions settled(data::LoaderOptions options, std::int64_t samples) {
   check_loader_options(options);
   if (!options.seed) options.seed = random_state().seed;
-  if (const std::shared_ptr<Peers> peers = peers_of(options.group.group)) {
-    const std::string purpose = concat("a Loader of ", samples, options.shuffle ? " shuffled" : "",
-                                       " samples in batches of ", options.batch_size,
-                                       options.drop_last ? " with drop_last" : "");
+  if (const std::shared_ptr<ProcessGroupImpl> process_group = impl_of(options.group.group)) {
+    const std::string fingerprint = concat(
+        "a Loader of ", samples, options.shuffle ? " shuffled" : "", " samples in batches of ",
+        options.batch_size, options.drop_last ? " with drop_last" : "");
     const Numbers own_seed{static_cast<std::int64_t>(*options.seed)};
-    options.seed = confer(*peers, purpose, own_seed, options.timeout).front().at(0);
+    options.seed =
+        process_rendezvous(*process_group, fingerprint, own_seed, options.timeout).front().at(0);
   }
   return options;
 }

@@ -30,7 +30,7 @@ inline const std::string& key_of(const TensorKeys& keys, const Var& parameter) {
 
 /// Calls `visit(name, array)` for each array of the state, defined or not.
 template <class Visit>
-void for_each_array(Optimizer kind, CopyState& state, Visit visit) {
+void for_each_array(Optimizer kind, ShardState& state, Visit visit) {
   visit(".step", state.steps);
   visit(kind == Optimizer::sgd ? ".momentum_buffer" : ".exp_avg", state.moments[0]);
   visit(".exp_avg_sq", state.moments[1]);
@@ -47,7 +47,7 @@ inline void save_optimizer(TensorWriter& writer, const std::string& label, Optim
     for_each_setting(group.rule,
                      [&](const char* name, auto value) { metadata.set(settings + name, value); });
     if (group.initial_lr) metadata.set(settings + "initial_lr", *group.initial_lr);
-    for (Trained& member : group.members) {
+    for (ParamState& member : group.members) {
       const std::string& key = key_of(keys, member.parameter);
       metadata.set(concat(label, ".group_of.", key), index);
       if (member.states.empty()) continue;
@@ -71,7 +71,7 @@ class OptimizerLoad {
     check_parameters(saved.under("group_of."), keys);
     for (ParameterGroup& group : groups_) {
       read_settings(saved, keys, group);
-      for (Trained& member : group.members) {
+      for (ParamState& member : group.members) {
         const std::string prefix = concat(label, ".", key_of(keys, member.parameter));
         plan_state(header.tensors, prefix, group.rule.optimizer, member, plan);
       }
@@ -80,7 +80,7 @@ class OptimizerLoad {
 
   void commit() {
     for (ParameterGroup& group : groups_) {
-      for (Trained& member : group.members) {
+      for (ParamState& member : group.members) {
         if (member.states.empty()) continue;
         member.states[0].master_version = member.parameter.array().storage->version();
       }
@@ -93,7 +93,7 @@ class OptimizerLoad {
     LoadReport report;
     State own;
     for (const ParameterGroup& group : groups_) {
-      for (const Trained& member : group.members) {
+      for (const ParamState& member : group.members) {
         const std::string& key = key_of(keys, member.parameter);
         own.set(key, "");
         if (!saved.contains(key)) report.missing.push_back(key);
@@ -111,7 +111,7 @@ class OptimizerLoad {
   static void read_settings(const State& saved, const TensorKeys& keys, ParameterGroup& group) {
     const std::string& first = key_of(keys, group.members.front().parameter);
     const std::string& index = saved.at("group_of." + first);
-    for (const Trained& member : group.members) {
+    for (const ParamState& member : group.members) {
       const std::string& key = key_of(keys, member.parameter);
       if (saved.at("group_of." + key) == index) continue;
       fail<CheckpointError>("'", first, "' and '", key, "' share an optimizer's group, but were ",
@@ -130,11 +130,11 @@ class OptimizerLoad {
   /// Leaves one state, beside the first copy, in the memory that it had if any. The next step
   /// spreads it, so that a resumed run never holds more than a fresh one.
   static void plan_state(const StoredTensors& stored, const std::string& prefix, Optimizer kind,
-                         Trained& member, LoadPlan& plan) {
+                         ParamState& member, LoadPlan& plan) {
     const Array& weight = member.parameter.array();
     member.states.resize(stored.contains(prefix + ".step") ? 1 : 0);
     if (member.states.empty()) return;
-    CopyState& state = member.states[0];
+    ShardState& state = member.states[0];
     for_each_array(kind, state, [&](const char* name, Array& array) {
       const auto entry = stored.find(prefix + name);
       if (entry == stored.end() || (&array == &state.master && weight.dtype != DType::bfloat16)) {

@@ -40,7 +40,7 @@ class SafetensorsFile {
   template <Element T>
   Tensor<T> get(const std::string& name, Device device = detail::default_device()) const {
     return detail::typed<T>(
-        detail::Var(source_->read(name, detail::dtype_of<T>, device), detail::creation_tag()));
+        detail::Var(source_->read(name, detail::dtype_of<T>, device), detail::creation_sharding()));
   }
 
  private:

@@ -7,10 +7,10 @@
 #include <string>
 #include <vector>
 
-#include "lockstep/autograd/copies.hpp"
+#include "lockstep/distributed/replicated_tensor.hpp"
 #include "lockstep/io/seal.hpp"
 #include "lockstep/nn/inventory.hpp"
-#include "lockstep/replica/conference.hpp"
+#include "lockstep/replica/process_rendezvous.hpp"
 
 namespace lockstep::detail::io {
 
@@ -22,36 +22,37 @@ class Together {
 
   void include(const Inventory& inventory) {
     for (const Inventory::TensorEntry& entry : inventory.tensors) {
-      const std::shared_ptr<Copies> copies = (*entry.handle)->copies.lock();
-      if (copies == nullptr || copies->team().peers() == nullptr) continue;
-      if (peers_ != nullptr && peers_ != copies->team().peers()) {
+      const std::shared_ptr<ReplicatedTensor> copies = (*entry.handle)->copies.lock();
+      if (copies == nullptr || copies->mesh().process_group() == nullptr) continue;
+      if (process_group_ != nullptr && process_group_ != copies->mesh().process_group()) {
         fail<CheckpointError>("its parts belong to different groups of processes; give each group ",
                               "a file of its own");
       }
-      peers_ = copies->team().peers();
+      process_group_ = copies->mesh().process_group();
       timeout_ = copies->mirrors->timeout;
-      devices_.insert(copies->team().devices().begin(), copies->team().devices().end());
+      devices_.insert(copies->mesh().devices().begin(), copies->mesh().devices().end());
     }
   }
 
   /// On the first process only. Its GPUs may have ended a collective on the stale data of one that
   /// was aborted, so it starts only when every process has seen its own GPUs finish.
   void write(const std::function<void()>& work) const {
-    reporting_failure(peers_, timeout_, [&] {
+    reporting_failure(process_group_, timeout_, [&] {
       for (const Device device : devices_) queue_of(device).synchronize();
     });
     read([&] {
-      if (peers_ == nullptr || peers_->rank() == 0) work();
+      if (process_group_ == nullptr || process_group_->rank() == 0) work();
     });
   }
 
   /// On every process.
   void read(const std::function<void()>& work) const {
-    if (peers_ == nullptr) return work();
+    if (process_group_ == nullptr) return work();
     try {
-      confer(*peers_, operation_, std::string(), timeout_);
-      reporting_failure(peers_, timeout_, work);
-      confer(*peers_, concat("the end of ", operation_), std::string(), timeout_);
+      process_rendezvous(*process_group_, operation_, std::string(), timeout_);
+      reporting_failure(process_group_, timeout_, work);
+      process_rendezvous(*process_group_, concat("the end of ", operation_), std::string(),
+                         timeout_);
     } catch (const GroupError& error) {
       throw CheckpointError(error.what());
     }
@@ -59,9 +60,9 @@ class Together {
 
   /// Comes between checking a file and the first change, so that one's refusal stops all.
   void accept(const Header& header) const {
-    if (peers_ == nullptr) return;
-    const std::vector<std::string> sums =
-        confer(*peers_, "a file that it accepts", header_checksum(header), timeout_);
+    if (process_group_ == nullptr) return;
+    const std::vector<std::string> sums = process_rendezvous(
+        *process_group_, "a file that it accepts", header_checksum(header), timeout_);
     for (std::size_t process = 1; process < sums.size(); ++process) {
       if (sums[process] == sums.front()) continue;
       fail<GroupError>("processes 0 and ", process, " found different files; keep it on a file ",
@@ -71,7 +72,7 @@ class Together {
 
  private:
   const char* operation_;
-  Peers* peers_ = nullptr;
+  ProcessGroupImpl* process_group_ = nullptr;
   Seconds timeout_{};
   std::set<Device> devices_;  ///< Of the wrappers that have a group.
 };

@@ -136,7 +136,7 @@ class [[nodiscard]] TraceSpan {
   }
   static int row() {
     const detail::Replica* replica = detail::context().replica;
-    return replica != nullptr ? replica->rank : detail::caller_row;
+    return replica != nullptr ? replica->local_rank : detail::caller_row;
   }
 
   detail::Span span_;

@@ -90,7 +90,7 @@ class BatchNorm {
                             .batches_seen = var(num_batches_tracked),
                             .residual = var(residual),
                             .relu = relu,
-                            .reach = options.per_process ? Reach::process : Reach::group}));
+                            .scope = options.per_process ? CommScope::process : CommScope::world}));
   }
 
   void check_input(const Shape& shape) const {

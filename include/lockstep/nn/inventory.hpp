@@ -163,7 +163,7 @@ class Inventory {
 
   void clear_gradients() const {
     for (const TensorEntry& entry : tensors) {
-      if (Leaf* leaf = entry.handle->leaf()) clear_gradient(*leaf);
+      if (AccumulateGrad* leaf = entry.handle->leaf()) clear_gradient(*leaf);
     }
   }
 

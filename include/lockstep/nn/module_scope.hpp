@@ -10,16 +10,14 @@
 namespace lockstep::detail {
 
 /// What DetectAnomaly calls each module under the outermost one that is running.
-struct ModuleNames {
-  LOCKSTEP_ENTRY explicit ModuleNames(const Inventory& inventory) {
-    for (const Inventory::ModuleEntry& entry : inventory.modules) {
-      const std::string type = short_type_name(*entry.type);
-      names[entry.state] = entry.name.empty() ? type : concat("'", entry.name, "' (", type, ")");
-    }
+LOCKSTEP_ENTRY ModuleNames names_of_modules(const Inventory& inventory) {
+  ModuleNames names;
+  for (const Inventory::ModuleEntry& entry : inventory.modules) {
+    const std::string type = short_type_name(*entry.type);
+    names[entry.state] = entry.name.empty() ? type : concat("'", entry.name, "' (", type, ")");
   }
-
-  std::map<const ModuleState*, std::string> names;
-};
+  return names;
+}
 
 /// Notes in the thread's context that a module is running.
 class ModuleScope {
@@ -28,7 +26,7 @@ class ModuleScope {
   template <Module M>
   ModuleScope(const M& module, std::int64_t rows) : before_(context()) {
     if (modes().detect_anomaly && !enter(module.lockstep_state)) {
-      names_ = std::make_unique<ModuleNames>(inventory_of(module));
+      names_ = std::make_unique<ModuleNames>(names_of_modules(inventory_of(module)));
       context().module_names = names_.get();
       enter(module.lockstep_state);
     }
@@ -41,8 +39,8 @@ class ModuleScope {
  private:
   static bool enter(const ModuleState& state) {
     const ModuleNames* known = context().module_names;
-    if (known == nullptr || !known->names.contains(&state)) return false;
-    context().module = &known->names.at(&state);
+    if (known == nullptr || !known->contains(&state)) return false;
+    context().module = &known->at(&state);
     return true;
   }
 
@@ -55,9 +53,9 @@ template <class Argument>
 std::int64_t rows_of(const Argument& argument) {
   if constexpr (TensorLike<Argument>) {
     if (!argument.defined() || argument.dim() == 0) return -1;
-    const Tag& tag = var(argument).tag();
-    if (!tag.is_marked) return var(argument).shape()[0];
-    return tag.kind == Tag::rows ? var(argument).shape()[tag.dim] : -1;
+    const Sharding& sharding = var(argument).sharding();
+    if (!sharding.is_marked) return var(argument).shape()[0];
+    return sharding.kind == Sharding::shard ? var(argument).shape()[sharding.dim] : -1;
   } else if constexpr (requires { argument.lockstep_rows(); }) {
     return argument.lockstep_rows();
   } else if constexpr (is_sequence<Argument>) {

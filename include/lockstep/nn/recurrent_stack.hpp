@@ -7,7 +7,7 @@
 
 #include "lockstep/ops/arange.hpp"
 #include "lockstep/ops/dropout.hpp"
-#include "lockstep/ops/layer_rules.hpp"
+#include "lockstep/ops/layer_checks.hpp"
 #include "lockstep/ops/permute.hpp"
 #include "lockstep/ops/recurrence.hpp"
 
@@ -46,7 +46,7 @@ class RecurrentStack {
     const bool is_batch = x.dims() == 3;
     const int batch_dim = !is_batch ? -1 : options.batch_first ? 0 : 1;
     const std::int64_t batch = is_batch ? x.shape()[batch_dim] : 1;
-    const Tag tag = batch_tag(x, batch_dim, first, lengths);
+    const Sharding sharding = batch_sharding(x, batch_dim, first, lengths);
 
     const Composite steps(name);
     const auto as_state = [&](const Var& given, DType dtype) {
@@ -56,13 +56,14 @@ class RecurrentStack {
     first.h = as_state(first.h, x.dtype());
     if (cell == &lstm_cell) first.c = as_state(first.c, wide(x.dtype()));
     const Var sequence = !is_batch ? unsqueeze(x, 1) : batch_dim == 0 ? transpose(x, 0, 1) : x;
-    Result result = run_layers(sequence, first, live_steps(sequence, lengths), tag.moved_to(1));
+    Result result =
+        run_layers(sequence, first, live_steps(sequence, lengths), sharding.moved_to(1));
 
     if (batch_dim == 0) result.output = transpose(result.output, 0, 1);
     const auto finish = [&](Var& value, int dim) {
       if (!value.defined()) return;
       value = cast(is_batch ? value : without_dim(value, 1), x.dtype());
-      value = retagged(std::move(value), tag.moved_to(dim));
+      value = with_sharding(std::move(value), sharding.moved_to(dim));
     };
     finish(result.output, batch_dim);
     finish(result.state.h, 1);
@@ -89,20 +90,21 @@ class RecurrentStack {
 
   /// Stands for `value` in tag rules: a vector along its batch's dimension, if it has one.
   Var batch_line(const char* what, const Var& value, int dim, const char* cure) const {
-    const Tag tag = kept_tag(value);
-    if (tag.kind == Tag::rows && tag.dim != dim) {
+    const Sharding sharding = kept_sharding(value);
+    if (sharding.kind == Sharding::shard && sharding.dim != dim) {
       fail<ShapeError>(name, ": ", what, ", of shape ", value.shape(),
-                       ", is split along dimension ", tag.dim, ", which does not hold its batch; ",
-                       cure);
+                       ", is split along dimension ", sharding.dim,
+                       ", which does not hold its batch; ", cure);
     }
     Array line = value.array();
     line.strides = dim >= 0 ? line.strides[dim] : 0;
     line.shape = dim >= 0 ? line.shape[dim] : 1;
-    return Var(std::move(line), tag.moved_to(0));
+    return Var(std::move(line), sharding.moved_to(0));
   }
 
   /// Checks that all arguments have the same batch, and gives the tag of a vector along it.
-  Tag batch_tag(const Var& x, int batch_dim, const CellState& first, const Var& lengths) const {
+  Sharding batch_sharding(const Var& x, int batch_dim, const CellState& first,
+                          const Var& lengths) const {
     std::vector<Var> lines{batch_line("the input", x, batch_dim,
                                       "make the layer's batch_first agree with the wrapper's dim")};
     const Shape batch = lines.front().shape();
@@ -126,11 +128,13 @@ class RecurrentStack {
       }
       lines.push_back(lengths);
     }
-    Var line(lines.front().array(), elementwise_tag(name, Linearity::none, batch, lines));
+    Var line(lines.front().array(),
+             elementwise_sharding(name, Linearity::none, batch, specs_of(lines)));
     for (const CellWeights& w : weights) {
-      line->tag = layer_tag(name, line, 1, false, {w.weight_ih, w.weight_hh, w.bias_ih, w.bias_hh});
+      line->sharding =
+          layer_sharding(name, line, 1, false, {w.weight_ih, w.weight_hh, w.bias_ih, w.bias_hh});
     }
-    return line.tag();
+    return line.sharding();
   }
 
   /// Undefined without `lengths`.
@@ -145,13 +149,15 @@ class RecurrentStack {
     return lt(reshape(narrow(counts, 0, 0, steps), {steps, 1, 1}), unsqueeze(Var(checked), 1));
   }
 
-  Result run_layers(Var x, const CellState& first, const Var& is_live, const Tag& tag) const {
+  Result run_layers(Var x, const CellState& first, const Var& is_live,
+                    const Sharding& sharding) const {
     // Padding may hold anything, NaN too.
     if (is_live.defined()) x = where(is_live, x, 0);
     std::vector<Var> last_h;
     std::vector<Var> last_c;
     for (std::int64_t layer = 0; layer < options.num_layers; ++layer) {
-      if (layer > 0) x = dropout(retagged(std::move(x), tag), options.dropout, is_training);
+      if (layer > 0)
+        x = dropout(with_sharding(std::move(x), sharding), options.dropout, is_training);
       std::vector<Var> outputs;
       for (int direction = 0; direction < (options.bidirectional ? 2 : 1); ++direction) {
         const std::int64_t index = std::ssize(last_h);

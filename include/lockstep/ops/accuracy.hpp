@@ -15,7 +15,7 @@ namespace detail {
 
 LOCKSTEP_ENTRY Var accuracy(const Var& logits, const Var& labels, const AccuracyOptions& options) {
   const LossReduction mean("accuracy", lockstep::Reduction::mean,
-                           labelled_tag("accuracy", logits, labels));
+                           labelled_sharding("accuracy", logits, labels));
   const Composite composite("accuracy");
   const Var counts = ne(labels, options.ignore_index);
   const Var hits = logical_and(counts, eq(argmax(logits, class_dim("accuracy", logits)), labels));

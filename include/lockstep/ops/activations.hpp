@@ -12,7 +12,7 @@ namespace detail {
 /// `gradient` where the ReLU's `result` is positive, and 0 elsewhere.
 LOCKSTEP_ENTRY Var relu_gradient(Var gradient, const Var& result) {
   Var y = mapped_over<math::ReluGrad>("relu", gradient, result);
-  record("relu", y, {gradient, result}, {result}, [](Backward& b) {
+  record("relu", y, {gradient, result}, {result}, [](BackwardContext& b) {
     if (b.needs(0)) b.set(0, relu_gradient(b.grad(), b.saved(0)));
     if (b.needs(1)) b.set(1, full_like(b.grad(), 0));
   });
@@ -22,7 +22,7 @@ LOCKSTEP_ENTRY Var relu_gradient(Var gradient, const Var& result) {
 LOCKSTEP_ENTRY Var relu(Var x) {
   Var y = mapped_over<math::Relu>("relu", x);
   record("relu", y, {x}, {y},
-         [](Backward& b) { b.set(0, relu_gradient(b.take_grad(), b.saved(0))); });
+         [](BackwardContext& b) { b.set(0, relu_gradient(b.take_grad(), b.saved(0))); });
   return y;
 }
 
@@ -30,7 +30,7 @@ LOCKSTEP_ENTRY Var relu(Var x) {
 LOCKSTEP_ENTRY Var leak(const Var& value, const Var& x, double slope) {
   Var y = mapped<math::Leak>("leaky_relu", value, x, slope);
   const Var other = value.identity() != x.identity() ? x : Var();
-  record("leaky_relu", y, {value, other}, {x}, [slope](Backward& b) {
+  record("leaky_relu", y, {value, other}, {x}, [slope](BackwardContext& b) {
     if (b.needs(0)) b.set(0, leak(b.grad(), b.saved(0), slope));
     if (b.needs(1)) b.set(1, full_like(b.grad(), 0));
   });
@@ -41,7 +41,7 @@ LOCKSTEP_ENTRY Var leaky_relu(const Var& x, double slope) { return leak(x, x, sl
 
 LOCKSTEP_ENTRY Var tanh(const Var& x) {
   Var y = mapped<math::Tanh>("tanh", x);
-  record("tanh", y, {x}, {y}, [](Backward& b) {
+  record("tanh", y, {x}, {y}, [](BackwardContext& b) {
     const Var result = b.saved(0);
     b.set(0, b.creates_graph() ? mul(b.grad(), sub(1, square(result)))
                                : mapped<math::TanhGrad>("tanh", b.grad(), result));
@@ -51,7 +51,7 @@ LOCKSTEP_ENTRY Var tanh(const Var& x) {
 
 LOCKSTEP_ENTRY Var sigmoid(const Var& x) {
   Var y = mapped<math::Sigmoid>("sigmoid", x);
-  record("sigmoid", y, {x}, {y}, [](Backward& b) {
+  record("sigmoid", y, {x}, {y}, [](BackwardContext& b) {
     const Var result = b.saved(0);
     b.set(0, b.creates_graph() ? mul(b.grad(), mul(result, sub(1, result)))
                                : mapped<math::SigmoidGrad>("sigmoid", b.grad(), result));
@@ -62,13 +62,13 @@ LOCKSTEP_ENTRY Var sigmoid(const Var& x) {
 LOCKSTEP_ENTRY Var softplus(const Var& x) {
   Var y = mapped<math::Softplus>("softplus", x);
   record("softplus", y, {x}, {x},
-         [](Backward& b) { b.set(0, mul(b.grad(), sigmoid(b.saved(0)))); });
+         [](BackwardContext& b) { b.set(0, mul(b.grad(), sigmoid(b.saved(0)))); });
   return y;
 }
 
 LOCKSTEP_ENTRY Var silu(const Var& x) {
   Var y = mapped<math::Silu>("silu", x);
-  record("silu", y, {x}, {x}, [](Backward& b) {
+  record("silu", y, {x}, {x}, [](BackwardContext& b) {
     const Var input = b.saved(0);
     if (!b.creates_graph()) return b.set(0, mapped<math::SiluGrad>("silu", b.grad(), input));
     const Var gate = sigmoid(input);
@@ -79,7 +79,7 @@ LOCKSTEP_ENTRY Var silu(const Var& x) {
 
 LOCKSTEP_ENTRY Var exact_gelu(const Var& x) {
   Var y = mapped<math::Gelu>("gelu", x);
-  record("gelu", y, {x}, {x}, [](Backward& b) {
+  record("gelu", y, {x}, {x}, [](BackwardContext& b) {
     const Var input = b.saved(0);
     if (!b.creates_graph()) return b.set(0, mapped<math::GeluGrad>("gelu", b.grad(), input));
     const Var cdf = div(add(erf(mul(input, math::inverse_sqrt_two)), 1), 2);
@@ -94,14 +94,14 @@ LOCKSTEP_ENTRY Var gelu(const Var& x, std::string_view approximate = "none") {
   if (approximate != "tanh") {
     fail("gelu: approximate is '", approximate, "'; choose 'none' or 'tanh'");
   }
-  const Tag tag = rowwise_tag("gelu", x, false);
+  const Sharding sharding = rowwise_sharding("gelu", x, false);
   const Composite composite("gelu");
   const Var v = widened(x);
   const Var cubic = mul(v, add(mul(square(v), 0.044715), 1));
   // (1 + tanh(z)) / 2 is sigmoid(2z).
   Var y = mul(v, sigmoid(mul(cubic, 4 * math::inverse_sqrt_two_pi)));
   y = cast(y, x.dtype());
-  return retagged(std::move(y), tag);
+  return with_sharding(std::move(y), sharding);
 }
 
 }  // namespace detail

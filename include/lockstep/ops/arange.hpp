@@ -26,7 +26,7 @@ LOCKSTEP_ENTRY Var arange(Scalar start, Scalar end, Scalar step, bool is_integra
   }
   const Array values = empty_array(static_cast<std::int64_t>(count), dtype, device);
   values.queue().sequence(values, start, step);
-  return Var(values, creation_tag());
+  return Var(values, creation_sharding());
 }
 
 /// `T` if it is given; otherwise std::int64_t for integers and float for reals, as in PyTorch.

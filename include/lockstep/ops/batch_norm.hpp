@@ -22,7 +22,7 @@ struct BatchNormArguments {
   Var batches_seen{};
   Var residual{};  ///< Added to the result, before the ReLU.
   bool relu = false;
-  Reach reach = Reach::group;  ///< Whose rows the statistics cover.
+  CommScope scope = CommScope::world;  ///< Whose rows the statistics cover.
 };
 
 inline void check_batch_norm(const Var& x, const BatchNormArguments& in) {
@@ -56,20 +56,22 @@ inline void check_batch_norm(const Var& x, const BatchNormArguments& in) {
   if (!(in.eps >= 0)) fail(name, ": eps is ", in.eps, "; give 0 or more");
 }
 
-inline Tag batch_norm_tag(const Var& x, const BatchNormArguments& in) {
+inline Sharding batch_norm_sharding(const Var& x, const BatchNormArguments& in) {
   constexpr const char* name = "batch_norm";
-  if (!tracks_tags()) return {};
-  Tag tag = x.tag();
-  if (tag.kind == Tag::rows && tag.dim == 1) {
+  if (!tracks_sharding()) return {};
+  Sharding sharding = x.sharding();
+  if (sharding.kind == Sharding::shard && sharding.dim == 1) {
     fail<ShapeError>(name, ": the input, of shape ", x.shape(), ", is split along dimension 1, ",
                      "which must hold the channels; move the batch with transpose(x, 0, 1)");
   }
-  if (in.training && (tag.kind == Tag::partial || tag.kind == Tag::mixed)) {
-    fail_split_dependent(name, tag);
+  if (in.training && (sharding.kind == Sharding::partial || sharding.kind == Sharding::mixed)) {
+    fail_split_dependent(name, sharding);
   }
-  tag = layer_tag(name, x, x.dims(), false, {in.weight, in.bias, in.running_mean, in.running_var});
-  if (!in.residual.defined() || tag.kind == Tag::mixed) return tag;
-  return elementwise_tag(name, Linearity::none, x.shape(), {Var(x.array(), tag), in.residual});
+  sharding = layer_sharding(name, x, x.dims(), false,
+                            {in.weight, in.bias, in.running_mean, in.running_var});
+  if (!in.residual.defined() || sharding.kind == Sharding::mixed) return sharding;
+  return elementwise_sharding(name, Linearity::none, x.shape(),
+                              {Var(x.array(), sharding), in.residual});
 }
 
 /// State that a kernel updates in place, and that every replica updates alike.
@@ -82,11 +84,11 @@ class RunningValue {
   void begin_update() const {
     if (state_.defined()) state_.storage->begin_write();
   }
-  void end_update(Reach reach) const {
+  void end_update(CommScope scope) const {
     if (!state_.defined()) return;
     if (dense_.storage != state_.storage) copy_array(state_, dense_);
     end_write(state_, true);
-    if (reach == Reach::process) note_process_write(state_);
+    if (scope == CommScope::process) note_process_write(state_);
   }
 
  private:
@@ -97,25 +99,26 @@ class RunningValue {
 /// The moments of every replica's rows, and what the meeting that collected them learnt.
 struct BatchMoments {
   Array parts{};
-  Crossing crossing{};
+  AllReduceResult reduced{};
 };
 
-inline BatchMoments batch_moments(const Array& rows, bool crosses, Reach reach, bool wants_graph) {
-  const Parts parts = crosses ? replica_parts(reach) : Parts{};
+inline BatchMoments batch_moments(const Array& rows, bool is_collective, CommScope scope,
+                                  bool wants_graph) {
+  const Parts parts = is_collective ? replica_parts(scope) : Parts{};
   BatchMoments moments{
       empty_array({parts.count, 2 * rows.shape[1] + 1}, wide(rows.dtype), rows.device()),
       {.count = rows.shape[0]}};
   rows.queue().norm_moments(moments.parts, parts.own, rows);
-  if (crosses) {
-    moments.crossing = sum_in_place("batch_norm", moments.parts, wants_graph, rows.shape[0], reach);
+  if (is_collective) {
+    moments.reduced = all_reduce_("batch_norm", moments.parts, wants_graph, rows.shape[0], scope);
   }
   return moments;
 }
 
 LOCKSTEP_ENTRY Var batch_norm(const Var& input, const BatchNormArguments& in) {
   check_batch_norm(input, in);
-  const Tag tag = batch_norm_tag(input, in);
-  const bool crosses = in.training && crosses_replicas(input.tag());
+  const Sharding sharding = batch_norm_sharding(input, in);
+  const bool is_collective = in.training && needs_collective(input.sharding());
 
   const Var x = channels_last(input);
   const Array rows = as_channel_matrix(x.array());
@@ -124,7 +127,7 @@ LOCKSTEP_ENTRY Var batch_norm(const Var& input, const BatchNormArguments& in) {
   const Array weight = dense_if_defined(in.weight);
   const Array bias = dense_if_defined(in.bias);
   const Array residual = in.residual.defined() ? as_channel_matrix(in.residual.array()) : Array{};
-  if (!in.training && in.reach == Reach::process) {
+  if (!in.training && in.scope == CommScope::process) {
     take_first_process_values("batch_norm",
                               {dense_if_defined(in.running_mean), dense_if_defined(in.running_var),
                                dense_if_defined(in.batches_seen)});
@@ -134,32 +137,34 @@ LOCKSTEP_ENTRY Var batch_norm(const Var& input, const BatchNormArguments& in) {
 
   BatchMoments moments;
   if (in.training) {
-    moments =
-        batch_moments(rows, crosses, in.reach, needs_graph({x, in.weight, in.bias, in.residual}));
-    if (moments.crossing.count == 1) {
-      fail<ShapeError>("batch_norm: ", in.reach == Reach::group ? "the whole" : "this process's",
-                       " batch, of shape ", x.shape(),
-                       ", has one value per channel, and so no variance; train on larger batches, "
-                       "leave out a last short one with {.drop_last = true}, or call eval()");
+    moments = batch_moments(rows, is_collective, in.scope,
+                            needs_graph({x, in.weight, in.bias, in.residual}));
+    if (moments.reduced.count == 1) {
+      fail<ShapeError>(
+          "batch_norm: ", in.scope == CommScope::world ? "the whole" : "this process's",
+          " batch, of shape ", x.shape(),
+          ", has one value per channel, and so no variance; train on larger batches, "
+          "leave out a last short one with {.drop_last = true}, or call eval()");
     }
     for (const RunningValue& value : running) value.begin_update();
   }
   std::optional<AbortNumber> last_abort;
   if (const Replica* replica = sharded_replica(); in.training && replica != nullptr) {
-    if (replica->has_company()) last_abort = replica->region->last_abort;
+    if (replica->has_peers()) last_abort = replica->active->last_abort;
   }
   out.queue().norm_forward(as_channel_matrix(out), statistics.array(),
                            {&rows, moments.parts.if_defined(), weight.if_defined(),
                             bias.if_defined(), residual.if_defined(), in.relu, in.eps, in.momentum,
                             running[0].view(), running[1].view(), running[2].view(), last_abort});
   if (in.training) {
-    for (const RunningValue& value : running) value.end_update(in.reach);
+    for (const RunningValue& value : running) value.end_update(in.scope);
   }
 
-  Var result(out, tag);
-  record_joint("batch_norm", moments.crossing.joint, result, {x, in.weight, in.bias, in.residual},
-               {x, in.weight, statistics, in.relu ? result : Var()},
-               BatchNormDerivative{in.training, crosses, moments.crossing.count, in.eps, in.reach});
+  Var result(out, sharding);
+  record_collective(
+      "batch_norm", moments.reduced.collective, result, {x, in.weight, in.bias, in.residual},
+      {x, in.weight, statistics, in.relu ? result : Var()},
+      BatchNormDerivative{in.training, is_collective, moments.reduced.count, in.eps, in.scope});
   return result;
 }
 

@@ -4,7 +4,7 @@
 
 #include "lockstep/ops/activations.hpp"
 #include "lockstep/ops/arithmetic.hpp"
-#include "lockstep/ops/layer_rules.hpp"
+#include "lockstep/ops/layer_checks.hpp"
 #include "lockstep/ops/reshape.hpp"
 
 namespace lockstep::detail {
@@ -29,14 +29,16 @@ struct BatchNormDerivative {
   enum Kept : std::uint8_t { saved_x, saved_weight, saved_statistics, saved_relu_output };
 
   bool uses_batch;     ///< Its own statistics, and not the running ones.
-  bool crosses;        ///< Whether the batch is spread over replicas.
+  bool is_collective;  ///< Whether the batch is spread over replicas.
   std::int64_t count;  ///< The values of each channel in the whole batch.
   double eps;
-  Reach reach;
+  CommScope scope;
 
-  void operator()(Backward& b) const { Backward::creates_graph() ? composed(b) : fused(b); }
+  void operator()(BackwardContext& b) const {
+    BackwardContext::creates_graph() ? composed(b) : fused(b);
+  }
 
-  void fused(Backward& b) const {
+  void fused(BackwardContext& b) const {
     const Var x = b.saved(saved_x);
     const Var y = b.saved(saved_relu_output);
     const Var statistics = b.saved(saved_statistics);
@@ -57,7 +59,7 @@ struct BatchNormDerivative {
       if (!b.needs(input_residual)) return;
       return b.set(input_residual, y.defined() ? relu_gradient(b.grad(), y) : b.grad());
     }
-    if (crosses) sum_in_place("batch_norm", sums, false, 0, reach);
+    if (is_collective) all_reduce_("batch_norm", sums, false, 0, scope);
     const Array dx = overwrites ? recycled(b.grad()) : empty_channels_last(x.shape(), x);
     const Array dresidual = writes_residual ? empty_channels_last(x.shape(), x) : Array{};
     const Array dresidual_rows = writes_residual ? as_channel_matrix(dresidual) : Array{};
@@ -68,7 +70,7 @@ struct BatchNormDerivative {
   }
 
   /// Sets the gradients of the weight and the bias, which are this replica's terms of the sums.
-  Array channel_sums(Backward& b, const NormBackward& in, const Var& x) const {
+  Array channel_sums(BackwardContext& b, const NormBackward& in, const Var& x) const {
     if (!b.needs(input_weight) && !b.needs(input_bias) && !(uses_batch && b.needs(input_x))) {
       return {};
     }
@@ -88,7 +90,7 @@ struct BatchNormDerivative {
 
   /// The same from recorded operations. The batch's statistics depend on `x`, and so are computed
   /// again, inside the graph.
-  void composed(Backward& b) const {
+  void composed(BackwardContext& b) const {
     const Var y = b.saved(saved_relu_output);
     const Var gated = y.defined() ? relu_gradient(b.grad(), y) : b.grad();
     if (b.needs(input_residual)) b.set(input_residual, gated);
@@ -102,7 +104,7 @@ struct BatchNormDerivative {
     others.erase(1);
     const auto own_sum = [&](const Var& values) { return sum(values, others, true); };
     const auto batch_mean = [&](const Var& own) {
-      return div(crosses ? sum_over_replicas("batch_norm", own, nullptr, reach) : own,
+      return div(is_collective ? all_reduce("batch_norm", own, nullptr, scope) : own,
                  count > 0 ? count : 1);
     };
     const auto statistic = [&](int which) {

@@ -3,26 +3,32 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "lockstep/ops/dims.hpp"
 #include "lockstep/ops/reshape.hpp"
+#include "lockstep/sharding/reduction.hpp"
 
 // Repeating and summing, each of which is the other's gradient.
 namespace lockstep {
 namespace detail {
 
+inline Array reduced_array(Reduce kind, const Array& x, ReducedDims dims, DType dtype) {
+  Array result = empty_array(dims.kept().result(x.shape), dtype, x.device());
+  result.queue().reduce(kind, result, x);
+  return relabelled(std::move(result), dims.result(x.shape));
+}
+
 LOCKSTEP_ENTRY Var sum_to(const Var& gradient, const Shape& shape);
 
-/// For a `shape` that is known to fit, and a `tag` that the caller has derived.
-LOCKSTEP_ENTRY Var expanded(const Var& x, const Shape& shape, Tag tag = {}) {
+/// For a `shape` that is known to fit, and a `sharding` that the caller has derived.
+LOCKSTEP_ENTRY Var expanded(const Var& x, const Shape& shape, Sharding sharding = {}) {
   View view = x.array();
   // A size that stays 1 may be that of a shard of one row: see `is_repeated_along`.
   for (int d = 0; d < view.dims(); ++d) {
     if (view.shape[d] == 1) view.strides[d] = 0;
   }
   expand_view(view, shape);
-  Var y = view_of(x, view, tag);
+  Var y = view_of(x, view, sharding);
   record("expand", y, {x}, {},
-         [from = x.shape()](Backward& b) { b.set(0, sum_to(b.grad(), from)); });
+         [from = x.shape()](BackwardContext& b) { b.set(0, sum_to(b.grad(), from)); });
   return y;
 }
 
@@ -34,9 +40,9 @@ LOCKSTEP_ENTRY Var unreduced(const Var& result, ReducedDims dims, const Shape& s
 
 /// `dtype` is that of `x` or its wide type, and int64 for integers.
 LOCKSTEP_ENTRY Var sum_as(const char* operation, const Var& x, ReducedDims dims, DType dtype) {
-  const Tag tag = sum_tag(operation, x, dims);
-  Var y(reduced_array(Reduce::sum, x.array(), dims, dtype), tag);
-  record(operation, y, {x}, {}, [dims, from = x.shape()](Backward& b) {
+  const Sharding sharding = sum_sharding(operation, x, dims);
+  Var y(reduced_array(Reduce::sum, x.array(), dims, dtype), sharding);
+  record(operation, y, {x}, {}, [dims, from = x.shape()](BackwardContext& b) {
     b.set(0, expanded(unreduced(b.grad(), dims, from), from));
   });
   return y;
@@ -82,21 +88,22 @@ inline Shape expanded_shape(const char* operation, const Var& x, const Shape& wa
 
 LOCKSTEP_ENTRY Var expand(const Var& x, const Shape& wanted) {
   const Shape shape = expanded_shape("expand", x, wanted);
-  Tag tag = elementwise_tag("expand", Linearity::sum, shape, {x});
-  if (tracks_tags() && tag.kind == Tag::shared) {
+  Sharding sharding = elementwise_sharding("expand", Linearity::sum, shape, {x});
+  if (tracks_sharding() && sharding.kind == Sharding::replicate) {
     const int lead = shape.dims() - x.dims();
     for (int d = 0; d < shape.dims(); ++d) {
       const bool is_repeated = d < lead || x.shape()[d - lead] == 1;
-      if (is_repeated && shape[d] == sharded_replica()->shard.size) tag.is_stretched = true;
+      if (is_repeated && shape[d] == sharded_replica()->batch.size) sharding.is_stretched = true;
     }
   }
-  return expanded(x, shape, tag);
+  return expanded(x, shape, sharding);
 }
 
 LOCKSTEP_ENTRY Var expand_as(const Var& x, const Var& model) {
   const Shape shape = expanded_shape("expand_as", x, model.shape());
-  const Var rows = model.tag().kind == Tag::rows ? model : Var();
-  return expanded(x, shape, elementwise_tag("expand_as", Linearity::product, shape, {x, rows}));
+  const Var rows = model.sharding().kind == Sharding::shard ? model : Var();
+  return expanded(x, shape,
+                  elementwise_sharding("expand_as", Linearity::product, shape, {x, rows}));
 }
 
 template <class T>

@@ -20,7 +20,7 @@ inline int class_dim(const char* operation, const Var& scores) {
 }
 
 /// Checks scores against their labels, and gives the tag of a result for each label.
-inline Tag labelled_tag(const char* operation, const Var& scores, const Var& labels) {
+inline Sharding labelled_sharding(const char* operation, const Var& scores, const Var& labels) {
   check_same_device(operation, {{"input", scores}, {"target", labels}});
   const int dim = class_dim(operation, scores);
   View places = scores.array();
@@ -31,9 +31,9 @@ inline Tag labelled_tag(const char* operation, const Var& scores, const Var& lab
                      labels.shape(), "; the classes lie along dimension ", dim,
                      ", so the target must be ", places.shape);
   }
-  if (!tracks_tags()) return {};
-  const Var rows = view_of(scores, places, tag_without_dim(operation, scores, dim, false));
-  return elementwise_tag(operation, Linearity::none, places.shape, {rows, labels});
+  if (!tracks_sharding()) return {};
+  const Var rows = view_of(scores, places, sharding_without_dim(operation, scores, dim, false));
+  return elementwise_sharding(operation, Linearity::none, places.shape, {rows, labels});
 }
 
 /// One weight for each class, dense and in the scores' wide type; undefined if `weight` is.
@@ -47,10 +47,10 @@ LOCKSTEP_ENTRY Var class_weights(const char* operation, const Var& scores, const
                      ", one for each class");
   }
   if (needs_graph({weight})) fail(operation, ": class weights have no gradient; detach() them");
-  const Tag tag = kept_tag(weight);
-  if (tag.kind != Tag::shared && tag.kind != Tag::local) {
-    fail(operation, ": the class weights are ", describe_tag(tag), "; pass them as whole(weight), ",
-         "or count the classes with batch_sum");
+  const Sharding sharding = kept_sharding(weight);
+  if (sharding.kind != Sharding::replicate && sharding.kind != Sharding::local) {
+    fail(operation, ": the class weights are ", describe_sharding(sharding),
+         "; pass them as whole(weight), ", "or count the classes with batch_sum");
   }
   return Var(as_row_major(cast(weight, wide(scores.dtype())).array()));
 }

@@ -42,20 +42,21 @@ inline void check_input_channels(const char* operation, const Var& x, const Var&
       "; channels come before the image's size, so permute images that have them last");
 }
 
-inline Tag conv_tag(const char* operation, const Var& x, const Var& weight, const Var& bias,
-                    std::int64_t groups) {
-  if (!tracks_tags()) return {};
+inline Sharding conv_sharding(const char* operation, const Var& x, const Var& weight,
+                              const Var& bias, std::int64_t groups) {
+  if (!tracks_sharding()) return {};
   const int channel_dim = x.dims() - weight.dims() + 1;
   const auto has_rows = [](const Var& value, int dim) {
-    return value.tag().kind == Tag::rows && value.tag().dim == dim && value.tag().is_regular;
+    return value.sharding().kind == Sharding::shard && value.sharding().dim == dim &&
+           value.sharding().is_regular;
   };
   // Samples that have filters of their own are folded into the channels, a group or more each.
-  const std::int64_t samples = sharded_replica()->shard.size;
+  const std::int64_t samples = sharded_replica()->batch.size;
   if (has_rows(x, channel_dim) && has_rows(weight, 0) && (!bias.defined() || has_rows(bias, 0)) &&
       samples > 0 && groups % samples == 0) {
-    return x.tag();
+    return x.sharding();
   }
-  return layer_tag(operation, x, channel_dim, !bias.defined(), {weight, bias});
+  return layer_sharding(operation, x, channel_dim, !bias.defined(), {weight, bias});
 }
 
 inline Shape convolved_shape(const char* operation, const Shape& images, const Shape& filters,
@@ -81,8 +82,8 @@ LOCKSTEP_ENTRY Var convolution(int spatial, const Var& x, const Var& weight, con
   check_conv_arguments(name, x, weight, bias, geometry, spatial);
   check_input_channels(name, x, weight, weight.shape()[1] * geometry.groups, geometry.groups);
   check_one_per_channel(name, "the bias", bias, weight.shape()[0]);
-  Tag tag = conv_tag(name, x, weight, bias, geometry.groups);
-  if (relu && tag.kind == Tag::partial) tag = tag.mixed_by(name);
+  Sharding sharding = conv_sharding(name, x, weight, bias, geometry.groups);
+  if (relu && sharding.kind == Sharding::partial) sharding = sharding.mixed_by(name);
 
   const Composite steps(name);
   Var images = is_batch ? x : unsqueeze(x, 0);
@@ -92,7 +93,7 @@ LOCKSTEP_ENTRY Var convolution(int spatial, const Var& x, const Var& weight, con
   Var result = conv_forward(images, filters, bias, shape, geometry, relu);
   if (spatial == 1) result = without_dim(result, 2);
   if (!is_batch) result = without_dim(result, 0);
-  return retagged(std::move(result), tag);
+  return with_sharding(std::move(result), sharding);
 }
 
 inline ConvGeometry signal_geometry(std::int64_t stride, std::int64_t padding,

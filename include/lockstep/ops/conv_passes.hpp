@@ -3,7 +3,7 @@
 #include <cstdint>
 
 #include "lockstep/ops/activations.hpp"
-#include "lockstep/ops/layer_rules.hpp"
+#include "lockstep/ops/layer_checks.hpp"
 
 // The three passes of a convolution. Each is linear in both its arguments, and has the other two as
 // its derivatives, which gives gradients of every order. Callers have checked the shapes.
@@ -16,7 +16,7 @@ LOCKSTEP_ENTRY Var conv_backward_data(const Var& gradient, const Var& filters, c
                                       const ConvGeometry& geometry);
 
 /// Memory for the gradient of a weight of `shape`, which is input `input` of the running node.
-inline Array filter_memory(const Backward& b, int input, const Shape& shape, DType dtype) {
+inline Array filter_memory(const BackwardContext& b, int input, const Shape& shape, DType dtype) {
   return b.memory_for(input, shape, channels_last_strides(shape), dtype);
 }
 
@@ -28,7 +28,7 @@ LOCKSTEP_ENTRY Var conv_backward_filter(const Array& out, const Var& gradient, c
   out.queue().conv_backward_filter(out, dy.array(), x.array(), geometry);
   Var result(out);
   record("conv2d", result, {dy, x}, {if_needed_by(x, dy), if_needed_by(dy, x)},
-         [geometry, y_shape = dy.shape(), x_shape = x.shape()](Backward& b) {
+         [geometry, y_shape = dy.shape(), x_shape = x.shape()](BackwardContext& b) {
            if (b.needs(0)) b.set(0, conv_forward(b.saved(1), b.grad(), {}, y_shape, geometry));
            if (b.needs(1)) b.set(1, conv_backward_data(b.saved(0), b.grad(), x_shape, geometry));
          });
@@ -43,7 +43,7 @@ LOCKSTEP_ENTRY Var conv_backward_data(const Var& gradient, const Var& filters, c
   out.queue().conv_backward_data(out, dy.array(), weight.array(), geometry);
   Var result(out);
   record("conv2d", result, {dy, weight}, {if_needed_by(weight, dy), if_needed_by(dy, weight)},
-         [geometry, y_shape = dy.shape(), weight_shape = weight.shape()](Backward& b) {
+         [geometry, y_shape = dy.shape(), weight_shape = weight.shape()](BackwardContext& b) {
            const Var grad = channels_last(b.grad());
            if (b.needs(0)) b.set(0, conv_forward(grad, b.saved(1), {}, y_shape, geometry));
            if (!b.needs(1)) return;
@@ -54,8 +54,8 @@ LOCKSTEP_ENTRY Var conv_backward_data(const Var& gradient, const Var& filters, c
 }
 
 /// The gradient of a bias, which is input `input` of the running node, from that of images.
-LOCKSTEP_ENTRY Var bias_gradient(const Backward& b, int input, const Var& grad) {
-  if (Backward::creates_graph()) return sum(grad, {0, 2, 3}, false);
+LOCKSTEP_ENTRY Var bias_gradient(const BackwardContext& b, int input, const Var& grad) {
+  if (BackwardContext::creates_graph()) return sum(grad, {0, 2, 3}, false);
   const std::int64_t channels = grad.shape()[1];
   const Array sums = b.memory_for(input, channels, 1, wide(grad.dtype()));
   sums.queue().reduce(Reduce::sum, relabelled(sums, {1, channels, 1, 1}), grad.array());
@@ -72,7 +72,7 @@ LOCKSTEP_ENTRY Var conv_forward(const Var& images, const Var& filters, const Var
   Var result(out);
   record("conv2d", result, {x, weight, bias},
          {if_needed_by(weight, x), if_needed_by(x, weight), relu ? result : Var()},
-         [geometry, relu, x_shape = x.shape(), weight_shape = weight.shape()](Backward& b) {
+         [geometry, relu, x_shape = x.shape(), weight_shape = weight.shape()](BackwardContext& b) {
            const Var grad =
                channels_last(relu ? relu_gradient(b.take_grad(), b.saved(2)) : b.grad());
            if (b.needs(0)) b.set(0, conv_backward_data(grad, b.saved(1), x_shape, geometry));

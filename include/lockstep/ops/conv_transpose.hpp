@@ -41,7 +41,7 @@ LOCKSTEP_ENTRY Var conv_transpose2d(const Var& x, const Var& weight, const Var& 
   check_one_per_channel(name, "the bias", bias, channels);
   const Pair size =
       transposed_size(image_size(x.shape()), image_size(weight.shape()), geometry, output_padding);
-  const Tag tag = conv_tag(name, x, weight, bias, geometry.groups);
+  const Sharding sharding = conv_sharding(name, x, weight, bias, geometry.groups);
 
   const Composite steps(name);
   // The kernels want the exact shape that a convolution of the result would have.
@@ -51,7 +51,7 @@ LOCKSTEP_ENTRY Var conv_transpose2d(const Var& x, const Var& weight, const Var& 
   Var result = conv_backward_data(images, weight,
                                   {images.shape()[0], channels, size.height, size.width}, geometry);
   if (bias.defined()) result = add(result, reshape(bias, {channels, 1, 1}));
-  return retagged(is_batch ? std::move(result) : without_dim(result, 0), tag);
+  return with_sharding(is_batch ? std::move(result) : without_dim(result, 0), sharding);
 }
 
 }  // namespace detail

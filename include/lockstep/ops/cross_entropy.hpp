@@ -76,11 +76,11 @@ LOCKSTEP_ENTRY Var fused_cross_entropy(const LabelledLogits& in, const LossReduc
 
   Array loss = relabelled(rows, count);
   Var total_weight;
-  std::shared_ptr<Joint> joint;
+  std::shared_ptr<CollectiveNode> collective;
   if (reduce.is_mean()) {
     const Array totals = reduced_array(Reduce::sum, rows, ReducedDims::only(1, false), rows.dtype);
-    if (reduce.crosses()) {
-      joint = sum_in_place("cross_entropy", totals, needs_graph({in.logits})).joint;
+    if (reduce.is_collective()) {
+      collective = all_reduce_("cross_entropy", totals, needs_graph({in.logits})).collective;
     }
     total_weight = Var(entry_of(totals, 1));
     loss = empty_array({}, rows.dtype, rows.device());
@@ -91,18 +91,18 @@ LOCKSTEP_ENTRY Var fused_cross_entropy(const LabelledLogits& in, const LossReduc
   }
 
   Var y(std::move(loss));
-  record_joint("cross_entropy", joint, y, {in.logits},
-               {in.logits, in.labels, in.weights, total_weight},
-               [ignored = in.ignore_index, smoothing = in.smoothing,
-                crosses = reduce.crosses()](Backward& b) {
-                 const LabelledLogits saved{b.saved(0), b.saved(1), b.saved(2), ignored, smoothing};
-                 Var gradient = crosses ? sum_over_replicas("cross_entropy", b.grad()) : b.grad();
-                 if (const Var weight = b.saved(3); weight.defined()) {
-                   gradient = div(gradient, weight);
-                 }
-                 b.set(0, b.creates_graph() ? composed_logit_gradient(saved, gradient)
-                                            : fused_logit_gradient(saved, gradient));
-               });
+  record_collective(
+      "cross_entropy", collective, y, {in.logits}, {in.logits, in.labels, in.weights, total_weight},
+      [ignored = in.ignore_index, smoothing = in.smoothing,
+       is_collective = reduce.is_collective()](BackwardContext& b) {
+        const LabelledLogits saved{b.saved(0), b.saved(1), b.saved(2), ignored, smoothing};
+        Var gradient = is_collective ? all_reduce("cross_entropy", b.grad()) : b.grad();
+        if (const Var weight = b.saved(3); weight.defined()) {
+          gradient = div(gradient, weight);
+        }
+        b.set(0, b.creates_graph() ? composed_logit_gradient(saved, gradient)
+                                   : fused_logit_gradient(saved, gradient));
+      });
   return y;
 }
 
@@ -110,13 +110,13 @@ LOCKSTEP_ENTRY Var cross_entropy_with_labels(const Var& logits, const Var& label
                                              const Var& weights,
                                              const CrossEntropyOptions& options) {
   const LossReduction reduce("cross_entropy", options.reduction,
-                             labelled_tag("cross_entropy", logits, labels));
+                             labelled_sharding("cross_entropy", logits, labels));
   const Composite composite("cross_entropy");
   Var y = fused_cross_entropy({contiguous(as_score_table(logits)), contiguous(flatten(labels)),
                                weights, options.ignore_index, options.label_smoothing},
                               reduce);
   if (reduce.is_none() && labels.dims() != 1) y = reshaped("reshape", y, labels.shape());
-  return retagged(std::move(y), reduce.result_tag());
+  return with_sharding(std::move(y), reduce.result_sharding());
 }
 
 LOCKSTEP_ENTRY Var cross_entropy_with_probabilities(const Var& logits, const Var& targets,
@@ -133,11 +133,11 @@ LOCKSTEP_ENTRY Var cross_entropy_with_probabilities(const Var& logits, const Var
     fail("cross_entropy: ignore_index is ", options.ignore_index,
          ", but a target of probabilities has no labels to ignore; leave it out, or give labels");
   }
-  const Var pairs =
-      view_of(logits, logits.array(),
-              elementwise_tag("cross_entropy", Linearity::none, logits.shape(), {logits, targets}));
+  const Var pairs = view_of(
+      logits, logits.array(),
+      elementwise_sharding("cross_entropy", Linearity::none, logits.shape(), {logits, targets}));
   const LossReduction reduce("cross_entropy", options.reduction,
-                             tag_without_dim("cross_entropy", pairs, dim, false));
+                             sharding_without_dim("cross_entropy", pairs, dim, false));
   const Composite composite("cross_entropy");
   const Var wanted = weighted_targets(widened(targets), dim, weights, options.label_smoothing);
   return reduce(neg(sum(mul(log_softmax(widened(logits), dim), wanted), dim)));

@@ -32,20 +32,21 @@ LOCKSTEP_VISIBLE inline const char* lasting_name(std::string_view name) {
   return names->emplace(name).first->c_str();
 }
 
-inline Tag custom_tag(const char* operation, Vars inputs, const Var& y, bool is_rowwise) {
-  if (!tracks_tags()) return {};
+inline Sharding custom_sharding(const char* operation, Vars inputs, const Var& y, bool is_rowwise) {
+  if (!tracks_sharding()) return {};
   const Var* model = nullptr;
   for (const Var& input : inputs) {
-    if (input.defined() && input.tag().kind == Tag::rows && model == nullptr) model = &input;
+    if (input.defined() && input.sharding().kind == Sharding::shard && model == nullptr)
+      model = &input;
   }
-  if (model == nullptr) return tag_without_rows(operation, Linearity::none, inputs);
-  const Tag& rows = model->tag();
+  if (model == nullptr) return sharding_without_rows(operation, Linearity::none, specs_of(inputs));
+  const Sharding& rows = model->sharding();
   if (!is_rowwise) {
     return rows.mixed_by(operation,
                          "if it treats each row by itself, give custom_op {.is_rowwise = true}");
   }
   for (const Var& input : inputs) {
-    if (input.defined()) refuse_split_dependent(operation, input.tag());
+    if (input.defined()) refuse_split_dependent(operation, input.sharding());
   }
   if (y.dims() <= rows.dim || y.shape()[rows.dim] != model->shape()[rows.dim]) {
     fail<ShapeError>(operation, ": the rows of ", model->shape(), " lie along dimension ", rows.dim,
@@ -57,7 +58,7 @@ inline Tag custom_tag(const char* operation, Vars inputs, const Var& y, bool is_
 /// `gradient`, in a graph that throws if it is ever followed back to `sources`.
 LOCKSTEP_ENTRY Var without_derivative(const char* operation, const Var& gradient, Vars sources) {
   Var guarded(gradient.array());
-  record(operation, guarded, sources, {}, [operation](Backward&) {
+  record(operation, guarded, sources, {}, [operation](BackwardContext&) {
     fail(operation, ": a second derivative is needed, but its backward reads raw values, as with ",
          "data(); write backward with lockstep's operations, or as another custom_op");
   });
@@ -71,7 +72,7 @@ struct CustomGradients {
 };
 
 inline void run_custom_backward(const char* operation, const CustomGradients& gradients_of,
-                                int inputs, Backward& b) {
+                                int inputs, BackwardContext& b) {
   std::vector<Var> saved;
   for (int i = 0; i <= inputs; ++i) saved.push_back(b.saved(i));
   // Kernels expect dense memory, and a sum's gradient is one repeated number.
@@ -104,13 +105,13 @@ LOCKSTEP_ENTRY Var finish_custom_op(const char* operation, const Var& result,
   if (!result.defined()) {
     fail(operation, ": forward returned an undefined tensor; return its result");
   }
-  Var y(result.array(), custom_tag(operation, inputs, result, options.is_rowwise));
+  Var y(result.array(), custom_sharding(operation, inputs, result, options.is_rowwise));
   y->is_view = result->is_view || !result.is_only_handle();
   std::vector<Var> saved = inputs;
   saved.push_back(saves_result ? y : Var());
   record(operation, y, inputs, saved,
          [operation, gradients = std::move(gradients), count = static_cast<int>(inputs.size())](
-             Backward& b) { run_custom_backward(operation, *gradients, count, b); });
+             BackwardContext& b) { run_custom_backward(operation, *gradients, count, b); });
   return y;
 }
 
@@ -155,10 +156,11 @@ struct CustomGradientsOf final : CustomGradients {
 }  // namespace detail
 
 /// What `custom_op` returns: call it with the input tensors.
-template <class Forward, class Backward>
+template <class Forward, class BackwardContext>
 class CustomOp {
  public:
-  CustomOp(std::string_view name, Forward forward, Backward backward, CustomOpOptions options)
+  CustomOp(std::string_view name, Forward forward, BackwardContext backward,
+           CustomOpOptions options)
       : name_(detail::lasting_name(name)),
         forward_(std::move(forward)),
         backward_(std::move(backward)),
@@ -175,7 +177,7 @@ class CustomOp {
     static_assert(detail::TypedTensor<decltype(result)>,
                   "lockstep: a custom_op's forward returns one Tensor");
     using Y = typename decltype(result)::value_type;
-    using Gradients = detail::CustomGradientsOf<Backward, Y, Xs...>;
+    using Gradients = detail::CustomGradientsOf<BackwardContext, Y, Xs...>;
     return detail::typed<Y>(detail::finish_custom_op(
         name_, detail::var(result), {detail::var(inputs)...}, options_, Gradients::takes_result,
         std::make_shared<const Gradients>(backward_)));
@@ -184,7 +186,7 @@ class CustomOp {
  private:
   const char* name_;
   Forward forward_;
-  Backward backward_;
+  BackwardContext backward_;
   CustomOpOptions options_;
 };
 
@@ -193,9 +195,10 @@ class CustomOp {
 /// gradient and returns that of each input: a tensor, or a tuple, array or vector of them,
 /// undefined where there is none. Second derivatives follow if it uses only lockstep's operations,
 /// and throw otherwise. Replicas call both functions side by side.
-template <class Forward, class Backward>
-CustomOp<Forward, Backward> custom_op(std::string_view name, Forward forward, Backward backward,
-                                      const CustomOpOptions& options = {}) {
+template <class Forward, class BackwardContext>
+CustomOp<Forward, BackwardContext> custom_op(std::string_view name, Forward forward,
+                                             BackwardContext backward,
+                                             const CustomOpOptions& options = {}) {
   return {name, std::move(forward), std::move(backward), options};
 }
 

@@ -20,7 +20,7 @@ LOCKSTEP_ENTRY Var dropout(const Var& x, double p, bool training = true) {
       x);
   const Composite composite("dropout");
   Var y = mul(x, mask);
-  return retagged(scales_mask ? std::move(y) : mul(y, scale), mask.tag());
+  return with_sharding(scales_mask ? std::move(y) : mul(y, scale), mask.sharding());
 }
 
 }  // namespace detail

@@ -11,25 +11,27 @@ namespace detail {
 
 LOCKSTEP_ENTRY Var exp(const Var& x) {
   Var y = mapped<math::Exp>("exp", x);
-  record("exp", y, {x}, {y}, [](Backward& b) { b.set(0, mul(b.grad(), b.saved(0))); });
+  record("exp", y, {x}, {y}, [](BackwardContext& b) { b.set(0, mul(b.grad(), b.saved(0))); });
   return y;
 }
 
 LOCKSTEP_ENTRY Var log(const Var& x) {
   Var y = mapped<math::Log>("log", x);
-  record("log", y, {x}, {x}, [](Backward& b) { b.set(0, div(b.grad(), b.saved(0))); });
+  record("log", y, {x}, {x}, [](BackwardContext& b) { b.set(0, div(b.grad(), b.saved(0))); });
   return y;
 }
 
 LOCKSTEP_ENTRY Var log1p(const Var& x) {
   Var y = mapped<math::Log1p>("log1p", x);
-  record("log1p", y, {x}, {x}, [](Backward& b) { b.set(0, div(b.grad(), add(b.saved(0), 1))); });
+  record("log1p", y, {x}, {x},
+         [](BackwardContext& b) { b.set(0, div(b.grad(), add(b.saved(0), 1))); });
   return y;
 }
 
 LOCKSTEP_ENTRY Var sqrt(const Var& x) {
   Var y = mapped<math::Sqrt>("sqrt", x);
-  record("sqrt", y, {x}, {y}, [](Backward& b) { b.set(0, div(b.grad(), mul(b.saved(0), 2))); });
+  record("sqrt", y, {x}, {y},
+         [](BackwardContext& b) { b.set(0, div(b.grad(), mul(b.saved(0), 2))); });
   return y;
 }
 
@@ -37,19 +39,20 @@ LOCKSTEP_ENTRY Var cos(const Var& x);
 
 LOCKSTEP_ENTRY Var sin(const Var& x) {
   Var y = mapped<math::Sin>("sin", x);
-  record("sin", y, {x}, {x}, [](Backward& b) { b.set(0, mul(b.grad(), cos(b.saved(0)))); });
+  record("sin", y, {x}, {x}, [](BackwardContext& b) { b.set(0, mul(b.grad(), cos(b.saved(0)))); });
   return y;
 }
 
 LOCKSTEP_ENTRY Var cos(const Var& x) {
   Var y = mapped<math::Cos>("cos", x);
-  record("cos", y, {x}, {x}, [](Backward& b) { b.set(0, mul(b.grad(), neg(sin(b.saved(0))))); });
+  record("cos", y, {x}, {x},
+         [](BackwardContext& b) { b.set(0, mul(b.grad(), neg(sin(b.saved(0))))); });
   return y;
 }
 
 LOCKSTEP_ENTRY Var erf(const Var& x) {
   Var y = mapped<math::Erf>("erf", x);
-  record("erf", y, {x}, {x}, [](Backward& b) {
+  record("erf", y, {x}, {x}, [](BackwardContext& b) {
     b.set(0, mul(b.grad(), mul(exp(neg(square(b.saved(0)))), 2 * std::numbers::inv_sqrtpi)));
   });
   return y;
@@ -57,7 +60,7 @@ LOCKSTEP_ENTRY Var erf(const Var& x) {
 
 LOCKSTEP_ENTRY Var sign(const Var& x) {
   Var y = mapped<math::Sign>("sign", x);
-  record("sign", y, {x}, {}, [](Backward& b) { b.set(0, full_like(b.grad(), 0)); });
+  record("sign", y, {x}, {}, [](BackwardContext& b) { b.set(0, full_like(b.grad(), 0)); });
   return y;
 }
 
@@ -65,7 +68,7 @@ LOCKSTEP_ENTRY Var abs(const Var& x) {
   if (x.dtype() == DType::int64) return mapped<math::Maximum>("abs", x, neg(x));
   if (!is_floating(x.dtype())) return clone(x);
   Var y = mapped<math::Abs>("abs", x);
-  record("abs", y, {x}, {x}, [](Backward& b) { b.set(0, mul(b.grad(), sign(b.saved(0)))); });
+  record("abs", y, {x}, {x}, [](BackwardContext& b) { b.set(0, mul(b.grad(), sign(b.saved(0)))); });
   return y;
 }
 
@@ -94,7 +97,7 @@ LOCKSTEP_ENTRY Var pow(const Term& base, const Term& exponent) {
       is_square ? mapped<math::Mul>("pow", base, base) : mapped<math::Pow>("pow", base, exponent);
   record("pow", y, {base.tensor, exponent.tensor},
          {base.tensor, exponent.tensor, if_needed_by(exponent.tensor, y)},
-         [left = TermNote(base), right = TermNote(exponent)](Backward& b) {
+         [left = TermNote(base), right = TermNote(exponent)](BackwardContext& b) {
            const Term x = left.with(b.saved(0));
            const Term power = right.with(b.saved(1));
            if (b.needs(0)) {

@@ -28,9 +28,10 @@ inline void check_has_extreme(const char* operation, const Var& x, ReducedDims d
 LOCKSTEP_ENTRY Var extreme(const char* operation, const Var& x, ReducedDims dims,
                            bool is_greatest) {
   check_has_extreme(operation, x, dims);
-  const Tag tag = reduction_tag(operation, x, dims, false);
-  Var y(reduced_array(is_greatest ? Reduce::max : Reduce::min, x.array(), dims, x.dtype()), tag);
-  record(operation, y, {x}, {x, y}, [dims](Backward& b) {
+  const Sharding sharding = reduction_sharding(operation, x, dims, false);
+  Var y(reduced_array(is_greatest ? Reduce::max : Reduce::min, x.array(), dims, x.dtype()),
+        sharding);
+  record(operation, y, {x}, {x, y}, [dims](BackwardContext& b) {
     const Var input = b.saved(0);
     const Var is_winner =
         logical_or(eq(input, unreduced(b.saved(1), dims, input.shape())), ne(input, input));
@@ -67,14 +68,14 @@ inline Best extreme_along(const char* operation, const Var& x, std::int64_t alon
   const int dim = checked_dim(public_name(operation), along, std::max(x.dims(), 1));
   const ReducedDims dims = ReducedDims::only(dim, keepdim);
   check_has_extreme(operation, x, dims);
-  const Tag tag = reduction_tag(operation, x, dims, false);
+  const Sharding sharding = reduction_sharding(operation, x, dims, false);
   const Composite composite(operation);
   const Array positions = best_positions(x, dim, 1, is_greatest, true);
   const Shape shape = dims.result(x.shape());
-  Best best{{}, Var(relabelled(positions, shape), tag)};
+  Best best{{}, Var(relabelled(positions, shape), sharding)};
   if (wants_values) {
     const Var values = gathered(operation, x.dims() > 0 ? x : flatten(x), dim, Var(positions));
-    best.values = reshaped(operation, values, shape, tag);
+    best.values = reshaped(operation, values, shape, sharding);
     best.values->is_view = false;
   }
   return best;
@@ -88,7 +89,7 @@ LOCKSTEP_ENTRY Var position_of_extreme(const char* operation, const Var& x,
   check_has_extreme(operation, x, dims);
   const Var flat(reshaped_array(x.array(), x.numel()));
   return Var(relabelled(best_positions(flat, 0, 1, is_greatest, true), dims.result(x.shape())),
-             reduction_tag(operation, x, dims, false));
+             reduction_sharding(operation, x, dims, false));
 }
 
 LOCKSTEP_ENTRY Var argmax(const Var& x, std::optional<std::int64_t> dim, bool keepdim = false) {
@@ -101,9 +102,9 @@ inline Best topk(const Var& x, std::int64_t k, std::int64_t along, bool largest)
     fail<ShapeError>("topk: k is ", k, " for dimension ", dim, " of ", x.shape(),
                      "; choose one from 0 to ", x.shape()[dim], note_on_shard(x, dim));
   }
-  const Tag tag = tag_along("topk", x, dim, false);
-  const Var indices(best_positions(x, dim, k, largest, false), tag);
-  return {gathered("topk", x, dim, indices, tag), indices};
+  const Sharding sharding = sharding_along("topk", x, dim, false);
+  const Var indices(best_positions(x, dim, k, largest, false), sharding);
+  return {gathered("topk", x, dim, indices, sharding), indices};
 }
 
 template <class T>

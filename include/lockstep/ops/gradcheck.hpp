@@ -10,7 +10,7 @@
 #include <utility>
 #include <vector>
 
-#include "lockstep/autograd/engine.hpp"
+#include "lockstep/distributed/engine.hpp"
 #include "lockstep/ops/joining.hpp"
 #include "lockstep/replica/generator.hpp"
 #include "lockstep/tensor/creation.hpp"

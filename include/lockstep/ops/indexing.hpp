@@ -16,10 +16,10 @@ LOCKSTEP_ENTRY Var scattered(const char* operation, const Var& x, int dim, const
 
 /// `index` has the shape of `x`, except along `dim`.
 LOCKSTEP_ENTRY Var gathered(const char* operation, const Var& x, int dim, const Var& index,
-                            Tag tag = {}) {
-  Var y(empty_array(index.shape(), x.dtype(), x.device()), tag);
+                            Sharding sharding = {}) {
+  Var y(empty_array(index.shape(), x.dtype(), x.device()), sharding);
   y.array().queue().gather(y.array(), x.array(), dim, index.array(), public_name(operation));
-  record(operation, y, {x}, {index}, [operation, dim, size = x.shape()[dim]](Backward& b) {
+  record(operation, y, {x}, {index}, [operation, dim, size = x.shape()[dim]](BackwardContext& b) {
     b.set(0, scattered(operation, b.grad(), dim, b.saved(0), size));
   });
   return y;
@@ -32,31 +32,32 @@ LOCKSTEP_ENTRY Var scattered(const char* operation, const Var& x, int dim, const
   shape[dim] = size;
   Var y(empty_array(shape, x.dtype(), x.device()));
   y.array().queue().scatter_add(y.array(), x.array(), dim, index.array(), public_name(operation));
-  record(operation, y, {x}, {index}, [operation, dim](Backward& b) {
+  record(operation, y, {x}, {index}, [operation, dim](BackwardContext& b) {
     b.set(0, gathered(operation, b.grad(), dim, b.saved(0)));
   });
   return y;
 }
 
 /// The tag of a lookup where neither side has rows, which is linear in `x` alone.
-inline Tag lookup_tag(const char* operation, const Var& x, const Var& index) {
-  return tag_without_rows(operation, Linearity::quotient, {x, index});
+inline Sharding lookup_sharding(const char* operation, const Var& x, const Var& index) {
+  return sharding_without_rows(operation, Linearity::quotient, {x, index});
 }
 
-inline Tag gather_tag(const Var& x, int dim, const Var& index) {
-  if (!tracks_tags()) return {};
-  const bool is_by_rows = index.tag().kind == Tag::rows;
-  if (!is_by_rows && x.tag().kind != Tag::rows) return lookup_tag("gather", x, index);
-  const Tag rows = is_by_rows ? index.tag() : x.tag();
+inline Sharding gather_sharding(const Var& x, int dim, const Var& index) {
+  if (!tracks_sharding()) return {};
+  const bool is_by_rows = index.sharding().kind == Sharding::shard;
+  if (!is_by_rows && x.sharding().kind != Sharding::shard)
+    return lookup_sharding("gather", x, index);
+  const Sharding rows = is_by_rows ? index.sharding() : x.sharding();
   const Var& other = is_by_rows ? x : index;
-  refuse_split_dependent("gather", other.tag());
-  if (has_rows_along(x, dim)) return x.tag().mixed_by("gather");
-  bool is_aligned = other.tag().kind != Tag::rows;
+  refuse_split_dependent("gather", other.sharding());
+  if (has_rows_along(x, dim)) return x.sharding().mixed_by("gather");
+  bool is_aligned = other.sharding().kind != Sharding::shard;
   if (rows.dim != dim) {
     const bool follows =
-        other.tag().kind == Tag::shared
-            ? is_repeated_along(other, rows.dim) || sharded_replica()->shard.whole == 1
-            : is_aligned || other.tag().dim == rows.dim;
+        other.sharding().kind == Sharding::replicate
+            ? is_repeated_along(other, rows.dim) || sharded_replica()->batch.whole == 1
+            : is_aligned || other.sharding().dim == rows.dim;
     is_aligned = follows && x.shape()[rows.dim] == index.shape()[rows.dim];
   }
   return is_aligned ? rows : rows.mixed_by("gather");
@@ -72,7 +73,7 @@ LOCKSTEP_ENTRY Var gather(const Var& x, std::int64_t along, const Var& index) {
                      " does not fit an input of shape ", x.shape(),
                      "; it needs as many dimensions, and none but ", dim, " may be larger");
   }
-  const Tag tag = gather_tag(x, dim, index);
+  const Sharding sharding = gather_sharding(x, dim, index);
   const Composite composite("gather");
   Var source = x;
   for (int d = 0; d < x.dims(); ++d) {
@@ -80,34 +81,35 @@ LOCKSTEP_ENTRY Var gather(const Var& x, std::int64_t along, const Var& index) {
       source = narrow(source, d, 0, index.shape()[d]);
     }
   }
-  return gathered("gather", source, dim, index, tag);
+  return gathered("gather", source, dim, index, sharding);
 }
 
 /// For `x` with `dim` replaced by all the dimensions of `index`.
-inline Tag index_select_tag(const char* operation, const Var& x, int dim, const Var& index) {
-  if (!tracks_tags()) return {};
-  const Tag& table = x.tag();
-  if (index.tag().kind == Tag::rows) {
+inline Sharding index_select_sharding(const char* operation, const Var& x, int dim,
+                                      const Var& index) {
+  if (!tracks_sharding()) return {};
+  const Sharding& table = x.sharding();
+  if (index.sharding().kind == Sharding::shard) {
     refuse_split_dependent(operation, table);
-    return table.kind == Tag::rows ? table.mixed_by(operation)
-                                   : index.tag().moved_to(dim + index.tag().dim);
+    return table.kind == Sharding::shard ? table.mixed_by(operation)
+                                         : index.sharding().moved_to(dim + index.sharding().dim);
   }
-  if (table.kind != Tag::rows) return lookup_tag(operation, x, index);
+  if (table.kind != Sharding::shard) return lookup_sharding(operation, x, index);
   if (table.dim == dim) return table.mixed_by(operation);
-  refuse_split_dependent(operation, index.tag());
+  refuse_split_dependent(operation, index.sharding());
   return table.dim > dim ? table.moved_to(table.dim + index.dims() - 1) : table;
 }
 
 /// The slices of `x` along `dim` at all the elements of `index`, in row-major order.
 LOCKSTEP_ENTRY Var slices_at(const char* operation, const Var& x, int dim, const Var& index,
-                             Tag tag) {
+                             Sharding sharding) {
   Shape shape = Shape::filled(x.dims(), 1);
   shape[dim] = index.numel();
   Array positions = reshaped_array(index.array(), shape);
   shape = x.shape();
   shape[dim] = index.numel();
   expand_view(positions, shape);
-  return gathered(operation, x, dim, Var(std::move(positions)), tag);
+  return gathered(operation, x, dim, Var(std::move(positions)), sharding);
 }
 
 LOCKSTEP_ENTRY Var index_select(const Var& x, std::int64_t along, const Var& index) {
@@ -118,7 +120,8 @@ LOCKSTEP_ENTRY Var index_select(const Var& x, std::int64_t along, const Var& ind
                      "flatten it, or use gather or embedding");
   }
   const Var list = flatten(index);
-  return slices_at("index_select", x, dim, list, index_select_tag("index_select", x, dim, list));
+  return slices_at("index_select", x, dim, list,
+                   index_select_sharding("index_select", x, dim, list));
 }
 
 LOCKSTEP_ENTRY Var embedding(const Var& index, const Var& weight,
@@ -133,7 +136,7 @@ LOCKSTEP_ENTRY Var embedding(const Var& index, const Var& weight,
     fail<ShapeError>("embedding: padding_idx is ", *padding_idx, " but the weight has ", entries,
                      " rows; choose one from ", -entries, " to ", entries - 1);
   }
-  const Tag tag = index_select_tag("embedding", weight, 0, index);
+  const Sharding sharding = index_select_sharding("embedding", weight, 0, index);
   const Composite composite("embedding");
   Shape shape = index.shape();
   shape.push_back(weight.shape()[1]);
@@ -143,7 +146,7 @@ LOCKSTEP_ENTRY Var embedding(const Var& index, const Var& weight,
     const std::int64_t padding = *padding_idx < 0 ? *padding_idx + entries : *padding_idx;
     y = where(unsqueeze(eq(index, padding), -1), detach(y), y);
   }
-  return retagged(std::move(y), tag);
+  return with_sharding(std::move(y), sharding);
 }
 
 }  // namespace detail

@@ -92,19 +92,19 @@ LOCKSTEP_ENTRY Var interpolate(const Var& x, const InterpolateOptions& options) 
   for (int d = 2; d < x.dims(); ++d) {
     positions.push_back(nearest_positions(x.shape()[d], rescaling(x.shape(), d, options)));
   }
-  const Tag tag = layer_tag(name, x, 2, true);
+  const Sharding sharding = layer_sharding(name, x, 2, true);
   const Composite steps(name);
   if (x.dims() == 4) {
     const Pair from = image_size(x.shape());
     const Pair repeats(repeats_in(positions[0], from.height), repeats_in(positions[1], from.width));
     if (repeats.height > 0 && repeats.width > 0) {
       const Pair to(from.height * repeats.height, from.width * repeats.width);
-      return retagged(spread_over_windows(x, {repeats, repeats, from}, to), tag);
+      return with_sharding(spread_over_windows(x, {repeats, repeats, from}, to), sharding);
     }
   }
   Var result = x;
   for (int d = 2; d < x.dims(); ++d) result = resampled(result, d, positions[d - 2]);
-  return retagged(std::move(result), tag);
+  return with_sharding(std::move(result), sharding);
 }
 
 }  // namespace detail

@@ -34,24 +34,24 @@ inline Shape joined_shape(const char* operation, Vars parts, int dim) {
   return shape;
 }
 
-inline Tag joined_tag(const char* operation, Vars parts, int dim, const Shape& shape) {
-  if (!tracks_tags()) return {};
+inline Sharding joined_sharding(const char* operation, Vars parts, int dim, const Shape& shape) {
+  if (!tracks_sharding()) return {};
   for (const Var& part : parts) {
-    if (has_rows_along(part, dim)) return part.tag().mixed_by(operation);
+    if (has_rows_along(part, dim)) return part.sharding().mixed_by(operation);
   }
-  return elementwise_tag(operation, Linearity::sum, shape, parts);
+  return elementwise_sharding(operation, Linearity::sum, shape, specs_of(parts));
 }
 
 LOCKSTEP_ENTRY Var joined(const char* operation, Vars parts, int dim) {
   const Shape shape = joined_shape(operation, parts, dim);
-  const Tag tag = joined_tag(operation, parts, dim, shape);
+  const Sharding sharding = joined_sharding(operation, parts, dim, shape);
   const Array* model = &parts.front().array();
   for (const Var& part : parts) {
     if (spanned_dims(part.array()) > spanned_dims(*model)) model = &part.array();
   }
   Var y(empty_array(shape, strides_in_order(shape, memory_order(*model)), model->dtype,
                     model->device()),
-        tag);
+        sharding);
   std::vector<std::int64_t> starts{0};
   for (const Var& part : parts) {
     View place = y.array();
@@ -59,7 +59,7 @@ LOCKSTEP_ENTRY Var joined(const char* operation, Vars parts, int dim) {
     model->queue().copy(place, part.array());
     starts.push_back(starts.back() + part.shape()[dim]);
   }
-  record(operation, y, parts, {}, [dim, starts = std::move(starts)](Backward& b) {
+  record(operation, y, parts, {}, [dim, starts = std::move(starts)](BackwardContext& b) {
     for (int i = 0; i + 1 < std::ssize(starts); ++i) {
       if (!b.needs(i)) continue;
       b.set(i, stretch_of("narrow", b.grad(), dim, starts[i], starts[i + 1] - starts[i]));

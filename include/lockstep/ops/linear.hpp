@@ -33,7 +33,7 @@ inline Array as_one_matrix(const Array& array) {
 }
 
 /// Writes the parameters' gradients straight to where they are kept.
-inline void fused_linear_gradients(Backward& b, const Array& gradient) {
+inline void fused_linear_gradients(BackwardContext& b, const Array& gradient) {
   const Array rows = as_one_matrix(gradient);
   const std::int64_t outputs = rows.shape[2];
   Queue& queue = rows.queue();
@@ -59,7 +59,7 @@ inline void fused_linear_gradients(Backward& b, const Array& gradient) {
   }
 }
 
-inline void linear_gradients(Backward& b) {
+inline void linear_gradients(BackwardContext& b) {
   const Var activated = b.saved(2);
   const Var gradient = activated.defined() ? relu_gradient(b.take_grad(), activated) : b.grad();
   if (!b.creates_graph()) return fused_linear_gradients(b, gradient.array());
@@ -74,9 +74,9 @@ inline void linear_gradients(Backward& b) {
 
 /// Whether the result simply has the tag of `x`.
 inline bool is_plain_linear(const Var& x, const Var& weight, const Var& bias) {
-  if (!tracks_tags()) return true;
-  return !weight.tag().is_per_shard() && !(bias.defined() && bias.tag().is_per_shard()) &&
-         x.tag().kind != Tag::partial && !has_rows_along(x, x.dims() - 1);
+  if (!tracks_sharding()) return true;
+  return !weight.sharding().is_per_shard() && !(bias.defined() && bias.sharding().is_per_shard()) &&
+         x.sharding().kind != Sharding::partial && !has_rows_along(x, x.dims() - 1);
 }
 
 /// `bias` may be undefined. It and the ReLU are applied in the product's own pass.
@@ -92,7 +92,7 @@ LOCKSTEP_ENTRY Var linear(const Var& x, const Var& weight, const Var& bias,
   const Array offsets = bias.defined() ? as_row_major(bias.array()) : Array{};
   Shape shape = x.shape();
   shape[shape.dims() - 1] = weight.shape()[0];
-  Var y(empty_array(shape, x.dtype(), x.device()), kept_tag(x));
+  Var y(empty_array(shape, x.dtype(), x.device()), kept_sharding(x));
   rows.queue().matmul(relabelled(y.array(), {1, rows.shape[1], shape.back()}), rows,
                       transposed_matrices(as_one_matrix(weight.array())),
                       {.bias = offsets.if_defined(), .relu = then_relu});

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <utility>
 
-#include "lockstep/ops/crossing.hpp"
+#include "lockstep/ops/collectives.hpp"
 #include "lockstep/ops/joining.hpp"
 
 namespace lockstep {
@@ -18,41 +18,42 @@ namespace detail {
 class LossReduction {
  public:
   /// `elements` is the tag of the unreduced loss.
-  LossReduction(const char* operation, lockstep::Reduction kind, const Tag& elements)
+  LossReduction(const char* operation, lockstep::Reduction kind, const Sharding& elements)
       : operation_(operation),
         kind_(kind),
         elements_(elements),
-        crosses_(is_mean() && prepare_crossing(operation, elements)) {}
+        is_collective_(is_mean() && prepare_collective(operation, elements)) {}
 
   bool is_mean() const { return kind_ == lockstep::Reduction::mean; }
   bool is_none() const { return kind_ == lockstep::Reduction::none; }
-  bool crosses() const { return crosses_; }
-  Tag result_tag() const {
+  bool is_collective() const { return is_collective_; }
+  Sharding result_sharding() const {
     if (is_mean()) return {};
-    return !is_none() && elements_.kind == Tag::rows ? partial_sum_of(operation_, elements_)
-                                                     : elements_;
+    return !is_none() && elements_.kind == Sharding::shard ? partial_sum_of(operation_, elements_)
+                                                           : elements_;
   }
 
   Var operator()(Var losses) const {
     if (is_mean()) {
-      return total_over_batch(operation_, losses, elements_, ReducedDims::all(), crosses_, true);
+      return total_over_batch(operation_, losses, elements_, ReducedDims::all(), is_collective_,
+                              true);
     }
-    return retagged(is_none() ? std::move(losses) : sum(losses), result_tag());
+    return with_sharding(is_none() ? std::move(losses) : sum(losses), result_sharding());
   }
 
   /// The mean divides by the sum of `weights`, which crosses in the same meeting.
   Var operator()(Var losses, const Var& weights) const {
     if (!is_mean()) return (*this)(std::move(losses));
-    if (!crosses_) return div(sum(losses), sum(weights));
-    const Var totals = sum_over_replicas(operation_, stack({sum(losses), sum(weights)}, 0));
+    if (!is_collective_) return div(sum(losses), sum(weights));
+    const Var totals = all_reduce(operation_, stack({sum(losses), sum(weights)}, 0));
     return div(select(totals, 0, 0), detach(select(totals, 0, 1)));
   }
 
  private:
   const char* operation_;
   lockstep::Reduction kind_;
-  Tag elements_;
-  bool crosses_;
+  Sharding elements_;
+  bool is_collective_;
 };
 
 }  // namespace detail

@@ -36,7 +36,8 @@ inline LossReduction elementwise_loss(const char* operation, lockstep::Reduction
                      target.shape(), ", which would both be repeated to ", shape,
                      "; give them one shape, with squeeze or unsqueeze");
   }
-  return {operation, kind, elementwise_tag(operation, Linearity::none, shape, operands)};
+  return {operation, kind,
+          elementwise_sharding(operation, Linearity::none, shape, specs_of(operands))};
 }
 
 LOCKSTEP_ENTRY Var mse_loss(const Var& input, const Var& target, const LossOptions& options) {

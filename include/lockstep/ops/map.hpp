@@ -1,12 +1,13 @@
 #pragma once
 
+#include <algorithm>
 #include <concepts>
 #include <cstddef>
 #include <utility>
 
 #include "lockstep/ops/operands.hpp"
+#include "lockstep/sharding/rules.hpp"
 #include "lockstep/tensor/checks.hpp"
-#include "lockstep/tensor/tag_rules.hpp"
 
 // The forward half of every elementwise operation: checks, broadcasting, layout, tag and kernel.
 namespace lockstep::detail {
@@ -52,7 +53,10 @@ struct Mapping {
 LOCKSTEP_ENTRY Var run_map(const char* operation, const Mapping& mapping, Vars tensors,
                            const Scalar* numbers) {
   const Shape shape = broadcast_shape(operation, tensors);
-  const Tag tag = elementwise_tag(operation, mapping.linearity, shape, tensors);
+  TensorSpec specs[3];
+  std::ranges::copy(tensors, specs);
+  const Sharding sharding =
+      elementwise_sharding(operation, mapping.linearity, shape, {specs, tensors.size()});
   View broadcast[3];
   Operand operands[3];
   const View* model = nullptr;
@@ -74,7 +78,7 @@ LOCKSTEP_ENTRY Var run_map(const char* operation, const Mapping& mapping, Vars t
                      ? recycled(tensors.front())
                      : empty_array(shape, strides_for_result(*model), dtype, device);
   result.queue().map(mapping.function, result, {operands, tensors.size()});
-  return Var(std::move(result), tag);
+  return Var(std::move(result), sharding);
 }
 
 template <class F>
@@ -119,7 +123,7 @@ struct TermNote {
   TermNote(const Term& term)
       : shape(term.tensor.defined() ? term.tensor.shape() : Shape()), number(term.number) {}
 
-  /// The term again, given what `Backward::saved` returned for it.
+  /// The term again, given what `BackwardContext::saved` returned for it.
   Term with(Var saved) const { return saved.defined() ? Term(std::move(saved)) : Term(number); }
 
   Shape shape;

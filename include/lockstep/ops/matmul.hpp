@@ -5,8 +5,8 @@
 #include <utility>
 
 #include "lockstep/ops/broadcast.hpp"
-#include "lockstep/ops/matmul_rule.hpp"
 #include "lockstep/ops/permute.hpp"
+#include "lockstep/sharding/matmul.hpp"
 #include "lockstep/tensor/checks.hpp"
 
 namespace lockstep {
@@ -32,7 +32,7 @@ inline View transposed_matrices(View matrices) {
 }
 
 /// [..., M, K] times [..., K, N], with equal leading sizes.
-LOCKSTEP_ENTRY Var matrix_product(const Var& a, const Var& b, Tag tag = {}) {
+LOCKSTEP_ENTRY Var matrix_product(const Var& a, const Var& b, Sharding sharding = {}) {
   const int lead = a.dims() - 2;
   const std::int64_t count = a.shape().product(0, lead);
   const std::int64_t rows = a.shape()[lead];
@@ -40,11 +40,11 @@ LOCKSTEP_ENTRY Var matrix_product(const Var& a, const Var& b, Tag tag = {}) {
   const std::int64_t columns = b.shape().back();
   Shape shape = a.shape();
   shape[lead + 1] = columns;
-  Var y(empty_array(shape, a.dtype(), a.device()), tag);
+  Var y(empty_array(shape, a.dtype(), a.device()), sharding);
   y.array().queue().matmul(relabelled(y.array(), {count, rows, columns}),
                            as_matrices(a.array(), count, rows, inner),
                            as_matrices(b.array(), count, inner, columns), {});
-  record("matmul", y, {a, b}, {if_needed_by(b, a), if_needed_by(a, b)}, [](Backward& back) {
+  record("matmul", y, {a, b}, {if_needed_by(b, a), if_needed_by(a, b)}, [](BackwardContext& back) {
     if (back.needs(0)) back.set(0, matrix_product(back.grad(), transpose(back.saved(1), -1, -2)));
     if (back.needs(1)) back.set(1, matrix_product(transpose(back.saved(0), -1, -2), back.grad()));
   });
@@ -83,8 +83,8 @@ inline Shape product_shape(const Shape& a, const Shape& b) {
 LOCKSTEP_ENTRY Var matmul(const Var& a, const Var& b) {
   check_same_device("matmul", {{"input", a}, {"other", b}});
   const Shape shape = product_shape(a.shape(), b.shape());
-  const Tag tag = matmul_tag("matmul", a, b, shape);
-  if (a.dims() == 2 && b.dims() == 2) return matrix_product(a, b, tag);
+  const Sharding sharding = matmul_sharding("matmul", a, b, shape);
+  if (a.dims() == 2 && b.dims() == 2) return matrix_product(a, b, sharding);
 
   const Composite composite("matmul");
   const Var right = b.dims() == 1 ? unsqueeze(b, 1) : b;
@@ -100,7 +100,7 @@ LOCKSTEP_ENTRY Var matmul(const Var& a, const Var& b) {
   }
   if (y.shape() != shape) y = reshaped("matmul", y, shape);
   y->is_view = false;
-  return retagged(std::move(y), tag);
+  return with_sharding(std::move(y), sharding);
 }
 
 }  // namespace detail

@@ -15,14 +15,15 @@ LOCKSTEP_ENTRY Var write_winners(const Var& values, const Var& winners, const Sh
   const Array out = empty_channels_last(shape, values);
   out.queue().max_pool_backward(out, as_channels_last(values.array()), winners.array(), geometry);
   Var result(out);
-  record("max_pool2d", result, {values}, {winners},
-         [geometry](Backward& b) { b.set(0, read_winners(b.grad(), b.saved(0), geometry)); });
+  record("max_pool2d", result, {values}, {winners}, [geometry](BackwardContext& b) {
+    b.set(0, read_winners(b.grad(), b.saved(0), geometry));
+  });
   return result;
 }
 
 inline void record_winners(const Var& result, const Var& x, const Var& winners,
                            const PoolGeometry& geometry) {
-  record("max_pool2d", result, {x}, {winners}, [geometry, shape = x.shape()](Backward& b) {
+  record("max_pool2d", result, {x}, {winners}, [geometry, shape = x.shape()](BackwardContext& b) {
     b.set(0, write_winners(b.grad(), b.saved(0), shape, geometry));
   });
 }

@@ -17,7 +17,7 @@ namespace detail {
 
 LOCKSTEP_ENTRY Var nll_loss(const Var& scores, const Var& labels, const NllLossOptions& options) {
   const LossReduction reduce("nll_loss", options.reduction,
-                             labelled_tag("nll_loss", scores, labels));
+                             labelled_sharding("nll_loss", scores, labels));
   const Var by_class = class_weights("nll_loss", scores, var(options.weight));
   const Composite composite("nll_loss");
   const int dim = class_dim("nll_loss", scores);

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "lockstep/ops/indexing.hpp"
-#include "lockstep/ops/layer_rules.hpp"
+#include "lockstep/ops/layer_checks.hpp"
 #include "lockstep/tensor/creation.hpp"
 
 namespace lockstep {
@@ -36,7 +36,7 @@ LOCKSTEP_ENTRY Var padded(const Var& x, Shape before, Shape after, Scalar value 
   out.queue().copy(to, from);
   Var result(out);
   record("pad", result, {x}, {},
-         [before, after](Backward& b) { b.set(0, padded(b.grad(), before, after)); });
+         [before, after](BackwardContext& b) { b.set(0, padded(b.grad(), before, after)); });
   return result;
 }
 
@@ -94,7 +94,7 @@ LOCKSTEP_ENTRY Var pad(const Var& x, const std::vector<std::int64_t>& amounts,
   const bool is_zero = value.as<double>() == 0;
   if (mode != "constant" && !is_zero) fail(name, ": mode ", mode, " takes no value; leave it out");
 
-  Tag tag = rowwise_tag(name, x, is_zero);
+  Sharding sharding = rowwise_sharding(name, x, is_zero);
   Shape before = Shape::filled(x.dims(), 0);
   Shape after = before;
   for (std::size_t i = 0; i < amounts.size(); i += 2) {
@@ -106,17 +106,17 @@ LOCKSTEP_ENTRY Var pad(const Var& x, const std::vector<std::int64_t>& amounts,
       fail<ShapeError>(name, ": amounts of ", before[dim], " and ", after[dim], " crop more than ",
                        "dimension ", dim, " of ", x.shape(), " has; crop less");
     }
-    const bool moves_rows = tag.kind == Tag::rows && tag.dim == dim;
-    if (moves_rows && (before[dim] != 0 || after[dim] != 0)) tag = tag.mixed_by(name);
+    const bool moves_rows = sharding.kind == Sharding::shard && sharding.dim == dim;
+    if (moves_rows && (before[dim] != 0 || after[dim] != 0)) sharding = sharding.mixed_by(name);
   }
 
   const Composite steps(name);
-  if (mode == "constant") return retagged(padded(x, before, after, value), tag);
+  if (mode == "constant") return with_sharding(padded(x, before, after, value), sharding);
   Var result = x;
   for (int d = 0; d < x.dims(); ++d) {
     if (before[d] != 0 || after[d] != 0) result = continued(result, d, before[d], after[d], mode);
   }
-  return retagged(result.identity() == x.identity() ? clone(x) : std::move(result), tag);
+  return with_sharding(result.identity() == x.identity() ? clone(x) : std::move(result), sharding);
 }
 
 }  // namespace detail

@@ -16,11 +16,11 @@ LOCKSTEP_ENTRY Var permuted(const char* operation, const Var& x, const Shape& or
   for (int d = 0; d < order.dims(); ++d) inverse[order[d]] = d;
   View view = x.array();
   permute_view(view, order);
-  Tag tag = kept_tag(x);
-  if (tag.kind == Tag::rows) tag.dim = static_cast<int>(inverse[tag.dim]);
-  Var y = view_of(x, view, tag);
+  Sharding sharding = kept_sharding(x);
+  if (sharding.kind == Sharding::shard) sharding.dim = static_cast<int>(inverse[sharding.dim]);
+  Var y = view_of(x, view, sharding);
   record(operation, y, {x}, {},
-         [inverse](Backward& b) { b.set(0, permuted("permute", b.grad(), inverse)); });
+         [inverse](BackwardContext& b) { b.set(0, permuted("permute", b.grad(), inverse)); });
   return y;
 }
 

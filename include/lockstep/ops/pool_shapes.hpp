@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "lockstep/ops/layer_rules.hpp"
+#include "lockstep/ops/layer_checks.hpp"
 
 namespace lockstep::detail {
 
@@ -46,9 +46,10 @@ inline Shape pooled_shape(const char* operation, Shape shape, const PoolGeometry
 template <class Function>
 Var on_planes(const char* operation, const Var& x, bool is_linear, const Function& function) {
   const bool is_batch = has_batch_dim(operation, x, 2);
-  const Tag tag = layer_tag(operation, x, x.dims() - 2, is_linear);
+  const Sharding sharding = layer_sharding(operation, x, x.dims() - 2, is_linear);
   const Composite steps(operation);
-  return retagged(is_batch ? function(x) : without_dim(function(unsqueeze(x, 0)), 0), tag);
+  return with_sharding(is_batch ? function(x) : without_dim(function(unsqueeze(x, 0)), 0),
+                       sharding);
 }
 
 }  // namespace lockstep::detail

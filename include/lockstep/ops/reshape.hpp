@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "lockstep/ops/operands.hpp"
-#include "lockstep/ops/reshape_rule.hpp"
+#include "lockstep/sharding/reshape.hpp"
 
 // The same elements in the same order under another shape: a view wherever the strides allow one.
 namespace lockstep {
@@ -39,18 +39,20 @@ inline Array reshaped_array(Array array, const Shape& shape) {
   return reshape_view(array, shape) ? std::move(array) : relabelled(as_row_major(array), shape);
 }
 
-LOCKSTEP_ENTRY Var reshaped(const char* operation, const Var& x, const Shape& shape, Tag tag = {});
+LOCKSTEP_ENTRY Var reshaped(const char* operation, const Var& x, const Shape& shape,
+                            Sharding sharding = {});
 
 /// Records `y`, which has the elements of `x` in the same order.
 LOCKSTEP_ENTRY Var record_reshape(const char* operation, Var y, const Var& x) {
   record(operation, y, {x}, {},
-         [from = x.shape()](Backward& b) { b.set(0, reshaped("reshape", b.grad(), from)); });
+         [from = x.shape()](BackwardContext& b) { b.set(0, reshaped("reshape", b.grad(), from)); });
   return y;
 }
 
-/// For a `shape` that is known to fit, and a `tag` that the caller has derived.
-LOCKSTEP_ENTRY Var reshaped(const char* operation, const Var& x, const Shape& shape, Tag tag) {
-  Var y(reshaped_array(x.array(), shape), tag);
+/// For a `shape` that is known to fit, and a `sharding` that the caller has derived.
+LOCKSTEP_ENTRY Var reshaped(const char* operation, const Var& x, const Shape& shape,
+                            Sharding sharding) {
+  Var y(reshaped_array(x.array(), shape), sharding);
   y->is_view = y.array().storage == x.array().storage;
   return record_reshape(operation, std::move(y), x);
 }
@@ -80,11 +82,11 @@ LOCKSTEP_ENTRY Var reshape(const Var& x, const Shape& wanted) {
     fail<ShapeError>(
         public_name("reshape"), ": the ", x.numel(), " elements of ", x.shape(), " do not fit ",
         wanted, "; ",
-        tracks_tags() && x.tag().kind == Tag::rows
+        tracks_sharding() && x.sharding().kind == Sharding::shard
             ? "a replica has only its own rows, so give their number as x.size(0) or -1"
             : "the sizes must multiply to that number");
   }
-  return reshaped("reshape", x, shape, reshape_tag("reshape", x, shape, inferred));
+  return reshaped("reshape", x, shape, reshape_sharding("reshape", x, shape, inferred));
 }
 
 LOCKSTEP_ENTRY Var flatten(const Var& x, std::int64_t start_dim = 0, std::int64_t end_dim = -1) {
@@ -94,20 +96,21 @@ LOCKSTEP_ENTRY Var flatten(const Var& x, std::int64_t start_dim = 0, std::int64_
     fail<ShapeError>("flatten: start_dim ", start_dim, " comes after end_dim ", end_dim, " in ",
                      x.shape(), "; swap them");
   }
-  Tag tag = kept_tag(x);
-  if (x.dims() == 0) return reshaped("flatten", x, {1}, tag);
+  Sharding sharding = kept_sharding(x);
+  if (x.dims() == 0) return reshaped("flatten", x, {1}, sharding);
   if (first == last) return x;
   Shape shape = x.shape();
-  if (tag.kind == Tag::rows && tag.dim > last) {
-    tag.dim -= last - first;
-  } else if (tag.kind == Tag::rows && tag.dim > first) {
-    tag = shape.product(first, tag.dim) == 1
-              ? tag.moved_to(first)
-              : tag.mixed_by("flatten", "transpose the rows to the front of what is flattened");
+  if (sharding.kind == Sharding::shard && sharding.dim > last) {
+    sharding.dim -= last - first;
+  } else if (sharding.kind == Sharding::shard && sharding.dim > first) {
+    sharding =
+        shape.product(first, sharding.dim) == 1
+            ? sharding.moved_to(first)
+            : sharding.mixed_by("flatten", "transpose the rows to the front of what is flattened");
   }
   shape[first] = shape.product(first, last + 1);
   for (int d = first; d < last; ++d) shape.erase(first + 1);
-  return reshaped("flatten", x, shape, tag);
+  return reshaped("flatten", x, shape, sharding);
 }
 
 LOCKSTEP_ENTRY Var unsqueeze(const Var& x, std::int64_t new_dim) {
@@ -115,9 +118,10 @@ LOCKSTEP_ENTRY Var unsqueeze(const Var& x, std::int64_t new_dim) {
   View view = x.array();
   view.shape.insert(dim, 1);
   view.strides.insert(dim, 1);
-  const Tag tag = kept_tag(x);
-  return record_reshape("unsqueeze",
-                        view_of(x, view, tag.dim >= dim ? tag.moved_to(tag.dim + 1) : tag), x);
+  const Sharding sharding = kept_sharding(x);
+  return record_reshape(
+      "unsqueeze",
+      view_of(x, view, sharding.dim >= dim ? sharding.moved_to(sharding.dim + 1) : sharding), x);
 }
 
 }  // namespace detail

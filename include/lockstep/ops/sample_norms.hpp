@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <utility>
 
-#include "lockstep/ops/layer_rules.hpp"
+#include "lockstep/ops/layer_checks.hpp"
 #include "lockstep/ops/statistics.hpp"
 
 // Norms that take their statistics from each sample alone. Those of bfloat16 work in float.
@@ -42,9 +42,9 @@ LOCKSTEP_ENTRY Var layer_norm(const Var& x, const Shape& tail, const Var& weight
     fail<ShapeError>(name, ": ", argument.name, " has shape ", argument.value.shape(),
                      "; it must be normalized_shape, ", tail);
   }
-  const Tag tag = layer_tag(name, x, lead, false, {weight, bias});
+  const Sharding sharding = layer_sharding(name, x, lead, false, {weight, bias});
   const Composite steps(name);
-  return retagged(standardised(x, dims, weight, bias, eps), tag);
+  return with_sharding(standardised(x, dims, weight, bias, eps), sharding);
 }
 
 inline void check_groups(const char* operation, std::int64_t groups, std::int64_t channels) {
@@ -64,7 +64,7 @@ LOCKSTEP_ENTRY Var group_norm(const Var& x, std::int64_t groups, const Var& weig
   check_groups(name, groups, shape[1]);
   check_one_per_channel(name, "weight", weight, shape[1]);
   check_one_per_channel(name, "bias", bias, shape[1]);
-  const Tag tag = layer_tag(name, x, 1, false, {weight, bias});
+  const Sharding sharding = layer_sharding(name, x, 1, false, {weight, bias});
 
   // Both reshapes are views of channels-last memory too, which therefore keeps its layout.
   const Composite steps(name);
@@ -75,7 +75,7 @@ LOCKSTEP_ENTRY Var group_norm(const Var& x, std::int64_t groups, const Var& weig
   const Var grouped = reshape(x, {shape[0], groups, width, shape.product(2, x.dims())});
   Var result = reshape(standardised(grouped, {2, 3}, by_group(weight), by_group(bias), eps), shape);
   result->is_view = false;
-  return retagged(std::move(result), tag);
+  return with_sharding(std::move(result), sharding);
 }
 
 }  // namespace detail

@@ -15,8 +15,8 @@ namespace detail {
 LOCKSTEP_ENTRY Var padded_with_zeros(const Var& x, int dim, std::int64_t start, std::int64_t size);
 
 /// Sets the gradient of the first input, of which the result was the stretch from `start`.
-inline void set_stretch_gradient(Backward& b, const Var& gradient, int dim, std::int64_t start,
-                                 std::int64_t size) {
+inline void set_stretch_gradient(BackwardContext& b, const Var& gradient, int dim,
+                                 std::int64_t start, std::int64_t size) {
   if (b.creates_graph()) return b.set(0, padded_with_zeros(gradient, dim, start, size));
   b.set_stretch(0, gradient, dim, start);
 }
@@ -26,8 +26,8 @@ LOCKSTEP_ENTRY Var stretch_of(const char* operation, const Var& x, int dim, std:
                               std::int64_t length) {
   View view = x.array();
   narrow_view(view, dim, start, length);
-  Var y = view_of(x, view, tag_along(operation, x, dim, true));
-  record(operation, y, {x}, {}, [dim, start, size = x.shape()[dim]](Backward& b) {
+  Var y = view_of(x, view, sharding_along(operation, x, dim, true));
+  record(operation, y, {x}, {}, [dim, start, size = x.shape()[dim]](BackwardContext& b) {
     set_stretch_gradient(b, b.grad(), dim, start, size);
   });
   return y;
@@ -39,7 +39,7 @@ LOCKSTEP_ENTRY Var padded_with_zeros(const Var& x, int dim, std::int64_t start, 
   const std::int64_t length = std::exchange(shape[dim], size);
   Var y(full_array(shape, 0, x.dtype(), x.device()));
   y.array().queue().copy(narrowed(y.array(), dim, start, length), x.array());
-  record("narrow", y, {x}, {}, [dim, start, length](Backward& b) {
+  record("narrow", y, {x}, {}, [dim, start, length](BackwardContext& b) {
     b.set(0, stretch_of("narrow", b.grad(), dim, start, length));
   });
   return y;
@@ -47,7 +47,7 @@ LOCKSTEP_ENTRY Var padded_with_zeros(const Var& x, int dim, std::int64_t start, 
 
 /// Ends the message of an error about a position along `dim`.
 inline const char* note_on_shard(const Var& x, int dim) {
-  return tracks_tags() && has_rows_along(x, dim)
+  return tracks_sharding() && has_rows_along(x, dim)
              ? "; a replica has only its own rows, and all_gather(x) gives the whole batch"
              : "";
 }
@@ -78,8 +78,8 @@ LOCKSTEP_ENTRY Var select(const Var& x, std::int64_t along, std::int64_t index) 
   narrow_view(view, dim, start, 1);
   view.shape.erase(dim);
   view.strides.erase(dim);
-  Var y = view_of(x, view, tag_without_dim("select", x, dim, true));
-  record("select", y, {x}, {}, [dim, start, size](Backward& b) {
+  Var y = view_of(x, view, sharding_without_dim("select", x, dim, true));
+  record("select", y, {x}, {}, [dim, start, size](BackwardContext& b) {
     set_stretch_gradient(b, unsqueeze(b.grad(), dim), dim, start, size);
   });
   return y;

@@ -23,9 +23,9 @@ inline Array softmax_array(const Array& x, int dim, bool is_log) {
 LOCKSTEP_ENTRY Var normalized_exponentials(const char* operation, const Var& x, std::int64_t along,
                                            bool is_log) {
   const int dim = checked_dim(public_name(operation), along, std::max(x.dims(), 1));
-  const Tag tag = tag_along(operation, x, dim, false);
-  Var y(softmax_array(x.array(), dim, is_log), tag);
-  record(operation, y, {x}, {y}, [dims = ReducedDims::only(dim, true), is_log](Backward& b) {
+  const Sharding sharding = sharding_along(operation, x, dim, false);
+  Var y(softmax_array(x.array(), dim, is_log), sharding);
+  record(operation, y, {x}, {y}, [dims = ReducedDims::only(dim, true), is_log](BackwardContext& b) {
     const Var gradient = widened(b.grad());
     const Var result = widened(b.saved(0));
     b.set(0, is_log ? sub(gradient, mul(exp(result), sum(gradient, dims)))

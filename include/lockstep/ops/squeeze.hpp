@@ -2,28 +2,28 @@
 
 #include <cstdint>
 
-#include "lockstep/ops/crossing.hpp"
+#include "lockstep/ops/collectives.hpp"
 
 namespace lockstep {
 namespace detail {
 
 /// The size of the rows' dimension counts as the whole batch's, and not as the shard's.
 LOCKSTEP_ENTRY Var squeeze(const Var& x, ReducedDims dims) {
-  const Tag tag = kept_tag(x);
-  const int rows_dim = tag.kind == Tag::rows ? tag.dim : -1;
+  const Sharding sharding = kept_sharding(x);
+  const int rows_dim = sharding.kind == Sharding::shard ? sharding.dim : -1;
   if (rows_dim >= 0 && dims.has(rows_dim) &&
-      row_span("squeeze", tag, x.shape()[rows_dim]).whole == 1) {
+      row_span("squeeze", sharding, x.shape()[rows_dim]).whole == 1) {
     return squeeze(all_gather(x), dims);
   }
   View view = x.array();
-  int place = tag.dim;
+  int place = sharding.dim;
   for (int d = x.dims() - 1; d >= 0; --d) {
     if (!dims.has(d) || d == rows_dim || view.shape[d] != 1) continue;
     view.shape.erase(d);
     view.strides.erase(d);
     if (d < rows_dim) --place;
   }
-  return record_reshape("squeeze", view_of(x, view, tag.moved_to(place)), x);
+  return record_reshape("squeeze", view_of(x, view, sharding.moved_to(place)), x);
 }
 
 LOCKSTEP_ENTRY Var squeeze(const Var& x, const Shape& dims) {

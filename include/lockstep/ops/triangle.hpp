@@ -16,14 +16,16 @@ LOCKSTEP_ENTRY Var triangle(const char* operation, const Var& x, std::int64_t di
                      "; give one or more matrices");
   }
   const int down = x.dims() - 2;
-  const Tag tag = tag_along(operation, x, has_rows_along(x, down) ? down : down + 1, true);
+  const Sharding sharding =
+      sharding_along(operation, x, has_rows_along(x, down) ? down : down + 1, true);
   const Composite composite(operation);
   const auto positions = [&](const Shape& shape) {
     return Var(
         relabelled(arange(0, shape.numel(), 1, true, DType::int64, x.device()).array(), shape));
   };
   const Var offsets = sub(positions(x.shape().back()), positions({x.shape()[down], 1}));
-  return retagged(where(is_lower ? le(offsets, diagonal) : ge(offsets, diagonal), x, 0), tag);
+  return with_sharding(where(is_lower ? le(offsets, diagonal) : ge(offsets, diagonal), x, 0),
+                       sharding);
 }
 
 }  // namespace detail

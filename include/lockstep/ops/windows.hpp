@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "lockstep/ops/layer_rules.hpp"
+#include "lockstep/ops/layer_checks.hpp"
 
 // Sums over the windows of images, and their adjoint, from strided views and the general kernels.
 namespace lockstep::detail {
@@ -54,7 +54,7 @@ LOCKSTEP_ENTRY Var spread_over_windows(const Var& values, const Windows& windows
   }
   Var result(out);
   record("avg_pool2d", result, {values}, {},
-         [windows](Backward& b) { b.set(0, window_sums(b.grad(), windows)); });
+         [windows](BackwardContext& b) { b.set(0, window_sums(b.grad(), windows)); });
   return result;
 }
 
@@ -66,9 +66,10 @@ LOCKSTEP_ENTRY Var window_sums(const Var& x, const Windows& windows) {
   sums.strides = row_major_strides(sums.shape);
   out.queue().reduce(Reduce::sum, sums, windows.of(x.array()));
   Var result(out);
-  record("avg_pool2d", result, {x}, {}, [windows, size = image_size(x.shape())](Backward& b) {
-    b.set(0, spread_over_windows(b.grad(), windows, size));
-  });
+  record("avg_pool2d", result, {x}, {},
+         [windows, size = image_size(x.shape())](BackwardContext& b) {
+           b.set(0, spread_over_windows(b.grad(), windows, size));
+         });
   return result;
 }
 

@@ -11,7 +11,7 @@ namespace lockstep {
 namespace detail {
 
 inline void refuse_spoiled(const char* operation, const Var& parameter) {
-  Leaf* leaf = parameter.leaf();
+  AccumulateGrad* leaf = parameter.leaf();
   if (leaf == nullptr) return;
   const GradientHealth& health = health_of(*leaf);
   if (health.is_spoiled) {

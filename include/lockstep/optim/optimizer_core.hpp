@@ -15,7 +15,7 @@ namespace lockstep::detail {
 
 struct ParameterGroup {
   UpdateRule rule{};
-  std::vector<Trained> members{};
+  std::vector<ParamState> members{};
   std::optional<double> initial_lr{};  ///< The rate that the first schedule found.
 };
 
@@ -57,7 +57,7 @@ struct OptimizerCore {
     }
     std::set<const Variable*> known;
     for (const ParameterGroup& group : groups) {
-      for (const Trained& member : group.members) known.insert(member.parameter.identity());
+      for (const ParamState& member : group.members) known.insert(member.parameter.identity());
     }
     ParameterGroup group{.rule = rule};
     for (const Var& parameter : parameters) {
@@ -75,10 +75,10 @@ struct OptimizerCore {
     refuse_inside_replica("step", "call it after backward(), outside run()");
     const GroupScope scope = group_scope();
     std::optional<Step> launches =
-        reporting_failure(scope.peers(), scope.timeout, [&] { return plan_step(); });
+        reporting_failure(scope.process_group(), scope.timeout, [&] { return plan_step(); });
     // Each process updates its own copies, which stay equal only if all take the same step.
-    if (scope.team != nullptr) {
-      scope.team->confer(describe_step(launches.has_value()), {}, scope.timeout);
+    if (scope.mesh != nullptr) {
+      scope.mesh->process_rendezvous(describe_step(launches.has_value()), {}, scope.timeout);
     }
     if (launches) launches->run();
     return launches.has_value();
@@ -87,8 +87,8 @@ struct OptimizerCore {
   LOCKSTEP_ENTRY void clear_gradients() const {
     refuse_inside_replica("zero_grad", "call it outside run()");
     for (const ParameterGroup& group : groups) {
-      for (const Trained& member : group.members) {
-        if (Leaf* leaf = member.parameter.leaf()) clear_gradient(*leaf);
+      for (const ParamState& member : group.members) {
+        if (AccumulateGrad* leaf = member.parameter.leaf()) clear_gradient(*leaf);
       }
     }
   }
@@ -98,7 +98,7 @@ struct OptimizerCore {
   std::optional<Step> plan_step() {
     std::vector<Var> reached;
     for (const ParameterGroup& group : groups) {
-      for (const Trained& member : group.members) {
+      for (const ParamState& member : group.members) {
         refuse_spoiled("step", member.parameter);
         if (gradient_of(member.parameter).defined()) reached.push_back(member.parameter);
       }
@@ -110,7 +110,7 @@ struct OptimizerCore {
     }
     Step launches;
     for (ParameterGroup& group : groups) {
-      for (Trained& member : group.members) {
+      for (ParamState& member : group.members) {
         if (gradient_of(member.parameter).defined()) launches.add(group.rule, member);
       }
     }
@@ -119,12 +119,13 @@ struct OptimizerCore {
 
   GroupScope group_scope() const {
     for (const ParameterGroup& group : groups) {
-      for (const Trained& member : group.members) {
-        const Leaf* leaf = member.parameter.leaf();
-        if (leaf == nullptr || leaf->bucket == nullptr || leaf->bucket->team().peers() == nullptr) {
+      for (const ParamState& member : group.members) {
+        const AccumulateGrad* leaf = member.parameter.leaf();
+        if (leaf == nullptr || leaf->bucket == nullptr ||
+            leaf->bucket->mesh().process_group() == nullptr) {
           continue;
         }
-        return {&leaf->bucket->team(), leaf->bucket->timeout()};
+        return {&leaf->bucket->mesh(), leaf->bucket->timeout()};
       }
     }
     return {};
@@ -133,7 +134,7 @@ struct OptimizerCore {
   std::string describe_step(bool is_taken) const {
     std::string text = concat(is_taken ? "a step of " : "a skipped step of ", name);
     for (const auto& [rule, members, initial_lr] : groups) {
-      const auto has_gradient = [](const Trained& member) {
+      const auto has_gradient = [](const ParamState& member) {
         return gradient_of(member.parameter).defined();
       };
       text += concat(" (", std::ranges::count_if(members, has_gradient), " gradients, ",

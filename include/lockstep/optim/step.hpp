@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "lockstep/optim/trained.hpp"
+#include "lockstep/optim/param_state.hpp"
 
 namespace lockstep::detail {
 
@@ -15,21 +15,21 @@ namespace lockstep::detail {
 /// memory, so that a step changes every weight or none.
 class Step {
  public:
-  void add(const UpdateRule& rule, Trained& trained) {
-    const std::shared_ptr<Copies> replicated = trained.parameter->copies.lock();
-    const std::vector<Var> copies = copies_of(trained.parameter);
-    Leaf& first = *trained.parameter.leaf();
+  void add(const UpdateRule& rule, ParamState& param) {
+    const std::shared_ptr<ReplicatedTensor> replicated = param.parameter->copies.lock();
+    const std::vector<Var> copies = copies_of(param.parameter);
+    AccumulateGrad& first = *param.parameter.leaf();
     if (replicated != nullptr) {
       replicated->mirrors->refresh();
       first.bucket->refresh();
     }
-    trained.prepare(copies, state_count(rule));
-    const auto& veto = health_of(first).veto;
+    param.prepare(copies, state_count(rule));
+    const auto& skip_flag = health_of(first).skip_flag;
     Work& work = work_for(replicated != nullptr ? replicated->mirrors.get() : nullptr);
     for (std::size_t rank = 0; rank < copies.size(); ++rank) {
       const Array& weight = copies[rank].array();
-      CopyState& state = trained.states[rank];
-      const float* flag = veto != nullptr ? (*veto)[rank].as<float>() : nullptr;
+      ShardState& state = param.states[rank];
+      const float* flag = skip_flag != nullptr ? (*skip_flag)[rank].as<float>() : nullptr;
       launch_for(work.launches[rank], {weight.device(), weight.dtype, &rule, flag})
           .slots.push_back({weight.data,
                             gradient_of(copies[rank]).data,
@@ -48,11 +48,11 @@ class Step {
     }
     for (const std::shared_ptr<Work>& work : works_) {
       // A GPU's launch returns at once, sooner than another thread would wake.
-      if (work->team == nullptr || work->team->device(0).is_cuda()) {
+      if (work->mesh == nullptr || work->mesh->device(0).is_cuda()) {
         for (int rank = 0; rank < std::ssize(work->launches); ++rank) issue(*work, rank);
       } else {
-        std::make_shared<Call>(whole_region(*work->team, work->timeout), Phase::solo)
-            ->run([work](Replica& replica) { issue(*work, replica.rank); });
+        std::make_shared<ParallelApply>(all_ranks(*work->mesh, work->timeout), Phase::solo)
+            ->run([work](Replica& replica) { issue(*work, replica.local_rank); });
       }
     }
   }
@@ -62,7 +62,7 @@ class Step {
     Device device;
     DType dtype;
     const UpdateRule* rule;
-    const float* veto;
+    const float* skip_flag;
 
     friend bool operator==(const Target&, const Target&) = default;
   };
@@ -72,20 +72,20 @@ class Step {
   };
   /// What one team does, or, with none, the caller.
   struct Work {
-    Team* team;
+    DeviceMesh* mesh;
     Seconds timeout;
     std::vector<std::vector<Launch>> launches;  ///< For each rank.
   };
 
-  Work& work_for(const Mirrors* mirrors) {
-    Team* team = mirrors != nullptr ? &mirrors->team : nullptr;
+  Work& work_for(const ReplicatedStorage* mirrors) {
+    DeviceMesh* mesh = mirrors != nullptr ? &mirrors->mesh : nullptr;
     for (const std::shared_ptr<Work>& work : works_) {
-      if (work->team == team) return *work;
+      if (work->mesh == mesh) return *work;
     }
     Work& work = *works_.emplace_back(std::make_shared<Work>());
-    work.team = team;
+    work.mesh = mesh;
     work.timeout = mirrors != nullptr ? std::max(mirrors->timeout, default_timeout) : Seconds{};
-    work.launches.resize(team != nullptr ? team->size() : 1);
+    work.launches.resize(mesh != nullptr ? mesh->size() : 1);
     return work;
   }
 
@@ -98,13 +98,13 @@ class Step {
 
   static void issue(const Work& work, int rank) {
     for (const auto& [target, slots] : work.launches[rank]) {
-      const Span span("optimizer step", target.device, work.team != nullptr ? rank : caller_row);
-      queue_of(target.device).update(target.dtype, *target.rule, slots, target.veto);
+      const Span span("optimizer step", target.device, work.mesh != nullptr ? rank : caller_row);
+      queue_of(target.device).update(target.dtype, *target.rule, slots, target.skip_flag);
     }
   }
 
   std::vector<std::shared_ptr<Work>> works_;
-  std::vector<std::pair<Storage*, CopyState*>> written_;
+  std::vector<std::pair<Storage*, ShardState*>> written_;
 };
 
 }  // namespace lockstep::detail

@@ -11,7 +11,7 @@
 #include <variant>
 #include <vector>
 
-#include "lockstep/parallel/driver.hpp"
+#include "lockstep/parallel/data_parallel_impl.hpp"
 #include "lockstep/parallel/gather.hpp"
 
 namespace lockstep {
@@ -43,19 +43,19 @@ class DataParallel {
   /// Places the module's parameters and buffers on the devices. They keep their identity, so
   /// optimizers and handles made earlier still work.
   explicit DataParallel(M module, DataParallelOptions options = {})
-      : driver_(std::make_unique<detail::Driver>(std::move(options))),
+      : impl_(std::make_unique<detail::DataParallelImpl>(std::move(options))),
         replicas_(std::make_shared<std::vector<M>>()) {
-    replicas_->reserve(driver_->size());  // The inventory points into the first.
+    replicas_->reserve(impl_->size());  // The inventory points into the first.
     const M& first = replicas_->emplace_back(std::move(module));
     const detail::Inventory inventory = detail::inventory_of(first);
-    driver_->on_behalf_of_all([&] {
+    impl_->on_behalf_of_all([&] {
       // A trial copy finds unlisted parameters, on one device too, before anything has moved.
-      detail::copy_module(first, detail::Replication::copies_on(0, inventory));
-      driver_->replication().adopt(inventory);
+      detail::copy_module(first, detail::ModuleReplicas::copies_on(0, inventory));
+      impl_->replicas().adopt(inventory);
     });
-    for (int rank = 1; rank < driver_->size(); ++rank) {
+    for (int rank = 1; rank < impl_->size(); ++rank) {
       replicas_->push_back(
-          detail::copy_module(first, detail::Replication::copies_on(rank, inventory)));
+          detail::copy_module(first, detail::ModuleReplicas::copies_on(rank, inventory)));
     }
   }
 
@@ -78,12 +78,12 @@ class DataParallel {
   /// Calls `function(replica)` for each replica in turn, to change plain members or replace layers.
   template <class Function>
   void update(Function&& function) {
-    detail::Driver& core = driver("update");
+    detail::DataParallelImpl& core = impl("update");
     core.update([&](int rank) { function((*replicas_)[rank]); }, [&] { relink(core); });
   }
 
   DataParallel& train(bool mode = true) {
-    driver("train").settle("train");
+    impl("train").settle("train");
     for (M& replica : *replicas_) replica.train(mode);
     return *this;
   }
@@ -105,33 +105,33 @@ class DataParallel {
     return (*replicas_)[index];
   }
 
-  const std::vector<Device>& devices() const { return driver("DataParallel").options().devices; }
-  Device output_device() const { return *driver("output_device").options().output_device; }
+  const std::vector<Device>& devices() const { return impl("DataParallel").options().devices; }
+  Device output_device() const { return *impl("output_device").options().output_device; }
 
   /// Gives the module back, on the first device, and frees the other replicas.
   M unwrap() {
-    driver("unwrap").settle("unwrap");
+    impl("unwrap").settle("unwrap");
     M first = std::move(replicas_->front());
     replicas_ = nullptr;
-    driver_ = nullptr;
+    impl_ = nullptr;
     return first;
   }
 
  private:
-  detail::Driver& driver(const char* operation) const {
-    if (driver_ == nullptr) {
+  detail::DataParallelImpl& impl(const char* operation) const {
+    if (impl_ == nullptr) {
       detail::fail(operation,
                    ": this wrapper has been unwrapped or moved from; wrap the module again");
     }
-    return *driver_;
+    return *impl_;
   }
 
-  void relink(detail::Driver& core) {
+  void relink(detail::DataParallelImpl& core) {
     const detail::Inventory first = detail::inventory_of(module());
-    detail::copy_module(module(), detail::Replication::copies_on(0, first));
-    core.replication().adopt(first);
+    detail::copy_module(module(), detail::ModuleReplicas::copies_on(0, first));
+    core.replicas().adopt(first);
     for (int rank = 1; rank < core.size(); ++rank) {
-      detail::Replication::link(rank, first, detail::inventory_of((*replicas_)[rank]));
+      detail::ModuleReplicas::link(rank, first, detail::inventory_of((*replicas_)[rank]));
     }
   }
 
@@ -149,7 +149,7 @@ class DataParallel {
       std::vector<std::optional<std::tuple<Arguments...>>> shards;
       std::vector<std::optional<Result>> results;
     };
-    detail::Driver& core = driver("DataParallel");
+    detail::DataParallelImpl& core = impl("DataParallel");
     core.settle("DataParallel");
     const auto job = std::make_shared<Job>(Job{std::move(function), replicas_, {}, {}});
     job->shards.resize(replicas_->size());
@@ -160,7 +160,7 @@ class DataParallel {
       [[maybe_unused]] int position = 0;
       (survey.add("argument " + std::to_string(++position), arguments), ...);
       detail::Split shared_out = core.split(survey);
-      for (const int rank : shared_out.region.ranks) {
+      for (const int rank : shared_out.active.ranks) {
         // So that an anomaly in the input is reported by the replica that meets it.
         const detail::Scoped quiet(detail::modes().detect_anomaly, false);
         [[maybe_unused]] const detail::Scatter scatter = core.scatter_to(rank, shared_out);
@@ -171,26 +171,27 @@ class DataParallel {
     });
 
     core.run(split, [job](detail::Replica& replica) {
-      M& own = (*job->replicas)[replica.rank];
+      M& own = (*job->replicas)[replica.local_rank];
       const detail::ModuleScope scope(own, -1);
       const auto call = [&](auto&... shards) { return std::invoke(job->function, own, shards...); };
       if constexpr (std::is_void_v<Returned>) {
-        std::apply(call, *job->shards[replica.rank]);
+        std::apply(call, *job->shards[replica.local_rank]);
       } else {
-        job->results[replica.rank].emplace(std::apply(call, *job->shards[replica.rank]));
+        job->results[replica.local_rank].emplace(
+            std::apply(call, *job->shards[replica.local_rank]));
       }
     });
 
     if constexpr (!std::is_void_v<Returned>) {
       std::vector<Result*> parts;
-      parts.reserve(split.region.ranks.size());
-      for (const int rank : split.region.ranks) parts.push_back(&*job->results[rank]);
-      detail::Gather(split.region, output_device()).merge("the result", parts);
+      parts.reserve(split.active.ranks.size());
+      for (const int rank : split.active.ranks) parts.push_back(&*job->results[rank]);
+      detail::Gather(split.active, output_device()).merge("the result", parts);
       return Result(std::move(*parts.front()));
     }
   }
 
-  std::unique_ptr<detail::Driver> driver_;
+  std::unique_ptr<detail::DataParallelImpl> impl_;
   std::shared_ptr<std::vector<M>> replicas_;
 };
 

@@ -6,16 +6,16 @@
 #include <string>
 #include <vector>
 
-#include "lockstep/autograd/tag_errors.hpp"
 #include "lockstep/ops/joining.hpp"
 #include "lockstep/parallel/batch.hpp"
+#include "lockstep/sharding/errors.hpp"
 
 namespace lockstep::detail {
 
 /// Merges what the replicas returned into the first one's result.
 class Gather {
  public:
-  Gather(const Region& region, Device output) : region_(region), output_(output) {}
+  Gather(const ActiveRanks& active, Device output) : active_(active), output_(output) {}
 
   /// `parts` has one entry for each rank of the region.
   template <class T>
@@ -73,14 +73,15 @@ class Gather {
     using Value = typename Vector::value_type;
     Vector& first = *parts.front();
     if constexpr (!PlainValue<Value>) {
-      std::map<Tag::Kind, int> kinds;
+      std::map<Sharding::Kind, int> kinds;
       std::size_t odd_length = 0;
       for (std::size_t i = 0; i < parts.size(); ++i) {
-        visit_tensors(*parts[i], [&](const Var& x) { ++kinds[x.tag().kind]; });
+        visit_tensors(*parts[i], [&](const Var& x) { ++kinds[x.sharding().kind]; });
         if (parts[i]->size() != first.size()) odd_length = i;
       }
-      const bool is_one_structure = kinds.contains(Tag::shared) && odd_length == 0;
-      if (kinds.contains(Tag::rows) || (is_one_structure && !kinds.contains(Tag::local))) {
+      const bool is_one_structure = kinds.contains(Sharding::replicate) && odd_length == 0;
+      if (kinds.contains(Sharding::shard) ||
+          (is_one_structure && !kinds.contains(Sharding::local))) {
         if (odd_length != 0) fail_disagreement(name, odd_length, "have different lengths");
         for (std::size_t index = 0; index < first.size(); ++index) {
           std::vector<Value*> same;
@@ -95,14 +96,16 @@ class Gather {
       first.insert(first.end(), parts[i]->begin(), parts[i]->end());
     }
     visit_tensors(first, [&](Var& x) {
-      if (x.tag().kind == Tag::partial || x.tag().kind == Tag::mixed) fail_ungatherable(name, x);
+      if (x.sharding().kind == Sharding::partial || x.sharding().kind == Sharding::mixed)
+        fail_ungatherable(name, x);
       x = delivered(x);
     });
   }
 
   LOCKSTEP_ENTRY Var delivered(const Var& x) const {
-    Var result = retagged(transfer(x, output_), {});
-    if (region_.team->peers() != nullptr && x.tag().is_per_shard() && result.requires_grad()) {
+    Var result = with_sharding(transfer(x, output_), {});
+    if (active_.mesh->process_group() != nullptr && x.sharding().is_per_shard() &&
+        result.requires_grad()) {
       result->node->passage = Passage::rows_out;
     }
     return result;
@@ -115,24 +118,27 @@ class Gather {
         fail_disagreement(name, i, "are not both defined");
       }
       if (!first.defined()) continue;
-      const Tag::Kind kind = shards[i].tag().kind;
-      if (kind != Tag::shared && kind != Tag::rows) fail_ungatherable(name, shards[i]);
+      const Sharding::Kind kind = shards[i].sharding().kind;
+      if (kind != Sharding::replicate && kind != Sharding::shard)
+        fail_ungatherable(name, shards[i]);
       check_alike(name, i, first, shards[i]);
     }
     if (!first.defined()) return {};
-    if (first.tag().kind == Tag::shared || shards.size() == 1) return delivered(first);
+    if (first.sharding().kind == Sharding::replicate || shards.size() == 1) return delivered(first);
     for (Var& shard : shards) shard = delivered(shard);
-    return cat(shards, first.tag().dim);
+    return cat(shards, first.sharding().dim);
   }
 
   void check_alike(const std::string& name, std::size_t part, const Var& a, const Var& b) const {
-    const bool has_rows = a.tag().kind == Tag::rows;
-    if (a.tag().kind != b.tag().kind || (has_rows && a.tag().dim != b.tag().dim)) {
+    const bool has_rows = a.sharding().kind == Sharding::shard;
+    if (a.sharding().kind != b.sharding().kind ||
+        (has_rows && a.sharding().dim != b.sharding().dim)) {
       fail_disagreement(name, part,
-                        concat("are ", describe_tag(a.tag()), " and ", describe_tag(b.tag())));
+                        concat("are ", describe_sharding(a.sharding()), " and ",
+                               describe_sharding(b.sharding())));
     }
     Shape expected = a.shape();
-    if (has_rows && a.dims() == b.dims()) expected[a.tag().dim] = b.shape()[a.tag().dim];
+    if (has_rows && a.dims() == b.dims()) expected[a.sharding().dim] = b.shape()[a.sharding().dim];
     if (expected == b.shape()) return;
     fail<ShapeError>("DataParallel: ", name, " has shape ", a.shape(), " on ", who(0), " but ",
                      b.shape(), " on ", who(part), "; only the number of rows may differ, so pad ",
@@ -152,8 +158,8 @@ class Gather {
   }
 
   std::string who(std::size_t part) const {
-    const int rank = region_.ranks[part];
-    return concat("replica ", rank, " (", region_.team->device(rank), ")");
+    const int rank = active_.ranks[part];
+    return concat("replica ", rank, " (", active_.mesh->device(rank), ")");
   }
 
   [[noreturn]] void fail_disagreement(const std::string& name, std::size_t part,
@@ -169,17 +175,17 @@ class Gather {
   }
 
   [[noreturn]] static void fail_ungatherable(const std::string& name, const Var& x) {
-    const char* hint = x.tag().kind == Tag::local
+    const char* hint = x.sharding().kind == Sharding::local
                            ? "A tensor made inside a replica is local, as is what it gives with "
                              "shared ones; if it is a constant, write whole(t) where you make it"
                            : "To average, divide by batch_size() and not by x.size(0)";
-    fail("DataParallel: ", name, ", of shape ", x.shape(), ", is ", describe_tag(x.tag()),
+    fail("DataParallel: ", name, ", of shape ", x.shape(), ", is ", describe_sharding(x.sharding()),
          ", so it has no meaning for the whole batch; return batch_sum(t) for a sum, batch_mean in "
          "place of mean, along(d, t) for rows, whole(t) if equal everywhere. ",
          hint);
   }
 
-  const Region& region_;
+  const ActiveRanks& active_;
   Device output_;
 };
 

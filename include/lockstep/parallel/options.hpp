@@ -67,10 +67,10 @@ inline DataParallelOptions checked(DataParallelOptions options) {
 
 /// Deals `rows` out in proportion to `shares`. What rounding leaves over goes to those who lost
 /// most by it, the first of equals first.
-inline std::vector<Shard> deal_rows(std::int64_t rows, const std::vector<double>& shares) {
+inline std::vector<LocalBatch> deal_rows(std::int64_t rows, const std::vector<double>& shares) {
   double total = 0;
   for (const double share : shares) total += share;
-  std::vector<Shard> shards;
+  std::vector<LocalBatch> shards;
   std::vector<double> losses;
   std::int64_t left = rows;
   for (const double share : shares) {

@@ -14,8 +14,8 @@ namespace lockstep::detail {
 
 /// The dimension along which an argument is split; none if it goes to every replica whole.
 inline std::optional<int> split_dim(const Var& x, std::int64_t dim) {
-  if (!x.tag().is_marked) return static_cast<int>(dim < 0 ? dim + x.dims() : dim);
-  return x.tag().kind == Tag::rows ? std::optional(x.tag().dim) : std::nullopt;
+  if (!x.sharding().is_marked) return static_cast<int>(dim < 0 ? dim + x.dims() : dim);
+  return x.sharding().kind == Sharding::shard ? std::optional(x.sharding().dim) : std::nullopt;
 }
 
 /// Finds the batch size on which a call's arguments agree.
@@ -78,7 +78,7 @@ class BatchSurvey {
 /// Turns a copy of a call's arguments into one replica's. The steps are ordinary nodes, so
 /// gradients flow back to the arguments.
 struct Scatter {
-  Shard shard;
+  LocalBatch shard;
   Device device;
   std::int64_t dim;
   bool shares_device;  ///< With an earlier replica, which may write to what it was given.
@@ -94,7 +94,7 @@ struct Scatter {
     } else if constexpr (SampleVector<T>) {
       const auto first = value.begin() + static_cast<std::ptrdiff_t>(shard.offset);
       value = T(first, first + static_cast<std::ptrdiff_t>(shard.size));
-      visit_tensors(value, [this](Var& x) { x = placed(x, {.kind = Tag::local}, true); });
+      visit_tensors(value, [this](Var& x) { x = placed(x, {.kind = Sharding::local}, true); });
     } else if constexpr (!PlainValue<T>) {
       visit_members(value, [this](const std::string&, auto& member) { (*this)(member); });
     }
@@ -105,7 +105,7 @@ struct Scatter {
     if (const std::optional<int> along = split_dim(x, dim)) {
       const bool is_all = shard.size == x.shape()[*along];
       x = placed(is_all ? x : narrow(x, *along, shard.offset, shard.size),
-                 {.kind = Tag::rows, .dim = *along}, true);
+                 {.kind = Sharding::shard, .dim = *along}, true);
     } else {
       x = placed(x, {}, is_first);
     }
@@ -117,10 +117,10 @@ struct Scatter {
   }
 
   /// A handle of the replica's own, so that what it does to tags and flags stays with it.
-  LOCKSTEP_ENTRY Var placed(const Var& x, Tag tag, bool writes_back) const {
-    Var own = retagged(brought_over(x), tag);
+  LOCKSTEP_ENTRY Var placed(const Var& x, Sharding sharding, bool writes_back) const {
+    Var own = with_sharding(brought_over(x), sharding);
     if (writes_back) write_back.note_shard(x.array(), own.array());
-    if (is_one_of_processes && tag.is_per_shard() && own.requires_grad()) {
+    if (is_one_of_processes && sharding.is_per_shard() && own.requires_grad()) {
       own->node->passage = Passage::rows_in;
     }
     return own;

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "lockstep/replica/mirrors.hpp"
+#include "lockstep/distributed/replicated_storage.hpp"
 
 namespace lockstep::detail {
 

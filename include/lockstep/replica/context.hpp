@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -9,38 +10,40 @@
 #include "lockstep/core/deadline.hpp"
 #include "lockstep/core/device.hpp"
 #include "lockstep/core/storage.hpp"
-#include "lockstep/replica/team.hpp"
+#include "lockstep/replica/device_mesh.hpp"
 
 namespace lockstep::detail {
 
-class Call;
+class ParallelApply;
 
 /// Orders calls and the nodes made between them, across all threads.
-LOCKSTEP_VISIBLE inline std::uint64_t next_stamp() {
-  static constinit std::atomic<std::uint64_t> stamp{0};
-  return stamp.fetch_add(1, std::memory_order_relaxed) + 1;
+LOCKSTEP_VISIBLE inline std::uint64_t next_sequence_nr() {
+  static constinit std::atomic<std::uint64_t> sequence_nr{0};
+  return sequence_nr.fetch_add(1, std::memory_order_relaxed) + 1;
 }
 
 /// Who takes part in a call. Nodes remember it, so that backward can call the same replicas.
-struct Region {
-  Team* team = nullptr;
+struct ActiveRanks {
+  DeviceMesh* mesh = nullptr;
   std::vector<int> ranks{};  ///< Ascending. Those left out have no rows.
   Seconds timeout = default_timeout;
   bool is_familiar = true;  ///< Shapes seen before, whose plans and memory are in place.
   AbortNumber last_abort = latest_abort();  ///< A later one voids what the call computed.
 };
 
-/// The team of several processes that a pass or a step involves, and its timeout; none if `team` is
+/// The team of several processes that a pass or a step involves, and its timeout; none if `mesh` is
 /// null.
 struct GroupScope {
-  Team* team = nullptr;
+  DeviceMesh* mesh = nullptr;
   Seconds timeout{};
 
-  Peers* peers() const { return team != nullptr ? team->peers() : nullptr; }
+  ProcessGroupImpl* process_group() const {
+    return mesh != nullptr ? mesh->process_group() : nullptr;
+  }
 };
 
 /// A replica's samples within the whole batch.
-struct Shard {
+struct LocalBatch {
   std::int64_t size = 0;
   std::int64_t offset = 0;
   std::int64_t whole = 0;
@@ -58,33 +61,37 @@ enum class Phase : std::uint8_t {
 };
 
 /// A replica's write to memory that has copies on the others.
-struct MirroredWrite {
-  std::shared_ptr<Mirrors> mirrors;
+struct ReplicatedWrite {
+  std::shared_ptr<ReplicatedStorage> mirrors;
   bool is_uniform;  ///< Whether every replica that makes it is known to write the same bits.
 };
 
 /// What a thread knows while it works as a replica.
 struct Replica {
-  Call* call = nullptr;
-  std::shared_ptr<const Region> region{};
-  std::uint64_t stamp = 0;
-  int rank = 0;
+  ParallelApply* call = nullptr;
+  std::shared_ptr<const ActiveRanks> active{};
+  std::uint64_t sequence_nr = 0;
+  int local_rank = 0;
   Device device{};
   Phase phase = Phase::solo;
-  Shard shard{};
+  LocalBatch batch{};
   RandomState random{};
   std::uint64_t nodes_made = 0;
-  std::uint32_t joints_made = 0;
-  std::vector<MirroredWrite> writes{};
+  std::uint32_t collectives_made = 0;
+  std::vector<ReplicatedWrite> writes{};
 
   /// These two count the other processes too.
-  bool is_first() const { return rank == region->ranks.front() && region->team->preceding() == 0; }
-  bool has_company() const {
-    return phase != Phase::solo && (region->ranks.size() > 1 || region->team->peers() != nullptr);
+  bool is_first() const {
+    return local_rank == active->ranks.front() && active->mesh->rank_offset() == 0;
+  }
+  bool has_peers() const {
+    return phase != Phase::solo &&
+           (active->ranks.size() > 1 || active->mesh->process_group() != nullptr);
   }
 };
 
-struct ModuleNames;
+/// What DetectAnomaly calls each module, by the address of the module's state.
+using ModuleNames = std::map<const void*, std::string>;
 
 /// Where a thread is.
 struct Context {
@@ -103,6 +110,11 @@ struct Context {
 LOCKSTEP_VISIBLE inline Context& context() {
   static thread_local constinit Context current;
   return current;
+}
+
+/// The name under which an operation appears in errors: that of the composite one that it serves.
+inline const char* public_name(const char* operation) {
+  return context().composite != nullptr ? context().composite : operation;
 }
 
 /// The replica whose forward function this thread is in, if any.

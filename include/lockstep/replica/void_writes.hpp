@@ -16,7 +16,7 @@ inline AbortNumber last_known_abort(Device device) {
   if (latest_abort() == 0) return 0;
   const AbortNumber reported = queue_of(device).last_reported_abort();
   const Replica* replica = context().replica;
-  return replica != nullptr ? std::min(reported, replica->region->last_abort) : reported;
+  return replica != nullptr ? std::min(reported, replica->active->last_abort) : reported;
 }
 
 inline bool has_void_write(const Storage& block) {

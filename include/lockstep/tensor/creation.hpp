@@ -19,28 +19,28 @@ LOCKSTEP_ENTRY Var from_host(const void* values, std::size_t count, const Shape&
   }
   const Array array = empty_array(shape, dtype, device);
   if (count > 0) array.queue().upload(array.data, values, extent_bytes(array));
-  return Var(array, creation_tag());
+  return Var(array, creation_sharding());
 }
 
 LOCKSTEP_ENTRY Var full(const char* operation, const Shape& shape, Scalar value, DType dtype,
                         Device device) {
   checked_numel(operation, shape);
   check_fits(operation, value, dtype);
-  return Var(full_array(shape, value, dtype, device), creation_tag());
+  return Var(full_array(shape, value, dtype, device), creation_sharding());
 }
 
 /// The tag of a tensor that has only its shape from `model`.
-inline Tag tag_like(const Var& model) {
-  if (!tracks_tags()) return {};
-  const Tag::Kind kind = model.tag().kind;
-  return kind == Tag::partial ? Tag{.kind = Tag::local} : model.tag();
+inline Sharding sharding_like(const Var& model) {
+  if (!tracks_sharding()) return {};
+  const Sharding::Kind kind = model.sharding().kind;
+  return kind == Sharding::partial ? Sharding{.kind = Sharding::local} : model.sharding();
 }
 
 LOCKSTEP_ENTRY Var full_like(const Var& model, Scalar value) {
   check_fits("full_like", value, model.dtype());
   const Array array = empty_array_like(model.array(), model.dtype());
   array.queue().fill(array, value);
-  return Var(array, tag_like(model));
+  return Var(array, sharding_like(model));
 }
 
 }  // namespace detail
@@ -73,8 +73,8 @@ Tensor<T> tensor(const std::vector<T>& values) {
 /// With unspecified values, for a kernel to fill.
 template <class T = float>
 Tensor<T> empty(const Shape& shape, Device device = detail::default_device()) {
-  return detail::typed<T>(
-      detail::Var(detail::empty_array(shape, detail::dtype_of<T>, device), detail::creation_tag()));
+  return detail::typed<T>(detail::Var(detail::empty_array(shape, detail::dtype_of<T>, device),
+                                      detail::creation_sharding()));
 }
 
 template <class T = float>
@@ -98,7 +98,7 @@ template <class T>
 Tensor<T> empty_like(const Tensor<T>& model) {
   const detail::Var& x = detail::var(model);
   return detail::typed<T>(
-      detail::Var(detail::empty_array_like(x.array(), x.dtype()), detail::tag_like(x)));
+      detail::Var(detail::empty_array_like(x.array(), x.dtype()), detail::sharding_like(x)));
 }
 
 template <class T>

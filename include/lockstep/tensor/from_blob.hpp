@@ -62,7 +62,7 @@ inline Var from_blob(void* data, DType dtype, const Shape& shape, Device device,
     };
   }
   auto storage = std::make_shared<Storage>(device, data, extent_bytes(view), std::move(release));
-  return Var(Array{view, std::move(storage)}, creation_tag());
+  return Var(Array{view, std::move(storage)}, creation_sharding());
 }
 
 }  // namespace detail

@@ -5,7 +5,7 @@
 #include <type_traits>
 #include <vector>
 
-#include "lockstep/autograd/engine.hpp"
+#include "lockstep/distributed/engine.hpp"
 #include "lockstep/tensor/tensor.hpp"
 
 // Gradients as results: these never touch `.grad()`. Inside a replica each is a meeting of all, and

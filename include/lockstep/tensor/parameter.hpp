@@ -35,7 +35,7 @@ inline Var new_state(Array values, Role role) {
   Var state(std::move(values));
   state->role = role;
   if (role == Role::parameter) {
-    state->node = std::make_shared<Leaf>(state.array());
+    state->node = std::make_shared<AccumulateGrad>(state.array());
     state->requires_grad = true;
   }
   return state;
@@ -62,7 +62,7 @@ LOCKSTEP_ENTRY void assign_state(Var& state, const Var& value, Role role) {
     state = state_from(value, role);
     return;
   }
-  refuse_per_shard_state("assignment", state, value.tag());
+  refuse_per_shard_state("assignment", state, value.sharding());
   const bool is_in_forward = sharded_replica() != nullptr || context().unwrapped_batch >= 0;
   if (is_in_forward && role == Role::parameter && needs_graph({value})) {
     fail("assignment: the value for '", state.array().storage->label, "' has a gradient, which ",
@@ -83,16 +83,16 @@ LOCKSTEP_ENTRY void assign_state(Var& state, const Var& value, Role role) {
 /// Moves a parameter or buffer, with its gradient, and keeps its identity.
 LOCKSTEP_ENTRY void move_state(const char* operation, const Var& state, Device device) {
   if (state.device() == device) return;
-  if (const std::shared_ptr<Copies> copies = state->copies.lock()) {
+  if (const std::shared_ptr<ReplicatedTensor> copies = state->copies.lock()) {
     fail<DeviceError>(operation, ": '", state.array().storage->label,
-                      "' belongs to a DataParallel on ", list_devices(copies->team().devices()),
+                      "' belongs to a DataParallel on ", list_devices(copies->mesh().devices()),
                       " and cannot move to ", device, "; unwrap() that first, or move a clone");
   }
-  Leaf* leaf = state.leaf();
+  AccumulateGrad* leaf = state.leaf();
   Array values = transferred(state.array(), device);
   if (leaf != nullptr) {
     if (leaf->grad.defined()) leaf->grad = transferred(leaf->grad, device);
-    leaf->health.veto = nullptr;
+    leaf->health.skip_flag = nullptr;
     // The new device knows nothing of the aborts that have reached the old one.
     const std::optional<AbortNumber> since = leaf->health.last_abort;
     if (since && state.array().queue().void_from(*since)) leaf->health.is_spoiled = true;

@@ -15,17 +15,17 @@ namespace detail {
 /// One draw of `draw`'s distribution. Shared tensors and rows get what one device would; any other
 /// draw inside a replica comes from that replica's own stream.
 LOCKSTEP_ENTRY Var random(const char* operation, Draw draw, const Shape& shape, DType dtype,
-                          Device device, const Tag& tag) {
+                          Device device, const Sharding& sharding) {
   checked_numel(operation, shape);
   Replica* replica = sharded_replica();
-  if (replica != nullptr && replica->has_company()) {
-    if (tag.kind == Tag::rows) {
-      const std::int64_t inner = shape.product(tag.dim + 1, shape.dims());
-      const RowSpan span = row_span(operation, tag, shape[tag.dim]);
-      draw.run_length = shape[tag.dim] * inner;
+  if (replica != nullptr && replica->has_peers()) {
+    if (sharding.kind == Sharding::shard) {
+      const std::int64_t inner = shape.product(sharding.dim + 1, shape.dims());
+      const RowSpan span = row_span(operation, sharding, shape[sharding.dim]);
+      draw.run_length = shape[sharding.dim] * inner;
       draw.whole_run_length = span.whole * inner;
       draw.run_offset = span.offset * inner;
-    } else if (tag.kind == Tag::shared) {
+    } else if (sharding.kind == Sharding::replicate) {
       // Replicas may have made unequal numbers of draws of their own.
       const std::vector<std::int64_t> counts =
           exchange_numbers(operation, static_cast<std::int64_t>(replica->random.count));
@@ -40,31 +40,33 @@ LOCKSTEP_ENTRY Var random(const char* operation, Draw draw, const Shape& shape, 
   const Array values = empty_array(shape, dtype, device);
   if (values.numel() > 0) values.queue().random(values, draw);
   // A shared draw is not the same for every row, even if its model was.
-  return Var(values, tracks_tags() && tag.is_per_shard() ? tag : Tag{});
+  return Var(values, tracks_sharding() && sharding.is_per_shard() ? sharding : Sharding{});
 }
 
-/// Unlike `rowwise_tag` it sees the rows inside a composite operation too, since they place the
-/// draw.
-inline Tag tag_of_draw(const char* operation, const Var& model) {
-  return model.tag().kind == Tag::partial ? model.tag().mixed_by(operation) : model.tag();
+/// Unlike `rowwise_sharding` it sees the rows inside a composite operation too, since they place
+/// the draw.
+inline Sharding sharding_of_draw(const char* operation, const Var& model) {
+  return model.sharding().kind == Sharding::partial ? model.sharding().mixed_by(operation)
+                                                    : model.sharding();
 }
 
 inline Var random_like(const char* operation, const Draw& draw, const Var& model) {
   return random(operation, draw, model.shape(), model.dtype(), model.device(),
-                tag_of_draw(operation, model));
+                sharding_of_draw(operation, model));
 }
 
 inline Var random_rows(const char* operation, const Draw& draw, const Var& model, Shape shape,
                        DType dtype) {
   shape.insert(0, model.shape()[checked_dim(operation, 0, model.dims())]);
-  const Tag tag = tag_of_draw(operation, model);
-  const bool has_rows = sharded_replica() != nullptr && tag.kind == Tag::rows;
-  if (has_rows && (tag.dim >= shape.dims() || shape[tag.dim] != model.shape()[tag.dim])) {
-    fail<ShapeError>(operation, ": the rows of ", model.shape(), " lie along dimension ", tag.dim,
-                     ", which the result's shape ", shape, " does not keep; transpose them to the ",
-                     "front, or use rand_like");
+  const Sharding sharding = sharding_of_draw(operation, model);
+  const bool has_rows = sharded_replica() != nullptr && sharding.kind == Sharding::shard;
+  if (has_rows &&
+      (sharding.dim >= shape.dims() || shape[sharding.dim] != model.shape()[sharding.dim])) {
+    fail<ShapeError>(operation, ": the rows of ", model.shape(), " lie along dimension ",
+                     sharding.dim, ", which the result's shape ", shape,
+                     " does not keep; transpose them to the ", "front, or use rand_like");
   }
-  return random(operation, draw, shape, dtype, model.device(), tag);
+  return random(operation, draw, shape, dtype, model.device(), sharding);
 }
 
 template <class T>
@@ -74,7 +76,7 @@ Tensor<T> typed_random(Var values) {
 }
 
 /// A draw of a given shape is a replica's own, even as a step of another operation.
-inline constexpr Tag own_draw{.kind = Tag::local};
+inline constexpr Sharding own_draw{.kind = Sharding::local};
 inline constexpr Draw unit_uniform{.distribution = Distribution::uniform};
 inline constexpr Draw unit_normal{.distribution = Distribution::normal};
 

@@ -9,7 +9,7 @@
 #include <utility>
 #include <vector>
 
-#include "lockstep/autograd/engine.hpp"
+#include "lockstep/distributed/engine.hpp"
 #include "lockstep/tensor/writes.hpp"
 
 namespace lockstep {

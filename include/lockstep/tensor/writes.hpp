@@ -4,9 +4,9 @@
 #include <string>
 #include <utility>
 
-#include "lockstep/autograd/copies.hpp"
+#include "lockstep/distributed/replicated_tensor.hpp"
+#include "lockstep/sharding/rules.hpp"
 #include "lockstep/tensor/checks.hpp"
-#include "lockstep/tensor/tag_rules.hpp"
 
 // Writes in place. They build no graph, and reach every copy of a replicated tensor.
 namespace lockstep::detail {
@@ -34,30 +34,33 @@ inline void check_writable(const char* operation, const Var& target, const Var& 
   }
 }
 
-inline void refuse_per_shard_state(const char* operation, const Var& target, const Tag& value) {
-  if (!tracks_tags() || !value.is_per_shard()) return;
+inline void refuse_per_shard_state(const char* operation, const Var& target,
+                                   const Sharding& value) {
+  if (!tracks_sharding() || !value.is_per_shard()) return;
   const std::string& label = target.array().storage->label;
   fail(operation, ": ", label.empty() ? "the tensor" : "'" + label + "'", " must be the same on ",
-       "every replica, but the value is ", describe_tag(value), "; reduce it with batch_mean or ",
-       "batch_sum, or use whole(t) if it is equal everywhere");
+       "every replica, but the value is ", describe_sharding(value),
+       "; reduce it with batch_mean or ", "batch_sum, or use whole(t) if it is equal everywhere");
 }
 
 /// The tag that `target` has after it is combined with `source`, which may be undefined.
-inline Tag tag_after_write(const char* operation, Linearity linearity, const Var& target,
-                           const Var& source) {
-  if (!tracks_tags()) return target.tag();
+inline Sharding sharding_after_write(const char* operation, Linearity linearity, const Var& target,
+                                     const Var& source) {
+  if (!tracks_sharding()) return target.sharding();
   const bool is_seen_elsewhere = target->is_view || target->role != Role::value;
-  if (is_seen_elsewhere && source.defined() && !target.tag().is_per_shard()) {
-    refuse_per_shard_state(operation, target, source.tag());
+  if (is_seen_elsewhere && source.defined() && !target.sharding().is_per_shard()) {
+    refuse_per_shard_state(operation, target, source.sharding());
   }
-  const Tag tag = elementwise_tag(operation, linearity, target.shape(), {target, source});
+  const Sharding sharding =
+      elementwise_sharding(operation, linearity, target.shape(), {target, source});
   // The tensor that this is a view of would keep its old tag.
-  const bool is_split_dependent = tag.kind == Tag::partial || tag.kind == Tag::mixed;
+  const bool is_split_dependent =
+      sharding.kind == Sharding::partial || sharding.kind == Sharding::mixed;
   if (is_seen_elsewhere && is_split_dependent &&
-      (tag.kind != target.tag().kind || tag.kind == Tag::mixed)) {
-    fail_split_dependent(operation, tag);
+      (sharding.kind != target.sharding().kind || sharding.kind == Sharding::mixed)) {
+    fail_split_dependent(operation, sharding);
   }
-  return tag;
+  return sharding;
 }
 
 /// `source` in `target`'s shape, and apart from its memory.
@@ -71,23 +74,23 @@ LOCKSTEP_ENTRY void fill_in_place(const char* operation, const Var& target, Scal
   check_writable(operation, target, {});
   check_fits(operation, value, target.dtype());
   const bool is_zero = value.as<double>() == 0;
-  const Tag tag =
-      tag_after_write(operation, is_zero ? Linearity::product : Linearity::sum, target, {});
+  const Sharding sharding =
+      sharding_after_write(operation, is_zero ? Linearity::product : Linearity::sum, target, {});
   const Array& array = target.array();
   array.storage->begin_write();
   array.queue().fill(array, value);
   note_overwritten(array);
   end_write(array);
-  target->tag = tag;
+  target->sharding = sharding;
 }
 
 /// From any device and type.
 LOCKSTEP_ENTRY void copy_in_place(const char* operation, const Var& target, const Var& source) {
   const Array& values = source.array();  // Throws if it is undefined.
   check_writable(operation, target, source);
-  const Tag tag = tag_after_write(operation, Linearity::sum, target, source);
+  const Sharding sharding = sharding_after_write(operation, Linearity::sum, target, source);
   overwrite(target.array(), operand_for(target.array(), values));
-  target->tag = tag;
+  target->sharding = sharding;
 }
 
 /// `target = F(target, source)`, or `F(target, number)` if `source` is undefined. `function` is F's
@@ -96,7 +99,7 @@ LOCKSTEP_ENTRY void combine_in_place(const char* operation, int function, Linear
                                      const Var& target, const Var& source, Scalar number) {
   check_writable(operation, target, source);
   check_same_device(operation, {{"the tensor", target}, {"the value", source}});
-  const Tag tag = tag_after_write(operation, linearity, target, source);
+  const Sharding sharding = sharding_after_write(operation, linearity, target, source);
   const Array& array = target.array();
   const Array other = source.defined() ? operand_for(array, source.array()) : Array{};
   const Operand operands[] = {operand(array), {other.if_defined(), number}};
@@ -104,14 +107,14 @@ LOCKSTEP_ENTRY void combine_in_place(const char* operation, int function, Linear
   array.queue().map(function, array, operands);
   if (source.defined()) note_dependent_write(*array.storage);
   end_write(array);
-  target->tag = tag;
+  target->sharding = sharding;
 }
 
 /// Gives a parameter or buffer other memory, and leaves the old to the graphs that saved it.
 inline void replace_memory(const Var& state, Array fresh) {
   const std::shared_ptr<Storage> before = state.array().storage;
   fresh.storage->succeed(*before);
-  if (const std::shared_ptr<Mirrors> mirrors = before->mirrors.lock()) {
+  if (const std::shared_ptr<ReplicatedStorage> mirrors = before->mirrors.lock()) {
     mirrors->set(before->mirror_rank, fresh.storage);
   }
   state->array = std::move(fresh);

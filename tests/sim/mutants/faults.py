@@ -5,7 +5,7 @@ In a replacement, MUTANT is an expression that is true while that mutant is the 
 
 # (description, pattern, replacement)
 FAULTS = [
-    ("a stream's wait dropped", r"([\w.\[\]>-]+\.follow\(.*\));", r"MUTANT ? void() : \1;"),
+    ("a stream's wait dropped", r"([\w.\[\]>-]+[.>](?:compute|communication|uploads)\.wait\(.*\));", r"MUTANT ? void() : \1;"),
     ("a device switch dropped", r"(DeviceGuard \w+\(|guard_\()(.*?context(?:_|\(\))?)\)",
      r"\1MUTANT ? Driver::instance().current_context() : \2)"),
     ("the switch back dropped", r"Driver::instance\(\)\.restore\(", r"if (!MUTANT) \g<0>"),

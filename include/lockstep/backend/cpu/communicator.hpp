@@ -57,7 +57,7 @@ class CpuCommunicator final : public Communicator {
   }
 
   void broadcast(std::span<const View> buffers, int root, Seconds /*timeout*/) override {
-    join();
+    wait();
     const View& source = buffers[static_cast<std::size_t>(root)];
     for (const View& buffer : buffers) {
       if (buffer.data == source.data || source.numel() == 0) continue;
@@ -70,7 +70,7 @@ class CpuCommunicator final : public Communicator {
     sum_pending();
   }
 
-  void join() override {
+  void wait() override {
     const std::lock_guard lock(mutex_);
     sum_pending();
   }

@@ -128,8 +128,8 @@ class CpuQueue final : public Queue {
     run<cpu::cross_entropy_backward>(dlogits, grad, in);
   }
   void update(DType dtype, const UpdateRule& rule, std::span<const UpdateSlot> slots,
-              const float* veto) override {
-    run<cpu::update>(dtype, rule, slots, veto);
+              const float* skip_flag) override {
+    run<cpu::update>(dtype, rule, slots, skip_flag);
   }
 
  private:

@@ -71,13 +71,13 @@ struct Reduction {
 };
 
 template <class R>
-class Reducer {
+class ReduceLoop {
   using T = typename R::Element;
   using Partial = typename R::Partial;
 
  public:
   /// `kept` walks `in` and `out` over the results, and `folded` walks `in` over one result's terms.
-  Reducer(const View& out, const View& in, const Runs& kept, const Runs& folded)
+  ReduceLoop(const View& out, const View& in, const Runs& kept, const Runs& folded)
       : out_(out),
         in_(in),
         kept_(kept),
@@ -169,11 +169,11 @@ class Reducer {
 template <Reduce Kind>
 void reduce_as(const View& out, const View& in, const Runs& kept, const Runs& folded) {
   if (in.dtype == DType::float64) {
-    Reducer<Reduction<Kind, double>>(out, in, kept, folded).run();
+    ReduceLoop<Reduction<Kind, double>>(out, in, kept, folded).run();
   } else if (is_floating(in.dtype)) {
-    Reducer<Reduction<Kind, float>>(out, in, kept, folded).run();
+    ReduceLoop<Reduction<Kind, float>>(out, in, kept, folded).run();
   } else if constexpr (Kind != Reduce::sum_squares) {
-    Reducer<Reduction<Kind, std::int64_t>>(out, in, kept, folded).run();
+    ReduceLoop<Reduction<Kind, std::int64_t>>(out, in, kept, folded).run();
   }
 }
 

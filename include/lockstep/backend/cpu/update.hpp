@@ -55,8 +55,8 @@ void update_slot(const UpdateRule& rule, const UpdateSlot& slot, T* weight) {
 }
 
 inline void update(DType dtype, const UpdateRule& rule, std::span<const UpdateSlot> slots,
-                   const float* veto) {
-  if (veto != nullptr && *veto != 0) return;
+                   const float* skip_flag) {
+  if (skip_flag != nullptr && *skip_flag != 0) return;
   // Without eps, Adam would divide by a flushed square.
   const FlushToZero flush(rule.optimizer == Optimizer::sgd || rule.eps > 0);
   const bool has_master = dtype == DType::bfloat16;

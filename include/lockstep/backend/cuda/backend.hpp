@@ -46,8 +46,8 @@ class CudaBackend final : public Backend {
 
   std::unique_ptr<Communicator> connect(std::span<const Device> devices, Seconds timeout) override {
     const DeviceGuard guard(queue(devices.front().index()).endpoint().gpu.context);
-    return join(devices, {.ticket = new_nccl_id(), .ranks = static_cast<int>(devices.size())},
-                timeout);
+    return init_rank(
+        devices, {.unique_id = new_nccl_id(), .ranks = static_cast<int>(devices.size())}, timeout);
   }
 
   /// NCCL takes one card for two if its processes give different names for their host.
@@ -55,10 +55,10 @@ class CudaBackend final : public Backend {
     const char* host = std::getenv("NCCL_HOSTID");
     return discovery().uuid(index) + (host != nullptr ? concat(" of ", host) : "");
   }
-  std::string new_ticket() override { return new_nccl_id(); }
+  std::string new_unique_id() override { return new_nccl_id(); }
 
-  std::unique_ptr<Communicator> join(std::span<const Device> devices, const Membership& membership,
-                                     Seconds timeout) override {
+  std::unique_ptr<Communicator> init_rank(std::span<const Device> devices,
+                                          const Membership& membership, Seconds timeout) override {
     std::vector<Endpoint> ends;
     std::vector<Gpu*> gpus;
     for (const Device device : devices) {

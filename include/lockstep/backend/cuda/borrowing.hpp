@@ -26,14 +26,14 @@ inline void borrow(Gpu& gpu, const void* data, cudaStream_t writer) {
   refuse_unreachable(gpu, data);
   if (writer == gpu.compute.get()) return;
   // By name, since the meaning of null depends on how this file was compiled.
-  gpu.compute.follow(gpu.compute.mark_end_of(writer != nullptr ? writer : cudaStreamLegacy));
+  gpu.compute.wait(gpu.compute.record_on(writer != nullptr ? writer : cudaStreamLegacy));
 }
 
 /// Returns whether the queued work has ended. An abort ends it too, and stays for the next wait.
 inline bool finish_work(Gpu& gpu) noexcept {
   if (is_exiting()) return true;  // Nobody will read what the work leaves.
   try {
-    poll_until_reached(gpu.compute.mark(), [] {});
+    poll_until_reached(gpu.compute.record(), [] {});
     return true;
   } catch (...) {
     // A GPU that has failed or hung gives the next wait the same error.

@@ -56,9 +56,9 @@ class NcclCommunicator final : public Communicator {
           });
   }
 
-  void join() override {
+  void wait() override {
     const Locks locks = lock_gpus(ranks_->members());
-    join_locked();
+    wait_locked();
   }
 
   bool is_broken() const override { return ranks_->is_closed(); }
@@ -103,19 +103,19 @@ class NcclCommunicator final : public Communicator {
     Collective collective{.name = name, .timeout = timeout};
     GpuSet sources = 0;
     for (Gpu* gpu : gpus) {
-      gpu->communication.follow(collective.arrivals.emplace_back(gpu->compute.mark()));
+      gpu->communication.wait(collective.arrivals.emplace_back(gpu->compute.record()));
       sources |= gpu->sources();
     }
     try {
       enqueue(collective, buffers, call);
       collective.issued = Clock::now();
       for (Gpu* gpu : gpus) {
-        collective.ends.push_back(gpu->communication.mark());
+        collective.ends.push_back(gpu->communication.record());
         gpu->note_senders(sources);
       }
       unjoined_ = std::make_shared<const Collective>(std::move(collective));
       ranks_->in_flight().add(unjoined_);
-      if (overlap == Overlap::no) join_locked();
+      if (overlap == Overlap::no) wait_locked();
     } catch (const Error& error) {
       // Some ranks may have launched, and nothing orders them against the release of the buffers.
       Watchdog::instance().abort(ranks_, error.what());
@@ -163,15 +163,15 @@ class NcclCommunicator final : public Communicator {
     const std::vector<CollectivePtr> all = ranks_->in_flight().all();
     if (all.size() < most_in_flight) return;
     const CollectivePtr& middle = all[most_in_flight / 2];
-    for (const Mark& end : middle->ends) wait_for(end);
+    for (const EventPtr& end : middle->ends) wait_for(end);
     ranks_->in_flight().retire(middle);
   }
 
-  void join_locked() {
+  void wait_locked() {
     if (unjoined_ == nullptr) return;
     const std::vector<Gpu*>& gpus = ranks_->gpus();
     for (std::size_t rank = 0; rank < gpus.size(); ++rank) {
-      gpus[rank]->compute.follow(unjoined_->ends[rank]);
+      gpus[rank]->compute.wait(unjoined_->ends[rank]);
       gpus[rank]->may_be_aborted.store(true);
     }
     unjoined_.reset();

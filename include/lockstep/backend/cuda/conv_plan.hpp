@@ -59,7 +59,7 @@ struct ConvPlan {
     const OwnedEvent start = record();
     for (int i = 0; i < runs; ++i) run(handle, data, workspace);
     const OwnedEvent end = record();
-    wait_for(launcher.gpu().compute.mark());
+    wait_for(launcher.gpu().compute.record());
     float time = 0;
     check(cudaEventElapsedTime(&time, start.get(), end.get()), "cudaEventElapsedTime");
     return time;

@@ -80,7 +80,7 @@ struct Gpu {
   HangAwareMutex mutex;
   /// Under `mutex`: see `Launcher::keep_pace`.
   std::uint64_t operations = 0;
-  std::array<Mark, 8> paces;
+  std::array<EventPtr, 8> paces;
   /// Those that copies have gone to or come from.
   std::atomic<GpuSet> peers{0};
   /// Those whose direct copies arrive here garbled.

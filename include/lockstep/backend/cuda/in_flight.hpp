@@ -18,8 +18,8 @@ struct Collective {
   const char* name = "";
   Seconds timeout{};
   Clock::time_point issued = Clock::now();
-  std::vector<Mark> arrivals{};  ///< The work ahead of it is done, so its kernel can start.
-  std::vector<Mark> ends{};      ///< Empty while NCCL has yet to queue it.
+  std::vector<EventPtr> arrivals{};  ///< The work ahead of it is done, so its kernel can start.
+  std::vector<EventPtr> ends{};      ///< Empty while NCCL has yet to queue it.
 
   bool is_queued() const { return !ends.empty(); }
   /// Whether it has had this share of its time.

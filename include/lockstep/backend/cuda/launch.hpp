@@ -95,9 +95,9 @@ class Launcher {
   void keep_pace() {
     constexpr std::uint64_t stretch = 64;
     if (++gpu_.operations % stretch != 0) return;
-    Mark& oldest = gpu_.paces[gpu_.operations / stretch % gpu_.paces.size()];
+    EventPtr& oldest = gpu_.paces[gpu_.operations / stretch % gpu_.paces.size()];
     if (oldest != nullptr) wait_for(oldest);
-    oldest = gpu_.compute.mark();
+    oldest = gpu_.compute.record();
   }
 
   Gpu& gpu_;

@@ -101,7 +101,7 @@ class LinkCheck {
   /// check, since recycled memory may still hold an earlier one's.
   Numbers pattern_among_all(int rank) const {
     std::uint64_t state = bytes_ + static_cast<std::uint64_t>(rank);
-    for (const char byte : membership_.ticket) state = state * 257 + (byte & 0xFF);
+    for (const char byte : membership_.unique_id) state = state * 257 + (byte & 0xFF);
     Numbers numbers(period);
     for (float& number : numbers) {
       state = state * 6364136223846793005U + 1442695040888963407U;  // Knuth's MMIX generator.

@@ -58,7 +58,7 @@ class Ranks {
   /// Returns when every rank has started, which in blocking mode nothing can hasten.
   void start() {
     ncclUniqueId id{};
-    membership_.ticket.copy(id.internal, sizeof id.internal);
+    membership_.unique_id.copy(id.internal, sizeof id.internal);
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 1;
     in_one_group("ncclCommInitRankConfig", [&](std::size_t rank, ncclComm_t& handle) {

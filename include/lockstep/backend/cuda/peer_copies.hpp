@@ -55,7 +55,7 @@ class OutgoingCopies {
     if (!has_any_.load()) return;
     refuse_forked_child();
     const std::lock_guard lock(source_.mutex);
-    for (const Mark& end : ends_) source_.compute.follow(end);
+    for (const EventPtr& end : ends_) source_.compute.wait(end);
     ends_.clear();
     has_any_.store(false);
   }
@@ -66,10 +66,10 @@ class OutgoingCopies {
     const std::scoped_lock lock(target.mutex, source_.mutex);
     introduce(target, source_);
     introduce(source_, target);
-    target.compute.follow(source_.compute.mark());
+    target.compute.wait(source_.compute.record());
     check(cudaMemcpyPeerAsync(to, target.index, from, source_.index, bytes, target.compute.get()),
           "cudaMemcpyPeerAsync");
-    ends_.push_back(target.compute.mark());
+    ends_.push_back(target.compute.record());
     has_any_.store(true);
   }
 
@@ -79,7 +79,7 @@ class OutgoingCopies {
       const Staging staging(pinned_, std::min(Staging::most_bytes, bytes - done));
       source_.compute.copy(staging.data, static_cast<const std::byte*>(from) + done, staging.bytes,
                            cudaMemcpyDeviceToHost);
-      target.compute.follow(pinned_.note_copy(staging.data, source_.compute));
+      target.compute.wait(pinned_.note_copy(staging.data, source_.compute));
       target.compute.copy(static_cast<std::byte*>(to) + done, staging.data, staging.bytes,
                           cudaMemcpyHostToDevice);
       pinned_.note_copy(staging.data, target.compute);
@@ -88,7 +88,7 @@ class OutgoingCopies {
 
   Gpu& source_;
   PinnedAllocator& pinned_;
-  std::vector<Mark> ends_;  ///< Under the source's mutex.
+  std::vector<EventPtr> ends_;  ///< Under the source's mutex.
   std::atomic<bool> has_any_{false};
 };
 

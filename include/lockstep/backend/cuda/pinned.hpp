@@ -57,12 +57,12 @@ class PinnedAllocator final : public Allocator {
   void before_write(void* start) override {
     refuse_forked_child();
     std::unique_lock lock(mutex_);
-    const std::vector<Mark> copies = find(start)->copies;
+    const std::vector<EventPtr> copies = find(start)->copies;
     lock.unlock();
     // An abort is left to the training thread's next wait, since this may be a loader's worker.
-    for (const Mark& copy : copies) poll_until_reached(copy, [] {});
+    for (const EventPtr& copy : copies) poll_until_reached(copy, [] {});
     lock.lock();
-    std::erase_if(find(start)->copies, [&](const Mark& copy) {
+    std::erase_if(find(start)->copies, [&](const EventPtr& copy) {
       return std::find(copies.begin(), copies.end(), copy) != copies.end();
     });
   }
@@ -74,11 +74,11 @@ class PinnedAllocator final : public Allocator {
 
   /// The block around `address` is in use until the returned end of `stream`. That is marked under
   /// the lock, so it is never before the mark that it replaces, whichever thread made that.
-  Mark note_copy(const void* address, Stream& stream) {
+  EventPtr note_copy(const void* address, Stream& stream) {
     const std::lock_guard lock(mutex_);
-    Mark end = stream.mark();
-    std::vector<Mark>& copies = find(address)->copies;
-    std::erase_if(copies, [&](const Mark& copy) { return &copy->stream() == &stream; });
+    EventPtr end = stream.record();
+    std::vector<EventPtr>& copies = find(address)->copies;
+    std::erase_if(copies, [&](const EventPtr& copy) { return &copy->stream() == &stream; });
     copies.push_back(end);
     return end;
   }
@@ -107,7 +107,7 @@ class PinnedAllocator final : public Allocator {
   struct Block {
     Slab* slab = nullptr;
     std::size_t size = 0;
-    std::vector<Mark> copies{};
+    std::vector<EventPtr> copies{};
   };
 
   static constexpr std::size_t smallest = 4096;
@@ -133,9 +133,9 @@ class PinnedAllocator final : public Allocator {
     const std::lock_guard lock(mutex_);
     std::deque<std::byte*>& queue = free_[size];
     const auto is_busy = [&](const std::byte* block) {
-      const std::vector<Mark>& copies = find(block)->copies;
+      const std::vector<EventPtr>& copies = find(block)->copies;
       return std::any_of(copies.begin(), copies.end(),
-                         [](const Mark& copy) { return !copy->is_reached(); });
+                         [](const EventPtr& copy) { return !copy->query(); });
     };
     if (queue.empty() || (queue.size() < most_in_flight && is_busy(queue.front()))) add_slab(size);
     if (queue.empty()) return nullptr;

@@ -31,7 +31,7 @@ class PlanCache {
   Plan& add(const Launcher& launcher, const Key& key, Plan plan) {
     const bool is_full = plans_.size() == most_plans;
     // Queued work may still need a plan that is about to be destroyed.
-    if (is_full || plans_.contains(key)) wait_for(launcher.gpu().compute.mark());
+    if (is_full || plans_.contains(key)) wait_for(launcher.gpu().compute.record());
     // Only shapes that never repeat get this far, so there is nothing worth keeping.
     if (is_full) plans_.clear();
     plans_.erase(key);

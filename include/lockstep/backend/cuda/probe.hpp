@@ -89,8 +89,8 @@ class Probe {
       if (!Driver::instance().is_active(device)) return {.ended = collectives.size()};
       for (const CollectivePtr& next : collectives) {
         if (!next->is_queued()) break;
-        if (!next->ends[rank]->is_reached()) {
-          progress.has_arrived = next->arrivals[rank]->is_reached();
+        if (!next->ends[rank]->query()) {
+          progress.has_arrived = next->arrivals[rank]->query();
           break;
         }
         ++progress.ended;

@@ -69,7 +69,7 @@ class CudaQueue final : public Queue {
   }
   void join_copies() override { copies_.join(); }
   void synchronize() override {
-    wait_and_throw_faults(gpu_, [&] { wait_for(gpu_.compute.mark()); });
+    wait_and_throw_faults(gpu_, [&] { wait_for(gpu_.compute.record()); });
   }
   bool defers_faults() const override { return true; }
   void read_fault(float* flag) override {
@@ -163,8 +163,8 @@ class CudaQueue final : public Queue {
     cuda::cross_entropy_backward(launcher(), dlogits, grad, in);
   }
   void update(DType dtype, const UpdateRule& rule, std::span<const UpdateSlot> slots,
-              const float* veto) override {
-    cuda::update(launcher(), dtype, rule, slots, veto);
+              const float* skip_flag) override {
+    cuda::update(launcher(), dtype, rule, slots, skip_flag);
   }
 
  private:

@@ -16,23 +16,23 @@ namespace lockstep::detail::cuda {
 class Stream;
 
 /// A point in a stream's work. Dropping one makes no vendor call: its event is kept for the next.
-class Milestone {
+class Event {
  public:
-  Milestone(Stream& stream, OwnedEvent event) : stream_(stream), event_(std::move(event)) {}
-  Milestone(const Milestone&) = delete;
-  Milestone& operator=(const Milestone&) = delete;
-  ~Milestone();
+  Event(Stream& stream, OwnedEvent event) : stream_(stream), event_(std::move(event)) {}
+  Event(const Event&) = delete;
+  Event& operator=(const Event&) = delete;
+  ~Event();
 
   Stream& stream() const { return stream_; }
   cudaEvent_t event() const { return event_.get(); }
-  bool is_reached() const;
+  bool query() const;
 
  private:
   Stream& stream_;
   OwnedEvent event_;
 };
 
-using Mark = std::shared_ptr<const Milestone>;
+using EventPtr = std::shared_ptr<const Event>;
 
 /// Any thread may use it, whatever its current device. It is not ordered against the legacy default
 /// stream.
@@ -50,18 +50,18 @@ class Stream {
   CUcontext context() const { return context_; }
 
   /// The end of the work queued so far.
-  Mark mark() { return mark_end_of(get()); }
+  EventPtr record() { return record_on(get()); }
 
   /// Likewise for any stream of this device.
-  Mark mark_end_of(cudaStream_t stream) {
+  EventPtr record_on(cudaStream_t stream) {
     const DeviceGuard guard(context_);
-    Mark result = std::make_shared<const Milestone>(*this, take_event());
+    EventPtr result = std::make_shared<const Event>(*this, take_event());
     check(cudaEventRecord(result->event(), stream), "cudaEventRecord");
     return result;
   }
 
   /// Holds later work back until `earlier`, which may be of another device. The host goes on.
-  void follow(const Mark& earlier) const {
+  void wait(const EventPtr& earlier) const {
     const DeviceGuard guard(context_);
     check(cudaStreamWaitEvent(get(), earlier->event(), 0), "cudaStreamWaitEvent");
   }
@@ -77,7 +77,7 @@ class Stream {
   }
 
  private:
-  friend class Milestone;
+  friend class Event;
 
   /// The lock is not held across a CUDA call, since the watchdog takes it when it drops a mark.
   OwnedEvent take_event() {
@@ -100,7 +100,7 @@ class Stream {
 };
 
 // A stream that follows an event keeps the record that it saw, so the event is free at once.
-inline Milestone::~Milestone() {
+inline Event::~Event() {
   if (is_forked_child()) {
     event_.abandon();
     return;
@@ -109,7 +109,7 @@ inline Milestone::~Milestone() {
   stream_.spare_events_.push_back(std::move(event_));
 }
 
-inline bool Milestone::is_reached() const {
+inline bool Event::query() const {
   const DeviceGuard guard(stream_.context());
   const cudaError_t status = cudaEventQuery(event());
   if (status == cudaErrorNotReady) {

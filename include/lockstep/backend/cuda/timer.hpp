@@ -30,7 +30,7 @@ class EventTimer final : public Timer {
   std::size_t stamp(Moment moment) override {
     const DeviceGuard guard(gpu_.context);
     // The collective will wait for the same, and that wait is no part of it.
-    if (moment == Moment::before_collective) gpu_.communication.follow(gpu_.compute.mark());
+    if (moment == Moment::before_collective) gpu_.communication.wait(gpu_.compute.record());
     return record(moment == Moment::after_work ? gpu_.compute : gpu_.communication);
   }
 
@@ -66,7 +66,7 @@ class EventTimer final : public Timer {
     for (int i = 0; i < tries; ++i) {
       const Clock::time_point before = Clock::now();
       const std::size_t number = record(gpu_.compute);
-      wait_for(gpu_.compute.mark());
+      wait_for(gpu_.compute.record());
       const Clock::duration gap = Clock::now() - before;
       if (gap >= closest) continue;
       closest = gap;

@@ -33,11 +33,11 @@ class HostTransfers {
     if (!reserve_landings(bytes)) return send(gpu_.compute, to, host, bytes);
     std::swap(landings_[0], landings_[1]);
     Landing& landing = landings_[0];
-    gpu_.uploads.follow(landing.emptied);
+    gpu_.uploads.wait(landing.emptied);
     send(gpu_.uploads, landing.memory.as(), host, bytes);
-    gpu_.compute.follow(gpu_.uploads.mark());
+    gpu_.compute.wait(gpu_.uploads.record());
     gpu_.compute.copy(to, landing.memory.as(), bytes, cudaMemcpyDeviceToDevice);
-    landing.emptied = gpu_.compute.mark();
+    landing.emptied = gpu_.compute.record();
   }
 
   /// Returns when the bytes have arrived, and leaves faults where they are.
@@ -46,7 +46,7 @@ class HostTransfers {
       const Staging staging(pinned_, std::min(piece, bytes - done));
       gpu_.compute.copy(staging.data, static_cast<const std::byte*>(from) + done, staging.bytes,
                         cudaMemcpyDeviceToHost);
-      const Mark end = pinned_.note_copy(staging.data, gpu_.compute);
+      const EventPtr end = pinned_.note_copy(staging.data, gpu_.compute);
       wait_for(end);
       std::memcpy(static_cast<std::byte*>(host) + done, staging.data, staging.bytes);
     }
@@ -65,7 +65,7 @@ class HostTransfers {
 
   struct Landing {
     Scratch memory;
-    Mark emptied;
+    EventPtr emptied;
   };
 
   void send(Stream& stream, void* to, const void* host, std::size_t bytes) {
@@ -92,7 +92,7 @@ class HostTransfers {
         return false;
       }
       // The block's last owner may have work queued.
-      landing = {Scratch(allocator_, block), gpu_.compute.mark()};
+      landing = {Scratch(allocator_, block), gpu_.compute.record()};
     }
     landing_bytes_ = bytes;
     return true;
@@ -100,7 +100,7 @@ class HostTransfers {
 
   void drop_landings() {
     // An upload that failed halfway has left copies that nothing follows.
-    if (landings_[0].emptied != nullptr) gpu_.compute.follow(gpu_.uploads.mark());
+    if (landings_[0].emptied != nullptr) gpu_.compute.wait(gpu_.uploads.record());
     landing_bytes_ = 0;
     for (Landing& landing : landings_) landing = {};
   }

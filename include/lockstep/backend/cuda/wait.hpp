@@ -12,8 +12,8 @@ namespace lockstep::detail::cuda {
 /// Calls `check()` between polls. Throws `DeviceError` if the GPU takes longer than any collective
 /// may, which leaves a kernel as the cause.
 template <class Check>
-void poll_until_reached(const Mark& mark, const Check& check) {
-  for (const Poller poller; !mark->is_reached(); poller.pause()) {
+void poll_until_reached(const EventPtr& mark, const Check& check) {
+  for (const Poller poller; !mark->query(); poller.pause()) {
     check();
     const Seconds limit(longest_timeout().load());
     if (poller.waited() <= limit + hang_policy().grace) continue;
@@ -24,7 +24,7 @@ void poll_until_reached(const Mark& mark, const Check& check) {
 
 /// Throws `DeviceError` for an abort that reaches the mark's GPU meanwhile, or that did so earlier
 /// and has not been reported.
-inline void wait_for(const Mark& mark) {
+inline void wait_for(const EventPtr& mark) {
   const Gpu& gpu = *started_gpu(mark->stream().device()).load();
   const AbortNumber since = gpu.last_reported_abort.load();
   poll_until_reached(mark, [&] { throw_if_aborted(gpu, since); });
@@ -36,7 +36,7 @@ inline void wait_for(const Mark& mark) {
 inline void drain(GpuSet gpus) {
   for_each_gpu(gpus, [](Gpu& gpu) {
     for (Stream* stream : {&gpu.compute, &gpu.communication, &gpu.uploads}) {
-      wait_for(stream->mark());
+      wait_for(stream->record());
     }
   });
 }

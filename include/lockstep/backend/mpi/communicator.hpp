@@ -13,7 +13,7 @@
 
 #include "lockstep/backend/array.hpp"
 #include "lockstep/backend/mpi/all_gather.hpp"
-#include "lockstep/backend/peers.hpp"
+#include "lockstep/backend/process_group.hpp"
 
 namespace lockstep::detail::mpi {
 
@@ -47,7 +47,7 @@ class MpiCommunicator final : public Communicator {
     within_process_->broadcast(buffers, 0, timeout);
   }
 
-  void join() override {}
+  void wait() override {}
   /// Its collectives throw the link's own reason.
   bool is_broken() const override { return false; }
 

@@ -22,14 +22,14 @@ struct UpdateBody {
   static constexpr Index chunk = 8192;
 
   UpdateRule rule;
-  const float* veto;
+  const float* skip_flag;
   Signals* signals;
   int count = 0;
   unsigned first_blocks[max_slots + 1] = {};
   UpdateSlot slots[max_slots] = {};
 
   __device__ void operator()() const {
-    if (signals->is_halted != 0 || (veto != nullptr && *veto != 0)) return;
+    if (signals->is_halted != 0 || (skip_flag != nullptr && *skip_flag != 0)) return;
     const int own = slot_of_block();
     const UpdateSlot& slot = slots[own];
     const Index first = Index{blockIdx.x - first_blocks[own]} * chunk;
@@ -115,7 +115,7 @@ struct NoticeAbortBody {
 };
 
 inline void update(const Launcher& launcher, DType dtype, const UpdateRule& rule,
-                   std::span<const UpdateSlot> slots, const float* veto) {
+                   std::span<const UpdateSlot> slots, const float* skip_flag) {
   Gpu& gpu = launcher.gpu();
   if (gpu.may_be_aborted.exchange(false)) {
     try {
@@ -128,7 +128,7 @@ inline void update(const Launcher& launcher, DType dtype, const UpdateRule& rule
   with_floating(dtype, [&]<class T>() {
     using Body = UpdateBody<T>;
     for (std::size_t done = 0; done < slots.size();) {
-      Body body{rule, veto, gpu.signals()};
+      Body body{rule, skip_flag, gpu.signals()};
       for (; body.count < Body::max_slots && done < slots.size(); ++body.count, ++done) {
         const Index blocks = std::max<Index>(ceil_div(slots[done].count, Body::chunk), 1);
         body.slots[body.count] = slots[done];

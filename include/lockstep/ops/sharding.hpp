@@ -9,16 +9,19 @@
 namespace lockstep {
 namespace detail {
 
-LOCKSTEP_ENTRY Var whole(const Var& x) { return retagged(x, {.is_marked = is_outside_replicas()}); }
+LOCKSTEP_ENTRY Var whole(const Var& x) {
+  return with_sharding(x, {.is_marked = is_outside_replicas()});
+}
 
 LOCKSTEP_ENTRY Var along(std::int64_t rows_dim, const Var& x) {
   const int dim = checked_dim("along", rows_dim, x.dims());
-  if (is_outside_replicas()) return retagged(x, {.kind = Tag::rows, .dim = dim, .is_marked = true});
-  if (!tracks_tags() || has_rows_along(x, dim)) return retagged(x, kept_tag(x));
-  return retagged(x, {.kind = Tag::rows, .dim = dim, .is_regular = false});
+  if (is_outside_replicas())
+    return with_sharding(x, {.kind = Sharding::shard, .dim = dim, .is_marked = true});
+  if (!tracks_sharding() || has_rows_along(x, dim)) return with_sharding(x, kept_sharding(x));
+  return with_sharding(x, {.kind = Sharding::shard, .dim = dim, .is_regular = false});
 }
 
-LOCKSTEP_ENTRY Var local(const Var& x) { return retagged(x, creation_tag()); }
+LOCKSTEP_ENTRY Var local(const Var& x) { return with_sharding(x, creation_sharding()); }
 
 }  // namespace detail
 

@@ -7,16 +7,16 @@
 namespace lockstep::detail {
 
 /// How a tensor inside a replica relates to the batch.
-struct Tag {
+struct Sharding {
   enum Kind : std::uint8_t {
-    shared,   ///< The same on every replica.
-    rows,     ///< This replica's stretch, along `dim`, of the tensor that one device would have.
-    local,    ///< This replica's own value, by intent.
-    partial,  ///< This replica's term of a sum over the replicas.
-    mixed,    ///< Depends on the split, and so has no counterpart on one device.
+    replicate,  ///< The same on every replica.
+    shard,      ///< This replica's stretch, along `dim`, of the tensor that one device would have.
+    local,      ///< This replica's own value, by intent.
+    partial,    ///< This replica's term of a sum over the replicas.
+    mixed,      ///< Depends on the split, and so has no counterpart on one device.
   };
 
-  Kind kind = shared;
+  Kind kind = replicate;
   /// For rows. For partial and mixed, the dimension that held the rows.
   int dim = 0;
   /// For rows: every sample of the batch has equally many, so their place is known without asking.
@@ -32,14 +32,14 @@ struct Tag {
   /// For mixed: advice that `cause` has of its own.
   const char* cure = nullptr;
 
-  bool is_per_shard() const { return kind != shared; }
-  Tag moved_to(int new_dim) const {
-    Tag tag = *this;
-    if (kind == rows) tag.dim = new_dim;
-    return tag;
+  bool is_per_shard() const { return kind != replicate; }
+  Sharding moved_to(int new_dim) const {
+    Sharding sharding = *this;
+    if (kind == shard) sharding.dim = new_dim;
+    return sharding;
   }
   /// For rows or a partial sum.
-  Tag mixed_by(const char* operation, const char* advice = nullptr) const {
+  Sharding mixed_by(const char* operation, const char* advice = nullptr) const {
     return {.kind = mixed,
             .dim = dim,
             .cause = operation,
@@ -49,15 +49,19 @@ struct Tag {
 };
 
 /// Whether operations derive and check tags here. Where they do not, results are tagged shared.
-inline bool tracks_tags() { return context().composite == nullptr && sharded_replica() != nullptr; }
+inline bool tracks_sharding() {
+  return context().composite == nullptr && sharded_replica() != nullptr;
+}
 
 /// The tag of a tensor made from nothing.
-inline Tag creation_tag() { return tracks_tags() ? Tag{.kind = Tag::local} : Tag{}; }
+inline Sharding creation_sharding() {
+  return tracks_sharding() ? Sharding{.kind = Sharding::local} : Sharding{};
+}
 
 /// Whether a sum over the whole batch of a tensor with this tag needs the other replicas.
-inline bool crosses_replicas(const Tag& tag) {
+inline bool needs_collective(const Sharding& sharding) {
   const Replica* replica = sharded_replica();
-  return replica != nullptr && replica->has_company() && tag.is_per_shard();
+  return replica != nullptr && replica->has_peers() && sharding.is_per_shard();
 }
 
 }  // namespace lockstep::detail

@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "lockstep/autograd/copies.hpp"
+#include "lockstep/distributed/replicated_tensor.hpp"
 
 namespace lockstep::detail {
 
@@ -17,7 +17,7 @@ inline int state_count(const UpdateRule& rule) {
 }
 
 /// An optimizer's state for one copy of a parameter. The arrays are laid out like the parameter.
-struct CopyState {
+struct ShardState {
   Array steps{};                     ///< One int64_t.
   std::array<Array, 3> moments{};    ///< In the order that the rule's update takes them.
   Array master{};                    ///< For bfloat16: the weights in float.
@@ -25,21 +25,22 @@ struct CopyState {
 };
 
 /// A parameter in an optimizer. Each copy has state of its own, so a step needs no communication.
-struct Trained {
+struct ParamState {
   Var parameter{};
-  std::vector<CopyState> states{};          ///< For each copy; empty before the first step.
+  std::vector<ShardState> states{};         ///< For each copy; empty before the first step.
   AbortNumber last_abort = latest_abort();  ///< The states were known to agree after this one.
 
   /// Makes what is missing, and follows the parameter if it has been moved, wrapped or written.
   void prepare(const std::vector<Var>& copies, int moment_count) {
     const AbortNumber now = latest_abort();
-    // After an abort the first copy's state stands, as its weights do: see `Mirrors::repair`.
+    // After an abort the first copy's state stands, as its weights do: see
+    // `ReplicatedStorage::repair`.
     const bool may_differ =
         now != last_abort && copies.size() > 1 && parameter.array().queue().void_from(last_abort);
     if (may_differ || !is_placed_on(copies)) place_on(copies);
     last_abort = now;
     for (std::size_t rank = 0; rank < copies.size(); ++rank) {
-      CopyState& state = states[rank];
+      ShardState& state = states[rank];
       const Array& weight = copies[rank].array();
       if (!state.steps.defined()) state.steps = full_array({}, 0, DType::int64, weight.device());
       for (int i = 0; i < moment_count; ++i) {
@@ -62,9 +63,9 @@ struct Trained {
   }
 
   void place_on(const std::vector<Var>& copies) {
-    const CopyState known = states.empty() ? CopyState{} : states.front();
+    const ShardState known = states.empty() ? ShardState{} : states.front();
     const bool is_master_current = known.master_version == parameter.array().storage->version();
-    std::vector<CopyState> placed;
+    std::vector<ShardState> placed;
     for (const Var& copy : copies) {
       const auto near = [&](const Array& array) {
         if (!array.defined() || (placed.empty() && array.device() == copy.device())) return array;
@@ -80,7 +81,7 @@ struct Trained {
     states = std::move(placed);
   }
 
-  static void follow_weight(CopyState& state, const Array& weight) {
+  static void follow_weight(ShardState& state, const Array& weight) {
     if (!state.master.defined()) {
       state.master = converted(weight, dense_strides_like(weight), wide(weight.dtype));
     } else if (state.master_version != weight.storage->version()) {

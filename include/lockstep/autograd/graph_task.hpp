@@ -6,8 +6,8 @@
 #include <utility>
 #include <vector>
 
-#include "lockstep/autograd/group_pass.hpp"
 #include "lockstep/autograd/primitives.hpp"
+#include "lockstep/distributed/process_checks.hpp"
 
 namespace lockstep::detail {
 
@@ -34,7 +34,7 @@ inline void add_contribution(Var& total, const Node& node, Contribution part) {
 /// its replicas again, side by side. A replica posts what leaves its own nodes to an outbox, and
 /// the outboxes are added up in rank order, so there are no locks and every run gives the same
 /// bits.
-class Pass : public std::enable_shared_from_this<Pass> {
+class GraphTask : public std::enable_shared_from_this<GraphTask> {
  public:
   struct Letter {
     int task;
@@ -44,28 +44,28 @@ class Pass : public std::enable_shared_from_this<Pass> {
   struct Lane {
     std::vector<int> tasks{};
     std::vector<Letter> outbox{};
-    std::vector<Backward::Input> inputs{};
+    std::vector<BackwardContext::Input> inputs{};
   };
 
-  Pass(Plan route, bool keeps_graph) : plan(std::move(route)), keeps_graph_(keeps_graph) {}
+  GraphTask(Plan route, bool keeps_graph) : plan(std::move(route)), keeps_graph_(keeps_graph) {}
 
   /// Makes the pass sum the gradients of replicated parameters into their buckets.
   void use_buckets(const GroupScope& group) {
     reductions_ = plan_reductions(plan);
-    if (group.team != nullptr) agree_on_reductions(plan, reductions_, group);
+    if (group.mesh != nullptr) agree_on_reductions(plan, reductions_, group);
     if (reductions_.empty()) return;
-    for (const Reduction& reduction : reductions_) reduction.bucket->prepare();
+    for (const BucketReduction& reduction : reductions_) reduction.bucket->prepare();
     first_leaf_ = plan.size();
     while (first_leaf_ > 0 && plan.tasks[first_leaf_ - 1].node->is_leaf()) --first_leaf_;
     destinations_.resize(plan.size() - first_leaf_);
     for (int index = first_leaf_; index < plan.size(); ++index) {
-      const Leaf* leaf = bucketed_leaf(plan.tasks[index]);
+      const AccumulateGrad* leaf = bucketed_leaf(plan.tasks[index]);
       if (leaf == nullptr || plan.tasks[index].contributions != 1) continue;
       if (leaf->bucket->slot(leaf->slot).has_gradient) continue;
       destinations_[index - first_leaf_] = leaf->bucket->gradient(leaf->slot, leaf->rank);
     }
   }
-  const std::vector<Reduction>& reductions() const { return reductions_; }
+  const std::vector<BucketReduction>& reductions() const { return reductions_; }
 
   void deliver(int task, Contribution gradient) {
     add_contribution(plan.tasks[task].grad, *plan.tasks[task].node, std::move(gradient));
@@ -77,27 +77,29 @@ class Pass : public std::enable_shared_from_this<Pass> {
     for (int index = 0; index < plan.size();) {
       const Node& node = *plan.tasks[index].node;
       int end = index + 1;
-      if (node.region == nullptr) {
+      if (node.active == nullptr) {
         if (plan.tasks[index].runs) run_task(index, own);
       } else {
-        while (end < plan.size() && plan.tasks[end].node->order.stamp == node.order.stamp) ++end;
+        while (end < plan.size() &&
+               plan.tasks[end].node->order.sequence_nr == node.order.sequence_nr)
+          ++end;
         replay_call(index, end);
       }
       index = end;
     }
-    for (Reduction& reduction : reductions_) {
+    for (BucketReduction& reduction : reductions_) {
       if (reduction.is_done) continue;
-      const int ranks = reduction.bucket->team().size();
+      const int ranks = reduction.bucket->mesh().size();
       for (int rank = 0; rank < ranks; ++rank) reduction.set_terms(plan, rank);
       reduction.sum(plan, Overlap::no);
     }
   }
 
   void run_task(int index, Lane& lane) {
-    Task& task = plan.tasks[index];
+    NodeTask& task = plan.tasks[index];
     Node& node = *task.node;
     Var grad = task.is_target ? task.grad : std::move(task.grad);
-    if (!grad.defined() && node.joint != nullptr) {
+    if (!grad.defined() && node.collective != nullptr) {
       grad = Var(full_array(node.shape, 0, node.dtype, node.device));
     }
     describe_inputs(index, lane.inputs);
@@ -121,14 +123,15 @@ class Pass : public std::enable_shared_from_this<Pass> {
 
  private:
   /// Whether the thread that runs `node` is the only one that can touch the source's gradient now.
-  bool is_at_hand(const Node& node, const Task& source) const {
-    if (node.region == nullptr || source.node->order.stamp == node.order.stamp) return true;
-    const Leaf* leaf = reductions_.empty() ? nullptr : bucketed_leaf(source);
+  bool is_at_hand(const Node& node, const NodeTask& source) const {
+    if (node.active == nullptr || source.node->order.sequence_nr == node.order.sequence_nr)
+      return true;
+    const AccumulateGrad* leaf = reductions_.empty() ? nullptr : bucketed_leaf(source);
     return leaf != nullptr && runs_beside(node, *leaf);
   }
 
-  void describe_inputs(int index, std::vector<Backward::Input>& inputs) const {
-    const Task& task = plan.tasks[index];
+  void describe_inputs(int index, std::vector<BackwardContext::Input>& inputs) const {
+    const NodeTask& task = plan.tasks[index];
     const auto [first, last] = plan.group_of(index);
     inputs.assign(task.node->inputs.size(), {});
     for (std::size_t i = 0; i < inputs.size(); ++i) {
@@ -150,12 +153,12 @@ class Pass : public std::enable_shared_from_this<Pass> {
     gradient.value = Var(*destination);
   }
 
-  static void differentiate(Node& node, Var grad, std::vector<Backward::Input>& inputs) {
+  static void differentiate(Node& node, Var grad, std::vector<BackwardContext::Input>& inputs) {
     const Scoped name(context().composite, node.operation);
     const Scoped module(context().module, node.module.get());
     // A derivative may pass through NaN on its way to a sound result.
     const Scoped quiet(modes().detect_anomaly, false);
-    Backward backward(node, std::move(grad), inputs);
+    BackwardContext backward(node, std::move(grad), inputs);
     node.derivative->apply(backward);
   }
 
@@ -176,13 +179,13 @@ class Pass : public std::enable_shared_from_this<Pass> {
     }
   }
   static bool is_replicated(const Node& leaf) {
-    return static_cast<const Leaf&>(leaf).bucket != nullptr;
+    return static_cast<const AccumulateGrad&>(leaf).bucket != nullptr;
   }
 
   /// The tasks [first, last) are those of one call.
   void replay_call(int first, int last) {
     const Node& sample = *plan.tasks[first].node;
-    lanes_.assign(sample.region->team->size(), {});
+    lanes_.assign(sample.active->mesh->size(), {});
     bool has_work = false;
     for (int index = first; index < last; ++index) {
       if (!plan.tasks[index].runs) continue;
@@ -190,27 +193,26 @@ class Pass : public std::enable_shared_from_this<Pass> {
       has_work = true;
     }
     if (!has_work) return;
-    const auto call = std::make_shared<Call>(*sample.region, Phase::backward);
-    call->run([self = shared_from_this(), stamp = sample.order.stamp](Replica& replica) {
-      self->run_lane(replica, stamp);
-    });
+    const auto call = std::make_shared<ParallelApply>(*sample.active, Phase::backward);
+    call->run([self = shared_from_this(), sequence_nr = sample.order.sequence_nr](
+                  Replica& replica) { self->run_lane(replica, sequence_nr); });
     for (Lane& lane : lanes_) {
       for (Letter& letter : lane.outbox) deliver(letter.task, std::move(letter.gradient));
     }
   }
 
-  void run_lane(Replica& replica, std::uint64_t stamp) {
-    const Span span("backward", replica.device, replica.rank);
+  void run_lane(Replica& replica, std::uint64_t sequence_nr) {
+    const Span span("backward", replica.device, replica.local_rank);
     std::size_t next = 0;
     const auto reduce_what_is_due = [&](int finished_task) {
       for (; next < reductions_.size(); ++next) {
-        Reduction& reduction = reductions_[next];
-        if (reduction.stamp != stamp) continue;
-        if (reduction.due_after[replica.rank] > finished_task) return;
+        BucketReduction& reduction = reductions_[next];
+        if (reduction.sequence_nr != sequence_nr) continue;
+        if (reduction.due_after[replica.local_rank] > finished_task) return;
         meet_to_reduce(replica, reduction);
       }
     };
-    Lane& lane = lanes_[replica.rank];
+    Lane& lane = lanes_[replica.local_rank];
     reduce_what_is_due(-1);
     for (const int index : lane.tasks) {
       run_task(index, lane);
@@ -218,22 +220,22 @@ class Pass : public std::enable_shared_from_this<Pass> {
     }
   }
 
-  void meet_to_reduce(Replica& replica, Reduction& reduction) {
-    reduction.set_terms(plan, replica.rank);
+  void meet_to_reduce(Replica& replica, BucketReduction& reduction) {
+    reduction.set_terms(plan, replica.local_rank);
     const auto conclude = [&](std::span<void* const> offers) {
       for (std::size_t rank = 0; rank < offers.size(); ++rank) {
         if (offers[rank] == nullptr) reduction.set_terms(plan, static_cast<int>(rank));
       }
       // A first step allocates and loads kernels, which can block behind a running collective.
-      reduction.sum(plan, replica.region->is_familiar ? Overlap::yes : Overlap::no);
+      reduction.sum(plan, replica.active->is_familiar ? Overlap::yes : Overlap::no);
     };
-    replica.call->meet(replica.rank, {"the sum of gradients"}, &reduction, conclude);
-    reduction.bucket->team().assist(replica.rank);
+    replica.call->rendezvous(replica.local_rank, {"the sum of gradients"}, &reduction, conclude);
+    reduction.bucket->mesh().assist(replica.local_rank);
   }
 
   bool keeps_graph_;
   std::vector<Lane> lanes_;
-  std::vector<Reduction> reductions_;
+  std::vector<BucketReduction> reductions_;
   int first_leaf_ = 0;
   std::vector<Array> destinations_;  ///< For each leaf, where its only gradient may be written.
 };

@@ -3,8 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "lockstep/autograd/record.hpp"
-#include "lockstep/tensor/tag_rules.hpp"
+#include "lockstep/sharding/rules.hpp"
 
 namespace lockstep::detail {
 
@@ -12,7 +11,7 @@ namespace lockstep::detail {
 class ReducedDims {
  public:
   /// `list` may count from the end. As in PyTorch, a scalar accepts dimension 0.
-  ReducedDims(const char* operation, const Var& x, const Shape& list, bool keepdim)
+  ReducedDims(const char* operation, TensorSpec x, const Shape& list, bool keepdim)
       : keepdim_(keepdim) {
     for (const std::int64_t entry : list) {
       const int dim = checked_dim(public_name(operation), entry, std::max(x.dims(), 1));
@@ -27,7 +26,7 @@ class ReducedDims {
   static ReducedDims all(bool keepdim = false) { return {~0U, keepdim}; }
   static ReducedDims only(int dim, bool keepdim) { return {1U << dim, keepdim}; }
   /// As in PyTorch, an empty list stands for all.
-  static ReducedDims listed_or_all(const char* operation, const Var& x, const Shape& list,
+  static ReducedDims listed_or_all(const char* operation, TensorSpec x, const Shape& list,
                                    bool keepdim) {
     return list.empty() ? all(keepdim) : ReducedDims(operation, x, list, keepdim);
   }
@@ -64,25 +63,23 @@ class ReducedDims {
 };
 
 /// For any reduction but a sum.
-inline Tag reduction_tag(const char* operation, const Var& x, ReducedDims dims, bool is_linear) {
-  const Tag tag = rowwise_tag(operation, x, is_linear);
-  if (tag.kind != Tag::rows) return tag;
-  return dims.has(tag.dim) ? tag.mixed_by(operation) : tag.moved_to(dims.place_of(tag.dim));
+inline Sharding reduction_sharding(const char* operation, TensorSpec x, ReducedDims dims,
+                                   bool is_linear) {
+  const Sharding sharding = rowwise_sharding(operation, x, is_linear);
+  if (sharding.kind != Sharding::shard) return sharding;
+  return dims.has(sharding.dim) ? sharding.mixed_by(operation)
+                                : sharding.moved_to(dims.place_of(sharding.dim));
 }
 
-inline Tag partial_sum_of(const char* operation, const Tag& rows) {
-  return {.kind = Tag::partial, .dim = rows.dim, .cause = operation};
+inline Sharding partial_sum_of(const char* operation, const Sharding& rows) {
+  return {.kind = Sharding::partial, .dim = rows.dim, .cause = operation};
 }
 
-inline Tag sum_tag(const char* operation, const Var& x, ReducedDims dims) {
-  const bool sums_rows = tracks_tags() && x.tag().kind == Tag::rows && dims.has(x.tag().dim);
-  return sums_rows ? partial_sum_of(operation, x.tag()) : reduction_tag(operation, x, dims, true);
-}
-
-inline Array reduced_array(Reduce kind, const Array& x, ReducedDims dims, DType dtype) {
-  Array result = empty_array(dims.kept().result(x.shape), dtype, x.device());
-  result.queue().reduce(kind, result, x);
-  return relabelled(std::move(result), dims.result(x.shape));
+inline Sharding sum_sharding(const char* operation, TensorSpec x, ReducedDims dims) {
+  const bool sums_rows =
+      tracks_sharding() && x.sharding().kind == Sharding::shard && dims.has(x.sharding().dim);
+  return sums_rows ? partial_sum_of(operation, x.sharding())
+                   : reduction_sharding(operation, x, dims, true);
 }
 
 }  // namespace lockstep::detail

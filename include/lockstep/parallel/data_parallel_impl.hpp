@@ -10,8 +10,8 @@
 #include <utility>
 #include <vector>
 
+#include "lockstep/parallel/module_replicas.hpp"
 #include "lockstep/parallel/options.hpp"
-#include "lockstep/parallel/replication.hpp"
 #include "lockstep/parallel/scatter.hpp"
 #include "lockstep/replica/generator.hpp"
 
@@ -22,31 +22,31 @@ inline constexpr const char* nesting_cure =
 
 /// Who gets which rows in one call.
 struct Split {
-  Region region{};
-  std::vector<Shard> shards{};  ///< For each rank, within this process's rows.
+  ActiveRanks active{};
+  std::vector<LocalBatch> shards{};  ///< For each rank, within this process's rows.
   WriteBack write_back{};
   ShardCopies copies{};
 };
 
 /// All of DataParallel that does not depend on the module's type.
-class Driver {
+class DataParallelImpl {
  public:
-  LOCKSTEP_ENTRY explicit Driver(DataParallelOptions given)
+  LOCKSTEP_ENTRY explicit DataParallelImpl(DataParallelOptions given)
       : options_(checked(std::move(given))),
-        team_(team_for(options_.devices, peers_of(options_.group))),
-        replication_(team_, options_.timeout, options_.bucket_bytes) {
+        mesh_(mesh_for(options_.devices, impl_of(options_.group))),
+        replicas_(mesh_, options_.timeout, options_.bucket_bytes) {
     refuse_inside_replica("DataParallel", nesting_cure);
-    call_purpose_ = concat("a call of wrapper ", team_.connect(options_.timeout));
+    call_purpose_ = concat("a call of wrapper ", mesh_.connect(options_.timeout));
   }
 
   const DataParallelOptions& options() const { return options_; }
-  int size() const { return team_.size(); }
-  Replication& replication() { return replication_; }
+  int size() const { return mesh_.size(); }
+  ModuleReplicas& replicas() { return replicas_; }
 
   /// For steps that come before a conference, where the other processes learn if they threw.
   template <class Work>
   decltype(auto) on_behalf_of_all(const Work& work) const {
-    return reporting_failure(team_.peers(), options_.timeout, work);
+    return reporting_failure(mesh_.process_group(), options_.timeout, work);
   }
 
   /// Waits for replicas that missed an earlier deadline, since they still use their modules.
@@ -58,57 +58,57 @@ class Driver {
                         "a further ", options_.timeout.count(),
                         " s; if it never ends, restart from a checkpoint");
     }
-    reconcile_writes(*overdue_, Reach::process);
+    reconcile_writes(*overdue_, CommScope::process);
     overdue_ = nullptr;
   }
 
   LOCKSTEP_ENTRY Split split(const BatchSurvey& survey) {
-    Split result{.region = {.team = &team_, .timeout = options_.timeout},
+    Split result{.active = {.mesh = &mesh_, .timeout = options_.timeout},
                  .shards = deal_rows(survey.rows().value_or(0), options_.shares)};
     for (int rank = 0; rank < size(); ++rank) {
       // Without a batch there is nothing to sit out.
-      if (result.shards[rank].size > 0 || !survey.rows()) result.region.ranks.push_back(rank);
+      if (result.shards[rank].size > 0 || !survey.rows()) result.active.ranks.push_back(rank);
     }
-    if (result.region.ranks.empty()) result.region.ranks.push_back(0);
+    if (result.active.ranks.empty()) result.active.ranks.push_back(0);
     if (modes().record_graph) {
       constexpr std::size_t most_remembered = 4096;
       if (trained_shapes_.size() == most_remembered) trained_shapes_.clear();
-      result.region.is_familiar = !trained_shapes_.insert(survey.signature()).second;
+      result.active.is_familiar = !trained_shapes_.insert(survey.signature()).second;
     }
     return result;
   }
 
   Scatter scatter_to(int rank, Split& split) const {
     return {split.shards[rank],
-            team_.device(rank),
+            mesh_.device(rank),
             options_.dim,
-            team_.leader_of(rank) != rank,
-            rank == split.region.ranks.front(),
-            team_.peers() != nullptr,
+            mesh_.leader_of(rank) != rank,
+            rank == split.active.ranks.front(),
+            mesh_.process_group() != nullptr,
             split.write_back,
             split.copies};
   }
 
   /// Runs `work` on each replica that has rows.
-  LOCKSTEP_ENTRY void run(const Split& split, Call::Work work) {
-    replication_.refresh();
-    const auto call = std::make_shared<Call>(split.region, Phase::forward);
+  LOCKSTEP_ENTRY void run(const Split& split, ParallelApply::Work work) {
+    replicas_.refresh();
+    const auto call = std::make_shared<ParallelApply>(split.active, Phase::forward);
     const RandomState start = brief_replicas(*call, split);
     try {
-      if (may_have_drifted_) replication_.take_first_process_values();
+      if (may_have_drifted_) replicas_.take_first_process_values();
       may_have_drifted_ = false;
       split.copies.join_exposed();
       call->run(std::move(work));
       split.copies.join();
       skip_draws(greatest_draw_count(*call) - start.count);
-      reconcile_writes(*call, Reach::group);
+      reconcile_writes(*call, CommScope::world);
       split.write_back.apply();
     } catch (...) {
       overdue_ = call;
-      may_have_drifted_ = team_.peers() != nullptr;
+      may_have_drifted_ = mesh_.process_group() != nullptr;
       // After an abort, settling would first wait for a new communicator, and delay this error.
-      if (!call->has_stragglers() && latest_abort() == split.region.last_abort) try_to_settle();
-      report_failure(team_.peers(), options_.timeout);
+      if (!call->has_stragglers() && latest_abort() == split.active.last_abort) try_to_settle();
+      report_failure(mesh_.process_group(), options_.timeout);
       throw;
     }
   }
@@ -118,8 +118,8 @@ class Driver {
   LOCKSTEP_ENTRY void update(const std::function<void(int)>& change,
                              const std::function<void()>& relink) {
     settle("update");
-    replication_.refresh();
-    Call call(whole_region(team_, options_.timeout), Phase::solo);
+    replicas_.refresh();
+    ParallelApply call(all_ranks(mesh_, options_.timeout), Phase::solo);
     const RandomState start = random_state();
     std::exception_ptr failure;
     for (int rank = 0; rank < size(); ++rank) {
@@ -134,27 +134,27 @@ class Driver {
     skip_draws(call.replica(0).random.count - start.count);
     try {
       on_behalf_of_all([&] {
-        if (failure != nullptr && team_.peers() != nullptr) std::rethrow_exception(failure);
-        team_.confer("the end of update", {}, options_.timeout);
+        if (failure != nullptr && mesh_.process_group() != nullptr) std::rethrow_exception(failure);
+        mesh_.process_rendezvous("the end of update", {}, options_.timeout);
       });
     } catch (...) {
       failure = std::current_exception();
       may_have_drifted_ = true;
     }
-    reconcile_writes(call, failure != nullptr ? Reach::process : Reach::group);
+    reconcile_writes(call, failure != nullptr ? CommScope::process : CommScope::world);
     relink();
     if (failure != nullptr) std::rethrow_exception(failure);
   }
 
  private:
   /// Tells each its place in the batch of all processes, and the first process's random state.
-  RandomState brief_replicas(Call& call, const Split& split) const {
+  RandomState brief_replicas(ParallelApply& call, const Split& split) const {
     const RandomState own = random_state();
     const std::vector<Numbers> all =
-        team_.confer(call_purpose_,
-                     {split.shards.front().whole, static_cast<std::int64_t>(own.seed),
-                      static_cast<std::int64_t>(own.count)},
-                     options_.timeout);
+        mesh_.process_rendezvous(call_purpose_,
+                                 {split.shards.front().whole, static_cast<std::int64_t>(own.seed),
+                                  static_cast<std::int64_t>(own.count)},
+                                 options_.timeout);
     const RandomState start{static_cast<std::uint64_t>(all.front()[1]),
                             static_cast<std::uint64_t>(all.front()[2])};
     std::int64_t before = 0;
@@ -163,29 +163,30 @@ class Driver {
       if (process == options_.group.rank()) before = whole;
       whole += all[process][0];
     }
-    for (const int rank : split.region.ranks) {
-      const Shard& shard = split.shards[rank];
-      call.replica(rank).shard = {shard.size, before + shard.offset, whole};
+    for (const int rank : split.active.ranks) {
+      const LocalBatch& shard = split.shards[rank];
+      call.replica(rank).batch = {shard.size, before + shard.offset, whole};
       call.replica(rank).random = start;
     }
     return start;
   }
 
-  std::uint64_t greatest_draw_count(Call& call) const {
+  std::uint64_t greatest_draw_count(ParallelApply& call) const {
     std::int64_t count = 0;
-    for (const int rank : call.region().ranks) {
+    for (const int rank : call.active().ranks) {
       count = std::max(count, static_cast<std::int64_t>(call.replica(rank).random.count));
     }
-    for (const Numbers& theirs : team_.confer("the end of its call", {count}, options_.timeout)) {
+    for (const Numbers& theirs :
+         mesh_.process_rendezvous("the end of its call", {count}, options_.timeout)) {
       count = std::max(count, theirs.front());
     }
     return count;
   }
 
-  static void reconcile_writes(Call& call, Reach reach) {
+  static void reconcile_writes(ParallelApply& call, CommScope scope) {
     std::vector<Replica*> replicas;
-    for (const int rank : call.region().ranks) replicas.push_back(&call.replica(rank));
-    reconcile(replicas, reach);
+    for (const int rank : call.active().ranks) replicas.push_back(&call.replica(rank));
+    reconcile(replicas, scope);
   }
 
   /// After a failure, which says more than a second would; the next call tries again.
@@ -198,9 +199,10 @@ class Driver {
   }
 
   DataParallelOptions options_;
-  Team& team_;
-  Replication replication_;
-  std::shared_ptr<Call> overdue_;  ///< A failed call whose writes have yet to reach all copies.
+  DeviceMesh& mesh_;
+  ModuleReplicas replicas_;
+  std::shared_ptr<ParallelApply>
+      overdue_;  ///< A failed call whose writes have yet to reach all copies.
   std::set<std::uint64_t> trained_shapes_;
   std::string call_purpose_;
   /// After a failure, which all processes see, they may have got unequally far with their writes.

@@ -3,7 +3,7 @@
 #include <cstdint>
 
 #include "lockstep/ops/arithmetic.hpp"
-#include "lockstep/ops/marks.hpp"
+#include "lockstep/ops/sharding.hpp"
 #include "lockstep/ops/slicing.hpp"
 
 // The operations that see the whole batch. Every replica must call them, in the same order. Outside
@@ -12,39 +12,39 @@ namespace lockstep {
 namespace detail {
 
 /// Checks a tensor that is about to cross, and says whether the other replicas are needed.
-inline bool prepare_crossing(const char* operation, const Tag& tag) {
+inline bool prepare_collective(const char* operation, const Sharding& sharding) {
   if (is_outside_replicas()) return false;
-  if (!tracks_tags()) {
+  if (!tracks_sharding()) {
     fail(operation, ": called inside ", public_name("a gradient"), ", where the replicas cannot ",
          "meet; call it in forward, outside the custom operation");
   }
-  refuse_mixed(operation, tag);
-  return crosses_replicas(tag);
+  refuse_mixed(operation, sharding);
+  return needs_collective(sharding);
 }
 
-/// The sum or mean over `dims` of all shards, in the wide type, from one meeting. `tag` is that of
-/// `x`, which may be an inner step's result.
-LOCKSTEP_ENTRY Var total_over_batch(const char* operation, const Var& x, const Tag& tag,
-                                    ReducedDims dims, bool crosses, bool is_mean) {
+/// The sum or mean over `dims` of all shards, in the wide type, from one meeting. `sharding` is
+/// that of `x`, which may be an inner step's result.
+LOCKSTEP_ENTRY Var total_over_batch(const char* operation, const Var& x, const Sharding& sharding,
+                                    ReducedDims dims, bool is_collective, bool is_mean) {
   const Composite composite(operation);
   Var total = sum_as(operation, x, dims, is_floating(x.dtype()) ? wide(x.dtype()) : DType::int64);
   std::int64_t count = dims.count(x.shape());
   // The terms of a partial sum are parts of the same elements, and not further ones.
-  if (crosses) {
-    total = sum_over_replicas(operation, total, tag.kind != Tag::partial ? &count : nullptr);
+  if (is_collective) {
+    total = all_reduce(operation, total, sharding.kind != Sharding::partial ? &count : nullptr);
   }
   return is_mean ? div(total, count) : total;
 }
 
 LOCKSTEP_ENTRY Var reduce_batch(const char* operation, const Var& x, ReducedDims dims,
                                 bool is_mean) {
-  const Tag tag = kept_tag(x);
-  const bool crosses = prepare_crossing(operation, tag);
-  if (tag.kind == Tag::rows && !dims.has(tag.dim)) {
-    fail<ShapeError>(operation, ": the rows of ", x.shape(), " lie along dimension ", tag.dim,
+  const Sharding sharding = kept_sharding(x);
+  const bool is_collective = prepare_collective(operation, sharding);
+  if (sharding.kind == Sharding::shard && !dims.has(sharding.dim)) {
+    fail<ShapeError>(operation, ": the rows of ", x.shape(), " lie along dimension ", sharding.dim,
                      ", which is not among those given; add it, or use ", is_mean ? "mean" : "sum");
   }
-  const Var total = total_over_batch(operation, x, tag, dims, crosses, is_mean);
+  const Var total = total_over_batch(operation, x, sharding, dims, is_collective, is_mean);
   return is_floating(x.dtype()) ? cast(total, x.dtype()) : total;
 }
 
@@ -57,22 +57,22 @@ LOCKSTEP_ENTRY Var batch_mean(const Var& x, ReducedDims dims = ReducedDims::all(
 }
 
 LOCKSTEP_ENTRY Var all_gather(const Var& x) {
-  const Tag tag = kept_tag(x);
-  const bool crosses = prepare_crossing("all_gather", tag);
-  if (!tag.is_per_shard()) return retagged(x, {});
-  refuse_split_dependent("all_gather", tag);
+  const Sharding sharding = kept_sharding(x);
+  const bool is_collective = prepare_collective("all_gather", sharding);
+  if (!sharding.is_per_shard()) return with_sharding(x, {});
+  refuse_split_dependent("all_gather", sharding);
   if (x.dims() == 0) {
     fail<ShapeError>("all_gather: a scalar has no rows to join; use batch_sum, or unsqueeze it");
   }
-  if (!crosses) return retagged(x, {});
-  const int dim = tag.kind == Tag::rows ? tag.dim : 0;
-  const RowSpan span = row_span("all_gather", tag, x.shape()[dim]);
+  if (!is_collective) return with_sharding(x, {});
+  const int dim = sharding.kind == Sharding::shard ? sharding.dim : 0;
+  const RowSpan span = row_span("all_gather", sharding, x.shape()[dim]);
   const Composite composite("all_gather");
-  return sum_over_replicas("all_gather", padded_with_zeros(x, dim, span.offset, span.whole));
+  return all_reduce("all_gather", padded_with_zeros(x, dim, span.offset, span.whole));
 }
 
-inline Shard current_shard(const char* operation) {
-  if (const Replica* replica = sharded_replica()) return replica->shard;
+inline LocalBatch current_shard(const char* operation) {
+  if (const Replica* replica = sharded_replica()) return replica->batch;
   if (!is_outside_replicas()) {
     fail(operation, ": called during backward; read it in forward, and keep the number");
   }

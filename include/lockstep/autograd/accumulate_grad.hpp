@@ -8,23 +8,23 @@
 
 namespace lockstep::detail {
 
-class Bucket;
+class GradBucket;
 
 /// Whether an optimizer may use a gradient. Clearing the gradient resets it.
 struct GradientHealth {
   /// A float on each copy's device, not zero if a kernel found a fault on the way to the gradient.
   /// Null where kernels throw at once.
-  std::shared_ptr<const std::vector<Array>> veto{};
+  std::shared_ptr<const std::vector<Array>> skip_flag{};
   bool is_spoiled = false;  ///< A backward failed, and may have left part of a gradient.
   /// From before the first pass that added to the gradient, on a GPU. A later abort voids it.
   std::optional<AbortNumber> last_abort{};
 };
 
 /// Where the gradient of a parameter, or of any tensor that asked for one, ends up.
-struct Leaf : Node {
-  explicit Leaf(const Array& value) {
+struct AccumulateGrad : Node {
+  explicit AccumulateGrad(const Array& value) {
     operation = "leaf";
-    order.index = next_stamp();
+    order.index = next_sequence_nr();
     describe(value);
   }
 
@@ -41,7 +41,7 @@ struct Leaf : Node {
   Array grad{};
   GradientHealth health{};
 
-  std::shared_ptr<Bucket> bucket{};
+  std::shared_ptr<GradBucket> bucket{};
   int slot = 0;
   int rank = 0;
   bool is_replicas_own = sharded_replica() != nullptr;

@@ -14,5 +14,5 @@ std::vector<Var> grad(const Var& y, Vars inputs, const Var& given, const GradOpt
 
 }  // namespace lockstep::detail
 #else
-#include "lockstep/autograd/grad.hpp"
+#include "lockstep/distributed/grad.hpp"
 #endif

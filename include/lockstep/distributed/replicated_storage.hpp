@@ -10,14 +10,15 @@
 #include <utility>
 #include <vector>
 
-#include "lockstep/replica/call.hpp"
+#include "lockstep/replica/parallel_apply.hpp"
 #include "lockstep/replica/void_writes.hpp"
 
 namespace lockstep::detail {
 
 /// Blocks of equal size, one on each rank of a team, that hold the same bytes.
-struct Mirrors : std::enable_shared_from_this<Mirrors> {
-  Mirrors(Team& owner, Seconds limit) : team(owner), timeout(limit), blocks(owner.size()) {}
+struct ReplicatedStorage : std::enable_shared_from_this<ReplicatedStorage> {
+  ReplicatedStorage(DeviceMesh& owner, Seconds limit)
+      : mesh(owner), timeout(limit), blocks(owner.size()) {}
 
   /// Touches only that rank's entry, so replicas may replace their own blocks at the same time.
   void set(int rank, const std::shared_ptr<Storage>& block) {
@@ -27,10 +28,10 @@ struct Mirrors : std::enable_shared_from_this<Mirrors> {
     block->mirror_rank = rank;
   }
 
-  void broadcast(int root, std::size_t offset, std::size_t bytes, Reach reach) const {
-    if (team.peers() != nullptr && reach == Reach::group) {
-      team.confer(concat("a write of ", bytes, " bytes to '", blocks[root]->label, "'"), {},
-                  timeout);
+  void broadcast(int root, std::size_t offset, std::size_t bytes, CommScope scope) const {
+    if (mesh.process_group() != nullptr && scope == CommScope::world) {
+      mesh.process_rendezvous(concat("a write of ", bytes, " bytes to '", blocks[root]->label, "'"),
+                              {}, timeout);
     }
     std::vector<Array> spans;
     spans.reserve(blocks.size());
@@ -38,29 +39,31 @@ struct Mirrors : std::enable_shared_from_this<Mirrors> {
       void* start = static_cast<std::byte*>(block->data()) + offset;
       spans.push_back({{start, DType::uint8, bytes, 1}, block});
     }
-    if (!team.device(0).is_cuda()) return team.broadcast(spans, root, timeout, reach);
+    if (!mesh.device(0).is_cuda()) return mesh.broadcast(spans, root, timeout, scope);
     // The other copies become as sound as the root's. The first is the one that is saved and that
     // `repair` trusts, so it also remembers that its values come through this broadcast.
     if (bytes == blocks[root]->bytes() || has_void_write(*blocks[root])) {
       const std::optional<DependentWrite> write = blocks[root]->dependent_write;
       for (const std::shared_ptr<Storage>& block : blocks) block->dependent_write = write;
     }
-    if (root == 0) return team.broadcast(spans, root, timeout, reach);
-    const AbortNumber before = last_known_abort(team.device(0));
+    if (root == 0) return mesh.broadcast(spans, root, timeout, scope);
+    const AbortNumber before = last_known_abort(mesh.device(0));
     try {
-      team.broadcast(spans, root, timeout, reach);
+      mesh.broadcast(spans, root, timeout, scope);
     } catch (...) {
       note_dependent_write(*blocks.front(), before);
       throw;
     }
     note_dependent_write(*blocks.front(), before);
   }
-  void broadcast(int root, Reach reach) const { broadcast(root, 0, blocks[root]->bytes(), reach); }
+  void broadcast(int root, CommScope scope) const {
+    broadcast(root, 0, blocks[root]->bytes(), scope);
+  }
 
   /// Catches up with whatever was written through a raw pointer. Other processes cannot know of it.
   void refresh() const {
     if (const int root = exposed_rank.load(std::memory_order_relaxed); root >= 0) {
-      broadcast(root, Reach::process);
+      broadcast(root, CommScope::process);
     }
   }
 
@@ -70,13 +73,13 @@ struct Mirrors : std::enable_shared_from_this<Mirrors> {
     const AbortNumber now = latest_abort();
     if (now == last_abort) return;
     refuse_void_write(*blocks.front());
-    if (team.peers() == nullptr && queue_of(team.device(0)).void_from(last_abort)) {
-      broadcast(0, Reach::process);
+    if (mesh.process_group() == nullptr && queue_of(mesh.device(0)).void_from(last_abort)) {
+      broadcast(0, CommScope::process);
     }
     last_abort = now;
   }
 
-  Team& team;
+  DeviceMesh& mesh;
   Seconds timeout;
   std::vector<std::shared_ptr<Storage>> blocks;
   std::atomic<int> exposed_rank{-1};  ///< Whose pointer was handed out, outside a replica.
@@ -89,7 +92,7 @@ struct Mirrors : std::enable_shared_from_this<Mirrors> {
 /// that make this write leave the same bits, which saves the broadcast when all do, and that the
 /// write is skipped after an abort.
 inline void end_write(const Array& written, bool is_uniform = false) {
-  std::shared_ptr<Mirrors> mirrors = written.storage->mirrors.lock();
+  std::shared_ptr<ReplicatedStorage> mirrors = written.storage->mirrors.lock();
   if (mirrors == nullptr || written.numel() == 0) return;
   if (Replica* replica = context().replica) {
     replica->writes.push_back({std::move(mirrors), is_uniform});
@@ -99,7 +102,7 @@ inline void end_write(const Array& written, bool is_uniform = false) {
     if (block != written.storage) block->begin_write();
   }
   const auto offset = written.as<std::byte>() - static_cast<std::byte*>(written.storage->data());
-  mirrors->broadcast(written.storage->mirror_rank, offset, extent_bytes(written), Reach::group);
+  mirrors->broadcast(written.storage->mirror_rank, offset, extent_bytes(written), CommScope::world);
 }
 
 /// Copies values from any device, layout and type into `to`, and into its copies on all replicas.
@@ -115,7 +118,7 @@ inline void overwrite(const Array& to, const Array& from) {
 inline void expose(const Array& array) {
   array.storage->expose();
   if (context().replica != nullptr) return;
-  if (const std::shared_ptr<Mirrors> mirrors = array.storage->mirrors.lock()) {
+  if (const std::shared_ptr<ReplicatedStorage> mirrors = array.storage->mirrors.lock()) {
     mirrors->exposed_rank = array.storage->mirror_rank;
     for (const std::shared_ptr<Storage>& block : mirrors->blocks) block->expose();
   }
@@ -123,22 +126,22 @@ inline void expose(const Array& array) {
 
 /// Makes the copies agree again after replicas wrote to their own. The one that wrote most often
 /// is taken, so those that sat out or failed early catch up.
-inline void reconcile(const std::vector<Replica*>& replicas, Reach reach) {
+inline void reconcile(const std::vector<Replica*>& replicas, CommScope scope) {
   struct Tally {
-    Mirrors* mirrors;
+    ReplicatedStorage* mirrors;
     std::vector<int> writes;
     bool is_uniform;
   };
   std::vector<Tally> tallies;  // In the order of first writes, which is the same in every run.
-  std::map<const Mirrors*, std::size_t> places;
+  std::map<const ReplicatedStorage*, std::size_t> places;
   for (const Replica* replica : replicas) {
-    for (const MirroredWrite& write : replica->writes) {
-      Mirrors* mirrors = write.mirrors.get();
-      if (&mirrors->team != replica->region->team) continue;
+    for (const ReplicatedWrite& write : replica->writes) {
+      ReplicatedStorage* mirrors = write.mirrors.get();
+      if (&mirrors->mesh != replica->active->mesh) continue;
       const auto [place, is_new] = places.try_emplace(mirrors, tallies.size());
       if (is_new) tallies.push_back({mirrors, std::vector<int>(mirrors->blocks.size()), true});
       Tally& tally = tallies[place->second];
-      ++tally.writes[replica->rank];
+      ++tally.writes[replica->local_rank];
       tally.is_uniform = tally.is_uniform && write.is_uniform;
     }
   }
@@ -147,7 +150,7 @@ inline void reconcile(const std::vector<Replica*>& replicas, Reach reach) {
     const bool all_wrote = *std::min_element(tally.writes.begin(), tally.writes.end()) == *most;
     if (all_wrote && tally.is_uniform) continue;
     const auto root = static_cast<int>(most - tally.writes.begin());
-    tally.mirrors->broadcast(root, tally.is_uniform ? Reach::process : reach);
+    tally.mirrors->broadcast(root, tally.is_uniform ? CommScope::process : scope);
   }
   for (Replica* replica : replicas) replica->writes.clear();
 }

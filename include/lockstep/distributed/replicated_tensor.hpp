@@ -10,13 +10,14 @@ namespace lockstep::detail {
 
 /// One parameter or buffer on every rank of a team. The wrappers that use it own it; when the last
 /// goes, the first copy carries on alone, with its gradient.
-struct Copies {
-  Copies(Team& team, Seconds timeout) : mirrors(std::make_shared<Mirrors>(team, timeout)) {}
-  Copies(const Copies&) = delete;
-  Copies& operator=(const Copies&) = delete;
-  ~Copies() {
+struct ReplicatedTensor {
+  ReplicatedTensor(DeviceMesh& mesh, Seconds timeout)
+      : mirrors(std::make_shared<ReplicatedStorage>(mesh, timeout)) {}
+  ReplicatedTensor(const ReplicatedTensor&) = delete;
+  ReplicatedTensor& operator=(const ReplicatedTensor&) = delete;
+  ~ReplicatedTensor() {
     for (const Var& copy : each) {
-      Leaf* leaf = copy.leaf();
+      AccumulateGrad* leaf = copy.leaf();
       if (leaf == nullptr || leaf->bucket == nullptr) continue;
       leaf->is_orphan = leaf->rank != 0;
       if (!leaf->is_orphan) {
@@ -27,15 +28,15 @@ struct Copies {
     }
   }
 
-  Team& team() const { return mirrors->team; }
+  DeviceMesh& mesh() const { return mirrors->mesh; }
 
-  std::shared_ptr<Mirrors> mirrors;
+  std::shared_ptr<ReplicatedStorage> mirrors;
   std::vector<Var> each{};  ///< The first is the user's own.
 };
 
 /// `x` alone unless it is replicated.
 inline std::vector<Var> copies_of(const Var& x) {
-  const std::shared_ptr<Copies> copies = x->copies.lock();
+  const std::shared_ptr<ReplicatedTensor> copies = x->copies.lock();
   return copies != nullptr ? copies->each : std::vector<Var>{x};
 }
 
@@ -53,7 +54,7 @@ LOCKSTEP_ENTRY void set_requires_grad(const Var& x, bool wanted) {
   if (x->role == Role::buffer && wanted) {
     fail("requires_grad: a Buffer is never trained; make it a Parameter");
   }
-  if (wanted && x->node == nullptr) x->node = std::make_shared<Leaf>(x.array());
+  if (wanted && x->node == nullptr) x->node = std::make_shared<AccumulateGrad>(x.array());
   if (context().replica != nullptr) {
     x->requires_grad = wanted;
     return;

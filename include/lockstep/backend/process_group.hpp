@@ -15,9 +15,9 @@ namespace detail {
 
 /// The processes that train together. All make the same calls in the same order, from one thread at
 /// a time. A call that misses its deadline throws `DeviceError`, and so does every later one.
-class Peers {
+class ProcessGroupImpl {
  public:
-  virtual ~Peers() = default;
+  virtual ~ProcessGroupImpl() = default;
 
   virtual int rank() const = 0;
   virtual int size() const = 0;
@@ -58,18 +58,18 @@ decltype(auto) naming_operation(std::string_view operation, const Work& work) {
 class ProcessGroup {
  public:
   ProcessGroup() = default;
-  explicit ProcessGroup(std::shared_ptr<detail::Peers> peers) : peers_(std::move(peers)) {}
+  explicit ProcessGroup(std::shared_ptr<detail::ProcessGroupImpl> impl) : impl_(std::move(impl)) {}
 
-  int rank() const { return peers_ != nullptr ? peers_->rank() : 0; }
-  int size() const { return peers_ != nullptr ? peers_->size() : 1; }
+  int rank() const { return impl_ != nullptr ? impl_->rank() : 0; }
+  int size() const { return impl_ != nullptr ? impl_->size() : 1; }
 
   /// Null for a process that is alone.
-  friend std::shared_ptr<detail::Peers> peers_of(const ProcessGroup& group) {
-    return group.size() > 1 ? group.peers_ : nullptr;
+  friend std::shared_ptr<detail::ProcessGroupImpl> impl_of(const ProcessGroup& group) {
+    return group.size() > 1 ? group.impl_ : nullptr;
   }
 
  private:
-  std::shared_ptr<detail::Peers> peers_;
+  std::shared_ptr<detail::ProcessGroupImpl> impl_;
 };
 
 }  // namespace lockstep

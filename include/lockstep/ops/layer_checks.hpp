@@ -4,8 +4,8 @@
 #include <type_traits>
 
 #include "lockstep/ops/reshape.hpp"
+#include "lockstep/sharding/rules.hpp"
 #include "lockstep/tensor/checks.hpp"
-#include "lockstep/tensor/tag_rules.hpp"
 
 // What convolutions, pooling and norms have in common.
 namespace lockstep::detail {
@@ -13,23 +13,6 @@ namespace lockstep::detail {
 /// An optional argument, from which the element type is not deduced, so that `{}` leaves it out.
 template <class T>
 using OptionalTensor = std::type_identity_t<Tensor<T>>;
-
-/// For an operation that treats each index of `x`'s first `apart` dimensions on its own, and with
-/// the same `weights`, which may be undefined.
-inline Tag layer_tag(const char* operation, const Var& x, int apart, bool is_linear,
-                     Vars weights = {}) {
-  if (!tracks_tags()) return {};
-  Tag tag = rowwise_tag(operation, x, is_linear);
-  if (tag.kind == Tag::rows && tag.dim >= apart) return tag.mixed_by(operation);
-  for (const Var& weight : weights) {
-    if (!weight.defined() || tag.kind == Tag::mixed) continue;
-    const Tag& own = weight.tag();
-    if (own.kind == Tag::mixed) return own;
-    if (own.kind == Tag::rows || own.kind == Tag::partial) return own.mixed_by(operation);
-    if (own.kind == Tag::local && tag.kind == Tag::shared) tag = own;
-  }
-  return tag;
-}
 
 /// Checks for `spatial` dimensions after the channels, and tells whether a batch's comes first.
 inline bool has_batch_dim(const char* operation, const Var& x, int spatial) {

@@ -4,9 +4,9 @@
 #include <utility>
 #include <vector>
 
+#include "lockstep/autograd/graph_task.hpp"
 #include "lockstep/autograd/options.hpp"
-#include "lockstep/autograd/pass.hpp"
-#include "lockstep/autograd/veto.hpp"
+#include "lockstep/autograd/skip_flags.hpp"
 
 namespace lockstep::detail {
 
@@ -41,53 +41,55 @@ inline Var seed_for(const Var& y, const Var& given) {
        "from tensors and parameters of which none has requires_grad(true)");
 }
 
-inline std::vector<Task*> leaf_tasks(Plan& plan) {
-  std::vector<Task*> leaves;
+inline std::vector<NodeTask*> leaf_tasks(Plan& plan) {
+  std::vector<NodeTask*> leaves;
   for (int index = plan.size() - 1; index >= 0 && plan.tasks[index].node->is_leaf(); --index) {
     leaves.push_back(&plan.tasks[index]);
   }
   return leaves;
 }
 
-inline Leaf& leaf_of(const Task* task) { return static_cast<Leaf&>(*task->node); }
+inline AccumulateGrad& leaf_of(const NodeTask* task) {
+  return static_cast<AccumulateGrad&>(*task->node);
+}
 
-inline void check_not_orphaned(const char* operation, const std::vector<Task*>& leaves) {
-  for (const Task* task : leaves) {
+inline void check_not_orphaned(const char* operation, const std::vector<NodeTask*>& leaves) {
+  for (const NodeTask* task : leaves) {
     if (!leaf_of(task).is_orphan) continue;
     fail(operation, ": the graph uses replicas of a DataParallel that has since been destroyed or ",
          "unwrapped; keep the wrapper until backward has run");
   }
 }
 
-inline void join_reductions(const Pass& pass) {
-  const Team* joined = nullptr;
-  for (const Reduction& reduction : pass.reductions()) {
-    Team& team = reduction.bucket->team();
-    if (std::exchange(joined, &team) != &team) team.join();
+inline void join_reductions(const GraphTask& pass) {
+  const DeviceMesh* joined = nullptr;
+  for (const BucketReduction& reduction : pass.reductions()) {
+    DeviceMesh& mesh = reduction.bucket->mesh();
+    if (std::exchange(joined, &mesh) != &mesh) mesh.wait();
   }
 }
 
-inline void store_gradients(const Pass& pass, const std::vector<Task*>& leaves,
+inline void store_gradients(const GraphTask& pass, const std::vector<NodeTask*>& leaves,
                             AbortNumber last_abort) {
-  Vetoes vetoes(last_abort);
-  for (const Reduction& reduction : pass.reductions()) {
-    Bucket& bucket = *reduction.bucket;
+  SkipFlags skip_flags(last_abort);
+  for (const BucketReduction& reduction : pass.reductions()) {
+    GradBucket& bucket = *reduction.bucket;
     for (const auto& [slot, tasks] : reduction.leaves) {
-      vetoes.apply(bucket.slot(slot).health, bucket);
+      skip_flags.apply(bucket.slot(slot).health, bucket);
     }
   }
-  for (Task* task : leaves) {
-    Leaf& leaf = leaf_of(task);
+  for (NodeTask* task : leaves) {
+    AccumulateGrad& leaf = leaf_of(task);
     if (leaf.bucket != nullptr || !task->grad.defined()) continue;
     accumulate_gradient(leaf, std::exchange(task->grad, {}));
-    vetoes.apply(leaf.health, leaf.device);
+    skip_flags.apply(leaf.health, leaf.device);
   }
 }
 
 /// After a failure, some gradients may be whole, some half summed and some missing.
-inline void spoil_gradients(const Pass& pass, const std::vector<Task*>& leaves) {
-  for (const Task* task : leaves) health_of(leaf_of(task)).is_spoiled = true;
-  for (const Reduction& reduction : pass.reductions()) {
+inline void spoil_gradients(const GraphTask& pass, const std::vector<NodeTask*>& leaves) {
+  for (const NodeTask* task : leaves) health_of(leaf_of(task)).is_spoiled = true;
+  for (const BucketReduction& reduction : pass.reductions()) {
     for (const auto& [slot, tasks] : reduction.leaves) {
       reduction.bucket->slot(slot).health.is_spoiled = true;
     }
@@ -106,25 +108,26 @@ LOCKSTEP_ENTRY void backward(const Var& y, const Var& gradient, const BackwardOp
   const Span span("backward", y.device(), caller_row);
   const NoGrad no_grad;
   const AbortNumber last_abort = latest_abort();
-  const auto pass = std::make_shared<Pass>(Plan({y.edge()}, {}), options.retain_graph);
-  const std::vector<Task*> leaves = leaf_tasks(pass->plan);
+  const auto pass = std::make_shared<GraphTask>(Plan({y.edge()}, {}), options.retain_graph);
+  const std::vector<NodeTask*> leaves = leaf_tasks(pass->plan);
   const GroupScope group = group_of(pass->plan);
   check_seed("backward", y, gradient);
   try {
     pass->plan.check_not_freed("backward");
     pass->plan.check_not_aborted();
     check_not_orphaned("backward", leaves);
-    if (group.team != nullptr) check_same_on_all_processes(pass->plan);
-    const bool is_seeded = group.team == nullptr || group.team->preceding() == 0;
+    if (group.mesh != nullptr) check_same_on_all_processes(pass->plan);
+    const bool is_seeded = group.mesh == nullptr || group.mesh->rank_offset() == 0;
     pass->deliver(pass->plan.root(0), {is_seeded ? seed_for(y, gradient) : constant_like(y, 0)});
     pass->use_buckets(group);
     pass->run();
     join_reductions(*pass);
     store_gradients(*pass, leaves, last_abort);
-    if (group.team != nullptr) group.team->confer("the end of backward", {}, group.timeout);
+    if (group.mesh != nullptr)
+      group.mesh->process_rendezvous("the end of backward", {}, group.timeout);
   } catch (...) {
     spoil_gradients(*pass, leaves);
-    report_failure(group.peers(), group.timeout);
+    report_failure(group.process_group(), group.timeout);
     throw;
   }
 }

@@ -15,17 +15,17 @@
 
 #include "lockstep/core/modes.hpp"
 #include "lockstep/replica/context.hpp"
+#include "lockstep/replica/device_mesh.hpp"
 #include "lockstep/replica/error.hpp"
-#include "lockstep/replica/team.hpp"
 
 namespace lockstep::detail {
 
 /// Why replicas meet. All must come for the same.
-struct Purpose {
+struct CollectiveFingerprint {
   const char* operation = "";
   const View* buffer = nullptr;  ///< What is exchanged, if that must agree in type and shape.
 
-  bool matches(const Purpose& other) const {
+  bool matches(const CollectiveFingerprint& other) const {
     if (std::string_view(operation) != other.operation) return false;
     if (buffer == nullptr || other.buffer == nullptr) return buffer == other.buffer;
     return buffer->dtype == other.buffer->dtype && buffer->shape == other.buffer->shape;
@@ -41,29 +41,29 @@ using Conclusion = std::function<void(std::span<void* const> offers)>;
 
 /// One piece of work on each replica of a region, and the meetings between them. The first failure
 /// releases everyone. The threads share ownership, since the caller may give up on a stalled one.
-class Call : public std::enable_shared_from_this<Call> {
+class ParallelApply : public std::enable_shared_from_this<ParallelApply> {
  public:
   using Work = std::function<void(Replica&)>;
 
-  Call(const Region& region, Phase phase)
-      : region_(region),
-        seats_(region.team->size()),
-        offers_(region.team->size()),
-        changed_(cores_suffice(static_cast<int>(region.ranks.size()))),
-        ended_(cores_suffice(static_cast<int>(region.ranks.size()) + 1)) {
-    const std::uint64_t stamp = next_stamp();
-    for (const int rank : region.ranks) {
+  ParallelApply(const ActiveRanks& active, Phase phase)
+      : active_(active),
+        seats_(active.mesh->size()),
+        offers_(active.mesh->size()),
+        changed_(cores_suffice(static_cast<int>(active.ranks.size()))),
+        ended_(cores_suffice(static_cast<int>(active.ranks.size()) + 1)) {
+    const std::uint64_t sequence_nr = next_sequence_nr();
+    for (const int rank : active.ranks) {
       // A region each, so that the threads' nodes do not fight over one reference count.
       seats_[rank].replica = Replica{.call = this,
-                                     .region = std::make_shared<const Region>(region),
-                                     .stamp = stamp,
-                                     .rank = rank,
-                                     .device = region.team->device(rank),
+                                     .active = std::make_shared<const ActiveRanks>(active),
+                                     .sequence_nr = sequence_nr,
+                                     .local_rank = rank,
+                                     .device = active.mesh->device(rank),
                                      .phase = phase};
     }
   }
 
-  const Region& region() const { return region_; }
+  const ActiveRanks& active() const { return active_; }
   /// For use before `run`, and after it unless `has_stragglers`.
   Replica& replica(int rank) { return seats_[rank].replica; }
 
@@ -75,9 +75,9 @@ class Call : public std::enable_shared_from_this<Call> {
 
   /// Returns when every replica has, or throws `ReplicaError`. `work` must own what it uses.
   void run(Work work) {
-    region_.team->throw_if_aborted(region_.last_abort);
+    active_.mesh->throw_if_aborted(active_.last_abort);
     work_ = std::move(work);
-    if (region_.team->size() == 1) {
+    if (active_.mesh->size() == 1) {
       running_ = 1;
       serve(0);
     } else {
@@ -92,17 +92,18 @@ class Call : public std::enable_shared_from_this<Call> {
     const bool has_stalled = has_stalled_;
     lock.unlock();
     // Another thread may have been told of an abort, while the replicas went on.
-    if (cause == nullptr) return region_.team->throw_if_aborted(region_.last_abort);
+    if (cause == nullptr) return active_.mesh->throw_if_aborted(active_.last_abort);
     if (has_stalled) blame_collective(cause);
-    fail_replica(culprit, region_.team->device(culprit), cause);
+    fail_replica(culprit, active_.mesh->device(culprit), cause);
   }
 
   /// Waits until all have come. The last runs `conclude`, and the others stay until it has ended,
   /// whatever their deadline, so offers can live on their stacks. Its waits have their own.
-  void meet(int rank, const Purpose& purpose, void* offer, const Conclusion& conclude) {
+  void rendezvous(int rank, const CollectiveFingerprint& fingerprint, void* offer,
+                  const Conclusion& conclude) {
     std::unique_lock lock(mutex_);
     Seat& seat = seats_[rank];
-    seat.purpose = &purpose;
+    seat.fingerprint = &fingerprint;
     offers_[rank] = offer;
     const std::uint64_t number = meetings_held_;
     check_agreement(rank);
@@ -110,11 +111,11 @@ class Call : public std::enable_shared_from_this<Call> {
     const auto is_over = [&] {
       return concluder_ < 0 && (has_failed_ || meetings_held_ != number);
     };
-    while (!is_over() && !changed_.wait(lock, deadline_after(region_.timeout), is_over)) {
+    while (!is_over() && !changed_.wait(lock, deadline_after(active_.timeout), is_over)) {
       if (concluder_ < 0) record_stall();
     }
     if (meetings_held_ != number) return;
-    seat.purpose = nullptr;
+    seat.fingerprint = nullptr;
     throw Released{};
   }
 
@@ -124,24 +125,25 @@ class Call : public std::enable_shared_from_this<Call> {
 
   struct Seat {
     Replica replica{};
-    const Purpose* purpose = nullptr;  ///< Set while it waits.
+    const CollectiveFingerprint* fingerprint = nullptr;  ///< Set while it waits.
     bool has_returned = false;
   };
 
   void dispatch() {
     std::vector<std::function<void()>> jobs;
-    jobs.reserve(region_.ranks.size());
-    for (const int rank : region_.ranks) {
+    jobs.reserve(active_.ranks.size());
+    for (const int rank : active_.ranks) {
       jobs.emplace_back([self = shared_from_this(), rank] { self->serve(rank); });
     }
-    crew_ = &region_.team->crew();
-    if (!crew_->reserve(deadline_after(region_.timeout))) {
-      fail<DeviceError>("DataParallel: the replicas on ", list_devices(region_.team->devices()),
-                        " were still busy with an earlier call after ", region_.timeout.count(),
+    workers_ = &active_.mesh->workers();
+    if (!workers_->reserve(deadline_after(active_.timeout))) {
+      fail<DeviceError>("DataParallel: the replicas on ", list_devices(active_.mesh->devices()),
+                        " were still busy with an earlier call after ", active_.timeout.count(),
                         " s; let that call end, or raise .timeout");
     }
     running_ = static_cast<int>(jobs.size());
-    for (std::size_t i = 0; i < jobs.size(); ++i) crew_->post(region_.ranks[i], std::move(jobs[i]));
+    for (std::size_t i = 0; i < jobs.size(); ++i)
+      workers_->post(active_.ranks[i], std::move(jobs[i]));
   }
 
   void serve(int rank) {
@@ -161,7 +163,7 @@ class Call : public std::enable_shared_from_this<Call> {
     seats_[rank].has_returned = true;
     check_agreement(rank);
     if (--running_ > 0) return;
-    if (crew_ != nullptr) crew_->release();
+    if (workers_ != nullptr) workers_->release();
     ended_.notify();
   }
 
@@ -169,9 +171,9 @@ class Call : public std::enable_shared_from_this<Call> {
   /// caller also leaves when the GPUs hang, since a replica may then be held in CUDA for good.
   void await_end(std::unique_lock<std::mutex>& lock) {
     const auto all_ended = [&] { return running_ == 0; };
-    const bool can_hang = region_.team->device(0).is_cuda();
-    const Seconds moment = std::min(region_.timeout, Seconds(0.1));
-    Clock::time_point deadline = deadline_after(region_.timeout);
+    const bool can_hang = active_.mesh->device(0).is_cuda();
+    const Seconds moment = std::min(active_.timeout, Seconds(0.1));
+    Clock::time_point deadline = deadline_after(active_.timeout);
     while (!ended_.wait(lock, can_hang ? deadline_after(moment) : deadline, all_ended)) {
       if (can_hang && has_hung()) {
         record_failure(concluder_ >= 0 ? concluder_ : std::max(absentee(), 0),
@@ -192,8 +194,8 @@ class Call : public std::enable_shared_from_this<Call> {
   /// issued before the replica fell silent, so it is overdue too, and its error says more.
   void blame_collective(std::exception_ptr& cause) const {
     try {
-      backend_of(region_.team->device(0)).enforce_deadlines();
-      region_.team->throw_if_aborted(region_.last_abort);
+      backend_of(active_.mesh->device(0)).enforce_deadlines();
+      active_.mesh->throw_if_aborted(active_.last_abort);
     } catch (const DeviceError&) {
       cause = std::current_exception();
     }
@@ -215,30 +217,30 @@ class Call : public std::enable_shared_from_this<Call> {
       record_failure(rank, std::move(error));
       return changed_.notify();
     }
-    for (Seat& seat : seats_) seat.purpose = nullptr;
+    for (Seat& seat : seats_) seat.fingerprint = nullptr;
     ++meetings_held_;
-    deadline_ = deadline_after(region_.timeout);
+    deadline_ = deadline_after(active_.timeout);
     changed_.notify();
   }
 
   /// The first rank that is neither waiting nor done, or -1.
   int absentee() const {
-    for (const int rank : region_.ranks) {
-      if (seats_[rank].purpose == nullptr && !seats_[rank].has_returned) return rank;
+    for (const int rank : active_.ranks) {
+      if (seats_[rank].fingerprint == nullptr && !seats_[rank].has_returned) return rank;
     }
     return -1;
   }
 
   std::string doing(int rank) const {
-    const Purpose* purpose = seats_[rank].purpose;
-    return concat("replica ", rank, " on ", region_.team->device(rank),
-                  purpose != nullptr ? " reached " + purpose->str() : " returned");
+    const CollectiveFingerprint* fingerprint = seats_[rank].fingerprint;
+    return concat("replica ", rank, " on ", active_.mesh->device(rank),
+                  fingerprint != nullptr ? " reached " + fingerprint->str() : " returned");
   }
 
   void check_agreement(int rank) {
-    const Purpose* mine = seats_[rank].purpose;
-    for (const int other : region_.ranks) {
-      const Purpose* theirs = seats_[other].purpose;
+    const CollectiveFingerprint* mine = seats_[rank].fingerprint;
+    for (const int other : active_.ranks) {
+      const CollectiveFingerprint* theirs = seats_[other].fingerprint;
       const bool has_arrived = theirs != nullptr || seats_[other].has_returned;
       if (has_failed_ || !has_arrived || mine == theirs) continue;
       if (mine != nullptr && theirs != nullptr && mine->matches(*theirs)) continue;
@@ -253,11 +255,11 @@ class Call : public std::enable_shared_from_this<Call> {
     if (has_failed_) return;
     has_stalled_ = true;
     std::string waiting;
-    for (const int rank : region_.ranks) {
-      if (seats_[rank].purpose != nullptr) waiting = ", while " + doing(rank);
+    for (const int rank : active_.ranks) {
+      if (seats_[rank].fingerprint != nullptr) waiting = ", while " + doing(rank);
     }
     record_error(absentee(),
-                 concat("timed out: no answer within the deadline of ", region_.timeout.count(),
+                 concat("timed out: no answer within the deadline of ", active_.timeout.count(),
                         " s", waiting, "; if the work is only slow, raise .timeout"));
   }
 
@@ -273,10 +275,10 @@ class Call : public std::enable_shared_from_this<Call> {
     changed_.notify();
   }
 
-  const Region region_;
+  const ActiveRanks active_;
   const Modes modes_ = modes();
   Work work_;
-  Crew* crew_ = nullptr;
+  WorkerPool* workers_ = nullptr;
 
   std::mutex mutex_;
   std::vector<Seat> seats_;
@@ -298,10 +300,10 @@ inline void refuse_inside_replica(const char* operation, const char* cure) {
 }
 
 /// Every rank of a team.
-inline Region whole_region(Team& team, Seconds timeout) {
-  Region region{.team = &team, .timeout = timeout};
-  for (int rank = 0; rank < team.size(); ++rank) region.ranks.push_back(rank);
-  return region;
+inline ActiveRanks all_ranks(DeviceMesh& mesh, Seconds timeout) {
+  ActiveRanks active{.mesh = &mesh, .timeout = timeout};
+  for (int rank = 0; rank < mesh.size(); ++rank) active.ranks.push_back(rank);
+  return active;
 }
 
 }  // namespace lockstep::detail

@@ -5,26 +5,27 @@
 #include <memory>
 #include <vector>
 
-#include "lockstep/autograd/reduction.hpp"
+#include "lockstep/distributed/bucket_reduction.hpp"
 
 // What a backward pass adds when its replicas are spread over several processes.
 namespace lockstep::detail {
 
 inline GroupScope group_of(const Plan& plan) {
   GroupScope group;
-  const auto consider = [&](Team& team, Seconds timeout) {
-    if (team.peers() == nullptr) return;
-    if (group.team != nullptr && group.team != &team) {
+  const auto consider = [&](DeviceMesh& mesh, Seconds timeout) {
+    if (mesh.process_group() == nullptr) return;
+    if (group.mesh != nullptr && group.mesh != &mesh) {
       fail(
           "backward: the graph spans wrappers with different devices or groups; across processes, ",
           "give them all the same");
     }
-    group = {&team, timeout};
+    group = {&mesh, timeout};
   };
-  for (const Task& task : plan.tasks) {
-    if (const Region* region = task.node->region.get()) consider(*region->team, region->timeout);
-    if (const Leaf* leaf = bucketed_leaf(task)) {
-      consider(leaf->bucket->team(), leaf->bucket->timeout());
+  for (const NodeTask& task : plan.tasks) {
+    if (const ActiveRanks* active = task.node->active.get())
+      consider(*active->mesh, active->timeout);
+    if (const AccumulateGrad* leaf = bucketed_leaf(task)) {
+      consider(leaf->bucket->mesh(), leaf->bucket->timeout());
     }
   }
   return group;
@@ -36,15 +37,15 @@ inline void check_same_on_all_processes(const Plan& plan) {
   std::vector<bool> is_common(plan.tasks.size());
   is_common[plan.root(0)] = true;
   for (int index = 0; index < plan.size(); ++index) {
-    const Task& task = plan.tasks[index];
+    const NodeTask& task = plan.tasks[index];
     const Node& node = *task.node;
-    if (node.passage == Passage::rows_in || (!is_common[index] && node.region == nullptr)) continue;
+    if (node.passage == Passage::rows_in || (!is_common[index] && node.active == nullptr)) continue;
     if (node.passage == Passage::rows_out) {
       fail("backward: the loss was computed from gathered rows, which are only this process's; ",
            "with a group, compute the loss inside run()");
     }
     if (node.is_leaf() && bucketed_leaf(task) == nullptr &&
-        !static_cast<const Leaf&>(node).is_replicas_own) {
+        !static_cast<const AccumulateGrad&>(node).is_replicas_own) {
       fail("backward: the loss depends on a tensor of shape ", node.shape, " that requires a ",
            "gradient but belongs to no wrapper, so the processes would not share its gradient; ",
            "make it a Parameter of a wrapped module");
@@ -57,18 +58,18 @@ inline void check_same_on_all_processes(const Plan& plan) {
 
 /// For each reduction: its bucket, the joints before it (-1 if it waits for the end), and its
 /// slots.
-inline Numbers describe_reductions(const Plan& plan, const std::vector<Reduction>& reductions,
-                                   const Team& team) {
+inline Numbers describe_reductions(const Plan& plan, const std::vector<BucketReduction>& reductions,
+                                   const DeviceMesh& mesh) {
   Numbers numbers;
-  int joints = 0;
+  int collectives = 0;
   int next = 0;
-  for (const Reduction& reduction : reductions) {
-    if (&reduction.bucket->team() != &team) continue;
+  for (const BucketReduction& reduction : reductions) {
+    if (&reduction.bucket->mesh() != &mesh) continue;
     for (; next <= reduction.last_task; next = plan.group_of(next).second) {
-      joints += plan.tasks[next].node->joint != nullptr ? 1 : 0;
+      collectives += plan.tasks[next].node->collective != nullptr ? 1 : 0;
     }
     numbers.push_back(reduction.bucket->number());
-    numbers.push_back(reduction.stamp != 0 ? joints : -1);
+    numbers.push_back(reduction.sequence_nr != 0 ? collectives : -1);
     numbers.push_back(static_cast<std::int64_t>(reduction.leaves.size()));
     for (const auto& [slot, tasks] : reduction.leaves) numbers.push_back(slot);
   }
@@ -77,30 +78,31 @@ inline Numbers describe_reductions(const Plan& plan, const std::vector<Reduction
 
 /// Processes whose graphs reach the same parameters in the same order keep their plans. Otherwise
 /// they reduce, at the end of the pass, whatever any of them reaches.
-inline void agree_on_reductions(const Plan& plan, std::vector<Reduction>& reductions,
+inline void agree_on_reductions(const Plan& plan, std::vector<BucketReduction>& reductions,
                                 const GroupScope& group) {
-  const Team& team = *group.team;
+  const DeviceMesh& mesh = *group.mesh;
   const std::vector<Numbers> all =
-      confer(*team.peers(), "backward", describe_reductions(plan, reductions, team), group.timeout);
+      process_rendezvous(*mesh.process_group(), "backward",
+                         describe_reductions(plan, reductions, mesh), group.timeout);
   if (std::count(all.begin(), all.end(), all.front()) == std::ssize(all)) return;
 
-  std::map<std::int64_t, Reduction> merged;
-  std::erase_if(reductions, [&](const Reduction& reduction) {
-    if (&reduction.bucket->team() != &team) return false;
+  std::map<std::int64_t, BucketReduction> merged;
+  std::erase_if(reductions, [&](const BucketReduction& reduction) {
+    if (&reduction.bucket->mesh() != &mesh) return false;
     merged[reduction.bucket->number()] =
-        Reduction{.bucket = reduction.bucket, .leaves = reduction.leaves};
+        BucketReduction{.bucket = reduction.bucket, .leaves = reduction.leaves};
     return true;
   });
   for (const Numbers& theirs : all) {
     for (auto at = theirs.begin(); at != theirs.end(); at += 3 + at[2]) {
-      Reduction& reduction = merged[at[0]];
-      reduction.bucket = team.bucket(at[0]);
+      BucketReduction& reduction = merged[at[0]];
+      reduction.bucket = mesh.bucket(at[0]);
       if (reduction.bucket == nullptr) {
         fail("backward: another process used a wrapper that this one has destroyed; keep the same ",
              "wrappers on all");
       }
       for (auto slot = at + 3; slot != at + 3 + at[2]; ++slot) {
-        reduction.leaves.try_emplace(static_cast<int>(*slot), team.size(), -1);
+        reduction.leaves.try_emplace(static_cast<int>(*slot), mesh.size(), -1);
       }
     }
   }

@@ -7,13 +7,13 @@
 #include <vector>
 
 #include "lockstep/autograd/var.hpp"
-#include "lockstep/replica/mirrors.hpp"
+#include "lockstep/distributed/replicated_storage.hpp"
 
 namespace lockstep::detail {
 
 /// The gradients of some replicated parameters, side by side on every rank, so that one collective
 /// sums them all. Between backward passes every rank holds the full sums.
-class Bucket {
+class GradBucket {
  public:
   struct Slot {
     View place{};  ///< Without its address.
@@ -22,15 +22,15 @@ class Bucket {
     GradientHealth health{};
   };
 
-  Bucket(Team& team, Seconds timeout, DType dtype)
-      : team_(team), timeout_(timeout), dtype_(dtype) {}
-  static std::shared_ptr<Bucket> enrolled(Team& team, Seconds timeout, DType dtype) {
-    auto bucket = std::make_shared<Bucket>(team, timeout, dtype);
-    bucket->number_ = team.enrol(bucket);
+  GradBucket(DeviceMesh& mesh, Seconds timeout, DType dtype)
+      : mesh_(mesh), timeout_(timeout), dtype_(dtype) {}
+  static std::shared_ptr<GradBucket> enrolled(DeviceMesh& mesh, Seconds timeout, DType dtype) {
+    auto bucket = std::make_shared<GradBucket>(mesh, timeout, dtype);
+    bucket->number_ = mesh.enrol(bucket);
     return bucket;
   }
 
-  Team& team() const { return team_; }
+  DeviceMesh& mesh() const { return mesh_; }
   Seconds timeout() const { return timeout_; }
   DType dtype() const { return dtype_; }
   std::uint64_t id() const { return id_; }
@@ -41,7 +41,7 @@ class Bucket {
   Slot& slot(int index) { return slots_[index]; }
 
   /// Only before the first `prepare`.
-  int add_slot(const Leaf& leaf) {
+  int add_slot(const AccumulateGrad& leaf) {
     constexpr std::size_t alignment = 256;  // What the vendors' fastest kernels ask of an output.
     const auto unit = static_cast<std::int64_t>(alignment / size_of(dtype_));
     slots_.push_back({.place = {nullptr, dtype_, leaf.shape, leaf.strides}, .offset = length_});
@@ -71,7 +71,7 @@ class Bucket {
   /// Leaves one rank's term of the coming sum in a slot. The sum so far counts on the first only.
   void set_term(int index, int rank, const Var& term) const {
     const Array place = gradient(index, rank);
-    if (team_.preceding() + rank == 0 && slots_[index].has_gradient) {
+    if (mesh_.rank_offset() + rank == 0 && slots_[index].has_gradient) {
       if (term.defined()) map_into<math::Add>(place, place, term.array());
     } else if (!term.defined()) {
       place.queue().fill(place, 0);
@@ -83,7 +83,7 @@ class Bucket {
   /// Sums the given slots, in ascending order, over the ranks. Empty slots between them ride along,
   /// which is cheaper than another collective; those that hold a sum already must not.
   void reduce(std::span<const int> indices, Overlap overlap) {
-    team_.confer("the sum of gradients", {}, timeout_);
+    mesh_.process_rendezvous("the sum of gradients", {}, timeout_);
     int first = indices.front();
     for (std::size_t i = 0; i < indices.size(); ++i) {
       const bool is_last = i + 1 == indices.size();
@@ -122,10 +122,10 @@ class Bucket {
 
   void reallocate() {
     refresh();
-    const auto fresh = std::make_shared<Mirrors>(team_, timeout_);
-    for (int rank = 0; rank < team_.size(); ++rank) {
+    const auto fresh = std::make_shared<ReplicatedStorage>(mesh_, timeout_);
+    for (int rank = 0; rank < mesh_.size(); ++rank) {
       const Array block = memory_ != nullptr ? cloned(stretch(rank, 0, length_))
-                                             : full_array(length_, 0, dtype_, team_.device(rank));
+                                             : full_array(length_, 0, dtype_, mesh_.device(rank));
       fresh->set(rank, block.storage);
     }
     memory_ = fresh;
@@ -135,20 +135,20 @@ class Bucket {
     const std::int64_t end = slots_[last].offset + slots_[last].place.numel();
     std::vector<Array> buffers;
     buffers.reserve(memory_->blocks.size());
-    for (int rank = 0; rank < team_.size(); ++rank) {
+    for (int rank = 0; rank < mesh_.size(); ++rank) {
       buffers.push_back(stretch(rank, slots_[first].offset, end));
     }
-    team_.all_reduce(buffers, overlap, timeout_);
+    mesh_.all_reduce(buffers, overlap, timeout_);
   }
 
-  Team& team_;
+  DeviceMesh& mesh_;
   Seconds timeout_;
   DType dtype_;
-  std::uint64_t id_ = next_stamp();
+  std::uint64_t id_ = next_sequence_nr();
   std::int64_t number_ = 0;
   std::vector<Slot> slots_;
   std::int64_t length_ = 0;
-  std::shared_ptr<Mirrors> memory_;
+  std::shared_ptr<ReplicatedStorage> memory_;
 };
 
 }  // namespace lockstep::detail

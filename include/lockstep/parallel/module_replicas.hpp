@@ -17,14 +17,14 @@ namespace lockstep::detail {
 /// last, when no work is left to hide their all-reduce, so buckets start small and grow.
 class BucketDealer {
  public:
-  BucketDealer(Team& team, Seconds timeout, std::size_t total_bytes, std::size_t most_bytes)
-      : team_(team),
+  BucketDealer(DeviceMesh& mesh, Seconds timeout, std::size_t total_bytes, std::size_t most_bytes)
+      : mesh_(mesh),
         timeout_(timeout),
         most_bytes_(most_bytes),
         limit_(std::clamp<std::size_t>(total_bytes / 16, 4096, std::size_t{1} << 20U)) {}
 
-  std::shared_ptr<Bucket> bucket_for(const Leaf& leaf) {
-    std::shared_ptr<Bucket>& open = open_[leaf.dtype];
+  std::shared_ptr<GradBucket> bucket_for(const AccumulateGrad& leaf) {
+    std::shared_ptr<GradBucket>& open = open_[leaf.dtype];
     const std::size_t bytes = static_cast<std::size_t>(leaf.shape.numel()) * size_of(leaf.dtype);
     // A bias is not worth a collective of its own, or a place ahead of the next large weight.
     const bool is_small = bytes <= std::min(limit_, most_bytes_) / 16;
@@ -32,29 +32,29 @@ class BucketDealer {
       open = nullptr;
       limit_ = std::min(limit_, most_bytes_ / 4 + 1) * 4;
     }
-    if (open == nullptr) open = Bucket::enrolled(team_, timeout_, leaf.dtype);
+    if (open == nullptr) open = GradBucket::enrolled(mesh_, timeout_, leaf.dtype);
     return open;
   }
 
  private:
-  Team& team_;
+  DeviceMesh& mesh_;
   Seconds timeout_;
   std::size_t most_bytes_;
   std::size_t limit_;
-  std::map<DType, std::shared_ptr<Bucket>> open_;
+  std::map<DType, std::shared_ptr<GradBucket>> open_;
 };
 
 /// A module's parameters and buffers, each with a copy on every rank of a team.
-class Replication {
+class ModuleReplicas {
  public:
-  Replication(Team& team, Seconds timeout, std::size_t bucket_bytes)
-      : team_(team), timeout_(timeout), bucket_bytes_(bucket_bytes) {}
+  ModuleReplicas(DeviceMesh& mesh, Seconds timeout, std::size_t bucket_bytes)
+      : mesh_(mesh), timeout_(timeout), bucket_bytes_(bucket_bytes) {}
 
   /// Takes on exactly the tensors of the first replica's module. New ones are placed on the first
   /// device and broadcast from there.
   LOCKSTEP_ENTRY void adopt(const Inventory& first) {
     first.label_tensors();
-    if (team_.peers() != nullptr) check_same_model(first);
+    if (mesh_.process_group() != nullptr) check_same_model(first);
     std::vector<Var> states;
     for (const Role role : {Role::parameter, Role::buffer}) {
       for (const Inventory::TensorEntry& entry : first.distinct(role)) {
@@ -62,11 +62,11 @@ class Replication {
         states.push_back(*entry.handle);
       }
     }
-    std::vector<std::shared_ptr<Copies>> kept;
-    std::vector<Copies*> fresh_parameters;
+    std::vector<std::shared_ptr<ReplicatedTensor>> kept;
+    std::vector<ReplicatedTensor*> fresh_parameters;
     for (const Var& state : states) {
-      move_state("DataParallel", state, team_.device(0));
-      if (team_.is_alone()) continue;
+      move_state("DataParallel", state, mesh_.device(0));
+      if (mesh_.is_alone()) continue;
       kept.push_back(state->copies.lock());
       if (kept.back() != nullptr) continue;
       kept.back() = replicate(state);
@@ -74,7 +74,7 @@ class Replication {
     }
     assign_buckets(fresh_parameters);
     copies_ = std::move(kept);
-    team_.confer("the end of its model", {}, timeout_);
+    mesh_.process_rendezvous("the end of its model", {}, timeout_);
   }
 
   /// For `copy_module`: gives one rank's copies, and refuses what the module does not list.
@@ -110,15 +110,15 @@ class Replication {
   }
 
   void refresh() const {
-    for (const std::shared_ptr<Copies>& copies : copies_) {
+    for (const std::shared_ptr<ReplicatedTensor>& copies : copies_) {
       copies->mirrors->refresh();
       copies->mirrors->repair();
     }
   }
 
   void take_first_process_values() const {
-    for (const std::shared_ptr<Copies>& copies : copies_) {
-      copies->mirrors->broadcast(0, Reach::group);
+    for (const std::shared_ptr<ReplicatedTensor>& copies : copies_) {
+      copies->mirrors->broadcast(0, CommScope::world);
     }
   }
 
@@ -130,7 +130,8 @@ class Replication {
           << (handle->requires_grad() ? ", trained" : "") << ")\n";
     }
     own << "nothing more, with buckets of " << bucket_bytes_ << " bytes\n";
-    const std::vector<std::string> all = confer(*team_.peers(), "a new model", own.str(), timeout_);
+    const std::vector<std::string> all =
+        process_rendezvous(*mesh_.process_group(), "a new model", own.str(), timeout_);
     for (std::size_t process = 1; process < all.size(); ++process) {
       std::istringstream a(all.front());
       std::istringstream b(all[process]);
@@ -144,49 +145,50 @@ class Replication {
 
   void check_available(const Inventory::TensorEntry& entry) const {
     const Var& state = *entry.handle;
-    const std::shared_ptr<Copies> copies = state->copies.lock();
+    const std::shared_ptr<ReplicatedTensor> copies = state->copies.lock();
     if (copies != nullptr &&
-        (&copies->team() != &team_ || copies->each.front().identity() != state.identity())) {
+        (&copies->mesh() != &mesh_ || copies->each.front().identity() != state.identity())) {
       fail<DeviceError>("DataParallel: '", entry.name, "' already belongs to a wrapper on ",
-                        list_devices(copies->team().devices()),
+                        list_devices(copies->mesh().devices()),
                         "; wrap clone(module), or unwrap() the other first");
     }
     if (state.leaf() != nullptr && state.leaf()->is_orphan) state.leaf()->is_orphan = false;
   }
 
-  std::shared_ptr<Copies> replicate(const Var& state) const {
+  std::shared_ptr<ReplicatedTensor> replicate(const Var& state) const {
     const Array& first = state.array();
     refuse_void_write(*first.storage);
-    auto copies = std::make_shared<Copies>(team_, timeout_);
+    auto copies = std::make_shared<ReplicatedTensor>(mesh_, timeout_);
     copies->each.push_back(state);
-    for (int rank = 1; rank < team_.size(); ++rank) {
+    for (int rank = 1; rank < mesh_.size(); ++rank) {
       copies->each.push_back(state_like(state, empty_array(first.shape, dense_strides_like(first),
-                                                           first.dtype, team_.device(rank))));
+                                                           first.dtype, mesh_.device(rank))));
     }
-    for (int rank = 0; rank < team_.size(); ++rank) {
+    for (int rank = 0; rank < mesh_.size(); ++rank) {
       copies->mirrors->set(rank, copies->each[rank].array().storage);
       copies->each[rank]->copies = copies;
     }
-    copies->mirrors->broadcast(0, Reach::group);
+    copies->mirrors->broadcast(0, CommScope::world);
     if (first.storage->is_borrowed()) expose(first);
     return copies;
   }
 
-  void assign_buckets(const std::vector<Copies*>& parameters) const {
+  void assign_buckets(const std::vector<ReplicatedTensor*>& parameters) const {
     std::size_t total_bytes = 0;
-    for (const Copies* copies : parameters) total_bytes += copies->mirrors->blocks.front()->bytes();
-    BucketDealer dealer(team_, timeout_, total_bytes, bucket_bytes_);
-    std::vector<std::pair<std::shared_ptr<Bucket>, int>> places;
-    for (const Copies* copies : parameters) {
-      const Leaf& first = *copies->each.front().leaf();
-      std::shared_ptr<Bucket> bucket = dealer.bucket_for(first);
+    for (const ReplicatedTensor* copies : parameters)
+      total_bytes += copies->mirrors->blocks.front()->bytes();
+    BucketDealer dealer(mesh_, timeout_, total_bytes, bucket_bytes_);
+    std::vector<std::pair<std::shared_ptr<GradBucket>, int>> places;
+    for (const ReplicatedTensor* copies : parameters) {
+      const AccumulateGrad& first = *copies->each.front().leaf();
+      std::shared_ptr<GradBucket> bucket = dealer.bucket_for(first);
       places.emplace_back(bucket, bucket->add_slot(first));
     }
     for (std::size_t i = 0; i < parameters.size(); ++i) {
       const auto& [bucket, slot] = places[i];
       carry_gradient_over(*parameters[i]->each.front().leaf(), *bucket, slot);
-      for (int rank = 0; rank < team_.size(); ++rank) {
-        Leaf& leaf = *parameters[i]->each[rank].leaf();
+      for (int rank = 0; rank < mesh_.size(); ++rank) {
+        AccumulateGrad& leaf = *parameters[i]->each[rank].leaf();
         leaf.bucket = bucket;
         leaf.slot = slot;
         leaf.rank = rank;
@@ -194,7 +196,7 @@ class Replication {
     }
   }
 
-  static void carry_gradient_over(Leaf& leaf, Bucket& bucket, int slot) {
+  static void carry_gradient_over(AccumulateGrad& leaf, GradBucket& bucket, int slot) {
     bucket.slot(slot).health.is_spoiled = leaf.health.is_spoiled;
     bucket.slot(slot).health.last_abort = leaf.health.last_abort;
     if (!leaf.grad.defined()) return;
@@ -204,10 +206,10 @@ class Replication {
     leaf.grad = {};
   }
 
-  Team& team_;
+  DeviceMesh& mesh_;
   Seconds timeout_;
   std::size_t bucket_bytes_;
-  std::vector<std::shared_ptr<Copies>> copies_;
+  std::vector<std::shared_ptr<ReplicatedTensor>> copies_;
 };
 
 }  // namespace lockstep::detail

@@ -31,9 +31,9 @@ inline bool cores_suffice(int threads) {
 
 /// A lasting thread for each replica. A crew is never destroyed and its threads are detached, so
 /// that a program can end at any point without waiting for them.
-class Crew {
+class WorkerPool {
  public:
-  explicit Crew(int size) {
+  explicit WorkerPool(int size) {
     for (int rank = 0; rank < size; ++rank) workers_.emplace_back(cores_suffice(size));
   }
 

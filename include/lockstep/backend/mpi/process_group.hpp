@@ -7,13 +7,13 @@
 #include <vector>
 
 #include "lockstep/backend/mpi/communicator.hpp"
-#include "lockstep/backend/peers.hpp"
+#include "lockstep/backend/process_group.hpp"
 
 namespace lockstep::detail::mpi {
 
-class MpiPeers final : public Peers {
+class ProcessGroupMpi final : public ProcessGroupImpl {
  public:
-  explicit MpiPeers(std::shared_ptr<Link> link) : link_(std::move(link)) {}
+  explicit ProcessGroupMpi(std::shared_ptr<Link> link) : link_(std::move(link)) {}
 
   int rank() const override { return link_->rank(); }
   int size() const override { return link_->size(); }

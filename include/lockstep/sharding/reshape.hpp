@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "lockstep/tensor/tag_rules.hpp"
+#include "lockstep/sharding/rules.hpp"
 
 // Where a shard's rows lie after a reshape, which sees sizes and not what they stand for.
 namespace lockstep::detail {
@@ -25,14 +25,14 @@ inline bool is_multiple(std::int64_t size, std::int64_t unit) {
 
 /// The dimension of `to` that holds the rows, or -1 if they do not stay apart and in order.
 /// `inferred` is the dimension that was given as -1, if one was.
-inline int rows_after_reshape(const Tag& rows, Shape from, Shape to, int inferred) {
+inline int rows_after_reshape(const Sharding& rows, Shape from, Shape to, int inferred) {
   const int dim = dim_starting_with(from, rows.dim, to);
   if (dim < 0) return -1;
   // An earlier -1 would swallow the rows of a larger shard, unless they are spelled out. In last
   // place they cannot be: to a shard of one row, {-1, x.size(1)} looks like the column {-1, 1}.
   const bool is_spelled_out = to[dim] == from[rows.dim] && dim + 1 < to.dims();
   if (inferred >= 0 && inferred < dim && !is_spelled_out) return -1;
-  std::int64_t unit = sharded_replica()->shard.size;
+  std::int64_t unit = sharded_replica()->batch.size;
   if (!rows.is_regular) {
     if (is_multiple(to[dim], from[rows.dim]) || !is_multiple(to[dim], unit)) unit = from[rows.dim];
     if (inferred == dim && !is_multiple(to[dim], unit)) return dim;
@@ -45,14 +45,16 @@ inline int rows_after_reshape(const Tag& rows, Shape from, Shape to, int inferre
   return dim_starting_with(from, rows.dim, to) == dim ? dim : -1;
 }
 
-inline Tag reshape_tag(const char* operation, const Var& x, const Shape& shape, int inferred) {
-  const Tag tag = rowwise_tag(operation, x, true);
-  if (tag.kind != Tag::rows) return tag;
-  const int dim = rows_after_reshape(tag, x.shape(), shape, inferred);
-  if (dim >= 0) return tag.moved_to(dim);
-  return tag.mixed_by(operation,
-                      "keep the rows first, as in reshape(x, {x.size(0), -1}), and move them with "
-                      "transpose, squeeze or unsqueeze");
+inline Sharding reshape_sharding(const char* operation, TensorSpec x, const Shape& shape,
+                                 int inferred) {
+  const Sharding sharding = rowwise_sharding(operation, x, true);
+  if (sharding.kind != Sharding::shard) return sharding;
+  const int dim = rows_after_reshape(sharding, x.shape(), shape, inferred);
+  if (dim >= 0) return sharding.moved_to(dim);
+  return sharding.mixed_by(
+      operation,
+      "keep the rows first, as in reshape(x, {x.size(0), -1}), and move them with "
+      "transpose, squeeze or unsqueeze");
 }
 
 }  // namespace lockstep::detail

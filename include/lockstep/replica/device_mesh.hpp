@@ -16,21 +16,21 @@
 #include "lockstep/backend/hang.hpp"
 #include "lockstep/backend/timeline.hpp"
 #include "lockstep/replica/connection.hpp"
-#include "lockstep/replica/crew.hpp"
+#include "lockstep/replica/worker_pool.hpp"
 
 namespace lockstep::detail {
 
-class Bucket;
+class GradBucket;
 
 /// Whom a collective takes in.
-enum class Reach : std::uint8_t { group, process };
+enum class CommScope : std::uint8_t { world, process };
 
 /// The threads and the communicators of one device list, shared by every wrapper on that list.
 /// A replica's rank is its place in the list, and so counts within its process.
-class Team {
+class DeviceMesh {
  public:
-  Team(std::vector<Device> list, std::shared_ptr<Peers> others)
-      : devices_(std::move(list)), peers_(std::move(others)), total_(size()) {
+  DeviceMesh(std::vector<Device> list, std::shared_ptr<ProcessGroupImpl> others)
+      : devices_(std::move(list)), process_group_(std::move(others)), world_size_(size()) {
     for (int rank = 0; rank < size(); ++rank) {
       const auto found = std::find(distinct_.begin(), distinct_.end(), device(rank));
       place_.push_back(static_cast<int>(found - distinct_.begin()));
@@ -47,54 +47,56 @@ class Team {
   int leader_of(int rank) const { return leaders_[place_[rank]]; }
 
   /// Null unless other processes take part.
-  Peers* peers() const { return peers_.get(); }
-  bool is_alone() const { return size() == 1 && peers_ == nullptr; }
+  ProcessGroupImpl* process_group() const { return process_group_.get(); }
+  bool is_alone() const { return size() == 1 && process_group_ == nullptr; }
   /// The replicas of all processes, and of those before this one.
-  int total() const { return total_; }
-  int preceding() const { return preceding_; }
+  int world_size() const { return world_size_; }
+  int rank_offset() const { return rank_offset_; }
 
-  /// Every process's numbers, once all have come for `purpose`. Precedes each collective.
-  std::vector<Numbers> confer(const std::string& purpose, Numbers own, Seconds timeout) const {
-    if (peers_ == nullptr) return {std::move(own)};
-    return detail::confer(*peers_, purpose, own, timeout);
+  /// Every process's numbers, once all have come for `fingerprint`. Precedes each collective.
+  std::vector<Numbers> process_rendezvous(const std::string& fingerprint, Numbers own,
+                                          Seconds timeout) const {
+    if (process_group_ == nullptr) return {std::move(own)};
+    return detail::process_rendezvous(*process_group_, fingerprint, own, timeout);
   }
 
   /// Buckets are made in one order on all processes, which can therefore name them by number.
-  std::int64_t enrol(const std::shared_ptr<Bucket>& bucket) {
-    if (peers_ != nullptr) buckets_.push_back(bucket);
+  std::int64_t enrol(const std::shared_ptr<GradBucket>& bucket) {
+    if (process_group_ != nullptr) buckets_.push_back(bucket);
     return std::ssize(buckets_) - 1;
   }
-  std::shared_ptr<Bucket> bucket(std::int64_t number) const {
+  std::shared_ptr<GradBucket> bucket(std::int64_t number) const {
     return number < std::ssize(buckets_) ? buckets_[number].lock() : nullptr;
   }
 
-  Crew& crew() {
-    const std::lock_guard lock(crew_mutex_);
-    if (crews_.empty() || crews_.back().is_lost_to_fork()) crews_.emplace_back(size());
-    return crews_.back();
+  WorkerPool& workers() {
+    const std::lock_guard lock(workers_mutex_);
+    if (worker_pools_.empty() || worker_pools_.back().is_lost_to_fork())
+      worker_pools_.emplace_back(size());
+    return worker_pools_.back();
   }
 
   /// Starts the communicator, so that a broken link shows at once.
   /// Returns the new wrapper's number among its group's, which is the same on every process.
   std::int64_t connect(Seconds timeout) {
-    const std::int64_t wrapper = peers_ != nullptr ? introduce(timeout) : 0;
-    reporting_failure(peers(), timeout, [&] {
+    const std::int64_t wrapper = process_group_ != nullptr ? introduce(timeout) : 0;
+    reporting_failure(process_group(), timeout, [&] {
       const std::lock_guard lock(issue_mutex());
-      communicator(Reach::group, timeout);
+      communicator(CommScope::world, timeout);
     });
     return wrapper;
   }
 
   /// Sums one dense buffer for each rank, in place.
   void all_reduce(std::span<const Array> buffers, Overlap overlap, Seconds timeout,
-                  Reach reach = Reach::group) {
+                  CommScope scope = CommScope::world) {
     if (buffers.front().numel() == 0) return;
     const std::lock_guard lock(issue_mutex());
     for (int rank = 0; rank < size(); ++rank) {
       const Array& sum = buffers[leader_of(rank)];
       if (leader_of(rank) != rank) map_into<math::Add>(sum, sum, buffers[rank]);
     }
-    if (Communicator* link = communicator(reach, timeout)) {
+    if (Communicator* link = communicator(scope, timeout)) {
       const bool repeats_devices = distinct_.size() < devices_.size();
       const Span span("all_reduce", distinct_, communication_row, extent_bytes(buffers.front()));
       link->all_reduce(of_leaders(buffers), repeats_devices ? Overlap::no : overlap, timeout);
@@ -103,12 +105,12 @@ class Team {
   }
 
   /// Across processes, the first one's `root` is the source.
-  void broadcast(std::span<const Array> buffers, int root, Seconds timeout, Reach reach) {
+  void broadcast(std::span<const Array> buffers, int root, Seconds timeout, CommScope scope) {
     if (buffers.front().numel() == 0) return;
     const std::lock_guard lock(issue_mutex());
-    const int source = peers_ != nullptr && reach == Reach::group ? 0 : leader_of(root);
+    const int source = process_group_ != nullptr && scope == CommScope::world ? 0 : leader_of(root);
     if (source != root) copy_array(buffers[source], buffers[root]);
-    if (Communicator* link = communicator(reach, timeout)) {
+    if (Communicator* link = communicator(scope, timeout)) {
       const Span span("broadcast", distinct_, communication_row, extent_bytes(buffers.front()));
       link->broadcast(of_leaders(buffers), place_[source], timeout);
     }
@@ -127,10 +129,10 @@ class Team {
   }
 
   /// Orders later work on the devices after the collectives that overlap it.
-  void join() {
+  void wait() {
     const std::lock_guard lock(issue_mutex());
-    Communicator* link = (peers_ != nullptr ? across_processes_ : within_process_).get();
-    if (link != nullptr) link->join();
+    Communicator* link = (process_group_ != nullptr ? across_processes_ : within_process_).get();
+    if (link != nullptr) link->wait();
   }
 
   /// As `Queue::throw_if_aborted`, for any of the devices.
@@ -155,27 +157,27 @@ class Team {
   /// Counts the replicas. A list that is new to one process must be new to all, since they keep
   /// their buckets and communicators in step.
   std::int64_t introduce(Seconds timeout) {
-    const std::string purpose =
+    const std::string fingerprint =
         concat("a wrapper on ", first_wrapper_ == 0 ? "a new list" : "the list", " of ",
                device(0).is_cuda() ? "GPUs" : "CPU devices",
                first_wrapper_ == 0 ? "" : concat(" of wrapper ", first_wrapper_));
-    const std::vector<Numbers> sizes = confer(purpose, {size()}, timeout);
-    const std::int64_t wrapper = peers_->count_wrapper();
+    const std::vector<Numbers> sizes = process_rendezvous(fingerprint, {size()}, timeout);
+    const std::int64_t wrapper = process_group_->count_wrapper();
     if (first_wrapper_ == 0) first_wrapper_ = wrapper;
-    total_ = 0;
-    for (int process = 0; process < peers_->size(); ++process) {
-      if (process == peers_->rank()) preceding_ = total_;
-      total_ += static_cast<int>(sizes[process].front());
+    world_size_ = 0;
+    for (int process = 0; process < process_group_->size(); ++process) {
+      if (process == process_group_->rank()) rank_offset_ = world_size_;
+      world_size_ += static_cast<int>(sizes[process].front());
     }
     return wrapper;
   }
 
   /// Null where there is nobody to talk to.
-  Communicator* communicator(Reach reach, Seconds timeout) {
-    if (peers_ != nullptr && reach == Reach::group) {
+  Communicator* communicator(CommScope scope, Seconds timeout) {
+    if (process_group_ != nullptr && scope == CommScope::world) {
       // One process cannot replace a broken one alone.
       if (across_processes_ == nullptr) {
-        across_processes_ = connect_processes(*peers_, distinct_, timeout);
+        across_processes_ = connect_processes(*process_group_, distinct_, timeout);
       }
       return across_processes_.get();
     }
@@ -201,35 +203,36 @@ class Team {
   }
 
   std::vector<Device> devices_;
-  std::shared_ptr<Peers> peers_;
-  int total_;
-  int preceding_ = 0;
+  std::shared_ptr<ProcessGroupImpl> process_group_;
+  int world_size_;
+  int rank_offset_ = 0;
   std::int64_t first_wrapper_ = 0;
   std::int64_t passes_ = 0;
   std::vector<Device> distinct_;
   std::vector<int> leaders_;  ///< For each distinct device.
   std::vector<int> place_;    ///< For each rank, the index of its distinct device.
-  std::mutex crew_mutex_;
-  std::deque<Crew> crews_;
+  std::mutex workers_mutex_;
+  std::deque<WorkerPool> worker_pools_;
   HangAwareMutex cpu_issue_mutex_;
   std::unique_ptr<Communicator> within_process_;
   std::unique_ptr<Communicator> across_processes_;
-  std::vector<std::weak_ptr<Bucket>> buckets_;
+  std::vector<std::weak_ptr<GradBucket>> buckets_;
 };
 
 /// Teams are never destroyed, so no vendor call is made while the program ends.
-LOCKSTEP_VISIBLE inline Team& team_for(const std::vector<Device>& devices,
-                                       const std::shared_ptr<Peers>& peers = nullptr) {
-  struct Teams {
+LOCKSTEP_VISIBLE inline DeviceMesh& mesh_for(
+    const std::vector<Device>& devices,
+    const std::shared_ptr<ProcessGroupImpl>& process_group = nullptr) {
+  struct Meshes {
     std::mutex mutex;
-    std::deque<Team> all;
+    std::deque<DeviceMesh> all;
   };
-  static auto* const teams = new Teams;
-  const std::lock_guard lock(teams->mutex);
-  for (Team& team : teams->all) {
-    if (team.devices() == devices && team.peers() == peers.get()) return team;
+  static auto* const meshes = new Meshes;
+  const std::lock_guard lock(meshes->mutex);
+  for (DeviceMesh& mesh : meshes->all) {
+    if (mesh.devices() == devices && mesh.process_group() == process_group.get()) return mesh;
   }
-  return teams->all.emplace_back(devices, peers);
+  return meshes->all.emplace_back(devices, process_group);
 }
 
 }  // namespace lockstep::detail
