@@ -124,8 +124,9 @@ struct Membership {
   std::string unique_id{};  ///< From `Backend::new_unique_id` on one of them.
   int first_rank = 0;       ///< Of this process's devices, which are numbered in order.
   int ranks = 0;            ///< Of all processes.
-  /// `ProcessGroupImpl::call_the_roll`, for after an abort. Empty if there are no other processes.
-  std::function<std::string(const std::string& report)> roll_call{};
+  /// `ProcessGroupImpl::broadcast_abort`, for after an abort. Empty if there are no other
+  /// processes.
+  std::function<std::string(const std::string& report)> broadcast_abort{};
 };
 
 /// All devices of one kind. Made on first use, and never destroyed.

@@ -32,7 +32,7 @@ class ProcessGroupImpl {
   virtual void attach(Communicator& /*gpus*/) {}
   /// Breaks the group after an abort, and tells the others. `report` is the cause, if that lies in
   /// this process. Returns the end of an error message: who is at fault, and what to do.
-  virtual std::string call_the_roll(const std::string& /*report*/) { return {}; }
+  virtual std::string broadcast_abort(const std::string& /*report*/) { return {}; }
 
   /// Numbers the wrappers that the processes make together, from 1.
   std::int64_t count_wrapper() { return ++wrappers_; }

@@ -42,6 +42,10 @@ using Wide = std::conditional_t<std::same_as<T, bfloat16>, float, T>;
 
 constexpr DType wide(DType dtype) { return dtype == DType::bfloat16 ? DType::float32 : dtype; }
 
+/// Whether a real type is narrower than float, so that its arithmetic, sums and master weights need
+/// a wider one.
+constexpr bool is_reduced_precision(DType dtype) { return wide(dtype) != dtype; }
+
 constexpr bool is_floating(DType dtype) { return dtype <= DType::bfloat16; }
 
 constexpr std::size_t size_of(DType dtype) {

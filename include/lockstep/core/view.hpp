@@ -96,6 +96,14 @@ inline bool is_dense(const View& view) {
   return is_row_major(view) || has_strides(view, dense_strides_like(view));
 }
 
+/// Returns the first dimension along which the view repeats an element, as after `expand`, or -1.
+inline int repeating_dim(const View& view) {
+  for (int d = 0; d < view.dims(); ++d) {
+    if (view.shape[d] > 1 && view.strides[d] == 0) return d;
+  }
+  return -1;
+}
+
 /// The bytes from the first element to the end of the last.
 inline std::size_t extent_bytes(const View& view) {
   if (view.numel() == 0) return 0;

@@ -50,10 +50,10 @@ inline TensorKeys tensor_keys(const std::vector<Part>& parts) {
   return keys;
 }
 
-inline Together together_on(const char* operation, const std::vector<Part>& parts) {
-  Together together(operation);
-  for (const Part& part : parts) together.include(part.tensors);
-  return together;
+inline CollectiveIo collective_io_for(const char* operation, const std::vector<Part>& parts) {
+  CollectiveIo collective(operation);
+  for (const Part& part : parts) collective.include(part.tensors);
+  return collective;
 }
 
 inline void write_parts(const std::string& path, std::vector<Part>& parts) {
@@ -77,7 +77,7 @@ inline void write_parts(const std::string& path, std::vector<Part>& parts) {
 LOCKSTEP_ENTRY void save_parts(const std::string& path, std::vector<Part> parts) {
   refuse_inside_replica("save_checkpoint", "call it outside run()");
   naming_file("save_checkpoint", path, [&] {
-    together_on("save_checkpoint", parts).write([&] { write_parts(path, parts); });
+    collective_io_for("save_checkpoint", parts).write([&] { write_parts(path, parts); });
   });
 }
 
@@ -109,7 +109,7 @@ inline void plan_tensors(const Header& header, const Part& part, LoadPlan& plan)
 
 /// Gives the parts their values and then runs the plan; if either throws, the old values.
 inline void restore_parts(const Header& header, const std::vector<Part>& parts,
-                          const LoadPlan& plan, const Together& together) {
+                          const LoadPlan& plan, const CollectiveIo& collective) {
   State before;
   for (const Part& part : parts) {
     if (part.store) part.store(before, part.label);
@@ -120,7 +120,7 @@ inline void restore_parts(const Header& header, const std::vector<Part>& parts,
       const Part& part = parts[reached++];
       if (part.restore) part.restore(header.metadata, part.label);
     }
-    together.accept(header);
+    collective.accept(header);
     plan.run();
   } catch (...) {
     for (std::size_t i = 0; i < reached; ++i) {
@@ -131,7 +131,7 @@ inline void restore_parts(const Header& header, const std::vector<Part>& parts,
 }
 
 inline void read_parts(const std::string& path, std::vector<Part>& parts,
-                       const Together& together) {
+                       const CollectiveIo& collective) {
   assign_labels(parts);
   const Header header = open_tensors(path);
   check_kinds(header, parts);
@@ -148,7 +148,7 @@ inline void read_parts(const std::string& path, std::vector<Part>& parts,
     optimizers.emplace_back(header, part.label, *part.optimizer, keys, plan);
   }
   plan.check();
-  restore_parts(header, parts, plan, together);
+  restore_parts(header, parts, plan, collective);
   for (OptimizerLoad& optimizer : optimizers) optimizer.commit();
   set_random_state(random);
 }
@@ -156,8 +156,8 @@ inline void read_parts(const std::string& path, std::vector<Part>& parts,
 LOCKSTEP_ENTRY void load_parts(const std::string& path, std::vector<Part> parts) {
   refuse_inside_replica("load_checkpoint", "call it outside run()");
   naming_file("load_checkpoint", path, [&] {
-    const Together together = together_on("load_checkpoint", parts);
-    together.read([&] { read_parts(path, parts, together); });
+    const CollectiveIo collective = collective_io_for("load_checkpoint", parts);
+    collective.read([&] { read_parts(path, parts, collective); });
   });
 }
 

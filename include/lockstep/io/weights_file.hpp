@@ -3,8 +3,8 @@
 #include <string>
 #include <utility>
 
+#include "lockstep/io/collective_io.hpp"
 #include "lockstep/io/match.hpp"
-#include "lockstep/io/together.hpp"
 #include "lockstep/io/writer.hpp"
 
 // What `save` and `load` do, without the module's type.
@@ -31,9 +31,9 @@ inline std::string module_prefix(const Header& header) {
 LOCKSTEP_ENTRY void save_module(const std::string& path, const Inventory& module) {
   refuse_inside_replica("save", "call it outside run()");
   naming_file("save", path, [&] {
-    Together together("save");
-    together.include(module);
-    together.write([&] {
+    CollectiveIo collective("save");
+    collective.include(module);
+    collective.write([&] {
       TensorWriter writer;
       for (const auto& entry : module.tensors) writer.add(entry.name, entry.handle->array());
       writer.write(path, false);
@@ -42,7 +42,7 @@ LOCKSTEP_ENTRY void save_module(const std::string& path, const Inventory& module
 }
 
 inline LoadReport read_module(const std::string& path, const Inventory& module,
-                              const LoadOptions& options, const Together& together) {
+                              const LoadOptions& options, const CollectiveIo& collective) {
   const Header header = open_tensors(path);
   KeyMatch match(header.tensors, module_prefix(header), module, options);
   const std::string problems = match.report.problems();
@@ -57,7 +57,7 @@ inline LoadReport read_module(const std::string& path, const Inventory& module,
   LoadPlan plan;
   match.add_to(plan);
   plan.check();
-  together.accept(header);
+  collective.accept(header);
   plan.run();
   return std::move(match.report);
 }
@@ -67,9 +67,9 @@ LOCKSTEP_ENTRY LoadReport load_module(const std::string& path, const Inventory& 
   refuse_inside_replica("load", "call it outside run(), where it reaches every replica");
   LoadReport report;
   naming_file("load", path, [&] {
-    Together together("load");
-    together.include(module);
-    together.read([&] { report = read_module(path, module, options, together); });
+    CollectiveIo collective("load");
+    collective.include(module);
+    collective.read([&] { report = read_module(path, module, options, collective); });
   });
   return report;
 }

@@ -151,10 +151,7 @@ inline std::string check_second_order(const CheckedFunction& f, std::vector<Var>
 /// `x` itself if it is a trained leaf, and otherwise a leaf with its values and strides.
 LOCKSTEP_ENTRY Var checked_leaf(const Var& x) {
   if (x.requires_grad() && x.leaf() != nullptr) return x;
-  Array values = x.array();
-  for (int d = 0; d < values.dims(); ++d) {
-    if (values.shape[d] > 1 && values.strides[d] == 0) values = cloned(values);
-  }
+  Array values = repeating_dim(x.array()) >= 0 ? cloned(x.array()) : x.array();
   Var leaf(std::move(values));
   set_requires_grad(leaf, true);
   return leaf;

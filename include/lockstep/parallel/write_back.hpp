@@ -34,7 +34,7 @@ class WriteBack {
   }
 
   void note_shard(const Array& source, const Array& shard) {
-    if (shard.storage == source.storage || has_repeats(source)) return;
+    if (shard.storage == source.storage || repeating_dim(source) >= 0) return;
     loans_.push_back({{source, source.storage->version()}, {shard, shard.storage->version()}});
   }
 
@@ -61,13 +61,6 @@ class WriteBack {
     Watched source;
     Watched copy;
   };
-
-  static bool has_repeats(const View& view) {
-    for (int d = 0; d < view.dims(); ++d) {
-      if (view.shape[d] > 1 && view.strides[d] == 0) return true;
-    }
-    return false;
-  }
 
   /// Copies of two such arguments do not see each other's writes, as views do.
   void refuse_shared_writes() const {

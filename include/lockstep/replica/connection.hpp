@@ -54,8 +54,8 @@ inline std::unique_ptr<Communicator> connect_processes(ProcessGroupImpl& process
   membership.unique_id =
       process_rendezvous(process_group, "the start of NCCL", unique_id, timeout).front();
   // The team that owns the communicator keeps the peers too.
-  membership.roll_call = [&process_group](const std::string& report) {
-    return process_group.call_the_roll(report);
+  membership.broadcast_abort = [&process_group](const std::string& report) {
+    return process_group.broadcast_abort(report);
   };
   const Seconds patience = std::max(timeout, least_start_timeout);
   std::unique_ptr<Communicator> communicator = backend.init_rank(devices, membership, patience);

@@ -1,8 +1,5 @@
 #pragma once
 
-#include <pthread.h>
-
-#include <atomic>
 #include <cstddef>
 #include <deque>
 #include <functional>
@@ -11,17 +8,10 @@
 #include <utility>
 
 #include "lockstep/backend/registry.hpp"
+#include "lockstep/core/fork.hpp"
 #include "lockstep/replica/signal.hpp"
 
 namespace lockstep::detail {
-
-/// Rises in the child of each `fork()`, which inherits no threads.
-LOCKSTEP_VISIBLE inline int fork_generation() {
-  static constinit std::atomic<int> generation{0};
-  [[maybe_unused]] static const int registered =
-      pthread_atfork(nullptr, nullptr, [] { ++generation; });
-  return generation.load(std::memory_order_relaxed);
-}
 
 /// Polling pays only while no other thread needs the core.
 inline bool cores_suffice(int threads) {

@@ -23,8 +23,7 @@ inline void check_writable(const char* operation, const Var& target, const Var& 
          target.requires_grad() ? "the tensor" : "the value", " requires one; write under NoGrad, ",
          "or compute a new tensor, as in x = x + y");
   }
-  for (int d = 0; d < array.dims(); ++d) {
-    if (array.shape[d] <= 1 || array.strides[d] != 0 || array.numel() == 0) continue;
+  if (const int d = repeating_dim(array); d >= 0 && array.numel() > 0) {
     fail(operation, ": the tensor, of shape ", array.shape,
          ", repeats one element along dimension ", d, "; clone() it first");
   }

@@ -28,7 +28,7 @@ struct Abort {
   /// When the oldest collective that had not ended was issued.
   Clock::time_point first_issued{};
   /// From `Membership`. The first caller to be told runs it, and adds its answer to the error.
-  std::function<std::string()> roll_call{};
+  std::function<std::string()> broadcast_abort{};
 
   std::once_flag roll_called{};
   std::string roll{};
@@ -45,13 +45,13 @@ class AbortLog {
 
   /// Comes before NCCL's kernels are released, so that the work behind them sees the new number.
   Abort& add(std::string reason, GpuSet members, Clock::time_point first_issued,
-             std::function<std::string()> roll_call) {
+             std::function<std::string()> broadcast_abort) {
     const std::lock_guard lock(mutex_);
     Abort& abort = aborts_.emplace_back();
     abort.number = static_cast<AbortNumber>(aborts_.size());
     abort.reason = std::move(reason);
     abort.first_issued = first_issued;
-    abort.roll_call = std::move(roll_call);
+    abort.broadcast_abort = std::move(broadcast_abort);
     const auto reach = [&](Gpu& gpu) {
       abort.gpus |= gpu.bit();
       std::atomic_ref(gpu.mailbox()->last_abort).store(abort.number);
@@ -102,7 +102,7 @@ inline void note_reported(Abort& abort) {
 /// watchdog bounds that wait.
 [[noreturn]] LOCKSTEP_COLD inline void throw_abort(Abort& abort) {
   std::call_once(abort.roll_called, [&] {
-    if (abort.roll_call) abort.roll = abort.roll_call();
+    if (abort.broadcast_abort) abort.roll = abort.broadcast_abort();
   });
   for (const Poller poller; !abort.has_ended.load(); poller.pause()) {
     if (has_hung())

@@ -198,18 +198,20 @@ class Watchdog {
     const std::vector<std::shared_ptr<Ranks>> doomed = entangled_with(failed, all);
     GpuSet members = 0;
     Clock::time_point first_issued = Clock::time_point::max();
-    std::function<std::string()> roll_call;
+    std::function<std::string()> broadcast_abort;
     for (const std::shared_ptr<Ranks>& ranks : doomed) {
       // What has ended is retired first, so that the work before it does not count as void.
       if (ranks != failed || !is_probed) static_cast<void>(Probe(*ranks));
       members |= ranks->members();
       first_issued = std::min(first_issued, ranks->in_flight().first_issued());
-      if (const auto& ask = ranks->membership().roll_call) {
-        roll_call = [ask, report = failure.is_local ? failure.reason : ""] { return ask(report); };
+      if (const auto& ask = ranks->membership().broadcast_abort) {
+        broadcast_abort = [ask, report = failure.is_local ? failure.reason : ""] {
+          return ask(report);
+        };
       }
     }
     Abort& abort = AbortLog::instance().add(failure.reason, members,
-                                            std::min(first_issued, Clock::now()), roll_call);
+                                            std::min(first_issued, Clock::now()), broadcast_abort);
     for (const std::shared_ptr<Ranks>& ranks : doomed) {
       ranks->close(&abort);
       ranks->in_flight().clear();

@@ -73,7 +73,7 @@ class Link : public std::enable_shared_from_this<Link> {
   /// Whether it has failed, which a link that was closed has not.
   bool is_broken() const { return is_broken_.load(); }
 
-  /// Breaks the link for a failure elsewhere: see `ProcessGroupImpl::call_the_roll`.
+  /// Breaks the link for a failure elsewhere: see `ProcessGroupImpl::broadcast_abort`.
   std::string give_up(const std::string& report) {
     std::string verdict = "the group is broken, so restart from a checkpoint";
     // A thread that holds the lock is waiting for the others, and will call the roll itself.

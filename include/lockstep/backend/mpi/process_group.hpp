@@ -33,7 +33,7 @@ class ProcessGroupMpi final : public ProcessGroupImpl {
   }
 
   void attach(Communicator& gpus) override { attached_.push_back(&gpus); }
-  std::string call_the_roll(const std::string& report) override { return link_->give_up(report); }
+  std::string broadcast_abort(const std::string& report) override { return link_->give_up(report); }
 
   std::unique_ptr<Communicator> connect(std::span<const Device> devices, Seconds timeout) override {
     return std::make_unique<MpiCommunicator>(link_, backend_of(Device()).connect(devices, timeout));

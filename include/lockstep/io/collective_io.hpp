@@ -16,9 +16,9 @@ namespace lockstep::detail::io {
 
 /// One save or load, which all processes make together if a wrapper with a group holds any of its
 /// tensors. It succeeds on all of them or throws on all.
-class Together {
+class CollectiveIo {
  public:
-  explicit Together(const char* operation) : operation_(operation) {}
+  explicit CollectiveIo(const char* operation) : operation_(operation) {}
 
   void include(const Inventory& inventory) {
     for (const Inventory::TensorEntry& entry : inventory.tensors) {
