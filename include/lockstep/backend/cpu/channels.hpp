@@ -21,14 +21,14 @@ using Streams = std::array<const T*, 3>;
 /// `first` is the group's first element in that channel.
 template <class T, class Step>
 void for_each_row_group(Index rows, Index channels, const Streams<T>& streams, const Step& step) {
-  vectorized<T>([=]() LOCKSTEP_INLINE {
+  vectorized<T>([=]() LOCKSTEP_IN_LOOP {
     Index row = 0;
-    const auto take = [&]<int Rows>() LOCKSTEP_INLINE {
+    const auto take = [&]<int Rows>() LOCKSTEP_IN_LOOP {
       for (; row + Rows <= rows; row += Rows) {
         for (const T* stream : streams) {
           if (stream != nullptr) fetch_ahead(stream + row * channels, Rows * channels);
         }
-        for_each_lane(channels, [&](Index c) LOCKSTEP_INLINE {
+        for_each_lane(channels, [&](Index c) LOCKSTEP_IN_LOOP {
           step.template operator()<Rows>(row * channels + c, c);
         });
       }
@@ -43,10 +43,10 @@ template <class T, class Value>
 void map_channels(T* out, Index rows, Index channels, const Streams<T>& streams,
                   const Value& value) {
   for_each_row_group<T>(
-      rows, channels, streams, [=]<int Rows>(Index first, Index c) LOCKSTEP_INLINE {
+      rows, channels, streams, [=]<int Rows>(Index first, Index c) LOCKSTEP_IN_LOOP {
         T values[Rows];
-        unrolled<Rows>([&](int r) LOCKSTEP_INLINE { values[r] = value(first + r * channels, c); });
-        unrolled<Rows>([&](int r) LOCKSTEP_INLINE { out[first + r * channels] = values[r]; });
+        unrolled<Rows>([&](int r) LOCKSTEP_IN_LOOP { values[r] = value(first + r * channels, c); });
+        unrolled<Rows>([&](int r) LOCKSTEP_IN_LOOP { out[first + r * channels] = values[r]; });
       });
 }
 
@@ -62,9 +62,9 @@ void sum_channels(T* sums, Index rows, Index channels, const Streams<T>& streams
                   const Terms& terms) {
   std::fill_n(sums, 2 * channels, T(0));
   for_each_row_group<T>(rows, channels, streams,
-                        [=]<int Rows>(Index first, Index c) LOCKSTEP_INLINE {
+                        [=]<int Rows>(Index first, Index c) LOCKSTEP_IN_LOOP {
                           TwoTerms<T> few = terms(first, c);
-                          unrolled<Rows - 1>([&](int r) LOCKSTEP_INLINE {
+                          unrolled<Rows - 1>([&](int r) LOCKSTEP_IN_LOOP {
                             const TwoTerms<T> next = terms(first + (r + 1) * channels, c);
                             few.first += next.first;
                             few.second += next.second;

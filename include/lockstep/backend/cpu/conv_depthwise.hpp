@@ -24,7 +24,7 @@ struct PixelRun {
 
 template <class T>
 void add_products(PixelRun<T> sums, PixelRun<T> a, PixelRun<T> b, Index pixels, Index channels) {
-  vectorized<T>([=]() LOCKSTEP_INLINE {
+  vectorized<T>([=]() LOCKSTEP_IN_LOOP {
     for (Index i = 0; i < pixels; ++i) {
       for_each_lane(channels, [&](Index c) {
         sums.data[i * sums.step + c] += a.data[i * a.step + c] * b.data[i * b.step + c];

@@ -27,14 +27,14 @@ void move_run(void* out, Index out_step, const void* in, Index in_step, Index co
       std::memcpy(to, from, static_cast<std::size_t>(count) * sizeof(To));
     } else if (out_step == 1 && in_step == 0) {
       const To value = *from;
-      vectorized<To>([=]() LOCKSTEP_INLINE { std::fill_n(to, count, value); });
+      vectorized<To>([=]() LOCKSTEP_IN_LOOP { std::fill_n(to, count, value); });
     } else {
       for (Index i = 0; i < count; ++i) to[i * out_step] = from[i * in_step];
     }
   } else {
     if constexpr (std::is_same_v<Wide<To>, float>) {
       if (out_step == 1 && in_step == 1) {
-        return vectorized<float>([=]() LOCKSTEP_INLINE {
+        return vectorized<float>([=]() LOCKSTEP_IN_LOOP {
           for_each_lane(count, [&](Index i) { to[i] = math::convert<To>(from[i]); });
         });
       }

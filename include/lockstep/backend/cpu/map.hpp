@@ -26,7 +26,7 @@ void map_dense(void* out, const void* const* operands, Index count) {
   const auto* x = static_cast<const T*>(operands[0]);
   const auto* y = static_cast<const T*>(operands[F::arity > 1 ? 1 : 0]);
   const auto* z = static_cast<const T*>(operands[F::arity > 2 ? 2 : 0]);
-  vectorized<T>([=]() LOCKSTEP_INLINE {
+  vectorized<T>([=]() LOCKSTEP_IN_LOOP {
     constexpr Index piece = 64;
     const bool is_long = count > 16 * piece;
     for (Index first = 0; first < count; first += piece) {
@@ -128,7 +128,7 @@ inline void sequence(const View& out, Scalar start, Scalar step) {
 /// With the distribution a constant and the run's position known, Philox vectorises.
 template <Distribution Kind>
 void random_run(float* values, Index count, Draw draw) {
-  vectorized<float>([=]() LOCKSTEP_INLINE {
+  vectorized<float>([=]() LOCKSTEP_IN_LOOP {
     Draw known = draw;
     known.distribution = Kind;
     known.run_length = known.whole_run_length = 1;

@@ -47,7 +47,7 @@ void row_times_matrix(T* c, const Matrix<T>& x, const Matrix<T>& b) {
   const Scratch<T> dense(b.rows);
   move_run<T, T>(dense.data(), 1, x.data, x.column_step, b.rows);
   std::fill_n(c, b.columns, T(0));
-  with_lanes<T, 32>([=, factors = dense.data()]<int Lanes>() LOCKSTEP_INLINE {
+  with_lanes<T, 32>([=, factors = dense.data()]<int Lanes>() LOCKSTEP_IN_LOOP {
     using V = Vector<T, Lanes>;
     for (Index k = 0; b.row_step != 1 && k < b.rows; ++k) {
       const T* row = b.data + k * b.row_step;
@@ -62,7 +62,7 @@ void row_times_matrix(T* c, const Matrix<T>& x, const Matrix<T>& b) {
       }
       T sum = 0;
       for (; k < b.rows; ++k) sum += factors[k] * column[k];
-      unrolled<Lanes>([&](int lane) LOCKSTEP_INLINE { sum += sums.lanes[lane]; });
+      unrolled<Lanes>([&](int lane) LOCKSTEP_IN_LOOP { sum += sums.lanes[lane]; });
       c[j] = sum;
     }
   });

@@ -54,7 +54,7 @@ void norm_moments_as(T* out, const T* x, Index rows, Index channels) {
     const Index count = std::min({std::max<Index>(done, 1), summed_rows, rows - done});
     const T* block = x + done * channels;
     for (Index c = 0; c < channels; ++c) origin[c] = done > 0 ? T(moments.mean(c)) : x[c];
-    sum_channels(sums, count, channels, {block}, [=](Index i, Index c) LOCKSTEP_INLINE {
+    sum_channels(sums, count, channels, {block}, [=](Index i, Index c) LOCKSTEP_IN_LOOP {
       const T deviation = block[i] - origin[c];
       return TwoTerms<T>{deviation, deviation * deviation};
     });
@@ -139,13 +139,13 @@ void normalize(T* y, const T* statistics, const NormForward& in) {
   const T* residual = addend.as<T>();
   const bool relu = in.relu;
   const auto write = [=](const auto& added) {
-    map_channels(y, rows, channels, {x, residual, y}, [=](Index i, Index c) LOCKSTEP_INLINE {
+    map_channels(y, rows, channels, {x, residual, y}, [=](Index i, Index c) LOCKSTEP_IN_LOOP {
       const T value = added((x[i] - statistics[c]) * scales[c] + shifts[c], i);
       return kept_if(!(relu & (value < 0)), value);
     });
   };
-  if (residual == nullptr) return write([](T value, Index) LOCKSTEP_INLINE { return value; });
-  write([=](T value, Index i) LOCKSTEP_INLINE { return value + residual[i]; });
+  if (residual == nullptr) return write([](T value, Index) LOCKSTEP_IN_LOOP { return value; });
+  write([=](T value, Index i) LOCKSTEP_IN_LOOP { return value + residual[i]; });
 }
 
 inline void norm_forward(const View& y, const View& statistics, const NormForward& in) {

@@ -30,8 +30,8 @@ class NormGradients {
   void with_gradient(const Visit& visit) const {
     const T* grad = grad_.as<T>();
     const T* gate = relu_output_.as<T>();
-    if (gate == nullptr) return visit([=](Index i) LOCKSTEP_INLINE { return grad[i]; });
-    visit([=](Index i) LOCKSTEP_INLINE { return kept_if(!(gate[i] <= 0), grad[i]); });
+    if (gate == nullptr) return visit([=](Index i) LOCKSTEP_IN_LOOP { return grad[i]; });
+    visit([=](Index i) LOCKSTEP_IN_LOOP { return kept_if(!(gate[i] <= 0), grad[i]); });
   }
 
   const Index rows;
@@ -54,7 +54,7 @@ void norm_backward_sums_as(T* out, const NormGradients<T>& in) {
     const Index first = done * channels;
     in.with_gradient([&](const auto& grad) {
       sum_channels(out, std::min(summed_rows, in.rows - done), channels, in.streams_from(first),
-                   [=](Index i, Index c) LOCKSTEP_INLINE {
+                   [=](Index i, Index c) LOCKSTEP_IN_LOOP {
                      const T g = grad(first + i);
                      return TwoTerms<T>{g, g * (x[first + i] - means[c])};
                    });
@@ -99,16 +99,16 @@ void norm_backward_as(T* dx, T* dresidual, const T* sums, const View* weight,
     const Index first = done * channels;
     const auto write = [&](T* out, const auto& value) {
       map_channels(out + first, std::min(block, in.rows - done), channels, in.streams_from(first),
-                   [=](Index i, Index c) LOCKSTEP_INLINE { return value(first + i, c); });
+                   [=](Index i, Index c) LOCKSTEP_IN_LOOP { return value(first + i, c); });
     };
     in.with_gradient([&](const auto& grad) {
       if (dresidual != nullptr) {
-        write(dresidual, [=](Index i, Index) LOCKSTEP_INLINE { return grad(i); });
+        write(dresidual, [=](Index i, Index) LOCKSTEP_IN_LOOP { return grad(i); });
       }
       if (sums == nullptr) {
-        return write(dx, [=](Index i, Index c) LOCKSTEP_INLINE { return grad(i) * scales[c]; });
+        return write(dx, [=](Index i, Index c) LOCKSTEP_IN_LOOP { return grad(i) * scales[c]; });
       }
-      write(dx, [=](Index i, Index c) LOCKSTEP_INLINE {
+      write(dx, [=](Index i, Index c) LOCKSTEP_IN_LOOP {
         return (grad(i) - means[c] - (x[i] - statistics[c]) * slopes[c]) * scales[c];
       });
     });

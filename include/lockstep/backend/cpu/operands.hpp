@@ -96,14 +96,14 @@ class PackedPanels {
  private:
   void copy_rows(T* first, Index rows, const T* source, Index row_step) const {
     with_lanes<T>(
-        [=, columns = columns_, width = width_, step = panel_step_]<int Lanes>() LOCKSTEP_INLINE {
+        [=, columns = columns_, width = width_, step = panel_step_]<int Lanes>() LOCKSTEP_IN_LOOP {
           for (Index row = 0; row < rows; ++row) {
             T* to = first + row * width;
             for (Index column = 0; column < columns; column += width, to += step) {
               const T* from = source + row * row_step + column;
               for_each_vector<T, Lanes>(std::min(width, columns - column),
                                         [&]<class V>(Index j)
-                                            LOCKSTEP_INLINE { V::load(from + j).store(to + j); });
+                                            LOCKSTEP_IN_LOOP { V::load(from + j).store(to + j); });
             }
           }
         });

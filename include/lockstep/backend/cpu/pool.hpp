@@ -39,7 +39,7 @@ struct Window {
 
   /// Calls `visit(tap's number, tap's pixel)` for each tap inside the image.
   template <class T, class Visit>
-  LOCKSTEP_INLINE void for_each_tap(const Images<T>& x, Index image, const Visit& visit) const {
+  LOCKSTEP_IN_LOOP void for_each_tap(const Images<T>& x, Index image, const Visit& visit) const {
     for (Index r = down.first; r < down.last; ++r) {
       for (Index s = across.first; s < across.last; ++s) {
         visit(r * g.kernel.width + s, x.at(image, down.origin + r * g.dilation.height,
@@ -51,8 +51,8 @@ struct Window {
 
 /// Calls `visit(offset in y, window)` for each pixel of one image of `y`.
 template <class T, class Visit>
-LOCKSTEP_INLINE inline void for_each_window(const Images<T>& y, const Images<T>& x, Index image,
-                                            const PoolGeometry& g, const Visit& visit) {
+LOCKSTEP_IN_LOOP inline void for_each_window(const Images<T>& y, const Images<T>& x, Index image,
+                                             const PoolGeometry& g, const Visit& visit) {
   for (Index row = 0; row < y.height; ++row) {
     const WindowSpan down(row, x.height, g.kernel.height, g.stride.height, g.padding.height,
                           g.dilation.height);
@@ -82,14 +82,14 @@ inline constexpr Index pooled_together = 32;
 
 /// `count` channels of one window, few enough that their best so far can stay in registers.
 template <class T, class Winner>
-LOCKSTEP_INLINE inline void pool_channels(T* y, Winner* winners, const Images<T>& x, Index image,
-                                          Index first, Index count, const Window& window) {
+LOCKSTEP_IN_LOOP inline void pool_channels(T* y, Winner* winners, const Images<T>& x, Index image,
+                                           Index first, Index count, const Window& window) {
   using Tap = TapNumber<Winner>;
   T best[pooled_together];
   Tap leader[pooled_together];
   std::fill_n(best, pooled_together, -std::numeric_limits<T>::infinity());
   std::fill_n(leader, pooled_together, Tap(window.first_tap()));
-  window.for_each_tap(x, image, [&](Index tap, const T* pixel) LOCKSTEP_INLINE {
+  window.for_each_tap(x, image, [&](Index tap, const T* pixel) LOCKSTEP_IN_LOOP {
     fetch_ahead(pixel + first, pooled_together);
     for_each_lane(count, [&](Index c) {
       const T value = pixel[first + c];
@@ -107,10 +107,10 @@ LOCKSTEP_INLINE inline void pool_channels(T* y, Winner* winners, const Images<T>
 
 template <class T, class Winner>
 void max_pool_as(const Images<T>& y, Winner* winners, const Images<T>& x, const PoolGeometry& g) {
-  vectorized<T>([=]() LOCKSTEP_INLINE {
+  vectorized<T>([=]() LOCKSTEP_IN_LOOP {
     for (Index image = 0; image < y.count; ++image) {
-      for_each_window(y, x, image, g, [&](Index at, const Window& window) LOCKSTEP_INLINE {
-        const auto pool = [&](Index first, Index count) LOCKSTEP_INLINE {
+      for_each_window(y, x, image, g, [&](Index at, const Window& window) LOCKSTEP_IN_LOOP {
+        const auto pool = [&](Index first, Index count) LOCKSTEP_IN_LOOP {
           pool_channels(y.data + at, winners + at, x, image, first, count, window);
         };
         const Index rest = y.channels % pooled_together;
@@ -124,11 +124,11 @@ void max_pool_as(const Images<T>& y, Winner* winners, const Images<T>& x, const 
 template <class T, class Winner>
 void max_pool_backward_as(const Images<T>& dx, const Images<T>& dy, const Winner* winners,
                           const PoolGeometry& g) {
-  vectorized<T>([=]() LOCKSTEP_INLINE {
+  vectorized<T>([=]() LOCKSTEP_IN_LOOP {
     for (Index image = 0; image < dx.count; ++image) {
       std::fill_n(dx.at(image), dx.image_size(), T(0));
-      for_each_window(dy, dx, image, g, [&](Index at, const Window& window) LOCKSTEP_INLINE {
-        window.for_each_tap(dx, image, [&](Index tap, T* pixel) LOCKSTEP_INLINE {
+      for_each_window(dy, dx, image, g, [&](Index at, const Window& window) LOCKSTEP_IN_LOOP {
+        window.for_each_tap(dx, image, [&](Index tap, T* pixel) LOCKSTEP_IN_LOOP {
           for_each_lane(dy.channels, [&](Index c) {
             pixel[c] += kept_if(winners[at + c] == Winner(tap), dy.data[at + c]);
           });

@@ -40,51 +40,53 @@ __attribute__((noinline)) void finish_ragged_tile(const Product<T>& p, Index row
 
 /// The tile at `row` of a product that has at most one panel of columns.
 template <class T, int Lanes, int Vectors, int Rows>
-LOCKSTEP_INLINE inline void multiply_tile(const Product<T>& p, Index row) {
+LOCKSTEP_IN_LOOP inline void multiply_tile(const Product<T>& p, Index row) {
   using V = Vector<T, Lanes>;
   constexpr Index width = Index{Vectors} * Lanes;
   const Index rows = std::min<Index>(Rows, p.rows - row);
   const T* a[Rows];
   T* c[Rows];
   V sums[Rows][Vectors];
-  unrolled<Rows>([&](int i) LOCKSTEP_INLINE {
+  unrolled<Rows>([&](int i) LOCKSTEP_IN_LOOP {
     const Index real = row + std::min<Index>(i, rows - 1);  // A short tile repeats its last row.
     a[i] = p.a.data + p.a.rows[real];
     c[i] = p.c + p.c_rows[real];
-    unrolled<Vectors>([&](int j) LOCKSTEP_INLINE { sums[i][j] = V{}; });
+    unrolled<Vectors>([&](int j) LOCKSTEP_IN_LOOP { sums[i][j] = V{}; });
   });
   const T* b = p.b.data;
   for (const Index* at = p.a.columns; at != p.a.columns + p.depth; ++at, b += p.b.row_step) {
     V factors[Vectors];
-    unrolled<Vectors>([&](int j) LOCKSTEP_INLINE { factors[j] = V::load(b + j * Lanes); });
-    unrolled<Rows>([&](int i) LOCKSTEP_INLINE {
+    unrolled<Vectors>([&](int j) LOCKSTEP_IN_LOOP { factors[j] = V::load(b + j * Lanes); });
+    unrolled<Rows>([&](int i) LOCKSTEP_IN_LOOP {
       const T factor = a[i][*at];
-      unrolled<Vectors>([&](int j) LOCKSTEP_INLINE { sums[i][j].add_product(factor, factors[j]); });
+      unrolled<Vectors>([&](int j)
+                            LOCKSTEP_IN_LOOP { sums[i][j].add_product(factor, factors[j]); });
     });
   }
 
-  const auto for_each_sum = [&](const auto& visit) LOCKSTEP_INLINE {
-    unrolled<Rows * Vectors>([&](int n) LOCKSTEP_INLINE {
+  const auto for_each_sum = [&](const auto& visit) LOCKSTEP_IN_LOOP {
+    unrolled<Rows * Vectors>([&](int n) LOCKSTEP_IN_LOOP {
       visit(sums[n / Vectors][n % Vectors], n / Vectors, n % Vectors * Lanes);
     });
   };
   if (p.columns != width) {
     T spilled[Rows * width];
-    for_each_sum([&](V& sum, int i, int j) LOCKSTEP_INLINE { sum.store(spilled + i * width + j); });
+    for_each_sum([&](V& sum, int i, int j)
+                     LOCKSTEP_IN_LOOP { sum.store(spilled + i * width + j); });
     return finish_ragged_tile(p, row, rows, spilled, width);
   }
   // All loads come before any store, so a repeated row is merely written twice.
   if (p.accumulate) {
-    for_each_sum([&](V& sum, int i, int j) LOCKSTEP_INLINE { sum = sum + V::load(c[i] + j); });
+    for_each_sum([&](V& sum, int i, int j) LOCKSTEP_IN_LOOP { sum = sum + V::load(c[i] + j); });
   } else if (p.bias != nullptr) {
-    for_each_sum([&](V& sum, int, int j) LOCKSTEP_INLINE { sum = sum + V::load(p.bias + j); });
+    for_each_sum([&](V& sum, int, int j) LOCKSTEP_IN_LOOP { sum = sum + V::load(p.bias + j); });
   }
-  for_each_sum([&](V& sum, int i, int j) LOCKSTEP_INLINE { sum.store(c[i] + j); });
+  for_each_sum([&](V& sum, int i, int j) LOCKSTEP_IN_LOOP { sum.store(c[i] + j); });
 }
 
 /// A product whose columns need at most `Vectors` vectors.
 template <class T, int Lanes, int Vectors>
-LOCKSTEP_INLINE inline void multiply_panel(const Product<T>& p) {
+LOCKSTEP_IN_LOOP inline void multiply_panel(const Product<T>& p) {
   if constexpr (Vectors > 1) {
     if (p.columns <= (Vectors - 1) * Lanes) return multiply_panel<T, Lanes, Vectors - 1>(p);
   }
@@ -120,7 +122,7 @@ void multiply(const Product<T>& p) {
         part.b.data = p.b.data + column / width * p.b.panel_step + k * p.b.row_step;
         part.c = p.c + column;
         part.bias = p.bias != nullptr ? p.bias + column : nullptr;
-        with_lanes<T>([&part]<int Lanes>() LOCKSTEP_INLINE {
+        with_lanes<T>([&part]<int Lanes>() LOCKSTEP_IN_LOOP {
           multiply_panel<T, Lanes, tile_vectors(Lanes * sizeof(T))>(part);
           for (Index i = 0; part.relu && i < part.rows; ++i) {
             T* c = part.c + part.c_rows[i];
@@ -135,7 +137,7 @@ void multiply(const Product<T>& p) {
 template <class T>
 void apply_epilogue(T* c, Index rows, Index columns, const T* bias, bool relu) {
   if (bias == nullptr && !relu) return;
-  vectorized<T>([=]() LOCKSTEP_INLINE {
+  vectorized<T>([=]() LOCKSTEP_IN_LOOP {
     for (T* row = c; row != c + rows * columns; row += columns) {
       if (bias != nullptr) for_each_lane(columns, [&](Index j) { row[j] += bias[j]; });
       if (relu) for_each_lane(columns, [&](Index j) { row[j] = row[j] < 0 ? T(0) : row[j]; });

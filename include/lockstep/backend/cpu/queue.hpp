@@ -17,8 +17,14 @@
 #include "lockstep/backend/cpu/pool.hpp"
 #include "lockstep/backend/cpu/reduce.hpp"
 #include "lockstep/backend/cpu/softmax.hpp"
-#include "lockstep/backend/cpu/update.hpp"
 #include "lockstep/core/modes.hpp"
+
+// update.hpp spells LOCKSTEP_IN_LOOP as LOCKSTEP_INLINE.
+#pragma push_macro("LOCKSTEP_INLINE")
+#undef LOCKSTEP_INLINE
+#define LOCKSTEP_INLINE LOCKSTEP_IN_LOOP
+#include "lockstep/backend/cpu/update.hpp"
+#pragma pop_macro("LOCKSTEP_INLINE")
 
 namespace lockstep::detail::cpu {
 

@@ -45,7 +45,7 @@ struct Reduction {
     return is_real ? -Limits::infinity() : Limits::lowest();
   }
 
-  LOCKSTEP_INLINE static Partial fold(Partial partial, Partial x) {
+  LOCKSTEP_IN_LOOP static Partial fold(Partial partial, Partial x) {
     if constexpr (Kind == Reduce::sum) return math::Add::apply(partial, x);
     if constexpr (Kind == Reduce::sum_squares) return partial + x * x;
     if constexpr (Kind == Reduce::max) return math::Maximum::apply(partial, x);
@@ -61,7 +61,7 @@ struct Reduction {
 
   /// Folds each of `rows` rows of `width` elements, `row_step` apart, into `partials`.
   static void fold_rows(Partial* partials, const T* x, Index width, Index rows, Index row_step) {
-    vectorized<T>([=]() LOCKSTEP_INLINE {
+    vectorized<T>([=]() LOCKSTEP_IN_LOOP {
       for (Index row = 0; row < rows; ++row) {
         const T* values = x + row * row_step;
         for_each_lane(width, [&](Index i) { partials[i] = fold(partials[i], values[i]); });

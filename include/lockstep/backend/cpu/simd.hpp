@@ -12,19 +12,19 @@
 // at run time. The choice is an ordinary branch: the resolver of `target_clones` would run before a
 // sanitizer has started.
 
-// LOCKSTEP_INLINE marks what a hot loop calls, which takes on the loop's instruction set only by
+// LOCKSTEP_IN_LOOP marks what a hot loop calls, which takes on the loop's instruction set only by
 // being inlined.
 #if defined(__SANITIZE_ADDRESS__)
 // Instrumented and unrolled, the loops would take minutes to compile and gain nothing.
 #define LOCKSTEP_LOOPS __attribute__((noinline))
-#define LOCKSTEP_INLINE
+#define LOCKSTEP_IN_LOOP
 #elif defined(__GNUC__) && !defined(__clang__) && defined(__OPTIMIZE__)
 // At -O2, g++ vectorises no loop of unknown length.
 #define LOCKSTEP_LOOPS __attribute__((noinline, flatten, optimize("O3")))
-#define LOCKSTEP_INLINE __attribute__((always_inline))
+#define LOCKSTEP_IN_LOOP __attribute__((always_inline))
 #else
 #define LOCKSTEP_LOOPS __attribute__((noinline, flatten))
-#define LOCKSTEP_INLINE __attribute__((always_inline))
+#define LOCKSTEP_IN_LOOP __attribute__((always_inline))
 #endif
 
 #ifdef __x86_64__
@@ -101,7 +101,7 @@ Index vector_lanes() {
 template <class Body, int Lanes>
 struct WithLanes {
   Body body;
-  LOCKSTEP_INLINE void operator()() const { body.template operator()<Lanes>(); }
+  LOCKSTEP_IN_LOOP void operator()() const { body.template operator()<Lanes>(); }
 };
 
 /// Runs `body.template operator()<Lanes>()`, which works on explicit vectors of that many T, up to
@@ -121,7 +121,7 @@ void with_lanes(const Body& body) {
 
 /// Calls `step(i)` for each i below `count`. No step may touch what another writes.
 template <class Step>
-LOCKSTEP_INLINE inline void for_each_lane(Index count, const Step& step) {
+LOCKSTEP_IN_LOOP inline void for_each_lane(Index count, const Step& step) {
 #if defined(__GNUC__) && !defined(__clang__) && !defined(__CUDACC__)
 #pragma GCC ivdep
 #endif
@@ -131,7 +131,7 @@ LOCKSTEP_INLINE inline void for_each_lane(Index count, const Step& step) {
 /// For a loop that is about to read these elements, and then those after them. Left to itself, a
 /// core has too few reads under way to keep its memory busy.
 template <class T>
-LOCKSTEP_INLINE inline void fetch_ahead(const T* first, Index count) {
+LOCKSTEP_IN_LOOP inline void fetch_ahead(const T* first, Index count) {
   constexpr Index cache_line = 64;
   constexpr Index distance = 4096;
   const auto start = reinterpret_cast<std::uintptr_t>(first) + distance;
@@ -142,20 +142,20 @@ LOCKSTEP_INLINE inline void fetch_ahead(const T* first, Index count) {
 }
 
 template <class Step, int... I>
-LOCKSTEP_INLINE inline void unrolled_over(const Step& step, std::integer_sequence<int, I...>) {
+LOCKSTEP_IN_LOOP inline void unrolled_over(const Step& step, std::integer_sequence<int, I...>) {
   (step(I), ...);
 }
 
 /// Calls `step(i)` for each i below N, with no loop, so that an array indexed by i can live in
 /// registers.
 template <int N, class Step>
-LOCKSTEP_INLINE inline void unrolled(const Step& step) {
+LOCKSTEP_IN_LOOP inline void unrolled(const Step& step) {
   unrolled_over(step, std::make_integer_sequence<int, N>{});
 }
 
 /// `keep ? value : 0` as a mask, which the compiler cannot turn back into a branch.
 template <class T>
-LOCKSTEP_INLINE inline T kept_if(bool keep, T value) {
+LOCKSTEP_IN_LOOP inline T kept_if(bool keep, T value) {
   using Bits = std::conditional_t<sizeof(T) == 4, std::int32_t, std::int64_t>;
   return std::bit_cast<T>(std::bit_cast<Bits>(value) & -static_cast<Bits>(keep));
 }

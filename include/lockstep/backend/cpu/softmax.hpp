@@ -12,7 +12,8 @@ namespace lockstep::detail::cpu {
 
 /// Folds `count` values with several partial results, which a loop can keep in vectors.
 template <class Total, class T, class Fold>
-LOCKSTEP_INLINE inline Total fold_in_lanes(const T* x, Index count, Total start, const Fold& fold) {
+LOCKSTEP_IN_LOOP inline Total fold_in_lanes(const T* x, Index count, Total start,
+                                            const Fold& fold) {
   constexpr Index lanes = 16;
   Total partials[lanes];
   const Index whole = count < 4 * lanes ? 0 : count / lanes * lanes;
@@ -36,7 +37,7 @@ struct Exponentials {
   double sum;
 
   Exponentials(T* values, const T* x, Index count) {
-    vectorized<T>([=, this]() LOCKSTEP_INLINE {
+    vectorized<T>([=, this]() LOCKSTEP_IN_LOOP {
       const T most = fold_in_lanes(x, count, -std::numeric_limits<T>::infinity(),
                                    [](T a, T b) { return a < b ? b : a; });
       for_each_lane(count, [&](Index i) { values[i] = math::exponential(x[i] - most); });

@@ -11,26 +11,27 @@ namespace lockstep::detail::cpu {
 
 /// Zipping the first half of the rows with the second, log2(Lanes) times, transposes a square.
 template <class T, int Lanes>
-LOCKSTEP_INLINE inline void transpose_square(T* to, Index to_step, const T* from, Index from_step) {
+LOCKSTEP_IN_LOOP inline void transpose_square(T* to, Index to_step, const T* from,
+                                              Index from_step) {
   using V = Vector<T, Lanes>;
   constexpr int half = Lanes / 2;
   V rows[Lanes];
-  unrolled<Lanes>([&](int i) LOCKSTEP_INLINE { rows[i] = V::load(from + i * from_step); });
-  unrolled<std::countr_zero(unsigned{Lanes})>([&](int) LOCKSTEP_INLINE {
+  unrolled<Lanes>([&](int i) LOCKSTEP_IN_LOOP { rows[i] = V::load(from + i * from_step); });
+  unrolled<std::countr_zero(unsigned{Lanes})>([&](int) LOCKSTEP_IN_LOOP {
     V zipped[Lanes];
-    unrolled<half>([&](int i) LOCKSTEP_INLINE {
+    unrolled<half>([&](int i) LOCKSTEP_IN_LOOP {
       constexpr std::make_integer_sequence<int, Lanes> all;
       zipped[2 * i] = rows[i].template zip<0>(rows[half + i], all);
       zipped[2 * i + 1] = rows[i].template zip<half>(rows[half + i], all);
     });
-    unrolled<Lanes>([&](int i) LOCKSTEP_INLINE { rows[i] = zipped[i]; });
+    unrolled<Lanes>([&](int i) LOCKSTEP_IN_LOOP { rows[i] = zipped[i]; });
   });
-  unrolled<Lanes>([&](int i) LOCKSTEP_INLINE { rows[i].store(to + i * to_step); });
+  unrolled<Lanes>([&](int i) LOCKSTEP_IN_LOOP { rows[i].store(to + i * to_step); });
 }
 
 template <class T, int Lanes>
-LOCKSTEP_INLINE inline void transpose_in(T* to, Index to_step, const T* from, Index from_step,
-                                         Index rows, Index columns) {
+LOCKSTEP_IN_LOOP inline void transpose_in(T* to, Index to_step, const T* from, Index from_step,
+                                          Index rows, Index columns) {
   if (rows < Lanes || columns < Lanes) {
     if constexpr (Lanes > 4) {
       transpose_in<T, Lanes / 2>(to, to_step, from, from_step, rows, columns);
@@ -58,7 +59,7 @@ LOCKSTEP_INLINE inline void transpose_in(T* to, Index to_step, const T* from, In
 /// `to[j * to_step + i] = from[i * from_step + j]`, for i below `rows` and j below `columns`.
 template <class T>
 void transpose(T* to, Index to_step, const T* from, Index from_step, Index rows, Index columns) {
-  with_lanes<T, sizeof(T) == 4 ? 64 : 16>([=]<int Lanes>() LOCKSTEP_INLINE {
+  with_lanes<T, sizeof(T) == 4 ? 64 : 16>([=]<int Lanes>() LOCKSTEP_IN_LOOP {
     transpose_in<T, Lanes>(to, to_step, from, from_step, rows, columns);
   });
 }

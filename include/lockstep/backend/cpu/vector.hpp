@@ -18,19 +18,21 @@ struct Vector {
 
   Native lanes;
 
-  LOCKSTEP_INLINE static Vector load(const T* from) {
+  LOCKSTEP_IN_LOOP static Vector load(const T* from) {
     return {*reinterpret_cast<const InMemory*>(from)};
   }
-  LOCKSTEP_INLINE void store(T* to) const { *reinterpret_cast<InMemory*>(to) = lanes; }
+  LOCKSTEP_IN_LOOP void store(T* to) const { *reinterpret_cast<InMemory*>(to) = lanes; }
 
-  LOCKSTEP_INLINE Vector operator+(const Vector& other) const { return {lanes + other.lanes}; }
-  LOCKSTEP_INLINE Vector operator-(const Vector& other) const { return {lanes - other.lanes}; }
-  LOCKSTEP_INLINE Vector operator*(T factor) const { return {lanes * factor}; }
-  LOCKSTEP_INLINE void add_product(T factor, const Vector& other) { lanes += factor * other.lanes; }
+  LOCKSTEP_IN_LOOP Vector operator+(const Vector& other) const { return {lanes + other.lanes}; }
+  LOCKSTEP_IN_LOOP Vector operator-(const Vector& other) const { return {lanes - other.lanes}; }
+  LOCKSTEP_IN_LOOP Vector operator*(T factor) const { return {lanes * factor}; }
+  LOCKSTEP_IN_LOOP void add_product(T factor, const Vector& other) {
+    lanes += factor * other.lanes;
+  }
 
   /// This vector's lanes and `other`'s in turn, from lane `First` on.
   template <int First, int... I>
-  LOCKSTEP_INLINE Vector zip(const Vector& other, std::integer_sequence<int, I...>) const {
+  LOCKSTEP_IN_LOOP Vector zip(const Vector& other, std::integer_sequence<int, I...>) const {
 #if defined(__CUDACC__)  // Its front end cannot expand a pack in a shuffle.
     return {Native{(I % 2 == 0 ? *this : other).lanes[First + I / 2]...}};
 #else
@@ -42,7 +44,7 @@ struct Vector {
 /// Calls `step.template operator()<Vector>(i)` along `count` elements: with whole vectors, then
 /// with vectors of one lane.
 template <class T, int Lanes, class Step>
-LOCKSTEP_INLINE inline void for_each_vector(Index count, const Step& step) {
+LOCKSTEP_IN_LOOP inline void for_each_vector(Index count, const Step& step) {
   Index i = 0;
   for (; i + Lanes <= count; i += Lanes) step.template operator()<Vector<T, Lanes>>(i);
   for (; i < count; ++i) step.template operator()<Vector<T, 1>>(i);

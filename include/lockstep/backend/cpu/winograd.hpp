@@ -16,7 +16,7 @@ struct FromInput {
   static constexpr int inputs = 4;
   static constexpr int outputs = 4;
   template <class V>
-  LOCKSTEP_INLINE static void apply(V* out, const V* d) {
+  LOCKSTEP_IN_LOOP static void apply(V* out, const V* d) {
     out[0] = d[0] - d[2];
     out[1] = d[1] + d[2];
     out[2] = d[2] - d[1];
@@ -28,7 +28,7 @@ struct FromWeight {
   static constexpr int inputs = 3;
   static constexpr int outputs = 4;
   template <class V>
-  LOCKSTEP_INLINE static void apply(V* out, const V* g) {
+  LOCKSTEP_IN_LOOP static void apply(V* out, const V* g) {
     out[0] = g[0];
     out[1] = (g[0] + g[2] + g[1]) * 0.5F;
     out[2] = (g[0] + g[2] - g[1]) * 0.5F;
@@ -40,7 +40,7 @@ struct ToOutput {
   static constexpr int inputs = 4;
   static constexpr int outputs = 2;
   template <class V>
-  LOCKSTEP_INLINE static void apply(V* out, const V* m) {
+  LOCKSTEP_IN_LOOP static void apply(V* out, const V* m) {
     out[0] = m[0] + m[1] + m[2];
     out[1] = m[1] - m[2] + m[3];
   }
@@ -51,7 +51,7 @@ struct FromOutputGradient {
   static constexpr int inputs = 2;
   static constexpr int outputs = 4;
   template <class V>
-  LOCKSTEP_INLINE static void apply(V* out, const V* y) {
+  LOCKSTEP_IN_LOOP static void apply(V* out, const V* y) {
     out[0] = y[0];
     out[1] = y[0] + y[1];
     out[2] = y[0] - y[1];
@@ -64,7 +64,7 @@ struct ToWeightGradient {
   static constexpr int inputs = 4;
   static constexpr int outputs = 3;
   template <class V>
-  LOCKSTEP_INLINE static void apply(V* out, const V* u) {
+  LOCKSTEP_IN_LOOP static void apply(V* out, const V* u) {
     out[0] = (u[1] + u[2]) * 0.5F + u[0];
     out[1] = (u[1] - u[2]) * 0.5F;
     out[2] = (u[1] + u[2]) * 0.5F + u[3];
@@ -76,14 +76,14 @@ template <int Side>
 struct Scattered {
   std::array<float*, Side * Side> places;
   Index shift = 0;
-  LOCKSTEP_INLINE float* operator[](int i) const { return places[i] + shift; }
+  LOCKSTEP_IN_LOOP float* operator[](int i) const { return places[i] + shift; }
 };
 
 /// The same, evenly spaced.
 struct Planes {
   float* first;
   Index step;
-  LOCKSTEP_INLINE float* operator[](int i) const { return first + i * step; }
+  LOCKSTEP_IN_LOOP float* operator[](int i) const { return first + i * step; }
 };
 
 /// Runs of channels are whole vectors on every instruction set.
@@ -91,7 +91,7 @@ inline constexpr Index channel_multiple = 16;
 
 template <class Rule, class To, class From>
 void transform(const To& target, const From& source, Index channels) {
-  with_lanes<float>([&target, &source, channels]<int Lanes>() LOCKSTEP_INLINE {
+  with_lanes<float>([&target, &source, channels]<int Lanes>() LOCKSTEP_IN_LOOP {
     using V = Vector<float, Lanes>;
     constexpr int in = Rule::inputs;
     constexpr int out = Rule::outputs;
@@ -99,17 +99,17 @@ void transform(const To& target, const From& source, Index channels) {
     const From from = source;
     for (Index c = 0; c < channels; c += Lanes) {
       V halfway[in][out];
-      unrolled<in>([&](int j) LOCKSTEP_INLINE {
+      unrolled<in>([&](int j) LOCKSTEP_IN_LOOP {
         V column[in];
-        unrolled<in>([&](int i) LOCKSTEP_INLINE { column[i] = V::load(from[i * in + j] + c); });
+        unrolled<in>([&](int i) LOCKSTEP_IN_LOOP { column[i] = V::load(from[i * in + j] + c); });
         Rule::apply(halfway[j], column);
       });
-      unrolled<out>([&](int i) LOCKSTEP_INLINE {
+      unrolled<out>([&](int i) LOCKSTEP_IN_LOOP {
         V row[in];
         V result[out];
-        unrolled<in>([&](int j) LOCKSTEP_INLINE { row[j] = halfway[j][i]; });
+        unrolled<in>([&](int j) LOCKSTEP_IN_LOOP { row[j] = halfway[j][i]; });
         Rule::apply(result, row);
-        unrolled<out>([&](int j) LOCKSTEP_INLINE { result[j].store(to[i * out + j] + c); });
+        unrolled<out>([&](int j) LOCKSTEP_IN_LOOP { result[j].store(to[i * out + j] + c); });
       });
     }
   });
