@@ -1,5 +1,5 @@
 // expect: cast<std::int64_t>(x)
-#include "lockstep/ops/cross_entropy.hpp"
+#include "lockstep/ops/classification.hpp"
 
 namespace ls = lockstep;
 

@@ -5,7 +5,7 @@
 #include <type_traits>
 
 #include "lockstep/nn/conv_options.hpp"
-#include "lockstep/ops/conv_transpose.hpp"
+#include "lockstep/ops/conv.hpp"
 
 // The weights have PyTorch's shapes, over channels-last memory.
 namespace lockstep {

@@ -5,8 +5,7 @@
 #include <string>
 
 #include "lockstep/nn/layer_state.hpp"
-#include "lockstep/ops/avg_pool.hpp"
-#include "lockstep/ops/max_pool.hpp"
+#include "lockstep/ops/pooling.hpp"
 
 namespace lockstep::nn {
 

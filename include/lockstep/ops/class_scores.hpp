@@ -2,14 +2,15 @@
 
 #include <cstdint>
 
-#include "lockstep/ops/loss_reduction.hpp"
 #include "lockstep/ops/permute.hpp"
+#include "lockstep/ops/reshape.hpp"
+#include "lockstep/ops/squeeze.hpp"
+#include "lockstep/sharding/rules.hpp"
+#include "lockstep/tensor/checks.hpp"
 
 // What the operations on class scores share. Scores are [N, C, ...] with labels [N, ...], or [C]
 // with one label.
 namespace lockstep::detail {
-
-inline constexpr std::int64_t default_ignore_index = -100;
 
 inline int class_dim(const char* operation, const Var& scores) {
   if (scores.dims() == 0 || scores.shape()[scores.dims() > 1 ? 1 : 0] == 0) {
@@ -37,7 +38,7 @@ inline Sharding labelled_sharding(const char* operation, const Var& scores, cons
 }
 
 /// One weight for each class, dense and in the scores' wide type; undefined if `weight` is.
-LOCKSTEP_ENTRY Var class_weights(const char* operation, const Var& scores, const Var& weight) {
+inline Var class_weights(const char* operation, const Var& scores, const Var& weight) {
   if (!weight.defined()) return {};
   check_same_device(operation, {{"input", scores}, {"weight", weight}});
   const Shape classes = scores.shape()[class_dim(operation, scores)];
@@ -56,7 +57,7 @@ LOCKSTEP_ENTRY Var class_weights(const char* operation, const Var& scores, const
 }
 
 /// [labels, C]. Channels-last scores need no copy.
-LOCKSTEP_ENTRY Var as_score_table(const Var& scores) {
+inline Var as_score_table(const Var& scores) {
   if (scores.dims() == 2) return scores;
   if (scores.dims() == 1) return unsqueeze(scores, 0);
   Shape order = identity_order(scores.dims());

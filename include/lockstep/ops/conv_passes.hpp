@@ -9,11 +9,10 @@
 // its derivatives, which gives gradients of every order. Callers have checked the shapes.
 namespace lockstep::detail {
 
-LOCKSTEP_ENTRY Var conv_forward(const Var& images, const Var& filters, const Var& bias,
-                                const Shape& shape, const ConvGeometry& geometry,
-                                bool relu = false);
-LOCKSTEP_ENTRY Var conv_backward_data(const Var& gradient, const Var& filters, const Shape& shape,
-                                      const ConvGeometry& geometry);
+inline Var conv_forward(const Var& images, const Var& filters, const Var& bias, const Shape& shape,
+                        const ConvGeometry& geometry, bool relu = false);
+inline Var conv_backward_data(const Var& gradient, const Var& filters, const Shape& shape,
+                              const ConvGeometry& geometry);
 
 /// Memory for the gradient of a weight of `shape`, which is input `input` of the running node.
 inline Array filter_memory(const BackwardContext& b, int input, const Shape& shape, DType dtype) {
@@ -21,8 +20,8 @@ inline Array filter_memory(const BackwardContext& b, int input, const Shape& sha
 }
 
 /// `out` is channels-last, with the weight's shape.
-LOCKSTEP_ENTRY Var conv_backward_filter(const Array& out, const Var& gradient, const Var& images,
-                                        const ConvGeometry& geometry) {
+inline Var conv_backward_filter(const Array& out, const Var& gradient, const Var& images,
+                                const ConvGeometry& geometry) {
   const Var dy = channels_last(gradient);
   const Var x = channels_last(images);
   out.queue().conv_backward_filter(out, dy.array(), x.array(), geometry);
@@ -35,8 +34,8 @@ LOCKSTEP_ENTRY Var conv_backward_filter(const Array& out, const Var& gradient, c
   return result;
 }
 
-LOCKSTEP_ENTRY Var conv_backward_data(const Var& gradient, const Var& filters, const Shape& shape,
-                                      const ConvGeometry& geometry) {
+inline Var conv_backward_data(const Var& gradient, const Var& filters, const Shape& shape,
+                              const ConvGeometry& geometry) {
   const Var dy = channels_last(gradient);
   const Var weight = channels_last(filters);
   const Array out = empty_channels_last(shape, dy);
@@ -54,7 +53,7 @@ LOCKSTEP_ENTRY Var conv_backward_data(const Var& gradient, const Var& filters, c
 }
 
 /// The gradient of a bias, which is input `input` of the running node, from that of images.
-LOCKSTEP_ENTRY Var bias_gradient(const BackwardContext& b, int input, const Var& grad) {
+inline Var bias_gradient(const BackwardContext& b, int input, const Var& grad) {
   if (BackwardContext::creates_graph()) return sum(grad, {0, 2, 3}, false);
   const std::int64_t channels = grad.shape()[1];
   const Array sums = b.memory_for(input, channels, 1, wide(grad.dtype()));
@@ -62,8 +61,8 @@ LOCKSTEP_ENTRY Var bias_gradient(const BackwardContext& b, int input, const Var&
   return Var(sums);
 }
 
-LOCKSTEP_ENTRY Var conv_forward(const Var& images, const Var& filters, const Var& bias,
-                                const Shape& shape, const ConvGeometry& geometry, bool relu) {
+inline Var conv_forward(const Var& images, const Var& filters, const Var& bias, const Shape& shape,
+                        const ConvGeometry& geometry, bool relu) {
   const Var x = channels_last(images);
   const Var weight = channels_last(filters);
   const Array out = empty_channels_last(shape, x);

@@ -8,7 +8,7 @@
 namespace lockstep {
 namespace detail {
 
-LOCKSTEP_ENTRY Var dropout(const Var& x, double p, bool training = true) {
+inline Var dropout(const Var& x, double p, bool training = true) {
   if (!(p >= 0 && p <= 1)) fail("dropout: p is ", p, "; give a probability from 0 to 1");
   if (!training || p == 0) return x;
   const double scale = p < 1 ? 1 / (1 - p) : 0;

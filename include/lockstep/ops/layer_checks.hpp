@@ -41,7 +41,7 @@ inline void check_one_per_channel(const char* operation, const char* name, const
 }
 
 /// `x` itself if it is channels-last, else a copy that is.
-LOCKSTEP_ENTRY Var channels_last(const Var& x) {
+inline Var channels_last(const Var& x) {
   const Shape strides = channels_last_strides(x.shape());
   return has_strides(x.array(), strides) ? x : copy_with_strides("channels_last", x, strides);
 }
@@ -57,7 +57,7 @@ inline Array dense_if_defined(const Var& x) {
 }
 
 /// Undoes `unsqueeze`, as a step of a composite operation.
-LOCKSTEP_ENTRY Var without_dim(const Var& x, int dim) {
+inline Var without_dim(const Var& x, int dim) {
   Shape shape = x.shape();
   shape.erase(dim);
   return reshaped("squeeze", x, shape);

@@ -1,123 +1,24 @@
 #pragma once
 
-#include <algorithm>
-#include <cstddef>
 #include <cstdint>
 #include <string_view>
-#include <utility>
 #include <vector>
 
-#include "lockstep/ops/indexing.hpp"
 #include "lockstep/ops/layer_checks.hpp"
-#include "lockstep/tensor/creation.hpp"
 
 namespace lockstep {
 namespace detail {
 
-/// Adds `before[d]` and `after[d]` elements of `value` along each dimension, or crops where they
-/// are negative, which is the adjoint. Keeps the layout, and derives no tag.
-LOCKSTEP_ENTRY Var padded(const Var& x, Shape before, Shape after, Scalar value = 0) {
-  Shape shape = x.shape();
-  for (int d = 0; d < x.dims(); ++d) shape[d] += before[d] + after[d];
-  checked_numel(public_name("pad"), shape);
-  const Shape strides = strides_in_order(shape, memory_order(x.array()));
-  const Array out = empty_array(shape, strides, x.dtype(), x.device());
-  View from = x.array();
-  View to = out;
-  for (int d = 0; d < x.dims(); ++d) {
-    const std::int64_t cut = std::max<std::int64_t>(-before[d], 0);
-    const std::int64_t kept = x.shape()[d] - cut + std::min<std::int64_t>(after[d], 0);
-    narrow_view(from, d, cut, kept);
-    narrow_view(to, d, before[d] + cut, kept);
-    before[d] = -before[d];
-    after[d] = -after[d];
-  }
-  if (to.shape != shape) out.queue().fill(out, value);
-  out.queue().copy(to, from);
-  Var result(out);
-  record("pad", result, {x}, {},
-         [before, after](BackwardContext& b) { b.set(0, padded(b.grad(), before, after)); });
-  return result;
-}
-
 /// Adds zeros to images: `before` above and to the left, `after` below and to the right.
-LOCKSTEP_ENTRY Var padded_images(const Var& x, Pair before, Pair after) {
-  if (before == Pair() && after == Pair()) return x;
-  return padded(x, {0, 0, before.height, before.width}, {0, 0, after.height, after.width});
-}
+Var padded_images(const Var& x, Pair before, Pair after);
 
 /// The slices of `x` at `positions` along `dim`, as a step of a composite operation.
-LOCKSTEP_ENTRY Var resampled(const Var& x, int dim, const std::vector<std::int64_t>& positions) {
-  const std::size_t count = positions.size();
-  return index_select(x, dim, from_host(positions.data(), count, count, DType::int64, x.device()));
-}
+Var resampled(const Var& x, int dim, const std::vector<std::int64_t>& positions);
 
-inline void check_pad_mode(const char* operation, std::string_view mode, std::string_view plain) {
-  if (mode == plain || mode == "reflect" || mode == "replicate" || mode == "circular") return;
-  fail(operation, ": there is no padding mode '", mode, "'; use ", plain,
-       ", reflect, replicate or circular");
-}
+void check_pad_mode(const char* operation, std::string_view mode, std::string_view plain);
 
-/// Continues `x` along `dim` with its own elements.
-LOCKSTEP_ENTRY Var continued(const Var& x, int dim, std::int64_t before, std::int64_t after,
-                             std::string_view mode) {
-  const std::int64_t size = x.shape()[dim];
-  // As in PyTorch, only circular padding crops first, and wraps around what is kept.
-  const std::int64_t cut = std::max<std::int64_t>(-before, 0);
-  const std::int64_t kept = size - cut + std::min<std::int64_t>(after, 0);
-  const std::int64_t most = mode == "reflect" ? size - 1 : kept;
-  if ((mode != "replicate" || size == 0) && std::max(before, after) > most) {
-    fail<ShapeError>(public_name("pad"), ": dimension ", dim, " of ", x.shape(), " is too short ",
-                     "for ", std::max(before, after), " elements of ", mode, " padding; pad less, ",
-                     "or with a constant");
-  }
-  std::vector<std::int64_t> positions;
-  for (std::int64_t i = -before; i < size + after; ++i) {
-    const std::int64_t nearest = std::clamp<std::int64_t>(i, 0, size - 1);
-    positions.push_back(mode == "reflect"    ? 2 * nearest - i
-                        : mode == "circular" ? cut + (i - cut + kept) % kept
-                                             : nearest);
-  }
-  return resampled(x, dim, positions);
-}
-
-LOCKSTEP_ENTRY Var pad(const Var& x, const std::vector<std::int64_t>& amounts,
-                       std::string_view mode, Scalar value) {
-  const char* name = public_name("pad");
-  check_pad_mode(name, mode, "constant");
-  if (amounts.size() % 2 != 0 || std::ssize(amounts) > 2 * std::ptrdiff_t{x.dims()}) {
-    fail<ShapeError>(name, ": ", amounts.size(), " amounts do not fit an input of shape ",
-                     x.shape(),
-                     "; give two for each dimension to be padded, from the last one back");
-  }
-  check_fits(name, value, x.dtype());
-  const bool is_zero = value.as<double>() == 0;
-  if (mode != "constant" && !is_zero) fail(name, ": mode ", mode, " takes no value; leave it out");
-
-  Sharding sharding = rowwise_sharding(name, x, is_zero);
-  Shape before = Shape::filled(x.dims(), 0);
-  Shape after = before;
-  for (std::size_t i = 0; i < amounts.size(); i += 2) {
-    const int dim = x.dims() - 1 - static_cast<int>(i / 2);
-    before[dim] = amounts[i];
-    after[dim] = amounts[i + 1];
-    check_at_least(name, "an amount", {before[dim], after[dim]}, -x.shape()[dim]);
-    if (before[dim] < 0 && after[dim] < 0 && -before[dim] - after[dim] > x.shape()[dim]) {
-      fail<ShapeError>(name, ": amounts of ", before[dim], " and ", after[dim], " crop more than ",
-                       "dimension ", dim, " of ", x.shape(), " has; crop less");
-    }
-    const bool moves_rows = sharding.kind == Sharding::shard && sharding.dim == dim;
-    if (moves_rows && (before[dim] != 0 || after[dim] != 0)) sharding = sharding.mixed_by(name);
-  }
-
-  const Composite steps(name);
-  if (mode == "constant") return with_sharding(padded(x, before, after, value), sharding);
-  Var result = x;
-  for (int d = 0; d < x.dims(); ++d) {
-    if (before[d] != 0 || after[d] != 0) result = continued(result, d, before[d], after[d], mode);
-  }
-  return with_sharding(result.identity() == x.identity() ? clone(x) : std::move(result), sharding);
-}
+Var pad(const Var& x, const std::vector<std::int64_t>& amounts, std::string_view mode,
+        Scalar value);
 
 }  // namespace detail
 
@@ -130,3 +31,7 @@ Tensor<T> pad(const Tensor<T>& x, const std::vector<std::int64_t>& amounts,
 }
 
 }  // namespace lockstep
+
+#ifndef LOCKSTEP_LINKED_CORE
+#include "lockstep/ops/pad-inl.hpp"
+#endif

@@ -31,10 +31,10 @@ struct Windows {
   }
 };
 
-LOCKSTEP_ENTRY Var window_sums(const Var& x, const Windows& windows);
+inline Var window_sums(const Var& x, const Windows& windows);
 
 /// Images of `size`, where each pixel is the sum of the `values` of the windows that cover it.
-LOCKSTEP_ENTRY Var spread_over_windows(const Var& values, const Windows& windows, Pair size) {
+inline Var spread_over_windows(const Var& values, const Windows& windows, Pair size) {
   const Array out =
       empty_channels_last({values.shape()[0], values.shape()[1], size.height, size.width}, values);
   Queue& queue = out.queue();
@@ -59,7 +59,7 @@ LOCKSTEP_ENTRY Var spread_over_windows(const Var& values, const Windows& windows
 }
 
 /// Those of bfloat16 are float.
-LOCKSTEP_ENTRY Var window_sums(const Var& x, const Windows& windows) {
+inline Var window_sums(const Var& x, const Windows& windows) {
   const Shape shape{x.shape()[0], x.shape()[1], windows.count.height, windows.count.width};
   const Array out = empty_array(shape, channels_last_strides(shape), wide(x.dtype()), x.device());
   View sums = windows.pixels(out);

@@ -1,24 +1,17 @@
 #pragma once
 
-#include <concepts>
 #include <cstdint>
 #include <memory>
 #include <utility>
 
 #include "lockstep/ops/arange.hpp"
 #include "lockstep/ops/class_scores.hpp"
+#include "lockstep/ops/classification.hpp"
+#include "lockstep/ops/extrema.hpp"
+#include "lockstep/ops/indexing.hpp"
 #include "lockstep/ops/softmax.hpp"
 
-namespace lockstep {
-
-struct CrossEntropyOptions {
-  AnyTensor weight{};  ///< Of each class. The mean then divides by the labels' total weight.
-  std::int64_t ignore_index = detail::default_ignore_index;
-  Reduction reduction = Reduction::mean;
-  double label_smoothing = 0;
-};
-
-namespace detail {
+namespace lockstep::detail {
 
 /// A table of logits and what its rows are held against.
 struct LabelledLogits {
@@ -35,7 +28,7 @@ struct LabelledLogits {
 };
 
 /// Probabilities along `dim`, smoothed, and weighted by class if `weights` is defined.
-LOCKSTEP_ENTRY Var weighted_targets(Var targets, int dim, const Var& weights, double smoothing) {
+inline Var weighted_targets(Var targets, int dim, const Var& weights, double smoothing) {
   const auto classes = static_cast<double>(targets.shape()[dim]);
   if (smoothing != 0) targets = add(mul(targets, 1 - smoothing), smoothing / classes);
   if (!weights.defined()) return targets;
@@ -45,7 +38,7 @@ LOCKSTEP_ENTRY Var weighted_targets(Var targets, int dim, const Var& weights, do
 }
 
 /// `gradient` is that of each row's loss, or one number for all.
-LOCKSTEP_ENTRY Var composed_logit_gradient(const LabelledLogits& in, const Var& gradient) {
+inline Var composed_logit_gradient(const LabelledLogits& in, const Var& gradient) {
   const Var logits = widened(in.logits);
   const Var labels = unsqueeze(in.labels, 1);
   const Var classes = arange(0, logits.shape()[1], 1, true, DType::int64, logits.device());
@@ -56,7 +49,7 @@ LOCKSTEP_ENTRY Var composed_logit_gradient(const LabelledLogits& in, const Var& 
   return mul(sub(predicted, targets), where(is_ignored, 0, unsqueeze(gradient, -1)));
 }
 
-LOCKSTEP_ENTRY Var fused_logit_gradient(const LabelledLogits& in, const Var& gradient) {
+inline Var fused_logit_gradient(const LabelledLogits& in, const Var& gradient) {
   View each_row = gradient.array();
   expand_view(each_row, in.labels.shape());
   Array result = empty_array(in.logits.shape(), in.logits.dtype(), in.logits.device());
@@ -69,7 +62,7 @@ inline Array entry_of(const Array& vector, std::int64_t index) {
 }
 
 /// The loss and its reduction are one node. A mean's numerator and denominator cross together.
-LOCKSTEP_ENTRY Var fused_cross_entropy(const LabelledLogits& in, const LossReduction& reduce) {
+inline Var fused_cross_entropy(const LabelledLogits& in, const LossReduction& reduce) {
   const std::int64_t count = in.labels.numel();
   const Array rows = empty_array({2, count}, wide(in.logits.dtype()), in.logits.device());
   rows.queue().cross_entropy(rows, in.for_kernel());
@@ -106,9 +99,8 @@ LOCKSTEP_ENTRY Var fused_cross_entropy(const LabelledLogits& in, const LossReduc
   return y;
 }
 
-LOCKSTEP_ENTRY Var cross_entropy_with_labels(const Var& logits, const Var& labels,
-                                             const Var& weights,
-                                             const CrossEntropyOptions& options) {
+inline Var cross_entropy_with_labels(const Var& logits, const Var& labels, const Var& weights,
+                                     const CrossEntropyOptions& options) {
   const LossReduction reduce("cross_entropy", options.reduction,
                              labelled_sharding("cross_entropy", logits, labels));
   const Composite composite("cross_entropy");
@@ -119,9 +111,9 @@ LOCKSTEP_ENTRY Var cross_entropy_with_labels(const Var& logits, const Var& label
   return with_sharding(std::move(y), reduce.result_sharding());
 }
 
-LOCKSTEP_ENTRY Var cross_entropy_with_probabilities(const Var& logits, const Var& targets,
-                                                    const Var& weights,
-                                                    const CrossEntropyOptions& options) {
+inline Var cross_entropy_with_probabilities(const Var& logits, const Var& targets,
+                                            const Var& weights,
+                                            const CrossEntropyOptions& options) {
   check_same_device("cross_entropy", {{"input", logits}, {"target", targets}});
   const int dim = class_dim("cross_entropy", logits);
   if (targets.shape() != logits.shape()) {
@@ -143,8 +135,8 @@ LOCKSTEP_ENTRY Var cross_entropy_with_probabilities(const Var& logits, const Var
   return reduce(neg(sum(mul(log_softmax(widened(logits), dim), wanted), dim)));
 }
 
-LOCKSTEP_ENTRY Var cross_entropy(const Var& logits, const Var& target,
-                                 const CrossEntropyOptions& options) {
+LOCKSTEP_INLINE Var cross_entropy(const Var& logits, const Var& target,
+                                  const CrossEntropyOptions& options) {
   if (!(options.label_smoothing >= 0 && options.label_smoothing <= 1)) {
     fail("cross_entropy: label_smoothing is ", options.label_smoothing,
          "; give a value from 0 to 1");
@@ -155,17 +147,35 @@ LOCKSTEP_ENTRY Var cross_entropy(const Var& logits, const Var& target,
              : cross_entropy_with_labels(logits, target, weights, options);
 }
 
-}  // namespace detail
-
-/// `logits` are [N, C, ...] or [C]. `target` holds a label for each place, or else probabilities in
-/// the shape of the logits. The loss of bfloat16 is float.
-template <class T, class Target>
-Tensor<detail::Wide<T>> cross_entropy(const Tensor<T>& logits, const Tensor<Target>& target,
-                                      const CrossEntropyOptions& options = {}) {
-  detail::require_real<T>();
-  if constexpr (!std::same_as<T, Target>) detail::require_index<Target>();
-  return detail::typed<detail::Wide<T>>(
-      detail::cross_entropy(detail::var(logits), detail::var(target), options));
+LOCKSTEP_INLINE Var nll_loss(const Var& scores, const Var& labels, const NllLossOptions& options) {
+  const LossReduction reduce("nll_loss", options.reduction,
+                             labelled_sharding("nll_loss", scores, labels));
+  const Var by_class = class_weights("nll_loss", scores, var(options.weight));
+  const Composite composite("nll_loss");
+  const int dim = class_dim("nll_loss", scores);
+  const Var counts = ne(labels, options.ignore_index);
+  const Var index = where(counts, labels, 0);
+  const Var picked =
+      reshaped("reshape", gathered("nll_loss", scores, dim, unsqueeze(index, dim)), labels.shape());
+  Var losses = neg(widened(picked));
+  Var weights = cast(counts, losses.dtype());
+  if (by_class.defined()) {
+    weights = mul(weights, reshaped("reshape", slices_at("nll_loss", by_class, 0, index, {}),
+                                    labels.shape()));
+    losses = mul(losses, weights);
+  }
+  return reduce(where(counts, losses, 0), weights);
 }
 
-}  // namespace lockstep
+LOCKSTEP_INLINE Var accuracy(const Var& logits, const Var& labels, const AccuracyOptions& options) {
+  const LossReduction mean("accuracy", lockstep::Reduction::mean,
+                           labelled_sharding("accuracy", logits, labels));
+  const Composite composite("accuracy");
+  const Var counts = ne(labels, options.ignore_index);
+  const Var hits = logical_and(counts, eq(argmax(logits, class_dim("accuracy", logits)), labels));
+  // Counted as integers and divided as double, so that no batch is too large to be exact.
+  const Var share = mean(cast(sum(hits), DType::float64), cast(sum(counts), DType::float64));
+  return cast(share, wide(logits.dtype()));
+}
+
+}  // namespace lockstep::detail

@@ -1,0 +1,153 @@
+#pragma once
+
+#include <optional>
+
+#include "lockstep/ops/batch_norm.hpp"
+#include "lockstep/ops/batch_norm_backward.hpp"
+
+namespace lockstep::detail {
+
+inline void check_batch_norm(const Var& x, const BatchNormArguments& in) {
+  constexpr const char* name = "batch_norm";
+  if (x.dims() < 2) {
+    fail<ShapeError>(name, ": the input has shape ", x.shape(), "; give [batch, channels, ...]");
+  }
+  check_same_device(name, {{"input", x},
+                           {"weight", in.weight},
+                           {"bias", in.bias},
+                           {"running_mean", in.running_mean},
+                           {"running_var", in.running_var},
+                           {"num_batches_tracked", in.batches_seen},
+                           {"the residual", in.residual}});
+  check_one_per_channel(name, "weight", in.weight, x.shape()[1]);
+  check_one_per_channel(name, "bias", in.bias, x.shape()[1]);
+  check_one_per_channel(name, "running_mean", in.running_mean, x.shape()[1]);
+  check_one_per_channel(name, "running_var", in.running_var, x.shape()[1]);
+  if (in.residual.defined() && in.residual.shape() != x.shape()) {
+    fail<ShapeError>(name, ": the residual has shape ", in.residual.shape(), " but the input has ",
+                     x.shape(), "; the two must be equal");
+  }
+  if (in.running_mean.defined() != in.running_var.defined() ||
+      (!in.training && !in.running_mean.defined())) {
+    fail(name, ": a running statistic is missing; give both running_mean and running_var, or ",
+         "neither and training = true");
+  }
+  if (needs_graph({in.running_mean, in.running_var})) {
+    fail(name, ": the running statistics require a gradient, but get none; detach() them");
+  }
+  if (!(in.eps >= 0)) fail(name, ": eps is ", in.eps, "; give 0 or more");
+}
+
+inline Sharding batch_norm_sharding(const Var& x, const BatchNormArguments& in) {
+  constexpr const char* name = "batch_norm";
+  if (!tracks_sharding()) return {};
+  Sharding sharding = x.sharding();
+  if (sharding.kind == Sharding::shard && sharding.dim == 1) {
+    fail<ShapeError>(name, ": the input, of shape ", x.shape(), ", is split along dimension 1, ",
+                     "which must hold the channels; move the batch with transpose(x, 0, 1)");
+  }
+  if (in.training && (sharding.kind == Sharding::partial || sharding.kind == Sharding::mixed)) {
+    fail_split_dependent(name, sharding);
+  }
+  sharding = layer_sharding(name, x, x.dims(), false,
+                            {in.weight, in.bias, in.running_mean, in.running_var});
+  if (!in.residual.defined() || sharding.kind == Sharding::mixed) return sharding;
+  return elementwise_sharding(name, Linearity::none, x.shape(),
+                              {Var(x.array(), sharding), in.residual});
+}
+
+/// State that a kernel updates in place, and that every replica updates alike.
+class RunningValue {
+ public:
+  explicit RunningValue(const Var& state)
+      : state_(state.defined() ? state.array() : Array{}), dense_(dense_if_defined(state)) {}
+
+  const View* view() const { return dense_.if_defined(); }
+  void begin_update() const {
+    if (state_.defined()) state_.storage->begin_write();
+  }
+  void end_update(CommScope scope) const {
+    if (!state_.defined()) return;
+    if (dense_.storage != state_.storage) copy_array(state_, dense_);
+    end_write(state_, true);
+    if (scope == CommScope::process) note_process_write(state_);
+  }
+
+ private:
+  Array state_;
+  Array dense_;
+};
+
+/// The moments of every replica's rows, and what the meeting that collected them learnt.
+struct BatchMoments {
+  Array parts{};
+  AllReduceResult reduced{};
+};
+
+inline BatchMoments batch_moments(const Array& rows, bool is_collective, CommScope scope,
+                                  bool wants_graph) {
+  const Parts parts = is_collective ? replica_parts(scope) : Parts{};
+  BatchMoments moments{
+      empty_array({parts.count, 2 * rows.shape[1] + 1}, wide(rows.dtype), rows.device()),
+      {.count = rows.shape[0]}};
+  rows.queue().norm_moments(moments.parts, parts.own, rows);
+  if (is_collective) {
+    moments.reduced = all_reduce_("batch_norm", moments.parts, wants_graph, rows.shape[0], scope);
+  }
+  return moments;
+}
+
+LOCKSTEP_INLINE Var batch_norm(const Var& input, const BatchNormArguments& in) {
+  check_batch_norm(input, in);
+  const Sharding sharding = batch_norm_sharding(input, in);
+  const bool is_collective = in.training && needs_collective(input.sharding());
+
+  const Var x = channels_last(input);
+  const Array rows = as_channel_matrix(x.array());
+  const Array out = empty_channels_last(x.shape(), x);
+  const Var statistics(empty_array(2 * rows.shape[1] + 1, wide(x.dtype()), x.device()));
+  const Array weight = dense_if_defined(in.weight);
+  const Array bias = dense_if_defined(in.bias);
+  const Array residual = in.residual.defined() ? as_channel_matrix(in.residual.array()) : Array{};
+  if (!in.training && in.scope == CommScope::process) {
+    take_first_process_values("batch_norm",
+                              {dense_if_defined(in.running_mean), dense_if_defined(in.running_var),
+                               dense_if_defined(in.batches_seen)});
+  }
+  const RunningValue running[] = {RunningValue(in.running_mean), RunningValue(in.running_var),
+                                  RunningValue(in.batches_seen)};
+
+  BatchMoments moments;
+  if (in.training) {
+    moments = batch_moments(rows, is_collective, in.scope,
+                            needs_graph({x, in.weight, in.bias, in.residual}));
+    if (moments.reduced.count == 1) {
+      fail<ShapeError>(
+          "batch_norm: ", in.scope == CommScope::world ? "the whole" : "this process's",
+          " batch, of shape ", x.shape(),
+          ", has one value per channel, and so no variance; train on larger batches, "
+          "leave out a last short one with {.drop_last = true}, or call eval()");
+    }
+    for (const RunningValue& value : running) value.begin_update();
+  }
+  std::optional<AbortNumber> last_abort;
+  if (const Replica* replica = sharded_replica(); in.training && replica != nullptr) {
+    if (replica->has_peers()) last_abort = replica->active->last_abort;
+  }
+  out.queue().norm_forward(as_channel_matrix(out), statistics.array(),
+                           {&rows, moments.parts.if_defined(), weight.if_defined(),
+                            bias.if_defined(), residual.if_defined(), in.relu, in.eps, in.momentum,
+                            running[0].view(), running[1].view(), running[2].view(), last_abort});
+  if (in.training) {
+    for (const RunningValue& value : running) value.end_update(in.scope);
+  }
+
+  Var result(out, sharding);
+  record_collective(
+      "batch_norm", moments.reduced.collective, result, {x, in.weight, in.bias, in.residual},
+      {x, in.weight, statistics, in.relu ? result : Var()},
+      BatchNormDerivative{in.training, is_collective, moments.reduced.count, in.eps, in.scope});
+  return result;
+}
+
+}  // namespace lockstep::detail

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+
+#include "lockstep/ops/loss_reduction.hpp"
+#include "lockstep/tensor/tensor.hpp"
+
+namespace lockstep {
+namespace detail {
+
+inline constexpr std::int64_t default_ignore_index = -100;
+
+}  // namespace detail
+
+struct CrossEntropyOptions {
+  AnyTensor weight{};  ///< Of each class. The mean then divides by the labels' total weight.
+  std::int64_t ignore_index = detail::default_ignore_index;
+  Reduction reduction = Reduction::mean;
+  double label_smoothing = 0;
+};
+
+struct NllLossOptions {
+  AnyTensor weight{};  ///< Of each class. The mean then divides by the targets' total weight.
+  std::int64_t ignore_index = detail::default_ignore_index;
+  Reduction reduction = Reduction::mean;
+};
+
+struct AccuracyOptions {
+  std::int64_t ignore_index = detail::default_ignore_index;  ///< Such labels do not count.
+};
+
+namespace detail {
+
+Var cross_entropy(const Var& logits, const Var& target, const CrossEntropyOptions& options);
+
+Var nll_loss(const Var& scores, const Var& labels, const NllLossOptions& options);
+
+Var accuracy(const Var& logits, const Var& labels, const AccuracyOptions& options);
+
+}  // namespace detail
+
+/// `logits` are [N, C, ...] or [C]. `target` holds a label for each place, or else probabilities in
+/// the shape of the logits. The loss of bfloat16 is float.
+template <class T, class Target>
+Tensor<detail::Wide<T>> cross_entropy(const Tensor<T>& logits, const Tensor<Target>& target,
+                                      const CrossEntropyOptions& options = {}) {
+  detail::require_real<T>();
+  if constexpr (!std::same_as<T, Target>) detail::require_index<Target>();
+  return detail::typed<detail::Wide<T>>(
+      detail::cross_entropy(detail::var(logits), detail::var(target), options));
+}
+
+/// `log_probabilities` are [N, C, ...] or [C], with a label for each place.
+template <class T, class Label>
+Tensor<detail::Wide<T>> nll_loss(const Tensor<T>& log_probabilities, const Tensor<Label>& target,
+                                 const NllLossOptions& options = {}) {
+  detail::require_real<T>();
+  detail::require_index<Label>();
+  return detail::typed<detail::Wide<T>>(
+      detail::nll_loss(detail::var(log_probabilities), detail::var(target), options));
+}
+
+/// The fraction of labels whose class has the greatest logit: inside a replica, of the whole batch.
+template <class T, class Label>
+Tensor<detail::Wide<T>> accuracy(const Tensor<T>& logits, const Tensor<Label>& labels,
+                                 const AccuracyOptions& options = {}) {
+  detail::require_real<T>();
+  detail::require_index<Label>();
+  return detail::typed<detail::Wide<T>>(
+      detail::accuracy(detail::var(logits), detail::var(labels), options));
+}
+
+}  // namespace lockstep
+
+#ifndef LOCKSTEP_LINKED_CORE
+#include "lockstep/ops/classification-inl.hpp"
+#endif
