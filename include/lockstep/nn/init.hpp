@@ -14,26 +14,15 @@ struct Fans {
   double out;
 };
 
-inline Fans fans_of(const char* operation, const Shape& shape) {
-  if (shape.dims() < 2) {
-    fail<ShapeError>(operation, ": a tensor of shape ", shape, " has no fan-in or fan-out; it ",
-                     "needs two dimensions or more, so use uniform_ or zeros_ for a bias");
-  }
-  const std::int64_t taps = shape.product(2, shape.dims());
-  return {static_cast<double>(shape[1] * taps), static_cast<double>(shape[0] * taps)};
-}
+Fans fans_of(const char* operation, const Shape& shape);
 
-inline double chosen_fan(const char* operation, const Shape& shape, std::string_view mode) {
-  if (mode == "fan_in") return fans_of(operation, shape).in;
-  if (mode == "fan_out") return fans_of(operation, shape).out;
-  fail(operation, ": there is no mode '", mode, "'; use fan_in or fan_out");
-}
+double chosen_fan(const char* operation, const Shape& shape, std::string_view mode);
 
 /// The values depend on the seed and the shape, not on the device or the layout.
-inline void draw_into(const char* operation, const Var& target, const Draw& draw) {
-  const NoGrad no_grad;
-  copy_in_place(operation, target, random_like(operation, draw, target));
-}
+void draw_into(const char* operation, const Var& target, const Draw& draw);
+
+/// Uniform within 1 / sqrt(fan), as PyTorch starts linear, convolutional and recurrent layers.
+Var uniform_state(const Shape& shape, DType dtype, std::int64_t fan, bool is_channels_last);
 
 }  // namespace lockstep::detail
 
@@ -115,3 +104,7 @@ Tensor<T> kaiming_normal_(const Tensor<T>& x, double slope = 0, std::string_view
 }
 
 }  // namespace lockstep::nn::init
+
+#ifndef LOCKSTEP_LINKED_CORE
+#include "lockstep/nn/init-inl.hpp"
+#endif

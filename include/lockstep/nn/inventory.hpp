@@ -1,14 +1,9 @@
 #pragma once
 
-#include <cxxabi.h>
-
 #include <array>
 #include <concepts>
 #include <cstddef>
-#include <cstdlib>
-#include <memory>
 #include <optional>
-#include <set>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -61,13 +56,7 @@ template <class T, std::size_t N>
 inline constexpr bool is_sequence<std::array<T, N>> = true;
 
 /// A type's name as its user would write it, without namespaces.
-inline std::string short_type_name(const std::type_info& type) {
-  const std::unique_ptr<char, decltype(&std::free)> full(
-      abi::__cxa_demangle(type.name(), nullptr, nullptr, nullptr), &std::free);
-  const std::string name = full != nullptr ? full.get() : type.name();
-  const std::string stem = name.substr(0, name.find('<'));
-  return stem.substr(stem.rfind(':') + 1);
-}
+std::string short_type_name(const std::type_info& type);
 
 /// Everything in a module, flat and untyped, so that what works on modules is compiled once.
 /// It points into the module, and lists in PyTorch's order of keys.
@@ -132,53 +121,27 @@ class Inventory {
   }
 
   /// Each tensor of a role once, under its first name.
-  LOCKSTEP_ENTRY std::vector<TensorEntry> distinct(Role role) const {
-    std::set<const Variable*> seen;
-    std::vector<TensorEntry> found;
-    for (const TensorEntry& entry : tensors) {
-      const Var& state = *entry.handle;
-      if (state->role == role && seen.insert(state.identity()).second) found.push_back(entry);
-    }
-    return found;
-  }
+  std::vector<TensorEntry> distinct(Role role) const;
 
   /// Lets errors name the tensors. The longest name is that seen from the outermost module.
-  LOCKSTEP_ENTRY void label_tensors() const {
-    for (const Role role : {Role::parameter, Role::buffer}) {
-      for (const TensorEntry& entry : distinct(role)) {
-        std::string& label = entry.handle->array().storage->label;
-        if (entry.name.size() > label.size()) label = entry.name;
-      }
-    }
-  }
+  void label_tensors() const;
 
-  void set_training(bool is_training) const {
-    for (const ModuleEntry& entry : modules) entry.state->is_training = is_training;
-  }
+  void set_training(bool is_training) const;
 
-  void move_to(Device device) const {
-    queue_of(device);
-    for (const TensorEntry& entry : tensors) move_state("to", *entry.handle, device);
-  }
+  void move_to(Device device) const;
 
-  void clear_gradients() const {
-    for (const TensorEntry& entry : tensors) {
-      if (AccumulateGrad* leaf = entry.handle->leaf()) clear_gradient(*leaf);
-    }
-  }
+  void clear_gradients() const;
 
  private:
-  LOCKSTEP_ENTRY void add_tensor(const std::string& name, Var& handle) {
-    if (handle.defined()) tensors.push_back({name, &handle});
-  }
+  void add_tensor(const std::string& name, Var& handle);
 
   /// Returns what its members' names start with.
-  LOCKSTEP_ENTRY std::string add_module(const std::string& name, ModuleState& state,
-                                        const std::type_info& type, const void* module) {
-    modules.push_back({name, &state, &type, module, nullptr});
-    return name.empty() ? name : name + ".";
-  }
+  std::string add_module(const std::string& name, ModuleState& state, const std::type_info& type,
+                         const void* module);
 };
+
+/// What DetectAnomaly calls each module under the outermost one that is running.
+ModuleNames names_of_modules(const Inventory& inventory);
 
 /// Parameters and buffers are handles, so a const module can hand them out.
 template <Module M>
@@ -190,3 +153,7 @@ Inventory inventory_of(const M& module) {
 
 }  // namespace detail
 }  // namespace lockstep
+
+#ifndef LOCKSTEP_LINKED_CORE
+#include "lockstep/nn/inventory-inl.hpp"
+#endif

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cmath>
 #include <cstdint>
 #include <string>
 #include <type_traits>
@@ -14,15 +13,6 @@ namespace lockstep::detail {
 inline void check_layer_size(const char* layer, const char* name, std::int64_t size,
                              std::int64_t least = 0) {
   if (size < least) fail<ShapeError>(layer, ": ", name, " is ", size, "; give ", least, " or more");
-}
-
-/// Uniform within 1 / sqrt(fan), as PyTorch starts linear, convolutional and recurrent layers.
-LOCKSTEP_ENTRY Var uniform_state(const Shape& shape, DType dtype, std::int64_t fan,
-                                 bool is_channels_last) {
-  const double bound = fan > 0 ? 1 / std::sqrt(static_cast<double>(fan)) : 0;
-  const Draw draw{Distribution::uniform, -bound, 2 * bound};
-  const Array values = random("uniform_", draw, shape, dtype, default_device(), {}).array();
-  return new_state(is_channels_last ? as_channels_last(values) : values, Role::parameter);
 }
 
 template <class T>

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <map>
 #include <ostream>
 #include <string>
 #include <type_traits>
@@ -54,11 +53,7 @@ auto common_parameter_type(const Owner& /*owner*/, const Members&... /*members*/
 }
 
 /// A `Sequential` declares one element type, but cannot see the types inside its layers.
-inline void check_listed_type(const Inventory::TensorEntry& entry, DType declared) {
-  if (entry.handle->dtype() == declared) return;
-  fail("parameters: '", entry.name, "' holds ", entry.handle->dtype(), " inside a Sequential of ",
-       declared, "; make layers of different types the members of a struct with LOCKSTEP_MODULE");
-}
+void check_listed_type(const Inventory::TensorEntry& entry, DType declared);
 
 template <class Handle>
 std::vector<std::pair<std::string, Handle>> named_handles(const Inventory& inventory, Role role) {
@@ -107,12 +102,7 @@ auto parameters_of(const M& module) {
 }
 
 /// The same values, flags and name, in memory and a graph of its own.
-inline Var state_like(const Var& state, Array values) {
-  Var copy = new_state(std::move(values), state->role);
-  copy->requires_grad = state->requires_grad;
-  copy.array().storage->label = state.array().storage->label;
-  return copy;
-}
+Var state_like(const Var& state, Array values);
 
 /// Copies a module with what `substitute` gives in place of each parameter and buffer.
 template <class M>
@@ -124,16 +114,7 @@ M copy_module(const M& module, const Substitution& substitute) {
   return M(module);
 }
 
-LOCKSTEP_ENTRY Substitution deep_copies() {
-  return [made = std::map<const Variable*, Var>()](const Var& state) mutable {
-    Var& copy = made[state.identity()];
-    if (!copy.defined()) {
-      copy = state_like(state, cloned(state.array()));
-      made[copy.identity()] = copy;  // A copy constructor may copy it again.
-    }
-    return copy;
-  };
-}
+Substitution deep_copies();
 
 }  // namespace detail
 
@@ -210,3 +191,7 @@ Tensor<T> clone(const Tensor<T>& x) {
   }                                                                                            \
   bool is_training() const { return lockstep_state.is_training; }                              \
   void zero_grad() const { ::lockstep::detail::inventory_of(*this).clear_gradients(); }
+
+#ifndef LOCKSTEP_LINKED_CORE
+#include "lockstep/nn/module-inl.hpp"
+#endif

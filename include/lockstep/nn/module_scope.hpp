@@ -1,23 +1,11 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <memory>
-#include <string>
 
 #include "lockstep/nn/inventory.hpp"
 
 namespace lockstep::detail {
-
-/// What DetectAnomaly calls each module under the outermost one that is running.
-LOCKSTEP_ENTRY ModuleNames names_of_modules(const Inventory& inventory) {
-  ModuleNames names;
-  for (const Inventory::ModuleEntry& entry : inventory.modules) {
-    const std::string type = short_type_name(*entry.type);
-    names[entry.state] = entry.name.empty() ? type : concat("'", entry.name, "' (", type, ")");
-  }
-  return names;
-}
 
 /// Notes in the thread's context that a module is running.
 class ModuleScope {

@@ -11,37 +11,15 @@
 namespace lockstep {
 namespace detail {
 
-LOCKSTEP_ENTRY Var from_host(const void* values, std::size_t count, const Shape& shape, DType dtype,
-                             Device device) {
-  if (static_cast<std::size_t>(checked_numel("tensor", shape)) != count) {
-    fail<ShapeError>("tensor: shape ", shape, " has ", shape.numel(), " elements but ", count,
-                     " values were given; the two must be equal");
-  }
-  const Array array = empty_array(shape, dtype, device);
-  if (count > 0) array.queue().upload(array.data, values, extent_bytes(array));
-  return Var(array, creation_sharding());
-}
+Var from_host(const void* values, std::size_t count, const Shape& shape, DType dtype,
+              Device device);
 
-LOCKSTEP_ENTRY Var full(const char* operation, const Shape& shape, Scalar value, DType dtype,
-                        Device device) {
-  checked_numel(operation, shape);
-  check_fits(operation, value, dtype);
-  return Var(full_array(shape, value, dtype, device), creation_sharding());
-}
+Var full(const char* operation, const Shape& shape, Scalar value, DType dtype, Device device);
 
 /// The tag of a tensor that has only its shape from `model`.
-inline Sharding sharding_like(const Var& model) {
-  if (!tracks_sharding()) return {};
-  const Sharding::Kind kind = model.sharding().kind;
-  return kind == Sharding::partial ? Sharding{.kind = Sharding::local} : model.sharding();
-}
+Sharding sharding_like(const Var& model);
 
-LOCKSTEP_ENTRY Var full_like(const Var& model, Scalar value) {
-  check_fits("full_like", value, model.dtype());
-  const Array array = empty_array_like(model.array(), model.dtype());
-  array.queue().fill(array, value);
-  return Var(array, sharding_like(model));
-}
+Var full_like(const Var& model, Scalar value);
 
 }  // namespace detail
 
@@ -117,3 +95,7 @@ Tensor<T> ones_like(const Tensor<T>& model) {
 }
 
 }  // namespace lockstep
+
+#ifndef LOCKSTEP_LINKED_CORE
+#include "lockstep/tensor/creation-inl.hpp"
+#endif

@@ -1,10 +1,7 @@
 #pragma once
 
 #include <concepts>
-#include <cstdint>
 #include <functional>
-#include <memory>
-#include <utility>
 
 #include "lockstep/backend/cuda/interop.hpp"
 #include "lockstep/tensor/tensor.hpp"
@@ -25,45 +22,8 @@ struct BlobOptions {
 
 namespace detail {
 
-inline View checked_blob(void* data, DType dtype, const Shape& shape, const Shape& strides) {
-  const std::int64_t count = checked_numel("from_blob", shape);
-  const View view{data, dtype, shape, strides.empty() ? row_major_strides(shape) : strides};
-  bool is_sound = view.strides.dims() == shape.dims();
-  double extent = 0;
-  for (int d = 0; is_sound && d < shape.dims(); ++d) {
-    extent += static_cast<double>(view.strides[d]) * static_cast<double>(shape[d]);
-    is_sound = view.strides[d] >= 0 && extent < 0x1p60;
-  }
-  if (!is_sound) {
-    fail<ShapeError>("from_blob: strides ", strides, " do not fit shape ", shape, "; give one for ",
-                     "each dimension, in elements, and none negative or past the address space");
-  }
-  if (count > 0 &&
-      (data == nullptr || reinterpret_cast<std::uintptr_t>(data) % size_of(dtype) != 0)) {
-    fail("from_blob: the pointer is ", data == nullptr ? "null" : concat(data), "; shape ", shape,
-         " needs memory that is aligned to a ", dtype);
-  }
-  return view;
-}
-
-inline Var from_blob(void* data, DType dtype, const Shape& shape, Device device,
-                     const BlobOptions& options) {
-  const View view = checked_blob(data, dtype, shape, options.strides);
-  if (device.is_cpu() && options.stream != nullptr) {
-    fail<DeviceError>("from_blob: a stream is given for memory on ", device, "; name the GPU that ",
-                      "holds the memory, or wait for the stream first");
-  }
-  Queue& queue = queue_of(device);
-  if (view.numel() > 0) queue.borrow(data, options.stream);
-  std::function<void(void*)> release;
-  if (options.deleter) {
-    release = [&queue, deleter = options.deleter](void* memory) {
-      if (queue.finish_work()) deleter(memory);
-    };
-  }
-  auto storage = std::make_shared<Storage>(device, data, extent_bytes(view), std::move(release));
-  return Var(Array{view, std::move(storage)}, creation_sharding());
-}
+Var from_blob(void* data, DType dtype, const Shape& shape, Device device,
+              const BlobOptions& options);
 
 }  // namespace detail
 
@@ -83,3 +43,7 @@ Tensor<T> from_blob(Untyped* data, const Shape& shape, Device device = detail::d
 }
 
 }  // namespace lockstep
+
+#ifndef LOCKSTEP_LINKED_CORE
+#include "lockstep/tensor/from_blob-inl.hpp"
+#endif

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <string_view>
+
+#include "lockstep/nn/init.hpp"
+#include "lockstep/tensor/parameter.hpp"
+
+namespace lockstep::detail {
+
+LOCKSTEP_INLINE Fans fans_of(const char* operation, const Shape& shape) {
+  if (shape.dims() < 2) {
+    fail<ShapeError>(operation, ": a tensor of shape ", shape, " has no fan-in or fan-out; it ",
+                     "needs two dimensions or more, so use uniform_ or zeros_ for a bias");
+  }
+  const std::int64_t taps = shape.product(2, shape.dims());
+  return {static_cast<double>(shape[1] * taps), static_cast<double>(shape[0] * taps)};
+}
+
+LOCKSTEP_INLINE double chosen_fan(const char* operation, const Shape& shape,
+                                  std::string_view mode) {
+  if (mode == "fan_in") return fans_of(operation, shape).in;
+  if (mode == "fan_out") return fans_of(operation, shape).out;
+  fail(operation, ": there is no mode '", mode, "'; use fan_in or fan_out");
+}
+
+LOCKSTEP_INLINE void draw_into(const char* operation, const Var& target, const Draw& draw) {
+  const NoGrad no_grad;
+  copy_in_place(operation, target, random_like(operation, draw, target));
+}
+
+LOCKSTEP_INLINE Var uniform_state(const Shape& shape, DType dtype, std::int64_t fan,
+                                  bool is_channels_last) {
+  const double bound = fan > 0 ? 1 / std::sqrt(static_cast<double>(fan)) : 0;
+  const Draw draw{Distribution::uniform, -bound, 2 * bound};
+  const Array values = random("uniform_", draw, shape, dtype, default_device(), {}).array();
+  return new_state(is_channels_last ? as_channels_last(values) : values, Role::parameter);
+}
+
+}  // namespace lockstep::detail

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <cxxabi.h>
+
+#include <cstdlib>
+#include <memory>
+#include <set>
+#include <string>
+#include <typeinfo>
+#include <vector>
+
+#include "lockstep/nn/inventory.hpp"
+
+namespace lockstep::detail {
+
+LOCKSTEP_INLINE std::string short_type_name(const std::type_info& type) {
+  const std::unique_ptr<char, decltype(&std::free)> full(
+      abi::__cxa_demangle(type.name(), nullptr, nullptr, nullptr), &std::free);
+  const std::string name = full != nullptr ? full.get() : type.name();
+  const std::string stem = name.substr(0, name.find('<'));
+  return stem.substr(stem.rfind(':') + 1);
+}
+
+LOCKSTEP_INLINE std::vector<Inventory::TensorEntry> Inventory::distinct(Role role) const {
+  std::set<const Variable*> seen;
+  std::vector<TensorEntry> found;
+  for (const TensorEntry& entry : tensors) {
+    const Var& state = *entry.handle;
+    if (state->role == role && seen.insert(state.identity()).second) found.push_back(entry);
+  }
+  return found;
+}
+
+LOCKSTEP_INLINE void Inventory::label_tensors() const {
+  for (const Role role : {Role::parameter, Role::buffer}) {
+    for (const TensorEntry& entry : distinct(role)) {
+      std::string& label = entry.handle->array().storage->label;
+      if (entry.name.size() > label.size()) label = entry.name;
+    }
+  }
+}
+
+LOCKSTEP_INLINE void Inventory::set_training(bool is_training) const {
+  for (const ModuleEntry& entry : modules) entry.state->is_training = is_training;
+}
+
+LOCKSTEP_INLINE void Inventory::move_to(Device device) const {
+  queue_of(device);
+  for (const TensorEntry& entry : tensors) move_state("to", *entry.handle, device);
+}
+
+LOCKSTEP_INLINE void Inventory::clear_gradients() const {
+  for (const TensorEntry& entry : tensors) {
+    if (AccumulateGrad* leaf = entry.handle->leaf()) clear_gradient(*leaf);
+  }
+}
+
+LOCKSTEP_INLINE void Inventory::add_tensor(const std::string& name, Var& handle) {
+  if (handle.defined()) tensors.push_back({name, &handle});
+}
+
+LOCKSTEP_INLINE std::string Inventory::add_module(const std::string& name, ModuleState& state,
+                                                  const std::type_info& type, const void* module) {
+  modules.push_back({name, &state, &type, module, nullptr});
+  return name.empty() ? name : name + ".";
+}
+
+LOCKSTEP_INLINE ModuleNames names_of_modules(const Inventory& inventory) {
+  ModuleNames names;
+  for (const Inventory::ModuleEntry& entry : inventory.modules) {
+    const std::string type = short_type_name(*entry.type);
+    names[entry.state] = entry.name.empty() ? type : concat("'", entry.name, "' (", type, ")");
+  }
+  return names;
+}
+
+}  // namespace lockstep::detail

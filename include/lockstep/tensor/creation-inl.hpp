@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstddef>
+
+#include "lockstep/tensor/checks.hpp"
+#include "lockstep/tensor/creation.hpp"
+
+namespace lockstep::detail {
+
+LOCKSTEP_INLINE Var from_host(const void* values, std::size_t count, const Shape& shape,
+                              DType dtype, Device device) {
+  if (static_cast<std::size_t>(checked_numel("tensor", shape)) != count) {
+    fail<ShapeError>("tensor: shape ", shape, " has ", shape.numel(), " elements but ", count,
+                     " values were given; the two must be equal");
+  }
+  const Array array = empty_array(shape, dtype, device);
+  if (count > 0) array.queue().upload(array.data, values, extent_bytes(array));
+  return Var(array, creation_sharding());
+}
+
+LOCKSTEP_INLINE Var full(const char* operation, const Shape& shape, Scalar value, DType dtype,
+                         Device device) {
+  checked_numel(operation, shape);
+  check_fits(operation, value, dtype);
+  return Var(full_array(shape, value, dtype, device), creation_sharding());
+}
+
+LOCKSTEP_INLINE Sharding sharding_like(const Var& model) {
+  if (!tracks_sharding()) return {};
+  const Sharding::Kind kind = model.sharding().kind;
+  return kind == Sharding::partial ? Sharding{.kind = Sharding::local} : model.sharding();
+}
+
+LOCKSTEP_INLINE Var full_like(const Var& model, Scalar value) {
+  check_fits("full_like", value, model.dtype());
+  const Array array = empty_array_like(model.array(), model.dtype());
+  array.queue().fill(array, value);
+  return Var(array, sharding_like(model));
+}
+
+}  // namespace lockstep::detail
