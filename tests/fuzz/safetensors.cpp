@@ -1,4 +1,5 @@
 #include "lockstep/io/safetensors.hpp"
+#include "lockstep/io/open.hpp"
 
 #include "fuzz/target.hpp"
 

@@ -17,7 +17,7 @@
 namespace lockstep {
 namespace detail {
 
-LOCKSTEP_ENTRY Array host_image(const char* operation, const AnyTensor& image, int least_dims) {
+inline Array host_image(const char* operation, const AnyTensor& image, int least_dims) {
   if (!image.device().is_cpu()) {
     fail<DeviceError>(operation, ": the image is on ", image.device(), "; transforms work on the ",
                       "host, so keep the data set there and move the batches");
@@ -34,7 +34,7 @@ inline RandomBits draw_on_host() {
 }
 
 /// The window of `size` whose corner is at `corner`, with `fill` wherever it leaves the image.
-LOCKSTEP_ENTRY Array window_of(Array image, Pair corner, Pair size, Scalar fill) {
+inline Array window_of(Array image, Pair corner, Pair size, Scalar fill) {
   Shape shape = image.shape;
   const int rows = shape.dims() - 2;
   shape[rows] = size.height;

@@ -10,11 +10,11 @@
 #include <utility>
 #include <vector>
 
+#include "lockstep/data/batch_job.hpp"
 #include "lockstep/data/collate.hpp"
 #include "lockstep/data/dataset.hpp"
 #include "lockstep/data/epoch_plan.hpp"
 #include "lockstep/data/loader_state.hpp"
-#include "lockstep/data/prefetcher.hpp"
 
 namespace lockstep {
 namespace detail {

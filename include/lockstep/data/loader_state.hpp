@@ -2,15 +2,15 @@
 
 #include <cstdint>
 #include <memory>
-#include <optional>
 #include <string>
-#include <utility>
 
+#include "lockstep/data/batch_job.hpp"
 #include "lockstep/data/epoch_plan.hpp"
-#include "lockstep/data/prefetcher.hpp"
 #include "lockstep/io/state.hpp"
 
 namespace lockstep::detail {
+
+class Prefetcher;
 
 /// The part of a loader that does not depend on its data set's type: where it is, and how it moves.
 class LoaderState {
@@ -37,42 +37,17 @@ class LoaderState {
     has_begun_ = false;
   }
 
-  LOCKSTEP_ENTRY State state_dict() const {
-    State state;
-    state.set("seed", *options_.seed).set("shuffle", options_.shuffle).set("size", sample_count());
-    return state.set("epoch", position_.epoch).set("samples", position_.samples);
-  }
+  State state_dict() const;
 
   /// Takes the saved seed and position. The batch size, workers and group stay this loader's own.
-  LOCKSTEP_ENTRY void load_state_dict(const State& state) {
-    const auto seed = state.get<std::uint64_t>("seed");
-    const auto shuffled = state.get<bool>("shuffle");
-    const auto samples = state.get<std::int64_t>("size");
-    const data::Position saved{state.get<std::int64_t>("epoch"),
-                               state.get<std::int64_t>("samples")};
-    if (saved.samples > 0 && (samples != sample_count() || shuffled != options_.shuffle)) {
-      const auto order = [](bool shuffle) {
-        return shuffle ? " shuffled samples" : " samples in order";
-      };
-      fail<CheckpointError>("Loader: the state is from the middle of an epoch of ", samples,
-                            order(shuffled), ", and this loader has ", sample_count(),
-                            order(options_.shuffle), "; resume with the same data, or without ",
-                            "the loader's state");
-    }
-    if (!is_valid(saved)) fail<CheckpointError>("Loader: the saved position ", refusal(saved));
-    seek(saved);
-    options_.seed = seed;
-  }
+  void load_state_dict(const State& state);
 
  protected:
   /// One loop over the loader.
   class Epoch {
    public:
-    Epoch(LoaderState& loader, std::shared_ptr<const EpochPlan> plan, Prefetcher::MakeBatch make)
-        : loader_(loader), plan_(std::move(plan)) {
-      loader.loop_ = token_;
-      prefetcher_.emplace(std::move(make), plan_->batches(), plan_->options());
-    }
+    Epoch(LoaderState& loader, std::shared_ptr<const EpochPlan> plan, MakeBatch make);
+    ~Epoch();
 
     bool has_ended() const { return !prefetcher_; }
 
@@ -81,24 +56,13 @@ class LoaderState {
       return batch_.get();
     }
 
-    LOCKSTEP_ENTRY void advance() {
-      batch_.reset();
-      if (has_ended()) return;
-      if (next_ == plan_->batches()) {
-        prefetcher_.reset();
-        loader_.seek(plan_->next_epoch());
-        return;
-      }
-      const std::int64_t number = next_++;
-      batch_ = prefetcher_->next();
-      loader_.position_ = plan_->position_after(number);
-    }
+    void advance();
 
    private:
     LoaderState& loader_;
     std::shared_ptr<const EpochPlan> plan_;
     std::shared_ptr<bool> token_ = std::make_shared<bool>();
-    std::optional<Prefetcher> prefetcher_;
+    std::unique_ptr<Prefetcher> prefetcher_;
     std::int64_t next_ = 0;
     std::shared_ptr<void> batch_;
   };
@@ -109,12 +73,7 @@ class LoaderState {
   LoaderState& operator=(const LoaderState&) = default;
 
   /// An epoch whose loop was left early is over, as in PyTorch.
-  LOCKSTEP_ENTRY std::shared_ptr<const EpochPlan> plan_epoch() {
-    if (sample_count() < 0) fail("Loader: the data set's size() is ", sample_count());
-    if (has_begun_) position_ = {position_.epoch + 1, 0};
-    has_begun_ = true;
-    return std::make_shared<const EpochPlan>(options_, sample_count(), position_);
-  }
+  std::shared_ptr<const EpochPlan> plan_epoch();
 
  private:
   virtual std::int64_t sample_count() const = 0;
@@ -141,3 +100,7 @@ class LoaderState {
 };
 
 }  // namespace lockstep::detail
+
+#ifndef LOCKSTEP_LINKED_CORE
+#include "lockstep/data/loader_state-inl.hpp"
+#endif

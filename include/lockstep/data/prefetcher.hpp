@@ -1,45 +1,26 @@
 #pragma once
 
-#include <unistd.h>
-
 #include <algorithm>
-#include <atomic>
 #include <condition_variable>
 #include <cstdint>
 #include <deque>
 #include <exception>
-#include <functional>
 #include <memory>
 #include <mutex>
 #include <thread>
 #include <utility>
 #include <vector>
 
+#include "lockstep/core/fork.hpp"
+#include "lockstep/data/batch_job.hpp"
 #include "lockstep/data/options.hpp"
 
 namespace lockstep::detail {
-
-/// What a worker and its consumer know of one batch while it is made.
-struct BatchJob {
-  explicit BatchJob(std::int64_t number) : batch(number) {}
-
-  const std::int64_t batch;
-  std::atomic<std::int64_t> sample{-1};  ///< The one read last, for messages.
-  std::atomic<bool> cancelled{false};
-
-  // Guarded by the prefetcher's mutex.
-  bool done = false;
-  std::shared_ptr<void> result{};
-  std::exception_ptr error{};
-};
 
 /// Makes batches 0, 1, 2, ... on worker threads, a bounded number ahead, and hands them out in that
 /// order. Without workers, `next` makes each itself.
 class Prefetcher {
  public:
-  /// May return nothing once its job is cancelled.
-  using MakeBatch = std::function<std::shared_ptr<void>(BatchJob&)>;
-
   Prefetcher(MakeBatch make, std::int64_t batches, const data::LoaderOptions& options)
       : shared_(std::make_shared<Shared>()), timeout_(options.timeout) {
     shared_->make = std::move(make);
@@ -52,7 +33,7 @@ class Prefetcher {
   ~Prefetcher() { stop(); }
 
   /// Rethrows what making this batch threw.
-  LOCKSTEP_ENTRY std::shared_ptr<void> next() {
+  std::shared_ptr<void> next() {
     Shared& shared = *shared_;
     if (threads_->empty()) {
       BatchJob job(shared.started++);
@@ -108,7 +89,7 @@ class Prefetcher {
     std::deque<BatchJob> jobs;  ///< Started and not yet handed out, in order.
   };
 
-  bool is_forked_child() const { return ::getpid() != process_; }
+  bool is_forked_child() const { return fork_generation() != generation_; }
 
   [[noreturn]] void fail_at_deadline() {
     const std::int64_t sample = shared_->jobs.empty() ? -1 : shared_->jobs.front().sample.load();
@@ -118,7 +99,7 @@ class Prefetcher {
          "; see what the data set waits for there, or raise .timeout");
   }
 
-  LOCKSTEP_ENTRY void start(std::int64_t workers) {
+  void start(std::int64_t workers) {
     try {
       for (std::int64_t i = 0; i < workers; ++i) {
         threads_->emplace_back([shared = shared_] { shared->work(); });
@@ -129,7 +110,7 @@ class Prefetcher {
     }
   }
 
-  LOCKSTEP_ENTRY void stop() {
+  void stop() {
     if (is_forked_child()) {
       // The threads are not here to be joined, and may have held the mutex.
       static_cast<void>(threads_.release());  // NOLINT(bugprone-unused-return-value)
@@ -149,7 +130,7 @@ class Prefetcher {
 
   std::shared_ptr<Shared> shared_;
   Seconds timeout_;
-  pid_t process_ = ::getpid();
+  int generation_ = fork_generation();
   std::unique_ptr<std::vector<std::thread>> threads_ = std::make_unique<std::vector<std::thread>>();
 };
 

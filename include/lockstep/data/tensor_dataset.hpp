@@ -9,7 +9,7 @@
 namespace lockstep {
 namespace detail {
 
-LOCKSTEP_ENTRY void check_same_rows(std::initializer_list<Shape> shapes) {
+inline void check_same_rows(std::initializer_list<Shape> shapes) {
   const Shape& first = *shapes.begin();
   for (const Shape& shape : shapes) {
     if (shape.empty()) fail<ShapeError>("TensorDataset: a scalar has no rows; reshape it to [1]");
@@ -20,7 +20,7 @@ LOCKSTEP_ENTRY void check_same_rows(std::initializer_list<Shape> shapes) {
   }
 }
 
-LOCKSTEP_ENTRY Var row_of(const Var& rows, std::int64_t index) {
+inline Var row_of(const Var& rows, std::int64_t index) {
   View row = rows.array();
   if (index < 0 || index >= row.shape.front()) {
     fail("TensorDataset: there is no sample ", index, " among ", row.shape.front());

@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
+#include "lockstep/io/collective_io.hpp"
 #include "lockstep/io/optimizer_state.hpp"
 #include "lockstep/io/parts.hpp"
-#include "lockstep/io/weights_file.hpp"
 #include "lockstep/replica/generator.hpp"
 
 // What `save_checkpoint` and `load_checkpoint` do, without the parts' types.

@@ -15,6 +15,8 @@ inline constexpr std::int64_t checkpoint_version = 1;
 inline constexpr const char* version_key = "lockstep.version";
 inline constexpr const char* tensor_checksums_key = "lockstep.checksums";
 inline constexpr const char* header_checksum_key = "lockstep.header_checksum";
+/// In a checkpoint's metadata, this and a part's label give the part's kind.
+inline constexpr const char* part_key = "lockstep.part.";
 
 inline bool is_checkpoint(const Header& header) { return header.metadata.contains(version_key); }
 

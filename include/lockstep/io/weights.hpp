@@ -7,21 +7,13 @@
 #include "lockstep/io/path.hpp"
 #include "lockstep/nn/inventory.hpp"
 
-#ifdef LOCKSTEP_LINKED_CORE
-namespace lockstep::detail::io {
+// A module's parameters and buffers, in a file with PyTorch's keys and shapes.
+namespace lockstep {
+namespace detail::io {
 
 void save_module(const std::string& path, const Inventory& module);
 LoadReport load_module(const std::string& path, const Inventory& module,
                        const LoadOptions& options);
-
-}  // namespace lockstep::detail::io
-#else
-#include "lockstep/io/weights_file.hpp"
-#endif
-
-// A module's parameters and buffers, in a file with PyTorch's keys and shapes.
-namespace lockstep {
-namespace detail::io {
 
 template <class M>
 concept Wrapper = requires(const M& wrapper) {
@@ -58,3 +50,7 @@ LoadReport load(const Path& path, M& module, const LoadOptions& options = {}) {
 }
 
 }  // namespace lockstep
+
+#ifndef LOCKSTEP_LINKED_CORE
+#include "lockstep/io/weights-inl.hpp"
+#endif

@@ -5,13 +5,11 @@
 
 #include "lockstep/io/collective_io.hpp"
 #include "lockstep/io/match.hpp"
+#include "lockstep/io/weights.hpp"
 #include "lockstep/io/writer.hpp"
 
 // What `save` and `load` do, without the module's type.
 namespace lockstep::detail::io {
-
-/// In a checkpoint's metadata, this and a part's label give the part's kind.
-inline constexpr const char* part_key = "lockstep.part.";
 
 /// What a module's keys start with: nothing, or in a checkpoint its only module's label.
 inline std::string module_prefix(const Header& header) {
@@ -28,7 +26,7 @@ inline std::string module_prefix(const Header& header) {
   return prefix;
 }
 
-LOCKSTEP_ENTRY void save_module(const std::string& path, const Inventory& module) {
+LOCKSTEP_INLINE void save_module(const std::string& path, const Inventory& module) {
   refuse_inside_replica("save", "call it outside run()");
   naming_file("save", path, [&] {
     CollectiveIo collective("save");
@@ -62,8 +60,8 @@ inline LoadReport read_module(const std::string& path, const Inventory& module,
   return std::move(match.report);
 }
 
-LOCKSTEP_ENTRY LoadReport load_module(const std::string& path, const Inventory& module,
-                                      const LoadOptions& options) {
+LOCKSTEP_INLINE LoadReport load_module(const std::string& path, const Inventory& module,
+                                       const LoadOptions& options) {
   refuse_inside_replica("load", "call it outside run(), where it reaches every replica");
   LoadReport report;
   naming_file("load", path, [&] {
