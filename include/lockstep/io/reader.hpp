@@ -86,13 +86,24 @@ class TensorReader {
     if (sum.str() != tensor.checksum) fail_damaged(concat("'", name, "' fails its checksum"));
   }
 
+  /// Returns the largest value of an integer type, or 0 for a real type.
+  static std::int64_t largest_integer(DType dtype) {
+    switch (dtype) {
+      case DType::int64: return std::numeric_limits<std::int64_t>::max();
+      case DType::uint8: return 255;
+      case DType::boolean: return 1;
+      case DType::float32:
+      case DType::float64:
+      case DType::bfloat16: break;
+    }
+    return 0;
+  }
+
   void check_range(const std::string& name, const StoredTensor& tensor, DType dtype) {
     const bool always_fits =
         tensor.type->name != "U64" && (dtype == DType::int64 || dtype == tensor.type->held_as);
     if (always_fits) return;
-    const std::int64_t most = dtype == DType::boolean ? 1
-                              : dtype == DType::uint8 ? 255
-                                                      : std::numeric_limits<std::int64_t>::max();
+    const std::int64_t most = largest_integer(dtype);
     for (std::int64_t first = 0; first < tensor.shape.numel(); first += piece_elements) {
       const View run = integers_at(tensor, first);
       for (std::int64_t i = 0; i < run.shape[0]; ++i) {

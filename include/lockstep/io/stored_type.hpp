@@ -74,7 +74,6 @@ inline float from_e5m2fnuz(std::uint8_t x) { return x == 0x80 ? NAN : finite_flo
 inline float from_e4m3fnuz(std::uint8_t x) { return x == 0x80 ? NAN : finite_float8(x, 3, 8); }
 inline float from_e8m0(std::uint8_t x) { return x == 0xff ? NAN : std::ldexp(1.0F, x - 127); }
 
-/// The first six are the tensor types, in the order of `DType`.
 inline constexpr StoredType stored_types[] = {
     {"F32", 32, DType::float32},
     {"F64", 64, DType::float64},
@@ -101,14 +100,25 @@ inline constexpr StoredType stored_types[] = {
     {"F6_E3M2", 6, DType::float32, nullptr, false},
 };
 
-inline const StoredType& stored_type(DType dtype) { return stored_types[static_cast<int>(dtype)]; }
-
 /// Null if the format has no such type.
 inline const StoredType* stored_type(std::string_view name) {
   for (const StoredType& type : stored_types) {
     if (type.name == name) return &type;
   }
   return nullptr;
+}
+
+/// Returns the type as which a tensor of `dtype` is saved.
+inline const StoredType& stored_type(DType dtype) {
+  switch (dtype) {
+    case DType::float32: return *stored_type("F32");
+    case DType::float64: return *stored_type("F64");
+    case DType::bfloat16: return *stored_type("BF16");
+    case DType::int64: return *stored_type("I64");
+    case DType::uint8: return *stored_type("U8");
+    case DType::boolean: return *stored_type("BOOL");
+  }
+  __builtin_unreachable();
 }
 
 /// Reals convert to reals and integers to integers. The other way would hide quantised weights.
