@@ -15,8 +15,8 @@
 namespace lockstep {
 namespace detail {
 
-/// CIFAR-10's binary version has no header. A record is a label, then a 32 x 32 plane each of red,
-/// green and blue.
+/// Collects the records of CIFAR-10's binary files. A file has no header, and each record is a
+/// label byte followed by a 32 x 32 plane each of red, green and blue.
 class CifarRecords {
  public:
   void append(std::span<const std::byte> bytes, const std::string& label) {

@@ -8,13 +8,13 @@
 
 namespace lockstep::data {
 
-/// One batch, from bytes in memory.
+/// Parses the contents of one batch file from bytes in memory.
 LabelledImages parse_cifar10(std::span<const std::byte> bytes);
 
-/// One batch file, such as `data_batch_1.bin`, packed with gzip or plain.
+/// Reads one batch file, such as `data_batch_1.bin`, which may be packed with gzip.
 LabelledImages read_cifar10(const Path& file);
 
-/// A whole split, from the folder `cifar-10-batches-bin` or the one that holds it.
+/// Reads a whole split from the folder `cifar-10-batches-bin`, or from the folder that holds it.
 LabelledImages read_cifar10(const Path& folder, Split split);
 
 }  // namespace lockstep::data

@@ -16,11 +16,12 @@
 #include "lockstep/data/stacking.hpp"
 #include "lockstep/parallel/batch.hpp"
 
-// Joins samples into a batch, member by member.
+// Joins samples into a batch. `collate_column` chooses by the samples' type, and recurses into the
+// members of tuples and structs until it reaches tensors, numbers or strings.
 namespace lockstep {
 namespace detail {
 
-/// One member of every sample.
+/// Pointers to the same member of every sample, in the batch's order.
 template <class Member>
 using Column = std::vector<const Member*>;
 
@@ -35,7 +36,7 @@ auto column_of(const Column<Sample>& samples, const Pick& pick) {
 template <class T>
 concept SampleNumber = Element<T> || std::integral<T>;
 
-/// As `std::ranges::range_value_t`, whose header is slow to compile.
+/// Stands in for `std::ranges::range_value_t`, whose header is slow to compile.
 template <class Range>
 using ValueIn = std::iter_value_t<decltype(std::ranges::begin(std::declval<Range&>()))>;
 
@@ -80,7 +81,9 @@ auto collate_tuples(const Column<Tuple>& samples, const Stacker& stacker,
       stacker)...};
 }
 
-/// A member of a struct keeps its type, so only tensors and vectors can hold a value for each row.
+/// Fills one member of a batch struct. The member has the same type in the batch as in a sample, so
+/// only tensors, vectors and nested batch structs can hold a value for each row. Any other member
+/// must be equal in all samples.
 template <class Member>
 void collate_member(Member& member, const std::string& name, const Column<Member>& samples,
                     const Stacker& stacker) {
@@ -105,7 +108,8 @@ void collate_member(Member& member, const std::string& name, const Column<Member
 
 template <class Struct>
 Struct collate_structs(const Column<Struct>& samples, const Stacker& stacker) {
-  std::vector<const void*> members;  // Sample by sample.
+  // This lists the addresses of the first sample's members, then the second's, and so on.
+  std::vector<const void*> members;
   for (const Struct* sample : samples) {
     visit_members(*const_cast<Struct*>(sample),
                   [&](const std::string&, const auto& member) { members.push_back(&member); });
@@ -161,9 +165,9 @@ auto collate_samples(const std::vector<Sample>& samples, const Stacker& stacker)
 
 namespace data {
 
-/// What a loader makes of samples by default. Tensors, numbers and vectors of numbers gain a first
-/// dimension, strings become a vector, and tuples, pairs and `LOCKSTEP_BATCH` structs are joined
-/// member by member.
+/// Joins samples into a batch, as a loader does by default. Tensors, numbers and vectors of numbers
+/// gain a first dimension, strings become a vector, and tuples, pairs and `LOCKSTEP_BATCH` structs
+/// are joined member by member.
 template <class Sample>
 auto collate(const std::vector<Sample>& samples) {
   if (samples.empty()) detail::fail("collate: there are no samples, so the shapes are unknown");

@@ -19,8 +19,8 @@ concept HasSubscript = requires(D& dataset, std::int64_t index) { dataset[index]
 
 namespace data {
 
-/// Anything with `size()`, and with `get(i)` or `operator[]` for a sample. A loader's workers call
-/// that from several threads at once.
+/// Anything with `size()`, and with `get(i)` or `operator[]` to read a sample. A loader's workers
+/// read samples from several threads at once.
 template <class D>
 concept Dataset = (detail::HasGet<D> || detail::HasSubscript<D>) && requires(D& dataset) {
   { dataset.size() } -> std::convertible_to<std::int64_t>;
@@ -42,13 +42,15 @@ auto sample_at(D& dataset, std::int64_t index) {
 template <class D>
 using SampleOf = decltype(sample_at(std::declval<D&>(), 0));
 
+/// Returns a `shared_ptr` that points to `dataset` and does not own it.
 template <class D>
 std::shared_ptr<D> borrowed(D& dataset) {
   return {std::shared_ptr<void>(), std::addressof(dataset)};
 }
 
-/// A data set is moved or copied. One in `std::ref` or a `std::shared_ptr`, or a named one that
-/// cannot be copied, stays where it is.
+/// Returns the pointer through which a loader holds its data set. The data set is moved or copied,
+/// unless it comes in `std::ref` or a `std::shared_ptr`, or is an lvalue that cannot be copied.
+/// Those are used in place.
 template <class Source>
 auto share_dataset(Source&& source) {
   using Plain = std::remove_cvref_t<Source>;

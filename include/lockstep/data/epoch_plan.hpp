@@ -18,7 +18,7 @@ namespace data {
 /// How far a loader has come. With the seed, it fixes everything that follows.
 struct Position {
   std::int64_t epoch = 0;
-  /// Of this epoch, those handed out so far by all processes together.
+  /// The number of this epoch's samples that have been handed out, over all processes together.
   std::int64_t samples = 0;
 
   friend bool operator==(const Position&, const Position&) = default;
@@ -33,11 +33,12 @@ inline std::int64_t count_batches(std::int64_t samples, const data::LoaderOption
   return samples / options.batch_size + (has_short_one ? 1 : 0);
 }
 
-/// The rest of an epoch: each batch's samples and random numbers. They follow from the seed and the
-/// position alone, so they are the same whichever thread or process asks, and in whatever order.
+/// The samples and random numbers of each batch in the rest of an epoch. They follow from the seed
+/// and the position alone, so every thread and process gets the same answers in any order. A plan
+/// never changes, so workers read it without a lock. Batch 0 is the one at the start position.
 class EpochPlan {
  public:
-  /// `options` have their seed.
+  /// `options.seed` must be set.
   EpochPlan(const data::LoaderOptions& options, std::int64_t samples, data::Position start)
       : options_(options), start_(start), order_(static_cast<std::size_t>(samples)) {
     start_.samples = std::min(start.samples, samples);
@@ -50,14 +51,15 @@ class EpochPlan {
     return count_batches(std::ssize(order_) - start_.samples, options_);
   }
 
-  /// The indices of a batch's samples, over all processes.
+  /// Returns the indices of a batch's samples, over all processes.
   std::span<const std::int64_t> whole_batch(std::int64_t batch) const {
     const auto rest = std::span(order_).subspan(first_of(batch));
     return rest.first(std::min(std::ssize(rest), options_.batch_size));
   }
 
-  /// This process's rows. The first processes take one more, as the first devices do.
-  std::span<const std::int64_t> own_rows(std::int64_t batch) const {
+  /// Returns the indices of this process's local batch. If the batch does not divide evenly, the
+  /// first processes take one more sample each, as the first devices do in `DataParallel`.
+  std::span<const std::int64_t> local_batch(std::int64_t batch) const {
     const std::span<const std::int64_t> whole = whole_batch(batch);
     const std::int64_t rank = options_.group.rank;
     const std::int64_t each = std::ssize(whole) / options_.group.size;
@@ -70,7 +72,9 @@ class EpochPlan {
   }
   data::Position next_epoch() const { return {start_.epoch + 1, 0}; }
 
+  /// Returns the random state under which the data set reads sample `index`.
   RandomState sample_state(std::int64_t index) const { return {.seed = draw(Use::sample, index)}; }
+  /// Returns the random state under which a batch's samples are joined.
   RandomState batch_state(std::int64_t batch) const {
     return {.seed = draw(Use::batch, first_of(batch))};
   }
@@ -83,13 +87,15 @@ class EpochPlan {
   }
 
   std::uint64_t draw(Use use, std::uint64_t index) const {
-    // Counted down from the top, out of the way of tensors' draws with the same seed.
+    // Tensors' draws count their Philox streams up from 0. These count down from the top, so that
+    // the two do not collide when they have the same seed.
     const std::uint64_t stream =
         ~(static_cast<std::uint64_t>(start_.epoch) * 4 + static_cast<std::uint64_t>(use));
     return philox(*options_.seed, index, stream).low;
   }
 
-  /// Fisher and Yates'. That of `std::shuffle` differs between standard libraries.
+  /// Does a Fisher-Yates shuffle. `std::shuffle` would give another order under each standard
+  /// library.
   void shuffle() {
     for (std::size_t count = order_.size(); count > 1; --count) {
       std::swap(order_[count - 1], order_[draw(Use::order, count) % count]);

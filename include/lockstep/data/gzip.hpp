@@ -20,10 +20,10 @@ inline bool is_gzip(std::span<const std::byte> bytes) {
 
 #ifdef LOCKSTEP_HAS_ZLIB
 
-/// Unpacks gzip data piece by piece, and checks its sums.
+/// Unpacks gzip data piece by piece, and verifies its checksums. `packed` must outlive it.
 class Gunzip {
  public:
-  /// Messages start with `label`.
+  /// Error messages start with `label`.
   Gunzip(std::span<const std::byte> packed, std::string label)
       : packed_(packed), label_(std::move(label)) {
     constexpr int gzip_wrapper = 16;
@@ -55,7 +55,8 @@ class Gunzip {
     packed_ = packed_.subspan(offered - stream_.avail_in);
     const std::size_t written = room - stream_.avail_out;
     if (status == Z_STREAM_END) {
-      ended_ = !is_gzip(packed_);  // Files joined with `cat` are one gzip file.
+      // Another gzip member may follow, since files joined with `cat` form one valid gzip file.
+      ended_ = !is_gzip(packed_);
       inflateReset(&stream_);
     } else if (status == Z_BUF_ERROR) {
       fail(label_, " is truncated: its gzip data ends early; download or copy it again");
@@ -76,6 +77,7 @@ using Unpacker = Gunzip;
 
 #else
 
+/// Stands in for `Gunzip` in a build without zlib, and throws an error that says how to get it.
 struct MissingZlib {
   MissingZlib(std::span<const std::byte> /*packed*/, const std::string& label) {
     fail(label, " is packed with gzip, and this program was built without zlib; unpack it with ",

@@ -11,8 +11,8 @@
 #include "lockstep/data/stored_array.hpp"
 #include "lockstep/io/path.hpp"
 
-// IDX, the format of MNIST: two zero bytes, the type, the number of dimensions, their sizes and the
-// elements, all big-endian.
+// Reads IDX, the format of MNIST. A file holds two zero bytes, the type, the number of dimensions,
+// their sizes and then the elements, all big-endian.
 namespace lockstep::detail {
 
 inline std::optional<Encoding> idx_type(std::uint64_t code) {
@@ -32,7 +32,7 @@ inline std::optional<Encoding> idx_type(std::uint64_t code) {
 
 namespace lockstep::data {
 
-/// `read_idx` of bytes in memory. Messages start with `label`.
+/// Does what `read_idx` does, on bytes in memory. Error messages start with `label`.
 template <Element T = std::uint8_t>
 Tensor<T> parse_idx(std::span<const std::byte> bytes,
                     const std::string& label = "parse_idx: the input") {
@@ -51,8 +51,8 @@ Tensor<T> parse_idx(std::span<const std::byte> bytes,
   return detail::typed<T>(detail::Var(detail::read_stored_array<T>(input, shape, *type)));
 }
 
-/// An IDX file, packed with gzip or plain, on the CPU. The elements are converted to `T`, and an
-/// integer `T` refuses what it cannot hold.
+/// Reads an IDX file, which may be packed with gzip, into a CPU tensor. The elements are converted
+/// to `T`. If `T` is an integer type, values that it cannot hold are refused.
 template <Element T = std::uint8_t>
 Tensor<T> read_idx(const Path& path) {
   const detail::MappedFile file("read_idx", path.str());

@@ -17,6 +17,7 @@
 namespace lockstep {
 namespace detail {
 
+/// Checks that `image` is on the CPU and has enough dimensions, and returns it in row-major order.
 inline Array host_image(const char* operation, const AnyTensor& image, int least_dims) {
   if (!image.device().is_cpu()) {
     fail<DeviceError>(operation, ": the image is on ", image.device(), "; transforms work on the ",
@@ -28,12 +29,14 @@ inline Array host_image(const char* operation, const AnyTensor& image, int least
   return as_row_major(var(image).array());
 }
 
+/// Takes one draw from the thread's generator, which inside a loader belongs to the current sample.
 inline RandomBits draw_on_host() {
   const RandomState state = take_draw();
   return philox(state.seed, 0, state.count);
 }
 
-/// The window of `size` whose corner is at `corner`, with `fill` wherever it leaves the image.
+/// Copies the window of `size` whose top left corner is at `corner`. Where the window lies outside
+/// the image, it holds `fill`.
 inline Array window_of(Array image, Pair corner, Pair size, Scalar fill) {
   Shape shape = image.shape;
   const int rows = shape.dims() - 2;
@@ -58,7 +61,8 @@ inline Array window_of(Array image, Pair corner, Pair size, Scalar fill) {
 namespace data {
 
 struct RandomCropOptions {
-  Pair padding = 0;  ///< Above and below, then left and right.
+  /// The padding above and below, and then the padding left and right.
+  Pair padding = 0;
   double fill = 0;
 };
 
@@ -96,7 +100,7 @@ class RandomCrop {
   RandomCropOptions options_;
 };
 
-/// Mirrors left and right, with probability `p`.
+/// Flips the image from left to right, with probability `p`.
 class RandomHorizontalFlip {
  public:
   explicit RandomHorizontalFlip(double p = 0.5) : p_(p) {
@@ -134,7 +138,7 @@ struct ToFloat {
   }
 };
 
-/// `(image - mean) / deviation`, with a value for each channel or one for all.
+/// Computes `(image - mean) / deviation`, with a value for each channel or one for all channels.
 class Normalize {
  public:
   Normalize(std::vector<double> mean, std::vector<double> deviation)

@@ -17,7 +17,8 @@ inline std::string_view as_text(std::span<const std::byte> bytes) {
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
 }
 
-/// What a file that starts with `head` is, and the cure, if it is one that people pass by mistake.
+/// Recognises, from its first bytes, a kind of file that people often pass by mistake. Returns what
+/// the file is and what to do about it, or null.
 inline const char* familiar_mistake(std::string_view head) {
   if (head.empty()) return "it is empty; download or copy it again";
   if (head.starts_with("PK\3\4")) return "it is a zip archive, such as .npz; unzip it first";
@@ -36,11 +37,12 @@ inline const char* familiar_mistake(std::string_view head) {
   return nullptr;
 }
 
-/// A data file's content, from front to back, whether it is packed with gzip or plain. Memory grows
-/// with the bytes that really arrive, never with the count that is asked for.
+/// Reads a data file's contents from front to back, and unpacks them if they are gzip. Its buffer
+/// grows with the bytes that really arrive and never with the count that is asked for, so a damaged
+/// header cannot cause a huge allocation.
 class Input {
  public:
-  /// Messages start with `label`.
+  /// `bytes` must outlive this object. Error messages start with `label`.
   Input(std::span<const std::byte> bytes, std::string label) : label_(std::move(label)) {
     if (is_gzip(bytes)) {
       unpacker_ = std::make_unique<Unpacker>(bytes, label_);
@@ -50,14 +52,14 @@ class Input {
     head_ = as_text(peek(512));
   }
 
-  /// The next `count` bytes, or all that are left. They last until the next call.
+  /// Returns the next `count` bytes, or all that are left. They are valid until the next read.
   std::span<const std::byte> take_up_to(std::size_t count) {
     const std::span<const std::byte> bytes = peek(count);
     ahead_ = ahead_.subspan(bytes.size());
     return bytes;
   }
 
-  /// Exactly `count` bytes, which hold `what`.
+  /// Returns exactly `count` bytes, or throws an error that says they were needed for `what`.
   std::span<const std::byte> take(std::size_t count, std::string_view what) {
     const std::span<const std::byte> bytes = take_up_to(count);
     if (bytes.size() < count) {
@@ -67,7 +69,7 @@ class Input {
     return bytes;
   }
 
-  /// Reaching the end is also what checks gzip's sum.
+  /// Throws if any bytes are left. Reading to the end also makes zlib verify gzip's checksum.
   void expect_end() {
     if (!peek(1).empty()) refuse("is longer than its header says; download or copy it again");
   }
@@ -77,7 +79,8 @@ class Input {
     fail(label_, " ", parts...);
   }
 
-  /// Says what the file is in place of `format`, or else gives `reason`.
+  /// Throws because the file is not `format`. The message says what the file is instead, if that
+  /// can be recognised, and otherwise gives `reason`.
   [[noreturn]] void refuse_format(const char* format, const std::string& reason) const {
     const char* mistake = familiar_mistake(head_);
     refuse("is not ", format, ": ", mistake != nullptr ? mistake : reason.c_str());
@@ -89,6 +92,8 @@ class Input {
     return ahead_.first(std::min(count, ahead_.size()));
   }
 
+  /// Drops the consumed bytes, and unpacks until `count` are ready or the data ends. Each step at
+  /// most doubles the buffer, once it has passed `least_step`.
   void unpack(std::size_t count) {
     constexpr std::size_t least_step = std::size_t{1} << 16U;
     std::size_t filled = ahead_.size();
@@ -105,7 +110,8 @@ class Input {
   std::string head_;
   std::unique_ptr<Unpacker> unpacker_;
   std::vector<std::byte> unpacked_;
-  std::span<const std::byte> ahead_;  ///< The end of the plain bytes, or of `unpacked_`.
+  /// The bytes that are ready and not yet consumed: the tail of the plain file, or of `unpacked_`.
+  std::span<const std::byte> ahead_;
 };
 
 }  // namespace lockstep::detail

@@ -16,6 +16,21 @@
 #include "lockstep/data/epoch_plan.hpp"
 #include "lockstep/data/loader_state.hpp"
 
+// The data loader. A `Loader` joins the parts of this folder that make batches.
+//
+// Each loop over a loader builds an `EpochPlan` (epoch_plan.hpp), which fixes the samples and the
+// random numbers of every batch from the seed and the position. `make_batch` reads a batch's
+// samples from the data set (dataset.hpp, transformed.hpp) and joins them (collate.hpp,
+// stacking.hpp). A `Prefetcher` (prefetcher.hpp) runs `make_batch` on worker threads and returns
+// the batches in order. `LoaderState` (loader_state.hpp) keeps the position that a checkpoint
+// saves.
+//
+// One thread at a time may use a loader and its iterator. The workers never touch the loader. They
+// share only the plan, which is constant, and the data set, which they call concurrently and with
+// no lock held.
+//
+// The file readers (idx.hpp, npy.hpp, mnist.hpp, cifar.hpp) do not depend on the loader. They map a
+// file (mapped_file.hpp) and parse it through an `Input` (input.hpp), which unpacks gzip.
 namespace lockstep {
 namespace detail {
 
@@ -23,10 +38,12 @@ template <class D>
 concept CollatesItself =
     requires(D& dataset, std::vector<SampleOf<D>> samples) { dataset.collate(std::move(samples)); };
 
+/// Joins samples into a batch, with the data set's own `collate` if it has one. That member gets an
+/// empty vector when this process's local batch is empty.
 template <class D>
 auto join_samples(D& dataset, std::vector<SampleOf<D>> samples, const Stacker& stacker) {
   if constexpr (CollatesItself<D>) {
-    if (stacker.hollow) samples.clear();
+    if (stacker.shapes_only) samples.clear();
     return dataset.collate(std::move(samples));
   } else {
     return collate_samples(samples, stacker);
@@ -36,12 +53,15 @@ auto join_samples(D& dataset, std::vector<SampleOf<D>> samples, const Stacker& s
 template <class D>
 using BatchOf = decltype(join_samples(std::declval<D&>(), {}, {}));
 
+/// Makes this process's local batch for `job`. It runs on a worker, or on the loop's thread if
+/// there are no workers. Each sample, and then the joining, draws from a random generator of its
+/// own, so the result does not depend on the thread. Returns null if the job is cancelled.
 template <class D>
 std::shared_ptr<BatchOf<D>> make_batch(D& dataset, const EpochPlan& plan, BatchJob& job) {
-  Stacker stacker{.indices = plan.own_rows(job.batch), .pinned = plan.options().pin_memory};
+  Stacker stacker{.indices = plan.local_batch(job.batch), .pinned = plan.options().pin_memory};
   if (stacker.indices.empty()) {
-    // A process with no rows still needs their shapes, and only a sample can tell them.
-    stacker = Stacker{.indices = plan.whole_batch(job.batch).first(1), .hollow = true};
+    // An empty local batch still needs the samples' shapes, so one sample is read to learn them.
+    stacker = Stacker{.indices = plan.whole_batch(job.batch).first(1), .shapes_only = true};
   }
   std::vector<SampleOf<D>> samples;
   samples.reserve(stacker.indices.size());
@@ -59,11 +79,11 @@ std::shared_ptr<BatchOf<D>> make_batch(D& dataset, const EpochPlan& plan, BatchJ
 
 namespace data {
 
-/// Batches of a data set's samples. Each loop over it is the next epoch, or after `seek` or
-/// `load_checkpoint` the rest of that one.
+/// Makes batches of a data set's samples. Each loop over the loader is the next epoch. After `seek`
+/// or `load_checkpoint`, the next loop is the rest of the epoch that they name.
 ///
-/// While a sample is read, `rand` and its kin draw from a stream of that sample and epoch, so the
-/// batches are the same with any number of workers or processes.
+/// While a sample is read, `rand` and the other random functions draw from a stream that belongs to
+/// that sample and epoch, so the batches are the same with any number of workers or processes.
 template <class D>
 class Loader : public detail::LoaderState {
   static_assert(Dataset<D>, "lockstep: a data set needs size(), and get(i) or operator[]");
@@ -71,7 +91,9 @@ class Loader : public detail::LoaderState {
  public:
   using Batch = detail::BatchOf<D>;
 
-  /// Owns the epoch's workers, so leaving a loop early stops them.
+  /// An input iterator over one epoch. Its copies share the epoch's workers, and destroying the
+  /// last copy stops them, so a loop may be left early. The loader must outlive it, and a reference
+  /// to a batch is valid until the next increment.
   class Iterator {
    public:
     using value_type = Batch;
@@ -103,6 +125,10 @@ class Loader : public detail::LoaderState {
 
   D& dataset() const { return *dataset_; }
 
+  /// Starts an epoch and its workers, and waits for the first batch. The workers' function holds
+  /// the plan and the data set by `shared_ptr`, because a worker that is stuck past the timeout is
+  /// detached and may outlive the loader. A data set that is only borrowed must outlive such a
+  /// worker.
   Iterator begin() {
     const std::shared_ptr<const detail::EpochPlan> plan = plan_epoch();
     const auto make = [plan, source = dataset_](detail::BatchJob& job) {

@@ -12,38 +12,45 @@ namespace lockstep::detail {
 
 class Prefetcher;
 
-/// The part of a loader that does not depend on its data set's type: where it is, and how it moves.
+/// The part of a loader that does not depend on the data set's type: its options, and its position
+/// in the epochs. Only the loop's thread uses it, so it has no lock.
 class LoaderState {
  public:
   virtual ~LoaderState() = default;
 
-  /// The batches of a whole epoch.
+  /// Returns the number of batches in a whole epoch.
   std::int64_t size() const { return count_batches(sample_count(), options_); }
   const data::LoaderOptions& options() const { return options_; }
 
-  /// What a checkpoint saves. A batch counts from the moment that it is handed out.
+  /// Returns the position that a checkpoint saves. A batch counts as used once the loop has
+  /// received it, and the batches that workers have made ahead do not count.
   data::Position position() const { return position_; }
-  /// The one under way, or the next: an epoch ends with its loop, also one that is left early.
-  std::int64_t epoch() const { return coming().epoch; }
-  /// Of that epoch.
+  /// Returns the epoch that is under way, or else the next one. An epoch ends with its loop, even
+  /// if the loop is left early.
+  std::int64_t epoch() const { return next_position().epoch; }
+  /// Returns the number of batches that remain in `epoch()`.
   std::int64_t batches_left() const {
-    return count_batches(sample_count() - coming().samples, options_);
+    return count_batches(sample_count() - next_position().samples, options_);
   }
 
-  /// The next loop starts here.
+  /// Makes the next loop start at `position`.
   void seek(data::Position position) {
     if (!is_valid(position)) fail("Loader: the position ", refusal(position));
     position_ = position;
     has_begun_ = false;
   }
 
+  /// Returns the seed and the position, and what `load_state_dict` needs to check the data set.
   State state_dict() const;
 
-  /// Takes the saved seed and position. The batch size, workers and group stay this loader's own.
+  /// Takes the saved seed and position. The batch size, workers and process group stay this
+  /// loader's own. A position inside an epoch is refused if the data set's size or `shuffle` has
+  /// changed.
   void load_state_dict(const State& state);
 
  protected:
-  /// One loop over the loader.
+  /// One loop over the loader. It owns the workers and the current batch, and the loop's iterators
+  /// share it. It updates the loader's position through a reference, so the loader must outlive it.
   class Epoch {
    public:
     Epoch(LoaderState& loader, std::shared_ptr<const EpochPlan> plan, MakeBatch make);
@@ -56,11 +63,14 @@ class LoaderState {
       return batch_.get();
     }
 
+    /// Releases the current batch, waits for the next, and moves the loader's position past it.
+    /// After the last batch it stops the workers and moves the loader to the next epoch.
     void advance();
 
    private:
     LoaderState& loader_;
     std::shared_ptr<const EpochPlan> plan_;
+    /// Lives as long as this loop. The loader's `loop_` watches it to learn that the loop is over.
     std::shared_ptr<bool> token_ = std::make_shared<bool>();
     std::unique_ptr<Prefetcher> prefetcher_;
     std::int64_t next_ = 0;
@@ -72,13 +82,16 @@ class LoaderState {
   LoaderState(const LoaderState&) = default;
   LoaderState& operator=(const LoaderState&) = default;
 
-  /// An epoch whose loop was left early is over, as in PyTorch.
+  /// Plans the loop that is about to start. If the previous loop was left early, the rest of its
+  /// epoch is dropped, as in PyTorch.
   std::shared_ptr<const EpochPlan> plan_epoch();
 
  private:
   virtual std::int64_t sample_count() const = 0;
 
-  data::Position coming() const {
+  /// Returns the position from which batches will come next. It differs from `position_` only after
+  /// a loop was left early: that epoch is over, though a checkpoint still resumes inside it.
+  data::Position next_position() const {
     return has_begun_ && loop_.expired() ? data::Position{position_.epoch + 1, 0} : position_;
   }
 
@@ -95,8 +108,10 @@ class LoaderState {
 
   data::LoaderOptions options_;
   data::Position position_;
+  /// Whether a loop has started on the epoch of `position_`, with no `seek` since.
   bool has_begun_ = false;
-  std::weak_ptr<bool> loop_;  ///< Expires with the latest loop.
+  /// Expires when the latest loop's `Epoch` is destroyed.
+  std::weak_ptr<bool> loop_;
 };
 
 }  // namespace lockstep::detail

@@ -15,7 +15,8 @@
 
 namespace lockstep::detail {
 
-/// A file's bytes, read as they are touched, so that a large file is not held twice.
+/// A file that is mapped for reading. Its pages are read as they are touched, so a large file is
+/// not held in a buffer as well as in its tensor.
 class MappedFile {
  public:
   MappedFile(const char* operation, const std::string& path)
@@ -34,13 +35,14 @@ class MappedFile {
   }
 
   std::span<const std::byte> bytes() const { return {static_cast<std::byte*>(start_), size_}; }
-  /// The operation and the path, with which a message starts.
+  /// Returns the operation and the path, with which error messages start.
   const std::string& label() const { return label_; }
 
  private:
   static std::string last_error() { return std::generic_category().message(errno); }
 
-  /// Returns what went wrong, if anything did.
+  /// Maps the file. Returns what went wrong, or an empty string, so that the caller can close the
+  /// descriptor before it throws.
   std::string map(int file) {
     struct stat status{};
     if (::fstat(file, &status) != 0) return "cannot be read: " + last_error();

@@ -10,7 +10,8 @@
 namespace lockstep {
 namespace detail {
 
-/// Some copies of the data have a dot where the publisher's have their last dash.
+/// Finds one of the IDX files, plain or packed with gzip. Some copies of the data have a dot where
+/// the publisher's file names have their last dash.
 inline std::string find_mnist_file(const std::string& folder, const std::string& stem,
                                    const char* format) {
   for (const char* separator : {"-", "."}) {

@@ -6,7 +6,8 @@
 
 namespace lockstep::data {
 
-/// MNIST, Fashion-MNIST or another set with their files' names, from the folder that holds them.
+/// Reads a split of MNIST, Fashion-MNIST or another set with the same file names, from the folder
+/// that holds the IDX files.
 LabelledImages read_mnist(const Path& folder, Split split);
 
 }  // namespace lockstep::data

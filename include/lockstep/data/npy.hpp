@@ -11,7 +11,7 @@
 
 namespace lockstep::data {
 
-/// `read_npy` of bytes in memory. Messages start with `label`.
+/// Does what `read_npy` does, on bytes in memory. Error messages start with `label`.
 template <Element T = float>
 Tensor<T> parse_npy(std::span<const std::byte> bytes,
                     const std::string& label = "parse_npy: the input") {
@@ -26,8 +26,8 @@ Tensor<T> parse_npy(std::span<const std::byte> bytes,
   return detail::typed<T>(detail::Var(detail::as_row_major(array)));
 }
 
-/// A file of `numpy.save`, packed with gzip or plain, on the CPU. The elements are converted to
-/// `T`, and an integer `T` refuses what it cannot hold.
+/// Reads a file of `numpy.save`, which may be packed with gzip, into a CPU tensor. The elements are
+/// converted to `T`. If `T` is an integer type, values that it cannot hold are refused.
 template <Element T = float>
 Tensor<T> read_npy(const Path& path) {
   const detail::MappedFile file("read_npy", path.str());

@@ -68,7 +68,7 @@ class NpyHeaderParser {
     if (!accept(token)) refuse(concat("'", token, "' is missing"));
   }
 
-  /// Items between commas, of which one may trail, up to `closer`.
+  /// Parses items separated by commas, up to and including `closer`. A trailing comma is allowed.
   template <class ParseItem>
   void parse_list(std::string_view closer, const ParseItem& parse_item) {
     while (!accept(closer)) {
@@ -105,7 +105,8 @@ class NpyHeaderParser {
       }
       shape.push_back(size);
       rest_.remove_prefix(static_cast<std::size_t>(end - rest_.data()));
-      accept("L");  // From Python 2.
+      // Python 2 wrote an L after a long integer.
+      accept("L");
     });
     return shape;
   }
@@ -130,6 +131,7 @@ class NpyHeaderParser {
   std::string_view rest_;
 };
 
+/// Reads the magic string, the version and the header, and leaves `input` at the first element.
 inline NpyHeader read_npy_header(Input& input) {
   constexpr std::uint64_t longest = 65535;
   if (as_text(input.take_up_to(6)) != "\x93NUMPY") {

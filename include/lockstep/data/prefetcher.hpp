@@ -17,8 +17,12 @@
 
 namespace lockstep::detail {
 
-/// Makes batches 0, 1, 2, ... on worker threads, a bounded number ahead, and hands them out in that
-/// order. Without workers, `next` makes each itself.
+/// Makes batches 0, 1, 2, ... on worker threads, and returns them in that order. The batches that
+/// are being made or waiting to be taken number at most `workers * prefetch`. Without workers,
+/// `next` makes each batch on the calling thread.
+///
+/// One thread, the consumer, calls `next` and the destructor. A single mutex guards the list of
+/// jobs, and a worker releases it while it makes a batch. No wait for a batch outlasts the timeout.
 class Prefetcher {
  public:
   Prefetcher(MakeBatch make, std::int64_t batches, const data::LoaderOptions& options)
@@ -32,7 +36,8 @@ class Prefetcher {
   Prefetcher& operator=(const Prefetcher&) = delete;
   ~Prefetcher() { stop(); }
 
-  /// Rethrows what making this batch threw.
+  /// Waits for the next batch and returns it, or rethrows what making it threw. Taking the batch
+  /// frees a place in the list, which lets a worker start another.
   std::shared_ptr<void> next() {
     Shared& shared = *shared_;
     if (threads_->empty()) {
@@ -55,8 +60,12 @@ class Prefetcher {
   }
 
  private:
-  /// Workers own it too, since one that is stuck outlives the prefetcher.
+  /// The state that the consumer and the workers have in common. Each worker holds a `shared_ptr`
+  /// to it, because a worker that is stuck is detached and outlives the prefetcher.
   struct Shared {
+    /// A worker's loop: waits for room, claims the next batch number and makes that batch. The
+    /// reference to the job stays valid without the lock, because a deque's elements do not move
+    /// when its ends change, and the consumer removes only jobs that are done.
     void work() {
       std::unique_lock lock(mutex);
       while (true) {
@@ -80,25 +89,34 @@ class Prefetcher {
     }
 
     MakeBatch make;
+    /// The number of batches to make. `stop` lowers it to `started`, which ends the workers.
     std::int64_t batches = 0;
     std::int64_t most_ahead = 0;
+    /// Guards `batches`, `started`, `jobs` and the jobs' results while there are workers.
     std::mutex mutex;
-    std::condition_variable room;      ///< Workers wait here.
-    std::condition_variable progress;  ///< The consumer waits here.
+    /// Wakes a worker when `jobs` has room, and all workers when they must stop.
+    std::condition_variable room;
+    /// Wakes the consumer when a job is done.
+    std::condition_variable progress;
     std::int64_t started = 0;
-    std::deque<BatchJob> jobs;  ///< Started and not yet handed out, in order.
+    /// The jobs that have been started and not yet returned by `next`, in order.
+    std::deque<BatchJob> jobs;
   };
 
   bool is_forked_child() const { return fork_generation() != generation_; }
 
+  /// Throws the error for a timeout. The caller holds the mutex.
   [[noreturn]] void fail_at_deadline() {
     const std::int64_t sample = shared_->jobs.empty() ? -1 : shared_->jobs.front().sample.load();
-    const Seconds waited = std::exchange(timeout_, Seconds(0));  // So `stop` does not wait again.
+    // The timeout becomes 0, so that `stop` does not wait for the stuck worker a second time.
+    const Seconds waited = std::exchange(timeout_, Seconds(0));
     fail("Loader: no batch came within ", waited.count(), " s",
          sample >= 0 ? concat(", and its worker is at sample ", sample) : "",
          "; see what the data set waits for there, or raise .timeout");
   }
 
+  /// Starts the workers. If a thread cannot be created, the ones that run are stopped here, since
+  /// no destructor follows a constructor that throws.
   void start(std::int64_t workers) {
     try {
       for (std::int64_t i = 0; i < workers; ++i) {
@@ -110,9 +128,13 @@ class Prefetcher {
     }
   }
 
+  /// Cancels the jobs, and waits for the workers to finish the samples that they are reading. If
+  /// any is still busy at the timeout, all are detached instead of joined, so that a data set that
+  /// hangs cannot hang the loop's thread.
   void stop() {
     if (is_forked_child()) {
-      // The threads are not here to be joined, and may have held the mutex.
+      // A forked child has none of the workers, and one of them may have held the mutex at the
+      // fork. The thread objects are leaked, because they can be neither joined nor destroyed.
       static_cast<void>(threads_.release());  // NOLINT(bugprone-unused-return-value)
       return;
     }
@@ -131,6 +153,7 @@ class Prefetcher {
   std::shared_ptr<Shared> shared_;
   Seconds timeout_;
   int generation_ = fork_generation();
+  /// Held by pointer so that a forked child can leak it.
   std::unique_ptr<std::vector<std::thread>> threads_ = std::make_unique<std::vector<std::thread>>();
 };
 

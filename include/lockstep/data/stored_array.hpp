@@ -12,12 +12,12 @@
 #include "lockstep/io/stored_type.hpp"
 #include "lockstep/tensor/creation.hpp"
 
-// The elements that follow a file's header, and their way into a tensor.
+// Decodes the elements that follow the header of an IDX or .npy file.
 namespace lockstep::detail {
 
 /// How a file holds one element.
 struct Encoding {
-  /// The values are NumPy's letters.
+  /// The values are NumPy's type letters. `natural` is an unsigned integer.
   enum Kind : char { boolean = 'b', natural = 'u', integer = 'i', real = 'f' };
 
   Kind kind = natural;
@@ -25,6 +25,7 @@ struct Encoding {
   std::endian order = std::endian::little;
 };
 
+/// Returns up to 8 bytes as an unsigned number, read in the given byte order.
 inline std::uint64_t load_bits(std::span<const std::byte> bytes, std::endian order) {
   std::uint64_t bits = 0;
   for (std::size_t i = 0; i < bytes.size(); ++i) {
@@ -45,6 +46,7 @@ inline std::int64_t sign_extended(std::uint64_t bits, std::size_t size) {
   return static_cast<std::int64_t>(bits << spare) >> spare;
 }
 
+/// Converts one element's bits to `T`. Throws if `T` is an integer type that cannot hold the value.
 template <class T>
 T stored_element(const Input& input, std::uint64_t bits, Encoding type) {
   if (type.kind == Encoding::boolean) bits = bits != 0 ? 1 : 0;
@@ -62,6 +64,7 @@ T stored_element(const Input& input, std::uint64_t bits, Encoding type) {
   }
 }
 
+/// Whether the file's bytes are already an array of `T`, so that they can be copied unconverted.
 template <class T>
 bool is_stored_as(Encoding type) {
   const bool same_kind = (std::floating_point<T> && type.kind == Encoding::real) ||
@@ -79,7 +82,8 @@ inline std::size_t stored_bytes(const Input& input, const Shape& shape, Encoding
   }
 }
 
-/// The rest of `input`, on the CPU. Nothing is allocated until the bytes are known to be there.
+/// Reads the rest of `input` into a CPU array. The array is allocated only after its bytes are
+/// known to be in the file, so a header that claims a huge shape costs no memory.
 template <class T>
 Array read_stored_array(Input& input, const Shape& shape, Encoding type) {
   if (!Floating<T> && type.kind == Encoding::real) {

@@ -20,6 +20,7 @@ inline void check_same_rows(std::initializer_list<Shape> shapes) {
   }
 }
 
+/// Returns a view of row `index`, without the first dimension.
 inline Var row_of(const Var& rows, std::int64_t index) {
   View row = rows.array();
   if (index < 0 || index >= row.shape.front()) {
@@ -35,7 +36,8 @@ inline Var row_of(const Var& rows, std::int64_t index) {
 
 namespace data {
 
-/// Sample `i` is the tuple of each tensor's row `i`. The tensors' memory is shared, not copied.
+/// A data set whose sample `i` is the tuple of each tensor's row `i`. The samples are views of the
+/// tensors' memory, not copies.
 template <Element... T>
 class TensorDataset {
  public:

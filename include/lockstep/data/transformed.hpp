@@ -21,7 +21,8 @@ auto apply_in_turn(Value value, const std::tuple<Steps...>& steps) {
   }
 }
 
-/// The sample with `change` applied to its input: itself, or the first member of a tuple or pair.
+/// Applies `change` to a sample's input, which is the first member of a tuple or pair, and
+/// otherwise the whole sample.
 template <class Sample>
 auto change_input(Sample sample, const auto& change) {
   return change(std::move(sample));
@@ -44,7 +45,7 @@ auto change_input(std::tuple<Input, Rest...> sample, const auto& change) {
 
 namespace data {
 
-/// What `transform` returns.
+/// The data set that `transform` returns. Workers call its steps from several threads at once.
 template <Dataset D, class... Steps>
 class Transformed {
  public:
@@ -70,8 +71,9 @@ class Transformed {
   std::tuple<Steps...> steps_;
 };
 
-/// A data set whose inputs have passed through `steps` in turn. The input is the first member of a
-/// tuple or pair, and otherwise the whole sample. `dataset` is held as a loader holds it.
+/// Returns a data set whose inputs pass through `steps` in turn when a sample is read. The input is
+/// the first member of a tuple or pair, and otherwise the whole sample. `dataset` is moved, copied
+/// or shared by the same rules as in `Loader`.
 template <class Source, class... Steps>
 auto transform(Source&& dataset, Steps... steps) {
   return Transformed<detail::DatasetOf<Source>, Steps...>(

@@ -7,7 +7,8 @@
 
 namespace lockstep::detail::io {
 
-/// XXH64 with seed 0, of bytes that arrive in pieces. It keeps up with memory on any processor.
+/// Computes XXH64, with seed 0, of bytes that arrive in pieces. This hash runs at about the speed
+/// of memory and needs no special instructions.
 class Checksum {
  public:
   static constexpr std::size_t digits = 16;
@@ -30,7 +31,7 @@ class Checksum {
     }
   }
 
-  /// In hexadecimal.
+  /// Returns the hash of the bytes added so far, in hexadecimal.
   std::string str() const {
     std::string text(digits, '0');
     const Word hash = value();
@@ -46,7 +47,7 @@ class Checksum {
   static constexpr Word p1 = 0x9e3779b185ebca87, p2 = 0xc2b2ae3d27d4eb4f, p3 = 0x165667b19e3779f9,
                         p4 = 0x85ebca77c2b2ae63, p5 = 0x27d4eb2f165667c5;
 
-  // Inlined by force, so that a debug build still checks a gigabyte in about a second.
+  // Inlining is forced so that a debug build still checks a gigabyte in about a second.
   __attribute__((always_inline)) static Word rotate(Word x, unsigned by) {
     return x << by | x >> (64 - by);
   }
@@ -59,8 +60,10 @@ class Checksum {
     return word;
   }
 
+  /// Mixes whole 32-byte stripes into the four lanes. `size` is a multiple of `stripe`.
   void absorb(const unsigned char* bytes, std::size_t size) {
-    auto [a, b, c, d] = lanes_;  // In registers: the bytes might alias the members.
+    // Local copies stay in registers. The members would not, because `bytes` might alias them.
+    auto [a, b, c, d] = lanes_;
     for (std::size_t at = 0; at < size; at += stripe) {
       Word words[4];
       std::memcpy(words, bytes + at, stripe);
@@ -94,6 +97,7 @@ class Checksum {
   }
 
   Word lanes_[4] = {p1 + p2, p2, 0, 0 - p1};
+  /// The last `total_ % stripe` bytes, which do not fill a stripe yet.
   unsigned char tail_[stripe] = {};
   Word total_ = 0;
 };

@@ -16,7 +16,8 @@
 
 namespace lockstep::detail::io {
 
-/// Runs `action`, and puts the operation and the file in front of what a `CheckpointError` says.
+/// Runs `action`. If that throws a `CheckpointError`, throws it again with the operation and the
+/// path in front of its message, so that inner code need not know either.
 template <class Action>
 decltype(auto) naming_file(const char* operation, const std::string& path, Action&& action) {
   try {
@@ -26,7 +27,7 @@ decltype(auto) naming_file(const char* operation, const std::string& path, Actio
   }
 }
 
-/// Throws what `errno` says.
+/// Throws a `CheckpointError` that includes the text for the current `errno`.
 [[noreturn]] LOCKSTEP_COLD inline void fail_system(const char* problem, const char* cure) {
   const int code = errno;
   fail<CheckpointError>(problem, " (", std::generic_category().message(code), "); ", cure);
@@ -52,8 +53,9 @@ class Descriptor {
   int number_;
 };
 
-/// An ordinary file, which stays the same file if a save replaces it meanwhile. It is read, not
-/// mapped, so that one that shrinks gives an error and not a signal.
+/// A regular file that is open for reading. The descriptor keeps referring to the same contents if
+/// a save replaces the path meanwhile. The file is read and not mapped, so that if it shrinks the
+/// result is an error and not SIGBUS.
 class InputFile {
  public:
   // Without O_NONBLOCK, opening a pipe would wait for a writer.
@@ -75,6 +77,8 @@ class InputFile {
 
   std::int64_t size() const { return size_; }
 
+  /// Reads exactly `bytes` bytes, or throws. Several threads may call this at once, because `pread`
+  /// uses no common file position.
   void read(std::int64_t offset, void* to, std::size_t bytes) const {
     for (std::size_t done = 0; done < bytes;) {
       const ssize_t count = ::pread(file_.get(), static_cast<char*>(to) + done, bytes - done,

@@ -14,18 +14,22 @@
 #include "lockstep/io/state.hpp"
 #include "lockstep/io/stored_type.hpp"
 
-// The JSON at the start of a safetensors file.
+// Parses and writes the JSON header of a safetensors file. The header gives each tensor's type,
+// shape and byte range, and holds text metadata. A file may come from anywhere, so the parser
+// checks every size and offset before anything uses them.
 namespace lockstep::detail::io {
 
-/// The format's own limit.
+/// The limit that the safetensors format sets.
 inline constexpr std::int64_t max_header_bytes = 100'000'000;
 inline constexpr const char* metadata_key = "__metadata__";
 
-/// Where a tensor's values are in a file.
+/// A tensor's type and shape, and where its values are in a file.
 struct StoredTensor {
   const StoredType* type = nullptr;
   Shape shape{};
-  std::int64_t begin = 0;  ///< In the header, from the start of the data; once open, of the file.
+  /// The offset of the first byte. The JSON counts it from the start of the data, and `open_single`
+  /// changes it to count from the start of the file.
+  std::int64_t begin = 0;
   std::int64_t bytes = 0;
   std::string checksum{};  ///< Empty if the file has none.
   std::shared_ptr<const InputFile> file{};
@@ -38,6 +42,7 @@ struct Header {
   State metadata{};
 };
 
+/// Reads an array of non-negative integers: the shape or the offsets of the tensor `name`.
 inline Shape parse_counts(JsonReader& json, const std::string& name) {
   Shape counts;
   for (json.begin_array(); json.next_element();) {
@@ -50,6 +55,8 @@ inline Shape parse_counts(JsonReader& json, const std::string& name) {
   return counts;
 }
 
+/// Checks that a tensor's byte range is as long as its type and shape require. The product skips
+/// sizes of 0, so that an empty tensor cannot hide other sizes that overflow.
 inline void check_size(const std::string& name, const StoredTensor& tensor) {
   std::int64_t bits = tensor.type->bits;
   for (const std::int64_t size : tensor.shape) {
@@ -98,6 +105,7 @@ inline StoredTensor parse_tensor(JsonReader& json, const std::string& name) {
   return tensor;
 }
 
+/// Reads the metadata, which may be `null`. A value that is not a string is kept as its JSON text.
 inline State parse_metadata(JsonReader& json) {
   State metadata;
   if (json.peek() == 'n') {
@@ -114,7 +122,7 @@ inline State parse_metadata(JsonReader& json) {
   return metadata;
 }
 
-/// The format has every byte of the data belong to exactly one tensor.
+/// Checks that every byte of the data belongs to exactly one tensor, as the format requires.
 inline void check_offsets(const StoredTensors& tensors, std::int64_t data_bytes) {
   std::map<std::int64_t, const StoredTensors::value_type*> by_offset;
   const auto fail_overlap = [](const std::string& a, const std::string& b) {
@@ -142,7 +150,7 @@ inline void check_offsets(const StoredTensors& tensors, std::int64_t data_bytes)
   if (end != data_bytes) fail_damaged(concat("no tensor has byte ", end, " of its data"));
 }
 
-/// `data_bytes` is the size of what follows the header.
+/// Parses and checks a header. `data_bytes` is the size of the data that follows it in the file.
 inline Header parse_header(std::string_view text, std::int64_t data_bytes) {
   Header header;
   JsonReader json(text);
@@ -164,7 +172,8 @@ inline Header parse_header(std::string_view text, std::int64_t data_bytes) {
   return header;
 }
 
-/// Padded with spaces, so that the data is aligned.
+/// Returns the header as JSON, padded with spaces to a multiple of 8 bytes so that the data after
+/// it is aligned.
 inline std::string header_text(const Header& header) {
   std::string text = "{" + json_string(metadata_key) + ":{";
   for (const auto& [key, value] : header.metadata) {

@@ -19,13 +19,14 @@ class JsonReader {
 
   explicit JsonReader(std::string_view text) : text_(text) {}
 
-  /// The first character of what comes next, or 0 at the end.
+  /// Skips white space and returns the next character without consuming it, or 0 at the end.
   char peek() {
     while (accept(' ') || accept('\n') || accept('\r') || accept('\t')) continue;
     return at_ < text_.size() ? text_[at_] : '\0';
   }
 
-  /// As in `for (json.begin_object(); json.next_key(key);) read_the_value();`.
+  /// An object is read with `for (json.begin_object(); json.next_key(key);) read_the_value();`, and
+  /// an array likewise. The loop's body must consume exactly one value.
   void begin_object() { open('{', "an object"); }
   bool next_key(std::string& key) {
     if (!next('}', "',' or '}'")) return false;
@@ -54,7 +55,7 @@ class JsonReader {
     return value;
   }
 
-  /// An integer from 0 to 2^63 - 1.
+  /// Reads an integer from 0 to 2^63 - 1.
   std::int64_t count() {
     const std::string_view digits = number();
     std::int64_t value = 0;
@@ -66,7 +67,7 @@ class JsonReader {
     return value;
   }
 
-  /// Passes over any value, and returns its text.
+  /// Skips a value of any type, and returns its text.
   std::string_view skip() {
     const char first = peek();
     const std::size_t start = at_;
@@ -83,6 +84,7 @@ class JsonReader {
     return text_.substr(start, at_ - start);
   }
 
+  /// Throws unless only white space is left.
   void finish() {
     peek();
     if (at_ < text_.size()) refuse("the end of the text");
@@ -112,6 +114,8 @@ class JsonReader {
     }
     is_first_ = true;
   }
+  /// Consumes the comma before another item and returns true, or consumes the closing bracket and
+  /// returns false.
   bool next(char bracket, const char* description) {
     peek();
     const bool has_more = !accept(bracket);
@@ -139,6 +143,7 @@ class JsonReader {
     if (at_ == start) refuse("a number");
   }
 
+  /// Decodes what follows a backslash, and joins a UTF-16 surrogate pair into one character.
   char32_t escape() {
     constexpr std::string_view letters = "\"\\/bfnrt";
     constexpr std::string_view meanings = "\"\\/\b\f\n\r\t";
@@ -152,7 +157,8 @@ class JsonReader {
     const char32_t low = high < 0xdc00 && accept("\\u") ? code_unit() : 0;
     if (low >= 0xdc00 && low <= 0xdfff) return 0x10000 + ((high - 0xd800) << 10U) + (low - 0xdc00);
     at_ = after;
-    return 0xfffd;  // Half a pair is valid JSON, but no character.
+    // A lone surrogate is valid JSON but is no character, so U+FFFD replaces it.
+    return 0xfffd;
   }
   char32_t code_unit() {
     const std::string_view digits = text_.substr(at_, 4);
@@ -171,10 +177,11 @@ class JsonReader {
   std::string_view text_;
   std::size_t at_ = 0;
   int depth_ = 0;
+  /// Whether the innermost object or array has had no item yet, so that no comma is due.
   bool is_first_ = false;
 };
 
-/// `text` as a JSON string.
+/// Returns `text` as a quoted JSON string. Throws if it is not UTF-8.
 inline std::string json_string(std::string_view text) {
   std::string json = "\"";
   for (std::size_t at = 0, length = 0; at < text.size(); at += length) {

@@ -16,7 +16,7 @@
 namespace lockstep {
 namespace detail::io {
 
-/// "fc", "fc." and "fc.*" all name the same member.
+/// Strips a trailing "." or ".*", so that "fc", "fc." and "fc.*" all name the same member.
 inline std::string_view member_path(std::string_view prefix) {
   if (prefix.ends_with('*')) prefix.remove_suffix(1);
   if (prefix.ends_with('.')) prefix.remove_suffix(1);
@@ -33,8 +33,8 @@ inline bool covers(std::string_view prefix, std::string_view key) {
 
 }  // namespace detail::io
 
-/// Turns a file's keys into a module's: by pairs of an old and a new prefix, of which the first
-/// that fits is used, or by a function.
+/// Turns a file's keys into a module's. It takes either a function, or pairs of an old and a new
+/// prefix, of which the first that matches a key is used.
 class Rename {
  public:
   using Pairs = std::vector<std::pair<std::string, std::string>>;
@@ -42,7 +42,7 @@ class Rename {
   Rename() = default;
   Rename(std::initializer_list<Pairs::value_type> pairs) : pairs_(pairs) {}
   Rename(Pairs pairs) : pairs_(std::move(pairs)) {}
-  /// Backwards, so that a key's longest prefix comes first.
+  /// Takes the pairs in reverse order, so that the longest prefix that matches a key comes first.
   Rename(const std::map<std::string, std::string>& pairs) : pairs_(pairs.rbegin(), pairs.rend()) {}
   template <std::invocable<const std::string&> Function>
   Rename(Function function) : function_(std::move(function)) {}
@@ -72,26 +72,29 @@ struct LoadOptions {
   Rename rename{};
 };
 
-/// What `load` did. The first four lists share the module's keys among them.
+/// What `load` did. Each of the module's keys is in exactly one of the first four lists.
 struct LoadReport {
   std::vector<std::string> loaded{};
   std::vector<std::string> skipped{};
   std::vector<std::string> missing{};
-  std::vector<std::string> mismatched{};  ///< Each with the shapes or types that differ.
+  /// Each entry is a key, followed by the shapes or types that differ.
+  std::vector<std::string> mismatched{};
   std::vector<std::string> unexpected{};  ///< Keys of the file that the module does not have.
-  std::string removed_prefix{};           ///< Of a wrapper, such as "module.".
+  /// The wrapper's prefix that was removed from the file's keys, such as "module.".
+  std::string removed_prefix{};
 
   std::size_t total() const {
     return loaded.size() + skipped.size() + missing.size() + mismatched.size();
   }
 
-  /// "loaded 120 of 122 tensors", and what became of the others.
+  /// Returns a summary such as "loaded 120 of 122 tensors", and lists the keys that were not
+  /// loaded.
   std::string str() const {
     const std::string prefix = "; removed the prefix '" + removed_prefix + "'";
     return detail::concat("loaded ", loaded.size(), " of ", total(), " tensors") +
            (removed_prefix.empty() ? "" : prefix) + list("skipped", skipped) + problems();
   }
-  /// Empty if there are none.
+  /// Lists the missing, mismatched and unexpected keys. The text is empty if there are none.
   std::string problems() const {
     return list("missing", missing) + list("mismatched", mismatched) +
            list("unexpected", unexpected);

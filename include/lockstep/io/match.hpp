@@ -14,18 +14,22 @@
 // Decides which of a file's tensors goes where in a module, before anything is written.
 namespace lockstep::detail::io {
 
-/// A file's tensors under the names that they are to have in a module.
-struct Offer {
+/// A file's tensors, indexed by the names that they would have in the module.
+struct RenamedKeys {
   std::map<std::string, const StoredEntry*> by_name{};
   std::string removed_prefix{};
-  std::size_t wrappers = 0;  ///< The most that were removed from one key.
-  std::string clash{};       ///< Says which two keys got one name.
+  /// The largest number of wrapper prefixes that were removed from any one key.
+  std::size_t wrappers = 0;
+  /// If two keys got the same name, the text that reports them. Otherwise it is empty.
+  std::string clash{};
 };
 
-/// Takes the keys that start with `part`, and removes up to `wrappers` wrappers' prefixes.
-inline Offer offer_keys(const StoredTensors& stored, const std::string& part, std::size_t wrappers,
-                        const Rename& rename) {
-  Offer offer;
+/// Renames the keys that start with `part`. Each loses `part`, then up to `wrappers` of the
+/// prefixes that PyTorch's `DataParallel` and `torch.compile` add, and then passes through
+/// `rename`.
+inline RenamedKeys rename_keys(const StoredTensors& stored, const std::string& part,
+                               std::size_t wrappers, const Rename& rename) {
+  RenamedKeys keys;
   for (auto i = stored.lower_bound(part); i != stored.end() && i->first.starts_with(part); ++i) {
     const std::string_view whole = std::string_view(i->first).substr(part.size());
     std::string_view key = whole;
@@ -34,34 +38,34 @@ inline Offer offer_keys(const StoredTensors& stored, const std::string& part, st
          ++removed) {
       key.remove_prefix(key.find('.') + 1);
     }
-    if (removed > offer.wrappers) {
-      offer.wrappers = removed;
-      offer.removed_prefix = whole.substr(0, whole.size() - key.size());
+    if (removed > keys.wrappers) {
+      keys.wrappers = removed;
+      keys.removed_prefix = whole.substr(0, whole.size() - key.size());
     }
     const std::string name = rename(std::string(key));
-    const StoredEntry*& holder = offer.by_name[name];
+    const StoredEntry*& holder = keys.by_name[name];
     if (holder != nullptr) {
-      offer.clash =
-          concat("'", holder->first, "' and '", i->first, "' both stand for '", name, "'");
+      keys.clash = concat("'", holder->first, "' and '", i->first, "' both stand for '", name, "'");
     }
     holder = &*i;
   }
-  return offer;
+  return keys;
 }
 
-/// Removes as many wrappers as makes the most keys match, so a real child called `module` stays.
-inline Offer best_offer(const StoredTensors& stored, const std::string& part,
-                        const Inventory& module, const Rename& rename) {
+/// Removes the number of wrapper prefixes that makes the most keys match the module, and the fewest
+/// in a tie. A real child that is called `module` therefore keeps its name.
+inline RenamedKeys best_renaming(const StoredTensors& stored, const std::string& part,
+                                 const Inventory& module, const Rename& rename) {
   constexpr std::size_t most_wrappers = 8;
-  Offer best;
+  RenamedKeys best;
   std::size_t best_matches = 0;
   for (std::size_t wrappers = 0; wrappers <= most_wrappers; ++wrappers) {
-    Offer offer = offer_keys(stored, part, wrappers, rename);
-    if (offer.wrappers < wrappers) break;
+    RenamedKeys keys = rename_keys(stored, part, wrappers, rename);
+    if (keys.wrappers < wrappers) break;
     std::size_t matches = 0;
-    for (const auto& entry : module.tensors) matches += offer.by_name.count(entry.name);
+    for (const auto& entry : module.tensors) matches += keys.by_name.count(entry.name);
     if (wrappers == 0 || matches > best_matches) {
-      best = std::move(offer);
+      best = std::move(keys);
       best_matches = matches;
     }
     if (matches == module.tensors.size()) break;
@@ -72,9 +76,10 @@ inline Offer best_offer(const StoredTensors& stored, const std::string& part,
   return best;
 }
 
-/// Empty if `stored` can go into `array`.
+/// Describes the difference in shape or type that keeps `stored` from going into `array`. Returns
+/// an empty string if it fits.
 inline std::string misfit(const StoredTensor& stored, const Array& array) {
-  // Old versions of PyTorch saved a number with one dimension.
+  // Old versions of PyTorch saved a scalar with the shape [1].
   if (stored.shape != array.shape && !(array.dims() == 0 && stored.shape == Shape(1))) {
     return concat(" (", stored.shape, " in the file, ", array.shape, " in the module)");
   }
@@ -82,24 +87,27 @@ inline std::string misfit(const StoredTensor& stored, const Array& array) {
   return concat(" (", stored.type->name, " in the file, ", array.dtype, " in the module)");
 }
 
-/// Matches one module's keys with a file's.
+/// Pairs one module's tensors with a file's, and records the outcome in `report`. It refers to the
+/// stored tensors, the module and the options, which must outlive it.
 class KeyMatch {
  public:
-  /// Of the file's keys, only those that start with `part` count.
+  /// Considers only those keys of the file that start with `part`.
   KeyMatch(const StoredTensors& stored, const std::string& part, const Inventory& module,
            const LoadOptions& options)
-      : options_(options), offer_(best_offer(stored, part, module, options.rename)) {
-    report.removed_prefix = offer_.removed_prefix;
+      : options_(options), keys_(best_renaming(stored, part, module, options.rename)) {
+    report.removed_prefix = keys_.removed_prefix;
     std::vector<const Inventory::TensorEntry*> absent;
     for (const Inventory::TensorEntry& entry : module.tensors) {
       if (!take(entry)) absent.push_back(&entry);
     }
     for (const Inventory::TensorEntry* entry : absent) account_for(*entry);
-    for (const auto& [name, entry] : offer_.by_name) {
+    for (const auto& [name, entry] : keys_.by_name) {
       if (!is_skipped(name)) report.unexpected.push_back(entry->first);
     }
   }
 
+  /// Adds the pairs to `plan`. A tensor that the module has under several names (tied weights) is
+  /// filled from the first matching entry, and the plan checks that the other entries are equal.
   void add_to(LoadPlan& plan) const {
     for (const auto& [entry, state] : pairs_) {
       const StoredEntry* first = sources_.at(state->identity());
@@ -121,28 +129,31 @@ class KeyMatch {
     return false;
   }
 
-  /// False if the file lacks a key that is wanted.
+  /// Removes the key of `entry` from `keys_`, and reports it as loaded, skipped or mismatched.
+  /// Returns false, and reports nothing, if the key is wanted and the file lacks it.
   bool take(const Inventory::TensorEntry& entry) {
-    const auto offered = offer_.by_name.extract(entry.name);
+    const auto found = keys_.by_name.extract(entry.name);
     if (is_skipped(entry.name)) {
       report.skipped.push_back(entry.name);
       return true;
     }
-    if (offered.empty()) return false;
-    const std::string difference = misfit(offered.mapped()->second, entry.handle->array());
+    if (found.empty()) return false;
+    const std::string difference = misfit(found.mapped()->second, entry.handle->array());
     if (difference.empty()) {
       report.loaded.push_back(entry.name);
-      sources_.try_emplace(entry.handle->identity(), offered.mapped());
-      pairs_.push_back({offered.mapped(), entry.handle});
+      sources_.try_emplace(entry.handle->identity(), found.mapped());
+      pairs_.push_back({found.mapped(), entry.handle});
     } else {
       report.mismatched.push_back(entry.name + difference);
     }
     return true;
   }
 
+  /// Reports a key that the file lacks. This runs after every `take`, because a tied tensor may
+  /// have been found under a later name.
   void account_for(const Inventory::TensorEntry& absent) {
     if (sources_.contains(absent.handle->identity())) {
-      report.loaded.push_back(absent.name);  // Under another of its names.
+      report.loaded.push_back(absent.name);  // It is tied to a tensor that was found.
     } else if (("." + absent.name).ends_with(".num_batches_tracked")) {
       report.skipped.push_back(absent.name);  // Older files lack it, and PyTorch accepts them.
     } else {
@@ -156,9 +167,10 @@ class KeyMatch {
   };
 
   const LoadOptions& options_;
-  Offer offer_;
+  RenamedKeys keys_;
   std::vector<Pairing> pairs_;
-  std::map<const Variable*, const StoredEntry*> sources_;  ///< The first for each tensor.
+  /// For each of the module's tensors, the first entry of the file that matched it.
+  std::map<const Variable*, const StoredEntry*> sources_;
 };
 
 }  // namespace lockstep::detail::io

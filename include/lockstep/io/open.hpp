@@ -20,7 +20,7 @@ class FileStart {
   explicit FileStart(const InputFile& file)
       : bytes_(file.text(0, std::min<std::int64_t>(file.size(), 256))) {}
 
-  /// The length that a safetensors file starts with.
+  /// Returns the first 8 bytes as a number, which in a safetensors file is the header's length.
   std::uint64_t header_bytes() const {
     std::uint64_t length = 0;
     std::memcpy(&length, bytes_.data(), std::min(bytes_.size(), sizeof length));
@@ -31,10 +31,10 @@ class FileStart {
            (bytes_[8] == '{' || spaces.find(bytes_[8]) != std::string_view::npos);
   }
   bool is_json() const { return is_text() && text().starts_with('{'); }
-  /// The length of the byte order mark that some editors put before text.
-  std::int64_t mark_bytes() const { return bytes_.starts_with("\xef\xbb\xbf") ? 3 : 0; }
+  /// Returns the length of the UTF-8 byte order mark that some editors put before text, or 0.
+  std::int64_t bom_bytes() const { return bytes_.starts_with("\xef\xbb\xbf") ? 3 : 0; }
 
-  /// What the file is, if it is not safetensors, and the cure.
+  /// For a file that is not safetensors, says what it seems to be and what the user can do.
   std::string diagnosis() const {
     const std::string convert = "convert it with examples/convert_pth.py";
     if (bytes_.empty()) return "the file is empty; copy or download it again";
@@ -70,13 +70,15 @@ class FileStart {
 
   bool is_text() const { return bytes_.find('\0') == std::string::npos; }
   std::string_view text() const {
-    const std::size_t first = bytes_.find_first_not_of(spaces, mark_bytes());
+    const std::size_t first = bytes_.find_first_not_of(spaces, bom_bytes());
     return std::string_view(bytes_).substr(std::min(first, bytes_.size()));
   }
 
   std::string bytes_;
 };
 
+/// Parses the header of one safetensors file, and verifies it if the file is a checkpoint. Each
+/// tensor in the result keeps the file open.
 inline Header open_single(const std::shared_ptr<const InputFile>& file) {
   const FileStart start(*file);
   if (!start.is_safetensors()) fail<CheckpointError>(start.diagnosis());
@@ -94,7 +96,8 @@ inline Header open_single(const std::shared_ptr<const InputFile>& file) {
   return header;
 }
 
-/// For each tensor, the name of its shard.
+/// Parses the `.index.json` of a sharded file, and maps each tensor's name to its shard's file
+/// name.
 inline State parse_index(std::string_view text) {
   JsonReader json(text);
   State shards;
@@ -119,6 +122,8 @@ inline State parse_index(std::string_view text) {
   return shards;
 }
 
+/// Opens a shard that an index names. An absolute name, or one with "..", is refused, so that a
+/// downloaded index cannot name files elsewhere.
 inline Header open_shard(const std::string& folder, const std::string& name) {
   if (name.starts_with('/') || ("/" + name + "/").find("/../") != std::string::npos ||
       name.find('\0') != std::string::npos) {
@@ -127,6 +132,7 @@ inline Header open_shard(const std::string& folder, const std::string& name) {
   return open_single(std::make_shared<const InputFile>(folder + name));
 }
 
+/// Opens each shard once, and joins the tensors that the index lists into one header.
 inline Header open_sharded(const std::string& folder, const State& index) {
   Header whole;
   std::map<std::string, Header> shards;
@@ -142,7 +148,7 @@ inline Header open_sharded(const std::string& folder, const State& index) {
   return whole;
 }
 
-/// A safetensors file, or the index of a sharded one. Reads no values.
+/// Opens a safetensors file, or the index of a sharded one. It reads headers only, and no values.
 inline Header open_tensors(const std::string& path) {
   const auto file = std::make_shared<const InputFile>(path);
   const FileStart start(*file);
@@ -152,8 +158,8 @@ inline Header open_tensors(const std::string& path) {
                           " bytes, and the limit for an index is 100 MB; ",
                           "name the .safetensors file, or its .index.json");
   }
-  const std::int64_t mark = start.mark_bytes();
-  return open_sharded(folder_of(path), parse_index(file->text(mark, file->size() - mark)));
+  const std::int64_t bom = start.bom_bytes();
+  return open_sharded(folder_of(path), parse_index(file->text(bom, file->size() - bom)));
 }
 
 }  // namespace lockstep::detail::io

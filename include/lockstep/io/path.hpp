@@ -5,7 +5,7 @@
 #include <concepts>
 #include <string>
 
-// Paths without <filesystem>, which is slow to compile.
+// These helpers stand in for <filesystem>, which is slow to compile.
 namespace lockstep {
 
 /// A file's name, from any string, a `std::filesystem::path` or a `directory_entry`.
@@ -27,7 +27,7 @@ class Path {
 
 namespace detail::io {
 
-/// The path up to and including its last slash.
+/// Returns the path up to and including its last slash, or an empty string if it has none.
 inline std::string folder_of(const std::string& path) {
   return path.substr(0, path.rfind('/') + 1);
 }

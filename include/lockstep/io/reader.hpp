@@ -12,7 +12,8 @@
 
 namespace lockstep::detail::io {
 
-/// Reads the values of stored tensors, with a few megabytes of host memory whatever their size.
+/// Reads the values of stored tensors in pieces, so that it needs only a few megabytes of host
+/// memory whatever their size. It reuses its buffers, so each thread needs a reader of its own.
 class TensorReader {
  public:
   /// Throws if the values are damaged, or cannot be read as `dtype`.
@@ -25,23 +26,24 @@ class TensorReader {
     if (!is_floating(dtype)) check_range(name, tensor, dtype);
   }
 
-  /// Whether two tensors of one size give the same bits as `dtype`.
+  /// Whether two tensors of the same size have the same bits once they are converted to `dtype`.
   bool are_equal(const StoredTensor& a, const StoredTensor& b, DType dtype) {
     Staging other;
     for (std::int64_t first = 0; first < a.shape.numel(); first += piece_elements) {
-      const View x = staging_.second.arranged(run_at(a, first, staging_.first), dtype, 1);
-      const View y = other.second.arranged(run_at(b, first, other.first), dtype, 1);
+      const View x = staging_.second.arranged(read_flat(a, first, staging_.first), dtype, 1);
+      const View y = other.second.arranged(read_flat(b, first, other.first), dtype, 1);
       if (std::memcmp(x.data, y.data, extent_bytes(x)) != 0) return false;
     }
     return true;
   }
 
-  /// The value of a tensor that holds one integer.
+  /// Returns the value of a tensor that holds one integer.
   std::int64_t integer(const StoredTensor& tensor) {
     return *integers_at(tensor, 0).as<std::int64_t>();
   }
 
-  /// Fills one piece of an array, from element `first` on.
+  /// Fills `piece` with the stored elements from index `first` on. A row-major CPU piece of the
+  /// right type is read into directly, and any other goes through the staging buffers.
   void read(const StoredTensor& tensor, std::int64_t first, const Array& piece) {
     const DType held_as = tensor.type->held_as;
     const bool is_direct = piece.device().is_cpu() && piece.dtype == held_as && is_row_major(piece);
@@ -51,7 +53,8 @@ class TensorReader {
   }
 
  private:
-  /// Fills row-major host memory of the tensor's `held_as` type.
+  /// Fills `host`, which is row-major and has the tensor's `held_as` type. Narrower elements are
+  /// read into the end of `host` and widened in place, which needs no second buffer.
   static void read_elements(const StoredTensor& tensor, std::int64_t first, const View& host) {
     const int width = tensor.type->bits / 8;
     const auto count = static_cast<std::size_t>(host.numel());
@@ -61,8 +64,9 @@ class TensorReader {
     if (tensor.type->widen != nullptr) tensor.type->widen(host.data, stored, count);
   }
 
-  /// The piece that starts at element `first`, flat.
-  static View run_at(const StoredTensor& tensor, std::int64_t first, HostBuffer& buffer) {
+  /// Reads up to `piece_elements` elements from index `first` on into `buffer`, and returns them
+  /// with one dimension.
+  static View read_flat(const StoredTensor& tensor, std::int64_t first, HostBuffer& buffer) {
     const std::int64_t count = std::min(piece_elements, tensor.shape.numel() - first);
     const View host = buffer.view(tensor.type->held_as, count);
     read_elements(tensor, first, host);
@@ -70,9 +74,10 @@ class TensorReader {
   }
 
   View integers_at(const StoredTensor& tensor, std::int64_t first) {
-    return staging_.second.arranged(run_at(tensor, first, staging_.first), DType::int64, 1);
+    return staging_.second.arranged(read_flat(tensor, first, staging_.first), DType::int64, 1);
   }
 
+  /// Verifies a tensor's checksum, if it has one, in chunks that are small enough to stay in cache.
   void check_checksum(const std::string& name, const StoredTensor& tensor) {
     if (tensor.checksum.empty()) return;
     constexpr std::int64_t cached_bytes = std::int64_t{1} << 18U;
@@ -99,15 +104,17 @@ class TensorReader {
     return 0;
   }
 
+  /// Throws if an integer in the file does not fit `dtype`. U64 is read as int64, so its values
+  /// above 2^63 - 1 appear negative and are refused.
   void check_range(const std::string& name, const StoredTensor& tensor, DType dtype) {
     const bool always_fits =
         tensor.type->name != "U64" && (dtype == DType::int64 || dtype == tensor.type->held_as);
     if (always_fits) return;
     const std::int64_t most = largest_integer(dtype);
     for (std::int64_t first = 0; first < tensor.shape.numel(); first += piece_elements) {
-      const View run = integers_at(tensor, first);
-      for (std::int64_t i = 0; i < run.shape[0]; ++i) {
-        if (run.as<std::int64_t>()[i] >= 0 && run.as<std::int64_t>()[i] <= most) continue;
+      const View values = integers_at(tensor, first);
+      for (std::int64_t i = 0; i < values.shape[0]; ++i) {
+        if (values.as<std::int64_t>()[i] >= 0 && values.as<std::int64_t>()[i] <= most) continue;
         fail<CheckpointError>("element ", first + i, " of '", name, "', which is ",
                               tensor.type->name, ", does not fit ", dtype,
                               "; the values must be from 0 to ", most);

@@ -16,21 +16,25 @@
 
 namespace lockstep::detail::io {
 
-/// The next contents of a file, which take its place all at once. Where the file system allows,
-/// they have no name until they are whole, so that even a killed process leaves nothing behind.
+/// The new contents of a file. They are written to a temporary file in the same folder, which
+/// `commit` renames over the target atomically. Without a commit the temporary is removed. Where
+/// the file system has O_TMPFILE, the temporary has no name until it is complete, so that even a
+/// killed process leaves nothing behind.
 class Replacement {
  public:
-  explicit Replacement(const std::string& path) : target_(followed(path)) {
+  explicit Replacement(const std::string& path) : target_(resolve_links(path)) {
     struct stat old{};
     const bool exists = ::stat(target_.c_str(), &old) == 0;
     if (path.empty() || (exists && !S_ISREG(old.st_mode))) {
       fail<CheckpointError>(S_ISDIR(old.st_mode) ? "this is a folder" : "this is no ordinary file",
                             "; give a file's name, such as model.safetensors");
     }
-    if (exists && ::access(target_.c_str(), W_OK) != 0) {  // A rename would not mind.
+    // A rename ignores the target's permissions, so they are checked here.
+    if (exists && ::access(target_.c_str(), W_OK) != 0) {
       fail_system("it is write-protected", "change its permissions, or save elsewhere");
     }
-    const std::string folder = folder_of(target_) + ".";  // The dot also hides the temporary.
+    // The dot makes this a path to the folder, and also starts the temporary's name, to hide it.
+    const std::string folder = folder_of(target_) + ".";
     temporary_ = concat(folder, "lockstep-", ::getpid(), "-", this, "-",
                         std::chrono::steady_clock::now().time_since_epoch().count(), ".tmp");
     folder_ = Descriptor(::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
@@ -45,7 +49,8 @@ class Replacement {
       if (!file_.is_open()) fail_system("cannot write in its folder", "choose another folder");
       is_named_ = true;
     }
-    if (exists) ::fchmod(file_.get(), old.st_mode & 0777U);  // Not every file system has modes.
+    // The old file's mode is kept. A failure is ignored, since not every file system has modes.
+    if (exists) ::fchmod(file_.get(), old.st_mode & 0777U);
   }
   Replacement(const Replacement&) = delete;
   Replacement& operator=(const Replacement&) = delete;
@@ -64,6 +69,9 @@ class Replacement {
     start_writeback(offset + static_cast<std::int64_t>(bytes));
   }
 
+  /// Syncs the contents, renames them over the target, and then syncs the folder so that the rename
+  /// survives a power failure. An unnamed temporary is first linked into the folder, because a link
+  /// cannot replace an existing file.
   void commit() {
     if (::fsync(file_.get()) != 0) fail_system("cannot write it", untouched);
     if (!is_named_) {
@@ -84,8 +92,8 @@ class Replacement {
   static constexpr const char* untouched =
       "any earlier file is untouched; free some space, or save elsewhere";
 
-  /// Saving to a link replaces the file that it names.
-  static std::string followed(std::string path) {
+  /// Follows symbolic links, so that saving to a link replaces the file that it points to.
+  static std::string resolve_links(std::string path) {
     char link[4096];
     for (int hops = 0; hops < 40; ++hops) {
       const ssize_t length = ::readlink(path.c_str(), link, sizeof link);
@@ -95,12 +103,13 @@ class Replacement {
     return path;
   }
 
-  /// Keeps the disk busy while the rest is written, so that the final sync has little left to do.
+  /// Starts writing each finished 16 MiB to the disk without waiting, so that the sync in `commit`
+  /// has little left to do.
   void start_writeback([[maybe_unused]] std::int64_t end) {
 #ifdef SYNC_FILE_RANGE_WRITE
-    constexpr std::int64_t stretch = std::int64_t{16} << 20U;
-    for (; started_ + stretch <= end; started_ += stretch) {
-      ::sync_file_range(file_.get(), started_, stretch, SYNC_FILE_RANGE_WRITE);
+    constexpr std::int64_t chunk = std::int64_t{16} << 20U;
+    for (; started_ + chunk <= end; started_ += chunk) {
+      ::sync_file_range(file_.get(), started_, chunk, SYNC_FILE_RANGE_WRITE);
     }
 #endif
   }
@@ -109,12 +118,15 @@ class Replacement {
   std::string temporary_;
   Descriptor folder_;
   Descriptor file_;
+  /// Whether `temporary_` exists in the folder, and so must be removed if nothing is committed.
   bool is_named_ = false;
+  /// The offset up to which writeback has been started.
   std::int64_t started_ = 0;
 };
 
-/// Every file that the library writes goes through here. Whatever happens, `path` holds its old
-/// contents or all that `fill` wrote; on return the new ones are on the disk.
+/// Replaces a file atomically. Every file that the library writes goes through a `Replacement`, so
+/// even after a crash `path` holds either its old contents or all that `fill` wrote. On return the
+/// new contents are on the disk.
 inline void replace_file(const std::string& path, const std::function<void(Replacement&)>& fill) {
   Replacement file(path);
   fill(file);

@@ -9,10 +9,11 @@
 #include "lockstep/io/state.hpp"
 #include "lockstep/tensor/tensor.hpp"
 
-// Named tensors, without a module.
+// Reads and writes named tensors that belong to no module.
 namespace lockstep {
 namespace detail::io {
 
+/// Defined in safetensors-inl.hpp, so that users' files need not read the parser.
 struct TensorFile;
 
 }  // namespace detail::io
@@ -22,15 +23,16 @@ class SafetensorsFile {
  public:
   explicit SafetensorsFile(const Path& path);
 
-  /// Sorted by name.
+  /// Returns the tensors' names, sorted.
   std::vector<std::string> keys() const;
   bool contains(const std::string& name) const;
   Shape shape(const std::string& name) const;
-  /// As the format names it: "F32", "BF16", "I64"...
+  /// Returns the format's name for a tensor's element type, such as "F32", "BF16" or "I64".
   std::string dtype(const std::string& name) const;
   const State& metadata() const;
 
-  /// Converts between floating types, and between integer types where the values fit.
+  /// Reads a tensor onto `device`. It converts between floating types, and between integer types if
+  /// every value fits.
   template <Element T>
   Tensor<T> get(const std::string& name, Device device = detail::default_device()) const {
     return detail::typed<T>(
@@ -46,7 +48,7 @@ class SafetensorsFile {
 /// Opens a safetensors file, a checkpoint, or the `.index.json` of a sharded file.
 inline SafetensorsFile read_safetensors(const Path& path) { return SafetensorsFile(path); }
 
-/// Replaces the file all at once, as `save` does.
+/// Writes tensors and metadata, and replaces the file atomically, as `save` does.
 void write_safetensors(const Path& path,
                        const std::vector<std::pair<std::string, AnyTensor>>& tensors,
                        const State& metadata = {});

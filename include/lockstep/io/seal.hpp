@@ -15,12 +15,13 @@ inline constexpr std::int64_t checkpoint_version = 1;
 inline constexpr const char* version_key = "lockstep.version";
 inline constexpr const char* tensor_checksums_key = "lockstep.checksums";
 inline constexpr const char* header_checksum_key = "lockstep.header_checksum";
-/// In a checkpoint's metadata, this and a part's label give the part's kind.
+/// This prefix and a part's label form the metadata key whose value is the part's kind.
 inline constexpr const char* part_key = "lockstep.part.";
 
 inline bool is_checkpoint(const Header& header) { return header.metadata.contains(version_key); }
 
-/// Of what the header says and not how, so that another writer may lay the file out anew.
+/// Hashes the metadata and each tensor's name, type and shape. It leaves out the offsets and the
+/// JSON's spelling, so that a checkpoint stays valid when another tool lays the file out anew.
 inline std::string header_checksum(const Header& header) {
   Checksum sum;
   const auto add_number = [&](std::int64_t number) { sum.add(&number, sizeof number); };
@@ -42,7 +43,8 @@ inline std::string header_checksum(const Header& header) {
   return sum.str();
 }
 
-/// Puts the version and the tensors' checksums into the metadata.
+/// Puts the format version, the tensors' checksums (joined in the order of their names) and the
+/// header's checksum into the metadata.
 inline void seal(Header& header) {
   std::string sums;
   for (const auto& entry : header.tensors) sums += entry.second.checksum;
@@ -50,7 +52,8 @@ inline void seal(Header& header) {
   header.metadata.set(header_checksum_key, header_checksum(header));
 }
 
-/// Checks a checkpoint's version and header, and gives each tensor its checksum.
+/// Verifies a checkpoint's version and header, and gives each tensor its checksum. The values are
+/// verified later, by `TensorReader::check`.
 inline void unseal(Header& header) {
   const State& metadata = header.metadata;
   if (metadata.at(version_key) != std::to_string(checkpoint_version)) {

@@ -16,8 +16,8 @@ namespace lockstep {
 template <class T>
 concept StateValue = std::is_arithmetic_v<T> || std::same_as<T, std::string>;
 
-/// Named values, by which an object is kept in a checkpoint. Each is held as text, a number with
-/// the fewest digits that bring it back bit for bit.
+/// Named values that represent an object in a checkpoint. Each value is held as text. A number is
+/// written with the fewest digits that read back bit for bit.
 class State {
  public:
   State& set(std::string name, std::string text) {
@@ -39,7 +39,7 @@ class State {
 
   bool contains(const std::string& name) const { return values_.contains(name); }
 
-  /// Throws `CheckpointError` if there is no such value.
+  /// Returns a value's text. Throws `CheckpointError` if there is no such value.
   const std::string& at(const std::string& name) const {
     const auto found = values_.find(name);
     if (found == values_.end()) {
@@ -49,7 +49,7 @@ class State {
     return found->second;
   }
 
-  /// Also throws if a `T` cannot hold the value.
+  /// Returns a value as a `T`. Throws `CheckpointError` if it is missing or a `T` cannot hold it.
   template <StateValue T>
   T get(const std::string& name) const {
     const std::string& text = at(name);
@@ -68,11 +68,11 @@ class State {
     }
   }
 
-  /// Pairs of name and text, in the order of the names.
+  /// Iterates over pairs of name and text, in the order of the names.
   auto begin() const { return values_.begin(); }
   auto end() const { return values_.end(); }
 
-  /// The values whose names start with `prefix`, without it.
+  /// Returns the values whose names start with `prefix`, with the prefix removed.
   State under(const std::string& prefix) const {
     State part;
     for (auto i = values_.lower_bound(prefix); i != end() && i->first.starts_with(prefix); ++i) {

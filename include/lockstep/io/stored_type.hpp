@@ -19,8 +19,8 @@ struct StoredType {
   std::string_view name;
   int bits;
   DType held_as;  ///< The tensor type that its values are read as.
-  /// Turns elements at `from` into `held_as` at `to`; null if they are that already. It goes
-  /// forwards, so `from` may be the end of `to`.
+  /// Converts `count` stored elements at `from` to `held_as` at `to`. It is null if they need no
+  /// conversion. It works from the first element to the last, so `from` may be the tail of `to`.
   void (*widen)(void* to, const void* from, std::size_t count) = nullptr;
   bool is_readable = true;
 };
@@ -36,12 +36,13 @@ void widen_each(void* to, const void* from, std::size_t count) {
 }
 
 template <class To, class From>
-To plainly(From value) {
+To cast_value(From value) {
   return static_cast<To>(value);  // NOLINT(bugprone-signed-char-misuse): it is a number.
 }
 
 template <class From>
-inline constexpr auto widen_integers = widen_each<std::int64_t, From, plainly<std::int64_t, From>>;
+inline constexpr auto widen_integers =
+    widen_each<std::int64_t, From, cast_value<std::int64_t, From>>;
 
 template <float (*decode)(std::uint8_t)>
 inline constexpr auto widen_float8 = widen_each<float, std::uint8_t, decode>;
@@ -52,14 +53,16 @@ inline float from_float16(std::uint16_t bits) {
   if (magnitude < 0x400) {
     value = static_cast<float>(magnitude) * 0x1p-24F;
   } else {
-    const std::uint32_t rebias = magnitude < 0x7c00 ? 112 : 224;  // Infinities and NaNs stay so.
+    // The exponent's bias goes from 15 to 127. An exponent of all ones (infinity or NaN) stays so.
+    const std::uint32_t rebias = magnitude < 0x7c00 ? 112 : 224;
     const std::uint32_t word = (magnitude << 13U) + (rebias << 23U);
     std::memcpy(&value, &word, sizeof value);
   }
   return magnitude == bits ? value : -value;
 }
 
-/// Reads a sign, an exponent and a mantissa, with no pattern set aside for infinity or NaN.
+/// Decodes a sign, an exponent and a mantissa. It treats no pattern as infinity or NaN, because the
+/// 8-bit formats differ in those.
 inline float finite_float8(unsigned bits, int mantissa_bits, int bias) {
   const unsigned one = 1U << mantissa_bits;
   const auto exponent = static_cast<int>((bits & 0x7fU) / one);
@@ -80,7 +83,7 @@ inline constexpr StoredType stored_types[] = {
     {"BF16", 16, DType::bfloat16},
     {"I64", 64, DType::int64},
     {"U8", 8, DType::uint8},
-    {"BOOL", 8, DType::boolean, widen_each<bool, std::uint8_t, plainly<bool, std::uint8_t>>},
+    {"BOOL", 8, DType::boolean, widen_each<bool, std::uint8_t, cast_value<bool, std::uint8_t>>},
     {"F16", 16, DType::float32, widen_each<float, std::uint16_t, from_float16>},
     {"F8_E5M2", 8, DType::float32, widen_float8<from_e5m2>},
     {"F8_E4M3", 8, DType::float32, widen_float8<from_e4m3>},
@@ -93,14 +96,14 @@ inline constexpr StoredType stored_types[] = {
     {"U16", 16, DType::int64, widen_integers<std::uint16_t>},
     {"U32", 32, DType::int64, widen_integers<std::uint32_t>},
     {"U64", 64, DType::int64},
-    // Known only by their size, so that a file's other tensors can be read.
+    // These types cannot be read. Their sizes are listed so that a file's other tensors can be.
     {"C64", 64, DType::float32, nullptr, false},
     {"F4", 4, DType::float32, nullptr, false},
     {"F6_E2M3", 6, DType::float32, nullptr, false},
     {"F6_E3M2", 6, DType::float32, nullptr, false},
 };
 
-/// Null if the format has no such type.
+/// Returns the type that the format calls `name`, or null if there is none.
 inline const StoredType* stored_type(std::string_view name) {
   for (const StoredType& type : stored_types) {
     if (type.name == name) return &type;
@@ -121,7 +124,8 @@ inline const StoredType& stored_type(DType dtype) {
   __builtin_unreachable();
 }
 
-/// Reals convert to reals and integers to integers. The other way would hide quantised weights.
+/// Whether `from` can be read as `to`. Reals convert to reals and integers to integers. Reading
+/// integers as reals is refused, because quantised weights would then load without their scales.
 inline bool converts(const StoredType& from, DType to) {
   return from.is_readable && is_floating(from.held_as) == is_floating(to);
 }

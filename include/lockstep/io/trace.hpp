@@ -19,7 +19,8 @@
 namespace lockstep {
 namespace detail::io {
 
-/// Bytes that are not UTF-8 become U+FFFD: a name is not worth losing the trace for.
+/// Returns `text` as a JSON string, with U+FFFD for each byte that is not UTF-8, so that a bad name
+/// does not cost the whole trace.
 inline std::string json_label(std::string_view text) {
   std::string valid;
   while (!text.empty()) {
@@ -30,17 +31,20 @@ inline std::string json_label(std::string_view text) {
   return json_string(valid);
 }
 
-/// In whole numbers, which no locale changes.
+/// Formats a time in microseconds with three decimals. It formats only integers, so that the locale
+/// cannot change the decimal point.
 inline std::string json_microseconds(Clock::duration time) {
   const auto nanoseconds = std::chrono::duration_cast<std::chrono::nanoseconds>(time).count();
   return std::to_string(nanoseconds / 1000) + "." +
          std::to_string(1000 + nanoseconds % 1000).substr(1);
 }
 
-/// In Chrome's trace event format, with a device for a process and each of its rows for a thread.
+/// Formats spans in Chrome's trace event format. Each device appears as a process, and each of its
+/// rows (communication, the caller, a replica) as a thread.
 inline std::string chrome_trace(const std::vector<TimedSpan>& spans, Clock::time_point start,
                                 bool is_cut_short) {
-  // A GPU's clock is known only to within microseconds, so its first span can seem to be earlier.
+  // A GPU's clock is matched to the host's only to within microseconds, so its first span can seem
+  // to begin before the trace.
   for (const TimedSpan& span : spans) start = std::min(start, span.begin);
   std::string events;
   std::vector<std::string> places;
@@ -71,7 +75,7 @@ inline std::string chrome_trace(const std::vector<TimedSpan>& spans, Clock::time
 
 }  // namespace detail::io
 
-/// While it lives, notes when each device of the process runs forward, backward, its collectives
+/// Records, while it lives, when each device of the process runs forward, backward, its collectives
 /// and the optimizer. The file opens in Perfetto and chrome://tracing.
 class [[nodiscard]] Trace {
  public:
@@ -85,7 +89,7 @@ class [[nodiscard]] Trace {
   }
   Trace(const Trace&) = delete;
   Trace& operator=(const Trace&) = delete;
-  /// As `finish`, but prints an error in place of throwing it.
+  /// Calls `finish`, and prints any error instead of throwing it.
   ~Trace() {
     try {
       finish();
@@ -107,6 +111,8 @@ class [[nodiscard]] Trace {
   }
 
  private:
+  /// Runs `action`, and turns a `CheckpointError` into a plain `Error`, as a trace is no
+  /// checkpoint.
   template <class Action>
   void on_file(const Action& action) const {
     try {
@@ -130,6 +136,7 @@ class [[nodiscard]] TraceSpan {
       : span_(name.c_str(), existing(device), row()) {}
 
  private:
+  /// Returns `device`, and throws if the machine has no such device.
   static Device existing(Device device) {
     detail::queue_of(device);
     return device;

@@ -6,8 +6,8 @@
 
 namespace lockstep::detail::io {
 
-/// The bytes of the first character. 0 if there is none, or if it is cut off, longer than it need
-/// be, a surrogate or past U+10FFFF.
+/// Returns the number of bytes in the first character of `text`. Returns 0 if the text is empty or
+/// the character is invalid: truncated, overlong, a surrogate, or past U+10FFFF.
 inline std::size_t utf8_length(std::string_view text) {
   if (text.empty()) return 0;
   const auto lead = static_cast<unsigned char>(text[0]);

@@ -8,10 +8,10 @@
 #include "lockstep/io/weights.hpp"
 #include "lockstep/io/writer.hpp"
 
-// What `save` and `load` do, without the module's type.
 namespace lockstep::detail::io {
 
-/// What a module's keys start with: nothing, or in a checkpoint its only module's label.
+/// Returns the prefix of the module's keys in a file. A weights file has none. In a checkpoint it
+/// is the label of the only module, and a checkpoint with several modules is refused.
 inline std::string module_prefix(const Header& header) {
   std::string prefix;
   if (!is_checkpoint(header)) return prefix;
@@ -39,6 +39,8 @@ LOCKSTEP_INLINE void save_module(const std::string& path, const Inventory& modul
   });
 }
 
+/// Does one process's part of `load`. Every check comes before `accept`, where the processes agree
+/// that all of them can use the file, and only then does the plan write to the module.
 inline LoadReport read_module(const std::string& path, const Inventory& module,
                               const LoadOptions& options, const CollectiveIo& collective) {
   const Header header = open_tensors(path);

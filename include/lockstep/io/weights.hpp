@@ -7,20 +7,34 @@
 #include "lockstep/io/path.hpp"
 #include "lockstep/nn/inventory.hpp"
 
-// A module's parameters and buffers, in a file with PyTorch's keys and shapes.
+// Saves and loads a module's parameters and buffers, in a file with PyTorch's keys and shapes.
+//
+// Every weights file and checkpoint is in the safetensors format: a length, a JSON header
+// (header.hpp) and the tensors' bytes. This header, checkpoint.hpp and safetensors.hpp are the
+// public ways in. A checkpoint adds a format version and checksums to the metadata (seal.hpp).
+//
+// Saving collects arrays in a `TensorWriter` (writer.hpp), which moves them through host memory in
+// pieces (staging.hpp) and replaces the file atomically (replace_file.hpp). Loading parses the
+// header (open.hpp), pairs the file's keys with the module's (match.hpp), and lists the copies in a
+// `LoadPlan` (load_plan.hpp). The plan checks all values (reader.hpp) before it writes any, so a
+// refused file changes nothing. With a process group, `CollectiveIo` (collective_io.hpp) makes all
+// processes succeed or fail together.
 namespace lockstep {
 namespace detail::io {
 
+/// These two do the work of `save` and `load`, without the module's type.
 void save_module(const std::string& path, const Inventory& module);
 LoadReport load_module(const std::string& path, const Inventory& module,
                        const LoadOptions& options);
 
+/// A type that holds a module and returns it from `module()`, as `DataParallel` does.
 template <class M>
 concept Wrapper = requires(const M& wrapper) {
   requires Module<std::remove_cvref_t<decltype(wrapper.module())>>;
 };
 
-/// A wrapper has its module's keys.
+/// Lists the tensors to save or load. A wrapper has the same keys as its module, so a file fits the
+/// module whether or not it is wrapped.
 template <class M>
 Inventory saved_inventory(const M& module) {
   if constexpr (Module<M>) {
@@ -35,15 +49,17 @@ Inventory saved_inventory(const M& module) {
 
 }  // namespace detail::io
 
-/// Writes a module, bare or wrapped, as safetensors. Whatever happens, `path` holds the old file or
-/// the new one, whole. With a group, every process calls it and the first one writes.
+/// Writes a module, bare or wrapped, as safetensors. Even after a crash, `path` holds either the
+/// whole old file or the whole new one. With a process group, every process must call this, and
+/// process 0 writes.
 template <class M>
 void save(const Path& path, const M& module) {
   detail::io::save_module(path.str(), detail::io::saved_inventory(module));
 }
 
-/// Fills a module, bare or wrapped, in place: from a safetensors file, the `.index.json` of a
-/// sharded one, or a checkpoint of one module. A file that is refused leaves it unchanged.
+/// Fills a module, bare or wrapped, in place. `path` is a safetensors file, the `.index.json` of a
+/// sharded one, or a checkpoint that holds one module. If the file is refused, the module is
+/// unchanged.
 template <class M>
 LoadReport load(const Path& path, M& module, const LoadOptions& options = {}) {
   return detail::io::load_module(path.str(), detail::io::saved_inventory(module), options);
