@@ -10,99 +10,15 @@ namespace lockstep {
 namespace detail {
 
 /// `gradient` where the ReLU's `result` is positive, and 0 elsewhere.
-LOCKSTEP_ENTRY Var relu_gradient(Var gradient, const Var& result) {
-  Var y = mapped_over<math::ReluGrad>("relu", gradient, result);
-  record("relu", y, {gradient, result}, {result}, [](BackwardContext& b) {
-    if (b.needs(0)) b.set(0, relu_gradient(b.grad(), b.saved(0)));
-    if (b.needs(1)) b.set(1, full_like(b.grad(), 0));
-  });
-  return y;
-}
+Var relu_gradient(Var gradient, const Var& result);
 
-LOCKSTEP_ENTRY Var relu(Var x) {
-  Var y = mapped_over<math::Relu>("relu", x);
-  record("relu", y, {x}, {y},
-         [](BackwardContext& b) { b.set(0, relu_gradient(b.take_grad(), b.saved(0))); });
-  return y;
-}
-
-/// `value`, times `slope` where `x` is not positive.
-LOCKSTEP_ENTRY Var leak(const Var& value, const Var& x, double slope) {
-  Var y = mapped<math::Leak>("leaky_relu", value, x, slope);
-  const Var other = value.identity() != x.identity() ? x : Var();
-  record("leaky_relu", y, {value, other}, {x}, [slope](BackwardContext& b) {
-    if (b.needs(0)) b.set(0, leak(b.grad(), b.saved(0), slope));
-    if (b.needs(1)) b.set(1, full_like(b.grad(), 0));
-  });
-  return y;
-}
-
-LOCKSTEP_ENTRY Var leaky_relu(const Var& x, double slope) { return leak(x, x, slope); }
-
-LOCKSTEP_ENTRY Var tanh(const Var& x) {
-  Var y = mapped<math::Tanh>("tanh", x);
-  record("tanh", y, {x}, {y}, [](BackwardContext& b) {
-    const Var result = b.saved(0);
-    b.set(0, b.creates_graph() ? mul(b.grad(), sub(1, square(result)))
-                               : mapped<math::TanhGrad>("tanh", b.grad(), result));
-  });
-  return y;
-}
-
-LOCKSTEP_ENTRY Var sigmoid(const Var& x) {
-  Var y = mapped<math::Sigmoid>("sigmoid", x);
-  record("sigmoid", y, {x}, {y}, [](BackwardContext& b) {
-    const Var result = b.saved(0);
-    b.set(0, b.creates_graph() ? mul(b.grad(), mul(result, sub(1, result)))
-                               : mapped<math::SigmoidGrad>("sigmoid", b.grad(), result));
-  });
-  return y;
-}
-
-LOCKSTEP_ENTRY Var softplus(const Var& x) {
-  Var y = mapped<math::Softplus>("softplus", x);
-  record("softplus", y, {x}, {x},
-         [](BackwardContext& b) { b.set(0, mul(b.grad(), sigmoid(b.saved(0)))); });
-  return y;
-}
-
-LOCKSTEP_ENTRY Var silu(const Var& x) {
-  Var y = mapped<math::Silu>("silu", x);
-  record("silu", y, {x}, {x}, [](BackwardContext& b) {
-    const Var input = b.saved(0);
-    if (!b.creates_graph()) return b.set(0, mapped<math::SiluGrad>("silu", b.grad(), input));
-    const Var gate = sigmoid(input);
-    b.set(0, mul(b.grad(), mul(gate, add(mul(input, sub(1, gate)), 1))));
-  });
-  return y;
-}
-
-LOCKSTEP_ENTRY Var exact_gelu(const Var& x) {
-  Var y = mapped<math::Gelu>("gelu", x);
-  record("gelu", y, {x}, {x}, [](BackwardContext& b) {
-    const Var input = b.saved(0);
-    if (!b.creates_graph()) return b.set(0, mapped<math::GeluGrad>("gelu", b.grad(), input));
-    const Var cdf = div(add(erf(mul(input, math::inverse_sqrt_two)), 1), 2);
-    const Var density = mul(exp(div(square(input), -2)), math::inverse_sqrt_two_pi);
-    b.set(0, mul(b.grad(), add(cdf, mul(input, density))));
-  });
-  return y;
-}
-
-LOCKSTEP_ENTRY Var gelu(const Var& x, std::string_view approximate = "none") {
-  if (approximate == "none") return exact_gelu(x);
-  if (approximate != "tanh") {
-    fail("gelu: approximate is '", approximate, "'; choose 'none' or 'tanh'");
-  }
-  const Sharding sharding = rowwise_sharding("gelu", x, false);
-  const Composite composite("gelu");
-  const Var v = widened(x);
-  const Var cubic = mul(v, add(mul(square(v), 0.044715), 1));
-  // (1 + tanh(z)) / 2 is sigmoid(2z).
-  Var y = mul(v, sigmoid(mul(cubic, 4 * math::inverse_sqrt_two_pi)));
-  y = cast(y, x.dtype());
-  return with_sharding(std::move(y), sharding);
-}
+Var relu(Var x);
+Var leaky_relu(const Var& x, double slope);
+Var tanh(const Var& x);
+Var sigmoid(const Var& x);
+Var softplus(const Var& x);
+Var silu(const Var& x);
+Var gelu(const Var& x, std::string_view approximate = "none");
 
 }  // namespace detail
 
@@ -146,3 +62,7 @@ Tensor<T> gelu(const Tensor<T>& x, std::string_view approximate = "none") {
 }
 
 }  // namespace lockstep
+
+#ifndef LOCKSTEP_LINKED_CORE
+#include "lockstep/ops/activations-inl.hpp"
+#endif

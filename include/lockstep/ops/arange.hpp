@@ -10,8 +10,8 @@
 namespace lockstep {
 namespace detail {
 
-LOCKSTEP_ENTRY Var arange(Scalar start, Scalar end, Scalar step, bool is_integral, DType dtype,
-                          Device device) {
+inline Var arange(Scalar start, Scalar end, Scalar step, bool is_integral, DType dtype,
+                  Device device) {
   // Exact for integers that a double cannot hold, as long as their difference is small.
   const auto first = start.as<double>();
   const auto last = end.as<double>();

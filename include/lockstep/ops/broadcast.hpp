@@ -10,101 +10,29 @@
 namespace lockstep {
 namespace detail {
 
-inline Array reduced_array(Reduce kind, const Array& x, ReducedDims dims, DType dtype) {
-  Array result = empty_array(dims.kept().result(x.shape), dtype, x.device());
-  result.queue().reduce(kind, result, x);
-  return relabelled(std::move(result), dims.result(x.shape));
-}
-
-LOCKSTEP_ENTRY Var sum_to(const Var& gradient, const Shape& shape);
+Array reduced_array(Reduce kind, const Array& x, ReducedDims dims, DType dtype);
 
 /// For a `shape` that is known to fit, and a `sharding` that the caller has derived.
-LOCKSTEP_ENTRY Var expanded(const Var& x, const Shape& shape, Sharding sharding = {}) {
-  View view = x.array();
-  // A size that stays 1 may be that of a shard of one row: see `is_repeated_along`.
-  for (int d = 0; d < view.dims(); ++d) {
-    if (view.shape[d] == 1) view.strides[d] = 0;
-  }
-  expand_view(view, shape);
-  Var y = view_of(x, view, sharding);
-  record("expand", y, {x}, {},
-         [from = x.shape()](BackwardContext& b) { b.set(0, sum_to(b.grad(), from)); });
-  return y;
-}
+Var expanded(const Var& x, const Shape& shape, Sharding sharding = {});
 
 /// Gives the result of a reduction over `dims` of `shape` those dimensions back, with size 1.
-LOCKSTEP_ENTRY Var unreduced(const Var& result, ReducedDims dims, const Shape& shape) {
-  const bool broadcasts = result.dims() == 0 || result.dims() == shape.dims();
-  return broadcasts ? result : reshaped("reshape", result, dims.kept().result(shape));
-}
+Var unreduced(const Var& result, ReducedDims dims, const Shape& shape);
 
 /// `dtype` is that of `x` or its wide type, and int64 for integers.
-LOCKSTEP_ENTRY Var sum_as(const char* operation, const Var& x, ReducedDims dims, DType dtype) {
-  const Sharding sharding = sum_sharding(operation, x, dims);
-  Var y(reduced_array(Reduce::sum, x.array(), dims, dtype), sharding);
-  record(operation, y, {x}, {}, [dims, from = x.shape()](BackwardContext& b) {
-    b.set(0, expanded(unreduced(b.grad(), dims, from), from));
-  });
-  return y;
-}
+Var sum_as(const char* operation, const Var& x, ReducedDims dims, DType dtype);
 
-LOCKSTEP_ENTRY Var sum(const Var& x, ReducedDims dims = ReducedDims::all()) {
-  return sum_as("sum", x, dims, is_floating(x.dtype()) ? x.dtype() : DType::int64);
-}
-
-LOCKSTEP_ENTRY Var sum(const Var& x, const Shape& dims, bool keepdim = false) {
-  return sum(x, ReducedDims::listed_or_all("sum", x, dims, keepdim));
-}
+Var sum(const Var& x, ReducedDims dims = ReducedDims::all());
+Var sum(const Var& x, const Shape& dims, bool keepdim = false);
 
 /// The gradient of a tensor of `shape` that was broadcast. The last step of a derivative, since a
 /// sum of bfloat16 is float.
-LOCKSTEP_ENTRY Var sum_to(const Var& gradient, const Shape& shape) {
-  if (gradient.shape() == shape) return gradient;
-  const int lead = gradient.dims() - shape.dims();
-  ReducedDims dims = ReducedDims::none();
-  for (int d = 0; d < gradient.dims(); ++d) {
-    if (d < lead || shape[d - lead] != gradient.shape()[d]) dims.add(d);
-  }
-  Var total = sum_as("sum", gradient, lead > 0 ? dims : dims.kept(), wide(gradient.dtype()));
-  return total.shape() == shape ? total : reshaped("reshape", total, shape);
-}
+Var sum_to(const Var& gradient, const Shape& shape);
 
 /// `wanted`, with each -1 replaced by the size that `x` has there.
-inline Shape expanded_shape(const char* operation, const Var& x, const Shape& wanted) {
-  Shape shape = wanted;
-  const int lead = shape.dims() - x.dims();
-  bool fits = lead >= 0;
-  for (int d = 0; fits && d < x.dims(); ++d) {
-    if (shape[lead + d] == -1) shape[lead + d] = x.shape()[d];
-    fits = x.shape()[d] == 1 || x.shape()[d] == shape[lead + d];
-  }
-  if (!fits) {
-    fail<ShapeError>(public_name(operation), ": ", x.shape(), " cannot become ", wanted,
-                     "; only sizes of 1 can change, and new dimensions come first");
-  }
-  checked_numel(public_name(operation), shape);
-  return shape;
-}
+Shape expanded_shape(const char* operation, const Var& x, const Shape& wanted);
 
-LOCKSTEP_ENTRY Var expand(const Var& x, const Shape& wanted) {
-  const Shape shape = expanded_shape("expand", x, wanted);
-  Sharding sharding = elementwise_sharding("expand", Linearity::sum, shape, {x});
-  if (tracks_sharding() && sharding.kind == Sharding::replicate) {
-    const int lead = shape.dims() - x.dims();
-    for (int d = 0; d < shape.dims(); ++d) {
-      const bool is_repeated = d < lead || x.shape()[d - lead] == 1;
-      if (is_repeated && shape[d] == sharded_replica()->batch.size) sharding.is_stretched = true;
-    }
-  }
-  return expanded(x, shape, sharding);
-}
-
-LOCKSTEP_ENTRY Var expand_as(const Var& x, const Var& model) {
-  const Shape shape = expanded_shape("expand_as", x, model.shape());
-  const Var rows = model.sharding().kind == Sharding::shard ? model : Var();
-  return expanded(x, shape,
-                  elementwise_sharding("expand_as", Linearity::product, shape, {x, rows}));
-}
+Var expand(const Var& x, const Shape& wanted);
+Var expand_as(const Var& x, const Var& model);
 
 template <class T>
 using SumOf = std::conditional_t<Floating<T>, T, std::int64_t>;
@@ -130,3 +58,7 @@ Tensor<detail::SumOf<T>> sum(const Tensor<T>& x, const Shape& dims = {}, bool ke
 }
 
 }  // namespace lockstep
+
+#ifndef LOCKSTEP_LINKED_CORE
+#include "lockstep/ops/broadcast-inl.hpp"
+#endif

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cmath>
 #include <optional>
 
 #include "lockstep/ops/arithmetic.hpp"
@@ -10,69 +9,12 @@
 namespace lockstep {
 namespace detail {
 
-/// The type of whichever term is a tensor. If the other is a number, it must fit that type.
-inline DType checked_dtype(const char* operation, const Term& a, const Term& b) {
-  const bool is_first = a.tensor.defined();
-  const DType dtype = (is_first ? a : b).tensor.dtype();
-  check_fits(operation, (is_first ? b : a).number, dtype);
-  return dtype;
-}
-
 /// `condition` is bool, and `a` or `b` is a tensor.
-LOCKSTEP_ENTRY Var where(const Var& condition, const Term& a, const Term& b) {
-  Var y = mapped<math::Where>("where", cast(condition, checked_dtype("where", a, b)), a, b);
-  record("where", y, {a.tensor, b.tensor}, {condition},
-         [left = TermNote(a), right = TermNote(b)](BackwardContext& back) {
-           const Var chosen = back.saved(0);
-           if (back.needs(0)) back.set(0, sum_to(where(chosen, back.grad(), 0), left.shape));
-           if (back.needs(1)) back.set(1, sum_to(where(chosen, 0, back.grad()), right.shape));
-         });
-  return y;
-}
+Var where(const Var& condition, const Term& a, const Term& b);
 
-/// The greater or the lesser of each pair. If `splits_ties`, equal operands get half of the
-/// gradient each; otherwise `a` gets it all.
-LOCKSTEP_ENTRY Var extreme_of_pair(const char* operation, const Term& a, const Term& b,
-                                   bool is_greater, bool splits_ties) {
-  checked_dtype(operation, a, b);
-  Var y =
-      is_greater ? mapped<math::Maximum>(operation, a, b) : mapped<math::Minimum>(operation, a, b);
-  record(operation, y, {a.tensor, b.tensor}, {a.tensor, b.tensor},
-         [left = TermNote(a), right = TermNote(b), is_greater, splits_ties](BackwardContext& back) {
-           const Term first = left.with(back.saved(0));
-           const Term second = right.with(back.saved(1));
-           const Var& g = back.grad();
-           const Var share = splits_ties ? where(eq(first, second), mul(g, 0.5), g) : g;
-           if (back.needs(0)) {
-             const Var lost = is_greater ? lt(first, second) : gt(first, second);
-             back.set(0, sum_to(where(lost, 0, share), left.shape));
-           }
-           if (back.needs(1)) {
-             const Var lost = is_greater ? gt(first, second) : lt(first, second);
-             back.set(1, sum_to(where(lost, 0, share), right.shape));
-           }
-         });
-  return y;
-}
-
-LOCKSTEP_ENTRY Var maximum(const Term& a, const Term& b) {
-  return extreme_of_pair("maximum", a, b, true, true);
-}
-LOCKSTEP_ENTRY Var minimum(const Term& a, const Term& b) {
-  return extreme_of_pair("minimum", a, b, false, true);
-}
-
-LOCKSTEP_ENTRY Var clamp(const Var& x, std::optional<Scalar> low, std::optional<Scalar> high) {
-  if (!low && !high) fail("clamp: neither min nor max is given; give at least one");
-  for (const std::optional<Scalar>& bound : {low, high}) {
-    const double value = bound.value_or(0).as<double>();
-    if (is_floating(x.dtype()) || (std::isfinite(value) && value == std::floor(value))) continue;
-    fail("clamp: a tensor of ", x.dtype(), " cannot take the bound ", value,
-         "; use cast<float>(x)");
-  }
-  const Var raised = low ? extreme_of_pair("clamp", x, *low, true, false) : x;
-  return high ? extreme_of_pair("clamp", raised, *high, false, false) : raised;
-}
+Var maximum(const Term& a, const Term& b);
+Var minimum(const Term& a, const Term& b);
+Var clamp(const Var& x, std::optional<Scalar> low, std::optional<Scalar> high);
 
 }  // namespace detail
 
@@ -112,3 +54,7 @@ Tensor<T> clamp(const Tensor<T>& x, std::optional<detail::Scalar> min,
 }
 
 }  // namespace lockstep
+
+#ifndef LOCKSTEP_LINKED_CORE
+#include "lockstep/ops/choice-inl.hpp"
+#endif

@@ -32,88 +32,16 @@ LOCKSTEP_VISIBLE inline const char* lasting_name(std::string_view name) {
   return names->emplace(name).first->c_str();
 }
 
-inline Sharding custom_sharding(const char* operation, Vars inputs, const Var& y, bool is_rowwise) {
-  if (!tracks_sharding()) return {};
-  const Var* model = nullptr;
-  for (const Var& input : inputs) {
-    if (input.defined() && input.sharding().kind == Sharding::shard && model == nullptr)
-      model = &input;
-  }
-  if (model == nullptr) return sharding_without_rows(operation, Linearity::none, specs_of(inputs));
-  const Sharding& rows = model->sharding();
-  if (!is_rowwise) {
-    return rows.mixed_by(operation,
-                         "if it treats each row by itself, give custom_op {.is_rowwise = true}");
-  }
-  for (const Var& input : inputs) {
-    if (input.defined()) refuse_split_dependent(operation, input.sharding());
-  }
-  if (y.dims() <= rows.dim || y.shape()[rows.dim] != model->shape()[rows.dim]) {
-    fail<ShapeError>(operation, ": the rows of ", model->shape(), " lie along dimension ", rows.dim,
-                     ", but the result has shape ", y.shape(), "; a row-wise operation keeps them");
-  }
-  return rows;
-}
-
-/// `gradient`, in a graph that throws if it is ever followed back to `sources`.
-LOCKSTEP_ENTRY Var without_derivative(const char* operation, const Var& gradient, Vars sources) {
-  Var guarded(gradient.array());
-  record(operation, guarded, sources, {}, [operation](BackwardContext&) {
-    fail(operation, ": a second derivative is needed, but its backward reads raw values, as with ",
-         "data(); write backward with lockstep's operations, or as another custom_op");
-  });
-  return guarded;
-}
-
 /// The user's backward, from the result's gradient and the saved inputs and result.
 struct CustomGradients {
   virtual ~CustomGradients() = default;
   virtual std::vector<Var> operator()(const Var& gradient, const std::vector<Var>& saved) const = 0;
 };
 
-inline void run_custom_backward(const char* operation, const CustomGradients& gradients_of,
-                                int inputs, BackwardContext& b) {
-  std::vector<Var> saved;
-  for (int i = 0; i <= inputs; ++i) saved.push_back(b.saved(i));
-  // Kernels expect dense memory, and a sum's gradient is one repeated number.
-  const Var incoming = contiguous(b.grad());
-  const Scoped watch(context().has_read_raw_values, false);
-  const std::vector<Var> gradients = gradients_of(incoming, saved);
-  if (std::ssize(gradients) != inputs) {
-    fail(operation, ": backward returned ", gradients.size(), " gradients for ", inputs,
-         " inputs; return one for each, undefined where there is none");
-  }
-  saved.push_back(incoming);
-  for (int i = 0; i < inputs; ++i) {
-    const Var& gradient = gradients[i];
-    if (!b.needs(i) || !gradient.defined()) continue;
-    if (!is_floating(gradient.dtype())) {
-      fail(operation, ": backward gave a gradient of ", gradient.dtype(), "; it must be real");
-    }
-    const bool is_opaque =
-        b.creates_graph() &&
-        (context().has_read_raw_values || (incoming.requires_grad() && !gradient.requires_grad()));
-    b.set(i, is_opaque ? without_derivative(operation, gradient, saved) : gradient);
-  }
-}
-
 /// `result` is what the user's forward returned, which may be one of the inputs.
-LOCKSTEP_ENTRY Var finish_custom_op(const char* operation, const Var& result,
-                                    const std::vector<Var>& inputs, const CustomOpOptions& options,
-                                    bool saves_result,
-                                    std::shared_ptr<const CustomGradients> gradients) {
-  if (!result.defined()) {
-    fail(operation, ": forward returned an undefined tensor; return its result");
-  }
-  Var y(result.array(), custom_sharding(operation, inputs, result, options.is_rowwise));
-  y->is_view = result->is_view || !result.is_only_handle();
-  std::vector<Var> saved = inputs;
-  saved.push_back(saves_result ? y : Var());
-  record(operation, y, inputs, saved,
-         [operation, gradients = std::move(gradients), count = static_cast<int>(inputs.size())](
-             BackwardContext& b) { run_custom_backward(operation, *gradients, count, b); });
-  return y;
-}
+Var finish_custom_op(const char* operation, const Var& result, const std::vector<Var>& inputs,
+                     const CustomOpOptions& options, bool saves_result,
+                     std::shared_ptr<const CustomGradients> gradients);
 
 template <class Returned>
 std::vector<Var> returned_gradients(const Returned& returned) {
@@ -203,3 +131,7 @@ CustomOp<Forward, BackwardContext> custom_op(std::string_view name, Forward forw
 }
 
 }  // namespace lockstep
+
+#ifndef LOCKSTEP_LINKED_CORE
+#include "lockstep/ops/custom_op-inl.hpp"
+#endif

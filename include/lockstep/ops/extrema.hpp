@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <utility>
@@ -18,94 +17,22 @@ struct ValuesAndIndices {
 
 namespace detail {
 
-inline void check_has_extreme(const char* operation, const Var& x, ReducedDims dims) {
-  if (dims.count(x.shape()) > 0) return;
-  fail<ShapeError>(public_name(operation), ": there are no elements to choose from in ", x.shape(),
-                   "; reduce over dimensions that are not empty");
-}
-
 /// Equal elements share the gradient.
-LOCKSTEP_ENTRY Var extreme(const char* operation, const Var& x, ReducedDims dims,
-                           bool is_greatest) {
-  check_has_extreme(operation, x, dims);
-  const Sharding sharding = reduction_sharding(operation, x, dims, false);
-  Var y(reduced_array(is_greatest ? Reduce::max : Reduce::min, x.array(), dims, x.dtype()),
-        sharding);
-  record(operation, y, {x}, {x, y}, [dims](BackwardContext& b) {
-    const Var input = b.saved(0);
-    const Var is_winner =
-        logical_or(eq(input, unreduced(b.saved(1), dims, input.shape())), ne(input, input));
-    const Var winners = cast(sum(is_winner, dims.kept()), input.dtype());
-    b.set(0, where(is_winner, div(unreduced(b.grad(), dims, input.shape()), winners), 0));
-  });
-  return y;
-}
+Var extreme(const char* operation, const Var& x, ReducedDims dims, bool is_greatest);
 
-LOCKSTEP_ENTRY Var extreme(const char* operation, const Var& x, const Shape& dims, bool keepdim,
-                           bool is_greatest) {
-  return extreme(operation, x, ReducedDims::listed_or_all(operation, x, dims, keepdim),
-                 is_greatest);
-}
+Var extreme(const char* operation, const Var& x, const Shape& dims, bool keepdim, bool is_greatest);
 
 struct Best {
   Var values;
   Var indices;
 };
 
-/// The positions of the `k` best along `dim`. A scalar counts as a vector.
-inline Array best_positions(const Var& x, int dim, std::int64_t k, bool is_greatest,
-                            bool nan_wins) {
-  const Array values = x.dims() > 0 ? x.array() : relabelled(x.array(), {1});
-  Shape shape = values.shape;
-  shape[dim] = k;
-  Array positions = empty_array(shape, DType::int64, x.device());
-  positions.queue().top_indices(positions, values, dim, is_greatest, nan_wins);
-  return positions;
-}
-
-inline Best extreme_along(const char* operation, const Var& x, std::int64_t along, bool keepdim,
-                          bool is_greatest, bool wants_values) {
-  const int dim = checked_dim(public_name(operation), along, std::max(x.dims(), 1));
-  const ReducedDims dims = ReducedDims::only(dim, keepdim);
-  check_has_extreme(operation, x, dims);
-  const Sharding sharding = reduction_sharding(operation, x, dims, false);
-  const Composite composite(operation);
-  const Array positions = best_positions(x, dim, 1, is_greatest, true);
-  const Shape shape = dims.result(x.shape());
-  Best best{{}, Var(relabelled(positions, shape), sharding)};
-  if (wants_values) {
-    const Var values = gathered(operation, x.dims() > 0 ? x : flatten(x), dim, Var(positions));
-    best.values = reshaped(operation, values, shape, sharding);
-    best.values->is_view = false;
-  }
-  return best;
-}
-
-LOCKSTEP_ENTRY Var position_of_extreme(const char* operation, const Var& x,
-                                       std::optional<std::int64_t> dim, bool keepdim,
-                                       bool is_greatest) {
-  if (dim) return extreme_along(operation, x, *dim, keepdim, is_greatest, false).indices;
-  const ReducedDims dims = ReducedDims::all(keepdim);
-  check_has_extreme(operation, x, dims);
-  const Var flat(reshaped_array(x.array(), x.numel()));
-  return Var(relabelled(best_positions(flat, 0, 1, is_greatest, true), dims.result(x.shape())),
-             reduction_sharding(operation, x, dims, false));
-}
-
-LOCKSTEP_ENTRY Var argmax(const Var& x, std::optional<std::int64_t> dim, bool keepdim = false) {
-  return position_of_extreme("argmax", x, dim, keepdim, true);
-}
-
-inline Best topk(const Var& x, std::int64_t k, std::int64_t along, bool largest) {
-  const int dim = checked_dim("topk", along, x.dims());
-  if (k < 0 || k > x.shape()[dim]) {
-    fail<ShapeError>("topk: k is ", k, " for dimension ", dim, " of ", x.shape(),
-                     "; choose one from 0 to ", x.shape()[dim], note_on_shard(x, dim));
-  }
-  const Sharding sharding = sharding_along("topk", x, dim, false);
-  const Var indices(best_positions(x, dim, k, largest, false), sharding);
-  return {gathered("topk", x, dim, indices, sharding), indices};
-}
+Best extreme_along(const char* operation, const Var& x, std::int64_t along, bool keepdim,
+                   bool is_greatest, bool wants_values);
+Var position_of_extreme(const char* operation, const Var& x, std::optional<std::int64_t> dim,
+                        bool keepdim, bool is_greatest);
+Var argmax(const Var& x, std::optional<std::int64_t> dim, bool keepdim = false);
+Best topk(const Var& x, std::int64_t k, std::int64_t along, bool largest);
 
 template <class T>
 ValuesAndIndices<T> typed_best(Best best) {
@@ -169,3 +96,7 @@ ValuesAndIndices<T> topk(const Tensor<T>& x, std::int64_t k, std::int64_t dim = 
 }
 
 }  // namespace lockstep
+
+#ifndef LOCKSTEP_LINKED_CORE
+#include "lockstep/ops/extrema-inl.hpp"
+#endif

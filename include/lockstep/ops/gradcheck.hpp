@@ -1,19 +1,12 @@
 #pragma once
 
-#include <cmath>
 #include <concepts>
-#include <cstddef>
-#include <cstdint>
 #include <functional>
 #include <ostream>
 #include <string>
-#include <utility>
 #include <vector>
 
-#include "lockstep/distributed/engine.hpp"
-#include "lockstep/ops/joining.hpp"
-#include "lockstep/replica/generator.hpp"
-#include "lockstep/tensor/creation.hpp"
+#include "lockstep/ops/operands.hpp"
 
 // Compares every element of a function's Jacobian with central differences.
 namespace lockstep {
@@ -39,148 +32,8 @@ namespace detail {
 
 using CheckedFunction = std::function<Var(const std::vector<Var>&)>;
 
-inline std::vector<double> doubles_of(const Var& x) { return typed<double>(x).to_vector(); }
-
-LOCKSTEP_ENTRY Var with_values(const Var& model, const std::vector<double>& values) {
-  return from_host(values.data(), values.size(), model.shape(), DType::float64, model.device());
-}
-
-/// Zeros stand in for the gradients of inputs that `y` does not use.
-inline std::vector<Var> all_gradients(const Var& y, const std::vector<Var>& inputs,
-                                      const Var& weights, bool create_graph) {
-  std::vector<Var> gradients(inputs.size());
-  if (y.requires_grad()) {
-    gradients = grad(y, inputs, weights,
-                     {.retain_graph = true, .create_graph = create_graph, .allow_unused = true});
-  }
-  for (std::size_t i = 0; i < inputs.size(); ++i) {
-    if (!gradients[i].defined()) gradients[i] = full_like(inputs[i], 0);
-  }
-  return gradients;
-}
-
-/// Indexed by input, then by element of the result, then by element of the input.
-using Jacobian = std::vector<std::vector<std::vector<double>>>;
-
-inline Jacobian jacobian_of(const Var& y, const std::vector<Var>& inputs, bool create_graph) {
-  Jacobian jacobian(inputs.size());
-  for (std::int64_t element = 0; element < y.numel(); ++element) {
-    std::vector<double> unit(y.numel());
-    unit[element] = 1;
-    const std::vector<Var> gradients = all_gradients(y, inputs, with_values(y, unit), create_graph);
-    for (std::size_t i = 0; i < inputs.size(); ++i) jacobian[i].push_back(doubles_of(gradients[i]));
-  }
-  return jacobian;
-}
-
-/// The result with one element of `x` moved, in place, so that a module's parameters can be
-/// checked.
-inline std::vector<double> result_after_step(const CheckedFunction& f,
-                                             const std::vector<Var>& inputs, const Var& x,
-                                             std::int64_t element, double step) {
-  const auto write = [&x](const std::vector<double>& values) {
-    const NoGrad no_grad;
-    copy_in_place("gradcheck", x, with_values(x, values));
-  };
-  const std::vector<double> original = doubles_of(x);
-  std::vector<double> values = original;
-  values[element] += step;
-  write(values);
-  try {
-    values = doubles_of(f(inputs));
-  } catch (...) {
-    write(original);
-    throw;
-  }
-  write(original);
-  return values;
-}
-
-/// Each Jacobian is held against the same differences. Returns the first disagreement.
-inline std::string compare_with_differences(const CheckedFunction& f,
-                                            const std::vector<Var>& inputs,
-                                            const std::vector<Jacobian>& jacobians,
-                                            const char* result_name,
-                                            const GradcheckOptions& options) {
-  for (std::size_t i = 0; i < inputs.size(); ++i) {
-    for (std::int64_t element = 0; element < inputs[i].numel(); ++element) {
-      const auto above = result_after_step(f, inputs, inputs[i], element, options.eps);
-      const auto below = result_after_step(f, inputs, inputs[i], element, -options.eps);
-      for (const Jacobian& jacobian : jacobians) {
-        if (above.size() != jacobian[i].size() || below.size() != above.size()) {
-          return concat("gradcheck: the result's size changes with element ", element, " of input ",
-                        i);
-        }
-        for (std::size_t place = 0; place < above.size(); ++place) {
-          const double expected = (above[place] - below[place]) / (2 * options.eps);
-          const double found = jacobian[i][place][element];
-          if (std::fabs(found - expected) <= options.atol + options.rtol * std::fabs(expected)) {
-            continue;
-          }
-          return concat("gradcheck: the derivative of element ", place, " of ", result_name,
-                        " by element ", element, " of input ", i, " is ", all_digits(found),
-                        &jacobian != &jacobians.front() ? " under create_graph" : "",
-                        ", but finite differences give ", all_digits(expected));
-        }
-      }
-    }
-  }
-  return {};
-}
-
-/// Checks the gradients, joined, as a function of the inputs and of the result's own gradient.
-inline std::string check_second_order(const CheckedFunction& f, std::vector<Var> inputs,
-                                      const GradcheckOptions& options) {
-  const Var y = f(inputs);
-  std::vector<double> weights(y.numel());
-  for (std::size_t i = 0; i < weights.size(); ++i) {
-    weights[i] = 0.25 + std::cos(static_cast<double>(i));
-  }
-  inputs.push_back(with_values(y, weights));
-  set_requires_grad(inputs.back(), true);
-  const CheckedFunction gradient = [&f](const std::vector<Var>& all) {
-    const std::vector<Var> own(all.begin(), all.end() - 1);
-    std::vector<Var> parts = all_gradients(f(own), own, all.back(), true);
-    for (Var& part : parts) part = transfer(flatten(part), all.back().device());
-    return cat(parts, 0);
-  };
-  return compare_with_differences(gradient, inputs, {jacobian_of(gradient(inputs), inputs, false)},
-                                  "the gradient (second order)", options);
-}
-
-/// `x` itself if it is a trained leaf, and otherwise a leaf with its values and strides.
-LOCKSTEP_ENTRY Var checked_leaf(const Var& x) {
-  if (x.requires_grad() && x.leaf() != nullptr) return x;
-  Array values = repeating_dim(x.array()) >= 0 ? cloned(x.array()) : x.array();
-  Var leaf(std::move(values));
-  set_requires_grad(leaf, true);
-  return leaf;
-}
-
-inline GradcheckResult gradcheck(const CheckedFunction& function, std::vector<Var> inputs,
-                                 const GradcheckOptions& options) {
-  if (options.order != 1 && options.order != 2) {
-    fail("gradcheck: order is ", options.order, "; choose 1 or 2");
-  }
-  if (!(options.eps > 0)) fail("gradcheck: eps is ", options.eps, "; it must be positive");
-  if (inputs.empty()) fail("gradcheck: there is no input; give at least one tensor");
-  if (context().replica != nullptr) {
-    fail("gradcheck: called inside a replica; check the whole call from outside");
-  }
-  const Scoped recording(modes().record_graph, true);
-  for (Var& input : inputs) input = checked_leaf(input);
-  // Every call draws the same random numbers, so that dropout can be checked.
-  const CheckedFunction f = [&function,
-                             draws = random_state().count](const std::vector<Var>& values) {
-    Generators::current()->count = draws;
-    return function(values);
-  };
-  std::vector<Jacobian> jacobians{jacobian_of(f(inputs), inputs, false)};
-  if (options.order == 2) jacobians.push_back(jacobian_of(f(inputs), inputs, true));
-  std::string message = compare_with_differences(f, inputs, jacobians, "the result", options);
-  if (message.empty() && options.order == 2) message = check_second_order(f, inputs, options);
-  return {std::move(message)};
-}
+GradcheckResult gradcheck(const CheckedFunction& function, std::vector<Var> inputs,
+                          const GradcheckOptions& options);
 
 template <class... Types>
 constexpr void require_double() {
@@ -234,3 +87,7 @@ GradcheckResult gradcheck(Function&& f, const Tensor<T>& x, const detail::TypedT
 }
 
 }  // namespace lockstep
+
+#ifndef LOCKSTEP_LINKED_CORE
+#include "lockstep/ops/gradcheck-inl.hpp"
+#endif

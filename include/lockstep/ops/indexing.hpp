@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <optional>
-#include <utility>
 
 #include "lockstep/ops/choice.hpp"
 #include "lockstep/ops/slicing.hpp"
@@ -11,143 +10,17 @@
 namespace lockstep {
 namespace detail {
 
-LOCKSTEP_ENTRY Var scattered(const char* operation, const Var& x, int dim, const Var& index,
-                             std::int64_t size);
-
 /// `index` has the shape of `x`, except along `dim`.
-LOCKSTEP_ENTRY Var gathered(const char* operation, const Var& x, int dim, const Var& index,
-                            Sharding sharding = {}) {
-  Var y(empty_array(index.shape(), x.dtype(), x.device()), sharding);
-  y.array().queue().gather(y.array(), x.array(), dim, index.array(), public_name(operation));
-  record(operation, y, {x}, {index}, [operation, dim, size = x.shape()[dim]](BackwardContext& b) {
-    b.set(0, scattered(operation, b.grad(), dim, b.saved(0), size));
-  });
-  return y;
-}
+Var gathered(const char* operation, const Var& x, int dim, const Var& index,
+             Sharding sharding = {});
 
-/// The adjoint of `gathered`, with `size` along `dim`.
-LOCKSTEP_ENTRY Var scattered(const char* operation, const Var& x, int dim, const Var& index,
-                             std::int64_t size) {
-  Shape shape = x.shape();
-  shape[dim] = size;
-  Var y(empty_array(shape, x.dtype(), x.device()));
-  y.array().queue().scatter_add(y.array(), x.array(), dim, index.array(), public_name(operation));
-  record(operation, y, {x}, {index}, [operation, dim](BackwardContext& b) {
-    b.set(0, gathered(operation, b.grad(), dim, b.saved(0)));
-  });
-  return y;
-}
-
-/// The tag of a lookup where neither side has rows, which is linear in `x` alone.
-inline Sharding lookup_sharding(const char* operation, const Var& x, const Var& index) {
-  return sharding_without_rows(operation, Linearity::quotient, {x, index});
-}
-
-inline Sharding gather_sharding(const Var& x, int dim, const Var& index) {
-  if (!tracks_sharding()) return {};
-  const bool is_by_rows = index.sharding().kind == Sharding::shard;
-  if (!is_by_rows && x.sharding().kind != Sharding::shard)
-    return lookup_sharding("gather", x, index);
-  const Sharding rows = is_by_rows ? index.sharding() : x.sharding();
-  const Var& other = is_by_rows ? x : index;
-  refuse_split_dependent("gather", other.sharding());
-  if (has_rows_along(x, dim)) return x.sharding().mixed_by("gather");
-  bool is_aligned = other.sharding().kind != Sharding::shard;
-  if (rows.dim != dim) {
-    const bool follows =
-        other.sharding().kind == Sharding::replicate
-            ? is_repeated_along(other, rows.dim) || sharded_replica()->batch.whole == 1
-            : is_aligned || other.sharding().dim == rows.dim;
-    is_aligned = follows && x.shape()[rows.dim] == index.shape()[rows.dim];
-  }
-  return is_aligned ? rows : rows.mixed_by("gather");
-}
-
-LOCKSTEP_ENTRY Var gather(const Var& x, std::int64_t along, const Var& index) {
-  check_same_device("gather", {{"input", x}, {"index", index}});
-  const int dim = checked_dim("gather", along, x.dims());
-  bool fits = index.dims() == x.dims();
-  for (int d = 0; fits && d < x.dims(); ++d) fits = d == dim || index.shape()[d] <= x.shape()[d];
-  if (!fits) {
-    fail<ShapeError>("gather: an index of shape ", index.shape(),
-                     " does not fit an input of shape ", x.shape(),
-                     "; it needs as many dimensions, and none but ", dim, " may be larger");
-  }
-  const Sharding sharding = gather_sharding(x, dim, index);
-  const Composite composite("gather");
-  Var source = x;
-  for (int d = 0; d < x.dims(); ++d) {
-    if (d != dim && index.shape()[d] < x.shape()[d]) {
-      source = narrow(source, d, 0, index.shape()[d]);
-    }
-  }
-  return gathered("gather", source, dim, index, sharding);
-}
-
-/// For `x` with `dim` replaced by all the dimensions of `index`.
-inline Sharding index_select_sharding(const char* operation, const Var& x, int dim,
-                                      const Var& index) {
-  if (!tracks_sharding()) return {};
-  const Sharding& table = x.sharding();
-  if (index.sharding().kind == Sharding::shard) {
-    refuse_split_dependent(operation, table);
-    return table.kind == Sharding::shard ? table.mixed_by(operation)
-                                         : index.sharding().moved_to(dim + index.sharding().dim);
-  }
-  if (table.kind != Sharding::shard) return lookup_sharding(operation, x, index);
-  if (table.dim == dim) return table.mixed_by(operation);
-  refuse_split_dependent(operation, index.sharding());
-  return table.dim > dim ? table.moved_to(table.dim + index.dims() - 1) : table;
-}
+Var gather(const Var& x, std::int64_t along, const Var& index);
 
 /// The slices of `x` along `dim` at all the elements of `index`, in row-major order.
-LOCKSTEP_ENTRY Var slices_at(const char* operation, const Var& x, int dim, const Var& index,
-                             Sharding sharding) {
-  Shape shape = Shape::filled(x.dims(), 1);
-  shape[dim] = index.numel();
-  Array positions = reshaped_array(index.array(), shape);
-  shape = x.shape();
-  shape[dim] = index.numel();
-  expand_view(positions, shape);
-  return gathered(operation, x, dim, Var(std::move(positions)), sharding);
-}
+Var slices_at(const char* operation, const Var& x, int dim, const Var& index, Sharding sharding);
 
-LOCKSTEP_ENTRY Var index_select(const Var& x, std::int64_t along, const Var& index) {
-  check_same_device("index_select", {{"input", x}, {"index", index}});
-  const int dim = checked_dim(public_name("index_select"), along, x.dims());
-  if (index.dims() > 1) {
-    fail<ShapeError>("index_select: the index has shape ", index.shape(), " but must be a vector; ",
-                     "flatten it, or use gather or embedding");
-  }
-  const Var list = flatten(index);
-  return slices_at("index_select", x, dim, list,
-                   index_select_sharding("index_select", x, dim, list));
-}
-
-LOCKSTEP_ENTRY Var embedding(const Var& index, const Var& weight,
-                             std::optional<std::int64_t> padding_idx = {}) {
-  check_same_device("embedding", {{"input", index}, {"weight", weight}});
-  if (weight.dims() != 2) {
-    fail<ShapeError>("embedding: the weight has shape ", weight.shape(),
-                     "; it must be [num_embeddings, embedding_dim]");
-  }
-  const std::int64_t entries = weight.shape()[0];
-  if (padding_idx && (*padding_idx < -entries || *padding_idx >= entries)) {
-    fail<ShapeError>("embedding: padding_idx is ", *padding_idx, " but the weight has ", entries,
-                     " rows; choose one from ", -entries, " to ", entries - 1);
-  }
-  const Sharding sharding = index_select_sharding("embedding", weight, 0, index);
-  const Composite composite("embedding");
-  Shape shape = index.shape();
-  shape.push_back(weight.shape()[1]);
-  Var y = reshaped("embedding", slices_at("embedding", weight, 0, index, {}), shape);
-  y->is_view = false;
-  if (padding_idx && y.requires_grad()) {
-    const std::int64_t padding = *padding_idx < 0 ? *padding_idx + entries : *padding_idx;
-    y = where(unsqueeze(eq(index, padding), -1), detach(y), y);
-  }
-  return with_sharding(std::move(y), sharding);
-}
+Var index_select(const Var& x, std::int64_t along, const Var& index);
+Var embedding(const Var& index, const Var& weight, std::optional<std::int64_t> padding_idx = {});
 
 }  // namespace detail
 
@@ -174,3 +47,7 @@ Tensor<T> embedding(const Tensor<Index>& input, const Tensor<T>& weight,
 }
 
 }  // namespace lockstep
+
+#ifndef LOCKSTEP_LINKED_CORE
+#include "lockstep/ops/indexing-inl.hpp"
+#endif

@@ -50,8 +50,8 @@ struct Mapping {
 
 /// `tensors[i]` is undefined where the operand is `numbers[i]`. The result is laid out like the
 /// first operand that is broadcast least.
-LOCKSTEP_ENTRY Var run_map(const char* operation, const Mapping& mapping, Vars tensors,
-                           const Scalar* numbers) {
+inline Var run_map(const char* operation, const Mapping& mapping, Vars tensors,
+                   const Scalar* numbers) {
   const Shape shape = broadcast_shape(operation, tensors);
   TensorSpec specs[3];
   std::ranges::copy(tensors, specs);

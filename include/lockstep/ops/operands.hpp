@@ -86,6 +86,6 @@ Tensor<T> on_reals(Var (*operation)(const Var&, Parameters...), const Tensor<T>&
   return typed<T>(operation(detail::var(x), arguments...));
 }
 
-LOCKSTEP_ENTRY Var widened(const Var& x) { return cast(x, wide(x.dtype())); }
+inline Var widened(const Var& x) { return cast(x, wide(x.dtype())); }
 
 }  // namespace lockstep::detail

@@ -9,11 +9,9 @@
 namespace lockstep {
 namespace detail {
 
-LOCKSTEP_ENTRY Var whole(const Var& x) {
-  return with_sharding(x, {.is_marked = is_outside_replicas()});
-}
+inline Var whole(const Var& x) { return with_sharding(x, {.is_marked = is_outside_replicas()}); }
 
-LOCKSTEP_ENTRY Var along(std::int64_t rows_dim, const Var& x) {
+inline Var along(std::int64_t rows_dim, const Var& x) {
   const int dim = checked_dim("along", rows_dim, x.dims());
   if (is_outside_replicas())
     return with_sharding(x, {.kind = Sharding::shard, .dim = dim, .is_marked = true});
@@ -21,7 +19,7 @@ LOCKSTEP_ENTRY Var along(std::int64_t rows_dim, const Var& x) {
   return with_sharding(x, {.kind = Sharding::shard, .dim = dim, .is_regular = false});
 }
 
-LOCKSTEP_ENTRY Var local(const Var& x) { return with_sharding(x, creation_sharding()); }
+inline Var local(const Var& x) { return with_sharding(x, creation_sharding()); }
 
 }  // namespace detail
 

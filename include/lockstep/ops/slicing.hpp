@@ -2,8 +2,6 @@
 
 #include <concepts>
 #include <cstdint>
-#include <string>
-#include <utility>
 #include <vector>
 
 #include "lockstep/ops/reshape.hpp"
@@ -12,127 +10,22 @@
 namespace lockstep {
 namespace detail {
 
-LOCKSTEP_ENTRY Var padded_with_zeros(const Var& x, int dim, std::int64_t start, std::int64_t size);
-
-/// Sets the gradient of the first input, of which the result was the stretch from `start`.
-inline void set_stretch_gradient(BackwardContext& b, const Var& gradient, int dim,
-                                 std::int64_t start, std::int64_t size) {
-  if (b.creates_graph()) return b.set(0, padded_with_zeros(gradient, dim, start, size));
-  b.set_stretch(0, gradient, dim, start);
-}
-
 /// For a stretch that is known to fit.
-LOCKSTEP_ENTRY Var stretch_of(const char* operation, const Var& x, int dim, std::int64_t start,
-                              std::int64_t length) {
-  View view = x.array();
-  narrow_view(view, dim, start, length);
-  Var y = view_of(x, view, sharding_along(operation, x, dim, true));
-  record(operation, y, {x}, {}, [dim, start, size = x.shape()[dim]](BackwardContext& b) {
-    set_stretch_gradient(b, b.grad(), dim, start, size);
-  });
-  return y;
-}
+Var stretch_of(const char* operation, const Var& x, int dim, std::int64_t start,
+               std::int64_t length);
 
 /// The adjoint of `narrow`: `x` at `start` among zeros, with `size` along `dim`. Derives no tag.
-LOCKSTEP_ENTRY Var padded_with_zeros(const Var& x, int dim, std::int64_t start, std::int64_t size) {
-  Shape shape = x.shape();
-  const std::int64_t length = std::exchange(shape[dim], size);
-  Var y(full_array(shape, 0, x.dtype(), x.device()));
-  y.array().queue().copy(narrowed(y.array(), dim, start, length), x.array());
-  record("narrow", y, {x}, {}, [dim, start, length](BackwardContext& b) {
-    b.set(0, stretch_of("narrow", b.grad(), dim, start, length));
-  });
-  return y;
-}
+Var padded_with_zeros(const Var& x, int dim, std::int64_t start, std::int64_t size);
 
 /// Ends the message of an error about a position along `dim`.
-inline const char* note_on_shard(const Var& x, int dim) {
-  return tracks_sharding() && has_rows_along(x, dim)
-             ? "; a replica has only its own rows, and all_gather(x) gives the whole batch"
-             : "";
-}
+const char* note_on_shard(const Var& x, int dim);
 
-LOCKSTEP_ENTRY Var narrow(const Var& x, std::int64_t along, std::int64_t start,
-                          std::int64_t length) {
-  const int dim = checked_dim(public_name("narrow"), along, x.dims());
-  const std::int64_t size = x.shape()[dim];
-  const std::int64_t first = start < 0 ? start + size : start;
-  if (first < 0 || first > size || length < 0 || length > size - first) {
-    fail<ShapeError>(public_name("narrow"), ": ", length, " elements from ", start, " do not lie ",
-                     "within dimension ", dim, " of ", x.shape(),
-                     "; start + length may be at most ", size, note_on_shard(x, dim));
-  }
-  return stretch_of("narrow", x, dim, first, length);
-}
-
-LOCKSTEP_ENTRY Var select(const Var& x, std::int64_t along, std::int64_t index) {
-  const int dim = checked_dim(public_name("select"), along, x.dims());
-  const std::int64_t size = x.shape()[dim];
-  if (index < -size || index >= size) {
-    fail<ShapeError>(public_name("select"), ": index ", index, " is out of range for dimension ",
-                     dim, " of ", x.shape(), "; it must be below ", size, " and at least ", -size,
-                     note_on_shard(x, dim));
-  }
-  const std::int64_t start = index < 0 ? index + size : index;
-  View view = x.array();
-  narrow_view(view, dim, start, 1);
-  view.shape.erase(dim);
-  view.strides.erase(dim);
-  Var y = view_of(x, view, sharding_without_dim("select", x, dim, true));
-  record("select", y, {x}, {}, [dim, start, size](BackwardContext& b) {
-    set_stretch_gradient(b, unsqueeze(b.grad(), dim), dim, start, size);
-  });
-  return y;
-}
-
-inline std::vector<Var> split(const Var& x, const std::vector<std::int64_t>& sizes,
-                              std::int64_t along) {
-  const int dim = checked_dim("split", along, x.dims());
-  const std::int64_t size = x.shape()[dim];
-  std::vector<Var> parts;
-  std::int64_t start = 0;
-  for (const std::int64_t length : sizes) {
-    if (length < 0 || length > size - start) break;
-    parts.push_back(stretch_of("split", x, dim, start, length));
-    start += length;
-  }
-  if (parts.size() != sizes.size() || start != size) {
-    std::string list;
-    for (const std::int64_t length : sizes) list += concat(list.empty() ? "" : ", ", length);
-    fail<ShapeError>("split: the sizes [", list, "] do not divide up dimension ", dim, " of ",
-                     x.shape(), "; they must add up to ", size, ", and none be negative",
-                     note_on_shard(x, dim));
-  }
-  return parts;
-}
-
-inline std::vector<Var> split_evenly(const Var& x, std::int64_t length, std::int64_t along) {
-  std::int64_t left = x.shape()[checked_dim("split", along, x.dims())];
-  if (length < 0 || (length == 0 && left > 0)) {
-    fail<ShapeError>("split: the size of a part is ", length, "; it must be positive");
-  }
-  std::vector<std::int64_t> sizes;
-  for (; left > length; left -= length) sizes.push_back(length);
-  sizes.push_back(left);
-  return split(x, sizes, along);
-}
-
-inline std::vector<Var> chunk(const Var& x, std::int64_t chunks, std::int64_t along) {
-  const std::int64_t size = x.shape()[checked_dim("chunk", along, x.dims())];
-  if (chunks <= 0) {
-    fail<ShapeError>("chunk: the number of parts is ", chunks, "; it must be positive");
-  }
-  if (size == 0) return split(x, std::vector<std::int64_t>(chunks), along);
-  return split_evenly(x, (size - 1) / chunks + 1, along);
-}
-
-inline std::vector<Var> unbind(const Var& x, std::int64_t along) {
-  const std::int64_t size = x.shape()[checked_dim("unbind", along, x.dims())];
-  std::vector<Var> slices;
-  slices.reserve(size);
-  for (std::int64_t index = 0; index < size; ++index) slices.push_back(select(x, along, index));
-  return slices;
-}
+Var narrow(const Var& x, std::int64_t along, std::int64_t start, std::int64_t length);
+Var select(const Var& x, std::int64_t along, std::int64_t index);
+std::vector<Var> split(const Var& x, const std::vector<std::int64_t>& sizes, std::int64_t along);
+std::vector<Var> split_evenly(const Var& x, std::int64_t length, std::int64_t along);
+std::vector<Var> chunk(const Var& x, std::int64_t chunks, std::int64_t along);
+std::vector<Var> unbind(const Var& x, std::int64_t along);
 
 }  // namespace detail
 
@@ -173,3 +66,7 @@ std::vector<Tensor<T>> chunk(const Tensor<T>& x, std::int64_t chunks, std::int64
 }
 
 }  // namespace lockstep
+
+#ifndef LOCKSTEP_LINKED_CORE
+#include "lockstep/ops/slicing-inl.hpp"
+#endif

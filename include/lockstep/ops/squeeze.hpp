@@ -8,7 +8,7 @@ namespace lockstep {
 namespace detail {
 
 /// The size of the rows' dimension counts as the whole batch's, and not as the shard's.
-LOCKSTEP_ENTRY Var squeeze(const Var& x, ReducedDims dims) {
+inline Var squeeze(const Var& x, ReducedDims dims) {
   const Sharding sharding = kept_sharding(x);
   const int rows_dim = sharding.kind == Sharding::shard ? sharding.dim : -1;
   if (rows_dim >= 0 && dims.has(rows_dim) &&
@@ -26,7 +26,7 @@ LOCKSTEP_ENTRY Var squeeze(const Var& x, ReducedDims dims) {
   return record_reshape("squeeze", view_of(x, view, sharding.moved_to(place)), x);
 }
 
-LOCKSTEP_ENTRY Var squeeze(const Var& x, const Shape& dims) {
+inline Var squeeze(const Var& x, const Shape& dims) {
   return squeeze(x, ReducedDims("squeeze", x, dims, false));
 }
 

@@ -9,8 +9,7 @@
 namespace lockstep {
 namespace detail {
 
-LOCKSTEP_ENTRY Var triangle(const char* operation, const Var& x, std::int64_t diagonal,
-                            bool is_lower) {
+inline Var triangle(const char* operation, const Var& x, std::int64_t diagonal, bool is_lower) {
   if (x.dims() < 2) {
     fail<ShapeError>(operation, ": the tensor has shape ", x.shape(),
                      "; give one or more matrices");

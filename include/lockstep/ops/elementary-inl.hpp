@@ -1,0 +1,108 @@
+#pragma once
+
+#include <numbers>
+
+#include "lockstep/ops/elementary.hpp"
+#include "lockstep/ops/map.hpp"
+
+namespace lockstep::detail {
+
+LOCKSTEP_INLINE Var exp(const Var& x) {
+  Var y = mapped<math::Exp>("exp", x);
+  record("exp", y, {x}, {y}, [](BackwardContext& b) { b.set(0, mul(b.grad(), b.saved(0))); });
+  return y;
+}
+
+LOCKSTEP_INLINE Var log(const Var& x) {
+  Var y = mapped<math::Log>("log", x);
+  record("log", y, {x}, {x}, [](BackwardContext& b) { b.set(0, div(b.grad(), b.saved(0))); });
+  return y;
+}
+
+LOCKSTEP_INLINE Var log1p(const Var& x) {
+  Var y = mapped<math::Log1p>("log1p", x);
+  record("log1p", y, {x}, {x},
+         [](BackwardContext& b) { b.set(0, div(b.grad(), add(b.saved(0), 1))); });
+  return y;
+}
+
+LOCKSTEP_INLINE Var sqrt(const Var& x) {
+  Var y = mapped<math::Sqrt>("sqrt", x);
+  record("sqrt", y, {x}, {y},
+         [](BackwardContext& b) { b.set(0, div(b.grad(), mul(b.saved(0), 2))); });
+  return y;
+}
+
+LOCKSTEP_INLINE Var sin(const Var& x) {
+  Var y = mapped<math::Sin>("sin", x);
+  record("sin", y, {x}, {x}, [](BackwardContext& b) { b.set(0, mul(b.grad(), cos(b.saved(0)))); });
+  return y;
+}
+
+LOCKSTEP_INLINE Var cos(const Var& x) {
+  Var y = mapped<math::Cos>("cos", x);
+  record("cos", y, {x}, {x},
+         [](BackwardContext& b) { b.set(0, mul(b.grad(), neg(sin(b.saved(0))))); });
+  return y;
+}
+
+LOCKSTEP_INLINE Var erf(const Var& x) {
+  Var y = mapped<math::Erf>("erf", x);
+  record("erf", y, {x}, {x}, [](BackwardContext& b) {
+    b.set(0, mul(b.grad(), mul(exp(neg(square(b.saved(0)))), 2 * std::numbers::inv_sqrtpi)));
+  });
+  return y;
+}
+
+LOCKSTEP_INLINE Var sign(const Var& x) {
+  Var y = mapped<math::Sign>("sign", x);
+  record("sign", y, {x}, {}, [](BackwardContext& b) { b.set(0, full_like(b.grad(), 0)); });
+  return y;
+}
+
+LOCKSTEP_INLINE Var abs(const Var& x) {
+  if (x.dtype() == DType::int64) return mapped<math::Maximum>("abs", x, neg(x));
+  if (!is_floating(x.dtype())) return clone(x);
+  Var y = mapped<math::Abs>("abs", x);
+  record("abs", y, {x}, {x}, [](BackwardContext& b) { b.set(0, mul(b.grad(), sign(b.saved(0)))); });
+  return y;
+}
+
+// At a base of 0 the formulas would give NaN where the function is constant.
+
+inline Var slope_in_base(const Var& base, const Term& exponent) {
+  if (exponent.tensor.defined()) {
+    const Var lowered = where(logical_and(eq(base, 0), eq(exponent, 0)), 1, sub(exponent, 1));
+    return mul(pow(base, lowered), exponent);
+  }
+  const auto power = exponent.number.as<double>();
+  if (power == 0) return full_like(base, 0);
+  return mul(power == 2 ? base : pow(base, power - 1), power);
+}
+
+inline Var slope_in_exponent(const Term& base, const Var& exponent, const Var& result) {
+  const Var tensor = base.tensor.defined() ? base.tensor : full_like(exponent, base.number);
+  return mul(result, log(where(logical_and(eq(tensor, 0), ge(exponent, 0)), 1, tensor)));
+}
+
+LOCKSTEP_INLINE Var pow(const Term& base, const Term& exponent) {
+  const bool is_square = !exponent.tensor.defined() && exponent.number.as<double>() == 2;
+  Var y =
+      is_square ? mapped<math::Mul>("pow", base, base) : mapped<math::Pow>("pow", base, exponent);
+  record("pow", y, {base.tensor, exponent.tensor},
+         {base.tensor, exponent.tensor, if_needed_by(exponent.tensor, y)},
+         [left = TermNote(base), right = TermNote(exponent)](BackwardContext& b) {
+           const Term x = left.with(b.saved(0));
+           const Term power = right.with(b.saved(1));
+           if (b.needs(0)) {
+             b.set(0, sum_to(mul(b.grad(), slope_in_base(x.tensor, power)), left.shape));
+           }
+           if (b.needs(1)) {
+             const Var slope = slope_in_exponent(x, power.tensor, b.saved(2));
+             b.set(1, sum_to(mul(b.grad(), slope), right.shape));
+           }
+         });
+  return y;
+}
+
+}  // namespace lockstep::detail

@@ -1,0 +1,89 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+#include "lockstep/ops/joining.hpp"
+#include "lockstep/ops/map.hpp"
+
+namespace lockstep::detail {
+
+inline const Var& first_of(const char* operation, Vars parts) {
+  if (parts.empty()) fail<ShapeError>(operation, ": the list is empty; give at least one tensor");
+  return parts.front();
+}
+
+inline Shape joined_shape(const char* operation, Vars parts, int dim) {
+  Shape shape = parts.front().shape();
+  std::int64_t total = 0;
+  for (std::size_t i = 0; i < parts.size(); ++i) {
+    check_same_device(operation, {{"the first tensor", parts.front()}, {"a later one", parts[i]}});
+    if (parts[i].dims() == shape.dims()) shape[dim] = parts[i].shape()[dim];
+    if (parts[i].shape() != shape) {
+      fail<ShapeError>(public_name(operation), ": tensor ", i, " has shape ", parts[i].shape(),
+                       " but the first has ", parts.front().shape(), "; they may differ only ",
+                       "along dimension ", dim);
+    }
+    total += shape[dim];
+  }
+  shape[dim] = total;
+  return shape;
+}
+
+inline Sharding joined_sharding(const char* operation, Vars parts, int dim, const Shape& shape) {
+  if (!tracks_sharding()) return {};
+  for (const Var& part : parts) {
+    if (has_rows_along(part, dim)) return part.sharding().mixed_by(operation);
+  }
+  return elementwise_sharding(operation, Linearity::sum, shape, specs_of(parts));
+}
+
+inline Var joined(const char* operation, Vars parts, int dim) {
+  const Shape shape = joined_shape(operation, parts, dim);
+  const Sharding sharding = joined_sharding(operation, parts, dim, shape);
+  const Array* model = &parts.front().array();
+  for (const Var& part : parts) {
+    if (spanned_dims(part.array()) > spanned_dims(*model)) model = &part.array();
+  }
+  Var y(empty_array(shape, strides_in_order(shape, memory_order(*model)), model->dtype,
+                    model->device()),
+        sharding);
+  std::vector<std::int64_t> starts{0};
+  for (const Var& part : parts) {
+    View place = y.array();
+    narrow_view(place, dim, starts.back(), part.shape()[dim]);
+    model->queue().copy(place, part.array());
+    starts.push_back(starts.back() + part.shape()[dim]);
+  }
+  record(operation, y, parts, {}, [dim, starts = std::move(starts)](BackwardContext& b) {
+    for (int i = 0; i + 1 < std::ssize(starts); ++i) {
+      if (!b.needs(i)) continue;
+      b.set(i, stretch_of("narrow", b.grad(), dim, starts[i], starts[i + 1] - starts[i]));
+    }
+  });
+  return y;
+}
+
+LOCKSTEP_INLINE Var cat(Vars parts, std::int64_t dim) {
+  return joined("cat", parts, checked_dim(public_name("cat"), dim, first_of("cat", parts).dims()));
+}
+
+LOCKSTEP_INLINE Var stack(Vars parts, std::int64_t new_dim) {
+  const Shape& shape = first_of("stack", parts).shape();
+  const int dim = checked_dim(public_name("stack"), new_dim, shape.dims() + 1);
+  std::vector<Var> slices;
+  slices.reserve(parts.size());
+  for (const Var& part : parts) {
+    if (part.shape() != shape) {
+      fail<ShapeError>(public_name("stack"), ": tensor ", slices.size(), " has shape ",
+                       part.shape(), " but the first has ", shape,
+                       "; all must be equal, so pad them or use cat");
+    }
+    slices.push_back(unsqueeze(part, dim));
+  }
+  return joined("stack", slices, dim);
+}
+
+}  // namespace lockstep::detail

@@ -1,0 +1,119 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <utility>
+
+#include "lockstep/ops/reshape.hpp"
+
+namespace lockstep::detail {
+
+/// Changes `view` to `shape`, of equally many elements. False, with no change, if no strides can.
+inline bool reshape_view(View& view, const Shape& shape) {
+  Shape strides = row_major_strides(shape);
+  if (!is_row_major(view)) {
+    int next = view.dims() - 1;
+    std::int64_t left = 1;  // Of the run of evenly spaced elements that is being dealt out.
+    std::int64_t stride = 1;
+    for (int d = shape.dims() - 1; d >= 0; --d) {
+      for (; left % shape[d] != 0; --next) {
+        if (view.shape[next] == 1) continue;
+        if (left == 1) stride = view.strides[next];
+        if (view.strides[next] != left * stride) return false;
+        left *= view.shape[next];
+      }
+      if (shape[d] != 1) strides[d] = stride;
+      stride *= shape[d];
+      left /= shape[d];
+    }
+  }
+  view.shape = shape;
+  view.strides = strides;
+  return true;
+}
+
+LOCKSTEP_INLINE Array reshaped_array(Array array, const Shape& shape) {
+  return reshape_view(array, shape) ? std::move(array) : relabelled(as_row_major(array), shape);
+}
+
+LOCKSTEP_INLINE Var record_reshape(const char* operation, Var y, const Var& x) {
+  record(operation, y, {x}, {},
+         [from = x.shape()](BackwardContext& b) { b.set(0, reshaped("reshape", b.grad(), from)); });
+  return y;
+}
+
+LOCKSTEP_INLINE Var reshaped(const char* operation, const Var& x, const Shape& shape,
+                             Sharding sharding) {
+  Var y(reshaped_array(x.array(), shape), sharding);
+  y->is_view = y.array().storage == x.array().storage;
+  return record_reshape(operation, std::move(y), x);
+}
+
+inline std::int64_t product_without_zeros(const Shape& shape) {
+  std::int64_t product = 1;
+  for (const std::int64_t size : shape) product *= size != 0 ? size : 1;
+  return product;
+}
+
+LOCKSTEP_INLINE Var reshape(const Var& x, const Shape& wanted) {
+  Shape shape = wanted;
+  const auto* const unknown = std::find(wanted.begin(), wanted.end(), -1);
+  const int inferred = unknown != wanted.end() ? static_cast<int>(unknown - wanted.begin()) : -1;
+  if (inferred >= 0) shape[inferred] = 1;
+  if (std::any_of(shape.begin(), shape.end(), [](std::int64_t size) { return size < 0; })) {
+    fail<ShapeError>(public_name("reshape"), ": ", wanted, " is not a shape; one size may be -1, ",
+                     "and no other negative");
+  }
+  const std::int64_t known = checked_numel("reshape", shape);
+  if (inferred >= 0) {
+    // With no rows, {0, -1} still means what it does for any other number of them.
+    shape[inferred] = known != 0 ? x.numel() / known
+                                 : product_without_zeros(x.shape()) / product_without_zeros(shape);
+  }
+  if (shape.numel() != x.numel()) {
+    fail<ShapeError>(
+        public_name("reshape"), ": the ", x.numel(), " elements of ", x.shape(), " do not fit ",
+        wanted, "; ",
+        tracks_sharding() && x.sharding().kind == Sharding::shard
+            ? "a replica has only its own rows, so give their number as x.size(0) or -1"
+            : "the sizes must multiply to that number");
+  }
+  return reshaped("reshape", x, shape, reshape_sharding("reshape", x, shape, inferred));
+}
+
+LOCKSTEP_INLINE Var flatten(const Var& x, std::int64_t start_dim, std::int64_t end_dim) {
+  const int first = checked_dim("flatten", start_dim, std::max(x.dims(), 1));
+  const int last = checked_dim("flatten", end_dim, std::max(x.dims(), 1));
+  if (first > last) {
+    fail<ShapeError>("flatten: start_dim ", start_dim, " comes after end_dim ", end_dim, " in ",
+                     x.shape(), "; swap them");
+  }
+  Sharding sharding = kept_sharding(x);
+  if (x.dims() == 0) return reshaped("flatten", x, {1}, sharding);
+  if (first == last) return x;
+  Shape shape = x.shape();
+  if (sharding.kind == Sharding::shard && sharding.dim > last) {
+    sharding.dim -= last - first;
+  } else if (sharding.kind == Sharding::shard && sharding.dim > first) {
+    sharding =
+        shape.product(first, sharding.dim) == 1
+            ? sharding.moved_to(first)
+            : sharding.mixed_by("flatten", "transpose the rows to the front of what is flattened");
+  }
+  shape[first] = shape.product(first, last + 1);
+  for (int d = first; d < last; ++d) shape.erase(first + 1);
+  return reshaped("flatten", x, shape, sharding);
+}
+
+LOCKSTEP_INLINE Var unsqueeze(const Var& x, std::int64_t new_dim) {
+  const int dim = checked_dim(public_name("unsqueeze"), new_dim, x.dims() + 1);
+  View view = x.array();
+  view.shape.insert(dim, 1);
+  view.strides.insert(dim, 1);
+  const Sharding sharding = kept_sharding(x);
+  return record_reshape(
+      "unsqueeze",
+      view_of(x, view, sharding.dim >= dim ? sharding.moved_to(sharding.dim + 1) : sharding), x);
+}
+
+}  // namespace lockstep::detail
