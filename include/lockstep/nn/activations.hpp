@@ -6,7 +6,6 @@
 #include "lockstep/nn/module.hpp"
 #include "lockstep/ops/activations.hpp"
 #include "lockstep/ops/dropout.hpp"
-#include "lockstep/ops/softmax.hpp"
 
 // Layers without parameters, for `Sequential`. They take any floating type.
 namespace lockstep::nn {

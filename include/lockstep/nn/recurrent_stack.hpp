@@ -8,8 +8,8 @@
 #include "lockstep/ops/arange.hpp"
 #include "lockstep/ops/dropout.hpp"
 #include "lockstep/ops/layer_checks.hpp"
-#include "lockstep/ops/permute.hpp"
 #include "lockstep/ops/recurrence.hpp"
+#include "lockstep/ops/reshape.hpp"
 
 namespace lockstep {
 namespace nn {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string_view>
 #include <utility>
 
@@ -19,6 +20,8 @@ Var sigmoid(const Var& x);
 Var softplus(const Var& x);
 Var silu(const Var& x);
 Var gelu(const Var& x, std::string_view approximate = "none");
+Var softmax(const Var& x, std::int64_t dim);
+Var log_softmax(const Var& x, std::int64_t dim);
 
 }  // namespace detail
 
@@ -59,6 +62,16 @@ Tensor<T> leaky_relu(const Tensor<T>& x, double negative_slope = 0.01) {
 template <class T>
 Tensor<T> gelu(const Tensor<T>& x, std::string_view approximate = "none") {
   return detail::on_reals(&detail::gelu, x, approximate);
+}
+
+template <class T>
+Tensor<T> softmax(const Tensor<T>& x, std::int64_t dim) {
+  return detail::on_reals(&detail::softmax, x, dim);
+}
+
+template <class T>
+Tensor<T> log_softmax(const Tensor<T>& x, std::int64_t dim) {
+  return detail::on_reals(&detail::log_softmax, x, dim);
 }
 
 }  // namespace lockstep

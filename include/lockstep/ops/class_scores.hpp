@@ -2,7 +2,6 @@
 
 #include <cstdint>
 
-#include "lockstep/ops/permute.hpp"
 #include "lockstep/ops/reshape.hpp"
 #include "lockstep/ops/squeeze.hpp"
 #include "lockstep/sharding/rules.hpp"

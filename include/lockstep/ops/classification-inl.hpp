@@ -4,12 +4,12 @@
 #include <memory>
 #include <utility>
 
+#include "lockstep/ops/activations.hpp"
 #include "lockstep/ops/arange.hpp"
 #include "lockstep/ops/class_scores.hpp"
 #include "lockstep/ops/classification.hpp"
 #include "lockstep/ops/extrema.hpp"
 #include "lockstep/ops/indexing.hpp"
-#include "lockstep/ops/softmax.hpp"
 
 namespace lockstep::detail {
 

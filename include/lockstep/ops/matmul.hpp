@@ -3,7 +3,6 @@
 #include <cstdint>
 
 #include "lockstep/ops/broadcast.hpp"
-#include "lockstep/ops/permute.hpp"
 #include "lockstep/tensor/checks.hpp"
 
 namespace lockstep {

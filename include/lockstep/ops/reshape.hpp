@@ -21,6 +21,12 @@ Var reshape(const Var& x, const Shape& wanted);
 Var flatten(const Var& x, std::int64_t start_dim = 0, std::int64_t end_dim = -1);
 Var unsqueeze(const Var& x, std::int64_t new_dim);
 
+/// `order` holds each dimension once.
+Var permuted(const char* operation, const Var& x, const Shape& order);
+
+Var permute(const Var& x, const Shape& dims);
+Var transpose(const Var& x, std::int64_t dim0, std::int64_t dim1);
+
 }  // namespace detail
 
 /// One size may be -1, and is then inferred.
@@ -38,6 +44,17 @@ Tensor<T> flatten(const Tensor<T>& x, std::int64_t start_dim = 0, std::int64_t e
 template <class T>
 Tensor<T> unsqueeze(const Tensor<T>& x, std::int64_t dim) {
   return detail::typed<T>(detail::unsqueeze(detail::var(x), dim));
+}
+
+/// The result's dimension `d` is dimension `dims[d]` of `x`.
+template <class T>
+Tensor<T> permute(const Tensor<T>& x, const Shape& dims) {
+  return detail::typed<T>(detail::permute(detail::var(x), dims));
+}
+
+template <class T>
+Tensor<T> transpose(const Tensor<T>& x, std::int64_t dim0, std::int64_t dim1) {
+  return detail::typed<T>(detail::transpose(detail::var(x), dim0, dim1));
 }
 
 }  // namespace lockstep
