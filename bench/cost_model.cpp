@@ -3,6 +3,7 @@
 #include <cmath>
 #include <cstdint>
 #include <cstdio>
+#include <cstring>
 #include <iostream>
 #include <lockstep/lockstep.hpp>
 #include <memory>
@@ -48,6 +49,22 @@ class Recorder final : public ls::detail::Communicator {
   }
   void broadcast(std::span<const ls::detail::View> /*buffers*/, int /*root*/,
                  ls::Seconds /*timeout*/) override {}
+  /// It is priced as an all-reduce of the whole output, which is an upper bound.
+  void all_gather(std::span<const ls::detail::View> outputs,
+                  std::span<const ls::detail::View> inputs, ls::Seconds timeout) override {
+    all_reduce(outputs, ls::detail::Overlap::no, timeout);
+    const std::size_t block = ls::detail::extent_bytes(inputs.front());
+    for (std::size_t at = 0; at < ls::detail::extent_bytes(outputs.front()); at += block) {
+      std::memmove(outputs.front().as<char>() + at, inputs.front().data, block);
+    }
+  }
+  /// It is priced as an all-reduce of the whole input, which is an upper bound.
+  void reduce_scatter(std::span<const ls::detail::View> outputs,
+                      std::span<const ls::detail::View> inputs, ls::Seconds timeout) override {
+    all_reduce(inputs, ls::detail::Overlap::no, timeout);
+    std::memmove(outputs.front().data, inputs.front().data,
+                 ls::detail::extent_bytes(outputs.front()));
+  }
   void wait() override {}
   bool is_broken() const override { return false; }
 

@@ -66,4 +66,26 @@ TEST_CASE("a real communicator broadcasts from its last rank") {
   CHECK(ranks.mismatches(ranks.size - 1, 1) == 0);
 }
 
+TEST_CASE("a real communicator sums with a reduce-scatter and an all-gather") {
+  Ranks ranks(DType::int64);
+  // The last few elements do not fill a block for each rank, so an all-reduce sums them.
+  const std::int64_t count = length / ranks.size;
+  std::vector<Array> blocks;
+  std::vector<detail::View> wholes = ranks.views;
+  std::vector<detail::View> rests = ranks.views;
+  for (std::int64_t rank = 0; rank < ranks.size; ++rank) {
+    blocks.push_back(detail::empty_array({count}, DType::int64, ranks.gpus[rank]));
+    detail::narrow_view(wholes[rank], 0, 0, count * ranks.size);
+    detail::narrow_view(rests[rank], 0, count * ranks.size, length % ranks.size);
+  }
+  const std::vector<detail::View> block_views(blocks.begin(), blocks.end());
+  ranks.communicator->reduce_scatter(block_views, wholes, timeout);
+  for (std::int64_t rank = 0; rank < ranks.size; ++rank) {
+    blocks[rank].queue().sequence(wholes[rank], std::int64_t{0}, 0);
+  }
+  ranks.communicator->all_gather(wholes, block_views, timeout);
+  ranks.communicator->all_reduce(rests, Overlap::no, timeout);
+  CHECK(ranks.mismatches(ranks.size * (ranks.size - 1) / 2, ranks.size) == 0);
+}
+
 }  // namespace lockstep::test::real_nccl

@@ -85,6 +85,17 @@ class Communicator {
   /// Sums reals or int64_t in place, leaving the same bits everywhere.
   virtual void all_reduce(std::span<const View> buffers, Overlap overlap, Seconds timeout) = 0;
   virtual void broadcast(std::span<const View> buffers, int root, Seconds timeout) = 0;
+  /// Copies every rank's input, bit for bit, into that rank's block of every output. An output is
+  /// one block of an input's size for each rank of the communicator, in rank order. An input may be
+  /// its own block of its output, but must not otherwise share memory with it.
+  virtual void all_gather(std::span<const View> outputs, std::span<const View> inputs,
+                          Seconds timeout) = 0;
+  /// Sums the inputs, of reals or int64_t, and leaves each rank's block of the sum in its output.
+  /// An input is one block of an output's size for each rank of the communicator, in rank order. An
+  /// output may be its own block of its input, but must not otherwise share memory with it. On the
+  /// CPU the sums have the bits that `all_reduce` would give; NCCL may add in another order.
+  virtual void reduce_scatter(std::span<const View> outputs, std::span<const View> inputs,
+                              Seconds timeout) = 0;
   /// Lends the calling thread to the overlapping collectives, where those are the host's work. Any
   /// number of threads may call it at once.
   virtual void assist() {}

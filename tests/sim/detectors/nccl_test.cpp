@@ -43,6 +43,15 @@ struct TwoRanks {
                          gpus[rank].stream);
   }
 
+  ncclResult_t gather(int rank, const float* from, std::size_t count = 1) {
+    return ncclAllGather(from, data[rank], count, ncclFloat, comms[rank], gpus[rank].stream);
+  }
+
+  ncclResult_t scatter(int rank, float* to, std::size_t count = 1) {
+    return ncclReduceScatter(data[rank], to, count, ncclFloat, ncclSum, comms[rank],
+                             gpus[rank].stream);
+  }
+
   ncclResult_t sum_both() {
     ncclGroupStart();
     sum(0);
@@ -81,6 +90,27 @@ TEST_CASE("simulated NCCL refuses ranks that disagree, and another device's buff
   check_violation("needs 12 bytes", [&] { ranks.sum(1, 3); });
   ranks.data[1] = ranks.data[0];
   check_violation("is on device 0, not on device 1", [&] { ranks.sum(1); });
+}
+
+TEST_CASE("simulated NCCL reduce-scatters and all-gathers in place") {
+  TwoRanks ranks;
+  for (const int rank : {0, 1}) ranks.scatter(rank, ranks.data[rank] + rank);
+  CHECK(ranks.values(0) == std::vector<float>{11, 2});
+  CHECK(ranks.values(1) == std::vector<float>{10, 22});
+  for (const int rank : {0, 1}) ranks.gather(rank, ranks.data[rank] + rank);
+  CHECK(ranks.values(0) == std::vector<float>{11, 22});
+  CHECK(ranks.values(1) == std::vector<float>{11, 22});
+}
+
+TEST_CASE("simulated NCCL wants a block for each rank, and no overlap but a rank's own block") {
+  TwoRanks ranks;
+  float* const other = ranks.gpus[1].upload({0, 0});
+  check_violation("the receive buffer needs 16 bytes", [&] { ranks.gather(1, other, 2); });
+  check_violation("the send buffer needs 16 bytes", [&] { ranks.scatter(1, other, 2); });
+  check_violation("not in place", [&] { ranks.gather(1, ranks.data[1]); });
+  check_violation("not in place", [&] { ranks.scatter(1, ranks.data[1]); });
+  ranks.gather(0, ranks.data[0]);
+  check_violation("the ranks disagree", [&] { ranks.scatter(1, other); });
 }
 
 TEST_CASE("simulated NCCL reports a deadlock in place of hanging") {

@@ -22,10 +22,10 @@ FAULTS = [
     ("an index check one wide", r"value >= 0 && value < size", r"\g<0> + MUTANT"),
     ("a ticket left taken", r"\*ticket = 0;", r"*ticket = MUTANT;"),
 
-    ("an NCCL count one short", r"(buffer\.data, count_of\(buffer\))", r"\1 - MUTANT"),
-    ("an NCCL count one long", r"(buffer\.data, count_of\(buffer\))", r"\1 + MUTANT"),
+    ("an NCCL count one short", r"(output\.data, count_of\(\w+\))", r"\1 - MUTANT"),
+    ("an NCCL count one long", r"(output\.data, count_of\(\w+\))", r"\1 + MUTANT"),
     ("a wrong NCCL operator", r"ncclSum", r"MUTANT ? ncclMax : ncclSum"),
-    ("a wrong NCCL root", r"(nccl_type\(buffer\.dtype\), )root", r"\1MUTANT ? 0 : root"),
+    ("a wrong NCCL root", r"root(, rank, stream)", r"MUTANT ? 0 : root\1"),
     ("an NCCL group not awaited", r"poller; is_in_progress", r"poller; !MUTANT && is_in_progress"),
     ("a rank not aborted", r"if \(rank != nullptr\)( static_cast<void>\(ncclCommAbort)",
      r"if (rank != nullptr && !(MUTANT && &rank == &ranks_.back()))\1"),

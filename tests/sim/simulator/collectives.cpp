@@ -26,7 +26,32 @@ std::size_t element_bytes(ncclDataType_t type) {
 }
 
 const char* name_of(const Call& call) {
-  return call.kind == Call::Kind::all_reduce ? "ncclAllReduce" : "ncclBroadcast";
+  constexpr const char* names[] = {"ncclAllReduce", "ncclBroadcast", "ncclAllGather",
+                                   "ncclReduceScatter"};
+  return names[static_cast<int>(call.kind)];
+}
+
+std::size_t block_bytes(const Call& call) { return call.count * element_bytes(call.type); }
+
+std::size_t received_bytes(const Call& call) {
+  return block_bytes(call) * (call.kind == Call::Kind::all_gather ? call.ranks : 1);
+}
+
+/// The size of the larger buffer.
+std::size_t bytes_of(const Call& call) {
+  return std::max(sent_bytes(call, call.root), received_bytes(call));
+}
+
+/// NCCL works in place only where the smaller buffer is the rank's own block of the larger one. Its
+/// kernels would race on buffers that overlap in any other way.
+void check_overlap(const Call& call, int rank) {
+  const auto from = reinterpret_cast<std::uintptr_t>(call.from);
+  const auto to = reinterpret_cast<std::uintptr_t>(call.to);
+  if (from >= to + received_bytes(call) || to >= from + sent_bytes(call, rank)) return;
+  const std::size_t own_block = rank * block_bytes(call);
+  require(from + (call.kind == Call::Kind::reduce_scatter ? own_block : 0) ==
+              to + (call.kind == Call::Kind::all_gather ? own_block : 0),
+          "the buffers of rank ", rank, " overlap, but are not in place");
 }
 
 template <class T>
@@ -38,7 +63,7 @@ T combine(ncclRedOp_t reduction, T a, T b) {
 
 /// As a ring does, this rounds after each rank.
 void reduce_into(void* total, const Call& call) {
-  const auto count = static_cast<std::int64_t>(call.count);
+  const auto count = static_cast<std::int64_t>(bytes_of(call) / element_bytes(call.type));
   if (call.type == ncclInt64) {
     auto* sums = static_cast<std::int64_t*>(total);
     const auto* terms = static_cast<const std::int64_t*>(call.from);
@@ -60,32 +85,40 @@ void reduce_into(void* total, const Call& call) {
 void run(const std::vector<Call>& calls, const std::vector<int>& devices, int garbled_device) {
   const int ranks = static_cast<int>(calls.size());
   for (int rank = 0; rank < ranks; ++rank) check_buffers(calls[rank], rank, devices[rank]);
-  const Call& first = calls[calls[0].root];
-  const std::size_t bytes = bytes_of(first);
-  if (bytes == 0) return;
-  const auto* source = static_cast<const std::byte*>(first.from);
-  std::vector<std::byte> result(source, source + bytes);
-  if (first.kind == Call::Kind::all_reduce) {
-    for (int rank = 1; rank < ranks; ++rank) reduce_into(result.data(), calls[rank]);
+  const Call& first = calls[0];
+  if (first.count == 0) return;
+  const bool scatters = first.kind == Call::Kind::reduce_scatter;
+  const bool reduces = scatters || first.kind == Call::Kind::all_reduce;
+  std::vector<std::byte> result;
+  for (int rank = 0; rank < ranks; ++rank) {
+    const auto* source = static_cast<const std::byte*>(calls[rank].from);
+    if (reduces && rank > 0) {
+      reduce_into(result.data(), calls[rank]);
+    } else {
+      result.insert(result.end(), source, source + sent_bytes(first, rank));
+    }
   }
+  const std::size_t bytes = received_bytes(first);
   for (int rank = 0; rank < ranks; ++rank) {
     if (devices[rank] == no_device) continue;
-    std::memcpy(calls[rank].to, result.data(), bytes);
+    std::memcpy(calls[rank].to, result.data() + (scatters ? rank * bytes : 0), bytes);
     if (devices[rank] == garbled_device) garble(calls[rank].to, bytes);
   }
 }
 
 }  // namespace
 
-std::size_t bytes_of(const Call& call) { return call.count * element_bytes(call.type); }
+std::size_t sent_bytes(const Call& call, int rank) {
+  if (call.kind == Call::Kind::broadcast && rank != call.root) return 0;
+  return block_bytes(call) * (call.kind == Call::Kind::reduce_scatter ? call.ranks : 1);
+}
 
 void check_buffers(const Call& call, int rank, int device) {
   if (device == no_device) return;
   const std::size_t alignment = element_bytes(call.type);
-  if (call.kind == Call::Kind::all_reduce || rank == call.root) {
-    require_on_device("the send buffer", call.from, bytes_of(call), device, alignment);
-  }
-  require_on_device("the receive buffer", call.to, bytes_of(call), device, alignment);
+  require_on_device("the send buffer", call.from, sent_bytes(call, rank), device, alignment);
+  require_on_device("the receive buffer", call.to, received_bytes(call), device, alignment);
+  if (sent_bytes(call, rank) > 0) check_overlap(call, rank);
 }
 
 void Clique::join(int rank, int device) {

@@ -16,19 +16,21 @@ namespace lockstep::sim {
 
 /// One rank's call.
 struct Call {
-  enum class Kind : std::uint8_t { all_reduce, broadcast };
+  enum class Kind : std::uint8_t { all_reduce, broadcast, all_gather, reduce_scatter };
 
   Kind kind = Kind::all_reduce;
   const void* from = nullptr;
   void* to = nullptr;
-  std::size_t count = 0;
+  std::size_t count = 0;  ///< The elements of the smaller buffer, as NCCL counts them.
   ncclDataType_t type = ncclFloat;
   ncclRedOp_t reduction = ncclSum;
   int root = 0;
   cudaStream_t stream = nullptr;
+  int ranks = 1;  ///< The size of the communicator.
 };
 
-std::size_t bytes_of(const Call& call);
+/// Returns the size of the buffer that `rank` sends. In a broadcast only the root sends.
+std::size_t sent_bytes(const Call& call, int rank);
 void check_buffers(const Call& call, int rank, int device);
 
 /// The ranks of one communicator. The nth call of each is matched with the nth of the others.

@@ -85,7 +85,7 @@ struct Counters {
   std::int64_t bytes_uploaded = 0;
   std::int64_t bytes_downloaded = 0;
   std::int64_t bytes_between_peers = 0;
-  std::int64_t bytes_in_collectives = 0;  ///< One rank's buffer for each.
+  std::int64_t bytes_in_collectives = 0;  ///< One rank's larger buffer for each.
   std::int64_t raw_allocations = 0;       ///< Of device memory and pinned memory.
   std::int64_t raw_frees = 0;
   std::int64_t device_synchronizations = 0;

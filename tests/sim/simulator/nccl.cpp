@@ -167,9 +167,10 @@ ncclResult_t grouped_call(const char* function, const Body& body) {
   return status;
 }
 
-ncclResult_t issue(const char* function, ncclComm_t handle, const Call& call) {
+ncclResult_t issue(const char* function, ncclComm_t handle, Call call) {
   return grouped_call(function, [&] {
     const ncclComm& comm = ready_comm(handle);
+    call.ranks = comm.clique->size();
     comm.clique->check(comm.rank, call);
     group().launches.push_back({handle, call});
   });
@@ -261,4 +262,16 @@ ncclResult_t ncclBroadcast(const void* from, void* to, size_t count, ncclDataTyp
                            ncclComm_t comm, cudaStream_t stream) {
   return issue(__func__, comm,
                {Call::Kind::broadcast, from, to, count, type, ncclSum, root, stream});
+}
+
+ncclResult_t ncclAllGather(const void* from, void* to, size_t count, ncclDataType_t type,
+                           ncclComm_t comm, cudaStream_t stream) {
+  return issue(__func__, comm,
+               {Call::Kind::all_gather, from, to, count, type, ncclSum, /*root=*/0, stream});
+}
+
+ncclResult_t ncclReduceScatter(const void* from, void* to, size_t count, ncclDataType_t type,
+                               ncclRedOp_t reduction, ncclComm_t comm, cudaStream_t stream) {
+  return issue(__func__, comm,
+               {Call::Kind::reduce_scatter, from, to, count, type, reduction, /*root=*/0, stream});
 }

@@ -57,8 +57,8 @@ struct Correspondence {
       const Call& call = (*calls)[rank];
       check_buffers(call, rank, devices[rank]);
       std::string letter = heading_of(call);
-      if (call.kind == Call::Kind::all_reduce || rank == call.root) {
-        letter.append(static_cast<const char*>(call.from), bytes_of(call));
+      if (const std::size_t bytes = sent_bytes(call, rank); bytes > 0) {
+        letter.append(static_cast<const char*>(call.from), bytes);
       }
       network.post(round, rank, letter);
     }
@@ -71,7 +71,7 @@ struct Correspondence {
     for (int rank = 0; rank < ranks(); ++rank) {
       const Call& call = (*calls)[rank];
       if (devices[rank] == no_device) continue;
-      network.post(round, rank, heading_of(call) + std::string(bytes_of(call), '\0'));
+      network.post(round, rank, heading_of(call) + std::string(sent_bytes(call, rank), '\0'));
     }
   }
 

@@ -16,11 +16,13 @@
 
 namespace lockstep::detail::cpu {
 
-/// Sums the elements [first, last) of the buffers, in their order, and leaves the sums in all. It
-/// goes block by block, so that each is written while it is still in the cache.
-inline void sum_into_all(std::span<const View> buffers, Index first, Index last) {
+/// Adds the elements [first, last) of two or more `terms`, in their order, and stores the sums in
+/// every output, where element `first` goes to the index `first_output`. Reduced precision is added
+/// as float and rounded once. It works in blocks, so that each sum is stored while it is in cache.
+inline void sum_into(std::span<const View> outputs, Index first_output, std::span<const View> terms,
+                     Index first, Index last) {
   constexpr Index block = 512;
-  const DType dtype = buffers[0].dtype;
+  const DType dtype = terms[0].dtype;
   const DenseLoop add = dense_loop(math::Functions::index_of<math::Add>(), dtype);
   const Mover load = mover(wide(dtype), dtype);
   const Mover store = mover(dtype, wide(dtype));
@@ -33,13 +35,15 @@ inline void sum_into_all(std::span<const View> buffers, Index first, Index last)
   };
   for (Index start = first; start < last; start += block) {
     const Index count = std::min(block, last - start);
-    const void* so_far = wide_block(buffers[0], start, count, sums);
-    for (const View& buffer : buffers.subspan(1)) {
-      const void* operands[] = {so_far, wide_block(buffer, start, count, widened)};
+    const void* so_far = wide_block(terms[0], start, count, sums);
+    for (const View& term : terms.subspan(1)) {
+      const void* operands[] = {so_far, wide_block(term, start, count, widened)};
       add.run(sums, operands, count);
       so_far = sums;
     }
-    for (const View& buffer : buffers) store(element_at(buffer, start), 1, sums, 1, count);
+    for (const View& output : outputs) {
+      store(element_at(output, first_output + start - first), 1, sums, 1, count);
+    }
   }
 }
 
@@ -58,10 +62,27 @@ class CpuCommunicator final : public Communicator {
 
   void broadcast(std::span<const View> buffers, int root, Seconds /*timeout*/) override {
     wait();
-    const View& source = buffers[static_cast<std::size_t>(root)];
-    for (const View& buffer : buffers) {
-      if (buffer.data == source.data || source.numel() == 0) continue;
-      std::memcpy(buffer.data, source.data, extent_bytes(source));
+    for (const View& buffer : buffers) copy_to(buffer, 0, buffers[static_cast<std::size_t>(root)]);
+  }
+
+  void all_gather(std::span<const View> outputs, std::span<const View> inputs,
+                  Seconds /*timeout*/) override {
+    wait();
+    for (const View& output : outputs) {
+      for (std::size_t rank = 0; rank < inputs.size(); ++rank) {
+        copy_to(output, static_cast<Index>(rank) * inputs[rank].numel(), inputs[rank]);
+      }
+    }
+  }
+
+  void reduce_scatter(std::span<const View> outputs, std::span<const View> inputs,
+                      Seconds /*timeout*/) override {
+    wait();
+    if (inputs.size() == 1) return copy_to(outputs.front(), 0, inputs.front());
+    const Index count = outputs.front().numel();
+    for (std::size_t rank = 0; rank < outputs.size(); ++rank) {
+      const Index first = static_cast<Index>(rank) * count;
+      sum_into(outputs.subspan(rank, 1), 0, inputs, first, first + count);
     }
   }
 
@@ -78,11 +99,17 @@ class CpuCommunicator final : public Communicator {
   bool is_broken() const override { return false; }
 
  private:
+  /// Copies `source` into `buffer` from the index `first` on, unless it already lies there.
+  static void copy_to(const View& buffer, Index first, const View& source) {
+    if (source.numel() == 0 || element_at(buffer, first) == source.data) return;
+    std::memcpy(element_at(buffer, first), source.data, extent_bytes(source));
+  }
+
   void sum_pending() {
     constexpr Index share = 8192;
     const Index size = pending_.empty() ? 0 : pending_.front().numel();
     for (Index first = 0; (first = claimed_.fetch_add(share)) < size;) {
-      sum_into_all(pending_, first, std::min(first + share, size));
+      sum_into(pending_, first, pending_, first, std::min(first + share, size));
     }
   }
 

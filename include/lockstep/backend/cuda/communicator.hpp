@@ -41,18 +41,36 @@ class NcclCommunicator final : public Communicator {
   }
 
   void all_reduce(std::span<const View> buffers, Overlap overlap, Seconds timeout) override {
-    issue("all_reduce", buffers, overlap, timeout,
-          [](const View& buffer, ncclComm_t rank, cudaStream_t stream) {
-            return ncclAllReduce(buffer.data, buffer.data, count_of(buffer),
-                                 nccl_type(buffer.dtype), ncclSum, rank, stream);
+    issue("all_reduce", buffers, buffers, overlap, timeout,
+          [](const View& output, const View& input, ncclComm_t rank, cudaStream_t stream) {
+            return ncclAllReduce(input.data, output.data, count_of(input), nccl_type(input.dtype),
+                                 ncclSum, rank, stream);
           });
   }
 
   void broadcast(std::span<const View> buffers, int root, Seconds timeout) override {
-    issue("broadcast", buffers, Overlap::no, timeout,
-          [root](const View& buffer, ncclComm_t rank, cudaStream_t stream) {
-            return ncclBroadcast(buffer.data, buffer.data, count_of(buffer),
-                                 nccl_type(buffer.dtype), root, rank, stream);
+    issue("broadcast", buffers, buffers, Overlap::no, timeout,
+          [root](const View& output, const View& input, ncclComm_t rank, cudaStream_t stream) {
+            return ncclBroadcast(input.data, output.data, count_of(input), nccl_type(input.dtype),
+                                 root, rank, stream);
+          });
+  }
+
+  void all_gather(std::span<const View> outputs, std::span<const View> inputs,
+                  Seconds timeout) override {
+    issue("all_gather", outputs, inputs, Overlap::no, timeout,
+          [](const View& output, const View& input, ncclComm_t rank, cudaStream_t stream) {
+            return ncclAllGather(input.data, output.data, count_of(input), nccl_type(input.dtype),
+                                 rank, stream);
+          });
+  }
+
+  void reduce_scatter(std::span<const View> outputs, std::span<const View> inputs,
+                      Seconds timeout) override {
+    issue("reduce_scatter", outputs, inputs, Overlap::no, timeout,
+          [](const View& output, const View& input, ncclComm_t rank, cudaStream_t stream) {
+            return ncclReduceScatter(input.data, output.data, count_of(output),
+                                     nccl_type(input.dtype), ncclSum, rank, stream);
           });
   }
 
@@ -91,13 +109,13 @@ class NcclCommunicator final : public Communicator {
   }
 
   template <class Call>
-  void issue(const char* name, std::span<const View> buffers, Overlap overlap, Seconds timeout,
-             const Call& call) {
+  void issue(const char* name, std::span<const View> outputs, std::span<const View> inputs,
+             Overlap overlap, Seconds timeout, const Call& call) {
     const Locks locks = lock_gpus(ranks_->members());
     const std::vector<Gpu*>& gpus = ranks_->gpus();
     ranks_->throw_if_aborted();
     for (const Gpu* gpu : gpus) throw_unreported_abort(*gpu);
-    if (buffers.front().numel() == 0) return;
+    if (inputs.front().numel() == 0) return;
     allow_for(timeout);
     keep_pace();
     Collective collective{.name = name, .timeout = timeout};
@@ -107,7 +125,7 @@ class NcclCommunicator final : public Communicator {
       sources |= gpu->sources();
     }
     try {
-      enqueue(collective, buffers, call);
+      enqueue(collective, outputs, inputs, call);
       collective.issued = Clock::now();
       for (Gpu* gpu : gpus) {
         collective.ends.push_back(gpu->communication.record());
@@ -131,20 +149,23 @@ class NcclCommunicator final : public Communicator {
   /// which blocks until all peers take part. So the first collective of each kind gets more time,
   /// and a thread that can be abandoned. The later ones, which are the steady state, start none.
   template <class Call>
-  void enqueue(Collective collective, std::span<const View> buffers, const Call& call) {
-    const auto launch = [ranks = ranks_, name = collective.name, call](std::span<const View> all) {
+  void enqueue(Collective collective, std::span<const View> outputs, std::span<const View> inputs,
+               const Call& call) {
+    const auto launch = [ranks = ranks_, name = collective.name, call](std::span<const View> to,
+                                                                       std::span<const View> from) {
       ranks->in_one_group(name, [&](std::size_t rank, ncclComm_t handle) {
-        return call(all[rank], handle, ranks->gpus()[rank]->communication.get());
+        return call(to[rank], from[rank], handle, ranks->gpus()[rank]->communication.get());
       });
     };
-    const bool is_first = is_first_of_its_kind(collective.name, buffers.front());
+    const bool is_first = is_first_of_its_kind(collective.name, inputs.front());
     if (is_first) collective.timeout = std::max(collective.timeout, least_start_timeout);
     const DeviceGuard guard(ranks_->gpus().front()->context);
     const std::lock_guard no_blocking_calls(blocking_call_mutex());
     ranks_->in_flight().add(std::make_shared<const Collective>(std::move(collective)));
-    if (!is_first) return launch(buffers);
-    std::future<void> launched = run_detached(
-        [launch, own = std::vector<View>(buffers.begin(), buffers.end())] { launch(own); });
+    if (!is_first) return launch(outputs, inputs);
+    std::future<void> launched =
+        run_detached([launch, to = std::vector(outputs.begin(), outputs.end()),
+                      from = std::vector(inputs.begin(), inputs.end())] { launch(to, from); });
     while (launched.wait_for(std::chrono::milliseconds(50)) != std::future_status::ready) {
       refuse_after_hang();
     }

@@ -26,9 +26,15 @@ inline void check(ncclResult_t status, const char* call) {
 }
 
 inline ncclDataType_t nccl_type(DType dtype) {
-  constexpr ncclDataType_t types[] = {ncclFloat32, ncclFloat64, ncclBfloat16,
-                                      ncclInt64,   ncclUint8,   ncclUint8};
-  return types[static_cast<int>(dtype)];
+  switch (dtype) {
+    case DType::float32: return ncclFloat32;
+    case DType::float64: return ncclFloat64;
+    case DType::bfloat16: return ncclBfloat16;
+    case DType::int64: return ncclInt64;
+    case DType::uint8:
+    case DType::boolean: return ncclUint8;
+  }
+  fail("NCCL has no type for ", dtype);
 }
 
 /// The address at which the ranks of a new communicator meet.

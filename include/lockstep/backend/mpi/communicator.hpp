@@ -29,11 +29,9 @@ class MpiCommunicator final : public Communicator {
     within_process_->all_reduce(buffers, Overlap::no, timeout);
     const View& own = buffers.front();
     naming_operation("all_reduce", [&] {
-      if (extent_bytes(own) * link_->size() <= most_gathered_bytes) {
-        return sum_in_rank_order(own, timeout);
-      }
-      for_each_piece(own, message_bytes * link_->size(),
-                     [&](const View& piece) { sum_round_ring(piece, timeout); });
+      for_each_piece(own, summed_piece_bytes(), [&](std::int64_t start, std::int64_t end) {
+        sum_across_processes(stretch(own, start, end), extent_bytes(own), timeout);
+      });
     });
     within_process_->broadcast(buffers, 0, timeout);
   }
@@ -41,10 +39,44 @@ class MpiCommunicator final : public Communicator {
   void broadcast(std::span<const View> buffers, int /*root*/, Seconds timeout) override {
     const auto lock = link_->take();
     naming_operation("broadcast", [&] {
-      for_each_piece(buffers.front(), message_bytes,
-                     [&](const View& piece) { send_down_tree(piece, timeout); });
+      for_each_piece(buffers.front(), message_bytes, [&](std::int64_t start, std::int64_t end) {
+        send_down_tree(stretch(buffers.front(), start, end), timeout);
+      });
     });
     within_process_->broadcast(buffers, 0, timeout);
+  }
+
+  void all_gather(std::span<const View> outputs, std::span<const View> inputs,
+                  Seconds timeout) override {
+    const auto lock = link_->take();
+    naming_operation("all_gather", [&] {
+      for_each_piece(inputs.front(), message_bytes, [&](std::int64_t start, std::int64_t end) {
+        gather_piece(outputs.front(), inputs, start, end, timeout);
+      });
+    });
+    within_process_->broadcast(outputs, 0, timeout);
+  }
+
+  /// Runs an all-reduce on a copy of one piece at a time, and keeps this process's blocks. That
+  /// sends as many bytes as `all_reduce` does, and in return gives the same bits.
+  void reduce_scatter(std::span<const View> outputs, std::span<const View> inputs,
+                      Seconds timeout) override {
+    const auto lock = link_->take();
+    const View& whole = inputs.front();
+    std::vector<std::vector<char>> memory(inputs.size());
+    std::vector<View> pieces(inputs.size());
+    naming_operation("reduce_scatter", [&] {
+      for_each_piece(whole, summed_piece_bytes(), [&](std::int64_t start, std::int64_t end) {
+        for (std::size_t i = 0; i < inputs.size(); ++i) {
+          const std::string_view bytes = bytes_of(stretch(inputs[i], start, end));
+          memory[i].assign(bytes.begin(), bytes.end());
+          pieces[i] = {memory[i].data(), whole.dtype, end - start, 1};
+        }
+        within_process_->all_reduce(pieces, Overlap::no, timeout);
+        sum_across_processes(pieces.front(), extent_bytes(whole), timeout);
+        keep_own_blocks(outputs, pieces.front(), start, timeout);
+      });
+    });
   }
 
   void wait() override {}
@@ -70,23 +102,23 @@ class MpiCommunicator final : public Communicator {
   static void for_each_piece(const View& dense, std::size_t bytes, const Visit& visit) {
     const auto length = static_cast<std::int64_t>(bytes / size_of(dense.dtype));
     for (std::int64_t start = 0; start < dense.numel(); start += length) {
-      visit(stretch(dense, start, std::min(start + length, dense.numel())));
+      visit(start, std::min(start + length, dense.numel()));
     }
   }
 
-  static void check_length(const View& place, std::string_view arrived) {
-    if (arrived.size() == bytes_of(place).size()) return;
-    fail<DeviceError>("mpi: a collective brought ", arrived.size(), " bytes in place of ",
-                      bytes_of(place).size(), "; use a group from one thread at a time");
+  static void check_length(std::size_t expected, std::string_view arrived) {
+    if (arrived.size() == expected) return;
+    fail<DeviceError>("mpi: a collective brought ", arrived.size(), " bytes in place of ", expected,
+                      "; use a group from one thread at a time");
   }
 
   static void store(const View& place, std::string_view arrived) {
-    check_length(place, arrived);
+    check_length(bytes_of(place).size(), arrived);
     if (!arrived.empty()) std::memcpy(place.data, arrived.data(), arrived.size());
   }
 
   static void add(const View& place, std::string_view arrived) {
-    check_length(place, arrived);
+    check_length(bytes_of(place).size(), arrived);
     if (arrived.empty()) return;
     const View sum = stretch(place, 0, place.numel());
     View term = sum;
@@ -95,8 +127,21 @@ class MpiCommunicator final : public Communicator {
     queue_of(Device()).map(math::Functions::index_of<math::Add>(), sum, operands);
   }
 
+  /// The ring splits a piece into one message for each process.
+  std::size_t summed_piece_bytes() const { return message_bytes * link_->size(); }
+
+  /// Sums one piece of a buffer of `total_bytes` in place. A small buffer is a single piece.
+  void sum_across_processes(const View& piece, std::size_t total_bytes, Seconds timeout) {
+    if (total_bytes * link_->size() <= most_gathered_bytes) {
+      sum_in_rank_order(piece, timeout);
+    } else {
+      sum_round_ring(piece, timeout);
+    }
+  }
+
   void sum_in_rank_order(const View& own, Seconds timeout) {
-    const std::vector<std::string> terms = all_gather(*link_, Lane::data, bytes_of(own), timeout);
+    const std::vector<std::string> terms =
+        mpi::all_gather(*link_, Lane::data, bytes_of(own), timeout);
     store(own, terms.front());
     for (const std::string& term : std::span(terms).subspan(1)) add(own, term);
   }
@@ -133,8 +178,58 @@ class MpiCommunicator final : public Communicator {
     }
   }
 
+  /// Gathers the elements [start, end) of every rank's input into their places in `output`.
+  void gather_piece(const View& output, std::span<const View> inputs, std::int64_t start,
+                    std::int64_t end, Seconds timeout) {
+    std::string own;
+    for (const View& input : inputs) own += bytes_of(stretch(input, start, end));
+    std::string all;
+    for (const std::string& theirs : mpi::all_gather(*link_, Lane::data, own, timeout)) {
+      all += theirs;
+    }
+    const std::int64_t count = inputs.front().numel();
+    const std::int64_t ranks = output.numel() / count;
+    const std::size_t bytes = own.size() / inputs.size();
+    check_length(ranks * bytes, all);
+    for (std::int64_t rank = 0; rank < ranks; ++rank) {
+      store(stretch(output, rank * count + start, rank * count + end),
+            std::string_view(all).substr(rank * bytes, bytes));
+    }
+  }
+
+  /// Stores the parts of `sums`, which begin at element `start` of a reduce-scatter's whole sum,
+  /// that fall in the blocks of this process's ranks.
+  void keep_own_blocks(std::span<const View> outputs, const View& sums, std::int64_t start,
+                       Seconds timeout) {
+    const std::int64_t count = outputs.front().numel();
+    std::int64_t block = first_rank(outputs.size(), timeout) * count;
+    for (const View& output : outputs) {
+      const std::int64_t from = std::max(start, block);
+      const std::int64_t to = std::min(start + sums.numel(), block + count);
+      if (from < to) {
+        store(stretch(output, from - block, to - block),
+              bytes_of(stretch(sums, from - start, to - start)));
+      }
+      block += count;
+    }
+  }
+
+  /// Returns how many devices the processes before this one have. The first call asks them, so all
+  /// processes must make it at the same point.
+  std::int64_t first_rank(std::size_t own_devices, Seconds timeout) {
+    if (first_rank_ < 0) {
+      const auto counts = mpi::all_gather(*link_, Lane::data, std::to_string(own_devices), timeout);
+      first_rank_ = 0;
+      for (const std::string& count : std::span(counts).first(link_->rank())) {
+        first_rank_ += std::stoll(count);
+      }
+    }
+    return first_rank_;
+  }
+
   std::shared_ptr<Link> link_;
   std::unique_ptr<Communicator> within_process_;
+  std::int64_t first_rank_ = -1;  ///< Negative until `first_rank` has asked.
 };
 
 }  // namespace lockstep::detail::mpi

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <mpi.h>
-#include <unistd.h>
 
 #include <cstdlib>
 #include <memory>
@@ -12,6 +11,7 @@
 
 #include "lockstep/core/config.hpp"
 #include "lockstep/core/error.hpp"
+#include "lockstep/core/fork.hpp"
 
 namespace lockstep::detail::mpi {
 
@@ -52,7 +52,7 @@ class Library {
   }
 
   bool is_usable() {
-    if (getpid() != process_) return false;  // The lock's holder may not exist here.
+    if (is_forked_child()) return false;  // The lock's holder may not exist here.
     const std::lock_guard lock(mutex_);
     return why_unusable() == nullptr;
   }
@@ -69,8 +69,10 @@ class Library {
   }
 
  private:
+  bool is_forked_child() const { return fork_generation() != fork_generation_; }
+
   const char* why_unusable() const {
-    if (getpid() != process_) return "this process is a fork, and no member of its parent's group";
+    if (is_forked_child()) return "this process is a fork, and no member of its parent's group";
     int is_finalized = 0;
     MPI_Finalized(&is_finalized);
     return is_finalized != 0 ? "MPI_Finalize has been called; call it after training" : nullptr;
@@ -113,7 +115,7 @@ class Library {
     if (open_groups_ == 0) MPI_Finalize();
   }
 
-  const pid_t process_ = getpid();
+  const int fork_generation_ = fork_generation();
   std::mutex mutex_;
   int open_groups_ = 0;
   std::vector<std::shared_ptr<void>> kept_;
