@@ -8,29 +8,32 @@
 #include "lockstep/core/shape.hpp"
 #include "lockstep/core/view.hpp"
 
-// What the operations of `Kernels` take. An optional view is a pointer, null when absent.
+// The argument types of `Kernels`. An optional view is a pointer that is null when the view is
+// absent. T stands for the element type of the operation's input.
 namespace lockstep::detail {
 
-/// An input of `map`: a view of the output's shape, or one number for every element.
+/// An input of `map`. It is a view of the output's shape or, if `view` is null, a constant.
 struct Operand {
   const View* view = nullptr;
   Scalar constant{};
 };
 
 enum class Reduce : std::uint8_t {
-  sum,          ///< Reals give their own type or its Wide; integers and bools give int64_t.
-  sum_squares,  ///< Reals only; squared, summed and written as double.
-  max,          ///< The input's type. NaN wins.
+  sum,          ///< A sum of reals is T or Wide<T>. A sum of integers or bools is int64_t.
+  sum_squares,  ///< For reals only. The squares, their sum and the result are double.
+  max,          ///< For `max` and `min`, the result is T, and is NaN if any input is.
   min,
 };
 
-/// What follows a product or convolution, in the same pass where the back end can.
+/// The bias and ReLU that follow a matrix product or convolution. A back end fuses them into the
+/// same pass where it can.
 struct Epilogue {
-  const View* bias = nullptr;  ///< Dense; one element for each column or output channel.
+  const View* bias = nullptr;  ///< Dense, with one element for each column or output channel.
   bool relu = false;
 };
 
-/// Cross-correlation with zero padding on both sides. The kernel's size is the weight's.
+/// Describes a cross-correlation with zero padding on both sides. The size of the window comes from
+/// the weight's shape.
 struct ConvGeometry {
   Pair stride{1};
   Pair padding{0};
@@ -38,7 +41,8 @@ struct ConvGeometry {
   std::int64_t groups = 1;
 };
 
-/// The output's size is its view's, so a last window may hang over the padding (ceil mode).
+/// Describes a pooling window. The output's size comes from its view, so the last window may extend
+/// past the padding, as in PyTorch's `ceil_mode`.
 struct PoolGeometry {
   Pair kernel{1};
   Pair stride{1};
@@ -46,26 +50,29 @@ struct PoolGeometry {
   Pair dilation{1};
 };
 
-/// Batch norm sees its input as a row-major matrix [rows, C], of type T. Weights and biases are [C]
-/// of T; statistics are Wide<T>.
+/// The inputs of batch norm, which sees `x` as a row-major matrix [rows, C] of T. The weight and
+/// bias are [C] of T. All statistics are Wide<T>.
 struct NormForward {
   const View* x = nullptr;
-  /// [parts, 2C + 1] from `norm_moments`, to be combined in order; parts may have no rows. When
-  /// absent, the running statistics are used and left as they are.
+  /// The result of `norm_moments`, [parts, 2C + 1], with a part for each rank. The kernel merges
+  /// the parts in order, and a part may cover no rows. If this is absent, the kernel normalises
+  /// with the running statistics and does not change them.
   const View* moments = nullptr;
   const View* weight = nullptr;
   const View* bias = nullptr;
-  const View* residual = nullptr;  ///< Like x; added before the ReLU.
+  const View* residual = nullptr;  ///< Has the shape of `x`, and is added before the ReLU.
   bool relu = false;
   double eps = 0;
   double momentum = 0;
-  const View* running_mean = nullptr;  ///< Updated from `moments`, if those count over one row.
-  const View* running_var = nullptr;   ///< Likewise, with the unbiased variance.
-  const View* batches_seen = nullptr;  ///< One int64_t, raised by one if `moments` is present.
-  /// If present, an abort after this one leaves the three above as they are.
+  const View* running_mean = nullptr;  ///< Updated if `moments` cover more than one row.
+  const View* running_var = nullptr;   ///< Updated likewise, with the unbiased variance.
+  const View* batches_seen = nullptr;  ///< One int64_t, incremented if `moments` is present.
+  /// If this is present and a later abort has reached the device, the kernel changes neither the
+  /// running statistics nor `batches_seen`, because the moments may be wrong.
   std::optional<AbortNumber> last_abort{};
 };
 
+/// The inputs of batch norm's two backward kernels, laid out as in `NormForward`.
 struct NormBackward {
   const View* grad = nullptr;
   const View* x = nullptr;
@@ -82,13 +89,16 @@ struct CrossEntropy {
   double label_smoothing = 0;
 };
 
-/// One parameter's part in an optimizer step: flat arrays of `count` elements in one order.
+/// One parameter's memory for an optimizer step. The weight, the gradient, the master and the state
+/// are flat arrays of `count` elements in the same order.
 struct UpdateSlot {
-  void* weight = nullptr;      ///< T.
-  const void* grad = nullptr;  ///< Wide<T>, as is all below.
-  void* master = nullptr;      ///< For bfloat16 only: what is updated, then rounded into `weight`.
-  void* state[3] = {};         ///< As many as the rule's update takes, in its order.
-  std::int64_t* steps = nullptr;  ///< On the device, since a skipped step must not count.
+  void* weight = nullptr;      ///< Holds T.
+  const void* grad = nullptr;  ///< Holds Wide<T>, as `master` and `state` do.
+  /// Only for a T of reduced precision. The step updates this, and rounds it into `weight`.
+  void* master = nullptr;
+  void* state[3] = {};  ///< The arrays that the update rule needs, in the rule's order.
+  /// The step count is on the device, because a skipped step must not count.
+  std::int64_t* steps = nullptr;
   std::int64_t count = 0;
 };
 

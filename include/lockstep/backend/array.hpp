@@ -12,18 +12,20 @@
 
 namespace lockstep::detail {
 
-/// A view that keeps its memory alive: a tensor's values, without autograd or checks.
+/// A view together with the storage that keeps its memory alive. It holds a tensor's values,
+/// without a graph or a sharding. The functions below queue their work on the array's device, and
+/// leave the checking of their arguments to the caller.
 struct Array : View {
   std::shared_ptr<Storage> storage{};
 
   bool defined() const { return storage != nullptr; }
   Device device() const { return storage->device(); }
   Queue& queue() const { return queue_of(device()); }
-  /// For the optional arguments of `Kernels`.
+  /// Returns null for an undefined array, which is how `Kernels` takes an absent argument.
   const View* if_defined() const { return defined() ? this : nullptr; }
 };
 
-/// `strides` are dense.
+/// Allocates an uninitialised array. `strides` must be dense.
 inline Array empty_array(const Shape& shape, const Shape& strides, DType dtype, Device device,
                          Allocator& allocator) {
   const auto bytes = static_cast<std::size_t>(checked_numel("tensor", shape)) * size_of(dtype);
@@ -50,7 +52,7 @@ inline Array full_array(const Shape& shape, Scalar value, DType dtype, Device de
   return result;
 }
 
-/// A copy on the same device, with the given dense strides and type.
+/// Returns a copy on the same device, with the given dense strides and element type.
 inline Array converted(const Array& in, const Shape& strides, DType dtype) {
   Array out = empty_array(in.shape, strides, dtype, in.device());
   out.queue().copy(out, in);
@@ -59,7 +61,8 @@ inline Array converted(const Array& in, const Shape& strides, DType dtype) {
 
 inline Array cloned(const Array& in) { return converted(in, dense_strides_like(in), in.dtype); }
 
-/// `in` itself if it already has these dense strides, else a copy that has.
+/// Returns an array that shares `in`'s memory if `in` already has these dense strides, and
+/// otherwise a copy that has them.
 inline Array with_strides(const Array& in, const Shape& strides) {
   if (!has_strides(in, strides)) return converted(in, strides, in.dtype);
   Array same = in;
@@ -78,13 +81,15 @@ inline Array narrowed(Array array, int dim, std::int64_t start, std::int64_t len
   return array;
 }
 
-/// The same dense memory under another row-major shape.
+/// Returns the same memory as a row-major array of another shape. `array` must be dense.
 inline Array relabelled(Array array, const Shape& shape) {
   array.shape = shape;
   array.strides = row_major_strides(shape);
   return array;
 }
 
+/// Copies bytes between any two devices. A copy from a GPU to the host waits for the GPU. Any other
+/// copy that involves a GPU is queued.
 inline void copy_bytes(Device to_device, void* to, Device from_device, const void* from,
                        std::size_t bytes) {
   if (bytes == 0) return;
@@ -97,7 +102,7 @@ inline void copy_bytes(Device to_device, void* to, Device from_device, const voi
   }
 }
 
-/// A dense copy on another device, with the dimensions in the same order.
+/// Returns a dense copy on another device, whose dimensions lie in the same order in memory.
 inline Array transferred(const Array& in, Device device) {
   const Array dense = with_strides(in, dense_strides_like(in));
   Array out = empty_array(dense.shape, dense.strides, dense.dtype, device);
@@ -105,7 +110,8 @@ inline Array transferred(const Array& in, Device device) {
   return out;
 }
 
-/// Copies between equal shapes of any devices, layouts and types.
+/// Copies `in` to `out`. The shapes must be equal, but devices, layouts and element types may
+/// differ.
 inline void copy_array(const Array& out, const Array& in) {
   if (out.device() == in.device()) {
     out.queue().copy(out, in);
@@ -119,7 +125,7 @@ inline void copy_array(const Array& out, const Array& in) {
 inline Operand operand(const View& view) { return {.view = &view}; }
 inline Operand operand(Scalar constant) { return {.constant = constant}; }
 
-/// `out = F(inputs...)`, where each input is a view of `out`'s shape or a number.
+/// Computes `out = F(inputs...)` elementwise. Each input is a view of `out`'s shape or a number.
 template <class F, class... Inputs>
 void map_into(const Array& out, const Inputs&... inputs) {
   static_assert(sizeof...(Inputs) == F::arity, "the function takes another number of operands");

@@ -8,14 +8,17 @@
 
 namespace lockstep::detail {
 
-/// Cuts blocks out of segments of memory, each from the smallest gap that holds it, and joins the
-/// gaps again. It never touches the memory, which may be a GPU's.
+/// The bookkeeping of a best-fit allocator, which both back ends use. It cuts each block from the
+/// smallest gap (free range) that is large enough, and merges a released block with the gaps beside
+/// it in the same segment. It never touches the memory, which may be a GPU's. The caller obtains
+/// the segments and does the locking.
 class BestFit {
  public:
-  /// Sizes and starts, smallest first.
+  /// The size and the address of each gap, smallest first.
   using Gaps = std::set<std::pair<std::size_t, std::byte*>>;
 
-  /// A rest of at most `useless_rest` bytes stays with the block that it was cut from.
+  /// If cutting a block would leave a gap of at most `useless_rest` bytes, the block gets those
+  /// bytes too.
   explicit BestFit(std::size_t useless_rest = 0) : useless_rest_(useless_rest) {}
 
   const Gaps& gaps() const { return gaps_; }
@@ -24,6 +27,7 @@ class BestFit {
     blocks_.emplace(start, Block{start, size, true});
     gaps_.emplace(size, start);
   }
+  /// Whether no block of the segment is in use.
   bool is_idle(std::byte* segment, std::size_t size) const {
     return gaps_.contains({size, segment});
   }
@@ -34,7 +38,7 @@ class BestFit {
 
   bool has_block(void* start) const { return blocks_.contains(static_cast<std::byte*>(start)); }
 
-  /// Null if no gap is large enough.
+  /// Returns a block of at least `size` bytes, or null if no gap is large enough.
   std::byte* take(std::size_t size) {
     const auto gap = gaps_.lower_bound({size, nullptr});
     if (gap == gaps_.end()) return nullptr;

@@ -1,7 +1,8 @@
 #pragma once
 
-// Brings the back ends into a program. The CMake targets compile each once and define
-// LOCKSTEP_LINKED_CPU and LOCKSTEP_LINKED_CUDA; otherwise they are compiled here.
+// Registers the back ends with a program. The CMake targets compile each back end once, and define
+// LOCKSTEP_LINKED_CPU and LOCKSTEP_LINKED_CUDA. Without those macros, every file that includes this
+// header compiles the CPU back end, and under nvcc the CUDA back end too.
 
 #include "lockstep/backend/registry.hpp"
 
@@ -17,8 +18,10 @@ namespace lockstep::detail {
 LOCKSTEP_VISIBLE Backend& linked_cpu_backend();
 LOCKSTEP_VISIBLE Backend& linked_cuda_backend();
 
-// Every source file registers what it knows of, ahead of all ordinary initialisers. Naming the
-// linked back ends here is also what pulls them out of a static library.
+// Runs once for each source file, and registers the back ends that the file was compiled with.
+// Priority 200 puts it before all ordinary static initialisers, which may create tensors. The
+// references to the linked back ends are also what makes the linker take them from a static
+// library.
 __attribute__((constructor(200))) static void register_builtin_backends() {
 #ifdef LOCKSTEP_LINKED_CPU
   register_backend(DeviceKind::cpu, linked_cpu_backend);

@@ -11,7 +11,8 @@
 
 namespace lockstep {
 
-/// The back ends in this program, their versions and devices, and why there is no GPU if so.
+/// Returns a description of the back ends in this program, with their versions and devices. If
+/// there is no GPU, the text says why.
 LOCKSTEP_ENTRY std::string describe() {
   detail::Backend* cuda = detail::find_backend(DeviceKind::cuda);
   return detail::concat(
@@ -31,6 +32,7 @@ inline std::vector<Device> all_devices(DeviceKind kind) {
   return found;
 }
 
+/// Returns what "auto" names: every GPU, or a CPU device for each core if there is no GPU.
 inline std::vector<Device> best_devices() {
   std::vector<Device> gpus = all_devices(DeviceKind::cuda);
   return gpus.empty() ? all_devices(DeviceKind::cpu) : gpus;
@@ -42,17 +44,18 @@ inline std::string list_devices(const std::vector<Device>& devices) {
   return text;
 }
 
+/// Returns a phrase for error messages that lists this machine's devices.
 inline std::string existing_devices() {
   const std::vector<Device> gpus = all_devices(DeviceKind::cuda);
   return concat("this machine has ", gpus.empty() ? "no GPU" : list_devices(gpus), " and ",
                 list_devices(all_devices(DeviceKind::cpu)));
 }
 
-/// The devices that one entry of a list names; none if it is not understood.
+/// Returns the devices that one entry of a device list names, or none if the entry is not valid.
 inline std::vector<Device> devices_named(const std::string& entry) {
   if (entry == "auto") return best_devices();
   if (entry == "cuda") {
-    queue_of(Device(DeviceKind::cuda, 0));  // Throws the reason if there is none.
+    queue_of(Device(DeviceKind::cuda, 0));  // If there is no GPU, this throws the reason.
     return all_devices(DeviceKind::cuda);
   }
   if (const std::optional<int> index = parse_device_index(entry)) {
@@ -92,7 +95,8 @@ LOCKSTEP_ENTRY std::vector<Device> devices(std::string_view spec = "auto") {
   return list;
 }
 
-/// Waits for the work queued on a device, and throws what its kernels found.
+/// Waits for the work that is queued on a device. Throws if one of its kernels found a fault, such
+/// as an index out of range.
 inline void synchronize(Device device) { detail::queue_of(device).synchronize(); }
 
 }  // namespace lockstep

@@ -4,7 +4,8 @@
 
 #include "lockstep/core/error.hpp"
 
-// The errors for what a kernel finds, worded once so that every back end says the same.
+// The errors for faults, which are bad indices or labels that a kernel finds. Both back ends throw
+// them from here, so that their messages are the same.
 namespace lockstep::detail {
 
 [[noreturn]] inline void fail_index(const char* operation, std::int64_t index, std::int64_t size) {

@@ -10,12 +10,13 @@ inline MemoryStats memory_stats(Device device) { return detail::queue_of(device)
 
 inline void reset_peak_memory_stats(Device device) { detail::queue_of(device).reset_peak_memory(); }
 
-/// Caps what the library takes from a device. Beyond it, allocation throws `OutOfMemory`.
+/// Limits the memory that the library reserves on a device. An allocation that would exceed the
+/// limit throws `OutOfMemory`.
 inline void set_memory_limit(Device device, std::size_t bytes) {
   detail::queue_of(device).set_memory_limit(bytes);
 }
 
-/// Hands cached blocks of every device in use back to the system. Live tensors are untouched.
+/// Returns the cached blocks of every device in use to the system. Live tensors are not affected.
 inline void empty_cache() {
   for (const DeviceKind kind : {DeviceKind::cpu, DeviceKind::cuda}) {
     if (detail::Backend* backend = detail::find_backend(kind)) backend->empty_cache();

@@ -12,10 +12,13 @@
 
 namespace lockstep::detail {
 
-/// Only tensors count as allocated in the statistics. Everything counts as reserved.
+/// What a block is for. Both kinds count as reserved in `MemoryStats`, but only tensors count as
+/// allocated.
 enum class Use : std::uint8_t { tensor, scratch };
 
-/// The statistics and the limit of a device's allocator, and the lock over all of it.
+/// The base of both back ends' allocators, which holds the statistics and the memory limit.
+/// `mutex_` guards these and all state of the derived allocator. The public functions lock it, and
+/// the protected functions expect it to be locked.
 template <class Mutex>
 class MemoryAccount {
  public:
@@ -43,7 +46,8 @@ class MemoryAccount {
     if (use == Use::tensor) stats_.allocated_bytes -= bytes;
   }
 
-  /// `room` says what the device has, unless the limit is below its `capacity`.
+  /// Throws `OutOfMemory`. The message quotes the limit if that is below the device's `capacity`,
+  /// and otherwise `room`, a phrase that says how much memory the device has.
   [[noreturn]] void fail_out_of_memory(Device device, std::size_t bytes, std::size_t capacity,
                                        const std::string& room) const {
     fail<OutOfMemory>(device, " is out of memory: cannot allocate ", bytes, " bytes, with ",

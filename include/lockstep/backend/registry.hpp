@@ -8,7 +8,7 @@
 
 namespace lockstep::detail {
 
-/// Returns the one instance of a back end, making it on the first call.
+/// A function that returns the only instance of a back end, and creates it on the first call.
 using BackendAccessor = Backend& (*)();
 
 LOCKSTEP_VISIBLE inline std::atomic<BackendAccessor>& backend_slot(DeviceKind kind) {
@@ -16,13 +16,14 @@ LOCKSTEP_VISIBLE inline std::atomic<BackendAccessor>& backend_slot(DeviceKind ki
   return slots[static_cast<int>(kind)];
 }
 
-/// The first registration of a kind stands, so every part of a program uses the same instance.
+/// Registers a back end, unless one of this kind is registered already. Every source file calls
+/// this, and keeping the first makes all parts of a program use the same instance.
 inline void register_backend(DeviceKind kind, BackendAccessor accessor) {
   BackendAccessor none = nullptr;
   backend_slot(kind).compare_exchange_strong(none, accessor);
 }
 
-/// Null if the program was built without it.
+/// Returns the back end of this kind, or null if the program was built without it.
 inline Backend* find_backend(DeviceKind kind) {
   const BackendAccessor accessor = backend_slot(kind).load(std::memory_order_acquire);
   return accessor != nullptr ? &accessor() : nullptr;
@@ -31,6 +32,7 @@ inline Backend* find_backend(DeviceKind kind) {
 inline constexpr const char* cuda_not_built =
     "this program was built without the CUDA back end; link lockstep::cuda, or compile with nvcc";
 
+/// Returns the device's back end. Throws `DeviceError` if the program was built without it.
 inline Backend& backend_of(Device device) {
   Backend* backend = find_backend(device.kind());
   if (backend == nullptr) {

@@ -12,10 +12,13 @@
 
 #include "lockstep/backend/registry.hpp"
 
-// When each device did what, for `Trace` and for the vendor's profiler.
+// Records when each device did what. Code wraps a piece of work in a `Span`, which always names the
+// work for the vendor's profiler. While a `Trace` is running, the span is also added to that
+// trace's `Timeline`.
 namespace lockstep::detail {
 
-/// A device's rows in a trace are these two, and one for each replica, by rank.
+/// A trace shows several rows for each device. A replica's row is numbered by its local rank. These
+/// two rows hold the work of the calling thread, and the collectives.
 inline constexpr int caller_row = -1;
 inline constexpr int communication_row = -2;
 
@@ -28,21 +31,23 @@ struct TimedSpan {
   Clock::time_point end{};
 };
 
-/// The spans of one trace. Any thread may add to it.
+/// Collects the spans of one trace. At most one timeline runs in a process, and any thread may add
+/// spans to it. A GPU runs behind the host, so its times come from events that a `Timer` records in
+/// stream order, and that `finish` reads.
 class Timeline {
  public:
-  /// Bounds the memory, and the events on a GPU, of a trace that is left running.
+  /// Limits the host memory, and the number of GPU events, that a trace uses if it is left running.
   static constexpr std::size_t most_spans = 100'000;
   static constexpr std::size_t none = ~std::size_t{0};
 
-  /// Null while no trace runs.
+  /// Returns the running timeline, or null. It takes no lock while no trace runs.
   static std::shared_ptr<Timeline> running() {
     if (!has_running().load(std::memory_order_relaxed)) return nullptr;
     const std::lock_guard lock(slot().mutex);
     return slot().timeline;
   }
 
-  /// Null if another is running.
+  /// Starts a timeline and returns it. Returns null if another timeline is running.
   static std::shared_ptr<Timeline> start() {
     const std::lock_guard lock(slot().mutex);
     if (slot().timeline != nullptr) return nullptr;
@@ -51,8 +56,9 @@ class Timeline {
     return slot().timeline;
   }
 
-  /// Begins a span on each device, and returns the number of the first, or `none`. Tracing must not
-  /// break the step that it watches, so a failure waits for `finish`.
+  /// Begins a span on each device. Returns the index of the first span, for `close`, or `none` if
+  /// nothing is recorded. Tracing must not break the step that it measures, so an error is stored
+  /// here and thrown by `finish`.
   std::size_t open(const char* name, std::span<const Device> devices, int row,
                    std::size_t bytes) noexcept {
     const std::lock_guard lock(mutex_);
@@ -72,6 +78,7 @@ class Timeline {
     return first;
   }
 
+  /// Ends the `count` spans for which `open` returned `first`.
   void close(std::size_t first, std::size_t count) noexcept {
     const std::lock_guard lock(mutex_);
     if (is_finished_ || first == none) return;
@@ -85,7 +92,8 @@ class Timeline {
     }
   }
 
-  /// Stops the recording, waits for the devices, and returns the spans that had ended.
+  /// Stops the recording, waits for the devices, and returns the spans that had ended. Once
+  /// `is_finished_` is set, `open` and `close` change nothing, so the rest runs without the locks.
   std::vector<TimedSpan> finish() {
     {
       const std::scoped_lock lock(slot().mutex, mutex_);
@@ -107,13 +115,13 @@ class Timeline {
     return spans;
   }
 
-  /// After `finish`: whether spans were dropped past `most_spans`.
+  /// Whether spans were dropped because there were more than `most_spans`. Call it after `finish`.
   bool is_cut_short() const { return is_cut_short_; }
 
  private:
   struct Entry {
     TimedSpan span;
-    Timer* timer = nullptr;  ///< Null where the host's times are the device's.
+    Timer* timer = nullptr;  ///< Null on the CPU, where the host's clock gives the times.
     std::size_t begin_stamp = none;
     std::size_t end_stamp = none;
   };
@@ -126,11 +134,14 @@ class Timeline {
     static constinit std::atomic<bool> flag{false};
     return flag;
   }
+  /// The slot is never destroyed, because a static object's destructor may still use it.
   LOCKSTEP_VISIBLE static Slot& slot() {
     static auto* const instance = new Slot;
     return *instance;
   }
 
+  /// Takes a timestamp in the device's stream order: at `in_collective` for a collective's span,
+  /// and otherwise after the work that is queued so far.
   static std::size_t stamp(const Entry& entry, Timer::Moment in_collective) {
     if (entry.timer == nullptr) return 0;
     return entry.timer->stamp(entry.span.row == communication_row ? in_collective
@@ -152,7 +163,8 @@ class Timeline {
   bool is_finished_ = false;
 };
 
-/// Names the work that this thread gives to some devices, of one kind, until the end of the scope.
+/// Names the work that this thread gives to some devices until the end of the scope. The devices
+/// must be of one kind.
 class [[nodiscard]] Span {
  public:
   Span(const char* name, std::span<const Device> devices, int row, std::size_t bytes = 0)

@@ -5,13 +5,14 @@
 
 #include "lockstep/core/config.hpp"
 
-// A GPU's collective that fails or misses its deadline is aborted. The work queued behind it still
-// runs, on wrong data, and the host may learn of that only much later. So whatever depends on such
-// work remembers the number of an abort from before it was issued, and asks its `Queue` about later
-// ones.
+// When a collective on a GPU fails or misses its deadline, the library aborts it. The kernels that
+// are queued behind the collective still run, on wrong data, and the host may learn of that only
+// much later. So anything that depends on queued work notes `latest_abort()` before it issues the
+// work. When it needs the result, it asks the device's `Queue` whether an abort with a greater
+// number has reached the device.
 namespace lockstep::detail {
 
-/// The process's aborts are numbered from 1.
+/// Aborts are numbered from 1 within a process, so 0 means that there has been none.
 using AbortNumber = std::uint32_t;
 
 LOCKSTEP_VISIBLE inline std::atomic<AbortNumber>& abort_counter() {
@@ -21,8 +22,9 @@ LOCKSTEP_VISIBLE inline std::atomic<AbortNumber>& abort_counter() {
 
 inline AbortNumber latest_abort() { return abort_counter().load(); }
 
-/// Set while this thread runs code that cannot pass an error on, such as a destructor's. An abort
-/// that is thrown there stays unreported, for the next caller or the exit of the process.
+/// True while this thread runs code that catches errors and cannot pass them on, such as a
+/// destructor. An abort whose error is thrown there does not count as reported, so the next caller,
+/// or the exit of the process, still reports it.
 LOCKSTEP_VISIBLE inline bool& drops_errors() {
   static thread_local constinit bool drops = false;
   return drops;

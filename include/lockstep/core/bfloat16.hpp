@@ -7,7 +7,8 @@
 
 namespace lockstep {
 
-/// The upper half of a float, laid out as CUDA's `__nv_bfloat16`. Arithmetic goes through float.
+/// A 16-bit real that is the upper half of a float, laid out as CUDA's `__nv_bfloat16`. Arithmetic
+/// on it converts to float.
 struct bfloat16 {
   std::uint16_t bits;
 

@@ -17,7 +17,7 @@ enum class DeviceKind : std::uint8_t { cpu, cuda };
 
 namespace detail {
 
-/// Devices of one kind are numbered below this.
+/// Every device index is less than this.
 inline constexpr int max_devices = 1024;
 
 inline std::string trimmed_lower_case(std::string_view text) {
@@ -29,6 +29,7 @@ inline std::string trimmed_lower_case(std::string_view text) {
   return result;
 }
 
+/// Returns the index that `digits` spell, or nothing if they are not a valid device index.
 inline std::optional<int> parse_device_index(std::string_view digits) {
   int index = 0;
   const char* end = digits.data() + digits.size();
@@ -41,8 +42,9 @@ inline std::optional<int> parse_device_index(std::string_view digits) {
 
 }  // namespace detail
 
-/// Names a place where tensors live. Whether it exists is checked when it is first used.
-/// `cpu:0`, `cpu:1`, ... are distinct devices of one thread each, under the same rules as GPUs.
+/// Names a place where tensors live. Whether the device exists is checked when it is first used.
+/// `cpu:0`, `cpu:1`, ... are distinct devices that compute on one thread each, and follow the same
+/// rules as GPUs.
 class Device {
  public:
   constexpr Device() = default;
@@ -59,6 +61,7 @@ class Device {
   Device(const std::string& name) : Device(std::string_view(name)) {}
 
   /// Reads "cpu", "cpu:1", "cuda" or "cuda:1", in any case and with any spaces around the parts.
+  /// Returns nothing for any other text.
   static std::optional<Device> parse(std::string_view name) {
     const auto colon = name.find(':');
     const std::string kind = detail::trimmed_lower_case(name.substr(0, colon));
@@ -76,7 +79,7 @@ class Device {
   constexpr bool is_cuda() const { return kind_ == DeviceKind::cuda; }
   std::string str() const { return (is_cpu() ? "cpu:" : "cuda:") + std::to_string(index_); }
 
-  // Spelled out, since nvcc leaves the one that `<=>` implies undefined.
+  // `==` is declared explicitly, because nvcc leaves the `==` that `<=>` implies undefined.
   friend constexpr bool operator==(const Device&, const Device&) = default;
   friend constexpr auto operator<=>(const Device&, const Device&) = default;
   friend std::ostream& operator<<(std::ostream& out, const Device& device) {

@@ -16,8 +16,8 @@ class LOCKSTEP_VISIBLE Error : public std::runtime_error {
   explicit Error(const std::string& message) : std::runtime_error(message) {}
 };
 
-// Error is a virtual base because a failure inside a replica is both a ReplicaError and an error
-// of its own kind.
+// `Error` is a virtual base because a failure inside a replica is thrown as both a `ReplicaError`
+// and an error of its original kind.
 
 /// A device is missing or has failed, or an operation's arguments are on different devices.
 class LOCKSTEP_VISIBLE DeviceError : public virtual Error {
@@ -45,8 +45,9 @@ class LOCKSTEP_VISIBLE CheckpointError : public virtual Error {
 
 namespace detail {
 
-/// Refers to anything that can be written to a stream. With the types erased, the hundreds of
-/// messages cost a user's file little to compile.
+/// A reference to any value that can be written to a stream. Erasing the value's type means that
+/// the library's hundreds of messages instantiate few templates, which keeps users' files quick to
+/// compile.
 class Printable {
  public:
   Printable(const char* text)
@@ -66,7 +67,8 @@ class Printable {
   void (*print_)(std::ostream&, const void*);
 };
 
-/// The same in every locale, since keys and paths are made with it too.
+/// Prints the parts one after another. The text does not depend on the locale, because keys and
+/// file paths are built with this function too.
 __attribute__((noinline)) inline std::string joined(std::initializer_list<Printable> parts) {
   std::ostringstream text;
   text.imbue(std::locale::classic());
@@ -80,7 +82,7 @@ std::string concat(const Parts&... parts) {
   return joined({parts...});
 }
 
-/// The shortest text that tells the number from every other.
+/// Returns the shortest text that reads back as exactly `value`.
 inline std::string all_digits(double value) {
   char digits[32];
   return {digits, std::to_chars(digits, digits + sizeof digits, value).ptr};
@@ -91,7 +93,8 @@ template <class Kind>
   throw Kind(joined(parts));
 }
 
-/// Throws `Kind` with the parts joined. By convention: "operation: what was seen; the cure".
+/// Throws `Kind` with the parts joined as its message. By convention, a message reads "operation:
+/// what was seen; the cure".
 template <class Kind = Error, class... Parts>
 [[noreturn]] inline __attribute__((always_inline)) void fail(const Parts&... parts) {
   throw_joined<Kind>({parts...});

@@ -9,12 +9,12 @@
 
 namespace lockstep::detail {
 
-/// Hands out the names in a macro's argument list, such as "conv, norm, head", one by one.
+/// Splits the text of a macro's argument list, such as "conv, norm, head", into names.
 class MemberNames {
  public:
   explicit MemberNames(std::string_view list) : rest_(list) {}
 
-  /// The next name, after `prefix`.
+  /// Returns `prefix` followed by the next name in the list.
   LOCKSTEP_ENTRY std::string operator()(std::string prefix) {
     constexpr std::string_view separators = ", ";
     rest_.remove_prefix(std::min(rest_.find_first_not_of(separators), rest_.size()));

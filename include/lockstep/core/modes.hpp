@@ -7,7 +7,8 @@
 namespace lockstep {
 namespace detail {
 
-/// A thread's switches. Replicas take over their caller's for each call.
+/// The per-thread settings that the guards below change. For each parallel apply, the replicas'
+/// threads copy the settings of the calling thread.
 struct Modes {
   bool record_graph = true;
   bool detect_anomaly = false;
@@ -21,7 +22,7 @@ LOCKSTEP_VISIBLE inline Modes& modes() {
   return current;
 }
 
-/// Gives a variable a value until the end of the scope.
+/// Sets a variable, and restores its previous value at the end of the scope.
 template <class T>
 class [[nodiscard]] Scoped {
  public:
@@ -38,30 +39,31 @@ class [[nodiscard]] Scoped {
 
 }  // namespace detail
 
-/// While it lives, this thread and the replicas that it calls build no graph.
+/// While this guard lives, the thread and the replicas that it calls build no graph.
 struct NoGrad : private detail::Scoped<bool> {
   NoGrad() : Scoped(detail::modes().record_graph, false) {}
 };
 
-/// While it lives, the first operation whose result or gradient is NaN throws. This waits for the
-/// device after every operation.
+/// While this guard lives, the first operation whose result or gradient is NaN throws. The check
+/// waits for the device after every operation.
 struct DetectAnomaly : private detail::Scoped<bool> {
   DetectAnomaly() : Scoped(detail::modes().detect_anomaly, true) {}
 };
 
-/// While it lives, a GPU may round the inputs of float products and convolutions to TF32.
+/// While this guard lives, a GPU may round the inputs of float matrix products and convolutions to
+/// TF32.
 struct AllowTF32 : private detail::Scoped<bool> {
   explicit AllowTF32(bool allow = true) : Scoped(detail::modes().allow_tf32, allow) {}
 };
 
-/// While it lives, a GPU picks the plan for a new convolution by timing cuDNN's candidates. The
-/// choice, and so the rounding, may then differ between runs.
+/// While this guard lives, a GPU picks the plan for a new convolution by timing cuDNN's candidates.
+/// The choice, and with it the rounding, may then differ between runs.
 struct TimeConvolutions : private detail::Scoped<bool> {
   explicit TimeConvolutions(bool time = true) : Scoped(detail::modes().time_convolutions, time) {}
 };
 
-/// While it lives, a GPU's convolutions may use cuDNN engines that add with atomics. They are often
-/// the fastest, but their last bits differ from run to run.
+/// While this guard lives, a GPU's convolutions may use cuDNN engines that add with atomics. Those
+/// engines are often the fastest, but the last bits of their results differ from run to run.
 struct AllowNondeterministic : private detail::Scoped<bool> {
   explicit AllowNondeterministic(bool allow = true)
       : Scoped(detail::modes().allow_nondeterministic, allow) {}

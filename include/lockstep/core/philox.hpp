@@ -11,7 +11,8 @@ struct RandomBits {
   std::uint64_t high;
 };
 
-/// Philox4x32-10 (Salmon et al., 2011): 128 random bits from a key and a 128-bit counter.
+/// Returns 128 random bits for a key and a 128-bit counter, by Philox4x32-10 (Salmon et al., 2011).
+/// The generator has no state, so any device can compute any part of a random sequence.
 LOCKSTEP_HOST_DEVICE inline RandomBits philox(std::uint64_t key, std::uint64_t counter_low,
                                               std::uint64_t counter_high) {
   using Word = std::uint32_t;
@@ -22,7 +23,7 @@ LOCKSTEP_HOST_DEVICE inline RandomBits philox(std::uint64_t key, std::uint64_t c
   Word c2 = static_cast<Word>(counter_high);
   Word c3 = static_cast<Word>(counter_high >> 32U);
 #if defined(__GNUC__) && !defined(__CUDACC__)
-#pragma GCC unroll 10  // So that a loop over counters can vectorise.
+#pragma GCC unroll 10  // Unrolling lets a loop over counters vectorise.
 #endif
   for (int round = 0; round < 10; ++round) {
     const std::uint64_t first = std::uint64_t{0xD2511F53U} * c0;

@@ -8,13 +8,13 @@
 
 namespace lockstep {
 
-/// A plain number that can stand beside a tensor.
+/// A plain number, which an operation accepts in place of a tensor.
 template <class T>
 concept Number = std::is_arithmetic_v<T> || std::same_as<T, bfloat16>;
 
 namespace detail {
 
-/// A number of any type. Integers keep all 64 bits, which a double would not.
+/// Holds a number of any type. An integer keeps all of its 64 bits, which a double would not.
 class Scalar {
  public:
   Scalar() = default;

@@ -14,8 +14,8 @@ namespace lockstep {
 /// A tensor has at most this many dimensions.
 inline constexpr int max_dims = 8;
 
-/// A short list of sizes, strides or dimensions, kept off the heap. One integer stands for a list
-/// of one.
+/// A short list of sizes, strides or dimensions, stored without heap memory. A single integer
+/// converts to a list of length one.
 class Shape {
  public:
   using value_type = std::int64_t;
@@ -66,7 +66,7 @@ class Shape {
     for (--dims_; d < dims_; ++d) sizes_[d] = sizes_[d + 1];
   }
 
-  /// The product of the sizes in [first, last).
+  /// Returns the product of the sizes of the dimensions in [first, last).
   std::int64_t product(int first, int last) const {
     std::int64_t result = 1;
     for (int d = first; d < last; ++d) result *= sizes_[d];
@@ -92,7 +92,7 @@ class Shape {
   int dims_ = 0;
 };
 
-/// A height and a width. One integer stands for both.
+/// A height and a width. A single integer sets both.
 struct Pair {
   std::int64_t height = 0;
   std::int64_t width = 0;
@@ -109,7 +109,8 @@ struct Pair {
 
 namespace detail {
 
-/// Turns a dimension that may count from the end into an index below `dims`.
+/// Returns `dim` as an index in [0, dims), where a negative `dim` counts from the end. Throws
+/// `ShapeError` if it is out of range.
 inline int checked_dim(const char* operation, std::int64_t dim, int dims) {
   if (dim < -dims || dim >= dims) {
     if (dims == 0) fail<ShapeError>(operation, ": a scalar has no dimension ", dim);
@@ -119,7 +120,8 @@ inline int checked_dim(const char* operation, std::int64_t dim, int dims) {
   return static_cast<int>(dim < 0 ? dim + dims : dim);
 }
 
-/// The number of elements, refusing negative sizes and counts whose bytes would overflow.
+/// Returns the number of elements. Throws `ShapeError` for a negative size, or for so many elements
+/// that their size in bytes could overflow.
 inline std::int64_t checked_numel(const char* operation, const Shape& shape) {
   constexpr std::int64_t limit = std::int64_t{1} << 59;
   std::int64_t bound = 1;
@@ -132,6 +134,7 @@ inline std::int64_t checked_numel(const char* operation, const Shape& shape) {
   return shape.numel();
 }
 
+/// Returns the shape to which `a` and `b` broadcast under NumPy's rules, or throws `ShapeError`.
 inline Shape broadcast_shapes(const char* operation, const Shape& a, const Shape& b) {
   Shape result = a.dims() >= b.dims() ? a : b;
   const Shape& shorter = a.dims() >= b.dims() ? b : a;

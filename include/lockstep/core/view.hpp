@@ -6,10 +6,15 @@
 #include "lockstep/core/dtype.hpp"
 #include "lockstep/core/shape.hpp"
 
+// The headers in core/ hold the small types that all other folders use: `Error`, `Device`, `DType`,
+// `Shape` and `Scalar`. Two of them describe a tensor's memory. A `Storage` (storage.hpp) owns a
+// block on one device, and a `View` (this file) says how elements lie in such a block. Kernels take
+// views, and `Array` (backend/array.hpp) pairs a view with its storage. Nothing in core/ runs a
+// kernel or calls a vendor's library.
 namespace lockstep::detail {
 
-/// Elements in some device's memory, not owned. Strides count elements and are never negative;
-/// the stride of a dimension of size 1 means nothing.
+/// A strided array in some device's memory, which the view does not own. Strides count elements and
+/// are never negative. The stride of a dimension of size 1 is arbitrary, and must not be compared.
 struct View {
   void* data = nullptr;
   DType dtype = DType::float32;
@@ -24,7 +29,8 @@ struct View {
   }
 };
 
-/// Strides that pack `shape` without gaps, with the dimensions in `order`, outermost first.
+/// Returns the strides that pack `shape` without gaps, with the dimensions in `order`, outermost
+/// first.
 inline Shape strides_in_order(const Shape& shape, const Shape& order) {
   Shape strides = shape;
   std::int64_t stride = 1;
@@ -45,7 +51,8 @@ inline Shape row_major_strides(const Shape& shape) {
   return strides_in_order(shape, identity_order(shape.dims()));
 }
 
-/// Dimension 1 innermost: NHWC memory for an NCHW shape. Needs at least two dimensions.
+/// Returns dense strides with dimension 1 innermost, which is NHWC memory for an NCHW shape. The
+/// shape must have at least two dimensions.
 inline Shape channels_last_strides(const Shape& shape) {
   Shape order = identity_order(shape.dims());
   order.erase(1);
@@ -53,8 +60,8 @@ inline Shape channels_last_strides(const Shape& shape) {
   return strides_in_order(shape, order);
 }
 
-/// The dimensions from the largest stride to the smallest. Those of size 1 or stride 0 say nothing
-/// about the layout, and keep their places.
+/// Returns the dimensions, sorted from the largest stride to the smallest. A dimension of size 1 or
+/// stride 0 says nothing about the layout, and keeps its place.
 inline Shape memory_order(const View& view) {
   Shape order = identity_order(view.dims());
   const auto counts = [&](int i) { return view.shape[order[i]] > 1 && view.strides[order[i]] > 0; };
@@ -70,6 +77,8 @@ inline Shape memory_order(const View& view) {
   return order;
 }
 
+/// Whether `strides` address the same elements as the view's own. That is always so for an empty
+/// view.
 inline bool has_strides(const View& view, const Shape& strides) {
   for (int d = 0; d < view.dims(); ++d) {
     if (view.shape[d] > 1 && view.strides[d] != strides[d]) return view.numel() == 0;
@@ -86,7 +95,7 @@ inline bool is_row_major(const View& view) {
   return true;
 }
 
-/// Gapless strides that keep the order of `view`'s dimensions in memory.
+/// Returns dense strides that keep the order in which `view`'s dimensions lie in memory.
 inline Shape dense_strides_like(const View& view) {
   return strides_in_order(view.shape, memory_order(view));
 }
@@ -104,7 +113,7 @@ inline int repeating_dim(const View& view) {
   return -1;
 }
 
-/// The bytes from the first element to the end of the last.
+/// Returns the number of bytes from the start of the first element to the end of the last.
 inline std::size_t extent_bytes(const View& view) {
   if (view.numel() == 0) return 0;
   std::int64_t last = 0;
@@ -112,7 +121,7 @@ inline std::size_t extent_bytes(const View& view) {
   return static_cast<std::size_t>(last + 1) * size_of(view.dtype);
 }
 
-// The functions below change a view in place, and trust their arguments.
+// The functions below change a view in place. They do not check their arguments.
 
 inline void advance_view(View& view, std::int64_t elements) {
   if (view.data == nullptr) return;

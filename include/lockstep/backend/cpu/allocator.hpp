@@ -12,12 +12,14 @@
 
 namespace lockstep::detail::cpu {
 
-/// One CPU device's memory. It keeps released blocks, since fresh pages cost more to fault in than
-/// most kernels take to fill them.
+/// The allocator of one CPU device, which takes small blocks from `Bins` and large blocks from an
+/// `Arena`. It caches released blocks, because the page faults of fresh memory take longer than
+/// most kernels need to fill it. Any thread may call it.
 class CachingAllocator : public MemoryAccount<std::mutex> {
  public:
   explicit CachingAllocator(Device device) : device_(device) {}
 
+  /// If there is no room, releases the cache and tries again before it throws `OutOfMemory`.
   void* allocate(std::size_t bytes, Use use) {
     const std::lock_guard lock(mutex_);
     void* block = try_take(bytes);
@@ -49,7 +51,7 @@ class CachingAllocator : public MemoryAccount<std::mutex> {
     if (stats_.reserved_bytes > limit_) trim();
   }
 
-  /// Held across `fork()`, so that the child inherits no half-made change.
+  /// The back end holds this lock during `fork()`, so that the child inherits a consistent state.
   std::mutex& mutex() { return mutex_; }
 
  private:
@@ -58,7 +60,7 @@ class CachingAllocator : public MemoryAccount<std::mutex> {
     return pages > 0 ? static_cast<std::size_t>(pages * sysconf(_SC_PAGESIZE)) : no_limit / 4;
   }
 
-  /// Null if there is no room.
+  /// Returns null if the system has no memory left, or if the block would exceed the limit.
   void* try_take(std::size_t bytes) {
     if (bytes > machine_bytes_) return nullptr;
     void* block = bytes <= Bins::largest ? small_.take(bytes) : large_.take(bytes);

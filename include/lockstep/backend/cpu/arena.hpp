@@ -15,21 +15,23 @@
 
 namespace lockstep::detail::cpu {
 
-/// Large blocks, side by side in long stretches of address space. What backward frees thus joins up
-/// and serves any size, so a step needs little more memory than its tensors do at their peak.
+/// Allocates large blocks side by side in long segments of address space. The blocks that backward
+/// releases merge into gaps that can serve any size, so a training step needs little more memory
+/// than its tensors do at their peak. The caller does the locking.
 class Arena {
  public:
-  /// Of the pages that have been handed out since they were last trimmed.
+  /// Returns the size of the pages that have been handed out and not yet returned to the system.
   std::size_t reserved_bytes() const { return reserved_pages_ * page_; }
-  /// How often that has grown.
+  /// Returns how many allocations have increased `reserved_bytes`.
   std::size_t growths() const { return growths_; }
 
-  /// Null if the system has no more.
+  /// Returns null if the system has no memory left.
   void* take(std::size_t bytes) {
     const std::size_t size = size_for(bytes);
     std::byte* block = blocks_.take(size);
     if (block == nullptr) {
-      remove_idle_stretches();  // They are too short, and sizes may keep growing.
+      // The idle segments are too short for this block, and would pile up if sizes keep growing.
+      remove_idle_stretches();
       if (!add_stretch(std::max(size, usual_stretch)) && !add_stretch(size)) return nullptr;
       block = blocks_.take(size);
     }
@@ -60,7 +62,8 @@ class Arena {
 
   static constexpr std::size_t usual_stretch = std::size_t{1} << 30U;
 
-  /// Whole pages, with a spare byte for AddressSanitizer to guard.
+  /// Rounds up to whole pages, with at least one spare byte in which AddressSanitizer can detect an
+  /// overrun.
   std::size_t size_for(std::size_t bytes) const { return (bytes / page_ + 1) * page_; }
 
   bool add_stretch(std::size_t size) {
@@ -69,7 +72,8 @@ class Arena {
     if (mapped == MAP_FAILED) return false;
     auto* start = static_cast<std::byte*>(mapped);
 #ifdef MADV_HUGEPAGE
-    // Huge pages speed up every pass over a large tensor, but would double a small program.
+    // Huge pages speed up every pass over a large tensor, but would double the memory of a small
+    // program. So the first 8 MiB of the first segment keep ordinary pages.
     const std::size_t small_start = stretches_.empty() ? std::size_t{8} << 20U : 0;
     if (size > small_start) madvise(start + small_start, size - small_start, MADV_HUGEPAGE);
 #endif
@@ -91,7 +95,7 @@ class Arena {
     });
   }
 
-  /// Returns how many of them changed.
+  /// Sets the state of the pages in a range, and returns how many pages changed.
   std::size_t mark_pages(std::byte* start, std::size_t size, Page state) {
     auto& [origin, all] = *std::prev(stretches_.upper_bound(start));
     const std::span<Page> pages(&all[static_cast<std::size_t>(start - origin) / page_],

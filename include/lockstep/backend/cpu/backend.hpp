@@ -18,9 +18,19 @@
 #include "lockstep/backend/cpu/queue.hpp"
 #include "lockstep/core/config.hpp"
 
+// The CPU back end. `CpuBackend` (this file) creates a `CpuQueue` (queue.hpp) for each device, and
+// a `CpuCommunicator` for a list of devices. A queue runs each kernel on the calling thread before
+// it returns, and owns the device's `CachingAllocator` (allocator.hpp). The other headers are the
+// kernels, and what they share:
+//
+// - simd.hpp and vector.hpp compile a loop for several instruction sets, and choose at run time.
+// - runs.hpp and copy.hpp reduce any strides and element types to dense runs, and widened.hpp turns
+//   reduced precision into float. The hot loops therefore exist for only a few types.
+// - product.hpp is the blocked matrix product under matmul.hpp and the convolutions (conv.hpp).
+// - scratch.hpp gives a kernel temporary memory from its device's allocator.
 namespace lockstep::detail::cpu {
 
-/// The cores that this thread may run on.
+/// Returns the number of cores that this thread may run on.
 inline int usable_cores() {
 #ifdef __linux__
   cpu_set_t cores;
@@ -29,6 +39,8 @@ inline int usable_cores() {
   return static_cast<int>(std::thread::hardware_concurrency());
 }
 
+/// Creates a device's queue when it is first used, and never destroys it. Looking up an existing
+/// queue takes no lock; `mutex_` only guards the creation.
 class CpuBackend final : public Backend {
  public:
   LOCKSTEP_VISIBLE static CpuBackend& instance() {
@@ -74,7 +86,9 @@ class CpuBackend final : public Backend {
  private:
   CpuBackend() {
     prepare_products();
-    // A child has only the thread that forked, and could never take a lock that another one held.
+    // A child process has only the thread that forked, so a lock that another thread held would
+    // stay locked for ever. These handlers hold all the locks during `fork()`, and release them in
+    // both processes.
     pthread_atfork(lock_all, unlock_all, unlock_all);
   }
 
@@ -97,7 +111,8 @@ class CpuBackend final : public Backend {
   std::array<std::atomic<CpuQueue*>, max_devices> queues_{};
 };
 
-/// Never destroyed, so that tensors at namespace scope can outlive everything else.
+/// Returns the back end. It is never destroyed, so a tensor at namespace scope can still release
+/// its memory while the program exits.
 LOCKSTEP_VISIBLE inline Backend& backend() { return CpuBackend::instance(); }
 
 }  // namespace lockstep::detail::cpu

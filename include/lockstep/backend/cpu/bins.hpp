@@ -11,18 +11,19 @@
 
 namespace lockstep::detail::cpu {
 
-/// Small blocks, kept in a list for each size, so that one costs a few instructions. Sizes are
-/// rounded up by at most an eighth, to share a list.
+/// Allocates small blocks from a free list (a bin) for each size class, so that an allocation costs
+/// a few instructions. A size is rounded up to whole cache lines, and then by at most an eighth, so
+/// that similar sizes use the same bin. The caller does the locking.
 class Bins {
  public:
   static constexpr std::size_t largest = std::size_t{32} << 10U;
 
-  /// Of the blocks in use and of those kept.
+  /// Returns the size of the blocks that are in use or in a bin.
   std::size_t reserved_bytes() const { return reserved_; }
-  /// How often that has grown.
+  /// Returns how many allocations have increased `reserved_bytes`.
   std::size_t growths() const { return growths_; }
 
-  /// Null if the system has no more.
+  /// Returns null if the system has no memory left.
   void* take(std::size_t bytes) {
     const std::size_t bin = bin_of(bytes);
     void* block = bins_[bin] != nullptr ? take_kept(bin) : take_fresh(bin);
@@ -51,7 +52,8 @@ class Bins {
   }
 
  private:
-  /// At the end of a kept block. It stays usable, or LeakSanitizer would not follow it.
+  /// A node of a free list, stored at the end of the free block. It is not poisoned, because
+  /// LeakSanitizer follows no pointer in poisoned memory and would report the list as leaked.
   struct Link {
     void* block;
     Link* next;
@@ -61,7 +63,8 @@ class Bins {
   static constexpr std::size_t bins_per_doubling = 8;
   static constexpr std::size_t doublings = std::bit_width(largest / alignment / bins_per_doubling);
 
-  // A bin's number reads as a floating-point count of cache lines, with three bits of mantissa.
+  // A bin's number encodes its size in cache lines as a floating-point number does, with an
+  // exponent above three bits of mantissa.
   static std::size_t bin_of(std::size_t bytes) {
     const std::size_t lines = (bytes - 1) / alignment;
     const std::size_t shift = std::bit_width(lines / (2 * bins_per_doubling));
@@ -80,7 +83,8 @@ class Bins {
   }
 
   void* take_fresh(std::size_t bin) {
-    // Shapes that keep changing would otherwise leave a step's worth of blocks in every bin.
+    // Empties the bins when they hold far more than was ever in use at once. Otherwise shapes that
+    // keep changing would leave a whole step's blocks in every bin.
     constexpr std::size_t slack = std::size_t{32} << 20U;
     if (reserved_ > 2 * most_in_use_ + slack) trim();
     void* block = std::aligned_alloc(alignment, capacity_of(bin));

@@ -14,7 +14,7 @@
 
 namespace lockstep::detail::cpu {
 
-/// At least one of the steps is 1.
+/// A row-major or column-major matrix, so at least one of the two steps is 1.
 template <class T>
 struct Matrix {
   const T* data;
@@ -32,7 +32,7 @@ struct Matrix {
 
 #ifdef LOCKSTEP_HAS_CBLAS
 
-/// A device is one thread, so the library must not start its own.
+/// Limits OpenBLAS to the calling thread, because each CPU device must use only one core.
 inline void prepare_products() {
 #ifdef OPENBLAS_VERSION
   openblas_set_num_threads(1);
@@ -48,9 +48,10 @@ inline std::string describe_blas() {
 #endif
 }
 
+/// The transposition and leading dimension with which CBLAS reads a matrix.
 struct BlasLayout {
   CBLAS_TRANSPOSE transpose = CblasNoTrans;
-  Index leading = 0;  ///< 0 if CBLAS cannot address the matrix.
+  Index leading = 0;  ///< Stays 0 if CBLAS cannot address the matrix.
 
   template <class T>
   explicit BlasLayout(const Matrix<T>& m) {
@@ -64,7 +65,8 @@ struct BlasLayout {
   }
 };
 
-/// False if the operands are not for CBLAS.
+/// Computes the row-major `c = a * b`. Returns false, having done nothing, if CBLAS cannot address
+/// an operand.
 template <class T>
 bool blas_matmul(T* c, const Matrix<T>& a, const Matrix<T>& b) {
   const BlasLayout left(a);

@@ -5,20 +5,22 @@
 
 #include "lockstep/backend/cpu/simd.hpp"
 
-// Loops over row-major matrices [rows, channels]. They take a few rows at a time, so that what
-// belongs to a channel is loaded and stored once for all of them.
+// Batch norm's loops over row-major matrices [rows, channels]. They process a few rows at a time,
+// so that a channel's own values, such as its mean or its sum, are loaded and stored once for all
+// of those rows.
 namespace lockstep::detail::cpu {
 
 inline constexpr int rows_together = 4;
-/// Sums are taken in the elements' type over at most this many rows, and those are added in double.
+/// Callers sum at most this many rows in the element type, and add those partial sums in double,
+/// which keeps the rounding error small.
 inline constexpr Index summed_rows = 128;
 
-/// The matrices that a loop reads; null for none.
+/// The matrices that a loop should prefetch. Unused entries are null.
 template <class T>
 using Streams = std::array<const T*, 3>;
 
-/// Calls `step.template operator()<Rows>(first, c)` for each channel of each group of rows, where
-/// `first` is the group's first element in that channel.
+/// Calls `step.template operator()<Rows>(first, c)` for each channel `c` of each group of `Rows`
+/// rows. `first` is the offset of that channel in the group's first row.
 template <class T, class Step>
 void for_each_row_group(Index rows, Index channels, const Streams<T>& streams, const Step& step) {
   vectorized<T>([=]() LOCKSTEP_IN_LOOP {
@@ -38,7 +40,8 @@ void for_each_row_group(Index rows, Index channels, const Streams<T>& streams, c
   });
 }
 
-/// `out[i] = value(i, channel of i)`. `value` may read `out[i]`.
+/// Sets `out[i] = value(i, c)` for each element i, where c is its channel. `value` may read
+/// `out[i]`.
 template <class T, class Value>
 void map_channels(T* out, Index rows, Index channels, const Streams<T>& streams,
                   const Value& value) {
@@ -56,7 +59,8 @@ struct TwoTerms {
   T second;
 };
 
-/// `sums` gets [2, channels]: each channel's sums of the `TwoTerms` that `terms(i, channel)` gives.
+/// Sums the `TwoTerms` that `terms(i, c)` returns over the elements i of each channel c. Writes the
+/// sums to `sums`, which is [2, channels].
 template <class T, class Terms>
 void sum_channels(T* sums, Index rows, Index channels, const Streams<T>& streams,
                   const Terms& terms) {

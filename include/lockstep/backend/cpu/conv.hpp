@@ -9,7 +9,8 @@
 #include "lockstep/backend/cpu/conv_winograd.hpp"
 #include "lockstep/backend/cpu/widened.hpp"
 
-// Chooses each convolution's method, from its shapes alone.
+// Chooses the depthwise, Winograd or direct method for each convolution. The choice depends only on
+// the shapes and the element type, never on timing, so results repeat bit for bit.
 namespace lockstep::detail::cpu {
 
 template <class T>

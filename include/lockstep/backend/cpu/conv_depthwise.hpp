@@ -6,8 +6,9 @@
 #include "lockstep/backend/cpu/images.hpp"
 #include "lockstep/backend/cpu/transpose.hpp"
 
-// Convolutions with a group for each channel, where a product would have one column. The loops run
-// across the channels instead.
+// Depthwise convolutions, which have a group for each channel. As a matrix product, each group
+// would have a single column and would not fill a vector, so these loops vectorise across the
+// channels. A tap is one position in the filter's window.
 namespace lockstep::detail::cpu {
 
 template <class T>
@@ -15,7 +16,7 @@ bool is_depthwise(const Images<T>& weight, const ConvGeometry& g) {
   return g.groups > 1 && weight.channels == 1 && weight.count == g.groups;
 }
 
-/// Pixels of `channels` elements, `step` elements apart.
+/// A sequence of pixels that begin `step` elements apart. A step of 0 repeats one pixel.
 template <class T>
 struct PixelRun {
   T* data;
@@ -33,8 +34,9 @@ void add_products(PixelRun<T> sums, PixelRun<T> a, PixelRun<T> b, Index pixels, 
   });
 }
 
-/// Calls `visit(y's pixels, x's pixels, the tap's weights, their number)` for each row of `y` and
-/// each tap, leaving out the pixels whose tap is in the padding. `taps` is [R, S, C].
+/// Calls `visit(pixels of y, pixels of x, weights of the tap, number of pixels)` for each row of
+/// `y` and each tap. It leaves out the pixels for which the tap falls in the padding. `taps` holds
+/// the weights as [R, S, C].
 template <class T, class Visit>
 void for_each_tap_run(const Images<T>& y, const Images<T>& x, const Images<T>& weight, T* taps,
                       const ConvGeometry& g, Index image, const Visit& visit) {
@@ -55,7 +57,8 @@ void for_each_tap_run(const Images<T>& y, const Images<T>& x, const Images<T>& w
   }
 }
 
-/// Writes `y` from `x`, or if `backward`, `x` from `y`.
+/// Computes `y` from `x`. If `backward` is set, computes the input's gradient `x` from the output's
+/// gradient `y`.
 template <class T>
 void depthwise_convolve(const Images<T>& y, const Images<T>& x, const Images<T>& weight,
                         const ConvGeometry& g, bool backward) {
@@ -77,7 +80,8 @@ void depthwise_backward_filter(const Images<T>& dweight, const Images<T>& dy, co
   const Index size = dweight.count * dweight.pixels();
   const Scratch<T> totals(size, T(0));
   for (Index image = 0; image < dy.count; ++image) {
-    const Scratch<T> sums(size, T(0));  // Apart for each image, so that rounding errors stay small.
+    // Each image is summed separately, which keeps the rounding error small.
+    const Scratch<T> sums(size, T(0));
     for_each_tap_run(dy, x, dweight, sums.data(), g, image,
                      [&](auto of_y, auto of_x, auto tap, Index pixels) {
                        add_products(tap, of_y, of_x, pixels, x.channels);

@@ -7,17 +7,20 @@
 #include "lockstep/backend/cpu/images.hpp"
 #include "lockstep/backend/cpu/product.hpp"
 
-// Convolutions of any geometry as products with the matrix of patches, which is never written out:
-// its element is at the sum of a pixel's offset and a tap's.
+// Convolutions of any geometry, as implicit matrix products. The matrix of patches (im2col) is
+// never written out. Its element is read from the image, at the sum of an offset for the output
+// pixel and an offset for the tap, which is a position in the filter.
 namespace lockstep::detail::cpu {
 
-/// Enough images that each pass over the weights serves several hundred pixels.
+/// Returns how many images to process together, so that each pass over the weights serves several
+/// hundred pixels.
 template <class T>
 Index images_per_chunk(const Images<T>& images) {
   return std::clamp<Index>(768 / images.pixels(), 1, images.count);
 }
 
-/// The patches of `x`: a row for each pixel of `y`, a column for each weight of an output channel.
+/// The offsets that present `chunk` padded images of `x` as a matrix of patches. The matrix has a
+/// row for each pixel of `y`, and a column for each weight of one output channel.
 template <class T>
 struct Patches {
   Index chunk;
@@ -69,10 +72,12 @@ void direct_backward_filter(const Images<T>& dweight, const Images<T>& dy, const
   const Index filters = dweight.count / g.groups;
   const Index taps = dweight.image_size();
   Patches<T> patches(x, dweight, dy, g);
-  // Output channels are adjacent in `dy`, so it is the transpose that vectorises.
+  // Output channels are adjacent in `dy`, so the product vectorises if it computes the transpose of
+  // the weight's gradient.
   const Scratch<T> transposed(taps * dweight.count);
   const Offsets transposed_rows(taps, dweight.count);
-  // Each pixel of a pass brings a cache line of the input as well as its row of the panel.
+  // A pass is kept short, because each of its pixels brings a cache line of the input into the
+  // cache, as well as its row of the panel.
   const Index max_pixels = std::min(max_depth, 8192 / panel_width<T>());
   PackedPanels<T> packed(max_pixels, filters);
   for (Index first = 0; first < dy.count; first += patches.chunk) {
@@ -99,8 +104,8 @@ void direct_backward_filter(const Images<T>& dweight, const Images<T>& dy, const
   transpose(dweight.data, taps, transposed.data(), dweight.count, taps, dweight.count);
 }
 
-/// The input's gradient as that of each patch, added into place. It suits inputs of a few channels,
-/// which would not fill a vector.
+/// Computes the gradient of each patch, and adds it to the input pixels that the patch covers
+/// (col2im). This suits an input with too few channels to fill a vector.
 template <class T>
 void backward_data_by_patches(const Images<T>& dx, const Images<T>& dy, const Images<T>& weight,
                               const ConvGeometry& g) {
@@ -135,8 +140,9 @@ void backward_data_by_patches(const Images<T>& dx, const Images<T>& dy, const Im
   }
 }
 
-/// Along one axis, the input positions `phase + i * stride` all meet the same taps, and position i
-/// meets tap `first_tap + t * tap_step` at output `i + shift - t * shift_step`.
+/// Describes one phase of a strided convolution along one axis: the input positions `phase + i *
+/// stride`. The same taps read all of these positions. Tap `first_tap + t * tap_step` reads
+/// position i for the output `i + shift - t * shift_step`.
 struct Phase {
   Index positions = 0;
   Index taps = 0;
@@ -155,7 +161,8 @@ struct Phase {
     shift = reach() / stride;
   }
 
-  /// The outputs that are read before the first one, and after the last of `outputs`.
+  /// `before` and `after` return the zero padding that the output's gradient needs for this phase,
+  /// ahead of its first position and behind the last of its `outputs` positions.
   Index before() const {
     return taps > 0 ? std::max<Index>((taps - 1) * shift_step - shift, 0) : 0;
   }
@@ -164,7 +171,8 @@ struct Phase {
   }
 };
 
-/// The gradient of the input pixels in one phase: an unstrided convolution of `dy`.
+/// Computes the gradient of the input pixels in one phase, which is a convolution of `dy` with
+/// stride 1.
 template <class T>
 void backward_phase(const Images<T>& dx, const Images<T>& dy, const Images<T>& weight,
                     const ConvGeometry& g, Pair phase, const Phase& down, const Phase& across) {
@@ -207,10 +215,12 @@ void backward_phase(const Images<T>& dx, const Images<T>& dy, const Images<T>& w
   }
 }
 
+/// Computes the input's gradient phase by phase, so that no product is spent on the positions that
+/// a stride skips.
 template <class T>
 void direct_backward_data(const Images<T>& dx, const Images<T>& dy, const Images<T>& weight,
                           const ConvGeometry& g) {
-  // A phase that no tap meets has no gradient.
+  // The loop below skips a phase that no tap reads, whose gradient must be zero.
   if (g.stride != Pair(1)) std::fill_n(dx.data, dx.count * dx.image_size(), T(0));
   for (Index row = 0; row < std::min(g.stride.height, dx.height); ++row) {
     const Phase down(row, dx.height, weight.height, g.stride.height, g.padding.height,

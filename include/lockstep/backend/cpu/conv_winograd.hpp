@@ -7,12 +7,14 @@
 #include "lockstep/backend/cpu/product.hpp"
 #include "lockstep/backend/cpu/winograd.hpp"
 
-// Unstrided 3x3 convolutions of float, as 16 matrix products for each chunk of tiles.
+// Winograd convolutions, for 3x3 filters of float with stride 1. A transformed tile has 16
+// positions, called planes. For each chunk of tiles, the code transforms the input, computes one
+// matrix product for each plane, and transforms the products back.
 namespace lockstep::detail::cpu::winograd {
 
 inline constexpr int planes = 16;
 
-/// The 2x2 tiles that cover some images, numbered through all of them.
+/// The 2x2 tiles that cover a batch of output images, numbered consecutively across the batch.
 struct Tiling {
   Index down;
   Index across;
@@ -23,8 +25,9 @@ struct Tiling {
         across(divide_up(y.width, 2)),
         count(y.count * down * across) {}
 
-  /// Calls `visit(i, pixels)` for `tiles` tiles from `first` on, with the square of `images` whose
-  /// corner is `padding` before the tile's. Pixels beyond the edge are at `outside`.
+  /// Calls `visit(i, pixels)` for the tile `first + i`, for each i below `tiles`. `pixels` is the
+  /// square of `images` that begins `padding` above and to the left of the tile. A pixel beyond the
+  /// edge of the image points to `outside`.
   template <int Side, class Visit>
   void for_each(Index first, Index tiles, const Images<float>& images, Pair padding, float* outside,
                 const Visit& visit) const {
@@ -50,8 +53,8 @@ struct Tiling {
   }
 };
 
-/// Sixteen matrices with a row for each tile of a chunk and a column for each channel, which can be
-/// either operand of a product.
+/// A chunk of transformed tiles. Each plane is a matrix with a row for each tile and a column for
+/// each channel, and can be either operand of `multiply`.
 class Transformed {
  public:
   // A spare row keeps the planes from competing for the same sets of the cache.
@@ -96,7 +99,8 @@ class Transformed {
   Scratch<float> zeros_;
 };
 
-/// Whether the method applies, and saves enough to repay transforming the tiles and the weights.
+/// Whether Winograd's method applies, and saves enough multiplications to pay for transforming the
+/// tiles and the weights.
 inline bool suits(const Images<float>& y, const Images<float>& weight, const ConvGeometry& g) {
   if (weight.height != 3 || weight.width != 3 || g.stride != Pair(1) || g.dilation != Pair(1) ||
       g.groups != 1 || weight.count % channel_multiple != 0 ||
@@ -108,13 +112,16 @@ inline bool suits(const Images<float>& y, const Images<float>& weight, const Con
   return saved_products >= 4 * tiles + std::min(weight.count, weight.channels);
 }
 
-/// Few enough tiles for the second cache, unless the weights overflow it anyway.
+/// Returns a number of tiles that fits in the L2 cache, or a larger number if the weights overflow
+/// that cache anyway.
 inline Index tiles_per_chunk(const Tiling& tiling, Index inputs, Index outputs) {
   const Index most = inputs * outputs >= Index{128} * 256 ? 132 : 48;
   return round_up(divide_up(tiling.count, divide_up(tiling.count, most)), tile_rows);
 }
 
-/// A convolution's weights, or with `flipped` those of the convolution that is its gradient.
+/// Transforms a convolution's weights into `packed`. With `flipped`, it rotates the filters by 180
+/// degrees and swaps input and output channels, which gives the convolution that computes the
+/// input's gradient.
 inline void transform_weights(const PackedPanels<float>& packed, const Images<float>& weight,
                               bool flipped) {
   const Index inputs = flipped ? weight.count : weight.channels;

@@ -14,8 +14,9 @@
 
 namespace lockstep::detail::cpu {
 
-/// Moves one strided run of elements, converting their type. The other kernels stage odd types and
-/// strides through these, and so need loops only over dense elements of a few types.
+/// A function that copies one strided run of elements and converts their type. Other kernels use it
+/// to copy unusual types and strides into dense buffers, so that their own loops need to exist only
+/// for dense elements of a few types.
 using Mover = void (*)(void* out, Index out_step, const void* in, Index in_step, Index count);
 
 template <class To, class From>
@@ -52,8 +53,8 @@ inline Mover mover(DType to, DType from) {
   return with_element(to, [from]<class To>() { return mover_to<To>(from); });
 }
 
-/// The change between row-major and channels-last, or any other that turns matrices of float over.
-/// False if the layouts are not such.
+/// Copies with the vectorised `transpose` if both views hold float and their innermost dimensions
+/// differ, as between row-major and channels-last. Otherwise returns false, having done nothing.
 inline bool copy_by_transposing(const View& out, const View& in, Runs runs) {
   if (out.dtype != DType::float32 || in.dtype != out.dtype || runs.step(0) != 1) return false;
   const Index rows = runs.length();
@@ -72,7 +73,8 @@ inline void copy(const View& out, const View& in) {
   Runs runs(out.shape, {&out.strides, &in.strides});
   if (copy_by_transposing(out, in, runs)) return;
   runs.avoid_short_runs();
-  // A transposing copy goes strip by strip, so that the next run finds its cache lines still there.
+  // A copy that transposes works in strips of 64 elements, so that the cache lines that one run
+  // touched are still in the cache for the next.
   const bool transposes = !runs.is_single() && std::max(runs.step(0), runs.step(1)) > 1;
   const Index strip = transposes ? 64 : runs.length();
   for (Index start = 0; start < runs.length(); start += strip) {

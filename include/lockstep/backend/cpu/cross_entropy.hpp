@@ -9,7 +9,8 @@
 
 namespace lockstep::detail::cpu {
 
-/// A row's loss is `-(hit(label) * log p[label] + sum over c of spread(c) * log p[c])`.
+/// The labels, class weights and label smoothing of a cross entropy. With probabilities p, a row's
+/// loss is `-(hit(label) * log p[label] + sum over c of spread(c) * log p[c])`.
 template <class T>
 class Targets {
  public:

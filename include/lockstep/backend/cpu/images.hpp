@@ -8,7 +8,8 @@
 
 namespace lockstep::detail::cpu {
 
-/// Dense channels-last memory. For a weight, `count` is the output channels.
+/// A batch of images in dense channels-last (NHWC) memory. For a convolution's weight, `count` is
+/// the number of output channels.
 template <class T>
 struct Images {
   T* data;
@@ -34,11 +35,13 @@ struct Images {
   }
 };
 
-/// A few images at a time inside a border of zeros, so that no kernel tests for an edge.
+/// A buffer that holds a few images at a time inside a border of zeros, so that no kernel has to
+/// test for an edge. If there is no border, it uses the source's memory and copies nothing.
 template <class T>
 class PaddedImages {
  public:
-  /// `before` rows and columns precede each image, and `after` follow it.
+  /// The buffer holds `capacity` images. `before` and `after` give the rows and columns of zeros
+  /// that precede and follow each image.
   PaddedImages(const Images<T>& source, Index capacity, Pair before, Pair after)
       : source_(source),
         before_(before),
@@ -54,7 +57,8 @@ class PaddedImages {
   Index row_step() const { return row_step_; }
   Index image_step() const { return image_step_; }
 
-  /// The corner of the first image's border; valid until the next call.
+  /// Copies `count` images into the buffer, starting with image `first`. Returns the top left
+  /// corner of the first image's border. The next call overwrites the contents.
   const T* load(Index first, Index count) {
     if (!is_padded_) return source_.at(first);
     for_each_run(first, count,
@@ -62,7 +66,8 @@ class PaddedImages {
     return values_.data();
   }
 
-  /// The other way round: zeros to add to, border and all, which `store` then puts in the source.
+  /// Returns `count` padded images of zeros, into which the caller accumulates. `store` then copies
+  /// them to the source, without their borders.
   T* zeroed(Index first, Index count) {
     T* corner = is_padded_ ? values_.data() : source_.at(first);
     std::fill_n(corner, count * image_step_, T(0));

@@ -13,7 +13,8 @@
 
 namespace lockstep::detail::cpu {
 
-/// T is double or int64_t, one of which holds every element exactly.
+/// Compares the elements as T, which is double for reals and int64_t for the other types, and so
+/// holds every value exactly.
 template <class T>
 void top_indices_as(const View& out, const View& in, int dim, bool greatest, bool nan_wins) {
   const Index size = in.shape[dim];

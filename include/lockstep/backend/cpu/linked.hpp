@@ -1,6 +1,7 @@
 #pragma once
 
-// Included by exactly one source file of a program that defines LOCKSTEP_LINKED_CPU.
+// Exactly one source file must include this header in a program that defines LOCKSTEP_LINKED_CPU.
+// That file then holds the compiled CPU back end.
 
 #include "lockstep/backend/cpu/backend.hpp"
 

@@ -13,7 +13,8 @@
 
 namespace lockstep::detail::cpu {
 
-/// One function over dense operands of one type.
+/// The compiled loop of one elementwise function over dense operands of one type, and the type that
+/// it writes.
 struct DenseLoop {
   void (*run)(void* out, const void* const* operands, Index count) = nullptr;
   DType result = DType::float32;
@@ -61,7 +62,8 @@ inline DenseLoop dense_loop(int function, DType dtype) {
   return loop;
 }
 
-/// What is strided, constant or bfloat16 passes through buffers that stay in the first cache.
+/// Applies an elementwise function. An operand or result that is strided, constant or of reduced
+/// precision passes through a small dense buffer that stays in the L1 cache.
 inline void map(int function, const View& out, std::span<const Operand> operands) {
   if (out.numel() == 0) return;
   constexpr Index buffered = 512;
@@ -125,7 +127,8 @@ inline void sequence(const View& out, Scalar start, Scalar step) {
   });
 }
 
-/// With the distribution a constant and the run's position known, Philox vectorises.
+/// Fills one run of a draw. The distribution is a compile-time constant here, and the positions are
+/// consecutive, so the compiler can vectorise Philox.
 template <Distribution Kind>
 void random_run(float* values, Index count, Draw draw) {
   vectorized<float>([=]() LOCKSTEP_IN_LOOP {

@@ -10,8 +10,8 @@
 
 namespace lockstep::detail::cpu {
 
-/// `c` is row-major. `a` is read where it lies, and `b` is packed a block at a time and used while
-/// that is still in the second cache.
+/// Computes the row-major `c = a * b`. It reads `a` in place, and packs `b` one block at a time, so
+/// that each block is used while it is still in the L2 cache.
 template <class T>
 void packed_matmul(T* c, const Matrix<T>& a, const Matrix<T>& b, const T* bias, bool relu) {
   const Offsets a_rows(a.rows, a.row_step);
@@ -40,8 +40,8 @@ void packed_matmul(T* c, const Matrix<T>& a, const Matrix<T>& b, const T* bias, 
   }
 }
 
-/// `x` is one row. Each element of `b` is used once, so packing it would cost more than the
-/// product.
+/// Computes `c = x * b`, where `x` has one row. Each element of `b` is used once, so packing `b`
+/// would cost more than the product.
 template <class T>
 void row_times_matrix(T* c, const Matrix<T>& x, const Matrix<T>& b) {
   const Scratch<T> dense(b.rows);
@@ -68,8 +68,8 @@ void row_times_matrix(T* c, const Matrix<T>& x, const Matrix<T>& b) {
   });
 }
 
-/// Where `a` is much the smaller, as a batch is beside a layer's weights, it is cheaper to pack `a`
-/// and compute the transpose.
+/// Multiplies without BLAS. If `b` is column-major and `a` is much smaller, as a batch is beside a
+/// layer's weights, it is cheaper to pack `a` and compute the transposed product.
 template <class T>
 void portable_matmul(T* c, const Matrix<T>& a, const Matrix<T>& b, const T* bias, bool relu) {
   if (b.column_step == 1 || a.rows * (b.rows + b.columns) >= b.rows * b.columns) {
@@ -81,9 +81,10 @@ void portable_matmul(T* c, const Matrix<T>& a, const Matrix<T>& b, const T* bias
   apply_epilogue(c, a.rows, b.columns, bias, relu);
 }
 
-/// A library packs both operands, which pays only when each is used often. It has wider vectors for
-/// double, though, and kernels for processors that the built-in one knows nothing of. With AVX-512
-/// it is no faster, and half as fast if it is older than the processor.
+/// Whether BLAS is likely to be faster than the built-in product. BLAS packs both operands, which
+/// pays only if all three sizes are large. The threshold is lower for double, where BLAS has wider
+/// vectors, and on processors for which the built-in product is not tuned. For float with AVX-512,
+/// BLAS is no faster, and is half as fast if the library is older than the processor.
 template <class T>
 bool is_for_blas(const Matrix<T>& a, const Matrix<T>& b) {
   const InstructionSet tuned =

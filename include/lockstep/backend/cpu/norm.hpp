@@ -11,7 +11,8 @@
 
 namespace lockstep::detail::cpu {
 
-/// Every channel's mean and sum of squared deviations, grown by merging (Chan et al., 1979).
+/// Accumulates each channel's mean and sum of squared deviations, by merging those of groups of
+/// rows (Chan et al., 1979).
 class ChannelMoments {
  public:
   explicit ChannelMoments(Index channels)
@@ -21,7 +22,8 @@ class ChannelMoments {
   double mean(Index c) const { return means_[c]; }
   double squares(Index c) const { return squares_[c]; }
 
-  /// Takes in `rows` more, whose moments are `mean_of(c)` and `squares_of(c)`.
+  /// Merges a group of `rows` rows, whose moments in channel c are `mean_of(c)` and
+  /// `squares_of(c)`.
   template <class Mean, class Squares>
   void merge(double rows, const Mean& mean_of, const Squares& squares_of) {
     if (rows == 0) return;
@@ -41,8 +43,9 @@ class ChannelMoments {
   double rows_ = 0;
 };
 
-/// One pass. Each block is measured from the mean of all before it, so little cancels; blocks grow
-/// from a single row, so that this mean is a fair one.
+/// Computes the moments in one pass over `x`. Each block of rows sums its deviations from the mean
+/// of all earlier rows, which avoids cancellation. The blocks start at one row and double in size,
+/// so that this mean is a good estimate for the next block.
 template <class T>
 void norm_moments_as(T* out, const T* x, Index rows, Index channels) {
   ChannelMoments moments(channels);
@@ -80,6 +83,8 @@ inline void norm_moments(const View& moments, int part, const View& x) {
   });
 }
 
+/// Merges the parts of `in.moments` in order, writes the result to `statistics`, and updates the
+/// running statistics.
 template <class T>
 void use_batch_statistics(T* statistics, const NormForward& in) {
   const Index channels = in.x->shape[1];
@@ -115,7 +120,7 @@ void use_running_statistics(T* statistics, const NormForward& in) {
   statistics[2 * channels] = T(in.x->shape[0]);
 }
 
-/// Each channel's weight over its deviation.
+/// Writes each channel's weight divided by its standard deviation.
 template <class T>
 void write_scales(T* scales, const T* statistics, const View* weight, Index channels) {
   const WideInput weights(weight);

@@ -6,7 +6,7 @@
 
 namespace lockstep::detail::cpu {
 
-/// What both passes read, as T.
+/// The inputs of both backward kernels, widened to T.
 template <class T>
 class NormGradients {
  public:
@@ -25,7 +25,8 @@ class NormGradients {
     return {x() + first, grad_.as<T>() + first, gate != nullptr ? gate + first : nullptr};
   }
 
-  /// Calls `visit(grad)`, where `grad(i)` is what reaches the norm through its optional ReLU.
+  /// Calls `visit(grad)`, where `grad(i)` returns the gradient of element i after it has passed
+  /// back through the fused ReLU, if there is one.
   template <class Visit>
   void with_gradient(const Visit& visit) const {
     const T* grad = grad_.as<T>();
@@ -91,7 +92,8 @@ void norm_backward_as(T* dx, T* dresidual, const T* sums, const View* weight,
     means[c] = sums[c] / statistics[2 * channels];
     slopes[c] = sums[channels + c] / statistics[2 * channels] * statistics[channels + c];
   }
-  // Block by block, so that the second result finds the gradient in the cache.
+  // With a residual there are two results. They are written block by block, so that the gradient is
+  // still in the cache for the second.
   const Index block =
       dresidual != nullptr ? round_up(divide_up(4096, channels), rows_together) : in.rows;
   const T* x = in.x();

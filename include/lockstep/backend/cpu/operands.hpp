@@ -6,11 +6,12 @@
 #include "lockstep/backend/cpu/transpose.hpp"
 #include "lockstep/backend/cpu/vector.hpp"
 
-// The two forms in which `multiply` reads matrices.
+// The operands of `multiply` (product.hpp), which reads its left matrix in place through tables of
+// offsets, and its right matrix from packed panels.
 namespace lockstep::detail::cpu {
 
-/// Element (i, k) is `data[rows[i] + columns[k]]`, so the patches of an image form a matrix as they
-/// lie.
+/// A matrix whose element (i, k) is `data[rows[i] + columns[k]]`. This can describe the patches of
+/// an image without copying them.
 template <class T>
 struct OffsetMatrix {
   const T* data;
@@ -18,7 +19,7 @@ struct OffsetMatrix {
   const Index* columns;
 };
 
-/// A table of offsets that counts through a grid, with the last size fastest.
+/// The offsets of all points of a grid with up to three axes. The last axis varies fastest.
 class Offsets : public Scratch<Index> {
  public:
   struct Axis {
@@ -38,7 +39,8 @@ class Offsets : public Scratch<Index> {
   Offsets(Index size, Index step) : Offsets({1, 0}, {1, 0}, {size, step}) {}
 };
 
-/// The vectors across a tile. With six rows its sums fill three quarters of the registers.
+/// Returns the width of the product's tile, in vectors. With six rows, the tile's sums then fill
+/// three quarters of the vector registers.
 constexpr int tile_vectors(Index vector_bytes) { return vector_bytes == 64 ? 4 : 2; }
 
 template <class T>
@@ -46,7 +48,8 @@ Index panel_width() {
   return vector_lanes<T>() * tile_vectors(vector_lanes<T>() * Index{sizeof(T)});
 }
 
-/// A matrix cut into panels of `panel_width` columns. Rows are readable up to a whole vector.
+/// A matrix that is cut into panels of `panel_width` columns. Each row must be readable up to the
+/// end of its last vector, even where the matrix ends sooner.
 template <class T>
 struct Panels {
   const T* data;
@@ -54,7 +57,8 @@ struct Panels {
   Index panel_step;
 };
 
-/// Panels with their rows adjacent in memory, and zeros past the last column.
+/// Owns a matrix that is packed into panels. A panel's rows are adjacent in memory, and are padded
+/// with zeros to whole vectors.
 template <class T>
 class PackedPanels {
  public:
@@ -69,13 +73,14 @@ class PackedPanels {
   }
 
   Index width() const { return width_; }
-  /// `column` is the first of a panel.
+  /// Returns the address of an element. `column` must be the first column of a panel.
   T* at(Index row, Index column) const {
     return values_.data() + column / width_ * panel_step_ + row * width_;
   }
   Panels<T> panels(Index first_row = 0) const { return {at(first_row, 0), width_, panel_step_}; }
 
-  /// Sets `rows` rows, from `first_row` on, to a matrix of which at least one step is 1.
+  /// Copies the `rows` rows of `source` into the panels, starting at `first_row`. At least one of
+  /// the two steps must be 1.
   void pack(Index first_row, Index rows, const T* source, Index row_step, Index column_step) {
     if (column_step == 1 || columns_ == 1) {
       return copy_rows(at(first_row, 0), rows, source, row_step);
@@ -86,7 +91,8 @@ class PackedPanels {
     }
   }
 
-  /// A row-major matrix as panels: where it lies, if it is one already, or else packed.
+  /// Returns a row-major matrix as panels. The matrix is used in place if it already has the layout
+  /// of a single panel, and is packed otherwise.
   Panels<T> view_or_pack(Index rows, const T* source, Index row_step) {
     if (row_step == width_ && columns_ == width_) return {source, width_, 0};
     pack(0, rows, source, row_step, 1);

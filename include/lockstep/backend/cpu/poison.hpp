@@ -8,7 +8,8 @@
 
 namespace lockstep::detail::cpu {
 
-/// Under AddressSanitizer, only the first `usable` bytes of a block may be touched.
+/// Tells AddressSanitizer that only the first `usable` bytes of a block may be accessed, so that it
+/// finds overruns and uses after release in cached memory. Does nothing in other builds.
 inline void mark_usable([[maybe_unused]] void* block, [[maybe_unused]] std::size_t usable,
                         [[maybe_unused]] std::size_t capacity) {
 #ifdef ASAN_POISON_MEMORY_REGION

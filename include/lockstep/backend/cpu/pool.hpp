@@ -12,7 +12,8 @@
 
 namespace lockstep::detail::cpu {
 
-/// The taps of one window along one axis that fall inside the image: [first, last).
+/// The extent of a pooling window along one axis. Its taps (positions in the window) in [first,
+/// last) fall inside the image. `origin` is the image coordinate of tap 0.
 struct WindowSpan {
   Index origin;
   Index first = 0;
@@ -31,7 +32,7 @@ struct Window {
   WindowSpan down;
   WindowSpan across;
 
-  /// The number of the first tap inside the image.
+  /// Returns the number of the first tap inside the image, or 0 if there is none.
   Index first_tap() const {
     const bool is_empty = down.first == down.last || across.first == across.last;
     return is_empty ? 0 : down.first * g.kernel.width + across.first;
@@ -64,7 +65,8 @@ LOCKSTEP_IN_LOOP inline void for_each_window(const Images<T>& y, const Images<T>
   }
 }
 
-/// Calls `visit.template operator()<T, Winner>()`.
+/// Calls `visit.template operator()<T, Winner>()`, with the type to compute in and the type that
+/// stores the position of each maximum.
 template <class Visitor>
 void with_pool_types(DType dtype, DType winner, const Visitor& visit) {
   if (winner == DType::uint8) {
@@ -74,13 +76,15 @@ void with_pool_types(DType dtype, DType winner, const Visitor& visit) {
   }
 }
 
-/// Winners are compared at the width of a float, so that one mask serves both.
+/// The type that holds a tap's number during the search. A byte is widened to the size of a float,
+/// so that one vector mask selects both the value and the number.
 template <class Winner>
 using TapNumber = std::conditional_t<sizeof(Winner) == 1, std::int32_t, Winner>;
 
 inline constexpr Index pooled_together = 32;
 
-/// `count` channels of one window, few enough that their best so far can stay in registers.
+/// Pools `count` channels of one window, starting at channel `first`. `count` is at most
+/// `pooled_together`, so that the running maxima can stay in registers.
 template <class T, class Winner>
 LOCKSTEP_IN_LOOP inline void pool_channels(T* y, Winner* winners, const Images<T>& x, Index image,
                                            Index first, Index count, const Window& window) {

@@ -5,14 +5,16 @@
 #include "lockstep/backend/cpu/operands.hpp"
 #include "lockstep/backend/cpu/vector.hpp"
 
-// The blocked product behind convolutions and matmul.
+// The blocked matrix product that convolutions and matmul use. `multiply` cuts the product into
+// blocks that fit the caches, and `multiply_tile` computes a tile of the result in registers.
 namespace lockstep::detail::cpu {
 
 inline constexpr int tile_rows = 6;
-/// A deeper product takes several passes over its result.
+/// A product whose inner dimension is larger than this takes several passes over its result.
 inline constexpr Index max_depth = 320;
 
-/// `c[c_rows[i] + j] = sum over k of a(i, k) * b(k, j)`, plus the bias or what was there.
+/// Describes the product `c[c_rows[i] + j] = sum over k of a(i, k) * b(k, j)`. With `accumulate`,
+/// the sum is added to what `c` holds; otherwise the bias, if any, is added. The ReLU comes last.
 template <class T>
 struct Product {
   Index rows;
@@ -27,7 +29,7 @@ struct Product {
   bool relu = false;
 };
 
-/// Ends a tile whose last vector is only partly used.
+/// Stores the sums of a tile whose last vector is only partly used.
 template <class T>
 __attribute__((noinline)) void finish_ragged_tile(const Product<T>& p, Index row, Index rows,
                                                   const T* sums, Index width) {
@@ -38,7 +40,7 @@ __attribute__((noinline)) void finish_ragged_tile(const Product<T>& p, Index row
   }
 }
 
-/// The tile at `row` of a product that has at most one panel of columns.
+/// Computes the tile that begins at `row`. The product must have at most one panel of columns.
 template <class T, int Lanes, int Vectors, int Rows>
 LOCKSTEP_IN_LOOP inline void multiply_tile(const Product<T>& p, Index row) {
   using V = Vector<T, Lanes>;
@@ -75,7 +77,8 @@ LOCKSTEP_IN_LOOP inline void multiply_tile(const Product<T>& p, Index row) {
                      LOCKSTEP_IN_LOOP { sum.store(spilled + i * width + j); });
     return finish_ragged_tile(p, row, rows, spilled, width);
   }
-  // All loads come before any store, so a repeated row is merely written twice.
+  // All loads come before any store, so a repeated row is written twice with the same values, and
+  // is not accumulated twice.
   if (p.accumulate) {
     for_each_sum([&](V& sum, int i, int j) LOCKSTEP_IN_LOOP { sum = sum + V::load(c[i] + j); });
   } else if (p.bias != nullptr) {
@@ -84,7 +87,8 @@ LOCKSTEP_IN_LOOP inline void multiply_tile(const Product<T>& p, Index row) {
   for_each_sum([&](V& sum, int i, int j) LOCKSTEP_IN_LOOP { sum.store(c[i] + j); });
 }
 
-/// A product whose columns need at most `Vectors` vectors.
+/// Computes a product whose columns fit in `Vectors` vectors, with the narrowest tile that holds
+/// them.
 template <class T, int Lanes, int Vectors>
 LOCKSTEP_IN_LOOP inline void multiply_panel(const Product<T>& p) {
   if constexpr (Vectors > 1) {
@@ -100,7 +104,8 @@ LOCKSTEP_IN_LOOP inline void multiply_panel(const Product<T>& p) {
   }
 }
 
-/// A block of `a` stays in the second cache while it meets each panel of `b`.
+/// Computes the product. Each block of rows of `a` stays in the L2 cache while it is multiplied by
+/// every panel of `b`.
 template <class T>
 void multiply(const Product<T>& p) {
   constexpr Index block_rows = Index{16} * tile_rows;
@@ -134,6 +139,7 @@ void multiply(const Product<T>& p) {
   }
 }
 
+/// Adds the bias, if any, to each row of the row-major `c`, and then applies the ReLU if asked.
 template <class T>
 void apply_epilogue(T* c, Index rows, Index columns, const T* bias, bool relu) {
   if (bias == nullptr && !relu) return;

@@ -28,8 +28,9 @@
 
 namespace lockstep::detail::cpu {
 
-/// Work runs on the calling thread before the call returns. Only the allocator has state, so any
-/// number of threads may share a queue.
+/// A CPU device. Each kernel runs on the calling thread and ends before the call returns, so there
+/// is nothing to wait for, and a fault is thrown at once. The only state is the allocator, which
+/// has its own lock, so any number of threads may use one queue.
 class CpuQueue final : public Queue {
  public:
   explicit CpuQueue(Device device) : allocator_(device) {}
@@ -139,6 +140,7 @@ class CpuQueue final : public Queue {
   }
 
  private:
+  /// Runs a kernel, with this device's allocator as the source of its `Scratch` memory.
   template <auto Kernel, class... Arguments>
   void run(const Arguments&... arguments) {
     const Scoped source(scratch_source(), &allocator_);

@@ -13,7 +13,7 @@
 
 namespace lockstep::detail::cpu {
 
-/// A sum that carries its own rounding error along (Knuth's two-sum).
+/// A sum that tracks its own rounding error (Knuth's two-sum), and corrects for it at the end.
 class CompensatedSum {
  public:
   void add(double term) {
@@ -29,8 +29,10 @@ class CompensatedSum {
   double error_ = 0;
 };
 
-/// Elements of T (float, double or int64_t) are folded into partial results of a bounded number of
-/// terms, in loops that vectorise. Those are then added to a `Total`, which loses nothing.
+/// The arithmetic of one kind of reduction over T, which is float, double or int64_t. Loops that
+/// vectorise fold a limited number of elements into each `Partial`. The partial results are then
+/// added to a `Total`, which is compensated for sums of reals, so that the error does not grow with
+/// the length.
 template <Reduce Kind, class T>
 struct Reduction {
   static constexpr bool is_sum = Kind == Reduce::sum || Kind == Reduce::sum_squares;
@@ -70,13 +72,17 @@ struct Reduction {
   }
 };
 
+/// Runs the `Reduction` R over a strided input. If neighbouring results have neighbouring inputs,
+/// or each has only a few terms, it vectorises across a strip of results. Otherwise it vectorises
+/// across the terms of one result.
 template <class R>
 class ReduceLoop {
   using T = typename R::Element;
   using Partial = typename R::Partial;
 
  public:
-  /// `kept` walks `in` and `out` over the results, and `folded` walks `in` over one result's terms.
+  /// `kept` iterates over the results, with offsets into `in` and `out`. `folded` iterates over the
+  /// terms of one result, with offsets into `in`.
   ReduceLoop(const View& out, const View& in, const Runs& kept, const Runs& folded)
       : out_(out),
         in_(in),
@@ -109,6 +115,8 @@ class ReduceLoop {
 
   bool is_direct(Index step) const { return step == 1 && in_.dtype == dtype_of<T>; }
 
+  /// Returns `count` input elements as dense T. They are read in place if possible, and are
+  /// otherwise copied to `staged_`, which the next call overwrites.
   const T* dense(Index offset, Index step, Index count) {
     if (is_direct(step)) return in_.as<T>() + offset;
     load_(staged_, 1, element_at(in_, offset), step, count);

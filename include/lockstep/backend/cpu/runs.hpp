@@ -9,15 +9,15 @@
 
 namespace lockstep::detail::cpu {
 
-/// Walks up to four strided layouts of one shape together, in the memory order of the first, as few
-/// and as long one-dimensional runs as their strides allow:
+/// Iterates over up to four strided layouts of one shape together, in the memory order of the first
+/// layout. It yields one-dimensional runs of elements, which are as long as the strides allow:
 ///
 ///     do { use(runs.offset(0), runs.step(0), runs.length()); } while (runs.next());
 class Runs {
  public:
   static constexpr int max_layouts = 4;
 
-  /// `shape` is not empty. A null layout has stride 0 throughout.
+  /// `shape` must have at least one element. A null layout has stride 0 in every dimension.
   Runs(const Shape& shape, std::initializer_list<const Shape*> layouts) {
     for (int d = shape.dims() - 1; d >= 0; --d) {
       if (shape[d] == 1) continue;
@@ -48,13 +48,15 @@ class Runs {
     return false;
   }
 
-  /// Gives up memory order where runs would be too short to pay for their set-up.
+  /// Swaps the two innermost axes if the runs would be too short to pay for their set-up. The walk
+  /// then no longer follows memory order.
   void avoid_short_runs() {
     if (count_ > 1 && length() < 8 && axes_[1].size > length()) std::swap(axes_[0], axes_[1]);
   }
 
-  /// Leaves the present runs to the caller, and makes them those along which `layout` has step 1.
-  /// False if there are none.
+  /// Drops the innermost axis, over which the caller then loops itself, and makes the runs follow
+  /// an axis along which `layout` has step 1. Returns false, and changes nothing, if there is no
+  /// such axis.
   bool skip_to_axis_of_unit_step(int layout) {
     for (int a = 1; a < count_; ++a) {
       if (axes_[a].strides[layout] != 1) continue;
@@ -72,7 +74,8 @@ class Runs {
     Index strides[max_layouts];
   };
 
-  // A broadcast axis goes outside the others.
+  // Keeps the axes sorted by their stride in the first layout. The key of stride 0 wraps around to
+  // the largest value, so that a broadcast axis becomes the outermost.
   void insert_by_stride(const Axis& axis) {
     const auto rank = [](const Axis& of) { return static_cast<std::size_t>(of.strides[0] - 1); };
     int at = count_++;
@@ -80,6 +83,7 @@ class Runs {
     axes_[at] = axis;
   }
 
+  // Merges neighbouring axes that are contiguous in every layout.
   void merge_axes() {
     int last = 0;
     for (int a = 1; a < count_; ++a) {

@@ -10,13 +10,15 @@
 
 namespace lockstep::detail::cpu {
 
-/// The allocator of the device whose kernel this thread is running.
+/// Returns the allocator of the device whose kernel this thread is running. `CpuQueue` sets it for
+/// the duration of each kernel.
 LOCKSTEP_VISIBLE inline CachingAllocator*& scratch_source() {
   static thread_local constinit CachingAllocator* allocator = nullptr;
   return allocator;
 }
 
-/// Elements for the length of one call; uninitialised, unless a value is given.
+/// A kernel's temporary array, which must be destroyed before the kernel returns. Its elements are
+/// uninitialised unless a value is given.
 template <class T>
 class Scratch {
  public:
@@ -35,7 +37,8 @@ class Scratch {
   T& operator[](Index i) const { return data_[i]; }
 
  private:
-  // More than any machine has, so a count whose bytes would overflow is refused like any other.
+  // Counts are clamped to this, so that their size in bytes cannot overflow. No machine has that
+  // much memory, so such a request throws `OutOfMemory`.
   static constexpr Index most = std::numeric_limits<Index>::max() / Index{sizeof(T)};
 
   std::size_t bytes_;

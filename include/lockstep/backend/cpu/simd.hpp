@@ -8,14 +8,15 @@
 
 #include "lockstep/core/config.hpp"
 
-// Hot loops are compiled for the build's own instruction set and for wider ones, and one is chosen
-// at run time. The choice is an ordinary branch: the resolver of `target_clones` would run before a
-// sanitizer has started.
+// Each hot loop is compiled for the build's own instruction set and for wider sets, and an ordinary
+// branch picks a version at run time. The attribute `target_clones` is not used, because its
+// resolver would run before a sanitizer has started.
 
-// LOCKSTEP_IN_LOOP marks what a hot loop calls, which takes on the loop's instruction set only by
-// being inlined.
+// LOCKSTEP_LOOPS marks the function that holds a hot loop. LOCKSTEP_IN_LOOP marks a function or
+// lambda that the loop calls, which must be inlined to be compiled for the loop's instruction set.
 #if defined(__SANITIZE_ADDRESS__)
-// Instrumented and unrolled, the loops would take minutes to compile and gain nothing.
+// With AddressSanitizer's instrumentation, the unrolled loops would take minutes to compile and
+// gain nothing.
 #define LOCKSTEP_LOOPS __attribute__((noinline))
 #define LOCKSTEP_IN_LOOP
 #elif defined(__GNUC__) && !defined(__clang__) && defined(__OPTIMIZE__)
@@ -42,12 +43,13 @@ using Index = std::int64_t;
 constexpr Index divide_up(Index count, Index step) { return (count + step - 1) / step; }
 constexpr Index round_up(Index count, Index step) { return divide_up(count, step) * step; }
 
-/// The values are the bytes of a vector.
+/// Each enumerator's value is the size of a vector in bytes.
 enum class InstructionSet : std::uint8_t { baseline = 16, avx2 = 32, avx512 = 64 };
 
 inline InstructionSet best_instruction_set() {
 #ifdef __x86_64__
-  __builtin_cpu_init();  // A tensor at namespace scope may come before the runtime's own call.
+  // A tensor at namespace scope may be created before the compiler's runtime has made this call.
+  __builtin_cpu_init();
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
     const bool has_avx512 = __builtin_cpu_supports("avx512vl") &&
                             __builtin_cpu_supports("avx512bw") &&
@@ -58,7 +60,8 @@ inline InstructionSet best_instruction_set() {
   return InstructionSet::baseline;
 }
 
-/// What the kernels use. It may be lowered while none is running.
+/// Returns the instruction set that the kernels use. It may be set to a narrower set, as tests do,
+/// while no kernel is running.
 LOCKSTEP_VISIBLE inline std::atomic<InstructionSet>& instruction_set() {
   static std::atomic<InstructionSet> chosen{best_instruction_set()};
   return chosen;
@@ -77,9 +80,10 @@ LOCKSTEP_AVX512 LOCKSTEP_LOOPS void run_avx512(Body body) {
   body();
 }
 
-/// Runs plain loops over elements of T, for the compiler to vectorise. Only float repays the
-/// compile time, and such loops wait for memory, so AVX-512 would not. `body` should capture by
-/// value, so that the compiler knows that no store changes what it captured.
+/// Runs `body`, which holds plain loops over elements of T for the compiler to vectorise. Only
+/// float gets an AVX2 version, because other types are not worth the compile time. There is no
+/// AVX-512 version, because such loops are limited by memory bandwidth. `body` should capture by
+/// value, so that the compiler knows that no store changes a captured variable.
 template <class T, class Body>
 void vectorized(const Body& body) {
   if constexpr (!std::is_same_v<T, float>) {
@@ -91,7 +95,7 @@ void vectorized(const Body& body) {
   }
 }
 
-/// The elements in a vector of `with_lanes`.
+/// Returns the number of elements of T in the vectors that `with_lanes` uses by default.
 template <class T>
 Index vector_lanes() {
   const auto bytes = static_cast<Index>(instruction_set().load());
@@ -104,8 +108,8 @@ struct WithLanes {
   LOCKSTEP_IN_LOOP void operator()() const { body.template operator()<Lanes>(); }
 };
 
-/// Runs `body.template operator()<Lanes>()`, which works on explicit vectors of that many T, up to
-/// `MaxBytes` long.
+/// Runs `body.template operator()<Lanes>()`, which works on explicit vectors of `Lanes` elements of
+/// T. It picks the widest vectors that the processor has, up to `MaxBytes`.
 template <class T, int MaxBytes = sizeof(T) == 4 ? 64 : 32, class Body>
 void with_lanes(const Body& body) {
   constexpr int size = sizeof(T);
@@ -119,7 +123,8 @@ void with_lanes(const Body& body) {
   run_baseline(WithLanes<Body, 16 / size>{body});
 }
 
-/// Calls `step(i)` for each i below `count`. No step may touch what another writes.
+/// Calls `step(i)` for each i below `count`. The compiler may assume that the steps are
+/// independent, so no step may read or write what another step writes.
 template <class Step>
 LOCKSTEP_IN_LOOP inline void for_each_lane(Index count, const Step& step) {
 #if defined(__GNUC__) && !defined(__clang__) && !defined(__CUDACC__)
@@ -128,8 +133,8 @@ LOCKSTEP_IN_LOOP inline void for_each_lane(Index count, const Step& step) {
   for (Index i = 0; i < count; ++i) step(i);
 }
 
-/// For a loop that is about to read these elements, and then those after them. Left to itself, a
-/// core has too few reads under way to keep its memory busy.
+/// Prefetches the memory 4 KiB ahead of these elements, for a loop that reads sequentially. Without
+/// this, a core has too few reads in flight to use its memory bandwidth.
 template <class T>
 LOCKSTEP_IN_LOOP inline void fetch_ahead(const T* first, Index count) {
   constexpr Index cache_line = 64;
@@ -153,7 +158,8 @@ LOCKSTEP_IN_LOOP inline void unrolled(const Step& step) {
   unrolled_over(step, std::make_integer_sequence<int, N>{});
 }
 
-/// `keep ? value : 0` as a mask, which the compiler cannot turn back into a branch.
+/// Returns `keep ? value : 0`. It uses a bit mask, which the compiler cannot turn back into a
+/// branch.
 template <class T>
 LOCKSTEP_IN_LOOP inline T kept_if(bool keep, T value) {
   using Bits = std::conditional_t<sizeof(T) == 4, std::int32_t, std::int64_t>;

@@ -29,8 +29,9 @@ LOCKSTEP_IN_LOOP inline Total fold_in_lanes(const T* x, Index count, Total start
   return total;
 }
 
-/// The exponentials of a line less its peak. The peak and their sum are kept apart, because adding
-/// a large peak to the logarithm would round the logarithm away.
+/// Writes `exp(x[i] - peak)` to `values`, where `peak` is the largest `x[i]`, and keeps their
+/// `sum`. The peak and the sum stay separate, because adding a large peak to `log(sum)` would round
+/// the logarithm away.
 template <class T>
 struct Exponentials {
   T peak;
@@ -59,7 +60,8 @@ void softmax_line(T* y, const T* x, Index count, bool log) {
   }
 }
 
-/// Lines that are not adjacent in memory are turned so that they are.
+/// Computes the softmax along the middle dimension of [outer, size, inner]. If `inner` exceeds 1,
+/// each block is transposed first, so that the elements of a line are adjacent in memory.
 template <class T>
 void softmax_as(T* y, const T* x, Index outer, Index size, Index inner, bool log) {
   const Index block = size * inner;

@@ -9,7 +9,8 @@
 
 namespace lockstep::detail::cpu {
 
-/// Zipping the first half of the rows with the second, log2(Lanes) times, transposes a square.
+/// Transposes a square of `Lanes` by `Lanes` elements in registers, by interleaving the first half
+/// of the rows with the second half log2(Lanes) times.
 template <class T, int Lanes>
 LOCKSTEP_IN_LOOP inline void transpose_square(T* to, Index to_step, const T* from,
                                               Index from_step) {
@@ -42,7 +43,8 @@ LOCKSTEP_IN_LOOP inline void transpose_in(T* to, Index to_step, const T* from, I
     }
     return;
   }
-  // A strip reads few enough rows for the prefetcher to follow. The last squares overlap.
+  // A strip reads few enough rows for the hardware prefetcher to follow them all. Where a size is
+  // not a multiple of `Lanes`, the last square overlaps its neighbour.
   constexpr Index strip = 16;
   for (Index first = 0; first < rows; first += strip) {
     for (Index column = 0; column < columns; column += Lanes) {
@@ -56,7 +58,7 @@ LOCKSTEP_IN_LOOP inline void transpose_in(T* to, Index to_step, const T* from, I
   }
 }
 
-/// `to[j * to_step + i] = from[i * from_step + j]`, for i below `rows` and j below `columns`.
+/// Sets `to[j * to_step + i] = from[i * from_step + j]`, for i below `rows` and j below `columns`.
 template <class T>
 void transpose(T* to, Index to_step, const T* from, Index from_step, Index rows, Index columns) {
   with_lanes<T, sizeof(T) == 4 ? 64 : 16>([=]<int Lanes>() LOCKSTEP_IN_LOOP {

@@ -7,8 +7,9 @@
 
 namespace lockstep::detail::cpu {
 
-/// The compilers' own vectors, which become whatever instructions the enclosing function may use.
-/// The struct keeps them out of function signatures, where their ABI would depend on that.
+/// Wraps a vector type of g++ and clang, whose operations compile to the instruction set of the
+/// enclosing function. The struct keeps the bare vector out of function signatures, where its ABI
+/// would depend on the instruction set.
 template <class T, int Lanes>
 struct Vector {
   // NOLINTBEGIN(modernize-use-using): an alias would drop the attributes.
@@ -30,10 +31,10 @@ struct Vector {
     lanes += factor * other.lanes;
   }
 
-  /// This vector's lanes and `other`'s in turn, from lane `First` on.
+  /// Interleaves the lanes of this vector and `other`, starting at lane `First` of each.
   template <int First, int... I>
   LOCKSTEP_IN_LOOP Vector zip(const Vector& other, std::integer_sequence<int, I...>) const {
-#if defined(__CUDACC__)  // Its front end cannot expand a pack in a shuffle.
+#if defined(__CUDACC__)  // nvcc's front end cannot expand a pack in a shuffle.
     return {Native{(I % 2 == 0 ? *this : other).lanes[First + I / 2]...}};
 #else
     return {__builtin_shufflevector(lanes, other.lanes, (First + I / 2 + I % 2 * Lanes)...)};
@@ -41,8 +42,8 @@ struct Vector {
   }
 };
 
-/// Calls `step.template operator()<Vector>(i)` along `count` elements: with whole vectors, then
-/// with vectors of one lane.
+/// Calls `step.template operator()<Vector>(i)` across `count` elements. It uses whole vectors as
+/// far as they fit, and vectors of one lane for the rest.
 template <class T, int Lanes, class Step>
 LOCKSTEP_IN_LOOP inline void for_each_vector(Index count, const Step& step) {
   Index i = 0;

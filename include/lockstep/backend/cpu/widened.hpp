@@ -4,10 +4,11 @@
 #include "lockstep/backend/cpu/scratch.hpp"
 #include "lockstep/core/view.hpp"
 
-// The heavier kernels exist for float and double. They see bfloat16 through copies in float.
+// The larger kernels are compiled only for float and double. They read and write a type of reduced
+// precision, such as bfloat16, through temporary copies in float.
 namespace lockstep::detail::cpu {
 
-/// Calls `visit.template operator()<Wide<T>>()`.
+/// Calls `visit.template operator()<Wide<T>>()`, where T is the real type that `dtype` names.
 template <class Visitor>
 void with_wide(DType dtype, const Visitor& visit) {
   if (dtype == DType::float64) {
@@ -17,7 +18,8 @@ void with_wide(DType dtype, const Visitor& visit) {
   }
 }
 
-/// The given view, or if that holds bfloat16, dense floats in the same order. Null data if absent.
+/// Equals the given view, unless that has reduced precision. It then views dense scratch memory of
+/// float, with the dimensions in the same order. Its `data` is null if the given view is absent.
 class Widened : public View {
  protected:
   explicit Widened(const View* view)
@@ -34,6 +36,7 @@ class Widened : public View {
   Scratch<float> floats_;
 };
 
+/// A kernel's input. If a copy in float is needed, the constructor fills it.
 class WideInput : public Widened {
  public:
   explicit WideInput(const View* view) : Widened(view) {
@@ -41,7 +44,8 @@ class WideInput : public Widened {
   }
 };
 
-/// Rounds into the given view when it goes out of scope.
+/// A kernel's output. If the kernel writes to a copy in float, the destructor rounds that copy into
+/// the given view.
 class WideOutput : public Widened {
  public:
   explicit WideOutput(const View* view) : Widened(view), target_(view) {}

@@ -5,12 +5,13 @@
 
 #include "lockstep/backend/cpu/vector.hpp"
 
-// Winograd's F(2x2, 3x3) (Lavin and Gray, 2016): a 2x2 tile of a 3x3 convolution from 16 products
-// in place of 36. Its transforms only add and halve, so it is about as accurate as the plain sum,
-// which the larger tiles are not.
+// The transforms of Winograd's F(2x2, 3x3) (Lavin and Gray, 2016), which computes a 2x2 tile of a
+// 3x3 convolution with 16 multiplications in place of 36. These transforms only add and halve, so
+// the result is about as accurate as the direct sum. Larger tiles would lose accuracy.
 namespace lockstep::detail::cpu::winograd {
 
-// Each rule is a small matrix, which `transform` applies down the columns and then along the rows.
+// Each struct below multiplies a vector by a small constant matrix. `transform` takes such a struct
+// as its `Rule`, and applies it down the columns of a tile and then along the rows.
 
 struct FromInput {
   static constexpr int inputs = 4;
@@ -71,7 +72,7 @@ struct ToWeightGradient {
   }
 };
 
-/// A square of places, row by row, at each of which a run of channels starts.
+/// The addresses of a tile's pixels, row by row. `shift` selects the first channel.
 template <int Side>
 struct Scattered {
   std::array<float*, Side * Side> places;
@@ -79,16 +80,19 @@ struct Scattered {
   LOCKSTEP_IN_LOOP float* operator[](int i) const { return places[i] + shift; }
 };
 
-/// The same, evenly spaced.
+/// The addresses of a tile's pixels, where they are `step` elements apart.
 struct Planes {
   float* first;
   Index step;
   LOCKSTEP_IN_LOOP float* operator[](int i) const { return first + i * step; }
 };
 
-/// Runs of channels are whole vectors on every instruction set.
+/// The number of channels must be a multiple of this, so that it fills whole vectors on every
+/// instruction set.
 inline constexpr Index channel_multiple = 16;
 
+/// Applies `Rule` to the tile at `source` in each channel, and writes the resulting tile to
+/// `target`.
 template <class Rule, class To, class From>
 void transform(const To& target, const From& source, Index channels) {
   with_lanes<float>([&target, &source, channels]<int Lanes>() LOCKSTEP_IN_LOOP {

@@ -8,8 +8,10 @@
 
 namespace lockstep::detail::math {
 
-/// One element's cast, defined for every value so that the back ends agree: reals truncate towards
-/// zero, NaN and reals beyond int64_t give its least value, and uint8_t keeps the low bits.
+/// Converts one element. The result is defined for every value, even where a C++ cast's is not, so
+/// that the back ends agree. A real becomes an integer by truncation towards zero. NaN, or a real
+/// outside the range of int64_t, becomes the least int64_t. Conversion to uint8_t then keeps the
+/// low bits.
 template <class To, class From>
 LOCKSTEP_HOST_DEVICE To convert(From from) {
   const Wide<From> value = from;

@@ -8,13 +8,20 @@
 #include "lockstep/core/config.hpp"
 #include "lockstep/core/dtype.hpp"
 
-// Elementwise arithmetic, written once for both back ends. A new function is a struct here and an
-// entry in `Functions` below. `apply` sees Wide<T>, never bfloat16.
+// The headers in math/ hold the arithmetic on single elements: elementwise functions (this file),
+// casts (convert.hpp), random numbers (random.hpp) and optimizer updates (update.hpp). The CPU's
+// loops and the CUDA kernels compile the same code, so each formula is written once.
+//
+// To add an elementwise function, write a struct here and list it in `Functions` below. Its index
+// in that list is how `Kernels::map` names it. `apply` is called with Wide<T>, so it never sees a
+// type of reduced precision.
 namespace lockstep::detail::math {
 
 /// The element types that a function is compiled for.
 enum class Domain : std::uint8_t { floating, numbers, all };
 
+/// The base of an elementwise function, which states how many operands it takes, and of which
+/// types.
 template <int Arity, Domain Types = Domain::floating>
 struct Function {
   static constexpr int arity = Arity;
@@ -32,7 +39,8 @@ LOCKSTEP_HOST_DEVICE bool is_nan(T x) {
   }
 }
 
-/// Integers wrap around, as in PyTorch, where signed overflow would be undefined.
+/// The type in which to add or multiply T. Integers are computed as unsigned, so that they wrap
+/// around as in PyTorch; signed overflow would be undefined.
 template <class T>
 using Wrapping = std::conditional_t<std::is_integral_v<T>, std::uint64_t, T>;
 
@@ -92,12 +100,12 @@ struct Gelu : Function<1> { LOCKSTEP_APPLY(T x) { return x * normal_cdf(x); } };
 struct Softplus : Function<1> {
   LOCKSTEP_APPLY(T x) { return Relu::apply(x) + std::log1p(exponential(-std::fabs(x))); }
 };
-/// Both leaky_relu, with `value` equal to `x`, and its gradient.
+/// Computes leaky_relu when `value` is `x`, and its gradient when `value` is the incoming gradient.
 struct Leak : Function<3> {
   LOCKSTEP_APPLY(T value, T x, T slope) { return value * (x > 0 ? T(1) : slope); }
 };
 
-// Fused gradients, from the incoming gradient and the function's result y or argument x.
+// These fused gradients take the incoming gradient, and the function's result `y` or argument `x`.
 struct TanhGrad : Function<2> { LOCKSTEP_APPLY(T grad, T y) { return grad * (1 - y * y); } };
 struct SigmoidGrad : Function<2> { LOCKSTEP_APPLY(T grad, T y) { return grad * y * (1 - y); } };
 struct ReluGrad : Function<2> { LOCKSTEP_APPLY(T grad, T y) { return y <= 0 ? T(0) : grad; } };
@@ -116,6 +124,7 @@ struct GeluGrad : Function<2> {
 
 #undef LOCKSTEP_APPLY
 
+/// Maps between functions and their indices, since a virtual call cannot take a type.
 template <class... Members>
 struct FunctionList {
   static constexpr int size = sizeof...(Members);
@@ -141,7 +150,7 @@ using Functions =
                  Abs, Sign, Sin, Cos, Erf, Exp, Log, Log1p, Sqrt, Tanh, Sigmoid, Relu, Silu, Gelu,
                  Softplus, Leak, TanhGrad, SigmoidGrad, ReluGrad, SiluGrad, GeluGrad>;
 
-/// Applies F to as many of the operands as it takes.
+/// Applies F to the first `F::arity` operands, and ignores the rest.
 template <class F, class T>
 LOCKSTEP_HOST_DEVICE auto call(T x, [[maybe_unused]] T y, [[maybe_unused]] T z) {
   if constexpr (F::arity == 1) {

@@ -11,20 +11,22 @@
 namespace lockstep::detail {
 
 enum class Distribution : std::uint8_t {
-  uniform,    ///< `shift + scale * u`, with u in [0, 1).
-  normal,     ///< `shift + scale * z`.
+  uniform,    ///< `shift + scale * u`, with u uniform in [0, 1).
+  normal,     ///< `shift + scale * z`, with z standard normal.
   bernoulli,  ///< `scale` with probability `shift`, else 0.
 };
 
-/// One draw of random numbers. An element's value depends on its position in the whole tensor, of
-/// which a replica fills runs of `run_length` elements, `whole_run_length` apart.
+/// Describes the random numbers that fill one tensor. An element's value depends on its position in
+/// the whole tensor, so a sharded tensor gets the same values on any number of replicas. In
+/// row-major order, a replica's shard consists of runs of `run_length` elements. In the whole
+/// tensor those runs begin `whole_run_length` apart, and the first begins at `run_offset`.
 struct Draw {
   Distribution distribution = Distribution::uniform;
   double shift = 0;
   double scale = 1;
   std::uint64_t seed = 0;
-  std::uint64_t count = 0;   ///< The draws made before this one; below 2^48.
-  std::uint64_t stream = 0;  ///< Sets apart the private draws of replicas; below 2^16.
+  std::uint64_t count = 0;   ///< The number of earlier draws, which is below 2^48.
+  std::uint64_t stream = 0;  ///< Gives each replica its own numbers in a local draw. Below 2^16.
   std::int64_t run_length = 1;
   std::int64_t whole_run_length = 1;
   std::int64_t run_offset = 0;
@@ -32,17 +34,18 @@ struct Draw {
 
 namespace math {
 
-/// In [0, 1), on a grid that T holds exactly, so that rounding never gives 1.
+/// Turns random bits into a number in [0, 1). It uses only as many bits as T holds exactly, so that
+/// rounding to T never gives 1.
 template <class T>
 LOCKSTEP_HOST_DEVICE Wide<T> unit_interval(std::uint64_t bits) {
   constexpr unsigned digits = std::is_same_v<T, double> ? 53 : std::is_same_v<T, float> ? 24 : 8;
-  // Vector units convert 32-bit integers, but most not 64-bit ones.
+  // Most vector units can convert 32-bit integers to reals, but not 64-bit integers.
   using Integer = std::conditional_t<(digits < 32), std::int32_t, std::int64_t>;
   return static_cast<Wide<T>>(static_cast<Integer>(bits >> (64 - digits))) /
          static_cast<Wide<T>>(std::uint64_t{1} << digits);
 }
 
-/// The value of the row-major element `index` of the tensor being filled.
+/// Returns the value of the element at row-major position `index` in the local tensor.
 template <class T>
 LOCKSTEP_HOST_DEVICE T random_element(const Draw& draw, std::int64_t index) {
   using W = Wide<T>;
@@ -55,7 +58,8 @@ LOCKSTEP_HOST_DEVICE T random_element(const Draw& draw, std::int64_t index) {
   const auto scale = static_cast<W>(draw.scale);
   if (draw.distribution == Distribution::uniform) return shift + scale * unit_interval<T>(bits.low);
   if (draw.distribution == Distribution::bernoulli) {
-    // In float for every T, so that a model gets the same masks in any precision.
+    // The comparison is in float for every T, so that a model gets the same dropout masks in any
+    // precision.
     return unit_interval<float>(bits.low) < static_cast<float>(draw.shift) ? scale : W(0);
   }
   const W radius = std::sqrt(-2 * std::log(1 - unit_interval<W>(bits.low)));

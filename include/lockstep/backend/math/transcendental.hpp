@@ -6,8 +6,9 @@
 
 #include "lockstep/core/config.hpp"
 
-// exp, tanh and erf. For float on the host they make no call and take no branch, so that loops over
-// them vectorise; those forms are within three units in the last place.
+// Defines exp, tanh and erf. The versions for float on the host make no library call and take no
+// branch, so that loops over them vectorise. They are accurate to three units in the last place.
+// Double, and all code on a GPU, uses the standard functions.
 namespace lockstep::detail::math {
 
 template <class T>
@@ -25,7 +26,8 @@ LOCKSTEP_HOST_DEVICE T error_function(T x) {
 
 #ifndef __CUDA_ARCH__
 
-/// `condition ? x : y` by a mask, which the compiler cannot turn back into a branch.
+/// Returns `condition ? x : y`. It uses a bit mask, which the compiler cannot turn back into a
+/// branch.
 inline float chosen(bool condition, float x, float y) {
   const std::int32_t mask = -static_cast<std::int32_t>(condition);
   return std::bit_cast<float>((std::bit_cast<std::int32_t>(x) & mask) |
@@ -34,7 +36,7 @@ inline float chosen(bool condition, float x, float y) {
 
 inline float polynomial(float /*x*/, float constant) { return constant; }
 
-/// The coefficients go from the constant upwards.
+/// Evaluates a polynomial by Horner's rule. The coefficients start with the constant term.
 template <class... Higher>
 inline float polynomial(float x, float constant, Higher... higher) {
   return constant + x * polynomial(x, higher...);
@@ -44,14 +46,16 @@ inline float power_of_two(std::int32_t exponent) {
   return std::bit_cast<float>(static_cast<std::uint32_t>(exponent + 127) << 23U);
 }
 
-/// exp(x) = 2^exponent * (1 + excess), for |x| up to a few hundred.
+/// Splits exp(x) into `2^exponent * (1 + excess)`. It is valid for |x| up to a few hundred.
 struct SplitExponential {
   std::int32_t exponent;
   float excess;
 
   explicit SplitExponential(float x) {
-    constexpr float rounder = 0x1.8p23F;  // Adding it leaves the nearest integer in the low bits.
-    constexpr float ln2_high = 0x1.62e4p-1F;  // Short enough for its multiples to be exact.
+    // Adding this constant to a float leaves the nearest integer in the low bits.
+    constexpr float rounder = 0x1.8p23F;
+    // This part of ln 2 has so few bits that its multiples are exact.
+    constexpr float ln2_high = 0x1.62e4p-1F;
     constexpr auto ln2_low = static_cast<float>(0.6931471805599453 - ln2_high);
     exponent = static_cast<std::int16_t>(std::bit_cast<std::int32_t>(x * 1.442695F + rounder));
     const auto n = static_cast<float>(exponent);
@@ -65,7 +69,8 @@ template <>
 LOCKSTEP_HOST_DEVICE inline float exponential(float x) {
   const bool vanishes = x < -104;
   const SplitExponential e(chosen(x > 89, 89, chosen(vanishes, 0, x)));
-  const std::int32_t half = e.exponent >> 1;  // Two factors reach infinity and the subnormals.
+  // Scaling in two steps lets the result reach infinity and the subnormals.
+  const std::int32_t half = e.exponent >> 1;
   return chosen(vanishes, 0, (1 + e.excess) * power_of_two(half) * power_of_two(e.exponent - half));
 }
 
@@ -78,7 +83,7 @@ LOCKSTEP_HOST_DEVICE inline float hyperbolic_tangent(float x) {
   return std::copysign(exp_minus_one / (exp_minus_one + 2), x);
 }
 
-/// From least-squares fits of erf(x) / x on [0, 1], and of log(erfc(x)) on [1, 4].
+/// The polynomials are least-squares fits of erf(x) / x on [0, 1], and of log(erfc(x)) on [1, 4].
 template <>
 LOCKSTEP_HOST_DEVICE inline float error_function(float x) {
   const float size = chosen(std::fabs(x) > 4, 4, std::fabs(x));
