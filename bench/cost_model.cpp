@@ -34,8 +34,8 @@ constexpr double group_thread_seconds = 70e-6;
 /// The bytes of each all-reduce in one step.
 struct Traffic {
   std::vector<double> buckets;
-  std::vector<double> crossings;
-  int conferences = 0;
+  std::vector<double> others;
+  int rendezvous = 0;
 };
 
 class Recorder final : public ls::detail::Communicator {
@@ -44,7 +44,7 @@ class Recorder final : public ls::detail::Communicator {
 
   void all_reduce(std::span<const ls::detail::View> buffers, ls::detail::Overlap overlap,
                   ls::Seconds /*timeout*/) override {
-    (overlap == ls::detail::Overlap::yes ? traffic_.buckets : traffic_.crossings)
+    (overlap == ls::detail::Overlap::yes ? traffic_.buckets : traffic_.others)
         .push_back(static_cast<double>(ls::detail::extent_bytes(buffers.front())));
   }
   void broadcast(std::span<const ls::detail::View> /*buffers*/, int /*root*/,
@@ -80,7 +80,7 @@ class Echoes final : public ls::detail::ProcessGroupImpl {
   int rank() const override { return 0; }
   int size() const override { return count_; }
   std::vector<std::string> exchange(const std::string& message, ls::Seconds /*timeout*/) override {
-    ++traffic.conferences;
+    ++traffic.rendezvous;
     return {static_cast<std::size_t>(count_), message};
   }
   std::unique_ptr<ls::detail::Communicator> connect(std::span<const ls::Device> /*devices*/,
@@ -94,22 +94,23 @@ class Echoes final : public ls::detail::ProcessGroupImpl {
   int count_;
 };
 
-/// Neither the number of rows nor the images' size changes what crosses.
+/// Neither the number of rows nor the images' size changes the collectives.
 Traffic record_step(int replicas) {
-  const auto peers = std::make_shared<Echoes>(replicas);
+  const auto group = std::make_shared<Echoes>(replicas);
   ls::DataParallel net(example::resnet50<ls::bfloat16>(),
-                       {.devices = {ls::Device()}, .group = ls::ProcessGroup(peers)});
+                       {.devices = {ls::Device()}, .group = ls::ProcessGroup(group)});
   const auto loss_of = [](auto& m, auto x, auto y) { return ls::cross_entropy(m(x), y); };
   for (int step = 0; step < 2; ++step) {
-    peers->traffic = {};
+    group->traffic = {};
     net.zero_grad();
     net.run(loss_of, ls::randn<ls::bfloat16>({2, 3, 32, 32}), ls::zeros<std::int64_t>({2}))
         .backward();
   }
-  // GPUs also sum a flag for the faults that their kernels found, and an optimizer confers once.
-  peers->traffic.crossings.push_back(sizeof(float));
-  peers->traffic.conferences += 2;
-  return peers->traffic;
+  // GPUs also sum a flag for the faults that their kernels found, and an optimizer has one
+  // rendezvous.
+  group->traffic.others.push_back(sizeof(float));
+  group->traffic.rendezvous += 2;
+  return group->traffic;
 }
 
 double total(const std::vector<double>& bytes) {
@@ -125,7 +126,7 @@ double all_reduce_seconds(const std::vector<double>& bytes, int gpus) {
          2.0 * (gpus - 1) / gpus * total(bytes) / bandwidth;
 }
 
-double conference_seconds(int count, int gpus) {
+double rendezvous_seconds(int count, int gpus) {
   const double machines = static_cast<double>(gpus) / gpus_per_machine;
   if (machines == 1) return 0;
   return count * (std::log2(machines) * hop_seconds + machines * message_reading_seconds);
@@ -133,7 +134,7 @@ double conference_seconds(int count, int gpus) {
 
 /// The replicas' threads wait while one of them issues each collective to all of the GPUs.
 double host_seconds(const Traffic& traffic, bool is_blocking) {
-  const auto collectives = static_cast<double>(traffic.buckets.size() + traffic.crossings.size());
+  const auto collectives = static_cast<double>(traffic.buckets.size() + traffic.others.size());
   return collectives *
          (gpus_per_machine * launch_seconds + (is_blocking ? 0 : group_thread_seconds));
 }
@@ -157,7 +158,7 @@ void print_modes(const Traffic& machine) {
   std::puts(
       "| NCCL's mode | Host, ms a step | 256 rows a GPU | 32 rows a GPU |\n|---|--:|--:|--:|");
   const double communication = all_reduce_seconds(machine.buckets, gpus_per_machine) +
-                               all_reduce_seconds(machine.crossings, gpus_per_machine);
+                               all_reduce_seconds(machine.others, gpus_per_machine);
   for (const bool is_blocking : {true, false}) {
     const double host = host_seconds(machine, is_blocking);
     std::printf("| %s | %.1f |", is_blocking ? "Blocking" : "Non-blocking", host * 1e3);
@@ -170,18 +171,18 @@ void print_modes(const Traffic& machine) {
 void print_counts(const Traffic& traffic) {
   std::printf("%zu buckets, of", traffic.buckets.size());
   for (const double bytes : traffic.buckets) std::printf(" %.1f", bytes / 1e6);
-  std::printf(" MB, %.1f MB in all; %zu other all-reduces; %d conferences\n\n",
-              total(traffic.buckets) / 1e6, traffic.crossings.size(), traffic.conferences);
+  std::printf(" MB, %.1f MB in all; %zu other all-reduces; %d rendezvous\n\n",
+              total(traffic.buckets) / 1e6, traffic.others.size(), traffic.rendezvous);
 }
 
 void print_model() {
-  constexpr int others = 3;  // The loss, its gradient and the flag, of a few bytes each.
+  constexpr int scalars = 3;  // The loss, its gradient and the flag, of a few bytes each.
   const Traffic machine = record_step(gpus_per_machine);
   print_counts(machine);
   print_modes(machine);
   const std::vector<double> norms_within(
-      machine.crossings.size() - others,
-      total(machine.crossings) / double(machine.crossings.size() - others));
+      machine.others.size() - scalars,
+      total(machine.others) / double(machine.others.size() - scalars));
   std::puts(
       "| GPUs | Gradients, ms | Norms, MB | Norms, ms | With `per_process`, ms | 256 rows a GPU | "
       "With `per_process` | 32 rows a GPU | With `per_process` "
@@ -189,14 +190,14 @@ void print_model() {
   for (const int gpus : {8, 16, 32, 64, 128, 256, 512, 1024}) {
     const Traffic traffic = record_step(gpus);
     const auto norms = static_cast<int>(norms_within.size());
-    const double rest = all_reduce_seconds(std::vector<double>(others), gpus);
+    const double rest = all_reduce_seconds(std::vector<double>(scalars), gpus);
     const double gradients = all_reduce_seconds(traffic.buckets, gpus) + rest +
-                             conference_seconds(traffic.conferences - norms, gpus);
+                             rendezvous_seconds(traffic.rendezvous - norms, gpus);
     const double whole =
-        all_reduce_seconds(traffic.crossings, gpus) - rest + conference_seconds(norms, gpus);
+        all_reduce_seconds(traffic.others, gpus) - rest + rendezvous_seconds(norms, gpus);
     const double confined = all_reduce_seconds(norms_within, gpus_per_machine);
     std::printf("| %d | %.1f | %.0f | %.1f | %.1f |", gpus, gradients * 1e3,
-                total(traffic.crossings) / 1e6, whole * 1e3, confined * 1e3);
+                total(traffic.others) / 1e6, whole * 1e3, confined * 1e3);
     for (const int rows : {256, 32}) {
       for (const double norm : {whole, confined}) {
         print_share(rows, gradients + norm, host_seconds(traffic, true));

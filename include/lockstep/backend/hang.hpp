@@ -8,12 +8,12 @@
 #include "lockstep/core/config.hpp"
 #include "lockstep/core/error.hpp"
 
-// A hang is a thread or a kernel that is stuck where nothing can interrupt it. Whatever locks it
-// holds stay held, so from then on every use of a GPU throws. The CUDA back end's watchdog declares
-// one.
+// A hang is a thread or a kernel that is stuck where nothing can interrupt it. The CUDA back end's
+// watchdog detects and declares it. The locks that the stuck thread holds stay held, so from then
+// on every use of a GPU throws.
 namespace lockstep::detail {
 
-/// What has hung, or null. It is set once, and never freed.
+/// The error message that describes the hang, or null. It is set once, and never freed.
 LOCKSTEP_VISIBLE inline std::atomic<const std::string*>& hang_report() {
   static constinit std::atomic<const std::string*> report{nullptr};
   return report;
@@ -32,10 +32,11 @@ class HangAwareMutex {
   void lock() {
     if (!lock_unless_hung()) refuse_after_hang();
   }
-  /// For callers that must not throw. Returns whether it has the lock.
+  /// Like `lock`, for callers that must not throw. Returns false, without the lock, after a hang.
   bool lock_unless_hung() {
     if (try_lock()) return true;
-    // ThreadSanitizer does not know the timed lock that a steady clock would use.
+    // This uses the system clock, because ThreadSanitizer does not know the timed lock that a
+    // steady clock would use.
     const auto soon = [] {
       return std::chrono::system_clock::now() + std::chrono::milliseconds(50);
     };

@@ -8,7 +8,8 @@
 
 namespace lockstep::detail {
 
-/// Paces a polling loop: a short wait ends without delay, and a long one leaves the core to others.
+/// Paces a polling loop. It only yields at first, so that a short wait ends without delay. Later it
+/// sleeps, so that a long wait leaves the core to other threads.
 class Poller {
  public:
   Seconds waited() const { return Clock::now() - start_; }

@@ -15,10 +15,11 @@
 // How the processes of one machine divide its GPUs or cores.
 namespace lockstep::detail {
 
-/// What one process may use, by names that mean the same in every process of its machine.
+/// The GPUs or cores that one process may use, by names that mean the same in every process of its
+/// machine.
 using Claim = std::vector<std::string>;
 
-/// This process's GPUs in the order of their indices, or if it has none, its cores.
+/// Returns this process's GPUs in the order of their indices, or its cores if it has no GPU.
 inline Claim own_claim() {
   Claim names;
   for (const Device gpu : all_devices(DeviceKind::cuda)) {
@@ -40,15 +41,17 @@ inline Claim own_claim() {
   return names;
 }
 
-/// For each process, the places in its claim that fall to it. What several claim is dealt out in
-/// runs of neighbours, evening out what they have.
+/// Gives each GPU or core to one of the processes that claim it. Returns, for each process, the
+/// indices in its claim that it gets. What several processes claim is split into consecutive runs,
+/// whose lengths even out the totals of those processes.
 inline std::vector<std::vector<int>> share_out(const std::vector<Claim>& claims) {
   using Processes = std::vector<std::size_t>;
   std::map<std::string, Processes> claimants;
   for (std::size_t process = 0; process < claims.size(); ++process) {
     for (const std::string& name : claims[process]) claimants[name].push_back(process);
   }
-  // What few can use is dealt first.
+  // A pool holds what exactly the same processes claim. The pools with the fewest claimants are
+  // split first, since they leave the least choice.
   std::map<std::pair<std::size_t, Processes>, Claim> pools;
   for (std::size_t process = 0; process < claims.size(); ++process) {
     for (const std::string& name : claims[process]) {

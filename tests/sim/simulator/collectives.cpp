@@ -130,8 +130,8 @@ void Clique::join(int rank, int device) {
 
 bool Clique::is_complete() const {
   if (!has_network()) return std::ranges::count(devices_, no_device) == 0;
-  has_met_remote_ranks_ = has_met_remote_ranks_ || are_all_announced(network_, size());
-  return has_met_remote_ranks_;
+  has_seen_remote_ranks_ = has_seen_remote_ranks_ || are_all_announced(network_, size());
+  return has_seen_remote_ranks_;
 }
 
 void Clique::check(int rank, const Call& call) const {

@@ -61,7 +61,7 @@ class Clique {
   Collective begin_collective(const Call& call);
 
   Network network_;
-  mutable bool has_met_remote_ranks_ = false;
+  mutable bool has_seen_remote_ranks_ = false;
   std::vector<int> devices_;
   std::vector<std::size_t> issued_;
   std::vector<bool> is_aborted_;

@@ -47,8 +47,10 @@ inline void sum_into(std::span<const View> outputs, Index first_output, std::spa
   }
 }
 
-/// CPU devices share one address space, so any thread can do any part of a collective. A sum that
-/// may overlap is left for `assist` to share out.
+/// Runs collectives among the CPU devices of one process. They share an address space, so any
+/// thread can do any part of the work. An `Overlap::yes` all-reduce is only noted as pending; the
+/// threads that call `assist` then sum it in chunks, and `wait` or the next collective sums what is
+/// left. Every other collective runs on the calling thread.
 class CpuCommunicator final : public Communicator {
  public:
   void all_reduce(std::span<const View> buffers, Overlap overlap, Seconds /*timeout*/) override {
@@ -105,18 +107,21 @@ class CpuCommunicator final : public Communicator {
     std::memcpy(element_at(buffer, first), source.data, extent_bytes(source));
   }
 
+  /// Claims and sums chunks of the pending all-reduce until none is left. The caller holds `mutex_`
+  /// in either mode.
   void sum_pending() {
-    constexpr Index share = 8192;
+    constexpr Index chunk = 8192;
     const Index size = pending_.empty() ? 0 : pending_.front().numel();
-    for (Index first = 0; (first = claimed_.fetch_add(share)) < size;) {
-      sum_into(pending_, first, pending_, first, std::min(first + share, size));
+    for (Index first = 0; (first = claimed_.fetch_add(chunk)) < size;) {
+      sum_into(pending_, first, pending_, first, std::min(first + chunk, size));
     }
   }
 
-  std::shared_mutex
-      mutex_;  ///< Shared while summing, so that to own it is to know that all is summed.
+  /// Assisting threads hold it in shared mode. So a thread that holds it exclusively knows that
+  /// every claimed chunk has been summed.
+  std::shared_mutex mutex_;
   std::vector<View> pending_;
-  std::atomic<Index> claimed_{0};
+  std::atomic<Index> claimed_{0};  ///< The first element that no thread has claimed.
 };
 
 }  // namespace lockstep::detail::cpu

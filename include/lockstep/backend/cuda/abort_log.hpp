@@ -14,24 +14,25 @@
 #include "lockstep/backend/poller.hpp"
 #include "lockstep/core/aborts.hpp"
 
-// The record of aborts, from which callers get their errors. The watchdog aborts on a thread of its
-// own, so the error waits here until some caller waits for one of the GPUs, or gives it a
-// collective or an optimizer step.
+// The watchdog aborts on its own thread, where it cannot throw to anyone. So it logs each abort
+// here, and the error is thrown to the next caller that waits for one of the GPUs, or gives it a
+// collective or an optimizer step. The abort then counts as reported.
 namespace lockstep::detail::cuda {
 
 /// One abort of all the communicators on some GPUs.
 struct Abort {
   AbortNumber number = 0;
   std::string reason{};
-  /// The communicators' GPUs, and those that may have got their results by a copy.
+  /// The communicators' GPUs, and the GPUs that may have received their results by a copy.
   GpuSet gpus = 0;
   /// When the oldest collective that had not ended was issued.
   Clock::time_point first_issued{};
-  /// From `Membership`. The first caller to be told runs it, and adds its answer to the error.
+  /// Tells the other processes, if there are any; see `Membership`. The first thread that throws
+  /// this abort runs it, and keeps the answer in `group_diagnosis` for the error message.
   std::function<std::string()> broadcast_abort{};
 
-  std::once_flag roll_called{};
-  std::string roll{};
+  std::once_flag broadcast_once{};
+  std::string group_diagnosis{};
   std::atomic<bool> has_ended{false};  ///< NCCL's kernels have left the GPUs.
   std::atomic<bool> is_reported{false};
 };
@@ -43,7 +44,8 @@ class AbortLog {
     return *log;
   }
 
-  /// Comes before NCCL's kernels are released, so that the work behind them sees the new number.
+  /// Logs an abort, and writes its number to every GPU that it reaches. It must be called before
+  /// NCCL's kernels are released, so that the work queued behind them sees the new number.
   Abort& add(std::string reason, GpuSet members, Clock::time_point first_issued,
              std::function<std::string()> broadcast_abort) {
     const std::lock_guard lock(mutex_);
@@ -58,7 +60,8 @@ class AbortLog {
       gpu.last_abort.store(abort.number);
       gpu.may_be_aborted.store(true);
     };
-    // The members go first: a copy that starts now either is seen below, or sees their number.
+    // The members are updated first. A copy from a member that starts meanwhile then either shows
+    // in `sources` below, or sees the member's new number.
     for_each_gpu(members, reach);
     for_each_gpu(~members, [&](Gpu& gpu) {
       if ((gpu.sources() & members) != 0) reach(gpu);
@@ -66,14 +69,15 @@ class AbortLog {
     return abort;
   }
 
-  /// The first abort after `since` that reached the GPU. There is one.
+  /// Returns the first abort after `since` that reached the GPU. The caller must know that it
+  /// exists.
   Abort& first_after(AbortNumber since, const Gpu& gpu) {
     const std::lock_guard lock(mutex_);
     return *std::find_if(aborts_.begin() + since, aborts_.end(),
                          [&](const Abort& abort) { return (abort.gpus & gpu.bit()) != 0; });
   }
 
-  /// Null if callers have been told of all.
+  /// Returns the first abort that has not been thrown to any caller, or null.
   const Abort* first_unreported() {
     const std::lock_guard lock(mutex_);
     const auto found = std::find_if(aborts_.begin(), aborts_.end(),
@@ -83,10 +87,12 @@ class AbortLog {
 
  private:
   std::mutex mutex_;
-  std::deque<Abort> aborts_;  ///< None is ever removed, so references to them last.
+  /// No abort is ever removed, so references to them stay valid.
+  std::deque<Abort> aborts_;
 };
 
-/// One abort makes one error, so all its GPUs work again afterwards.
+/// Notes on every GPU of the abort that a caller has its error. An abort is thrown as one error,
+/// and not one for each GPU, so all those GPUs work again afterwards.
 inline void note_reported(Abort& abort) {
   for_each_gpu(abort.gpus, [&](Gpu& gpu) {
     AbortNumber known = gpu.last_reported_abort.load();
@@ -98,21 +104,23 @@ inline void note_reported(Abort& abort) {
   abort.is_reported.store(true);
 }
 
-/// Throws once NCCL's kernels have left the GPUs, since the caller will release their buffers. The
-/// watchdog bounds that wait.
+/// Throws the abort's error. It first waits until NCCL's kernels have left the GPUs, since
+/// unwinding will release their buffers. The watchdog bounds that wait by declaring a hang.
 [[noreturn]] LOCKSTEP_COLD inline void throw_abort(Abort& abort) {
-  std::call_once(abort.roll_called, [&] {
-    if (abort.broadcast_abort) abort.roll = abort.broadcast_abort();
+  std::call_once(abort.broadcast_once, [&] {
+    if (abort.broadcast_abort) abort.group_diagnosis = abort.broadcast_abort();
   });
   for (const Poller poller; !abort.has_ended.load(); poller.pause()) {
     if (has_hung())
-      fail<DeviceError>(*hang_report().load(), abort.roll.empty() ? "" : "; ", abort.roll);
+      fail<DeviceError>(*hang_report().load(), abort.group_diagnosis.empty() ? "" : "; ",
+                        abort.group_diagnosis);
   }
   if (!drops_errors()) note_reported(abort);
-  if (!abort.roll.empty()) {
-    // An abort that a broken link caused has the roll call's answer in its reason already.
-    if (abort.reason.find(abort.roll) != std::string::npos) fail<DeviceError>(abort.reason);
-    fail<DeviceError>(abort.reason, "; ", abort.roll);
+  if (!abort.group_diagnosis.empty()) {
+    // If the process group's failure caused the abort, the reason already holds the diagnosis.
+    if (abort.reason.find(abort.group_diagnosis) != std::string::npos)
+      fail<DeviceError>(abort.reason);
+    fail<DeviceError>(abort.reason, "; ", abort.group_diagnosis);
   }
   fail<DeviceError>(abort.reason, "; NCCL was aborted, so what the GPUs computed since is void: ",
                     "call zero_grad() and repeat the step, and if the work was only slow, raise ",
@@ -129,7 +137,8 @@ inline void throw_unreported_abort(const Gpu& gpu) {
   throw_if_aborted(gpu, gpu.last_reported_abort.load());
 }
 
-/// For a kernel that is queued now: whether `throw_if_aborted` would throw by the time it runs.
+/// Returns an argument for a kernel that is about to be queued. With it the kernel can tell, when
+/// it runs, whether `throw_if_aborted(gpu, since)` would throw at that time.
 inline AbortCheck abort_check(const Gpu& gpu, AbortNumber since = latest_abort()) {
   return {gpu.mailbox(), std::min(since, gpu.last_reported_abort.load())};
 }

@@ -21,8 +21,14 @@
 
 namespace lockstep::detail::cuda {
 
-/// Collectives run on each GPU's one communication stream, which gives all communicators that share
-/// a GPU one order. The watchdog keeps their deadlines.
+/// Runs collectives through NCCL, on each GPU's single communication stream. All communicators that
+/// share a GPU therefore have one order on it, as NCCL requires.
+///
+/// A collective takes three steps on each GPU. The communication stream waits for an event on the
+/// compute stream; NCCL's kernel runs; and the compute stream waits for an event behind that
+/// kernel. `Overlap::yes` puts off the last step until `wait`. The host does not wait for the GPUs,
+/// so the watchdog enforces the deadline, from the `Collective` that is added to
+/// `Ranks::in_flight`.
 class NcclCommunicator final : public Communicator {
  public:
   NcclCommunicator(std::vector<Gpu*> gpus, const Membership& membership, RetiredRanks& retired,
@@ -85,7 +91,7 @@ class NcclCommunicator final : public Communicator {
   void abort(const std::string& reason) override {
     if (is_forked_child() || is_broken()) return;
     Watchdog::instance().abort(ranks_, reason);
-    // The caller has an error of its own, so the process need not report this one at its exit.
+    // The caller reports an error of its own, so the process need not report this abort at exit.
     if (Abort* cause = ranks_->cause(); cause != nullptr && !drops_errors())
       cause->is_reported.store(true);
   }
@@ -93,14 +99,15 @@ class NcclCommunicator final : public Communicator {
  private:
   using Locks = std::vector<std::unique_lock<HangAwareMutex>>;
 
-  /// NCCL spins while its own queues are full, and ignores an abort there.
+  /// This bound keeps NCCL's own queues from filling. NCCL spins while they are full, and does not
+  /// notice an abort there.
   static constexpr std::size_t most_in_flight = 128;
 
   static std::size_t count_of(const View& buffer) {
     return static_cast<std::size_t>(buffer.numel());
   }
 
-  /// In the order of the devices' numbers, which is the same for every communicator.
+  /// Locks the GPUs in the order of their indices, so that two communicators cannot deadlock.
   static Locks lock_gpus(GpuSet gpus) {
     refuse_forked_child();
     Locks locks;
@@ -108,6 +115,9 @@ class NcclCommunicator final : public Communicator {
     return locks;
   }
 
+  /// Queues one collective on all of this process's GPUs, by `call(output, input, rank, stream)`
+  /// for each. It holds the GPUs' locks throughout, so no other thread queues work between the
+  /// ranks' launches. An error from the launches on aborts the communicator.
   template <class Call>
   void issue(const char* name, std::span<const View> outputs, std::span<const View> inputs,
              Overlap overlap, Seconds timeout, const Call& call) {
@@ -131,11 +141,12 @@ class NcclCommunicator final : public Communicator {
         collective.ends.push_back(gpu->communication.record());
         gpu->note_senders(sources);
       }
-      unjoined_ = std::make_shared<const Collective>(std::move(collective));
-      ranks_->in_flight().add(unjoined_);
+      last_unawaited_ = std::make_shared<const Collective>(std::move(collective));
+      ranks_->in_flight().add(last_unawaited_);
       if (overlap == Overlap::no) wait_locked();
     } catch (const Error& error) {
-      // Some ranks may have launched, and nothing orders them against the release of the buffers.
+      // Some ranks may have launched, and no event orders their kernels before the release of the
+      // buffers. So they are aborted, and `throw_if_aborted` waits until they have left the GPUs.
       Watchdog::instance().abort(ranks_, error.what());
       ranks_->throw_if_aborted();
       throw;
@@ -143,11 +154,13 @@ class NcclCommunicator final : public Communicator {
     ranks_->throw_if_aborted();
   }
 
-  /// Makes NCCL's calls for all ranks, with the watchdog's clock running.
+  /// Makes NCCL's calls for all ranks. The collective is added to those in flight first, so that
+  /// the watchdog's deadline also covers a call that blocks.
   ///
-  /// NCCL chooses its algorithm by type and size, and connects the ranks at the first use of each,
-  /// which blocks until all peers take part. So the first collective of each kind gets more time,
-  /// and a thread that can be abandoned. The later ones, which are the steady state, start none.
+  /// NCCL chooses its algorithm by type and size, and connects the ranks at the first use of each
+  /// algorithm, which blocks until all ranks take part. So the first collective of each name, type
+  /// and size gets more time, and runs on a thread that can be abandoned. Later ones, which are the
+  /// steady state, run on the calling thread.
   template <class Call>
   void enqueue(Collective collective, std::span<const View> outputs, std::span<const View> inputs,
                const Call& call) {
@@ -188,20 +201,24 @@ class NcclCommunicator final : public Communicator {
     ranks_->in_flight().retire(middle);
   }
 
+  /// Makes each compute stream wait for the latest collective, and so for all earlier ones. The
+  /// caller holds the GPUs' locks.
   void wait_locked() {
-    if (unjoined_ == nullptr) return;
+    if (last_unawaited_ == nullptr) return;
     const std::vector<Gpu*>& gpus = ranks_->gpus();
     for (std::size_t rank = 0; rank < gpus.size(); ++rank) {
-      gpus[rank]->compute.wait(unjoined_->ends[rank]);
+      gpus[rank]->compute.wait(last_unawaited_->ends[rank]);
       gpus[rank]->may_be_aborted.store(true);
     }
-    unjoined_.reset();
+    last_unawaited_.reset();
   }
 
   std::shared_ptr<Ranks> ranks_;
   RetiredRanks& retired_;
-  // The GPUs' locks guard these two.
-  CollectivePtr unjoined_;
+  /// The latest collective, until the compute streams have been made to wait for it. The GPUs'
+  /// locks guard this and `kinds_`.
+  CollectivePtr last_unawaited_;
+  /// The name, type and size of the collectives that NCCL has already connected the ranks for.
   std::set<std::tuple<std::string_view, DType, std::size_t>> kinds_;
 };
 

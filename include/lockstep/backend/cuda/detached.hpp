@@ -6,9 +6,9 @@
 
 namespace lockstep::detail::cuda {
 
-/// Runs a vendor call that may never return on a thread of its own, so that the caller can give up
-/// on it. `work` must own what it uses. Unlike `std::async`'s, the future can be dropped
-/// unfinished.
+/// Runs `work`, a vendor call that may never return, on a thread of its own, so that the caller can
+/// give up on it. `work` must own what it uses, since it may outlive the caller. Unlike the future
+/// of `std::async`, the result does not wait when it is destroyed.
 template <class Work>
 auto run_detached(Work work) {
   std::packaged_task<decltype(work())()> task(std::move(work));

@@ -10,12 +10,15 @@
 #include "lockstep/backend/hang.hpp"
 #include "lockstep/core/deadline.hpp"
 
-// When the process counts as hung, and what becomes of it then.
+// This file decides when the process counts as hung, and what happens to it then.
 namespace lockstep::detail::cuda {
 
 struct HangPolicy {
-  /// How long an abort may take, and then how long a hung process has to exit by itself.
+  /// The grace period: how long an abort may take, and then how long a hung process has to exit by
+  /// itself.
   Seconds grace{10};
+  /// Whether the library ends a process that has hung, or that exits with an unreported abort, with
+  /// a failure status.
   bool exits = true;
 
   static HangPolicy from_environment() {
@@ -40,14 +43,14 @@ struct HangPolicy {
   }
 };
 
-/// Read when the first GPU starts.
+/// Returns the policy, which is read from the environment when the first GPU starts.
 LOCKSTEP_VISIBLE inline const HangPolicy& hang_policy() {
   static const HangPolicy policy = HangPolicy::from_environment();
   return policy;
 }
 
-/// Says so on standard error, since the thread that would get the error may be the one that hangs.
-/// Only the watchdog calls it, and only once.
+/// Makes every later use of a GPU throw. It also prints the error, since the thread that would get
+/// it may be the thread that hangs. Only the watchdog calls this, and only once.
 inline void declare_hang(const std::string& cause) {
   const auto* report = new std::string("this process cannot use its GPUs again: " + cause +
                                        "; restart it from a checkpoint");
@@ -59,7 +62,8 @@ inline void declare_hang(const std::string& cause) {
   hang_report().store(report);
 }
 
-/// Skips the remaining destructors and exit handlers, since CUDA's own may wait for the GPUs.
+/// Ends the process, if the policy allows. It skips the remaining destructors and exit handlers,
+/// since CUDA's own may wait for the GPUs.
 inline void exit_with_failure() {
   if (!hang_policy().exits) return;
   std::fflush(stdout);

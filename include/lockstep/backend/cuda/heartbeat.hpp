@@ -10,23 +10,26 @@
 #include "lockstep/core/deadline.hpp"
 
 // A thread that is held inside a CUDA call cannot check a deadline, so the watchdog checks for it.
-// It learns of such calls from counters, which cost the threads no lock and no look at the clock.
+// Each thread changes a counter as it enters and leaves CUDA, and the watchdog looks for a counter
+// that stands still inside. That costs the threads no lock and no reading of the clock.
 namespace lockstep::detail::cuda {
 
-/// Counts one thread's entries into CUDA and its exits.
+/// Counts one thread's entries into CUDA and its exits from it.
 class alignas(64) Heartbeat {
  public:
   void enter() { state_.fetch_add(beat + 1, std::memory_order_relaxed); }
   void leave() { state_.fetch_add(beat - 1, std::memory_order_relaxed); }
 
-  /// Zero outside CUDA. Inside, a number that changes with every entry and exit.
+  /// Returns zero outside CUDA. Inside, it returns a number that changes with every entry and exit.
   std::uint64_t read() const {
     const std::uint64_t state = state_.load(std::memory_order_relaxed);
     return state % beat != 0 ? state : 0;
   }
 
  private:
-  static constexpr std::uint64_t beat = std::uint64_t{1} << 16U;  ///< The depth is below this.
+  /// The bits of the state below this value hold the depth of nested entries. The higher bits count
+  /// entries and exits.
+  static constexpr std::uint64_t beat = std::uint64_t{1} << 16U;
 
   std::atomic<std::uint64_t> state_{0};
 };
@@ -38,8 +41,8 @@ LOCKSTEP_VISIBLE inline Heartbeats& heartbeats() {
   return all;
 }
 
-/// Threads take the counters in turn, so nothing has to be done when one ends. Two that share a
-/// counter can only make a hang show later.
+/// Returns the calling thread's counter. Threads are given the counters round-robin, so nothing has
+/// to be done when a thread ends. If two threads share a counter, a hang is only found later.
 LOCKSTEP_VISIBLE inline Heartbeat& own_heartbeat() {
   static constinit std::atomic<std::size_t> threads{0};
   static thread_local constinit Heartbeat* own = nullptr;
@@ -62,7 +65,8 @@ class InsideCuda {
 /// The watchdog's view of the heartbeats.
 class HeartbeatMonitor {
  public:
-  /// How long some thread has been inside one call, given the time since the last look.
+  /// Returns the longest time that any thread has been inside its present CUDA call. `elapsed` is
+  /// the time since the last call of this function.
   Seconds longest_stall(Seconds elapsed) {
     Seconds longest{};
     for (std::size_t thread = 0; thread < seen_.size(); ++thread) {
@@ -83,13 +87,14 @@ class HeartbeatMonitor {
   std::array<Seen, std::tuple_size_v<Heartbeats>> seen_{};
 };
 
-/// In seconds, the deadline of whatever has none of its own: a wait for a GPU, or a CUDA call.
-/// Either may be held up by a collective, so this is at least the timeout of each so far.
+/// The timeout, in seconds, of whatever has none of its own: a wait for a GPU, or a CUDA call. A
+/// collective may hold up either, so this is at least the timeout of every collective so far.
 LOCKSTEP_VISIBLE inline std::atomic<double>& longest_timeout() {
   static constinit std::atomic<double> seconds{default_timeout.count()};
   return seconds;
 }
 
+/// Raises `longest_timeout` to at least `timeout`.
 inline void allow_for(Seconds timeout) {
   double known = longest_timeout().load();
   while (known < timeout.count() &&

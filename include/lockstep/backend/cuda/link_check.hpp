@@ -16,7 +16,7 @@
 
 namespace lockstep::detail::cuda {
 
-/// One GPU's memory and the ways to it.
+/// One GPU, with its allocator and the objects that copy to and from its memory.
 struct Endpoint {
   Gpu& gpu;
   DeviceAllocator& allocator;
@@ -24,12 +24,13 @@ struct Endpoint {
   OutgoingCopies& copies;
 };
 
-/// Some hosts report success for transfers between GPUs that deliver garbage. This sends known
-/// numbers over every link, by copy and by collective, before any gradient depends on one.
+/// Sends known numbers between every pair of GPUs, by copy and by all-reduce, before any gradient
+/// depends on those links. Some hosts report success for transfers between GPUs that deliver
+/// garbage.
 class LinkCheck {
  public:
-  /// NCCL uses other protocols for a gradient bucket than for a batch norm's statistics, and some
-  /// faults show only in large transfers. So there are two sizes to check.
+  /// Two sizes are checked. NCCL uses other protocols for a gradient bucket than for a batch norm's
+  /// statistics, and some defects show only in large transfers.
   static constexpr std::size_t small_bytes = std::size_t{8} << 10U;
   static constexpr std::size_t bucket_bytes = std::size_t{25} << 20U;
 
@@ -42,7 +43,8 @@ class LinkCheck {
     for (std::size_t rank = 0; rank < ends_.size(); ++rank) write_terms(rank);
   }
 
-  /// From now on, the copies of a pair that fails go through the host.
+  /// Tests a copy in each direction of each pair. Where one arrives wrong, it warns and routes all
+  /// later such copies through the host. It throws if that fails too.
   void check_copies() {
     std::string faulty;
     for (std::size_t to = 0; to < ends_.size(); ++to) {
@@ -65,7 +67,8 @@ class LinkCheck {
                  faulty.c_str(), cure);
   }
 
-  /// Overwrites the numbers that `check_copies` sends.
+  /// Throws if an all-reduce gives a wrong sum. It overwrites the numbers that `check_copies`
+  /// sends, so it must come second.
   void check_sum(Communicator& communicator, Seconds timeout) {
     std::vector<View> buffers;
     GpuSet members = 0;
@@ -90,15 +93,17 @@ class LinkCheck {
  private:
   using Numbers = std::vector<float>;
 
-  /// The numbers repeat after this many, which is a prime, so that no misplaced chunk fits.
+  /// The numbers repeat with this period. It is a prime, so that a chunk in the wrong place does
+  /// not match.
   static constexpr std::size_t period = 2039;
   static constexpr std::size_t period_bytes = period * sizeof(float);
   static constexpr std::size_t most_copied_bytes = std::size_t{4} << 20U;
   static constexpr const char* cure =
       "to mend peer-to-peer transfers, turn off the IOMMU and PCIe ACS, or update the driver";
 
-  /// Integers that are small enough to be summed exactly in any order. They differ from check to
-  /// check, since recycled memory may still hold an earlier one's.
+  /// Returns one period of the numbers of a global rank. They are integers small enough to be
+  /// summed exactly in any order. They differ from check to check, since recycled memory may still
+  /// hold an earlier check's numbers.
   Numbers pattern_among_all(int rank) const {
     std::uint64_t state = bytes_ + static_cast<std::uint64_t>(rank);
     for (const char byte : membership_.unique_id) state = state * 257 + (byte & 0xFF);
@@ -109,13 +114,14 @@ class LinkCheck {
     }
     return numbers;
   }
+  /// Returns the same for a local rank.
   Numbers pattern(std::size_t rank) const {
     return pattern_among_all(membership_.first_rank + static_cast<int>(rank));
   }
 
   std::byte* terms(std::size_t rank) const { return memory_[rank].as<std::byte>(); }
 
-  /// Uploads one period, and doubles it on the GPU.
+  /// Fills a rank's buffer by uploading one period and doubling it on the GPU.
   void write_terms(std::size_t rank) const {
     const Endpoint& end = ends_[rank];
     end.transfers.upload(terms(rank), pattern(rank).data(), period_bytes);
@@ -132,6 +138,7 @@ class LinkCheck {
     return holds(to, place, copied_bytes_, pattern(from));
   }
 
+  /// Returns whether the device memory at `place` repeats `expected` throughout.
   bool holds(std::size_t rank, const std::byte* place, std::size_t bytes,
              const Numbers& expected) const {
     std::vector<std::byte> piece(std::min(bytes, 128 * period_bytes));

@@ -37,18 +37,20 @@ inline ncclDataType_t nccl_type(DType dtype) {
   fail("NCCL has no type for ", dtype);
 }
 
-/// The address at which the ranks of a new communicator meet.
+/// Returns a unique id, which holds the address at which the ranks of a new communicator find each
+/// other.
 inline std::string new_nccl_id() {
   ncclUniqueId id;
   check(ncclGetUniqueId(&id), "ncclGetUniqueId");
   return {id.internal, sizeof id.internal};
 }
 
-/// This process's ranks of one NCCL communicator, one on each of some GPUs.
+/// This process's ranks of one NCCL communicator, each on a GPU of its own.
 ///
-/// They are blocking, because a non-blocking communicator starts a thread for every collective.
-/// `NCCL_COMM_BLOCKING=0` overrides that, and everything here works in either mode. An abort frees
-/// the ranks, so it must not come while a thread is inside NCCL with them: all calls take `mutex_`.
+/// They are started in NCCL's blocking mode, because a non-blocking communicator starts a thread
+/// for every collective. `NCCL_COMM_BLOCKING=0` overrides that, and everything here works in either
+/// mode. An abort frees the ranks, so it must not happen while a thread is inside NCCL with them.
+/// For that reason every NCCL call on them holds `mutex_`.
 class Ranks {
  public:
   Ranks(std::vector<Gpu*> gpus, Membership membership)
@@ -61,7 +63,8 @@ class Ranks {
   const Membership& membership() const { return membership_; }
   InFlight& in_flight() { return in_flight_; }
 
-  /// Returns when every rank has started, which in blocking mode nothing can hasten.
+  /// Returns when the ranks of all processes have started. In blocking mode nothing can interrupt
+  /// that wait.
   void start() {
     ncclUniqueId id{};
     membership_.unique_id.copy(id.internal, sizeof id.internal);
@@ -73,8 +76,9 @@ class Ranks {
     });
   }
 
-  /// Makes `call(rank, handle)` for every rank, and returns once NCCL has queued them all, or in
-  /// non-blocking mode once `close` has been called. It leaves one of the GPUs current.
+  /// Calls `call(rank, handle)` for every rank inside one NCCL group, and returns once NCCL has
+  /// queued them all. In non-blocking mode `close` also ends that wait. It leaves one of the GPUs
+  /// current, so the caller must restore its own.
   template <class Call>
   void in_one_group(const char* name, const Call& call) {
     const std::lock_guard lock(mutex_);
@@ -93,13 +97,15 @@ class Ranks {
     for (const Poller poller; is_in_progress(name) && !is_closed();) poller.pause();
   }
 
-  /// Throws an error that NCCL has met in the background. It makes no CUDA call, and never waits.
+  /// Throws NCCL's asynchronous error, if there is one. It makes no CUDA call and never waits, so
+  /// the watchdog's thread may call it.
   void throw_background_error() {
     const std::unique_lock lock(mutex_, std::try_to_lock);
     if (lock && !is_closed()) is_in_progress("a collective");
   }
 
-  /// Refuses further collectives. `cause` is null if no caller is to be told.
+  /// Makes the ranks refuse further collectives. `cause` is the abort that callers will get as an
+  /// error, or null if the ranks are merely being freed.
   void close(Abort* cause) {
     cause_.store(cause);
     is_closed_.store(true);
@@ -111,8 +117,9 @@ class Ranks {
     if (Abort* abort = cause()) throw_abort(*abort);
   }
 
-  /// To be called in an NCCL group, where it only raises the flags that end the ranks' kernels; the
-  /// group's end frees them. False, with nothing done, while another thread is inside NCCL.
+  /// Aborts the ranks. It must be called inside an NCCL group, where it only raises the flags that
+  /// end the ranks' kernels; the group's end frees the ranks. Returns false, and does nothing,
+  /// while another thread is inside NCCL with them.
   bool try_abort() {
     const std::unique_lock lock(mutex_, std::try_to_lock);
     if (!lock) return false;
@@ -123,6 +130,7 @@ class Ranks {
   }
 
  private:
+  /// Returns whether NCCL is still working on the last call, and throws if that call has failed.
   bool is_in_progress(const char* name) const {
     bool any = false;
     for (ncclComm_t rank : ranks_) {
@@ -145,11 +153,12 @@ class Ranks {
   std::atomic<bool> is_closed_{false};
 };
 
-/// Ends the kernels of closed communicators and frees them. It waits for their GPUs, and for
-/// threads that are inside NCCL, so it belongs on a thread that can be abandoned.
+/// Ends the kernels of closed communicators and frees their ranks. It waits without a limit for
+/// their GPUs, and for threads that are inside NCCL, so it must run on a thread that can be
+/// abandoned.
 ///
-/// All flags rise before anything is freed. Otherwise the first communicator would wait for ever
-/// for the kernel of a second on the same GPU.
+/// One NCCL group raises all the abort flags before anything is freed. Otherwise, freeing the first
+/// communicator would wait for ever for the kernel of a second on the same GPU.
 inline void abort_together(std::vector<std::shared_ptr<Ranks>> left) {
   CUcontext context = left.front()->gpus().front()->context;
   static_cast<void>(ncclGroupStart());
@@ -157,7 +166,8 @@ inline void abort_together(std::vector<std::shared_ptr<Ranks>> left) {
     refuse_after_hang();
     std::erase_if(left, [](const std::shared_ptr<Ranks>& ranks) { return ranks->try_abort(); });
   }
-  // Whoever holds this lock behind the kernels has just been released.
+  // A thread may hold this lock in a call that waits for NCCL's kernels. The flags have just ended
+  // those kernels, so that thread will let go.
   const std::lock_guard frees_memory(blocking_call_mutex());
   Driver::instance().make_current(context);
   static_cast<void>(ncclGroupEnd());

@@ -12,11 +12,12 @@
 #include "lockstep/backend/cuda/wait.hpp"
 #include "lockstep/backend/cuda/watchdog.hpp"
 
-// Starting and freeing NCCL's ranks. Both wait for peers or GPUs inside NCCL, without a limit, so
-// both run on threads that can be abandoned.
+// This file starts and frees NCCL's ranks. Both wait inside NCCL, without a limit, for other ranks
+// or for GPUs. So both run on threads that can be abandoned, while the caller keeps the deadline.
 namespace lockstep::detail::cuda {
 
-/// The first rank's launch would wait for its kernel, and that kernel for the second rank's launch.
+/// Throws if CUDA_LAUNCH_BLOCKING=1 is set and this process has several ranks. The first rank's
+/// launch would wait for its kernel, and that kernel would wait for the second rank's launch.
 inline void refuse_blocking_launches(const Ranks& ranks) {
   const char* text = std::getenv("CUDA_LAUNCH_BLOCKING");
   if (ranks.gpus().size() == 1 || text == nullptr || std::string_view(text) != "1") return;
@@ -25,13 +26,13 @@ inline void refuse_blocking_launches(const Ranks& ranks) {
                     "a process for each GPU");
 }
 
-/// For ranks that have no collective in flight.
+/// Closes the ranks and frees them on another thread. They must have no collective in flight.
 inline std::future<void> start_freeing(const std::shared_ptr<Ranks>& ranks) {
   ranks->close(nullptr);
   return run_detached([ranks] { abort_together({ranks}); });
 }
 
-/// Returns ranks that the watchdog watches.
+/// Starts this process's ranks within `timeout`, and hands them to the watchdog to watch.
 inline std::shared_ptr<Ranks> start_ranks(std::vector<Gpu*> gpus, const Membership& membership,
                                           Seconds timeout) {
   auto ranks = std::make_shared<Ranks>(std::move(gpus), membership);
@@ -57,8 +58,9 @@ inline std::shared_ptr<Ranks> start_ranks(std::vector<Gpu*> gpus, const Membersh
   return ranks;
 }
 
-/// Ranks whose communicator is gone. A destructor may run after the runtime has shut down, so they
-/// are freed later, at a call that is allowed to wait. Until then the watchdog watches them.
+/// The ranks of communicators that have been destroyed. A destructor may run after the CUDA runtime
+/// has shut down, so it only adds its ranks here. They are freed later, by a call that is allowed
+/// to wait, and until then the watchdog keeps watching them.
 class RetiredRanks {
  public:
   void add(std::shared_ptr<Ranks> ranks) {
@@ -66,6 +68,8 @@ class RetiredRanks {
     retired_.push_back(std::move(ranks));
   }
 
+  /// Waits for the GPUs of the retired ranks, and frees those ranks. Ranks that were aborted are
+  /// freed by their abort.
   void free_all() {
     while (const std::shared_ptr<Ranks> ranks = take()) {
       if (ranks->is_closed()) continue;

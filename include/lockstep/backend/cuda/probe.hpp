@@ -13,12 +13,13 @@
 
 namespace lockstep::detail::cuda {
 
-/// One look at how far a communicator's GPUs have got. Even a query of an event can block, while
-/// another thread holds the context's lock to load a kernel. So each GPU is asked by a thread of
-/// its own, and one that has not answered within a second is reported as such.
+/// A snapshot of how far a communicator's GPUs have got with its collectives. Even an event query
+/// can block, while another thread holds the context's lock to load a kernel. So each GPU is
+/// queried on a thread of its own, and a GPU that has not answered within a second is reported as
+/// not answering.
 class Probe {
  public:
-  /// Retires the collectives that have ended on every GPU.
+  /// Queries the GPUs, and retires the collectives that have ended on all of them.
   explicit Probe(Ranks& ranks) : ranks_(ranks), collectives_(ranks.in_flight().all()) {
     std::vector<std::future<Progress>> answers;
     if (collectives_.empty()) return;
@@ -36,31 +37,33 @@ class Probe {
       if (progress_.back().trouble.empty()) ended_ = std::min(ended_, progress_.back().ended);
     }
     if (is_conclusive() && ended_ > 0) ranks.in_flight().retire(collectives_[ended_ - 1]);
-    // If the others have ended them all, the GPU in trouble may still be at any.
+    // A GPU that failed or did not answer may still be in any collective. So if the other GPUs have
+    // ended them all, the last collective still counts as stuck.
     if (!is_conclusive() && ended_ == collectives_.size() && ended_ > 0) --ended_;
   }
 
-  /// The first collective that some GPU has not ended, or null.
+  /// Returns the first collective that some GPU has not ended, or null.
   CollectivePtr stuck() const {
     return ended_ < collectives_.size() ? collectives_[ended_] : nullptr;
   }
 
-  /// The first from `stuck()` on whose time is up, or null.
+  /// Returns the first collective from `stuck()` on that is past its deadline, or null.
   CollectivePtr overdue(Clock::time_point now) const {
     for (std::size_t index = ended_; index < collectives_.size(); ++index) {
-      if (collectives_[index]->has_had(1, now)) return collectives_[index];
+      if (collectives_[index]->has_used(1, now)) return collectives_[index];
     }
     return nullptr;
   }
 
-  /// Whether a GPU's queries throw, as all do after a kernel has failed.
+  /// Returns whether a GPU's query threw, as every query does after a kernel has failed.
   bool found_failure() const {
     return std::any_of(progress_.begin(), progress_.end(),
                        [](const Progress& progress) { return progress.has_failed; });
   }
 
-  /// What keeps this process's ranks from `stuck()`. Empty if all of them are in it.
-  std::string absentees() const {
+  /// Says which of this process's ranks are not in `stuck()`, and why. Returns an empty string if
+  /// all of them have reached it.
+  std::string missing_ranks() const {
     if (!stuck()->is_queued()) return "NCCL did not queue it";
     std::string text;
     for (std::size_t rank = 0; rank < progress_.size(); ++rank) {
@@ -75,10 +78,10 @@ class Probe {
 
  private:
   struct Progress {
-    std::size_t ended = 0;     ///< How many of the collectives.
-    bool has_arrived = false;  ///< At the next one.
+    std::size_t ended = 0;     ///< How many of the collectives have ended on this GPU.
+    bool has_arrived = false;  ///< Whether the GPU has reached the next collective.
     bool has_failed = false;
-    std::string trouble{};
+    std::string trouble{};  ///< Why the progress is unknown; empty if it is known.
   };
 
   static Progress progress_of(const std::vector<CollectivePtr>& collectives, std::size_t rank,

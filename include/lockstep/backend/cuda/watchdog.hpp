@@ -18,29 +18,33 @@
 #include "lockstep/backend/cuda/heartbeat.hpp"
 #include "lockstep/backend/cuda/probe.hpp"
 
-// The deadlines of collectives and of CUDA calls are kept by one thread, since the thread that
-// issued the work may be held inside the driver. That thread makes no CUDA call itself: it reads
-// the clock, and leaves queries and aborts to threads that it can abandon.
+// One thread enforces the deadlines of collectives and of CUDA calls, since the thread that issued
+// the work may be held inside the driver. The watchdog's thread makes no CUDA call itself. It wakes
+// for a round every 50 ms, reads the clock, and leaves event queries (probe.hpp) and aborts to
+// threads that it can abandon.
 //
 // A collective that fails or misses its deadline is aborted, with every communicator that shares a
-// GPU with it. That releases the GPUs, and callers get the error from the `AbortLog`. An abort that
-// does not return within the grace is a hang, and so is a CUDA call that outlasts every deadline.
+// GPU with it. That releases the GPUs, and callers get the error from the `AbortLog`. Two things
+// count as a hang (hang_policy.hpp): an abort that does not return within the grace period, and a
+// CUDA call that outlasts every deadline (heartbeat.hpp).
 namespace lockstep::detail::cuda {
 
 class Watchdog {
  public:
-  /// The thread starts with the first call.
+  /// The first call starts the thread. The watchdog is never destroyed.
   LOCKSTEP_VISIBLE static Watchdog& instance() {
     static auto* const watchdog = new Watchdog;
     return *watchdog;
   }
 
+  /// Enforces the deadlines of these ranks, and keeps them alive, until they are closed.
   void watch(std::shared_ptr<Ranks> ranks) {
     const std::lock_guard lock(mutex_);
     watched_.push_back(std::move(ranks));
   }
 
-  /// Returns when the communicator is closed, which is before its kernels have ended.
+  /// Has the watchdog's thread abort the ranks. Returns when they are closed, which may be before
+  /// their kernels have ended.
   void abort(const std::shared_ptr<Ranks>& ranks, const std::string& error) {
     {
       const std::lock_guard lock(mutex_);
@@ -49,7 +53,8 @@ class Watchdog {
     await_round();
   }
 
-  /// Returns when whatever is overdue now has been found, and its communicators are closed.
+  /// Wakes the thread and waits for one whole round. On return, every collective that was overdue
+  /// at the call has been found, and its communicators are closed.
   void await_round() {
     std::unique_lock lock(mutex_);
     const std::uint64_t round = rounds_begun_ + 1;
@@ -58,8 +63,9 @@ class Watchdog {
     changed_.wait(lock, [&] { return rounds_ended_ >= round || has_stopped_; });
   }
 
-  /// For the exit of the process, before the runtime shuts down. A program whose last collectives
-  /// failed must not end as if all were well, so this waits for them, with their deadlines.
+  /// Stops the thread at the exit of the process, before the CUDA runtime shuts down. A program
+  /// whose last collectives failed must not end as if all were well. So this waits for them, with
+  /// their deadlines, and exits with a failure after a hang or an abort that no caller has seen.
   void finish() {
     std::unique_lock lock(mutex_);
     if (std::exchange(is_finishing_, true)) return;
@@ -87,7 +93,8 @@ class Watchdog {
   /// Why a communicator has to be aborted.
   struct Failure {
     std::string reason;
-    bool is_local;  ///< Whether the cause lies in this process, so that the others should hear it.
+    /// Whether the cause lies in this process, so that the other processes should be told it.
+    bool is_local;
   };
   struct Request {
     std::shared_ptr<Ranks> ranks;
@@ -111,12 +118,13 @@ class Watchdog {
       changed_.notify_all();
     }
     if (!has_hung() || !policy_.exits) return;
-    // Callers have the error now, and this much time to save what they can.
+    // Callers can see the hang by this point, and get the grace period to save what they can.
     std::this_thread::sleep_for(policy_.grace);
     exit_with_failure();
   }
 
-  /// Returns whether there is to be another.
+  /// Serves the requests to abort, and checks every deadline. Returns whether the thread should go
+  /// on.
   bool do_round() {
     std::unique_lock lock(mutex_);
     changed_.wait_for(lock, period, [&] { return is_awaited_; });
@@ -148,6 +156,8 @@ class Watchdog {
     return !has_hung() && (!is_finishing || is_busy || !aborts_.empty());
   }
 
+  /// Aborts the ranks if NCCL reports an error or a collective is overdue. Their GPUs are probed
+  /// only as a deadline nears, or at exit, so a healthy run costs no event query.
   void inspect(const std::shared_ptr<Ranks>& ranks, const std::vector<std::shared_ptr<Ranks>>& all,
                Clock::time_point now, bool is_finishing) {
     const std::vector<CollectivePtr> in_flight = ranks->in_flight().all();
@@ -158,29 +168,30 @@ class Watchdog {
       return start_abort(ranks, failure_of(*ranks, error.what()), all, false);
     }
     const auto needs_probe = [&](const CollectivePtr& collective) {
-      const auto has_just_had = [&](double share) {
-        return collective->has_had(share, now) && !collective->has_had(share, last_round_);
+      const auto has_just_used = [&](double fraction) {
+        return collective->has_used(fraction, now) && !collective->has_used(fraction, last_round_);
       };
-      return collective->has_had(1, now) || std::ranges::any_of(early_probes, has_just_had);
+      return collective->has_used(1, now) || std::ranges::any_of(early_probes, has_just_used);
     };
     if (!is_finishing && std::none_of(in_flight.begin(), in_flight.end(), needs_probe)) return;
     const Probe probe(*ranks);
     const CollectivePtr overdue = probe.overdue(now);
     if (overdue == nullptr && !(is_finishing && probe.found_failure())) return;
-    const std::string absentees = probe.absentees();
-    const bool has_peers = ranks->membership().ranks > std::ssize(ranks->gpus());
+    const std::string missing_ranks = probe.missing_ranks();
+    const bool spans_processes = ranks->membership().ranks > std::ssize(ranks->gpus());
     const std::string reason =
         concat(probe.stuck()->name, " among ", list_gpus(ranks->members()),
-               has_peers ? " and the GPUs of other processes" : "", " did not end",
+               spans_processes ? " and the GPUs of other processes" : "", " did not end",
                overdue != nullptr ? concat(" within ", overdue->timeout.count(), " s") : "", ": ",
-               !absentees.empty() ? absentees
-               : has_peers        ? "every rank of this process arrived"
-                                  : "every rank arrived, so check the links between the GPUs");
-    start_abort(ranks, {reason, !absentees.empty()}, all, true);
+               !missing_ranks.empty() ? missing_ranks
+               : spans_processes      ? "every rank of this process arrived"
+                                      : "every rank arrived, so check the links between the GPUs");
+    start_abort(ranks, {reason, !missing_ranks.empty()}, all, true);
   }
 
-  /// The first, and all that share a GPU with it or with one another.
-  static std::vector<std::shared_ptr<Ranks>> entangled_with(
+  /// Returns `first` and every open communicator that shares a GPU with it, directly or through
+  /// others. NCCL can deadlock unless these are aborted together.
+  static std::vector<std::shared_ptr<Ranks>> sharing_gpus_with(
       const std::shared_ptr<Ranks>& first, const std::vector<std::shared_ptr<Ranks>>& all) {
     std::vector<std::shared_ptr<Ranks>> found{first};
     for (std::size_t next = 0; next < found.size(); ++next) {
@@ -193,14 +204,17 @@ class Watchdog {
     return found;
   }
 
+  /// Logs an abort, closes `failed` and the communicators that share its GPUs, and leaves NCCL's
+  /// abort to another thread. `is_probed` says that `failed` has just been probed.
   void start_abort(const std::shared_ptr<Ranks>& failed, const Failure& failure,
                    const std::vector<std::shared_ptr<Ranks>>& all, bool is_probed) {
-    const std::vector<std::shared_ptr<Ranks>> doomed = entangled_with(failed, all);
+    const std::vector<std::shared_ptr<Ranks>> aborted = sharing_gpus_with(failed, all);
     GpuSet members = 0;
     Clock::time_point first_issued = Clock::time_point::max();
     std::function<std::string()> broadcast_abort;
-    for (const std::shared_ptr<Ranks>& ranks : doomed) {
-      // What has ended is retired first, so that the work before it does not count as void.
+    for (const std::shared_ptr<Ranks>& ranks : aborted) {
+      // A probe retires the collectives that have ended, so that the abort does not void the work
+      // that depends only on them.
       if (ranks != failed || !is_probed) static_cast<void>(Probe(*ranks));
       members |= ranks->members();
       first_issued = std::min(first_issued, ranks->in_flight().first_issued());
@@ -212,19 +226,21 @@ class Watchdog {
     }
     Abort& abort = AbortLog::instance().add(failure.reason, members,
                                             std::min(first_issued, Clock::now()), broadcast_abort);
-    for (const std::shared_ptr<Ranks>& ranks : doomed) {
+    for (const std::shared_ptr<Ranks>& ranks : aborted) {
       ranks->close(&abort);
       ranks->in_flight().clear();
     }
-    // Last, so that work which remembers this number cannot have reached those communicators.
+    // The number is published after the closing, so that work which remembers it cannot have used
+    // the aborted communicators.
     abort_counter().store(abort.number);
     aborts_.push_back({&abort, deadline_after(policy_.grace)});
-    run_detached([doomed, &abort] {
-      abort_together(doomed);
+    run_detached([aborted, &abort] {
+      abort_together(aborted);
       abort.has_ended.store(true);
     });
   }
 
+  /// Declares a hang if the oldest running abort has outlasted the grace period.
   void check_aborts() {
     std::erase_if(aborts_, [](const RunningAbort& each) { return each.abort->has_ended.load(); });
     if (aborts_.empty() || Clock::now() < aborts_.front().deadline) return;
@@ -232,6 +248,7 @@ class Watchdog {
                         policy_.grace.count(), " s"));
   }
 
+  /// Declares a hang if a thread has been inside one CUDA call for longer than any deadline allows.
   void check_heartbeats(Seconds elapsed) {
     // Time for which the whole process was suspended, as in a debugger, does not count.
     const Seconds stuck_for = heartbeats_.longest_stall(std::min(elapsed, Seconds(1)));
@@ -243,7 +260,8 @@ class Watchdog {
 
   const HangPolicy policy_ = hang_policy();
 
-  std::mutex mutex_;  ///< Never held across a call to CUDA or NCCL.
+  /// Guards the fields down to `finish_time_`. It is never held across a call to CUDA or NCCL.
+  std::mutex mutex_;
   std::condition_variable changed_;
   std::vector<std::shared_ptr<Ranks>> watched_;
   std::vector<Request> requests_;
@@ -254,7 +272,7 @@ class Watchdog {
   bool has_stopped_ = false;
   Clock::time_point finish_time_{};
 
-  // These belong to the watchdog's thread.
+  // Only the watchdog's thread uses these, so they need no lock.
   std::vector<RunningAbort> aborts_;
   HeartbeatMonitor heartbeats_;
   Clock::time_point last_round_ = Clock::now();

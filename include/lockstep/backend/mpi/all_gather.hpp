@@ -12,12 +12,14 @@
 
 namespace lockstep::detail::mpi {
 
-/// Every process's message, in rank order, in log2(size) rounds (Bruck's algorithm). MPI's own
-/// would need a round for the lengths first.
-inline std::vector<std::string> all_gather(Link& link, Lane lane, std::string_view message,
+/// Returns every process's message, in rank order, after log2(size) rounds of Bruck's algorithm.
+/// MPI_Allgatherv would need an extra round for the lengths first. The caller holds the link's
+/// lock.
+inline std::vector<std::string> all_gather(Link& link, Channel channel, std::string_view message,
                                            Seconds timeout) {
   const int size = link.size();
-  // The messages of this process and of those after it, each behind its length.
+  // This holds the messages of this process and of the processes after it, each preceded by its
+  // length. Their number doubles in each round.
   std::string held(sizeof(std::uint64_t), '\0');
   std::uint64_t length = message.size();
   std::memcpy(held.data(), &length, sizeof length);
@@ -26,7 +28,7 @@ inline std::vector<std::string> all_gather(Link& link, Lane lane, std::string_vi
 
   for (int distance = 1; distance < size; distance *= 2) {
     const auto count = static_cast<std::size_t>(std::min(distance, size - distance));
-    held += link.pass(lane, (link.rank() + size - distance) % size, {held.data(), starts[count]},
+    held += link.pass(channel, (link.rank() + size - distance) % size, {held.data(), starts[count]},
                       (link.rank() + distance) % size, timeout);
     while (starts.back() < held.size()) {
       std::memcpy(&length, held.data() + starts.back(), sizeof length);

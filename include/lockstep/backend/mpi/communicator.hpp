@@ -17,30 +17,34 @@
 
 namespace lockstep::detail::mpi {
 
-/// Collectives among the CPU devices of several processes: first within each, then between them.
-/// MPI's own reductions do not promise every process the same bits, and know no bfloat16.
+/// Runs collectives among the CPU devices of several processes. A sum is made within each process
+/// first, and then between the processes; results reach a process's first device, and are copied
+/// from there to its other devices. Every collective ends before the call returns.
+///
+/// The algorithms are built on point-to-point messages, because MPI's own reductions do not promise
+/// every process the same bits, and have no bfloat16.
 class MpiCommunicator final : public Communicator {
  public:
   MpiCommunicator(std::shared_ptr<Link> link, std::unique_ptr<Communicator> within_process)
       : link_(std::move(link)), within_process_(std::move(within_process)) {}
 
   void all_reduce(std::span<const View> buffers, Overlap /*overlap*/, Seconds timeout) override {
-    const auto lock = link_->take();
+    const auto lock = link_->acquire();
     within_process_->all_reduce(buffers, Overlap::no, timeout);
     const View& own = buffers.front();
     naming_operation("all_reduce", [&] {
       for_each_piece(own, summed_piece_bytes(), [&](std::int64_t start, std::int64_t end) {
-        sum_across_processes(stretch(own, start, end), extent_bytes(own), timeout);
+        sum_across_processes(slice(own, start, end), extent_bytes(own), timeout);
       });
     });
     within_process_->broadcast(buffers, 0, timeout);
   }
 
   void broadcast(std::span<const View> buffers, int /*root*/, Seconds timeout) override {
-    const auto lock = link_->take();
+    const auto lock = link_->acquire();
     naming_operation("broadcast", [&] {
       for_each_piece(buffers.front(), message_bytes, [&](std::int64_t start, std::int64_t end) {
-        send_down_tree(stretch(buffers.front(), start, end), timeout);
+        send_down_tree(slice(buffers.front(), start, end), timeout);
       });
     });
     within_process_->broadcast(buffers, 0, timeout);
@@ -48,7 +52,7 @@ class MpiCommunicator final : public Communicator {
 
   void all_gather(std::span<const View> outputs, std::span<const View> inputs,
                   Seconds timeout) override {
-    const auto lock = link_->take();
+    const auto lock = link_->acquire();
     naming_operation("all_gather", [&] {
       for_each_piece(inputs.front(), message_bytes, [&](std::int64_t start, std::int64_t end) {
         gather_piece(outputs.front(), inputs, start, end, timeout);
@@ -61,14 +65,14 @@ class MpiCommunicator final : public Communicator {
   /// sends as many bytes as `all_reduce` does, and in return gives the same bits.
   void reduce_scatter(std::span<const View> outputs, std::span<const View> inputs,
                       Seconds timeout) override {
-    const auto lock = link_->take();
+    const auto lock = link_->acquire();
     const View& whole = inputs.front();
     std::vector<std::vector<char>> memory(inputs.size());
     std::vector<View> pieces(inputs.size());
     naming_operation("reduce_scatter", [&] {
       for_each_piece(whole, summed_piece_bytes(), [&](std::int64_t start, std::int64_t end) {
         for (std::size_t i = 0; i < inputs.size(); ++i) {
-          const std::string_view bytes = bytes_of(stretch(inputs[i], start, end));
+          const std::string_view bytes = bytes_of(slice(inputs[i], start, end));
           memory[i].assign(bytes.begin(), bytes.end());
           pieces[i] = {memory[i].data(), whole.dtype, end - start, 1};
         }
@@ -80,16 +84,20 @@ class MpiCommunicator final : public Communicator {
   }
 
   void wait() override {}
-  /// Its collectives throw the link's own reason.
+  /// Returns false even after a failure, since the collectives then throw the error that broke the
+  /// link.
   bool is_broken() const override { return false; }
 
  private:
-  /// Up to here, fewer rounds matter more than fewer bytes.
+  /// A sum is made by an all-gather if all processes' buffers together fit in this size. Up to
+  /// there, fewer rounds matter more than fewer bytes.
   static constexpr std::size_t most_gathered_bytes = std::size_t{32} << 10U;
-  /// What arrives is still in the cache when it is added, and so is the sum when it leaves.
+  /// Large buffers travel in messages of this size. A message is then still in the cache when it is
+  /// added, and so is the sum when it is sent on.
   static constexpr std::size_t message_bytes = std::size_t{256} << 10U;
 
-  static View stretch(const View& dense, std::int64_t start, std::int64_t end) {
+  /// Returns the elements [start, end) of a dense view, in memory order.
+  static View slice(const View& dense, std::int64_t start, std::int64_t end) {
     return {dense.as<char>() + static_cast<std::size_t>(start) * size_of(dense.dtype), dense.dtype,
             end - start, 1};
   }
@@ -98,6 +106,7 @@ class MpiCommunicator final : public Communicator {
     return {dense.as<char>(), static_cast<std::size_t>(dense.numel()) * size_of(dense.dtype)};
   }
 
+  /// Calls `visit(start, end)` for consecutive ranges of elements, each of at most `bytes`.
   template <class Visit>
   static void for_each_piece(const View& dense, std::size_t bytes, const Visit& visit) {
     const auto length = static_cast<std::int64_t>(bytes / size_of(dense.dtype));
@@ -120,7 +129,7 @@ class MpiCommunicator final : public Communicator {
   static void add(const View& place, std::string_view arrived) {
     check_length(bytes_of(place).size(), arrived);
     if (arrived.empty()) return;
-    const View sum = stretch(place, 0, place.numel());
+    const View sum = slice(place, 0, place.numel());
     View term = sum;
     term.data = const_cast<char*>(arrived.data());
     const Operand operands[] = {operand(sum), operand(term)};
@@ -139,25 +148,27 @@ class MpiCommunicator final : public Communicator {
     }
   }
 
+  /// Gathers every process's buffer, and adds them in the same order on each process.
   void sum_in_rank_order(const View& own, Seconds timeout) {
     const std::vector<std::string> terms =
-        mpi::all_gather(*link_, Lane::data, bytes_of(own), timeout);
+        mpi::all_gather(*link_, Channel::data, bytes_of(own), timeout);
     store(own, terms.front());
     for (const std::string& term : std::span(terms).subspan(1)) add(own, term);
   }
 
-  /// Each part is summed on one trip round the ring and handed out on a second. One process makes
-  /// the last addition, so all get the same bits.
+  /// A ring all-reduce: each part is summed on one trip round the ring, and distributed on a
+  /// second. Only one process makes the last addition to a part, so all get the same bits.
   void sum_round_ring(const View& piece, Seconds timeout) {
     const int size = link_->size();
     const int rank = link_->rank();
     const auto part = [&](int steps_back) {
       const std::int64_t index = (rank + 2 * size - steps_back) % size;
-      return stretch(piece, piece.numel() * index / size, piece.numel() * (index + 1) / size);
+      return slice(piece, piece.numel() * index / size, piece.numel() * (index + 1) / size);
     };
     for (int step = 0; step < 2 * (size - 1); ++step) {
-      const std::string_view arrived = link_->pass(
-          Lane::data, (rank + 1) % size, bytes_of(part(step)), (rank + size - 1) % size, timeout);
+      const std::string_view arrived =
+          link_->pass(Channel::data, (rank + 1) % size, bytes_of(part(step)),
+                      (rank + size - 1) % size, timeout);
       if (step < size - 1) {
         add(part(step + 1), arrived);
       } else {
@@ -166,14 +177,15 @@ class MpiCommunicator final : public Communicator {
     }
   }
 
-  /// Those who have the piece double in each round.
+  /// Broadcasts from process 0 along a binomial tree: the number of processes that have the piece
+  /// doubles in each round.
   void send_down_tree(const View& piece, Seconds timeout) {
     const int rank = link_->rank();
     for (int holders = 1; holders < link_->size(); holders *= 2) {
       if (rank < holders && rank + holders < link_->size()) {
-        link_->pass(Lane::data, rank + holders, bytes_of(piece), nobody, timeout);
+        link_->pass(Channel::data, rank + holders, bytes_of(piece), nobody, timeout);
       } else if (rank >= holders && rank < 2 * holders) {
-        store(piece, link_->pass(Lane::data, nobody, {}, rank - holders, timeout));
+        store(piece, link_->pass(Channel::data, nobody, {}, rank - holders, timeout));
       }
     }
   }
@@ -182,9 +194,9 @@ class MpiCommunicator final : public Communicator {
   void gather_piece(const View& output, std::span<const View> inputs, std::int64_t start,
                     std::int64_t end, Seconds timeout) {
     std::string own;
-    for (const View& input : inputs) own += bytes_of(stretch(input, start, end));
+    for (const View& input : inputs) own += bytes_of(slice(input, start, end));
     std::string all;
-    for (const std::string& theirs : mpi::all_gather(*link_, Lane::data, own, timeout)) {
+    for (const std::string& theirs : mpi::all_gather(*link_, Channel::data, own, timeout)) {
       all += theirs;
     }
     const std::int64_t count = inputs.front().numel();
@@ -192,7 +204,7 @@ class MpiCommunicator final : public Communicator {
     const std::size_t bytes = own.size() / inputs.size();
     check_length(ranks * bytes, all);
     for (std::int64_t rank = 0; rank < ranks; ++rank) {
-      store(stretch(output, rank * count + start, rank * count + end),
+      store(slice(output, rank * count + start, rank * count + end),
             std::string_view(all).substr(rank * bytes, bytes));
     }
   }
@@ -207,8 +219,8 @@ class MpiCommunicator final : public Communicator {
       const std::int64_t from = std::max(start, block);
       const std::int64_t to = std::min(start + sums.numel(), block + count);
       if (from < to) {
-        store(stretch(output, from - block, to - block),
-              bytes_of(stretch(sums, from - start, to - start)));
+        store(slice(output, from - block, to - block),
+              bytes_of(slice(sums, from - start, to - start)));
       }
       block += count;
     }
@@ -218,7 +230,8 @@ class MpiCommunicator final : public Communicator {
   /// processes must make it at the same point.
   std::int64_t first_rank(std::size_t own_devices, Seconds timeout) {
     if (first_rank_ < 0) {
-      const auto counts = mpi::all_gather(*link_, Lane::data, std::to_string(own_devices), timeout);
+      const auto counts =
+          mpi::all_gather(*link_, Channel::data, std::to_string(own_devices), timeout);
       first_rank_ = 0;
       for (const std::string& count : std::span(counts).first(link_->rank())) {
         first_rank_ += std::stoll(count);

@@ -15,7 +15,8 @@
 
 namespace lockstep::detail::mpi {
 
-/// The process's MPI. It can start only once, so if the library starts it, it lasts until exit.
+/// The process's MPI library. MPI can start only once, so if lockstep starts it, it runs until the
+/// process exits.
 class Library {
  public:
   LOCKSTEP_VISIBLE static Library& instance() {
@@ -23,7 +24,8 @@ class Library {
     return *library;
   }
 
-  /// Makes one call, which must not block. Groups on different threads take turns here.
+  /// Makes one MPI call, and throws `DeviceError` if it fails. A lock lets one thread in at a time,
+  /// as MPI_THREAD_SERIALIZED requires, so the call must not block.
   template <class Call>
   void call(const char* name, const Call& make) {
     const std::lock_guard lock(mutex_);
@@ -36,7 +38,7 @@ class Library {
     fail<DeviceError>("mpi: ", name, " failed: ", text, "; restart from a checkpoint");
   }
 
-  /// Starts MPI unless the program has.
+  /// Starts MPI unless the program already has, and checks that it is fit for use.
   void start() {
     int is_started = 0;
     call("MPI_Init_thread", [&] {
@@ -52,13 +54,15 @@ class Library {
   }
 
   bool is_usable() {
-    if (is_forked_child()) return false;  // The lock's holder may not exist here.
+    // A forked child must not take the lock, since the thread that held it may not exist there.
+    if (is_forked_child()) return false;
     const std::lock_guard lock(mutex_);
     return why_unusable() == nullptr;
   }
 
-  /// MPI_Finalize waits for all processes without a deadline, so it is called only if every group
-  /// that opened has closed in agreement. Otherwise the launcher ends the job when this one exits.
+  /// These count the open groups. MPI_Finalize waits for all processes without a deadline, so it is
+  /// called only if the processes have agreed to close every group. Otherwise the launcher ends the
+  /// job when this process exits.
   void note_opened() { change_open_groups(1); }
   void note_closed() { change_open_groups(-1); }
 
@@ -89,8 +93,9 @@ class Library {
          "or leave that to the Group");
   }
 
-  /// A launcher that does not speak to this MPI starts many groups of one, which would all train
-  /// alone and write the same files.
+  /// Throws if the launcher started several processes but MPI sees only one. A launcher that does
+  /// not match this MPI starts many groups of one, which would all train alone and write the same
+  /// files.
   void check_launcher() {
     int size = 0;
     call("MPI_Comm_size", [&] { return MPI_Comm_size(MPI_COMM_WORLD, &size); });

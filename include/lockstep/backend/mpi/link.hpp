@@ -17,29 +17,32 @@
 #include <thread>
 #include <vector>
 
+#include "lockstep/backend/mpi/failure_exchange.hpp"
 #include "lockstep/backend/mpi/library.hpp"
-#include "lockstep/backend/mpi/roll_call.hpp"
 #include "lockstep/core/deadline.hpp"
 
 namespace lockstep::detail::mpi {
 
-/// Each has a communicator of its own, so that neither can be taken for the other.
-enum class Lane : std::uint8_t { conferences, data };
+/// What a message is for. Each channel has its own MPI communicator, so that a rendezvous cannot
+/// receive a collective's data, nor the reverse.
+enum class Channel : std::uint8_t { rendezvous, data };
+using Lane = Channel;
 
 inline constexpr int nobody = -1;
 
-/// Messages between the processes of a group. No call blocks inside MPI, where no deadline could
-/// reach it. The first failure breaks the link for good.
+/// Sends point-to-point messages between the processes of a group. It polls non-blocking MPI calls,
+/// because no deadline could end a wait inside MPI. The first failure breaks the link for good, and
+/// a broken link is never destroyed, since MPI may still write to its buffers.
 class Link : public std::enable_shared_from_this<Link> {
  public:
-  /// Every process of `parent` calls it.
+  /// Opens a link on duplicates of `parent`. Every process of `parent` must call this.
   static std::shared_ptr<Link> open(MPI_Comm parent, Seconds timeout) {
     auto link = std::make_shared<Link>();
     call("MPI_Comm_rank", [&] { return MPI_Comm_rank(parent, &link->rank_); });
     call("MPI_Comm_size", [&] { return MPI_Comm_size(parent, &link->size_); });
     Library::instance().note_opened();
     link->or_break([&] {
-      for (MPI_Comm& lane : link->lanes_) link->duplicate(parent, lane, timeout);
+      for (MPI_Comm& channel : link->channels_) link->duplicate(parent, channel, timeout);
     });
     link->is_open_ = true;
     return link;
@@ -48,20 +51,23 @@ class Link : public std::enable_shared_from_this<Link> {
   int rank() const { return rank_; }
   int size() const { return size_; }
 
-  /// To be held through a whole collective. Throws if the link is broken or closed.
-  std::unique_lock<std::mutex> take() {
+  /// Returns the lock that the caller must hold through a whole collective, so that two threads'
+  /// messages do not interleave. Throws if the link is broken or closed.
+  std::unique_lock<std::mutex> acquire() {
     std::unique_lock lock(mutex_);
-    if (!why_down_.empty()) throw DeviceError(why_down_);
+    if (!why_unusable_.empty()) throw DeviceError(why_unusable_);
     return lock;
   }
 
-  /// Sends to one process while it receives from another; either may be `nobody`. What it returns
-  /// lasts until the next call. MPI only ever gets the link's own memory, since a transfer that is
-  /// under way cannot be called back, and goes on if the peer was only late.
-  std::string_view pass(Lane lane, int to, std::string_view message, int from, Seconds timeout) {
+  /// Sends to one process while receiving from another; either may be `nobody`. The returned bytes
+  /// stay valid until the next call. MPI is only ever given the link's own buffers, because a
+  /// transfer cannot be cancelled once it is under way, and goes on after a timeout if the other
+  /// process was only late.
+  std::string_view pass(Channel channel, int to, std::string_view message, int from,
+                        Seconds timeout) {
     int length = 0;
     or_break([&] {
-      MPI_Comm comm = lanes_[static_cast<std::size_t>(lane)];
+      MPI_Comm comm = channels_[static_cast<std::size_t>(channel)];
       std::array<MPI_Request, 2> requests{MPI_REQUEST_NULL, MPI_REQUEST_NULL};
       if (to != nobody) send(comm, to, message, requests[0]);
       if (from != nobody) length = receive(comm, from, requests[1], timeout);
@@ -70,34 +76,39 @@ class Link : public std::enable_shared_from_this<Link> {
     return {inbox_.data(), static_cast<std::size_t>(length)};
   }
 
-  /// Whether it has failed, which a link that was closed has not.
+  /// Returns whether the link has failed. A link that was closed has not.
   bool is_broken() const { return is_broken_.load(); }
 
-  /// Breaks the link for a failure elsewhere: see `ProcessGroupImpl::broadcast_abort`.
-  std::string give_up(const std::string& report) {
-    std::string verdict = "the group is broken, so restart from a checkpoint";
-    // A thread that holds the lock is waiting for the others, and will call the roll itself.
+  /// Breaks the link because NCCL was aborted: see `ProcessGroupImpl::broadcast_abort`.
+  std::string broadcast_abort(const std::string& report) {
+    std::string diagnosis = "the group is broken, so restart from a checkpoint";
+    // A thread that holds the lock is waiting for other processes, and will run the failure
+    // exchange itself when that wait ends.
     const std::unique_lock lock(mutex_, std::try_to_lock);
-    if (!lock) return verdict;
-    // The first failure has found out who is at fault.
-    if (!why_down_.empty()) return why_down_;
-    note_broken("mpi: NCCL was aborted; " + verdict);
+    if (!lock) return diagnosis;
+    // An earlier failure has already found out which process is to blame.
+    if (!why_unusable_.empty()) return why_unusable_;
+    note_broken("mpi: NCCL was aborted; " + diagnosis);
     try {
-      roll_call_.hold(lanes_.front(), rank_, size_, report);
+      failure_exchange_.run(channels_.front(), rank_, size_, report);
     } catch (const DeviceError& error) {
       return error.what();
     }
-    if (!roll_call_.report().empty()) verdict = roll_call_.report() + "; " + verdict;
-    if (!roll_call_.silent().empty()) verdict = roll_call_.silent() + " did not answer; " + verdict;
-    why_down_ = "mpi: NCCL was aborted; " + verdict;
-    return verdict;
+    if (!failure_exchange_.report().empty())
+      diagnosis = failure_exchange_.report() + "; " + diagnosis;
+    if (!failure_exchange_.silent().empty())
+      diagnosis = failure_exchange_.silent() + " did not answer; " + diagnosis;
+    why_unusable_ = "mpi: NCCL was aborted; " + diagnosis;
+    return diagnosis;
   }
 
-  /// Once all processes have agreed to. Later calls throw `reason`.
+  /// Frees the MPI communicators, once all processes have agreed to close. Later calls throw
+  /// `reason`.
   void close(const std::string& reason) {
-    const auto lock = take();
-    why_down_ = reason;
-    for (MPI_Comm& lane : lanes_) call("MPI_Comm_free", [&] { return MPI_Comm_free(&lane); });
+    const auto lock = acquire();
+    why_unusable_ = reason;
+    for (MPI_Comm& channel : channels_)
+      call("MPI_Comm_free", [&] { return MPI_Comm_free(&channel); });
     Library::instance().note_closed();
   }
 
@@ -105,11 +116,12 @@ class Link : public std::enable_shared_from_this<Link> {
   static constexpr int message_tag = 0;
 
   void note_broken(const std::string& reason) {
-    why_down_ = reason;
+    why_unusable_ = reason;
     is_broken_.store(true);
     Library::instance().keep_forever(shared_from_this());
   }
 
+  /// Runs `work`, and breaks the link if it throws.
   template <class Work>
   void or_break(const Work& work) {
     try {
@@ -120,12 +132,12 @@ class Link : public std::enable_shared_from_this<Link> {
     }
   }
 
-  void duplicate(MPI_Comm parent, MPI_Comm& lane, Seconds timeout) {
+  void duplicate(MPI_Comm parent, MPI_Comm& channel, Seconds timeout) {
     MPI_Request request = MPI_REQUEST_NULL;
-    call("MPI_Comm_idup", [&] { return MPI_Comm_idup(parent, &lane, &request); });
+    call("MPI_Comm_idup", [&] { return MPI_Comm_idup(parent, &channel, &request); });
     complete(request, timeout);
     call("MPI_Comm_set_errhandler",
-         [&] { return MPI_Comm_set_errhandler(lane, MPI_ERRORS_RETURN); });
+         [&] { return MPI_Comm_set_errhandler(channel, MPI_ERRORS_RETURN); });
   }
 
   void send(MPI_Comm comm, int to, std::string_view message, MPI_Request& request) {
@@ -160,7 +172,9 @@ class Link : public std::enable_shared_from_this<Link> {
          [&](int* done) { return MPI_Test(&request, done, MPI_STATUS_IGNORE); });
   }
 
-  /// A short wait ends without delay, and a long one leaves the core to others.
+  /// Repeats `test` until it succeeds, and throws at the deadline or at another process's failure
+  /// notice. It spins, then yields, then sleeps, so that a short wait ends without delay and a long
+  /// wait leaves the core to other threads.
   template <class Test>
   void poll(Seconds timeout, const char* name, const Test& test) {
     const Clock::time_point start = Clock::now();
@@ -174,20 +188,21 @@ class Link : public std::enable_shared_from_this<Link> {
         std::this_thread::yield();
         continue;
       }
-      if (waited > timeout || (is_open_ && RollCall::hears_alarm(lanes_.front())))
+      if (waited > timeout || (is_open_ && FailureExchange::has_notice(channels_.front())))
         time_out(timeout);
       std::this_thread::sleep_for(std::min(waited / 200, Seconds(1e-3)));
     }
   }
 
+  /// Finds out which processes are to blame, and throws an error that names them.
   [[noreturn]] void time_out(Seconds timeout) {
     if (!is_open_) {
       fail<DeviceError>("mpi::Group: not all ", size_, " processes came within ", timeout.count(),
                         " s; each must make the Group");
     }
-    roll_call_.hold(lanes_.front(), rank_, size_, "");
-    const std::string silent = roll_call_.silent();
-    if (const std::string report = roll_call_.report(); silent.empty() && !report.empty()) {
+    failure_exchange_.run(channels_.front(), rank_, size_, "");
+    const std::string silent = failure_exchange_.silent();
+    if (const std::string report = failure_exchange_.report(); silent.empty() && !report.empty()) {
       fail<DeviceError>("mpi: ", report, "; the group is broken, so restart from a checkpoint");
     }
     fail<DeviceError>("mpi: timed out: ", silent.empty() ? "a process" : silent,
@@ -199,13 +214,13 @@ class Link : public std::enable_shared_from_this<Link> {
   int rank_ = 0;
   int size_ = 1;
   bool is_open_ = false;
-  std::array<MPI_Comm, 2> lanes_{MPI_COMM_NULL, MPI_COMM_NULL};
+  std::array<MPI_Comm, 2> channels_{MPI_COMM_NULL, MPI_COMM_NULL};
   std::mutex mutex_;
   std::vector<char> inbox_;
   std::string outbox_;
-  RollCall roll_call_;
+  FailureExchange failure_exchange_;
   std::atomic<bool> is_broken_{false};
-  std::string why_down_;
+  std::string why_unusable_;
 };
 
 }  // namespace lockstep::detail::mpi

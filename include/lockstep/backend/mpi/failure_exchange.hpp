@@ -16,22 +16,25 @@
 
 namespace lockstep::detail::mpi {
 
-/// Finds the processes at fault after a failure. A process that gives up sends an alarm to all the
-/// others, and whoever waits and hears one gives up too. So all who wait end at the first deadline,
-/// and those who stay silent are the ones at fault, even if this process waited for another.
+/// Finds the processes that are to blame for a failure. A process that gives up sends a notice to
+/// all other processes, and a waiting process that receives a notice gives up too. So all waits end
+/// at the first deadline. The processes that send no notice are to blame, even if this process was
+/// waiting for a different one.
 ///
-/// MPI may use its buffers at any later time, so once it has been held it must never be destroyed.
-class RollCall {
+/// MPI may use this object's buffers at any later time, so after `run` it must never be destroyed.
+class FailureExchange {
  public:
-  static bool hears_alarm(MPI_Comm comm) {
+  /// Returns whether another process has given up. The notice is left for `run` to receive.
+  static bool has_notice(MPI_Comm comm) {
     int found = 0;
     call("MPI_Iprobe",
-         [&] { return MPI_Iprobe(MPI_ANY_SOURCE, alarm_tag, comm, &found, MPI_STATUS_IGNORE); });
+         [&] { return MPI_Iprobe(MPI_ANY_SOURCE, notice_tag, comm, &found, MPI_STATUS_IGNORE); });
     return found != 0;
   }
 
-  /// `report` is what has gone wrong in this process, if anything has.
-  void hold(MPI_Comm comm, int rank, int size, std::string report) {
+  /// Sends this process's notice, and collects the other processes' notices for up to `patience`.
+  /// `report` says what has gone wrong in this process, and is empty if nothing has.
+  void run(MPI_Comm comm, int rank, int size, std::string report) {
     own_report_ = std::move(report);
     for (int process = 0; process < size; ++process) {
       if (process == rank) continue;
@@ -39,7 +42,7 @@ class RollCall {
       MPI_Request request = MPI_REQUEST_NULL;
       call("MPI_Isend", [&] {
         return MPI_Isend(own_report_.data(), static_cast<int>(own_report_.size()), MPI_BYTE,
-                         process, alarm_tag, comm, &request);
+                         process, notice_tag, comm, &request);
       });
       call("MPI_Request_free", [&] { return MPI_Request_free(&request); });
     }
@@ -50,7 +53,8 @@ class RollCall {
     }
   }
 
-  /// Such as "process 3" or "processes 1, 2". Empty if all have answered.
+  /// Names the processes that sent no notice, as "process 3" or "processes 1, 2". Returns an empty
+  /// string if all have answered.
   std::string silent() const {
     constexpr std::size_t most_named = 8;
     std::string who = silent_.empty() ? "" : silent_.size() == 1 ? "process" : "processes";
@@ -61,50 +65,51 @@ class RollCall {
     return who;
   }
 
-  /// The first report of another process. Empty if there is none.
+  /// Returns the first report of another process, or an empty string if there is none.
   std::string report() const {
-    for (const auto& [process, alarm] : alarms_) {
-      if (alarm.request != MPI_REQUEST_NULL || alarm.report.empty()) continue;
-      return concat("process ", process, " reports that ", alarm.report);
+    for (const auto& [process, notice] : notices_) {
+      if (notice.request != MPI_REQUEST_NULL || notice.report.empty()) continue;
+      return concat("process ", process, " reports that ", notice.report);
     }
     return {};
   }
 
  private:
-  struct Alarm {
+  struct Notice {
     MPI_Request request = MPI_REQUEST_NULL;
     std::string report{};
   };
 
-  static constexpr int alarm_tag = 1;
-  /// A process that waits for its GPUs answers at its own deadline, up to a second after this one.
+  static constexpr int notice_tag = 1;
+  /// How long to wait for notices. A process that is waiting for its GPUs answers only at its own
+  /// deadline, which can be up to a second later than this process's.
   static constexpr std::chrono::seconds patience{2};
 
   bool has_answered(MPI_Comm comm, int process) {
     int is_done = 0;
-    if (!alarms_.contains(process)) {
+    if (!notices_.contains(process)) {
       MPI_Message message = MPI_MESSAGE_NULL;
       MPI_Status status{};
       int found = 0;
       call("MPI_Improbe",
-           [&] { return MPI_Improbe(process, alarm_tag, comm, &found, &message, &status); });
+           [&] { return MPI_Improbe(process, notice_tag, comm, &found, &message, &status); });
       if (found == 0) return false;
       int length = 0;
       call("MPI_Get_count", [&] { return MPI_Get_count(&status, MPI_BYTE, &length); });
-      Alarm& alarm = alarms_[process];
-      alarm.report.resize(static_cast<std::size_t>(length));
+      Notice& notice = notices_[process];
+      notice.report.resize(static_cast<std::size_t>(length));
       call("MPI_Imrecv", [&] {
-        return MPI_Imrecv(alarm.report.data(), length, MPI_BYTE, &message, &alarm.request);
+        return MPI_Imrecv(notice.report.data(), length, MPI_BYTE, &message, &notice.request);
       });
     }
     call("MPI_Test",
-         [&] { return MPI_Test(&alarms_[process].request, &is_done, MPI_STATUS_IGNORE); });
+         [&] { return MPI_Test(&notices_[process].request, &is_done, MPI_STATUS_IGNORE); });
     return is_done != 0;
   }
 
   std::string own_report_;
   std::vector<int> silent_;
-  std::map<int, Alarm> alarms_;
+  std::map<int, Notice> notices_;
 };
 
 }  // namespace lockstep::detail::mpi
