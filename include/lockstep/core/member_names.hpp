@@ -5,8 +5,6 @@
 #include <string>
 #include <string_view>
 
-#include "lockstep/core/config.hpp"
-
 namespace lockstep::detail {
 
 /// Splits the text of a macro's argument list, such as "conv, norm, head", into names.
@@ -14,8 +12,9 @@ class MemberNames {
  public:
   explicit MemberNames(std::string_view list) : rest_(list) {}
 
-  /// Returns `prefix` followed by the next name in the list.
-  LOCKSTEP_ENTRY std::string operator()(std::string prefix) {
+  /// Returns `prefix` followed by the next name in the list. Inlining this for every member of
+  /// every module would only slow the compilation of users' files.
+  __attribute__((noinline)) std::string operator()(std::string prefix) {
     constexpr std::string_view separators = ", ";
     rest_.remove_prefix(std::min(rest_.find_first_not_of(separators), rest_.size()));
     const std::size_t length = std::min(rest_.find_first_of(separators), rest_.size());
