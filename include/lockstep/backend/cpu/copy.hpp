@@ -94,6 +94,7 @@ struct alignas(8) AnyElement {
 inline AnyElement element_of(Scalar value, DType dtype) {
   AnyElement element{};
   with_element(dtype, [&]<class T>() {
+    static_assert(sizeof(T) <= sizeof(AnyElement));
     const T typed = value.as<T>();
     std::memcpy(element.bytes, &typed, sizeof typed);
   });

@@ -9,6 +9,7 @@
 #include "lockstep/backend/arguments.hpp"
 #include "lockstep/backend/cpu/copy.hpp"
 #include "lockstep/backend/cpu/runs.hpp"
+#include "lockstep/backend/cpu/widened.hpp"
 #include "lockstep/backend/math/elementwise.hpp"
 
 namespace lockstep::detail::cpu {
@@ -176,10 +177,9 @@ class ReduceLoop {
 
 template <Reduce Kind>
 void reduce_as(const View& out, const View& in, const Runs& kept, const Runs& folded) {
-  if (in.dtype == DType::float64) {
-    ReduceLoop<Reduction<Kind, double>>(out, in, kept, folded).run();
-  } else if (is_floating(in.dtype)) {
-    ReduceLoop<Reduction<Kind, float>>(out, in, kept, folded).run();
+  if (is_floating(in.dtype)) {
+    with_wide(in.dtype,
+              [&]<class T>() { ReduceLoop<Reduction<Kind, T>>(out, in, kept, folded).run(); });
   } else if constexpr (Kind != Reduce::sum_squares) {
     ReduceLoop<Reduction<Kind, std::int64_t>>(out, in, kept, folded).run();
   }

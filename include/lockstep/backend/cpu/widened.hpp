@@ -11,11 +11,7 @@ namespace lockstep::detail::cpu {
 /// Calls `visit.template operator()<Wide<T>>()`, where T is the real type that `dtype` names.
 template <class Visitor>
 void with_wide(DType dtype, const Visitor& visit) {
-  if (dtype == DType::float64) {
-    visit.template operator()<double>();
-  } else {
-    visit.template operator()<float>();
-  }
+  with_floating(dtype, [&]<class T>() { visit.template operator()<Wide<T>>(); });
 }
 
 /// Equals the given view, unless that has reduced precision. It then views dense scratch memory of
@@ -23,8 +19,8 @@ void with_wide(DType dtype, const Visitor& visit) {
 class Widened : public View {
  protected:
   explicit Widened(const View* view)
-      : View(view != nullptr ? *view : View{}), floats_(dtype == DType::bfloat16 ? numel() : 0) {
-    if (dtype != DType::bfloat16) return;
+      : View(view != nullptr ? *view : View{}), floats_(is_reduced_precision(dtype) ? numel() : 0) {
+    if (!is_reduced_precision(dtype)) return;
     strides = dense_strides_like(*this);
     data = floats_.data();
     dtype = DType::float32;

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <cstdint>
+#include <limits>
 #include <type_traits>
 
 #include "lockstep/core/config.hpp"
@@ -38,7 +39,8 @@ namespace math {
 /// rounding to T never gives 1.
 template <class T>
 LOCKSTEP_HOST_DEVICE Wide<T> unit_interval(std::uint64_t bits) {
-  constexpr unsigned digits = std::is_same_v<T, double> ? 53 : std::is_same_v<T, float> ? 24 : 8;
+  constexpr unsigned digits = std::is_same_v<T, bfloat16> ? 8 : std::numeric_limits<T>::digits;
+  static_assert(digits > 0, "state how many significant bits this real type has");
   // Most vector units can convert 32-bit integers to reals, but not 64-bit integers.
   using Integer = std::conditional_t<(digits < 32), std::int32_t, std::int64_t>;
   return static_cast<Wide<T>>(static_cast<Integer>(bits >> (64 - digits))) /
