@@ -17,18 +17,19 @@ inline constexpr Index summed_rows = 128;
 
 /// The matrices that a loop should prefetch. Unused entries are null.
 template <class T>
-using Streams = std::array<const T*, 3>;
+using Prefetched = std::array<const T*, 3>;
 
 /// Calls `step.template operator()<Rows>(first, c)` for each channel `c` of each group of `Rows`
 /// rows. `first` is the offset of that channel in the group's first row.
 template <class T, class Step>
-void for_each_row_group(Index rows, Index channels, const Streams<T>& streams, const Step& step) {
+void for_each_row_group(Index rows, Index channels, const Prefetched<T>& prefetched,
+                        const Step& step) {
   vectorized<T>([=]() LOCKSTEP_IN_LOOP {
     Index row = 0;
     const auto take = [&]<int Rows>() LOCKSTEP_IN_LOOP {
       for (; row + Rows <= rows; row += Rows) {
-        for (const T* stream : streams) {
-          if (stream != nullptr) fetch_ahead(stream + row * channels, Rows * channels);
+        for (const T* matrix : prefetched) {
+          if (matrix != nullptr) prefetch_ahead(matrix + row * channels, Rows * channels);
         }
         for_each_lane(channels, [&](Index c) LOCKSTEP_IN_LOOP {
           step.template operator()<Rows>(row * channels + c, c);
@@ -43,10 +44,10 @@ void for_each_row_group(Index rows, Index channels, const Streams<T>& streams, c
 /// Sets `out[i] = value(i, c)` for each element i, where c is its channel. `value` may read
 /// `out[i]`.
 template <class T, class Value>
-void map_channels(T* out, Index rows, Index channels, const Streams<T>& streams,
+void map_channels(T* out, Index rows, Index channels, const Prefetched<T>& prefetched,
                   const Value& value) {
   for_each_row_group<T>(
-      rows, channels, streams, [=]<int Rows>(Index first, Index c) LOCKSTEP_IN_LOOP {
+      rows, channels, prefetched, [=]<int Rows>(Index first, Index c) LOCKSTEP_IN_LOOP {
         T values[Rows];
         unrolled<Rows>([&](int r) LOCKSTEP_IN_LOOP { values[r] = value(first + r * channels, c); });
         unrolled<Rows>([&](int r) LOCKSTEP_IN_LOOP { out[first + r * channels] = values[r]; });
@@ -62,10 +63,10 @@ struct TwoTerms {
 /// Sums the `TwoTerms` that `terms(i, c)` returns over the elements i of each channel c. Writes the
 /// sums to `sums`, which is [2, channels].
 template <class T, class Terms>
-void sum_channels(T* sums, Index rows, Index channels, const Streams<T>& streams,
+void sum_channels(T* sums, Index rows, Index channels, const Prefetched<T>& prefetched,
                   const Terms& terms) {
   std::fill_n(sums, 2 * channels, T(0));
-  for_each_row_group<T>(rows, channels, streams,
+  for_each_row_group<T>(rows, channels, prefetched,
                         [=]<int Rows>(Index first, Index c) LOCKSTEP_IN_LOOP {
                           TwoTerms<T> few = terms(first, c);
                           unrolled<Rows - 1>([&](int r) LOCKSTEP_IN_LOOP {

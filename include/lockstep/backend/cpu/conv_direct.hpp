@@ -115,8 +115,8 @@ void backward_data_by_patches(const Images<T>& dx, const Images<T>& dy, const Im
   PackedPanels<T> packed(weight.count, taps);
   packed.pack(0, weight.count, weight.data, taps, 1);
   const Index width = round_up(taps, vector_lanes<T>());
-  const Scratch<T> shares(block * width);
-  const Offsets share_rows(block, width);
+  const Scratch<T> patch_grads(block * width);
+  const Offsets patch_rows(block, width);
   const Offsets dy_rows(block, dy.channels);
   const Offsets dy_columns(dy.channels, 1);
   for (Index first = 0; first < dy.count; first += patches.chunk) {
@@ -129,11 +129,12 @@ void backward_data_by_patches(const Images<T>& dx, const Images<T>& dy, const Im
                    .depth = dy.channels,
                    .a = {dy.at(first) + pixel * dy.channels, dy_rows.data(), dy_columns.data()},
                    .b = packed.panels(),
-                   .c = shares.data(),
-                   .c_rows = share_rows.data()});
+                   .c = patch_grads.data(),
+                   .c_rows = patch_rows.data()});
       for (Index i = 0; i < rows; ++i) {
         T* patch = sums + patches.pixels[pixel + i];
-        for (Index tap = 0; tap < taps; ++tap) patch[patches.taps[tap]] += shares[i * width + tap];
+        for (Index tap = 0; tap < taps; ++tap)
+          patch[patches.taps[tap]] += patch_grads[i * width + tap];
       }
     }
     patches.padded.store(first, count);

@@ -128,7 +128,7 @@ inline void transform_weights(const PackedPanels<float>& packed, const Images<fl
   const Index outputs = flipped ? weight.channels : weight.count;
   const Index width = packed.width();
   const Index plane_step = (inputs + 1) * width;
-  const Scratch<float> turned(flipped ? 0 : 9 * inputs * width, 0);
+  const Scratch<float> transposed(flipped ? 0 : 9 * inputs * width, 0);
   for (Index column = 0; column < outputs; column += width) {
     const Index used = std::min(width, outputs - column);
     float* panel = packed.at(0, column);
@@ -138,8 +138,8 @@ inline void transform_weights(const PackedPanels<float>& packed, const Images<fl
                               Planes{weight.at(k, 2, 2) + column, -weight.channels}, used);
       }
     } else {
-      transpose(turned.data(), width, weight.at(column), 9 * inputs, used, 9 * inputs);
-      transform<FromWeight>(Planes{panel, plane_step}, Planes{turned.data(), inputs * width},
+      transpose(transposed.data(), width, weight.at(column), 9 * inputs, used, 9 * inputs);
+      transform<FromWeight>(Planes{panel, plane_step}, Planes{transposed.data(), inputs * width},
                             inputs * width);
     }
   }

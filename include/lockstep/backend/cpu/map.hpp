@@ -31,8 +31,8 @@ void map_dense(void* out, const void* const* operands, Index count) {
     constexpr Index piece = 64;
     const bool is_long = count > 16 * piece;
     for (Index first = 0; first < count; first += piece) {
-      if (is_long) fetch_ahead(x + first, piece);
-      if (is_long && F::arity > 1) fetch_ahead(y + first, piece);
+      if (is_long) prefetch_ahead(x + first, piece);
+      if (is_long && F::arity > 1) prefetch_ahead(y + first, piece);
       for_each_lane(std::min(piece, count - first), [&](Index lane) {
         const Index i = first + lane;
         result[i] = Result(math::call<F>(x[i], y[i], z[i]));

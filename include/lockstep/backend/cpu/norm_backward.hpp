@@ -20,7 +20,7 @@ class NormGradients {
 
   const T* x() const { return x_.as<T>(); }
 
-  Streams<T> streams_from(Index first) const {
+  Prefetched<T> prefetched_from(Index first) const {
     const T* gate = relu_output_.as<T>();
     return {x() + first, grad_.as<T>() + first, gate != nullptr ? gate + first : nullptr};
   }
@@ -54,7 +54,7 @@ void norm_backward_sums_as(T* out, const NormGradients<T>& in) {
   for (Index done = 0; done < in.rows; done += summed_rows) {
     const Index first = done * channels;
     in.with_gradient([&](const auto& grad) {
-      sum_channels(out, std::min(summed_rows, in.rows - done), channels, in.streams_from(first),
+      sum_channels(out, std::min(summed_rows, in.rows - done), channels, in.prefetched_from(first),
                    [=](Index i, Index c) LOCKSTEP_IN_LOOP {
                      const T g = grad(first + i);
                      return TwoTerms<T>{g, g * (x[first + i] - means[c])};
@@ -100,7 +100,8 @@ void norm_backward_as(T* dx, T* dresidual, const T* sums, const View* weight,
   for (Index done = 0; done < in.rows; done += block) {
     const Index first = done * channels;
     const auto write = [&](T* out, const auto& value) {
-      map_channels(out + first, std::min(block, in.rows - done), channels, in.streams_from(first),
+      map_channels(out + first, std::min(block, in.rows - done), channels,
+                   in.prefetched_from(first),
                    [=](Index i, Index c) LOCKSTEP_IN_LOOP { return value(first + i, c); });
     };
     in.with_gradient([&](const auto& grad) {

@@ -90,22 +90,22 @@ LOCKSTEP_IN_LOOP inline void pool_channels(T* y, Winner* winners, const Images<T
                                            Index first, Index count, const Window& window) {
   using Tap = TapNumber<Winner>;
   T best[pooled_together];
-  Tap leader[pooled_together];
+  Tap best_tap[pooled_together];
   std::fill_n(best, pooled_together, -std::numeric_limits<T>::infinity());
-  std::fill_n(leader, pooled_together, Tap(window.first_tap()));
+  std::fill_n(best_tap, pooled_together, Tap(window.first_tap()));
   window.for_each_tap(x, image, [&](Index tap, const T* pixel) LOCKSTEP_IN_LOOP {
-    fetch_ahead(pixel + first, pooled_together);
+    prefetch_ahead(pixel + first, pooled_together);
     for_each_lane(count, [&](Index c) {
       const T value = pixel[first + c];
       const T held = best[c];
       const Tap wins = -Tap((value > held) | math::is_nan(value));
       best[c] = math::Maximum::apply(held, value);
-      leader[c] = (Tap(tap) & wins) | (leader[c] & ~wins);
+      best_tap[c] = (Tap(tap) & wins) | (best_tap[c] & ~wins);
     });
   });
   for_each_lane(count, [&](Index c) {
     y[first + c] = best[c];
-    winners[first + c] = Winner(leader[c]);
+    winners[first + c] = Winner(best_tap[c]);
   });
 }
 

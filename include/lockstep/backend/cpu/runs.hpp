@@ -77,9 +77,11 @@ class Runs {
   // Keeps the axes sorted by their stride in the first layout. The key of stride 0 wraps around to
   // the largest value, so that a broadcast axis becomes the outermost.
   void insert_by_stride(const Axis& axis) {
-    const auto rank = [](const Axis& of) { return static_cast<std::size_t>(of.strides[0] - 1); };
+    const auto sort_key = [](const Axis& of) {
+      return static_cast<std::size_t>(of.strides[0] - 1);
+    };
     int at = count_++;
-    for (; at > 0 && rank(axes_[at - 1]) > rank(axis); --at) axes_[at] = axes_[at - 1];
+    for (; at > 0 && sort_key(axes_[at - 1]) > sort_key(axis); --at) axes_[at] = axes_[at - 1];
     axes_[at] = axis;
   }
 

@@ -136,7 +136,7 @@ LOCKSTEP_IN_LOOP inline void for_each_lane(Index count, const Step& step) {
 /// Prefetches the memory 4 KiB ahead of these elements, for a loop that reads sequentially. Without
 /// this, a core has too few reads in flight to use its memory bandwidth.
 template <class T>
-LOCKSTEP_IN_LOOP inline void fetch_ahead(const T* first, Index count) {
+LOCKSTEP_IN_LOOP inline void prefetch_ahead(const T* first, Index count) {
   constexpr Index cache_line = 64;
   constexpr Index distance = 4096;
   const auto start = reinterpret_cast<std::uintptr_t>(first) + distance;

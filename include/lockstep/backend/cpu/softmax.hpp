@@ -65,17 +65,17 @@ void softmax_line(T* y, const T* x, Index count, bool log) {
 template <class T>
 void softmax_as(T* y, const T* x, Index outer, Index size, Index inner, bool log) {
   const Index block = size * inner;
-  const Scratch<T> turned(inner > 1 ? 2 * block : 0);
+  const Scratch<T> transposed(inner > 1 ? 2 * block : 0);
   for (Index i = 0; i < outer; ++i, x += block, y += block) {
     if (inner == 1) {
       softmax_line(y, x, size, log);
       continue;
     }
-    transpose(turned.data(), size, x, inner, size, inner);
+    transpose(transposed.data(), size, x, inner, size, inner);
     for (Index first = 0; first < block; first += size) {
-      softmax_line(&turned[block + first], &turned[first], size, log);
+      softmax_line(&transposed[block + first], &transposed[first], size, log);
     }
-    transpose(y, inner, &turned[block], size, inner, size);
+    transpose(y, inner, &transposed[block], size, inner, size);
   }
 }
 
