@@ -11,8 +11,14 @@
 
 namespace lockstep {
 
+/// The element type of a tensor, as a run-time value.
+///
+/// Nothing depends on the order of the values. Code that maps a `DType` to something else uses a
+/// switch with no default, so the compiler points at every mapping that a new value is missing
+/// from.
 enum class DType : std::uint8_t { float32, float64, bfloat16, int64, uint8, boolean };
 
+/// The real types that a tensor can hold.
 template <class T>
 concept Floating = std::same_as<T, float> || std::same_as<T, double> || std::same_as<T, bfloat16>;
 
@@ -21,57 +27,95 @@ template <class T>
 concept Element = Floating<T> || std::same_as<T, std::int64_t> || std::same_as<T, std::uint8_t> ||
                   std::same_as<T, bool>;
 
+namespace detail {
+
+template <Element T>
+struct DTypeOf;
+template <>
+struct DTypeOf<float> : std::integral_constant<DType, DType::float32> {};
+template <>
+struct DTypeOf<double> : std::integral_constant<DType, DType::float64> {};
+template <>
+struct DTypeOf<bfloat16> : std::integral_constant<DType, DType::bfloat16> {};
+template <>
+struct DTypeOf<std::int64_t> : std::integral_constant<DType, DType::int64> {};
+template <>
+struct DTypeOf<std::uint8_t> : std::integral_constant<DType, DType::uint8> {};
+template <>
+struct DTypeOf<bool> : std::integral_constant<DType, DType::boolean> {};
+
+template <Element T>
+inline constexpr DType dtype_of = DTypeOf<T>::value;
+
+struct DTypeTraits {
+  const char* name = "";  ///< As the C++ type is spelled.
+  std::size_t size = 0;
+  bool is_floating = false;
+};
+
+constexpr DTypeTraits traits_of(DType dtype) {
+  switch (dtype) {
+    case DType::float32: return {"float", 4, true};
+    case DType::float64: return {"double", 8, true};
+    case DType::bfloat16: return {"bfloat16", 2, true};
+    case DType::int64: return {"int64_t", 8, false};
+    case DType::uint8: return {"uint8_t", 1, false};
+    case DType::boolean: return {"bool", 1, false};
+  }
+  return {};
+}
+
+constexpr bool is_floating(DType dtype) { return traits_of(dtype).is_floating; }
+constexpr std::size_t size_of(DType dtype) { return traits_of(dtype).size; }
+
+/// Returns whether a type is real and narrower than float, so that its arithmetic, sums and master
+/// weights need a wider type.
+constexpr bool is_reduced_precision(DType dtype) {
+  return is_floating(dtype) && size_of(dtype) < sizeof(float);
+}
+
+/// The type in which arithmetic on T is done, and in which its sums and statistics are kept.
+template <class T>
+using Wide = std::conditional_t<(Floating<T> && sizeof(T) < sizeof(float)), float, T>;
+
+/// The run-time form of `Wide`.
+constexpr DType wide(DType dtype) { return is_reduced_precision(dtype) ? DType::float32 : dtype; }
+
+}  // namespace detail
+
 inline std::ostream& operator<<(std::ostream& out, DType dtype) {
-  constexpr const char* names[] = {"float", "double", "bfloat16", "int64_t", "uint8_t", "bool"};
-  return out << names[static_cast<int>(dtype)];
+  return out << detail::traits_of(dtype).name;
 }
 
 namespace detail {
 
-template <Element T>
-inline constexpr DType dtype_of = std::same_as<T, float>          ? DType::float32
-                                  : std::same_as<T, double>       ? DType::float64
-                                  : std::same_as<T, bfloat16>     ? DType::bfloat16
-                                  : std::same_as<T, std::int64_t> ? DType::int64
-                                  : std::same_as<T, std::uint8_t> ? DType::uint8
-                                                                  : DType::boolean;
-
-/// The type in which arithmetic on T is done, and in which its sums and statistics are kept.
-template <class T>
-using Wide = std::conditional_t<std::same_as<T, bfloat16>, float, T>;
-
-constexpr DType wide(DType dtype) { return dtype == DType::bfloat16 ? DType::float32 : dtype; }
-
-/// Whether a real type is narrower than float, so that its arithmetic, sums and master weights need
-/// a wider one.
-constexpr bool is_reduced_precision(DType dtype) { return wide(dtype) != dtype; }
-
-constexpr bool is_floating(DType dtype) { return dtype <= DType::bfloat16; }
-
-constexpr std::size_t size_of(DType dtype) {
-  constexpr std::size_t sizes[] = {4, 8, 2, 8, 1, 1};
-  return sizes[static_cast<int>(dtype)];
-}
-
-/// Calls `visit.template operator()<T>()`, as in `with_floating(dtype, [&]<class T>() { ... })`.
+/// Calls `visit` with the C++ type of `dtype` as its template argument, as in
+/// `with_floating(dtype, [&]<class T>() { ... })`. Throws if the type is not real.
 template <class Visitor>
 decltype(auto) with_floating(DType dtype, Visitor&& visit) {
   switch (dtype) {
     case DType::float32: return visit.template operator()<float>();
     case DType::float64: return visit.template operator()<double>();
     case DType::bfloat16: return visit.template operator()<bfloat16>();
-    default: fail("expected a floating type but got ", dtype, "; convert with cast<float>(x)");
+    case DType::int64:
+    case DType::uint8:
+    case DType::boolean: break;
   }
+  fail("expected a floating type but got ", dtype, "; convert with cast<float>(x)");
 }
 
+/// Like `with_floating`, for every element type.
 template <class Visitor>
 decltype(auto) with_element(DType dtype, Visitor&& visit) {
   switch (dtype) {
     case DType::int64: return visit.template operator()<std::int64_t>();
     case DType::uint8: return visit.template operator()<std::uint8_t>();
     case DType::boolean: return visit.template operator()<bool>();
-    default: return with_floating(dtype, visit);
+    case DType::float32:
+    case DType::float64:
+    case DType::bfloat16: break;
   }
+  return with_floating(dtype, visit);
 }
 
 }  // namespace detail

@@ -69,7 +69,7 @@ class EngineFilter {
     }
     if (!problem_.is_fused()) return true;
     // Fusing saves one pass over the result, which is not worth a slower convolution.
-    const bool wants_tensor_cores = problem_.dtype == DType::bfloat16 || problem_.allow_tf32;
+    const bool wants_tensor_cores = is_reduced_precision(problem_.dtype) || problem_.allow_tf32;
     return !config.is_catch_all() && (!wants_tensor_cores || config.uses_tensor_cores());
   }
 

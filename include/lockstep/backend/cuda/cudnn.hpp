@@ -44,9 +44,15 @@ inline bool may_be_engines_fault(cudnnStatus_t status) {
 }
 
 inline cudnnDataType_t cudnn_type(DType dtype) {
-  return dtype == DType::float64   ? CUDNN_DATA_DOUBLE
-         : dtype == DType::float32 ? CUDNN_DATA_FLOAT
-                                   : CUDNN_DATA_BFLOAT16;
+  switch (dtype) {
+    case DType::float32: return CUDNN_DATA_FLOAT;
+    case DType::float64: return CUDNN_DATA_DOUBLE;
+    case DType::bfloat16: return CUDNN_DATA_BFLOAT16;
+    case DType::int64:
+    case DType::uint8:
+    case DType::boolean: break;
+  }
+  fail("cuDNN needs a floating type but got ", dtype);
 }
 
 constexpr auto tag_of(std::int64_t) { return CUDNN_TYPE_INT64; }

@@ -11,7 +11,7 @@ inline bool may_use_tf32(DType dtype) { return dtype == DType::float32 && modes(
 /// cuBLASLt's ReLU turns NaN into 0, and cuDNN's fast engines do not promise otherwise. So strict
 /// arithmetic and the search for anomalies take our own.
 inline Epilogue fusable_part(const Epilogue& epilogue, DType dtype) {
-  const bool is_loose = may_use_tf32(dtype) || dtype == DType::bfloat16;
+  const bool is_loose = may_use_tf32(dtype) || is_reduced_precision(dtype);
   return {epilogue.bias, epilogue.relu && is_loose && !modes().detect_anomaly};
 }
 

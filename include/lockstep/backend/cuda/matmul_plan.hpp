@@ -25,6 +25,18 @@ inline void check(cublasStatus_t status, const char* call) {
   throw DeviceError(message);
 }
 
+inline cudaDataType_t cublas_type(DType dtype) {
+  switch (dtype) {
+    case DType::float32: return CUDA_R_32F;
+    case DType::float64: return CUDA_R_64F;
+    case DType::bfloat16: return CUDA_R_16BF;
+    case DType::int64:
+    case DType::uint8:
+    case DType::boolean: break;
+  }
+  fail("cuBLASLt needs a floating type but got ", dtype);
+}
+
 /// cuBLASLt is column-major, and so sees a row-major matrix as its transpose. This is how it finds
 /// the transposes of a view's matrices.
 struct StoredMatrices {
@@ -168,14 +180,11 @@ class ProductPlan {
   }
 
   static Layout layout_of(const StoredMatrices& matrices, Index batches) {
-    const cudaDataType_t type = matrices.dtype == DType::float64   ? CUDA_R_64F
-                                : matrices.dtype == DType::float32 ? CUDA_R_32F
-                                                                   : CUDA_R_16BF;
     Layout layout;
-    check(
-        cublasLtMatrixLayoutCreate(layout.put(), type, static_cast<std::uint64_t>(matrices.rows),
-                                   static_cast<std::uint64_t>(matrices.columns), matrices.leading),
-        "cublasLtMatrixLayoutCreate");
+    check(cublasLtMatrixLayoutCreate(
+              layout.put(), cublas_type(matrices.dtype), static_cast<std::uint64_t>(matrices.rows),
+              static_cast<std::uint64_t>(matrices.columns), matrices.leading),
+          "cublasLtMatrixLayoutCreate");
     const auto describe = [&](cublasLtMatrixLayoutAttribute_t name, auto value) {
       check(cublasLtMatrixLayoutSetAttribute(layout.get(), name, &value, sizeof value),
             "cublasLtMatrixLayoutSetAttribute");

@@ -24,7 +24,7 @@ class Widened {
   /// Only an input is copied in.
   Widened(const Launcher& launcher, const View* original, bool is_input)
       : launcher_(launcher), original_(original) {
-    if (original == nullptr || original->dtype != DType::bfloat16) return;
+    if (original == nullptr || !is_reduced_precision(original->dtype)) return;
     // What is repeated by a stride of 0 is copied once.
     View distinct = *original;
     for (int d = 0; d < distinct.dims(); ++d) {

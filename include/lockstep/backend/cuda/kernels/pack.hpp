@@ -172,8 +172,9 @@ __device__ auto with_type(DType dtype, const Visit& visit) {
     case DType::bfloat16: return visit(bfloat16{});
     case DType::int64: return visit(std::int64_t{});
     case DType::uint8: return visit(std::uint8_t{});
-    default: return visit(bool{});
+    case DType::boolean: break;
   }
+  return visit(bool{});
 }
 
 template <class From>
