@@ -29,7 +29,7 @@ class DeviceAllocator : public MemoryAccount<HangAwareMutex> {
     if (bytes > no_limit / 2) return nullptr;
     const std::size_t size = round_up(bytes, alignment);
     const std::lock_guard lock(mutex_);
-    BestFit& pool = size <= largest_small ? small_ : large_;
+    BestFit& pool = pool_for(bytes);
     std::byte* start = pool.take(size);
     if (start == nullptr) {
       if (!add_segment(pool, size)) return nullptr;
@@ -50,7 +50,7 @@ class DeviceAllocator : public MemoryAccount<HangAwareMutex> {
   void release(void* start, std::size_t bytes, Use use) noexcept {
     if (is_forked_child() || !mutex_.lock_unless_hung()) return;
     const std::lock_guard lock(mutex_, std::adopt_lock);
-    (small_.has_block(start) ? small_ : large_).give_back(start);
+    pool_for(bytes).give_back(start);
     note_release(bytes, use);
   }
 
@@ -88,6 +88,8 @@ class DeviceAllocator : public MemoryAccount<HangAwareMutex> {
   static constexpr std::size_t alignment = 256;
   static constexpr std::size_t page = std::size_t{2} << 20U;
   static constexpr std::size_t largest_small = page / 2;
+
+  BestFit& pool_for(std::size_t bytes) { return bytes <= largest_small ? small_ : large_; }
 
   static std::size_t round_up(std::size_t bytes, std::size_t unit) {
     return (bytes + unit - 1) / unit * unit;

@@ -60,7 +60,7 @@ class Launcher {
   }
   /// Empty if there is no room.
   Scratch try_scratch(std::size_t bytes) const {
-    return {allocator_, allocator_.try_allocate(bytes, Use::scratch)};
+    return {allocator_, Scratch::Block{allocator_.try_allocate(bytes, Use::scratch), bytes}};
   }
 
   /// About as many blocks as the GPU runs at once.

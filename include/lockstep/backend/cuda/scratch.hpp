@@ -10,32 +10,38 @@ namespace lockstep::detail::cuda {
 /// Device memory for the work that is queued on the compute stream while this lives.
 class Scratch {
  public:
+  struct Block {
+    void* start;
+    std::size_t bytes;
+  };
+
   Scratch() = default;
   /// Takes over a block from `try_allocate`.
-  Scratch(DeviceAllocator& allocator, void* block) : allocator_(&allocator), block_(block) {}
+  Scratch(DeviceAllocator& allocator, Block block) : allocator_(&allocator), block_(block) {}
   Scratch(DeviceAllocator& allocator, std::size_t bytes)
-      : Scratch(allocator, bytes > 0 ? allocator.allocate(bytes, Use::scratch) : nullptr) {}
+      : Scratch(allocator,
+                Block{bytes > 0 ? allocator.allocate(bytes, Use::scratch) : nullptr, bytes}) {}
   Scratch(Scratch&& other) noexcept
-      : allocator_(other.allocator_), block_(std::exchange(other.block_, nullptr)) {}
+      : allocator_(other.allocator_), block_(std::exchange(other.block_, Block{})) {}
   Scratch& operator=(Scratch&& other) noexcept {
     std::swap(allocator_, other.allocator_);
     std::swap(block_, other.block_);
     return *this;
   }
   ~Scratch() {
-    if (block_ != nullptr) allocator_->release(block_, 0, Use::scratch);
+    if (block_.start != nullptr) allocator_->release(block_.start, block_.bytes, Use::scratch);
   }
 
   DeviceAllocator& allocator() const { return *allocator_; }
 
   template <class T = void>
   T* as() const {
-    return static_cast<T*>(block_);
+    return static_cast<T*>(block_.start);
   }
 
  private:
   DeviceAllocator* allocator_ = nullptr;
-  void* block_ = nullptr;
+  Block block_{};
 };
 
 }  // namespace lockstep::detail::cuda

@@ -86,8 +86,8 @@ class HostTransfers {
     if (bytes <= landing_bytes_) return true;
     drop_landings();
     for (Landing& landing : landings_) {
-      void* block = allocator_.try_allocate(bytes, Use::scratch);
-      if (block == nullptr) {
+      const Scratch::Block block{allocator_.try_allocate(bytes, Use::scratch), bytes};
+      if (block.start == nullptr) {
         drop_landings();
         return false;
       }
