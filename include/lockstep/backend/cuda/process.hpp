@@ -1,13 +1,12 @@
 #pragma once
 
-#include <pthread.h>
-
 #include <atomic>
 #include <mutex>
 
 #include "lockstep/backend/hang.hpp"
 #include "lockstep/core/config.hpp"
 #include "lockstep/core/error.hpp"
+#include "lockstep/core/fork.hpp"
 
 // What concerns every GPU of the process at once.
 namespace lockstep::detail::cuda {
@@ -21,18 +20,25 @@ LOCKSTEP_VISIBLE inline HangAwareMutex& blocking_call_mutex() {
   return *mutex;
 }
 
-LOCKSTEP_VISIBLE inline std::atomic<bool>& forked_flag() {
-  static constinit std::atomic<bool> flag{false};
-  return flag;
+/// The `fork_generation()` of the process that started the driver, or -1 before that start.
+LOCKSTEP_VISIBLE inline std::atomic<int>& driver_generation() {
+  static constinit std::atomic<int> generation{-1};
+  return generation;
 }
 
-/// To be called once, when the driver has started. It does not survive a fork.
+/// Call this when the driver has started. The driver does not survive a fork, so from here on
+/// `is_forked_child()` is true in every child. Only the first call counts.
 inline void watch_for_forks() {
-  pthread_atfork(nullptr, nullptr, [] { forked_flag().store(true, std::memory_order_relaxed); });
+  int unset = -1;
+  driver_generation().compare_exchange_strong(unset, fork_generation());
 }
 
-/// If so, no lock may be taken either: the thread that held it is gone.
-inline bool is_forked_child() { return forked_flag().load(std::memory_order_relaxed); }
+/// Returns whether this process was forked after the driver had started. Such a child must not call
+/// CUDA, and must not take a lock either, because the thread that held the lock was not copied.
+inline bool is_forked_child() {
+  const int started = driver_generation().load(std::memory_order_relaxed);
+  return started >= 0 && started != fork_generation();
+}
 
 LOCKSTEP_VISIBLE inline std::atomic<bool>& exit_flag() {
   static constinit std::atomic<bool> flag{false};
