@@ -115,14 +115,14 @@ class CudaBackend final : public Backend {
   std::vector<LinkCheck> link_checks(std::span<const Endpoint> ends, const Membership& membership) {
     std::vector<LinkCheck> checks;
     checks.emplace_back(ends, membership, LinkCheck::small_bytes);
-    const bool has_peers = membership.ranks > std::ssize(ends);
-    if (const std::lock_guard lock(mutex_); !has_peers && checked_.contains(set_of(ends))) {
+    const bool spans_processes = membership.ranks > std::ssize(ends);
+    if (const std::lock_guard lock(mutex_); !spans_processes && checked_.contains(set_of(ends))) {
       return checks;
     }
     try {
       checks.emplace_back(ends, membership, LinkCheck::bucket_bytes);
     } catch (const OutOfMemory&) {
-      if (has_peers) throw;
+      if (spans_processes) throw;
     }
     return checks;
   }

@@ -55,19 +55,19 @@ inline cudnnDataType_t cudnn_type(DType dtype) {
   fail("cuDNN needs a floating type but got ", dtype);
 }
 
-constexpr auto tag_of(std::int64_t) { return CUDNN_TYPE_INT64; }
-constexpr auto tag_of(bool) { return CUDNN_TYPE_BOOLEAN; }
-constexpr auto tag_of(float) { return CUDNN_TYPE_FLOAT; }
-constexpr auto tag_of(double) { return CUDNN_TYPE_DOUBLE; }
-constexpr auto tag_of(void*) { return CUDNN_TYPE_VOID_PTR; }
-constexpr auto tag_of(cudnnHandle_t) { return CUDNN_TYPE_HANDLE; }
-constexpr auto tag_of(cudnnDataType_t) { return CUDNN_TYPE_DATA_TYPE; }
-constexpr auto tag_of(cudnnConvolutionMode_t) { return CUDNN_TYPE_CONVOLUTION_MODE; }
-constexpr auto tag_of(cudnnPointwiseMode_t) { return CUDNN_TYPE_POINTWISE_MODE; }
-constexpr auto tag_of(cudnnNanPropagation_t) { return CUDNN_TYPE_NAN_PROPOGATION; }
-constexpr auto tag_of(cudnnBackendHeurMode_t) { return CUDNN_TYPE_HEUR_MODE; }
-constexpr auto tag_of(cudnnBackendNumericalNote_t) { return CUDNN_TYPE_NUMERICAL_NOTE; }
-constexpr auto tag_of(cudnnBackendBehaviorNote_t) { return CUDNN_TYPE_BEHAVIOR_NOTE; }
+constexpr auto attribute_type(std::int64_t) { return CUDNN_TYPE_INT64; }
+constexpr auto attribute_type(bool) { return CUDNN_TYPE_BOOLEAN; }
+constexpr auto attribute_type(float) { return CUDNN_TYPE_FLOAT; }
+constexpr auto attribute_type(double) { return CUDNN_TYPE_DOUBLE; }
+constexpr auto attribute_type(void*) { return CUDNN_TYPE_VOID_PTR; }
+constexpr auto attribute_type(cudnnHandle_t) { return CUDNN_TYPE_HANDLE; }
+constexpr auto attribute_type(cudnnDataType_t) { return CUDNN_TYPE_DATA_TYPE; }
+constexpr auto attribute_type(cudnnConvolutionMode_t) { return CUDNN_TYPE_CONVOLUTION_MODE; }
+constexpr auto attribute_type(cudnnPointwiseMode_t) { return CUDNN_TYPE_POINTWISE_MODE; }
+constexpr auto attribute_type(cudnnNanPropagation_t) { return CUDNN_TYPE_NAN_PROPOGATION; }
+constexpr auto attribute_type(cudnnBackendHeurMode_t) { return CUDNN_TYPE_HEUR_MODE; }
+constexpr auto attribute_type(cudnnBackendNumericalNote_t) { return CUDNN_TYPE_NUMERICAL_NOTE; }
+constexpr auto attribute_type(cudnnBackendBehaviorNote_t) { return CUDNN_TYPE_BEHAVIOR_NOTE; }
 
 class Descriptor {
  public:
@@ -85,11 +85,11 @@ class Descriptor {
   }
   template <class T>
   Descriptor& set_all(Name name, const T* values, std::size_t count) {
-    return set_tagged(name, tag_of(T{}), values, count);
+    return set_attribute(name, attribute_type(T{}), values, count);
   }
   Descriptor& link(Name name, cudnnBackendDescriptor_t part) { return link_all(name, {&part, 1}); }
   Descriptor& link_all(Name name, std::span<const cudnnBackendDescriptor_t> parts) {
-    return set_tagged(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, parts.data(), parts.size());
+    return set_attribute(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, parts.data(), parts.size());
   }
 
   cudnnStatus_t try_finalize() { return cudnnBackendFinalize(get()); }
@@ -101,12 +101,12 @@ class Descriptor {
   template <class T>
   std::vector<T> read(Name name, std::size_t most) const {
     std::vector<T> values(most);
-    values.resize(read_tagged(name, tag_of(T{}), values.data(), most));
+    values.resize(get_attribute(name, attribute_type(T{}), values.data(), most));
     return values;
   }
 
   std::size_t count_parts(Name name) const {
-    return read_tagged(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, nullptr, 0);
+    return get_attribute(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, nullptr, 0);
   }
 
   /// cuDNN fills descriptors that its caller has made, and may fill fewer than it has counted.
@@ -116,25 +116,25 @@ class Descriptor {
     std::vector<cudnnBackendDescriptor_t> handles;
     while (parts.size() < most) handles.push_back(parts.emplace_back(type).get());
     const std::size_t filled =
-        most > 0 ? read_tagged(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, handles.data(), most) : 0;
+        most > 0 ? get_attribute(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, handles.data(), most) : 0;
     while (parts.size() > filled) parts.pop_back();
     return parts;
   }
 
  private:
-  Descriptor& set_tagged(Name name, cudnnBackendAttributeType_t tag, const void* values,
-                         std::size_t count) {
-    check(cudnnBackendSetAttribute(get(), name, tag, static_cast<std::int64_t>(count), values),
+  Descriptor& set_attribute(Name name, cudnnBackendAttributeType_t type, const void* values,
+                            std::size_t count) {
+    check(cudnnBackendSetAttribute(get(), name, type, static_cast<std::int64_t>(count), values),
           "cudnnBackendSetAttribute");
     return *this;
   }
 
-  std::size_t read_tagged(Name name, cudnnBackendAttributeType_t tag, void* values,
-                          std::size_t most) const {
+  std::size_t get_attribute(Name name, cudnnBackendAttributeType_t type, void* values,
+                            std::size_t most) const {
     std::int64_t count = 0;
-    check(
-        cudnnBackendGetAttribute(get(), name, tag, static_cast<std::int64_t>(most), &count, values),
-        "cudnnBackendGetAttribute");
+    check(cudnnBackendGetAttribute(get(), name, type, static_cast<std::int64_t>(most), &count,
+                                   values),
+          "cudnnBackendGetAttribute");
     return static_cast<std::size_t>(count);
   }
 

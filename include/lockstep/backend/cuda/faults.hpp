@@ -78,10 +78,10 @@ inline void throw_faults(GpuSet gpus) {
 /// before they sent their data.
 template <class Wait>
 void wait_and_throw_faults(Gpu& gpu, const Wait& wait) {
-  const std::uint64_t receipts = gpu.receipts();
+  const std::uint64_t receive_count = gpu.receive_count();
   const GpuSet sources = gpu.sources();
   wait();
-  gpu.forget_senders(receipts);
+  gpu.forget_senders(receive_count);
   throw_faults(sources);
 }
 

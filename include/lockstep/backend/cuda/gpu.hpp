@@ -57,13 +57,13 @@ struct Gpu {
   void note_senders(GpuSet senders) {
     const std::lock_guard lock(senders_mutex_);
     senders_ |= senders;
-    ++receipts_;
+    ++receive_count_;
   }
-  std::uint64_t receipts() const { return receipts_.load(); }
+  std::uint64_t receive_count() const { return receive_count_.load(); }
   /// Follows a wait for the compute stream, and takes the `receipts` from before it.
   void forget_senders(std::uint64_t awaited) {
     const std::lock_guard lock(senders_mutex_);
-    if (receipts_ == awaited) senders_ = 0;
+    if (receive_count_ == awaited) senders_ = 0;
   }
 
   const int index;
@@ -80,7 +80,7 @@ struct Gpu {
   HangAwareMutex mutex;
   /// Under `mutex`: see `Launcher::keep_pace`.
   std::uint64_t operations = 0;
-  std::array<EventPtr, 8> paces;
+  std::array<EventPtr, 8> pace_events;
   /// Those that copies have gone to or come from.
   std::atomic<GpuSet> peers{0};
   /// Those whose direct copies arrive here garbled.
@@ -95,7 +95,7 @@ struct Gpu {
   std::mutex senders_mutex_;
   /// Those that have sent data here, directly or not, since the last synchronisation.
   std::atomic<GpuSet> senders_{0};
-  std::atomic<std::uint64_t> receipts_{0};
+  std::atomic<std::uint64_t> receive_count_{0};
 };
 
 /// Null until a GPU's first use.

@@ -93,9 +93,9 @@ class Launcher {
   /// The driver queues about a thousand launches and then blocks, for ever if a collective is
   /// stuck. So the host waits here instead, with a deadline, when it is half as far ahead.
   void keep_pace() {
-    constexpr std::uint64_t stretch = 64;
-    if (++gpu_.operations % stretch != 0) return;
-    EventPtr& oldest = gpu_.paces[gpu_.operations / stretch % gpu_.paces.size()];
+    constexpr std::uint64_t interval = 64;
+    if (++gpu_.operations % interval != 0) return;
+    EventPtr& oldest = gpu_.pace_events[gpu_.operations / interval % gpu_.pace_events.size()];
     if (oldest != nullptr) wait_for(oldest);
     oldest = gpu_.compute.record();
   }

@@ -16,7 +16,7 @@
 namespace lockstep::detail::cuda {
 
 /// Lets copies between two GPUs bypass the host, where the machine can.
-inline void introduce(Gpu& gpu, const Gpu& peer) {
+inline void enable_peer_access(Gpu& gpu, const Gpu& peer) {
   if ((gpu.peers.fetch_or(peer.bit()) & peer.bit()) != 0) return;
   const DeviceGuard guard(gpu.context);
   int is_reachable = 0;
@@ -64,8 +64,8 @@ class OutgoingCopies {
   void copy_directly(Gpu& target, void* to, const void* from, std::size_t bytes) {
     const DeviceGuard guard(target.context);
     const std::scoped_lock lock(target.mutex, source_.mutex);
-    introduce(target, source_);
-    introduce(source_, target);
+    enable_peer_access(target, source_);
+    enable_peer_access(source_, target);
     target.compute.wait(source_.compute.record());
     check(cudaMemcpyPeerAsync(to, target.index, from, source_.index, bytes, target.compute.get()),
           "cudaMemcpyPeerAsync");

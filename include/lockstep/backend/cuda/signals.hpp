@@ -46,12 +46,12 @@ struct FaultSink {
   __device__ bool accepts(std::int64_t value, std::int64_t size) const {
     if (value >= 0 && value < size) return true;
     if (atomicCAS(&signals->has_fault, 0, 1) == 0) {
-      volatile Mailbox* letter = mailbox;
-      letter->operation = operation;
-      letter->value = value;
-      letter->size = size;
+      volatile Mailbox* host = mailbox;
+      host->operation = operation;
+      host->value = value;
+      host->size = size;
       __threadfence_system();
-      letter->has_fault = 1;
+      host->has_fault = 1;
     }
     return false;
   }

@@ -40,11 +40,12 @@ class EventTimer final : public Timer {
                         "end the trace before main returns");
     }
     const DeviceGuard guard(gpu_.context);
-    if (anchor_ == nullptr) drop_anchor();
+    if (reference_ == nullptr) calibrate();
     float milliseconds = 0;
-    check(cudaEventElapsedTime(&milliseconds, events_[number].get(), anchor_),
+    check(cudaEventElapsedTime(&milliseconds, events_[number].get(), reference_),
           "cudaEventElapsedTime");
-    return anchor_time_ - std::chrono::duration_cast<Clock::duration>(Seconds(milliseconds / 1e3));
+    return reference_time_ -
+           std::chrono::duration_cast<Clock::duration>(Seconds(milliseconds / 1e3));
   }
 
  private:
@@ -59,7 +60,7 @@ class EventTimer final : public Timer {
   /// Ties the GPU's clock to the host's, and so to the other GPUs'. An event on an idle stream is
   /// dated between two readings of the host's clock, and the closest of several pairs is kept. This
   /// is done last, so that the traced steps never wait for it.
-  void drop_anchor() {
+  void calibrate() {
     constexpr int tries = 8;
     drain(gpu_.bit());
     Clock::duration closest = Clock::duration::max();
@@ -70,15 +71,15 @@ class EventTimer final : public Timer {
       const Clock::duration gap = Clock::now() - before;
       if (gap >= closest) continue;
       closest = gap;
-      anchor_ = events_[number].get();
-      anchor_time_ = before + gap / 2;
+      reference_ = events_[number].get();
+      reference_time_ = before + gap / 2;
     }
   }
 
   Gpu& gpu_;
   std::vector<OwnedEvent> events_;
-  cudaEvent_t anchor_ = nullptr;
-  Clock::time_point anchor_time_{};
+  cudaEvent_t reference_ = nullptr;
+  Clock::time_point reference_time_{};
 };
 
 }  // namespace lockstep::detail::cuda

@@ -29,15 +29,15 @@ class HostTransfers {
     if (bytes < least_overlapped || bytes > most_overlapped) {
       return send(gpu_.compute, to, host, bytes);
     }
-    const std::lock_guard lock(landing_mutex_);
-    if (!reserve_landings(bytes)) return send(gpu_.compute, to, host, bytes);
-    std::swap(landings_[0], landings_[1]);
-    Landing& landing = landings_[0];
-    gpu_.uploads.wait(landing.emptied);
-    send(gpu_.uploads, landing.memory.as(), host, bytes);
+    const std::lock_guard lock(buffers_mutex_);
+    if (!reserve_buffers(bytes)) return send(gpu_.compute, to, host, bytes);
+    std::swap(buffers_[0], buffers_[1]);
+    Buffer& buffer = buffers_[0];
+    gpu_.uploads.wait(buffer.emptied);
+    send(gpu_.uploads, buffer.memory.as(), host, bytes);
     gpu_.compute.wait(gpu_.uploads.record());
-    gpu_.compute.copy(to, landing.memory.as(), bytes, cudaMemcpyDeviceToDevice);
-    landing.emptied = gpu_.compute.record();
+    gpu_.compute.copy(to, buffer.memory.as(), bytes, cudaMemcpyDeviceToDevice);
+    buffer.emptied = gpu_.compute.record();
   }
 
   /// Returns when the bytes have arrived, and leaves faults where they are.
@@ -54,8 +54,8 @@ class HostTransfers {
 
   /// Gives the landing places back to the allocator.
   void release_memory() {
-    const std::lock_guard lock(landing_mutex_);
-    drop_landings();
+    const std::lock_guard lock(buffers_mutex_);
+    drop_buffers();
   }
 
  private:
@@ -63,7 +63,7 @@ class HostTransfers {
   static constexpr std::size_t most_overlapped = std::size_t{256} << 20U;
   static constexpr std::size_t piece = Staging::most_bytes;
 
-  struct Landing {
+  struct Buffer {
     Scratch memory;
     EventPtr emptied;
   };
@@ -82,35 +82,35 @@ class HostTransfers {
     pinned_.note_copy(host, stream);
   }
 
-  bool reserve_landings(std::size_t bytes) {
-    if (bytes <= landing_bytes_) return true;
-    drop_landings();
-    for (Landing& landing : landings_) {
+  bool reserve_buffers(std::size_t bytes) {
+    if (bytes <= buffer_bytes_) return true;
+    drop_buffers();
+    for (Buffer& buffer : buffers_) {
       const Scratch::Block block{allocator_.try_allocate(bytes, Use::scratch), bytes};
       if (block.start == nullptr) {
-        drop_landings();
+        drop_buffers();
         return false;
       }
       // The block's last owner may have work queued.
-      landing = {Scratch(allocator_, block), gpu_.compute.record()};
+      buffer = {Scratch(allocator_, block), gpu_.compute.record()};
     }
-    landing_bytes_ = bytes;
+    buffer_bytes_ = bytes;
     return true;
   }
 
-  void drop_landings() {
+  void drop_buffers() {
     // An upload that failed halfway has left copies that nothing follows.
-    if (landings_[0].emptied != nullptr) gpu_.compute.wait(gpu_.uploads.record());
-    landing_bytes_ = 0;
-    for (Landing& landing : landings_) landing = {};
+    if (buffers_[0].emptied != nullptr) gpu_.compute.wait(gpu_.uploads.record());
+    buffer_bytes_ = 0;
+    for (Buffer& buffer : buffers_) buffer = {};
   }
 
   Gpu& gpu_;
   DeviceAllocator& allocator_;
   PinnedAllocator& pinned_;
-  HangAwareMutex landing_mutex_;
-  std::array<Landing, 2> landings_;
-  std::size_t landing_bytes_ = 0;
+  HangAwareMutex buffers_mutex_;
+  std::array<Buffer, 2> buffers_;
+  std::size_t buffer_bytes_ = 0;
 };
 
 }  // namespace lockstep::detail::cuda

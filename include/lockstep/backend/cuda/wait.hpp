@@ -12,22 +12,22 @@ namespace lockstep::detail::cuda {
 /// Calls `check()` between polls. Throws `DeviceError` if the GPU takes longer than any collective
 /// may, which leaves a kernel as the cause.
 template <class Check>
-void poll_until_reached(const EventPtr& mark, const Check& check) {
-  for (const Poller poller; !mark->query(); poller.pause()) {
+void poll_until_reached(const EventPtr& event, const Check& check) {
+  for (const Poller poller; !event->query(); poller.pause()) {
     check();
     const Seconds limit(longest_timeout().load());
     if (poller.waited() <= limit + hang_policy().grace) continue;
-    fail<DeviceError>("cuda:", mark->stream().device(), " did not finish its work within ",
+    fail<DeviceError>("cuda:", event->stream().device(), " did not finish its work within ",
                       limit.count(), " s; check with nvidia-smi that it still answers");
   }
 }
 
 /// Throws `DeviceError` for an abort that reaches the mark's GPU meanwhile, or that did so earlier
 /// and has not been reported.
-inline void wait_for(const EventPtr& mark) {
-  const Gpu& gpu = *started_gpu(mark->stream().device()).load();
+inline void wait_for(const EventPtr& event) {
+  const Gpu& gpu = *started_gpu(event->stream().device()).load();
   const AbortNumber since = gpu.last_reported_abort.load();
-  poll_until_reached(mark, [&] { throw_if_aborted(gpu, since); });
+  poll_until_reached(event, [&] { throw_if_aborted(gpu, since); });
   // The work may have ended only because of an abort.
   throw_if_aborted(gpu, since);
 }

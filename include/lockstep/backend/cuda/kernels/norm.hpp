@@ -38,7 +38,7 @@ struct NormMomentsBody {
             sums[lanes + lane] += deviation * deviation;
           }
         });
-    if (!tiling.gather(sums, 2 * lanes, W(0), [](W a, W b) { return a + b; })) return;
+    if (!tiling.reduce_item(sums, 2 * lanes, W(0), [](W a, W b) { return a + b; })) return;
     const auto rows = static_cast<W>(tiling.terms);
     LOCKSTEP_UNROLL
     for (int lane = 0; lane < lanes; ++lane) {
@@ -180,12 +180,13 @@ struct NormForwardBody {
 
   __device__ void operator()() const {
     W* block_means = shared_cells<W>();
-    W* block_scales = block_means + tiling.slots * lanes;
+    W* block_scales = block_means + tiling.items_per_block * lanes;
     prepare(block_means, block_scales);
     __syncthreads();
     const auto strip = channels.strip(tiling);
-    const Values mean = load<lanes>(block_means + tiling.slot() * lanes, strip.count, {});
-    const Values scale = load<lanes>(block_scales + tiling.slot() * lanes, strip.count, {});
+    const Values mean = load<lanes>(block_means + tiling.item_in_block() * lanes, strip.count, {});
+    const Values scale =
+        load<lanes>(block_scales + tiling.item_in_block() * lanes, strip.count, {});
     const Values shift = bias != nullptr ? strip.own(bias) : Values{};
     for_each_row<2>(
         tiling,
@@ -207,7 +208,7 @@ struct NormForwardBody {
 
   __device__ void prepare(W* means, W* scales) const {
     const Index first = tiling.first_item() * lanes;
-    const int count = lanes_before(channels.size, first, tiling.slots * lanes);
+    const int count = lanes_before(channels.size, first, tiling.items_per_block * lanes);
     for (int i = static_cast<int>(threadIdx.x); i < count; i += block_threads) {
       const auto channel = statistics.of(first + i, blockIdx.y == 0);
       means[i] = channel.mean;
@@ -240,7 +241,7 @@ inline void norm_forward(const Launcher& launcher, const View& y, const View& st
         aborts};
     const Tiling tiling = Channels<T>::tile(launcher, x);
     launcher.launch(tiling.tiles, tiling.splits,
-                    shared_header_bytes + 2 * sizeof(Pack<W, lanes_of<T>>) * tiling.slots,
+                    shared_header_bytes + 2 * sizeof(Pack<W, lanes_of<T>>) * tiling.items_per_block,
                     NormForwardBody<T>{tiling,
                                        {x, {x.data, y.data, residual}},
                                        source,

@@ -66,7 +66,7 @@ struct NormSumsBody {
             sums[lanes + lane] += grad * (values.x[lane] - mean[lane]);
           }
         });
-    if (!tiling.gather(sums, 2 * lanes, W(0), [](W a, W b) { return a + b; })) return;
+    if (!tiling.reduce_item(sums, 2 * lanes, W(0), [](W a, W b) { return a + b; })) return;
     LOCKSTEP_UNROLL
     for (int lane = 0; lane < lanes; ++lane) {
       if (lane >= strip.count) break;

@@ -120,11 +120,11 @@ struct Pooling {
 
 /// The best of some taps of a window.
 template <class W>
-struct PoolLeader {
+struct PoolWinner {
   W value = W(-INFINITY);
   int tap = -1;
 
-  __device__ static PoolLeader in_order(PoolLeader first, PoolLeader second) {
+  __device__ static PoolWinner in_order(PoolWinner first, PoolWinner second) {
     const bool wins = first.tap < 0 || second.value > first.value || math::is_nan(second.value);
     return wins ? second : first;
   }
@@ -135,7 +135,7 @@ template <class T>
 struct MaxPoolBody {
   static constexpr int lanes = lanes_of<T>;
   using W = Wide<T>;
-  using Leader = PoolLeader<W>;
+  using Winner = PoolWinner<W>;
 
   Tiling tiling;
   Pooling<T> pool;
@@ -144,26 +144,26 @@ struct MaxPoolBody {
 
   __device__ void operator()() const {
     const PoolPixel p = pool.pixel_of(tiling.item(), pool.down.outputs, pool.across.outputs);
-    Leader leaders[lanes];
+    Winner so_far[lanes];
     for (Index tap = tiling.first_term(); tap < tiling.terms; tap += tiling.term_stride()) {
       const Index offset = pool.tap_offset(p, tap);
       if (offset < 0) continue;
       const auto values = converted<W>(load<lanes>(x + offset, p.count, pool.access));
       LOCKSTEP_UNROLL
       for (int lane = 0; lane < lanes; ++lane) {
-        leaders[lane] = Leader::in_order(leaders[lane], {values[lane], static_cast<int>(tap)});
+        so_far[lane] = Winner::in_order(so_far[lane], {values[lane], static_cast<int>(tap)});
       }
     }
-    const auto merge = [](Leader a, Leader b) {
-      return a.tap < b.tap ? Leader::in_order(a, b) : Leader::in_order(b, a);
+    const auto merge = [](Winner a, Winner b) {
+      return a.tap < b.tap ? Winner::in_order(a, b) : Winner::in_order(b, a);
     };
-    if (!tiling.gather(leaders, lanes, Leader{}, merge)) return;
+    if (!tiling.reduce_item(so_far, lanes, Winner{}, merge)) return;
     Pack<W, lanes> best;
     Pack<int, lanes> winners;
     LOCKSTEP_UNROLL
     for (int lane = 0; lane < lanes; ++lane) {
-      best[lane] = leaders[lane].value;
-      winners[lane] = leaders[lane].tap >= 0 ? leaders[lane].tap : 0;
+      best[lane] = so_far[lane].value;
+      winners[lane] = so_far[lane].tap >= 0 ? so_far[lane].tap : 0;
     }
     const Index offset = pool.in_output(p, p.row, p.column);
     store(y + offset, p.count, pool.access, converted<T>(best));
@@ -248,7 +248,7 @@ inline void max_pool(const Launcher& launcher, const View& y, const View& winner
     const Tiling tiling(launcher, pool.packs_in(y), geometry.kernel.height * geometry.kernel.width,
                         Adjacent::items);
     launch_tiles(launcher, Body{tiling, pool, y.as<T>(), x.as<T>()},
-                 Body::lanes * sizeof(typename Body::Leader));
+                 Body::lanes * sizeof(typename Body::Winner));
   });
 }
 

@@ -59,7 +59,7 @@ struct ReduceBody {
     for (int lane = 1; lane < lanes; ++lane) {
       if (packs_are_folded) totals[0] = merge(totals[0], totals[lane]);
     }
-    if (!tiling.gather(totals, packs_are_folded ? 1 : lanes, nothing, merge)) return;
+    if (!tiling.reduce_item(totals, packs_are_folded ? 1 : lanes, nothing, merge)) return;
     LOCKSTEP_UNROLL
     for (int lane = 0; lane < lanes; ++lane) {
       if (lane < item.count) write(item[1] + lane * kept.step(1), totals[lane]);

@@ -117,7 +117,7 @@ class Runs {
     Index strides[max_arrays] = {};
 
     /// Stride 0 counts as outermost.
-    std::uint64_t rank() const { return static_cast<std::uint64_t>(strides[0]) - 1; }
+    std::uint64_t sort_key() const { return static_cast<std::uint64_t>(strides[0]) - 1; }
 
     bool is_continued_by(const Dimension& outer) const {
       return std::equal(strides, strides + max_arrays, outer.strides,
@@ -134,7 +134,8 @@ class Runs {
       std::transform(arrays.begin(), arrays.end(), next.strides,
                      [&](const Shape* strides) { return strides != nullptr ? (*strides)[d] : 0; });
       int place = count++;
-      for (; place > 0 && all[place - 1].rank() > next.rank(); --place) all[place] = all[place - 1];
+      for (; place > 0 && all[place - 1].sort_key() > next.sort_key(); --place)
+        all[place] = all[place - 1];
       all[place] = next;
     }
     int last = 0;

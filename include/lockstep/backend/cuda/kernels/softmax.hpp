@@ -79,7 +79,7 @@ struct Logits {
       }
     });
     const auto merge = [](LogitSums<W> a, LogitSums<W> b) { return LogitSums<W>::merged(a, b); };
-    const bool is_owner = tiling.gather(sums, 1, LogitSums<W>{}, merge);
+    const bool is_owner = tiling.reduce_item(sums, 1, LogitSums<W>{}, merge);
     result = sums[0];
     return is_owner;
   }
@@ -108,7 +108,7 @@ struct LogitMapBody {
         if (is_owner) saved[tiling.item()] = sums;
         return;
       }
-      sums = tiling.share(sums);
+      sums = tiling.broadcast_item(sums);
     }
     if (!tiling.has_item()) return;
     if (is_second_pass) sums = saved[tiling.item()];

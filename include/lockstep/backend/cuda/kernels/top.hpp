@@ -25,21 +25,21 @@ struct NextBestBody {
   Index in_step;
   Index* out;
   Index out_step;
-  Index rank = 0;
+  Index nth = 0;
 
   __device__ void operator()() const {
     const Place<2> line = lines.locate<2>(tiling.has_item() ? tiling.item() : 0);
     const auto candidate_at = [&](Index i) { return Candidate{in[line[0] + i * in_step], i}; };
     const auto better = [](Candidate a, Candidate b) { return a.precedes(b) ? a : b; };
     const Candidate previous =
-        rank > 0 ? candidate_at(out[line[1] + (rank - 1) * out_step]) : Candidate{0, -1};
+        nth > 0 ? candidate_at(out[line[1] + (nth - 1) * out_step]) : Candidate{0, -1};
     const Candidate none{~Key{0}, INT64_MAX};
     Candidate best[] = {none};
     for (Index i = tiling.first_term(); i < tiling.terms; i += tiling.term_stride()) {
       const Candidate candidate = candidate_at(i);
       if (previous.precedes(candidate)) best[0] = better(best[0], candidate);
     }
-    if (tiling.gather(best, 1, none, better)) out[line[1] + rank * out_step] = best[0].position;
+    if (tiling.reduce_item(best, 1, none, better)) out[line[1] + nth * out_step] = best[0].position;
   }
 };
 
@@ -58,10 +58,10 @@ inline void top_indices(const Launcher& launcher, const View& out, const View& i
   const bool lines_are_adjacent = lines.step(0) != 0 && lines.step(0) < in.strides[dim];
   const Tiling tiling(launcher, lines.packs(), in.shape[dim],
                       lines_are_adjacent ? Adjacent::items : Adjacent::terms, warp_lanes);
-  for (Index rank = 0; rank < k; ++rank) {
+  for (Index nth = 0; nth < k; ++nth) {
     launch_tiles(
         launcher,
-        NextBestBody{tiling, lines, keys, in.strides[dim], out.as<Index>(), out.strides[dim], rank},
+        NextBestBody{tiling, lines, keys, in.strides[dim], out.as<Index>(), out.strides[dim], nth},
         sizeof(Candidate));
   }
 }
