@@ -116,8 +116,7 @@ inline Array softmax_array(const Array& x, int dim, bool is_log) {
   return result;
 }
 
-inline Var normalized_exponentials(const char* operation, const Var& x, std::int64_t along,
-                                   bool is_log) {
+inline Var softmax_along(const char* operation, const Var& x, std::int64_t along, bool is_log) {
   const int dim = checked_dim(public_name(operation), along, std::max(x.dims(), 1));
   const Sharding sharding = sharding_along(operation, x, dim, false);
   Var y(softmax_array(x.array(), dim, is_log), sharding);
@@ -131,11 +130,11 @@ inline Var normalized_exponentials(const char* operation, const Var& x, std::int
 }
 
 LOCKSTEP_INLINE Var softmax(const Var& x, std::int64_t dim) {
-  return normalized_exponentials("softmax", x, dim, false);
+  return softmax_along("softmax", x, dim, false);
 }
 
 LOCKSTEP_INLINE Var log_softmax(const Var& x, std::int64_t dim) {
-  return normalized_exponentials("log_softmax", x, dim, true);
+  return softmax_along("log_softmax", x, dim, true);
 }
 
 }  // namespace lockstep::detail

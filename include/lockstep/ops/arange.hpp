@@ -44,7 +44,7 @@ Tensor<detail::RangeOf<T, Start, End, Step>> arange(Start start, End end, Step s
   using Result = detail::RangeOf<T, Start, End, Step>;
   using Natural = detail::RangeOf<void, Start, End, Step>;
   detail::require_numbers<Result>();
-  detail::require_partner<Result, Natural>();
+  detail::require_compatible_with<Result, Natural>();
   return detail::typed<Result>(
       detail::arange(start, end, step, std::integral<Natural>, detail::dtype_of<Result>, device));
 }

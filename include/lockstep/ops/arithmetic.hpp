@@ -14,17 +14,11 @@ Var sub(const Term& a, const Term& b);
 Var div(const Term& a, const Term& b);
 
 template <class A, class B>
-constexpr void require_arithmetic() {
-  require_partners<A, B>();
-  require_numbers<ElementOf<A, B>>();
-}
-
-template <class A, class B>
 constexpr void require_division() {
   static_assert(Floating<ElementOf<A, B>>,
                 "lockstep: / on integer tensors would drop the fraction; convert with "
                 "cast<float>(x), or use accuracy(logits, labels) for a share of matches");
-  require_partners<A, B>();
+  require_compatible<A, B>();
 }
 
 }  // namespace detail
@@ -32,21 +26,21 @@ constexpr void require_division() {
 template <class A, class B>
   requires detail::Operands<A, B>
 Tensor<detail::ElementOf<A, B>> operator+(const A& a, const B& b) {
-  detail::require_arithmetic<A, B>();
+  detail::require_numeric<A, B>();
   return detail::typed<detail::ElementOf<A, B>>(detail::add(a, b));
 }
 
 template <class A, class B>
   requires detail::Operands<A, B>
 Tensor<detail::ElementOf<A, B>> operator-(const A& a, const B& b) {
-  detail::require_arithmetic<A, B>();
+  detail::require_numeric<A, B>();
   return detail::typed<detail::ElementOf<A, B>>(detail::sub(a, b));
 }
 
 template <class A, class B>
   requires detail::Operands<A, B>
 Tensor<detail::ElementOf<A, B>> operator*(const A& a, const B& b) {
-  detail::require_arithmetic<A, B>();
+  detail::require_numeric<A, B>();
   return detail::typed<detail::ElementOf<A, B>>(detail::mul(a, b));
 }
 

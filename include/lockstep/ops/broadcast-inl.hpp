@@ -89,9 +89,9 @@ LOCKSTEP_INLINE Var expand(const Var& x, const Shape& wanted) {
 
 LOCKSTEP_INLINE Var expand_as(const Var& x, const Var& model) {
   const Shape shape = expanded_shape("expand_as", x, model.shape());
-  const Var rows = model.sharding().kind == Sharding::shard ? model : Var();
+  const Var sharded = model.sharding().kind == Sharding::shard ? model : Var();
   return expanded(x, shape,
-                  elementwise_sharding("expand_as", Linearity::product, shape, {x, rows}));
+                  elementwise_sharding("expand_as", Linearity::product, shape, {x, sharded}));
 }
 
 }  // namespace lockstep::detail

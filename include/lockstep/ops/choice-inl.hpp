@@ -19,7 +19,7 @@ inline DType checked_dtype(const char* operation, const Term& a, const Term& b) 
 LOCKSTEP_INLINE Var where(const Var& condition, const Term& a, const Term& b) {
   Var y = mapped<math::Where>("where", cast(condition, checked_dtype("where", a, b)), a, b);
   record("where", y, {a.tensor, b.tensor}, {condition},
-         [left = TermNote(a), right = TermNote(b)](BackwardContext& back) {
+         [left = CapturedTerm(a), right = CapturedTerm(b)](BackwardContext& back) {
            const Var chosen = back.saved(0);
            if (back.needs(0)) back.set(0, sum_to(where(chosen, back.grad(), 0), left.shape));
            if (back.needs(1)) back.set(1, sum_to(where(chosen, 0, back.grad()), right.shape));
@@ -35,7 +35,8 @@ inline Var extreme_of_pair(const char* operation, const Term& a, const Term& b, 
   Var y =
       is_greater ? mapped<math::Maximum>(operation, a, b) : mapped<math::Minimum>(operation, a, b);
   record(operation, y, {a.tensor, b.tensor}, {a.tensor, b.tensor},
-         [left = TermNote(a), right = TermNote(b), is_greater, splits_ties](BackwardContext& back) {
+         [left = CapturedTerm(a), right = CapturedTerm(b), is_greater,
+          splits_ties](BackwardContext& back) {
            const Term first = left.with(back.saved(0));
            const Term second = right.with(back.saved(1));
            const Var& g = back.grad();

@@ -22,7 +22,7 @@ Var clamp(const Var& x, std::optional<Scalar> low, std::optional<Scalar> high);
 template <class A, class B>
   requires detail::Operands<A, B>
 Tensor<detail::ElementOf<A, B>> where(const Tensor<bool>& condition, const A& a, const B& b) {
-  detail::require_partners<A, B>();
+  detail::require_compatible<A, B>();
   return detail::typed<detail::ElementOf<A, B>>(detail::where(detail::var(condition), a, b));
 }
 
@@ -34,14 +34,14 @@ Tensor<T> masked_fill(const Tensor<T>& x, const Tensor<bool>& mask, Value value)
 template <class A, class B>
   requires detail::Operands<A, B>
 Tensor<detail::ElementOf<A, B>> maximum(const A& a, const B& b) {
-  detail::require_partners<A, B>();
+  detail::require_compatible<A, B>();
   return detail::typed<detail::ElementOf<A, B>>(detail::maximum(a, b));
 }
 
 template <class A, class B>
   requires detail::Operands<A, B>
 Tensor<detail::ElementOf<A, B>> minimum(const A& a, const B& b) {
-  detail::require_partners<A, B>();
+  detail::require_compatible<A, B>();
   return detail::typed<detail::ElementOf<A, B>>(detail::minimum(a, b));
 }
 

@@ -16,53 +16,47 @@ Var logical_and(const Term& a, const Term& b);
 Var logical_or(const Term& a, const Term& b);
 Var logical_not(const Var& x);
 
-template <class A, class B>
-constexpr void require_order() {
-  require_partners<A, B>();
-  require_numbers<ElementOf<A, B>>();
-}
-
 }  // namespace detail
 
 template <class A, class B>
   requires detail::Operands<A, B>
 Tensor<bool> operator==(const A& a, const B& b) {
-  detail::require_partners<A, B>();
+  detail::require_compatible<A, B>();
   return detail::typed<bool>(detail::eq(a, b));
 }
 
 template <class A, class B>
   requires detail::Operands<A, B>
 Tensor<bool> operator!=(const A& a, const B& b) {
-  detail::require_partners<A, B>();
+  detail::require_compatible<A, B>();
   return detail::typed<bool>(detail::ne(a, b));
 }
 
 template <class A, class B>
   requires detail::Operands<A, B>
 Tensor<bool> operator<(const A& a, const B& b) {
-  detail::require_order<A, B>();
+  detail::require_numeric<A, B>();
   return detail::typed<bool>(detail::lt(a, b));
 }
 
 template <class A, class B>
   requires detail::Operands<A, B>
 Tensor<bool> operator<=(const A& a, const B& b) {
-  detail::require_order<A, B>();
+  detail::require_numeric<A, B>();
   return detail::typed<bool>(detail::le(a, b));
 }
 
 template <class A, class B>
   requires detail::Operands<A, B>
 Tensor<bool> operator>(const A& a, const B& b) {
-  detail::require_order<A, B>();
+  detail::require_numeric<A, B>();
   return detail::typed<bool>(detail::gt(a, b));
 }
 
 template <class A, class B>
   requires detail::Operands<A, B>
 Tensor<bool> operator>=(const A& a, const B& b) {
-  detail::require_order<A, B>();
+  detail::require_numeric<A, B>();
   return detail::typed<bool>(detail::ge(a, b));
 }
 

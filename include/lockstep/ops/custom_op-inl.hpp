@@ -16,19 +16,20 @@ inline Sharding custom_sharding(const char* operation, Vars inputs, const Var& y
       model = &input;
   }
   if (model == nullptr) return sharding_without_rows(operation, Linearity::none, specs_of(inputs));
-  const Sharding& rows = model->sharding();
+  const Sharding& sharded = model->sharding();
   if (!is_rowwise) {
-    return rows.mixed_by(operation,
-                         "if it treats each row by itself, give custom_op {.is_rowwise = true}");
+    return sharded.mixed_by(operation,
+                            "if it treats each row by itself, give custom_op {.is_rowwise = true}");
   }
   for (const Var& input : inputs) {
     if (input.defined()) refuse_split_dependent(operation, input.sharding());
   }
-  if (y.dims() <= rows.dim || y.shape()[rows.dim] != model->shape()[rows.dim]) {
-    fail<ShapeError>(operation, ": the rows of ", model->shape(), " lie along dimension ", rows.dim,
-                     ", but the result has shape ", y.shape(), "; a row-wise operation keeps them");
+  if (y.dims() <= sharded.dim || y.shape()[sharded.dim] != model->shape()[sharded.dim]) {
+    fail<ShapeError>(operation, ": the rows of ", model->shape(), " lie along dimension ",
+                     sharded.dim, ", but the result has shape ", y.shape(),
+                     "; a row-wise operation keeps them");
   }
-  return rows;
+  return sharded;
 }
 
 /// `gradient`, in a graph that throws if it is ever followed back to `sources`.

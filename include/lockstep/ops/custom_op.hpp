@@ -25,7 +25,7 @@ struct CustomOpOptions {
 namespace detail {
 
 /// Nodes and tags keep an operation's name as a pointer, for as long as they live.
-LOCKSTEP_VISIBLE inline const char* lasting_name(std::string_view name) {
+LOCKSTEP_VISIBLE inline const char* interned_name(std::string_view name) {
   static std::mutex mutex;
   static auto* const names = new std::set<std::string>;
   const std::lock_guard lock(mutex);
@@ -84,12 +84,11 @@ struct CustomGradientsOf final : CustomGradients {
 }  // namespace detail
 
 /// What `custom_op` returns: call it with the input tensors.
-template <class Forward, class BackwardContext>
+template <class Forward, class Backward>
 class CustomOp {
  public:
-  CustomOp(std::string_view name, Forward forward, BackwardContext backward,
-           CustomOpOptions options)
-      : name_(detail::lasting_name(name)),
+  CustomOp(std::string_view name, Forward forward, Backward backward, CustomOpOptions options)
+      : name_(detail::interned_name(name)),
         forward_(std::move(forward)),
         backward_(std::move(backward)),
         options_(options) {}
@@ -105,7 +104,7 @@ class CustomOp {
     static_assert(detail::TypedTensor<decltype(result)>,
                   "lockstep: a custom_op's forward returns one Tensor");
     using Y = typename decltype(result)::value_type;
-    using Gradients = detail::CustomGradientsOf<BackwardContext, Y, Xs...>;
+    using Gradients = detail::CustomGradientsOf<Backward, Y, Xs...>;
     return detail::typed<Y>(detail::finish_custom_op(
         name_, detail::var(result), {detail::var(inputs)...}, options_, Gradients::takes_result,
         std::make_shared<const Gradients>(backward_)));
@@ -114,7 +113,7 @@ class CustomOp {
  private:
   const char* name_;
   Forward forward_;
-  BackwardContext backward_;
+  Backward backward_;
   CustomOpOptions options_;
 };
 
@@ -123,10 +122,9 @@ class CustomOp {
 /// gradient and returns that of each input: a tensor, or a tuple, array or vector of them,
 /// undefined where there is none. Second derivatives follow if it uses only lockstep's operations,
 /// and throw otherwise. Replicas call both functions side by side.
-template <class Forward, class BackwardContext>
-CustomOp<Forward, BackwardContext> custom_op(std::string_view name, Forward forward,
-                                             BackwardContext backward,
-                                             const CustomOpOptions& options = {}) {
+template <class Forward, class Backward>
+CustomOp<Forward, Backward> custom_op(std::string_view name, Forward forward, Backward backward,
+                                      const CustomOpOptions& options = {}) {
   return {name, std::move(forward), std::move(backward), options};
 }
 

@@ -91,7 +91,7 @@ LOCKSTEP_INLINE Var pow(const Term& base, const Term& exponent) {
       is_square ? mapped<math::Mul>("pow", base, base) : mapped<math::Pow>("pow", base, exponent);
   record("pow", y, {base.tensor, exponent.tensor},
          {base.tensor, exponent.tensor, if_needed_by(exponent.tensor, y)},
-         [left = TermNote(base), right = TermNote(exponent)](BackwardContext& b) {
+         [left = CapturedTerm(base), right = CapturedTerm(exponent)](BackwardContext& b) {
            const Term x = left.with(b.saved(0));
            const Term power = right.with(b.saved(1));
            if (b.needs(0)) {

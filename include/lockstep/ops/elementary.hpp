@@ -76,7 +76,7 @@ template <class A, class B>
   requires detail::Operands<A, B>
 Tensor<detail::ElementOf<A, B>> pow(const A& base, const B& exponent) {
   detail::require_real<detail::ElementOf<A, B>>();
-  detail::require_partners<A, B>();
+  detail::require_compatible<A, B>();
   return detail::typed<detail::ElementOf<A, B>>(detail::pow(base, exponent));
 }
 

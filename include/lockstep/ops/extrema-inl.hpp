@@ -47,8 +47,8 @@ inline Array best_positions(const Var& x, int dim, std::int64_t k, bool is_great
   return positions;
 }
 
-LOCKSTEP_INLINE Best extreme_along(const char* operation, const Var& x, std::int64_t along,
-                                   bool keepdim, bool is_greatest, bool wants_values) {
+LOCKSTEP_INLINE Extrema extreme_along(const char* operation, const Var& x, std::int64_t along,
+                                      bool keepdim, bool is_greatest, bool wants_values) {
   const int dim = checked_dim(public_name(operation), along, std::max(x.dims(), 1));
   const ReducedDims dims = ReducedDims::only(dim, keepdim);
   check_has_extreme(operation, x, dims);
@@ -56,13 +56,13 @@ LOCKSTEP_INLINE Best extreme_along(const char* operation, const Var& x, std::int
   const Composite composite(operation);
   const Array positions = best_positions(x, dim, 1, is_greatest, true);
   const Shape shape = dims.result(x.shape());
-  Best best{{}, Var(relabelled(positions, shape), sharding)};
+  Extrema extrema{{}, Var(relabelled(positions, shape), sharding)};
   if (wants_values) {
     const Var values = gathered(operation, x.dims() > 0 ? x : flatten(x), dim, Var(positions));
-    best.values = reshaped(operation, values, shape, sharding);
-    best.values->is_view = false;
+    extrema.values = reshaped(operation, values, shape, sharding);
+    extrema.values->is_view = false;
   }
-  return best;
+  return extrema;
 }
 
 LOCKSTEP_INLINE Var position_of_extreme(const char* operation, const Var& x,
@@ -80,7 +80,7 @@ LOCKSTEP_INLINE Var argmax(const Var& x, std::optional<std::int64_t> dim, bool k
   return position_of_extreme("argmax", x, dim, keepdim, true);
 }
 
-LOCKSTEP_INLINE Best topk(const Var& x, std::int64_t k, std::int64_t along, bool largest) {
+LOCKSTEP_INLINE Extrema topk(const Var& x, std::int64_t k, std::int64_t along, bool largest) {
   const int dim = checked_dim("topk", along, x.dims());
   if (k < 0 || k > x.shape()[dim]) {
     fail<ShapeError>("topk: k is ", k, " for dimension ", dim, " of ", x.shape(),

@@ -22,21 +22,21 @@ Var extreme(const char* operation, const Var& x, ReducedDims dims, bool is_great
 
 Var extreme(const char* operation, const Var& x, const Shape& dims, bool keepdim, bool is_greatest);
 
-struct Best {
+struct Extrema {
   Var values;
   Var indices;
 };
 
-Best extreme_along(const char* operation, const Var& x, std::int64_t along, bool keepdim,
-                   bool is_greatest, bool wants_values);
+Extrema extreme_along(const char* operation, const Var& x, std::int64_t along, bool keepdim,
+                      bool is_greatest, bool wants_values);
 Var position_of_extreme(const char* operation, const Var& x, std::optional<std::int64_t> dim,
                         bool keepdim, bool is_greatest);
 Var argmax(const Var& x, std::optional<std::int64_t> dim, bool keepdim = false);
-Best topk(const Var& x, std::int64_t k, std::int64_t along, bool largest);
+Extrema topk(const Var& x, std::int64_t k, std::int64_t along, bool largest);
 
 template <class T>
-ValuesAndIndices<T> typed_best(Best best) {
-  return {typed<T>(std::move(best.values)), typed<std::int64_t>(std::move(best.indices))};
+ValuesAndIndices<T> typed_extrema(Extrema extrema) {
+  return {typed<T>(std::move(extrema.values)), typed<std::int64_t>(std::move(extrema.indices))};
 }
 
 }  // namespace detail
@@ -64,13 +64,13 @@ Tensor<T> min(const Tensor<T>& x) {
 
 template <class T>
 ValuesAndIndices<T> max(const Tensor<T>& x, std::int64_t dim, bool keepdim = false) {
-  return detail::typed_best<T>(
+  return detail::typed_extrema<T>(
       detail::extreme_along("max", detail::var(x), dim, keepdim, true, true));
 }
 
 template <class T>
 ValuesAndIndices<T> min(const Tensor<T>& x, std::int64_t dim, bool keepdim = false) {
-  return detail::typed_best<T>(
+  return detail::typed_extrema<T>(
       detail::extreme_along("min", detail::var(x), dim, keepdim, false, true));
 }
 
@@ -92,7 +92,7 @@ Tensor<std::int64_t> argmin(const Tensor<T>& x, std::optional<std::int64_t> dim 
 template <class T>
 ValuesAndIndices<T> topk(const Tensor<T>& x, std::int64_t k, std::int64_t dim = -1,
                          bool largest = true) {
-  return detail::typed_best<T>(detail::topk(detail::var(x), k, dim, largest));
+  return detail::typed_extrema<T>(detail::topk(detail::var(x), k, dim, largest));
 }
 
 }  // namespace lockstep

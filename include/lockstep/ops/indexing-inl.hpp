@@ -41,22 +41,22 @@ inline Sharding lookup_sharding(const char* operation, const Var& x, const Var& 
 
 inline Sharding gather_sharding(const Var& x, int dim, const Var& index) {
   if (!tracks_sharding()) return {};
-  const bool is_by_rows = index.sharding().kind == Sharding::shard;
-  if (!is_by_rows && x.sharding().kind != Sharding::shard)
+  const bool is_index_sharded = index.sharding().kind == Sharding::shard;
+  if (!is_index_sharded && x.sharding().kind != Sharding::shard)
     return lookup_sharding("gather", x, index);
-  const Sharding rows = is_by_rows ? index.sharding() : x.sharding();
-  const Var& other = is_by_rows ? x : index;
+  const Sharding sharded = is_index_sharded ? index.sharding() : x.sharding();
+  const Var& other = is_index_sharded ? x : index;
   refuse_split_dependent("gather", other.sharding());
   if (has_rows_along(x, dim)) return x.sharding().mixed_by("gather");
   bool is_aligned = other.sharding().kind != Sharding::shard;
-  if (rows.dim != dim) {
+  if (sharded.dim != dim) {
     const bool follows =
         other.sharding().kind == Sharding::replicate
-            ? is_repeated_along(other, rows.dim) || sharded_replica()->batch.whole == 1
-            : is_aligned || other.sharding().dim == rows.dim;
-    is_aligned = follows && x.shape()[rows.dim] == index.shape()[rows.dim];
+            ? is_repeated_along(other, sharded.dim) || sharded_replica()->batch.whole == 1
+            : is_aligned || other.sharding().dim == sharded.dim;
+    is_aligned = follows && x.shape()[sharded.dim] == index.shape()[sharded.dim];
   }
-  return is_aligned ? rows : rows.mixed_by("gather");
+  return is_aligned ? sharded : sharded.mixed_by("gather");
 }
 
 LOCKSTEP_INLINE Var gather(const Var& x, std::int64_t along, const Var& index) {

@@ -60,7 +60,7 @@ inline Var joined(const char* operation, Vars parts, int dim) {
   record(operation, y, parts, {}, [dim, starts = std::move(starts)](BackwardContext& b) {
     for (int i = 0; i + 1 < std::ssize(starts); ++i) {
       if (!b.needs(i)) continue;
-      b.set(i, stretch_of("narrow", b.grad(), dim, starts[i], starts[i + 1] - starts[i]));
+      b.set(i, sliced("narrow", b.grad(), dim, starts[i], starts[i + 1] - starts[i]));
     }
   });
   return y;

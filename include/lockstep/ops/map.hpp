@@ -119,8 +119,8 @@ Var mapped_over(const char* operation, const Var& x, const Other&... other) {
 }
 
 /// What a derivative keeps of a term, since it may capture no tensor.
-struct TermNote {
-  TermNote(const Term& term)
+struct CapturedTerm {
+  CapturedTerm(const Term& term)
       : shape(term.tensor.defined() ? term.tensor.shape() : Shape()), number(term.number) {}
 
   /// The term again, given what `BackwardContext::saved` returned for it.

@@ -64,7 +64,7 @@ constexpr void require_index() {
 
 /// `X` is a tensor or a number that stands beside a tensor of `T`.
 template <class T, class X>
-constexpr void require_partner() {
+constexpr void require_compatible_with() {
   if constexpr (Number<X>) {
     static_assert(Floating<T> || std::integral<X>,
                   "lockstep: an integer tensor cannot take a real number; use cast<float>(x)");
@@ -74,8 +74,14 @@ constexpr void require_partner() {
 }
 
 template <class A, class B>
-constexpr void require_partners() {
-  require_partner<ElementOf<A, B>, std::conditional_t<TypedTensor<A>, B, A>>();
+constexpr void require_compatible() {
+  require_compatible_with<ElementOf<A, B>, std::conditional_t<TypedTensor<A>, B, A>>();
+}
+
+template <class A, class B>
+constexpr void require_numeric() {
+  require_compatible<A, B>();
+  require_numbers<ElementOf<A, B>>();
 }
 
 /// Applies an untyped operation that is defined for reals only.

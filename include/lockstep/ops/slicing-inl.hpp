@@ -10,19 +10,19 @@
 namespace lockstep::detail {
 
 /// Sets the gradient of the first input, of which the result was the stretch from `start`.
-inline void set_stretch_gradient(BackwardContext& b, const Var& gradient, int dim,
-                                 std::int64_t start, std::int64_t size) {
+inline void set_slice_gradient(BackwardContext& b, const Var& gradient, int dim, std::int64_t start,
+                               std::int64_t size) {
   if (b.creates_graph()) return b.set(0, padded_with_zeros(gradient, dim, start, size));
   b.set_stretch(0, gradient, dim, start);
 }
 
-LOCKSTEP_INLINE Var stretch_of(const char* operation, const Var& x, int dim, std::int64_t start,
-                               std::int64_t length) {
+LOCKSTEP_INLINE Var sliced(const char* operation, const Var& x, int dim, std::int64_t start,
+                           std::int64_t length) {
   View view = x.array();
   narrow_view(view, dim, start, length);
   Var y = view_of(x, view, sharding_along(operation, x, dim, true));
   record(operation, y, {x}, {}, [dim, start, size = x.shape()[dim]](BackwardContext& b) {
-    set_stretch_gradient(b, b.grad(), dim, start, size);
+    set_slice_gradient(b, b.grad(), dim, start, size);
   });
   return y;
 }
@@ -34,7 +34,7 @@ LOCKSTEP_INLINE Var padded_with_zeros(const Var& x, int dim, std::int64_t start,
   Var y(full_array(shape, 0, x.dtype(), x.device()));
   y.array().queue().copy(narrowed(y.array(), dim, start, length), x.array());
   record("narrow", y, {x}, {}, [dim, start, length](BackwardContext& b) {
-    b.set(0, stretch_of("narrow", b.grad(), dim, start, length));
+    b.set(0, sliced("narrow", b.grad(), dim, start, length));
   });
   return y;
 }
@@ -55,7 +55,7 @@ LOCKSTEP_INLINE Var narrow(const Var& x, std::int64_t along, std::int64_t start,
                      "within dimension ", dim, " of ", x.shape(),
                      "; start + length may be at most ", size, note_on_shard(x, dim));
   }
-  return stretch_of("narrow", x, dim, first, length);
+  return sliced("narrow", x, dim, first, length);
 }
 
 LOCKSTEP_INLINE Var select(const Var& x, std::int64_t along, std::int64_t index) {
@@ -73,7 +73,7 @@ LOCKSTEP_INLINE Var select(const Var& x, std::int64_t along, std::int64_t index)
   view.strides.erase(dim);
   Var y = view_of(x, view, sharding_without_dim("select", x, dim, true));
   record("select", y, {x}, {}, [dim, start, size](BackwardContext& b) {
-    set_stretch_gradient(b, unsqueeze(b.grad(), dim), dim, start, size);
+    set_slice_gradient(b, unsqueeze(b.grad(), dim), dim, start, size);
   });
   return y;
 }
@@ -86,7 +86,7 @@ LOCKSTEP_INLINE std::vector<Var> split(const Var& x, const std::vector<std::int6
   std::int64_t start = 0;
   for (const std::int64_t length : sizes) {
     if (length < 0 || length > size - start) break;
-    parts.push_back(stretch_of("split", x, dim, start, length));
+    parts.push_back(sliced("split", x, dim, start, length));
     start += length;
   }
   if (parts.size() != sizes.size() || start != size) {

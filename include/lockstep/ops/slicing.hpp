@@ -11,8 +11,7 @@ namespace lockstep {
 namespace detail {
 
 /// For a stretch that is known to fit.
-Var stretch_of(const char* operation, const Var& x, int dim, std::int64_t start,
-               std::int64_t length);
+Var sliced(const char* operation, const Var& x, int dim, std::int64_t start, std::int64_t length);
 
 /// The adjoint of `narrow`: `x` at `start` among zeros, with `size` along `dim`. Derives no tag.
 Var padded_with_zeros(const Var& x, int dim, std::int64_t start, std::int64_t size);

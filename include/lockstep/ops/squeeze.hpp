@@ -10,18 +10,18 @@ namespace detail {
 /// The size of the rows' dimension counts as the whole batch's, and not as the shard's.
 inline Var squeeze(const Var& x, ReducedDims dims) {
   const Sharding sharding = kept_sharding(x);
-  const int rows_dim = sharding.kind == Sharding::shard ? sharding.dim : -1;
-  if (rows_dim >= 0 && dims.has(rows_dim) &&
-      row_span("squeeze", sharding, x.shape()[rows_dim]).whole == 1) {
+  const int sharded_dim = sharding.kind == Sharding::shard ? sharding.dim : -1;
+  if (sharded_dim >= 0 && dims.has(sharded_dim) &&
+      row_span("squeeze", sharding, x.shape()[sharded_dim]).whole == 1) {
     return squeeze(all_gather(x), dims);
   }
   View view = x.array();
   int place = sharding.dim;
   for (int d = x.dims() - 1; d >= 0; --d) {
-    if (!dims.has(d) || d == rows_dim || view.shape[d] != 1) continue;
+    if (!dims.has(d) || d == sharded_dim || view.shape[d] != 1) continue;
     view.shape.erase(d);
     view.strides.erase(d);
-    if (d < rows_dim) --place;
+    if (d < sharded_dim) --place;
   }
   return record_reshape("squeeze", view_of(x, view, sharding.moved_to(place)), x);
 }

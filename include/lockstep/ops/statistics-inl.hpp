@@ -36,20 +36,21 @@ inline Var root(const Var& x, double p) {
 }
 
 /// Ends a composite operation that worked in a wider type.
-inline Var finished(Var y, DType dtype, Sharding sharding) {
+inline Var finish_composite(Var y, DType dtype, Sharding sharding) {
   if (y.dtype() != dtype) y = cast(y, dtype);
   return with_sharding(std::move(y), sharding);
 }
 
-LOCKSTEP_INLINE Var spread(const char* operation, const Var& x, const Shape& list,
-                           double correction, bool keepdim, bool takes_root) {
+LOCKSTEP_INLINE Var variance(const char* operation, const Var& x, const Shape& list,
+                             double correction, bool keepdim, bool takes_root) {
   const ReducedDims dims = ReducedDims::listed_or_all(operation, x, list, keepdim);
   const Sharding sharding = reduction_sharding(operation, x, dims, false);
   const Composite composite(operation);
   const Var values = widened(x);
-  const double freedom = std::max(static_cast<double>(dims.count(x.shape())) - correction, 0.0);
-  Var y = div(sum(square(sub(values, mean(values, dims.kept()))), dims), freedom);
-  return finished(takes_root ? root(y, 2) : std::move(y), x.dtype(), sharding);
+  const double degrees_of_freedom =
+      std::max(static_cast<double>(dims.count(x.shape())) - correction, 0.0);
+  Var y = div(sum(square(sub(values, mean(values, dims.kept()))), dims), degrees_of_freedom);
+  return finish_composite(takes_root ? root(y, 2) : std::move(y), x.dtype(), sharding);
 }
 
 inline Var norm_of(const Var& x, double p, ReducedDims dims) {
@@ -65,7 +66,7 @@ LOCKSTEP_INLINE Var norm(const Var& x, double p, const Shape& list, bool keepdim
   const ReducedDims dims = ReducedDims::listed_or_all("norm", x, list, keepdim);
   const Sharding sharding = reduction_sharding("norm", x, dims, false);
   const Composite composite("norm");
-  return finished(norm_of(widened(x), p, dims), x.dtype(), sharding);
+  return finish_composite(norm_of(widened(x), p, dims), x.dtype(), sharding);
 }
 
 LOCKSTEP_INLINE Var logsumexp(const Var& x, const Shape& list, bool keepdim) {
@@ -73,12 +74,13 @@ LOCKSTEP_INLINE Var logsumexp(const Var& x, const Shape& list, bool keepdim) {
   const Sharding sharding = reduction_sharding("logsumexp", x, dims, false);
   const Composite composite("logsumexp");
   const Var values = widened(x);
-  if (x.numel() == 0) return finished(log(sum(values, dims)), x.dtype(), sharding);
+  if (x.numel() == 0) return finish_composite(log(sum(values, dims)), x.dtype(), sharding);
   // The result does not depend on the shift, so it needs no gradient.
   const Var peak = extreme("logsumexp", detach(values), dims.kept(), true);
   const Var shift = where(eq(abs(peak), INFINITY), 0, peak);
   const Var rest = log(sum(exp(sub(values, shift)), dims));
-  return finished(add(rest, reshaped("logsumexp", shift, rest.shape())), x.dtype(), sharding);
+  return finish_composite(add(rest, reshaped("logsumexp", shift, rest.shape())), x.dtype(),
+                          sharding);
 }
 
 }  // namespace lockstep::detail

@@ -9,8 +9,8 @@ namespace detail {
 
 Var mean(const Var& x, ReducedDims dims = ReducedDims::all());
 Var mean(const Var& x, const Shape& dims, bool keepdim = false);
-Var spread(const char* operation, const Var& x, const Shape& list, double correction, bool keepdim,
-           bool takes_root);
+Var variance(const char* operation, const Var& x, const Shape& list, double correction,
+             bool keepdim, bool takes_root);
 Var norm(const Var& x, double p, const Shape& list, bool keepdim);
 Var logsumexp(const Var& x, const Shape& list, bool keepdim);
 
@@ -29,7 +29,8 @@ template <class T>
 Tensor<T> var(const Tensor<T>& x, const Shape& dims = {}, double correction = 1,
               bool keepdim = false) {
   detail::require_real<T>();
-  return detail::typed<T>(detail::spread("var", detail::var(x), dims, correction, keepdim, false));
+  return detail::typed<T>(
+      detail::variance("var", detail::var(x), dims, correction, keepdim, false));
 }
 
 /// PyTorch's `std`.
@@ -38,7 +39,7 @@ Tensor<T> stddev(const Tensor<T>& x, const Shape& dims = {}, double correction =
                  bool keepdim = false) {
   detail::require_real<T>();
   return detail::typed<T>(
-      detail::spread("stddev", detail::var(x), dims, correction, keepdim, true));
+      detail::variance("stddev", detail::var(x), dims, correction, keepdim, true));
 }
 
 /// `log(sum(exp(x)))`, without overflow.
