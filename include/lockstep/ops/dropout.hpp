@@ -13,7 +13,7 @@ inline Var dropout(const Var& x, double p, bool training = true) {
   if (!training || p == 0) return x;
   const double scale = p < 1 ? 1 / (1 - p) : 0;
   // A scale rounded to bfloat16 would bias every element the same way.
-  const bool scales_mask = x.dtype() != DType::bfloat16;
+  const bool scales_mask = !is_reduced_precision(x.dtype());
   const Var mask = random_like(
       "dropout",
       {.distribution = Distribution::bernoulli, .shift = 1 - p, .scale = scales_mask ? scale : 1},
