@@ -2,8 +2,10 @@
 
 #include <cstdint>
 #include <span>
+#include <utility>
 
 #include "lockstep/backend/arguments.hpp"
+#include "lockstep/backend/fused_kernels.hpp"
 #include "lockstep/backend/math/random.hpp"
 #include "lockstep/backend/math/update.hpp"
 #include "lockstep/core/view.hpp"
@@ -22,6 +24,12 @@ namespace lockstep::detail {
 class Kernels {
  public:
   virtual ~Kernels() = default;
+
+  /// Returns this device's optional kernels, which all decline unless `set_fused` has given others.
+  FusedKernels& fused() { return fused_ != nullptr ? *fused_ : declining_; }
+  /// Sets the optional kernels, which the caller keeps alive, and returns the previous pointer.
+  /// Nothing locks it, so a back end calls this before any other thread can use the device.
+  FusedKernels* set_fused(FusedKernels* kernels) { return std::exchange(fused_, kernels); }
 
   virtual void fill(const View& out, Scalar value) = 0;
   /// Equal shapes, any two types: see `math::convert`.
@@ -103,6 +111,10 @@ class Kernels {
   /// `skip_flag` points to a float on the device that is not zero.
   virtual void update(DType dtype, const UpdateRule& rule, std::span<const UpdateSlot> slots,
                       const float* skip_flag) = 0;
+
+ private:
+  FusedKernels* fused_ = nullptr;
+  FusedKernels declining_;
 };
 
 }  // namespace lockstep::detail

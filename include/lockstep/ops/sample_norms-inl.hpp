@@ -3,15 +3,20 @@
 #include <cstdint>
 #include <utility>
 
+#include "lockstep/backend/fused_kernels.hpp"
 #include "lockstep/ops/sample_norms.hpp"
 #include "lockstep/ops/statistics.hpp"
 
 namespace lockstep::detail {
 
-/// `weight` and `bias` broadcast to `x`, or are undefined.
+inline void check_eps(double eps) {
+  if (!(eps >= 0)) fail(public_name("norm"), ": eps is ", eps, "; give 0 or more");
+}
+
+/// The composed form of a norm: gives `x` a mean of 0 and a variance of 1 over `dims`, and then
+/// applies `weight` and `bias`, which broadcast to `x` or are undefined.
 inline Var standardised(const Var& x, const Shape& dims, const Var& weight, const Var& bias,
                         double eps) {
-  if (!(eps >= 0)) fail(public_name("norm"), ": eps is ", eps, "; give 0 or more");
   const Var values = widened(x);
   const Var centred = sub(values, mean(values, dims, true));
   Var result = div(centred, sqrt(add(mean(square(centred), dims, true), eps)));
@@ -19,6 +24,58 @@ inline Var standardised(const Var& x, const Shape& dims, const Var& weight, cons
   if (bias.defined()) result = add(result, cast(bias, values.dtype()));
   return cast(result, x.dtype());
 }
+
+/// The derivative of a layer norm whose forward ran as a fused kernel.
+struct LayerNormDerivative {
+  enum Input : std::uint8_t { input_x, input_weight, input_bias };
+  enum Saved : std::uint8_t { saved_x, saved_weight, saved_statistics };
+
+  Shape dims;          ///< The dimensions that were normalised.
+  Shape sample_shape;  ///< The sizes of those dimensions.
+  double eps;
+
+  void operator()(BackwardContext& b) const {
+    const Var x = b.saved(saved_x);
+    const Var weight = b.saved(saved_weight);
+    const LayerNormInputs in{x.if_defined(), dims.dims(), weight.if_defined(), nullptr, eps};
+    FusedKernels& kernels = x.array().queue().fused();
+    if (BackwardContext::creates_graph() ||
+        !kernels.accepts_layer_norm_backward(b.grad().array(), in)) {
+      return composed(b, x, weight);
+    }
+    const auto memory_for = [&](Input input) {
+      if (!b.needs(input)) return Array{};
+      Array memory =
+          input == input_x
+              ? empty_array_like(x.array(), x.dtype())
+              : b.memory_for(input, sample_shape, row_major_strides(sample_shape), wide(x.dtype()));
+      b.set(input, Var(memory));
+      return memory;
+    };
+    const Array dx = memory_for(input_x);
+    const Array dweight = memory_for(input_weight);
+    const Array dbias = memory_for(input_bias);
+    kernels.layer_norm_backward(dx.if_defined(), dweight.if_defined(), dbias.if_defined(),
+                                b.grad().array(), b.saved(saved_statistics).array(), in);
+  }
+
+  /// Computes the same gradients with recorded operations. The saved statistics are not in the
+  /// graph although they depend on `x`, so they are computed again.
+  void composed(BackwardContext& b, const Var& x, const Var& weight) const {
+    const Var grad = widened(b.grad());
+    const Var values = widened(x);
+    const Var centred = sub(values, mean(values, dims, true));
+    const Var scale = pow(add(mean(square(centred), dims, true), eps), -0.5);
+    const Var normalised = mul(centred, scale);
+    if (b.needs(input_bias)) b.set(input_bias, sum_to(grad, sample_shape));
+    if (b.needs(input_weight)) b.set(input_weight, sum_to(mul(grad, normalised), sample_shape));
+    if (!b.needs(input_x)) return;
+    const Var dnormalised = weight.defined() ? mul(grad, widened(weight)) : grad;
+    const Var through_mean = mean(dnormalised, dims, true);
+    const Var through_variance = mul(normalised, mean(mul(dnormalised, normalised), dims, true));
+    b.set(input_x, mul(sub(sub(dnormalised, through_mean), through_variance), scale));
+  }
+};
 
 LOCKSTEP_INLINE Var layer_norm(const Var& x, const Shape& tail, const Var& weight, const Var& bias,
                                double eps) {
@@ -42,7 +99,19 @@ LOCKSTEP_INLINE Var layer_norm(const Var& x, const Shape& tail, const Var& weigh
   }
   const Sharding sharding = layer_sharding(name, x, lead, false, {weight, bias});
   const Composite steps(name);
-  return with_sharding(standardised(x, dims, weight, bias, eps), sharding);
+  check_eps(eps);
+  const LayerNormInputs in{x.if_defined(), tail.dims(), weight.if_defined(), bias.if_defined(),
+                           eps};
+  FusedKernels& kernels = x.array().queue().fused();
+  if (!kernels.accepts_layer_norm(in)) {
+    return with_sharding(standardised(x, dims, weight, bias, eps), sharding);
+  }
+  Var y(empty_array_like(x.array(), x.dtype()), sharding);
+  const Var statistics(empty_array({2, x.shape().product(0, lead)}, wide(x.dtype()), x.device()));
+  kernels.layer_norm(y.array(), statistics.array(), in);
+  record(name, y, {x, weight, bias}, {x, if_needed_by(x, weight), statistics},
+         LayerNormDerivative{dims, tail, eps});
+  return y;
 }
 
 LOCKSTEP_INLINE void check_groups(const char* operation, std::int64_t groups,
@@ -67,6 +136,7 @@ LOCKSTEP_INLINE Var group_norm(const Var& x, std::int64_t groups, const Var& wei
 
   // Both reshapes are views of channels-last memory too, which therefore keeps its layout.
   const Composite steps(name);
+  check_eps(eps);
   const std::int64_t width = shape[1] / groups;
   const auto by_group = [&](const Var& values) {
     return values.defined() ? reshape(values, {groups, width, 1}) : values;
