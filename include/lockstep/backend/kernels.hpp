@@ -12,15 +12,18 @@
 
 namespace lockstep::detail {
 
-/// The arithmetic that every back end provides for a device.
+/// The kernels that every back end must provide for a device. Optional ones are in `FusedKernels`.
+/// On a GPU a call only adds work to the device's queue, and the views are not used after it
+/// returns, although their memory is. T stands for the inputs' element type.
 ///
 /// - Callers have checked devices, types and shapes. Outputs come first and are fully overwritten.
-/// - A view may have any strides unless its operation says otherwise, is aligned only to its
-///   element, and may be empty. An output overlaps no input, except exactly in `map` and
-///   `norm_backward`.
+/// - A view may have any strides unless its kernel says otherwise, is aligned only to its element,
+///   and may be empty. An output overlaps no input, except that it may be exactly an input in `map`
+///   and `norm_backward`.
 /// - The same call gives the same bits every time.
-/// - An index or label out of range is a *fault*. The CPU throws `Error` at once. A GPU touches no
-///   memory for it, records it, and throws the same error from the next wait.
+/// - An index or label that is out of range is a fault. The CPU throws `Error` at once. A GPU
+///   touches no memory for that index, records the fault, and throws the same error from the next
+///   wait for the device.
 class Kernels {
  public:
   virtual ~Kernels() = default;
@@ -32,38 +35,42 @@ class Kernels {
   FusedKernels* set_fused(FusedKernels* kernels) { return std::exchange(fused_, kernels); }
 
   virtual void fill(const View& out, Scalar value) = 0;
-  /// Equal shapes, any two types: see `math::convert`.
+  /// Copies between views of equal shape and any two types, converting as `math::convert` does.
   virtual void copy(const View& out, const View& in) = 0;
   /// Applies the entry `function` of `math::Functions`. At least one operand is a view, and all
   /// views among them have one type.
   virtual void map(int function, const View& out, std::span<const Operand> operands) = 0;
-  /// Dense and one-dimensional: `start + i * step`, in int64_t for integers, else in double.
+  /// Writes `start + i * step` to the dense vector `out`. It computes in int64_t for integers, and
+  /// in double otherwise.
   virtual void sequence(const View& out, Scalar start, Scalar step) = 0;
-  /// Row-major reals: see `math::random_element`.
+  /// Fills the row-major reals of `out` with the values that `math::random_element` defines.
   virtual void random(const View& out, const Draw& draw) = 0;
 
-  /// `out` is row-major, with `in`'s shape except for size 1 along what is reduced. The rounding
-  /// error of a sum must not grow in proportion to its length. Only sums may be over nothing.
+  /// Reduces `in` along the dimensions where the row-major `out` has size 1; its other sizes are
+  /// those of `in`. The rounding error of a sum must not grow in proportion to its length. Only a
+  /// sum may be taken over no elements.
   virtual void reduce(Reduce kind, const View& out, const View& in) = 0;
-  /// The int64_t positions along `dim` of the k greatest or least elements, best first, where k is
-  /// the size of the row-major `out` along `dim`. NaN is greatest; the first of equals comes first.
-  /// For k = 1 with `nan_wins`, NaN is also least, as argmin wants.
+  /// Writes the int64_t positions along `dim` of the k greatest or least elements, best first,
+  /// where k is the size of the row-major `out` along `dim`. NaN counts as greatest, and equal
+  /// elements keep their order. For k = 1 with `nan_wins`, NaN also counts as least, as argmin
+  /// needs.
   virtual void top_indices(const View& out, const View& in, int dim, bool greatest,
                            bool nan_wins) = 0;
-  /// Along the middle dimension of row-major [outer, size, inner].
+  /// Takes the softmax, or its log, along the middle dimension of row-major [outer, size, inner].
   virtual void softmax(const View& out, const View& in, bool log) = 0;
 
-  /// `out[.., i, ..] = in[.., index[.., i, ..], ..]`, of any type. `index` has `out`'s shape, often
-  /// by broadcasting; `in` has it too, except along `dim`. `operation` is a literal for faults.
+  /// Computes `out[.., i, ..] = in[.., index[.., i, ..], ..]` for any type. `index` has the shape
+  /// of `out`, often by broadcasting, and so has `in` except along `dim`. `operation` names the
+  /// caller in a fault, which may be reported later, so it must be a string literal.
   virtual void gather(const View& out, const View& in, int dim, const View& index,
                       const char* operation) = 0;
   /// The adjoint of `gather`, for reals: `out` is zeros plus each element of `in` at its index.
   virtual void scatter_add(const View& out, const View& in, int dim, const View& index,
                            const char* operation) = 0;
 
-  /// Row-major [B, M, N] = [B, M, K] x [B, K, N], of reals. Each input matrix is row-major or
-  /// column-major with a leading dimension no less than its extent; its batch stride is free and
-  /// may be 0. `out` is T or Wide<T>, and the bias has its type.
+  /// Multiplies reals: row-major [B, M, N] = [B, M, K] x [B, K, N]. Each input matrix is row-major
+  /// or column-major, with a leading dimension no less than its extent. Its batch stride may be
+  /// anything, including 0. `out` is T or Wide<T>, and the bias has the type of `out`.
   virtual void matmul(const View& out, const View& a, const View& b, const Epilogue& epilogue) = 0;
 
   // Images are [N, C, H, W] and weights [K, C / groups, R, S], all dense and channels-last.
@@ -74,36 +81,41 @@ class Kernels {
   virtual void conv_backward_filter(const View& dweight, const View& dy, const View& x,
                                     const ConvGeometry& geometry) = 0;
 
-  /// `winners` is laid out like `y` and holds `row * kernel.width + column` within each window: as
-  /// uint8_t for windows of up to 256 elements, else as int64_t. NaN wins, then the first maximum.
+  /// Writes the maximum of each window to `y`, and its position to `winners`, which is laid out
+  /// like `y`. A position is `row * kernel.width + column` within the window: a uint8_t for windows
+  /// of up to 256 elements, and otherwise an int64_t. NaN wins, and then the first maximum.
   virtual void max_pool(const View& y, const View& winners, const View& x,
                         const PoolGeometry& geometry) = 0;
   virtual void max_pool_backward(const View& dx, const View& dy, const View& winners,
                                  const PoolGeometry& geometry) = 0;
-  /// Reads `x` at the winners: the adjoint of `max_pool_backward`.
+  /// Reads `x` at the positions in `winners`. This is the adjoint of `max_pool_backward`.
   virtual void max_pool_select(const View& y, const View& x, const View& winners,
                                const PoolGeometry& geometry) = 0;
 
-  /// Writes x's C means, C sums of squared deviations and row count to row `part` of `moments`, and
-  /// zeros to the other rows, so that a sum over replicas collects them all. Must stay accurate
-  /// when a mean dwarfs its deviation.
+  /// The next four kernels are batch norm's. This one writes the C means of `x`, its C sums of
+  /// squared deviations and its number of rows to row `part` of `moments`. It zeroes the other
+  /// rows, so that an all-reduce gathers the rows of all replicas. It must stay accurate when a
+  /// mean is far larger than its deviation.
   virtual void norm_moments(const View& moments, int part, const View& x) = 0;
-  /// `statistics` gets [2C + 1]: the means, 1 / sqrt(variance + eps), and the rows of all parts.
+  /// Normalises into `y`. `statistics` gets [2C + 1] values for backward: the means, each channel's
+  /// 1 / sqrt(variance + eps), and the number of rows in all parts together.
   virtual void norm_forward(const View& y, const View& statistics, const NormForward& in) = 0;
   /// `sums` gets [2C] of Wide<T>: each channel's sum of the gradient, then of the gradient times
   /// the normalised input. `dbias` and `dweight`, of Wide<T>, get the same two halves.
   virtual void norm_backward_sums(const View& sums, const View* dweight, const View* dbias,
                                   const NormBackward& in) = 0;
-  /// `sums` cover all parts; they are absent when the running statistics were used. `dx` may be
-  /// the gradient that comes in.
+  /// Writes the gradients of the input and of the residual. `sums` have been all-reduced over all
+  /// parts, and are null if forward used the running statistics. `dx` may be the memory of
+  /// `in.grad`.
   virtual void norm_backward(const View& dx, const View* dresidual, const View* sums,
                              const NormBackward& in) = 0;
 
-  /// `rows` is row-major [2, N] of Wide<T>: each row's weighted loss, and its weight in the mean.
-  /// Both are 0 if it is ignored. A faulty label's loss is NaN.
+  /// Fills `rows`, which is row-major [2, N] of Wide<T>, with each sample's weighted loss and then
+  /// its weight in the mean. Both are 0 for an ignored label. A label that is out of range gets a
+  /// loss of NaN.
   virtual void cross_entropy(const View& rows, const CrossEntropy& in) = 0;
-  /// `grad` is [N] of Wide<T>, often broadcast. Ignored rows get exact zeros, whatever `grad` is. A
-  /// faulty label is a fault here too.
+  /// `grad` is [N] of Wide<T>, and often broadcast. The rows of ignored labels get exact zeros,
+  /// whatever `grad` holds. A label that is out of range is a fault here too.
   virtual void cross_entropy_backward(const View& dlogits, const View& grad,
                                       const CrossEntropy& in) = 0;
 

@@ -38,6 +38,8 @@ inline void check_batch_norm(const Var& x, const BatchNormArguments& in) {
   if (!(in.eps >= 0)) fail(name, ": eps is ", in.eps, "; give 0 or more");
 }
 
+/// Returns the result's sharding. Throws if the channels are sharded, or if training would take
+/// statistics of values that depend on how the batch is split.
 inline Sharding batch_norm_sharding(const Var& x, const BatchNormArguments& in) {
   constexpr const char* name = "batch_norm";
   if (!tracks_sharding()) return {};
@@ -56,7 +58,9 @@ inline Sharding batch_norm_sharding(const Var& x, const BatchNormArguments& in) 
                               {Var(x.array(), sharding), in.residual});
 }
 
-/// State that a kernel updates in place, and that every replica updates alike.
+/// A running statistic, or the count of batches, which the forward kernel updates in place. The
+/// kernel needs dense memory, so a strided tensor is updated through a copy. All replicas in the
+/// scope compute the same bits, so no broadcast follows the write. The tensor may be undefined.
 class RunningValue {
  public:
   explicit RunningValue(const Var& state)
@@ -78,7 +82,8 @@ class RunningValue {
   Array dense_;
 };
 
-/// The moments of every replica's rows, and what the meeting that collected them learnt.
+/// The moments of every replica's local batch, a row for each replica, and the result of the
+/// all-reduce that gathered them, whose count is the number of values per channel.
 struct BatchMoments {
   Array parts{};
   AllReduceResult reduced{};
@@ -110,6 +115,8 @@ LOCKSTEP_INLINE Var batch_norm(const Var& input, const BatchNormArguments& in) {
   const Array bias = dense_if_defined(in.bias);
   const Array residual = in.residual.defined() ? as_channel_matrix(in.residual.array()) : Array{};
   if (!in.training && in.scope == CommScope::process) {
+    // Training left different running statistics in each process. Evaluation uses those of the
+    // first.
     take_first_process_values("batch_norm",
                               {dense_if_defined(in.running_mean), dense_if_defined(in.running_var),
                                dense_if_defined(in.batches_seen)});
@@ -130,6 +137,8 @@ LOCKSTEP_INLINE Var batch_norm(const Var& input, const BatchNormArguments& in) {
     }
     for (const RunningValue& value : running) value.begin_update();
   }
+  // If the all-reduce is aborted, the kernel behind it still runs, on meaningless moments. It then
+  // sees an abort later than this number, and leaves the running statistics as they are.
   std::optional<AbortNumber> last_abort;
   if (const Replica* replica = sharded_replica(); in.training && replica != nullptr) {
     if (replica->has_peers()) last_abort = replica->active->last_abort;

@@ -6,7 +6,7 @@
 namespace lockstep {
 namespace detail {
 
-/// All tensors may be undefined.
+/// The arguments of a batch norm, apart from its input. Any of the tensors may be undefined.
 struct BatchNormArguments {
   Var running_mean{};
   Var running_var{};
@@ -18,7 +18,7 @@ struct BatchNormArguments {
   Var batches_seen{};
   Var residual{};  ///< Added to the result, before the ReLU.
   bool relu = false;
-  CommScope scope = CommScope::world;  ///< Whose rows the statistics cover.
+  CommScope scope = CommScope::world;  ///< The replicas that the statistics cover.
 };
 
 Var batch_norm(const Var& input, const BatchNormArguments& in);
@@ -26,8 +26,8 @@ Var batch_norm(const Var& input, const BatchNormArguments& in);
 }  // namespace detail
 
 /// Normalises each channel of [N, C, ...]. In training it uses the statistics of the whole batch,
-/// over all replicas, and updates the running ones, which may then be left out as `{}`. Those of
-/// bfloat16 are float. The result's memory is channels-last.
+/// over all replicas, and updates the running statistics, which may then be left out as `{}`. The
+/// running statistics of a bfloat16 input are float. The result's memory is channels-last.
 template <Floating T>
 Tensor<T> batch_norm(const Tensor<T>& x, const Tensor<detail::Wide<T>>& running_mean,
                      const Tensor<detail::Wide<T>>& running_var,

@@ -9,28 +9,32 @@
 
 namespace lockstep::detail {
 
-/// Channels-last memory as the matrix [rows, channels] that the norm kernels take.
+/// Returns [N, C, ...] as the row-major matrix [rows, channels] that the batch norm kernels take.
+/// Copies it unless it is channels-last.
 inline Array as_channel_matrix(const Array& images) {
   const Shape& shape = images.shape;
   return relabelled(as_channels_last(images),
                     {shape[0] * shape.product(2, shape.dims()), shape[1]});
 }
 
-/// The shape in which one value for each channel broadcasts to `shape`.
+/// Returns the shape in which one value for each channel broadcasts to `shape`.
 inline Shape channel_shape(const Shape& shape) {
   Shape result = Shape::filled(shape.dims(), 1);
   result[1] = shape[1];
   return result;
 }
 
-/// The derivative of a batch norm.
+/// The derivative of a batch norm. When the statistics cover several replicas, each replica runs
+/// this on its own thread, and the input's gradient needs an all-reduce of per-channel sums.
+/// `needs` gives the same answer on all replicas of a collective node, so they all take the same
+/// branches.
 struct BatchNormDerivative {
   enum Input : std::uint8_t { input_x, input_weight, input_bias, input_residual };
-  enum Kept : std::uint8_t { saved_x, saved_weight, saved_statistics, saved_relu_output };
+  enum Saved : std::uint8_t { saved_x, saved_weight, saved_statistics, saved_relu_output };
 
-  bool uses_batch;     ///< Its own statistics, and not the running ones.
+  bool uses_batch;     ///< Whether forward used the batch's statistics, not the running ones.
   bool is_collective;  ///< Whether the batch is spread over replicas.
-  std::int64_t count;  ///< The values of each channel in the whole batch.
+  std::int64_t count;  ///< The number of values per channel in the whole batch.
   double eps;
   CommScope scope;
 
@@ -44,7 +48,8 @@ struct BatchNormDerivative {
     const Var statistics = b.saved(saved_statistics);
     const Array weight = dense_if_defined(b.saved(saved_weight));
     const Array values = as_channel_matrix(x.array());
-    // The input's gradient overwrites the result's, unless that goes on to the residual as it is.
+    // The input's gradient can overwrite the incoming gradient, unless that is passed on unchanged
+    // as the residual's gradient.
     const bool writes_residual = b.needs(input_residual) && y.defined();
     const bool overwrites = b.grad().owns_memory_alone() &&
                             writes_residual == b.needs(input_residual) &&
@@ -69,7 +74,9 @@ struct BatchNormDerivative {
     if (b.needs(input_residual)) b.set(input_residual, writes_residual ? Var(dresidual) : b.grad());
   }
 
-  /// Sets the gradients of the weight and the bias, which are this replica's terms of the sums.
+  /// Returns this replica's sums from `norm_backward_sums`, or nothing if no gradient needs them.
+  /// The same sums are its gradients of the weight and the bias. Those are set here, before the
+  /// sums are all-reduced, because the reducer adds up the parameters' gradients itself.
   Array channel_sums(BackwardContext& b, const NormBackward& in, const Var& x) const {
     if (!b.needs(input_weight) && !b.needs(input_bias) && !(uses_batch && b.needs(input_x))) {
       return {};
@@ -88,8 +95,8 @@ struct BatchNormDerivative {
     return sums;
   }
 
-  /// The same from recorded operations. The batch's statistics depend on `x`, and so are computed
-  /// again, inside the graph.
+  /// Computes the same gradients with recorded operations, for `create_graph`. The batch's
+  /// statistics depend on `x`, so they are computed again, inside the graph.
   void composed(BackwardContext& b) const {
     const Var y = b.saved(saved_relu_output);
     const Var gated = y.defined() ? relu_gradient(b.grad(), y) : b.grad();

@@ -7,10 +7,11 @@
 #include "lockstep/sharding/rules.hpp"
 #include "lockstep/tensor/checks.hpp"
 
-// What the operations on class scores share. Scores are [N, C, ...] with labels [N, ...], or [C]
-// with one label.
+// Checks and reshapes that cross-entropy, NLL loss and accuracy have in common. Scores are [N, C,
+// ...] with labels [N, ...], or [C] with one label.
 namespace lockstep::detail {
 
+/// Returns the dimension that holds the classes. Throws if there is no class.
 inline int class_dim(const char* operation, const Var& scores) {
   if (scores.dims() == 0 || scores.shape()[scores.dims() > 1 ? 1 : 0] == 0) {
     fail<ShapeError>(operation, ": the input has shape ", scores.shape(),
@@ -19,7 +20,8 @@ inline int class_dim(const char* operation, const Var& scores) {
   return scores.dims() > 1 ? 1 : 0;
 }
 
-/// Checks scores against their labels, and gives the tag of a result for each label.
+/// Checks scores against their labels, and returns the sharding of a result that has one element
+/// for each label.
 inline Sharding labelled_sharding(const char* operation, const Var& scores, const Var& labels) {
   check_same_device(operation, {{"input", scores}, {"target", labels}});
   const int dim = class_dim(operation, scores);
@@ -32,11 +34,13 @@ inline Sharding labelled_sharding(const char* operation, const Var& scores, cons
                      ", so the target must be ", places.shape);
   }
   if (!tracks_sharding()) return {};
-  const Var rows = view_of(scores, places, sharding_without_dim(operation, scores, dim, false));
-  return elementwise_sharding(operation, Linearity::none, places.shape, {rows, labels});
+  const Var one_class =
+      view_of(scores, places, sharding_without_dim(operation, scores, dim, false));
+  return elementwise_sharding(operation, Linearity::none, places.shape, {one_class, labels});
 }
 
-/// One weight for each class, dense and in the scores' wide type; undefined if `weight` is.
+/// Checks the weights of the classes, and returns them dense and in the scores' wide type. The
+/// result is undefined if `weight` is.
 inline Var class_weights(const char* operation, const Var& scores, const Var& weight) {
   if (!weight.defined()) return {};
   check_same_device(operation, {{"input", scores}, {"weight", weight}});
@@ -55,7 +59,7 @@ inline Var class_weights(const char* operation, const Var& scores, const Var& we
   return Var(as_row_major(cast(weight, wide(scores.dtype())).array()));
 }
 
-/// [labels, C]. Channels-last scores need no copy.
+/// Returns the scores as a matrix [labels, C]. Channels-last scores need no copy.
 inline Var as_score_table(const Var& scores) {
   if (scores.dims() == 2) return scores;
   if (scores.dims() == 1) return unsqueeze(scores, 0);

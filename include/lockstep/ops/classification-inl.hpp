@@ -13,7 +13,7 @@
 
 namespace lockstep::detail {
 
-/// A table of logits and what its rows are held against.
+/// A matrix of logits, with a label for each row and the settings of the loss.
 struct LabelledLogits {
   Var logits;
   Var labels;
@@ -27,7 +27,8 @@ struct LabelledLogits {
   }
 };
 
-/// Probabilities along `dim`, smoothed, and weighted by class if `weights` is defined.
+/// Returns the target probabilities, which lie along `dim`, after label smoothing and, if `weights`
+/// is defined, after weighting by class.
 inline Var weighted_targets(Var targets, int dim, const Var& weights, double smoothing) {
   const auto classes = static_cast<double>(targets.shape()[dim]);
   if (smoothing != 0) targets = add(mul(targets, 1 - smoothing), smoothing / classes);
@@ -37,7 +38,8 @@ inline Var weighted_targets(Var targets, int dim, const Var& weights, double smo
   return mul(targets, reshaped("reshape", weights, shape));
 }
 
-/// `gradient` is that of each row's loss, or one number for all.
+/// Computes the logits' gradient with recorded operations, for `create_graph`. `gradient` is the
+/// gradient of each row's loss, or one number for all rows.
 inline Var composed_logit_gradient(const LabelledLogits& in, const Var& gradient) {
   const Var logits = widened(in.logits);
   const Var labels = unsqueeze(in.labels, 1);
@@ -49,6 +51,7 @@ inline Var composed_logit_gradient(const LabelledLogits& in, const Var& gradient
   return mul(sub(predicted, targets), where(is_ignored, 0, unsqueeze(gradient, -1)));
 }
 
+/// Computes the same gradient with one kernel.
 inline Var fused_logit_gradient(const LabelledLogits& in, const Var& gradient) {
   View each_row = gradient.array();
   expand_view(each_row, in.labels.shape());
@@ -61,7 +64,8 @@ inline Array entry_of(const Array& vector, std::int64_t index) {
   return relabelled(narrowed(vector, 0, index, 1), {});
 }
 
-/// The loss and its reduction are one node. A mean's numerator and denominator cross together.
+/// Computes the loss and its reduction as one node of the graph. For a mean over several replicas,
+/// one all-reduce sums both the numerator and the denominator.
 inline Var fused_cross_entropy(const LabelledLogits& in, const LossReduction& reduce) {
   const std::int64_t count = in.labels.numel();
   const Array rows = empty_array({2, count}, wide(in.logits.dtype()), in.logits.device());
@@ -173,7 +177,8 @@ LOCKSTEP_INLINE Var accuracy(const Var& logits, const Var& labels, const Accurac
   const Composite composite("accuracy");
   const Var counts = ne(labels, options.ignore_index);
   const Var hits = logical_and(counts, eq(argmax(logits, class_dim("accuracy", logits)), labels));
-  // Counted as integers and divided as double, so that no batch is too large to be exact.
+  // The hits are counted as integers and divided in double, so that no batch is too large to be
+  // counted exactly.
   const Var share = mean(cast(sum(hits), DType::float64), cast(sum(counts), DType::float64));
   return cast(share, wide(logits.dtype()));
 }

@@ -14,34 +14,33 @@ inline constexpr std::int64_t default_ignore_index = -100;
 }  // namespace detail
 
 struct CrossEntropyOptions {
-  AnyTensor weight{};  ///< Of each class. The mean then divides by the labels' total weight.
+  AnyTensor weight{};  ///< Per class. The mean then divides by the labels' total weight.
   std::int64_t ignore_index = detail::default_ignore_index;
   Reduction reduction = Reduction::mean;
   double label_smoothing = 0;
 };
 
 struct NllLossOptions {
-  AnyTensor weight{};  ///< Of each class. The mean then divides by the targets' total weight.
+  AnyTensor weight{};  ///< Per class. The mean then divides by the labels' total weight.
   std::int64_t ignore_index = detail::default_ignore_index;
   Reduction reduction = Reduction::mean;
 };
 
 struct AccuracyOptions {
-  std::int64_t ignore_index = detail::default_ignore_index;  ///< Such labels do not count.
+  std::int64_t ignore_index = detail::default_ignore_index;  ///< This label is not counted.
 };
 
 namespace detail {
 
 Var cross_entropy(const Var& logits, const Var& target, const CrossEntropyOptions& options);
-
 Var nll_loss(const Var& scores, const Var& labels, const NllLossOptions& options);
-
 Var accuracy(const Var& logits, const Var& labels, const AccuracyOptions& options);
 
 }  // namespace detail
 
-/// `logits` are [N, C, ...] or [C]. `target` holds a label for each place, or else probabilities in
-/// the shape of the logits. The loss of bfloat16 is float.
+/// Returns the cross-entropy of `logits`, which are [N, C, ...] or [C]. `target` holds either
+/// labels, in that shape without C, or probabilities in the shape of the logits. The loss of
+/// bfloat16 logits is float.
 template <class T, class Target>
 Tensor<detail::Wide<T>> cross_entropy(const Tensor<T>& logits, const Tensor<Target>& target,
                                       const CrossEntropyOptions& options = {}) {
@@ -51,7 +50,8 @@ Tensor<detail::Wide<T>> cross_entropy(const Tensor<T>& logits, const Tensor<Targ
       detail::cross_entropy(detail::var(logits), detail::var(target), options));
 }
 
-/// `log_probabilities` are [N, C, ...] or [C], with a label for each place.
+/// Returns the negative log-likelihood loss. `log_probabilities` are [N, C, ...] or [C], and
+/// `target` holds labels in that shape without C.
 template <class T, class Label>
 Tensor<detail::Wide<T>> nll_loss(const Tensor<T>& log_probabilities, const Tensor<Label>& target,
                                  const NllLossOptions& options = {}) {
@@ -61,7 +61,8 @@ Tensor<detail::Wide<T>> nll_loss(const Tensor<T>& log_probabilities, const Tenso
       detail::nll_loss(detail::var(log_probabilities), detail::var(target), options));
 }
 
-/// The fraction of labels whose class has the greatest logit: inside a replica, of the whole batch.
+/// Returns the fraction of labels whose class has the greatest logit. Inside a replica it is the
+/// fraction of the whole batch, which takes a collective.
 template <class T, class Label>
 Tensor<detail::Wide<T>> accuracy(const Tensor<T>& logits, const Tensor<Label>& labels,
                                  const AccuracyOptions& options = {}) {

@@ -17,7 +17,7 @@ LOCKSTEP_INLINE void check_conv_geometry(const char* operation, const ConvGeomet
   check_at_least(operation, "groups", geometry.groups, 1);
 }
 
-/// What holds for transposed convolutions too.
+/// Makes the checks that plain and transposed convolutions have in common.
 inline void check_conv_arguments(const char* operation, const Var& x, const Var& weight,
                                  const Var& bias, const ConvGeometry& geometry, int spatial) {
   check_same_device(operation, {{"input", x}, {"weight", weight}, {"bias", bias}});
@@ -48,14 +48,15 @@ inline Sharding conv_sharding(const char* operation, const Var& x, const Var& we
                               const Var& bias, std::int64_t groups) {
   if (!tracks_sharding()) return {};
   const int channel_dim = x.dims() - weight.dims() + 1;
-  const auto has_rows = [](const Var& value, int dim) {
+  const auto is_sharded_along = [](const Var& value, int dim) {
     return value.sharding().kind == Sharding::shard && value.sharding().dim == dim &&
            value.sharding().is_regular;
   };
-  // Samples that have filters of their own are folded into the channels, a group or more each.
+  // A program can give each sample its own filters by folding the batch into the channels, with one
+  // or more groups per sample. The weight is then sharded too, and the result is sharded like `x`.
   const std::int64_t samples = sharded_replica()->batch.size;
-  if (has_rows(x, channel_dim) && has_rows(weight, 0) && (!bias.defined() || has_rows(bias, 0)) &&
-      samples > 0 && groups % samples == 0) {
+  if (is_sharded_along(x, channel_dim) && is_sharded_along(weight, 0) &&
+      (!bias.defined() || is_sharded_along(bias, 0)) && samples > 0 && groups % samples == 0) {
     return x.sharding();
   }
   return layer_sharding(operation, x, channel_dim, !bias.defined(), {weight, bias});
@@ -97,6 +98,7 @@ LOCKSTEP_INLINE Var convolution(int spatial, const Var& x, const Var& weight, co
   return with_sharding(std::move(result), sharding);
 }
 
+/// Checks `output_padding`, and returns the height and width of a transposed convolution's result.
 inline Pair transposed_size(Pair image, Pair kernel, const ConvGeometry& geometry,
                             Pair output_padding) {
   constexpr const char* name = "conv_transpose2d";
@@ -131,7 +133,8 @@ LOCKSTEP_INLINE Var conv_transpose2d(const Var& x, const Var& weight, const Var&
   const Sharding sharding = conv_sharding(name, x, weight, bias, geometry.groups);
 
   const Composite steps(name);
-  // The kernels want the exact shape that a convolution of the result would have.
+  // The kernel needs its input in exactly the shape that a convolution of the result would have, so
+  // an `output_padding` of a whole stride or more is matched with rows and columns of zeros.
   const Pair extra(output_padding.height / geometry.stride.height,
                    output_padding.width / geometry.stride.width);
   const Var images = padded_images(is_batch ? x : unsqueeze(x, 0), 0, extra);

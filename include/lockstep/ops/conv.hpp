@@ -9,10 +9,11 @@ namespace detail {
 
 void check_conv_geometry(const char* operation, const ConvGeometry& geometry);
 
-/// Over one or two `spatial` dimensions. A signal is an image of height 1.
+/// Convolves over one or two `spatial` dimensions, and applies a ReLU too if `relu` is set.
 Var convolution(int spatial, const Var& x, const Var& weight, const Var& bias,
                 const ConvGeometry& geometry, bool relu = false);
 
+/// Returns the geometry of a 1-d convolution, which runs as a 2-d one over images of height 1.
 inline ConvGeometry signal_geometry(std::int64_t stride, std::int64_t padding,
                                     std::int64_t dilation, std::int64_t groups) {
   return {{1, stride}, {0, padding}, {1, dilation}, groups};
@@ -24,7 +25,7 @@ Var conv_transpose2d(const Var& x, const Var& weight, const Var& bias, const Con
 }  // namespace detail
 
 /// Cross-correlates [N, C, H, W] or [C, H, W] with a weight [K, C / groups, R, S]. The result's
-/// memory is channels-last; an argument whose memory is not, is copied.
+/// memory is channels-last. An argument with another layout is copied.
 template <Floating T>
 Tensor<T> conv2d(const Tensor<T>& x, const Tensor<T>& weight,
                  const detail::OptionalTensor<T>& bias = {}, Pair stride = 1, Pair padding = 0,
@@ -34,7 +35,7 @@ Tensor<T> conv2d(const Tensor<T>& x, const Tensor<T>& weight,
       detail::convolution(2, var(x), var(weight), var(bias), {stride, padding, dilation, groups}));
 }
 
-/// Likewise for [N, C, L] or [C, L], with a weight [K, C / groups, S].
+/// Like `conv2d`, for [N, C, L] or [C, L] with a weight [K, C / groups, S].
 template <Floating T>
 Tensor<T> conv1d(const Tensor<T>& x, const Tensor<T>& weight,
                  const detail::OptionalTensor<T>& bias = {}, std::int64_t stride = 1,
@@ -45,8 +46,9 @@ Tensor<T> conv1d(const Tensor<T>& x, const Tensor<T>& weight,
                           detail::signal_geometry(stride, padding, dilation, groups)));
 }
 
-/// The adjoint of `conv2d`, with a weight [C, K / groups, R, S]. `output_padding` adds rows and
-/// columns on one side, to choose among the sizes that `conv2d` maps to the input's.
+/// Applies the adjoint of `conv2d`, with a weight [C, K / groups, R, S]. `conv2d` maps several
+/// sizes to the size of `x`, and `output_padding` chooses among them by adding rows and columns on
+/// one side.
 template <Floating T>
 Tensor<T> conv_transpose2d(const Tensor<T>& x, const Tensor<T>& weight,
                            const detail::OptionalTensor<T>& bias = {}, Pair stride = 1,

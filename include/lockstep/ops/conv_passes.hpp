@@ -14,12 +14,13 @@ inline Var conv_forward(const Var& images, const Var& filters, const Var& bias, 
 inline Var conv_backward_data(const Var& gradient, const Var& filters, const Shape& shape,
                               const ConvGeometry& geometry);
 
-/// Memory for the gradient of a weight of `shape`, which is input `input` of the running node.
+/// Returns channels-last memory for the gradient of a weight of `shape`, which is input number
+/// `input` of the node that is running.
 inline Array filter_memory(const BackwardContext& b, int input, const Shape& shape, DType dtype) {
   return b.memory_for(input, shape, channels_last_strides(shape), dtype);
 }
 
-/// `out` is channels-last, with the weight's shape.
+/// Writes the weight's gradient to `out`, which is channels-last and has the weight's shape.
 inline Var conv_backward_filter(const Array& out, const Var& gradient, const Var& images,
                                 const ConvGeometry& geometry) {
   const Var dy = channels_last(gradient);
@@ -52,7 +53,8 @@ inline Var conv_backward_data(const Var& gradient, const Var& filters, const Sha
   return result;
 }
 
-/// The gradient of a bias, which is input `input` of the running node, from that of images.
+/// Sums the images in `grad` into the gradient of the bias, which is input number `input` of the
+/// node that is running.
 inline Var bias_gradient(const BackwardContext& b, int input, const Var& grad) {
   if (BackwardContext::creates_graph()) return sum(grad, {0, 2, 3}, false);
   const std::int64_t channels = grad.shape()[1];

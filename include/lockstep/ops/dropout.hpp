@@ -12,7 +12,8 @@ inline Var dropout(const Var& x, double p, bool training = true) {
   if (!(p >= 0 && p <= 1)) fail("dropout: p is ", p, "; give a probability from 0 to 1");
   if (!training || p == 0) return x;
   const double scale = p < 1 ? 1 / (1 - p) : 0;
-  // A scale rounded to bfloat16 would bias every element the same way.
+  // A scale rounded to a reduced precision would bias every element the same way, so such types get
+  // a mask of ones and a separate multiplication.
   const bool scales_mask = !is_reduced_precision(x.dtype());
   const Var mask = random_like(
       "dropout",

@@ -12,10 +12,12 @@
 
 namespace lockstep::detail {
 
-/// One dimension's new size, and the input's elements for each of the result's.
+/// How one dimension is resized.
 struct Rescaling {
   std::int64_t size;
-  float step;  ///< In float, as PyTorch has it: the rounding decides which pixel is nearest.
+  /// The input's elements per element of the result. It is a float, as in PyTorch, because its
+  /// rounding decides which pixel is nearest.
+  float step;
 };
 
 inline Rescaling rescaling(const Shape& shape, int dim, const InterpolateOptions& options) {
@@ -44,7 +46,7 @@ inline std::vector<std::int64_t> nearest_positions(std::int64_t size, const Resc
   return positions;
 }
 
-/// How often each of `size` elements is repeated, or 0 if the positions do something else.
+/// Returns n if `positions` just repeats each of `size` elements n times in order, and otherwise 0.
 inline std::int64_t repeats_in(const std::vector<std::int64_t>& positions, std::int64_t size) {
   if (std::ssize(positions) % size != 0) return 0;
   const std::int64_t repeats = std::ssize(positions) / size;
@@ -72,6 +74,7 @@ LOCKSTEP_INLINE Var interpolate(const Var& x, const InterpolateOptions& options)
   }
   const Sharding sharding = layer_sharding(name, x, 2, true);
   const Composite steps(name);
+  // Enlarging images by whole factors is a strided copy, which needs no tensor of indices.
   if (x.dims() == 4) {
     const Pair from = image_size(x.shape());
     const Pair repeats(repeats_in(positions[0], from.height), repeats_in(positions[1], from.width));

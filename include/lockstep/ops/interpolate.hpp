@@ -12,7 +12,7 @@
 namespace lockstep {
 namespace detail {
 
-/// A list of reals. One number stands for a list of one.
+/// A list of scale factors. A single number converts to a list of one.
 struct Factors : std::vector<double> {
   Factors() = default;
   Factors(double factor) : std::vector<double>{factor} {}
@@ -40,7 +40,8 @@ Tensor<T> interpolate(const Tensor<T>& x, const InterpolateOptions& options) {
   return detail::typed<T>(detail::interpolate(detail::var(x), options));
 }
 
-/// To a size, as in `interpolate(x, {8, 8})`. A `Shape` here would match `{.size = 8}` in g++ 12.
+/// Resizes to `size`, as in `interpolate(x, {8, 8})`. The parameter is an array because g++ 12
+/// would also match `{.size = 8}` to a `Shape`.
 template <class T, std::size_t N>
   requires(N > 1)
 Tensor<T> interpolate(const Tensor<T>& x, const std::int64_t (&size)[N]) {

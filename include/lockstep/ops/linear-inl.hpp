@@ -20,17 +20,19 @@ inline void check_linear(const Var& x, const Var& weight, const Var& bias) {
   }
 }
 
-/// [..., features] as [rows, features].
+/// Flattens the shape [..., features] to [rows, features].
 inline Shape as_table(const Shape& shape) {
   return {shape.product(0, shape.dims() - 1), shape.back()};
 }
 
+/// Returns [..., features] as the batch of one matrix, [1, rows, features], that `matmul` takes.
 inline Array as_one_matrix(const Array& array) {
   const Shape table = as_table(array.shape);
   return as_matrices(array, 1, table[0], table[1]);
 }
 
-/// Writes the parameters' gradients straight to where they are kept.
+/// Computes the gradients without recording a graph. The kernels write the parameters' gradients
+/// straight to their gradient buckets, where they have any.
 inline void fused_linear_gradients(BackwardContext& b, const Array& gradient) {
   const Array rows = as_one_matrix(gradient);
   const std::int64_t outputs = rows.shape[2];
@@ -70,7 +72,7 @@ inline void linear_gradients(BackwardContext& b) {
   if (b.needs(2)) b.set(2, sum_to(rows, rows.shape().back()));
 }
 
-/// Whether the result simply has the tag of `x`.
+/// Returns whether the result simply has the sharding of `x`.
 inline bool is_plain_linear(const Var& x, const Var& weight, const Var& bias) {
   if (!tracks_sharding()) return true;
   return !weight.sharding().is_per_shard() && !(bias.defined() && bias.sharding().is_per_shard()) &&

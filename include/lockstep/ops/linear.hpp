@@ -6,12 +6,13 @@
 namespace lockstep {
 namespace detail {
 
-/// `bias` may be undefined. It and the ReLU are applied in the product's own pass.
+/// `bias` may be undefined. The matrix product's epilogue applies the bias and the ReLU, unless the
+/// operands' shardings need the rules of the separate operations.
 Var linear(const Var& x, const Var& weight, const Var& bias, bool then_relu = false);
 
 }  // namespace detail
 
-/// `x` times the transpose of `weight`, plus `bias` if that is defined.
+/// Returns `x` times the transpose of `weight`, plus `bias` if that is defined.
 template <class T, class W, class B = T>
 Tensor<T> linear(const Tensor<T>& x, const Tensor<W>& weight, const Tensor<B>& bias = {}) {
   detail::require_real<T, W, B>();

@@ -8,16 +8,17 @@
 
 namespace lockstep {
 
-/// What a loss does with its elements. Inside a replica `mean` is over the whole batch, and so a
-/// meeting of all; the other two stay with the shard.
+/// How a loss combines its elements. Inside a replica, `mean` is over the whole batch, so it is a
+/// collective that every replica must call. `none` and `sum` cover only the local batch.
 enum class Reduction : std::uint8_t { none, mean, sum };
 
 namespace detail {
 
-/// The last step of a loss. Made before the `Composite` scope, while tags can still be seen.
+/// The last step of a loss, which reduces its elements and sets the result's sharding. Construct it
+/// before the loss opens its `Composite` scope, since shardings are not tracked inside that.
 class LossReduction {
  public:
-  /// `elements` is the tag of the unreduced loss.
+  /// `elements` is the sharding of the unreduced loss.
   LossReduction(const char* operation, lockstep::Reduction kind, const Sharding& elements)
       : operation_(operation),
         kind_(kind),
@@ -41,7 +42,8 @@ class LossReduction {
     return with_sharding(is_none() ? std::move(losses) : sum(losses), result_sharding());
   }
 
-  /// The mean divides by the sum of `weights`, which crosses in the same meeting.
+  /// Like the overload above, but a mean divides by the sum of `weights`. One all-reduce sums both
+  /// the losses and the weights.
   Var operator()(Var losses, const Var& weights) const {
     if (!is_mean()) return (*this)(std::move(losses));
     if (!is_collective_) return div(sum(losses), sum(weights));

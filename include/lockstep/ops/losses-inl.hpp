@@ -5,7 +5,8 @@
 
 namespace lockstep::detail {
 
-/// `operands` are the input, the target, and any weights, which may be undefined.
+/// Checks the operands of a loss, and returns its reduction. `operands` are the input, the target,
+/// and any weights, which may be undefined.
 inline LossReduction elementwise_loss(const char* operation, lockstep::Reduction kind,
                                       Vars operands) {
   const Var& input = operands[0];
@@ -65,7 +66,8 @@ LOCKSTEP_INLINE Var binary_cross_entropy_with_logits(const Var& input, const Var
   const Composite composite(name);
   const Var x = widened(input);
   const Var y = widened(target);
-  // Two terms of one sign: nothing cancels when a logit is large.
+  // The loss is written as two terms of the same sign, so that nothing cancels when a logit is
+  // large.
   Var positive = mul(softplus(neg(x)), y);
   if (pos_weight.defined()) positive = mul(positive, cast(pos_weight, x.dtype()));
   const Var losses = add(positive, mul(softplus(x), sub(1, y)));

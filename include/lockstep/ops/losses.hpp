@@ -2,6 +2,7 @@
 
 #include "lockstep/ops/loss_reduction.hpp"
 
+// Losses that compare each element with its target. The loss of a bfloat16 input is float.
 namespace lockstep {
 
 struct LossOptions {
@@ -14,19 +15,16 @@ struct SmoothL1Options {
 };
 
 struct BinaryCrossEntropyOptions {
-  AnyTensor weight{};  ///< Of each element; broadcast.
+  AnyTensor weight{};  ///< Scales each element's loss; it is broadcast.
   Reduction reduction = Reduction::mean;
-  AnyTensor pos_weight{};  ///< Of the positive examples; broadcast.
+  AnyTensor pos_weight{};  ///< Scales the positive examples' term; it is broadcast.
 };
 
 namespace detail {
 
 Var mse_loss(const Var& input, const Var& target, const LossOptions& options);
-
 Var l1_loss(const Var& input, const Var& target, const LossOptions& options);
-
 Var smooth_l1_loss(const Var& input, const Var& target, const SmoothL1Options& options);
-
 Var binary_cross_entropy_with_logits(const Var& input, const Var& target,
                                      const BinaryCrossEntropyOptions& options);
 
@@ -59,7 +57,7 @@ Tensor<detail::Wide<T>> smooth_l1_loss(const Tensor<T>& input, const Tensor<U>& 
   return detail::typed_loss(&detail::smooth_l1_loss, input, target, options);
 }
 
-/// `target` holds probabilities.
+/// `input` holds logits, and `target` holds probabilities.
 template <class T, class U>
 Tensor<detail::Wide<T>> binary_cross_entropy_with_logits(
     const Tensor<T>& input, const Tensor<U>& target,

@@ -13,8 +13,9 @@
 
 namespace lockstep::detail {
 
-/// Adds `before[d]` and `after[d]` elements of `value` along each dimension, or crops where they
-/// are negative, which is the adjoint. Keeps the layout, and derives no tag.
+/// Adds `before[d]` and `after[d]` elements of `value` along each dimension, and crops where they
+/// are negative. Its derivative is therefore the same function with the amounts negated. The result
+/// keeps the layout of `x`, and the caller sets its sharding.
 inline Var padded(const Var& x, Shape before, Shape after, Scalar value = 0) {
   Shape shape = x.shape();
   for (int d = 0; d < x.dims(); ++d) shape[d] += before[d] + after[d];
@@ -56,9 +57,9 @@ LOCKSTEP_INLINE void check_pad_mode(const char* operation, std::string_view mode
        ", reflect, replicate or circular");
 }
 
-/// Continues `x` along `dim` with its own elements.
-inline Var continued(const Var& x, int dim, std::int64_t before, std::int64_t after,
-                     std::string_view mode) {
+/// Pads `x` along `dim` with its own elements, which `mode` reflects, replicates or wraps around.
+inline Var padded_with_own_elements(const Var& x, int dim, std::int64_t before, std::int64_t after,
+                                    std::string_view mode) {
   const std::int64_t size = x.shape()[dim];
   // As in PyTorch, only circular padding crops first, and wraps around what is kept.
   const std::int64_t cut = std::max<std::int64_t>(-before, 0);
@@ -104,15 +105,16 @@ LOCKSTEP_INLINE Var pad(const Var& x, const std::vector<std::int64_t>& amounts,
       fail<ShapeError>(name, ": amounts of ", before[dim], " and ", after[dim], " crop more than ",
                        "dimension ", dim, " of ", x.shape(), " has; crop less");
     }
-    const bool moves_rows = sharding.kind == Sharding::shard && sharding.dim == dim;
-    if (moves_rows && (before[dim] != 0 || after[dim] != 0)) sharding = sharding.mixed_by(name);
+    const bool is_sharded_dim = sharding.kind == Sharding::shard && sharding.dim == dim;
+    if (is_sharded_dim && (before[dim] != 0 || after[dim] != 0)) sharding = sharding.mixed_by(name);
   }
 
   const Composite steps(name);
   if (mode == "constant") return with_sharding(padded(x, before, after, value), sharding);
   Var result = x;
   for (int d = 0; d < x.dims(); ++d) {
-    if (before[d] != 0 || after[d] != 0) result = continued(result, d, before[d], after[d], mode);
+    if (before[d] != 0 || after[d] != 0)
+      result = padded_with_own_elements(result, d, before[d], after[d], mode);
   }
   return with_sharding(result.identity() == x.identity() ? clone(x) : std::move(result), sharding);
 }

@@ -12,9 +12,10 @@ namespace detail {
 /// Adds zeros to images: `before` above and to the left, `after` below and to the right.
 Var padded_images(const Var& x, Pair before, Pair after);
 
-/// The slices of `x` at `positions` along `dim`, as a step of a composite operation.
+/// Returns the slices of `x` at `positions` along `dim`, as a step of a composite operation.
 Var resampled(const Var& x, int dim, const std::vector<std::int64_t>& positions);
 
+/// Throws for an unknown padding mode. `plain` is the caller's name for padding with a constant.
 void check_pad_mode(const char* operation, std::string_view mode, std::string_view plain);
 
 Var pad(const Var& x, const std::vector<std::int64_t>& amounts, std::string_view mode,
@@ -22,8 +23,8 @@ Var pad(const Var& x, const std::vector<std::int64_t>& amounts, std::string_view
 
 }  // namespace detail
 
-/// `amounts` come in pairs, before and after, from the last dimension back; negative ones crop.
-/// `mode` is "constant", "reflect", "replicate" or "circular".
+/// Pads `x`. `amounts` come in pairs, before and after, from the last dimension back, and negative
+/// amounts crop. `mode` is "constant", "reflect", "replicate" or "circular".
 template <class T>
 Tensor<T> pad(const Tensor<T>& x, const std::vector<std::int64_t>& amounts,
               std::string_view mode = "constant", detail::Scalar value = 0) {

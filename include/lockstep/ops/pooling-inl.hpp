@@ -14,7 +14,7 @@
 
 namespace lockstep::detail {
 
-/// Checks the geometry against images of `shape`, and gives the result's shape.
+/// Checks the geometry against images of `shape`, and returns the result's shape.
 inline Shape pooled_shape(const char* operation, Shape shape, const PoolGeometry& geometry,
                           bool ceil_mode) {
   check_at_least(operation, "kernel_size", geometry.kernel, 1);
@@ -36,7 +36,7 @@ inline Shape pooled_shape(const char* operation, Shape shape, const PoolGeometry
                        geometry.dilation, " does not fit an image of ", image, " with padding ",
                        geometry.padding, "; use a larger input or a smaller kernel_size");
     }
-    // A last window must start before the far padding.
+    // In ceil mode, the last window is dropped if it would start in the padding past the image.
     const std::int64_t last = room / stride;
     return ceil_mode && last * stride >= image.*side + padding ? last : last + 1;
   };
@@ -45,8 +45,9 @@ inline Shape pooled_shape(const char* operation, Shape shape, const PoolGeometry
   return shape;
 }
 
-/// Applies `function`, which takes [N, C, H, W] and treats each channel of each image on its own,
-/// to such images or to a single one.
+/// Applies `function` to [N, C, H, W] or [C, H, W] as one composite operation, and sets the
+/// result's sharding. `function` takes [N, C, H, W], and must treat each channel of each image on
+/// its own.
 template <class Function>
 Var on_planes(const char* operation, const Var& x, bool is_linear, const Function& function) {
   const bool is_batch = has_batch_dim(operation, x, 2);
@@ -56,9 +57,11 @@ Var on_planes(const char* operation, const Var& x, bool is_linear, const Functio
                        sharding);
 }
 
+/// Reads `x` at `winners`, which holds the position of the maximum in each window.
 inline Var read_winners(const Var& x, const Var& winners, const PoolGeometry& geometry);
 
-/// Zeros of `shape`, plus each of `values` at its window's winner: the adjoint of `read_winners`.
+/// Returns zeros of `shape`, with each of `values` added at the position of its window's maximum.
+/// This and `read_winners` are each other's derivatives, which gives gradients of every order.
 inline Var write_winners(const Var& values, const Var& winners, const Shape& shape,
                          const PoolGeometry& geometry) {
   const Array out = empty_channels_last(shape, values);
@@ -99,7 +102,8 @@ LOCKSTEP_INLINE Var max_pool2d(const Var& x, PoolGeometry geometry, bool ceil_mo
   });
 }
 
-/// Divides each window's sum by the rows times the columns that count in it.
+/// Returns the mean of each window. `rows` and `columns` hold the height and the width that count
+/// toward the divisor, for each row and each column of windows.
 inline Var window_means(const Var& x, const Windows& windows, const std::vector<std::int64_t>& rows,
                         const std::vector<std::int64_t>& columns) {
   const Var sums = window_sums(x, windows);
@@ -144,8 +148,8 @@ LOCKSTEP_INLINE Var avg_pool2d(const Var& x, const PoolGeometry& geometry, bool 
   });
 }
 
-/// Lays `count` windows that cover `dim` side by side, filled up with zeros to one length, and
-/// returns how long each was.
+/// Adaptive windows may overlap and differ in length. This replaces `x` with its `count` windows
+/// along `dim`, side by side and padded with zeros to one length, and returns their true lengths.
 inline std::vector<std::int64_t> unfold_adaptive_windows(Var& x, int dim, std::int64_t count) {
   const std::int64_t size = x.shape()[dim];
   if (size % count == 0) return std::vector<std::int64_t>(count, size / count);

@@ -8,21 +8,20 @@
 namespace lockstep {
 namespace detail {
 
+/// A `stride` of zero means the kernel's size, as an omitted stride does in PyTorch.
 inline PoolGeometry pool_geometry(Pair kernel, Pair stride, Pair padding, Pair dilation = 1) {
   return {kernel, stride == Pair() ? kernel : stride, padding, dilation};
 }
 
 Var max_pool2d(const Var& x, PoolGeometry geometry, bool ceil_mode);
-
 Var avg_pool2d(const Var& x, const PoolGeometry& geometry, bool ceil_mode, bool count_include_pad,
                std::optional<std::int64_t> divisor);
-
 Var adaptive_avg_pool2d(const Var& x, Pair size);
 
 }  // namespace detail
 
-/// The greatest element of each window of [N, C, H, W] or [C, H, W]. With no `stride`, the windows
-/// lie side by side.
+/// Returns the greatest element of each window of [N, C, H, W] or [C, H, W]. With no `stride`, the
+/// windows lie side by side.
 template <Floating T>
 Tensor<T> max_pool2d(const Tensor<T>& x, Pair kernel_size, Pair stride = {}, Pair padding = 0,
                      Pair dilation = 1, bool ceil_mode = false) {
@@ -30,8 +29,8 @@ Tensor<T> max_pool2d(const Tensor<T>& x, Pair kernel_size, Pair stride = {}, Pai
       detail::var(x), detail::pool_geometry(kernel_size, stride, padding, dilation), ceil_mode));
 }
 
-/// The mean of each window of [N, C, H, W] or [C, H, W]. With no `stride`, the windows lie side by
-/// side.
+/// Returns the mean of each window of [N, C, H, W] or [C, H, W]. With no `stride`, the windows lie
+/// side by side.
 template <Floating T>
 Tensor<T> avg_pool2d(const Tensor<T>& x, Pair kernel_size, Pair stride = {}, Pair padding = 0,
                      bool ceil_mode = false, bool count_include_pad = true,
@@ -41,7 +40,7 @@ Tensor<T> avg_pool2d(const Tensor<T>& x, Pair kernel_size, Pair stride = {}, Pai
                                              ceil_mode, count_include_pad, divisor_override));
 }
 
-/// Likewise, with windows that are chosen to give `output_size`.
+/// Like `avg_pool2d`, with windows that are chosen so that the result has `output_size`.
 template <Floating T>
 Tensor<T> adaptive_avg_pool2d(const Tensor<T>& x, Pair output_size) {
   return detail::typed<T>(detail::adaptive_avg_pool2d(detail::var(x), output_size));

@@ -31,7 +31,7 @@ LOCKSTEP_INLINE CellState gru_cell(const Var& from_input, const Var& from_hidden
 
 LOCKSTEP_INLINE Var unrolled(Cell cell, const CellWeights& weights, const Var& x,
                              const Var& is_live, bool is_reversed, CellState& state) {
-  // One large product serves all steps.
+  // The inputs do not depend on the state, so one large matrix product serves all steps.
   const Var from_inputs = linear(x, weights.weight_ih, weights.bias_ih);
   const std::int64_t steps = x.shape()[0];
   std::vector<Var> outputs(static_cast<std::size_t>(steps));

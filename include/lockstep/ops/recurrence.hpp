@@ -4,15 +4,17 @@
 #include "lockstep/ops/joining.hpp"
 #include "lockstep/ops/linear.hpp"
 
+// The cells of the LSTM and the GRU, and the loop that runs a cell over time-major input.
 namespace lockstep::detail {
 
-/// An LSTM has `c` as well as `h`. It stays in float for bfloat16, since it sums over all steps.
+/// The state of a cell. Only an LSTM has `c`, which is float in a bfloat16 layer because it
+/// accumulates over all steps.
 struct CellState {
   Var h{};
   Var c{};
 };
 
-/// The biases may be undefined.
+/// The parameters of one direction of one layer. The biases may be undefined.
 struct CellWeights {
   Var weight_ih;
   Var weight_hh;
@@ -20,18 +22,20 @@ struct CellWeights {
   Var bias_hh;
 };
 
-/// From the products of a step's input and of the last `h` with their weights, the next state.
+/// Computes the next state. `from_input` and `from_hidden` are the step's input and the last `h`,
+/// each after its linear layer.
 using Cell = CellState (*)(const Var& from_input, const Var& from_hidden, const CellState& last);
 
-/// The gates are input, forget, candidate and output.
+/// The weights hold the gates in the order input, forget, candidate, output.
 CellState lstm_cell(const Var& from_input, const Var& from_hidden, const CellState& last);
 
-/// The gates are reset, update and candidate.
+/// The weights hold the gates in the order reset, update, candidate.
 CellState gru_cell(const Var& from_input, const Var& from_hidden, const CellState& last);
 
-/// Returns `h` at every step of `x`, [steps, batch, features], and leaves the last in `state`.
-/// Where `is_live`, [steps, batch, 1], is defined and false, the state stands still and the output
-/// is zero: so going backward, each sequence starts at its own end.
+/// Runs one direction of one layer over `x`, [steps, batch, features], as steps of a composite
+/// operation. Returns `h` at every step, and leaves the last state in `state`. `is_live` is
+/// undefined or [steps, batch, 1]. Where it is false, the state does not change and the output is
+/// zero, so in the reverse direction each sequence starts at its own end.
 Var unrolled(Cell cell, const CellWeights& weights, const Var& x, const Var& is_live,
              bool is_reversed, CellState& state);
 

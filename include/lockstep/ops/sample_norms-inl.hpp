@@ -134,7 +134,7 @@ LOCKSTEP_INLINE Var group_norm(const Var& x, std::int64_t groups, const Var& wei
   check_one_per_channel(name, "bias", bias, shape[1]);
   const Sharding sharding = layer_sharding(name, x, 1, false, {weight, bias});
 
-  // Both reshapes are views of channels-last memory too, which therefore keeps its layout.
+  // Both reshapes are views even of channels-last memory, so the result keeps the input's layout.
   const Composite steps(name);
   check_eps(eps);
   const std::int64_t width = shape[1] / groups;

@@ -4,9 +4,12 @@
 
 #include "lockstep/ops/layer_checks.hpp"
 
+// Norms that take their statistics from each sample alone, and so need no collective. They compute
+// in float for a bfloat16 input.
 namespace lockstep {
 namespace detail {
 
+/// Runs the device's fused kernel if that accepts the arguments, and otherwise the composed form.
 Var layer_norm(const Var& x, const Shape& tail, const Var& weight, const Var& bias, double eps);
 
 void check_groups(const char* operation, std::int64_t groups, std::int64_t channels);
@@ -15,7 +18,8 @@ Var group_norm(const Var& x, std::int64_t groups, const Var& weight, const Var& 
 
 }  // namespace detail
 
-/// Normalises over the last dimensions, which have `normalized_shape`, as `weight` and `bias` do.
+/// Normalises over the last dimensions. Their sizes are `normalized_shape`, which is also the shape
+/// of `weight` and `bias`.
 template <Floating T>
 Tensor<T> layer_norm(const Tensor<T>& x, const Shape& normalized_shape,
                      const detail::OptionalTensor<T>& weight = {},

@@ -4,15 +4,17 @@
 
 #include "lockstep/ops/layer_checks.hpp"
 
-// Sums over the windows of images, and their adjoint, from strided views and the general kernels.
+// Sums over the windows of images, and the adjoint of such sums. Both are built from strided views
+// and the general kernels, and each is the other's derivative.
 namespace lockstep::detail {
 
+/// A grid of windows, all of which lie inside the image.
 struct Windows {
   Pair kernel;
   Pair stride;
-  Pair count;  ///< Down and across. All lie inside the image.
+  Pair count;  ///< The number of windows down and across.
 
-  /// Images as [N, windows down, windows across, kernel's rows, kernel's columns, C].
+  /// Views images as [N, windows down, windows across, kernel's rows, kernel's columns, C].
   View of(const View& images) const {
     const Shape& step = images.strides;
     return {
@@ -21,19 +23,22 @@ struct Windows {
         {images.shape[0], count.height, count.width, kernel.height, kernel.width, images.shape[1]},
         {step[0], step[2] * stride.height, step[3] * stride.width, step[2], step[3], step[1]}};
   }
-  /// Images with one pixel for each window, in the same order of dimensions.
+  /// Views images that have one pixel for each window, with the dimensions in the order of `of`.
   View pixels(const View& images) const { return Windows{1, 1, count}.of(images); }
 
   bool overlap() const { return stride.height < kernel.height || stride.width < kernel.width; }
+  /// Returns whether the windows cover each pixel of an image of this size exactly once.
   bool tile(Pair image) const {
     return stride == kernel &&
            image == Pair(count.height * kernel.height, count.width * kernel.width);
   }
 };
 
+/// Returns the sum of each window. The sums of bfloat16 images are float.
 inline Var window_sums(const Var& x, const Windows& windows);
 
-/// Images of `size`, where each pixel is the sum of the `values` of the windows that cover it.
+/// Returns images of `size`, where each pixel is the sum of the `values` of the windows that cover
+/// it.
 inline Var spread_over_windows(const Var& values, const Windows& windows, Pair size) {
   const Array out =
       empty_channels_last({values.shape()[0], values.shape()[1], size.height, size.width}, values);
@@ -42,6 +47,7 @@ inline Var spread_over_windows(const Var& values, const Windows& windows, Pair s
   const Array all{windows.of(out), out.storage};
   View source = windows.pixels(values.array());
   if (windows.overlap()) {
+    // A kernel's output must not overlap itself, so each position within a window is added in turn.
     for (std::int64_t row = 0; row < windows.kernel.height; ++row) {
       for (std::int64_t column = 0; column < windows.kernel.width; ++column) {
         const Array taps = narrowed(narrowed(all, 3, row, 1), 4, column, 1);
@@ -58,7 +64,6 @@ inline Var spread_over_windows(const Var& values, const Windows& windows, Pair s
   return result;
 }
 
-/// Those of bfloat16 are float.
 inline Var window_sums(const Var& x, const Windows& windows) {
   const Shape shape{x.shape()[0], x.shape()[1], windows.count.height, windows.count.width};
   const Array out = empty_array(shape, channels_last_strides(shape), wide(x.dtype()), x.device());
