@@ -16,14 +16,18 @@
 
 namespace lockstep::detail::cuda {
 
-/// Cuts one GPU's memory out of large segments, by best fit, and keeps what is released: the
-/// driver's own calls take milliseconds, and wait for the device. Small blocks have segments of
-/// their own, so that a long-lived one does not pin a large segment.
+/// One GPU's caching allocator. It gets large segments from `cudaMalloc`, cuts blocks from them by
+/// best fit, and keeps released blocks for reuse, because the driver's own calls take milliseconds
+/// and wait for the device. Small blocks have segments of their own, so that a long-lived one does
+/// not keep a large segment from being freed.
+///
+/// Blocks need no events. Every use of one is ordered on the compute stream (see `Gpu`), so the
+/// next owner's work runs after the last owner's. Any thread may call the allocator.
 class DeviceAllocator : public MemoryAccount<HangAwareMutex> {
  public:
   explicit DeviceAllocator(Gpu& gpu) : gpu_(gpu) {}
 
-  /// Null if there is no room even without the cache.
+  /// Returns null if there is no room, even after the idle segments have been freed.
   void* try_allocate(std::size_t bytes, Use use) {
     refuse_forked_child();
     if (bytes > no_limit / 2) return nullptr;
@@ -45,8 +49,8 @@ class DeviceAllocator : public MemoryAccount<HangAwareMutex> {
     return block;
   }
 
-  /// Makes no vendor call, so tensors may outlive the runtime. If the thread that holds the lock
-  /// has hung, the block is lost, so that the caller can go on unwinding.
+  /// Makes no CUDA call, so a tensor may outlive the runtime. If the thread that holds the lock has
+  /// hung, the block is leaked, so that the caller can go on unwinding.
   void release(void* start, std::size_t bytes, Use use) noexcept {
     if (is_forked_child() || !mutex_.lock_unless_hung()) return;
     const std::lock_guard lock(mutex_, std::adopt_lock);
@@ -59,13 +63,13 @@ class DeviceAllocator : public MemoryAccount<HangAwareMutex> {
     free_idle_segments();
   }
 
-  /// Counts every segment since the start, whether or not it has been freed.
+  /// Returns how many segments have ever been added, including those that were freed since.
   std::uint64_t segments_added() {
     const std::lock_guard lock(mutex_);
     return segments_added_;
   }
 
-  /// Spares the segments that were there when `segments_added` gave `count`.
+  /// Frees only the idle segments that were added after `segments_added` returned `count`.
   void free_idle_segments_after(std::uint64_t count) {
     const std::lock_guard lock(mutex_);
     free_idle_segments(count);
@@ -99,6 +103,8 @@ class DeviceAllocator : public MemoryAccount<HangAwareMutex> {
     return size < 5 * page ? 10 * page : round_up(size, page);
   }
 
+  /// Adds a segment with room for `size` bytes. If memory is short, it frees the idle segments and
+  /// tries again, and at last asks for exactly `size`.
   bool add_segment(BestFit& pool, std::size_t size) {
     if (try_add_segment(pool, segment_size_for(size))) return true;
     free_idle_segments();
@@ -124,12 +130,15 @@ class DeviceAllocator : public MemoryAccount<HangAwareMutex> {
     return true;
   }
 
+  /// Returns the segments with no block in use to the driver. The caller holds `mutex_`.
   void free_idle_segments(std::uint64_t first_number = 0) {
     const auto is_idle = [first_number](const auto& segment) {
       return segment.second.number >= first_number &&
              segment.second.pool->is_idle(segment.first, segment.second.size);
     };
     if (std::none_of(segments_.begin(), segments_.end(), is_idle)) return;
+    // Queued work may still use the released blocks. `cudaFree` would wait for it without a
+    // deadline, on this GPU and on those with peer access to it, so we wait here first.
     drain(gpu_.bit() | gpu_.peers);
     const DeviceGuard guard(gpu_.context);
     const std::lock_guard lock(blocking_call_mutex());
@@ -154,7 +163,7 @@ class DeviceAllocator : public MemoryAccount<HangAwareMutex> {
   std::map<std::byte*, Segment> segments_;
   std::uint64_t segments_added_ = 0;
   BestFit small_;
-  BestFit large_{largest_small};  ///< No request to it could fit in a smaller rest.
+  BestFit large_{largest_small};  ///< Splits off no remainder that only a small request could use.
 };
 
 }  // namespace lockstep::detail::cuda

@@ -22,9 +22,31 @@
 #include "lockstep/backend/cuda/timer.hpp"
 #include "lockstep/core/config.hpp"
 
+// The CUDA back end. `CudaBackend` makes one `CudaQueue` (queue.hpp) for each GPU in use, and the
+// queue hands each call to one of these parts:
+// - Memory: allocator.hpp caches device memory, and pinned.hpp page-locked host memory.
+// - Copies: transfers.hpp moves data to and from the host, and peer_copies.hpp between GPUs.
+// - Operations: each runs under a `Launcher` (launch.hpp). It launches our own kernels (kernels/),
+//   cuBLASLt (matmul.hpp) or cuDNN (conv.hpp).
+// - Errors: a kernel reports a fault through signals.hpp, and faults.hpp throws it at the next
+//   wait.
+// Collectives go through NCCL (communicator.hpp). A thread (watchdog.hpp) aborts one that misses
+// its deadline, and abort_log.hpp carries the error to the next caller.
+//
+// Three rules hold throughout.
+// - Stream order. A GPU has a compute, a communication and an upload stream (gpu.hpp), and all
+//   device memory belongs to the compute stream. Another stream waits for the compute stream before
+//   it uses a block, and the compute stream waits for that stream before the block is released. So
+//   a released block can be handed out again at once, even if kernels that use it are still queued.
+// - Waits. The host waits for a GPU by polling an event (wait.hpp), because a wait inside the
+//   driver could have no deadline.
+// - Locks. `Gpu::mutex` is held while an operation is queued. An allocator's mutex is taken after
+//   it, and `blocking_call_mutex()` (process.hpp) after both.
 namespace lockstep::detail::cuda {
 
-/// The driver starts only when a GPU is asked for, and each GPU only when it is first used.
+/// Starts the driver only when a GPU is asked for, and each GPU only when it is first used. The
+/// `Gpu`s, their queues and the pinned allocator are never destroyed, so a tensor with static
+/// storage can still release its memory at exit.
 class CudaBackend final : public Backend {
  public:
   int device_count() override { return discovery().count(); }
@@ -50,7 +72,8 @@ class CudaBackend final : public Backend {
         devices, {.unique_id = new_nccl_id(), .ranks = static_cast<int>(devices.size())}, timeout);
   }
 
-  /// NCCL takes one card for two if its processes give different names for their host.
+  /// Includes NCCL_HOSTID, because NCCL treats one card as two if the processes that share it give
+  /// different names for their host.
   std::string identify(int index) override {
     const char* host = std::getenv("NCCL_HOSTID");
     return discovery().uuid(index) + (host != nullptr ? concat(" of ", host) : "");
@@ -64,7 +87,8 @@ class CudaBackend final : public Backend {
     for (const Device device : devices) {
       gpus.push_back(&ends.emplace_back(queue(device.index()).endpoint()).gpu);
     }
-    // NCCL's start could wait behind the work of an abort that is still running.
+    // NCCL's start could block behind an abort that is still running. Throwing that abort first
+    // waits for its end.
     for (const Gpu* gpu : gpus) throw_unreported_abort(*gpu);
     retired_.free_all();
     std::vector<LinkCheck> checks = link_checks(ends, membership);
@@ -89,7 +113,7 @@ class CudaBackend final : public Backend {
     if (PinnedAllocator* pinned = pinned_.load()) pinned->empty_cache();
   }
 
-  /// Null until some GPU is in use.
+  /// Returns null until some GPU is in use, since pinning memory needs a context.
   Allocator* pinned_allocator() override { return is_forked_child() ? nullptr : pinned_.load(); }
 
   std::unique_ptr<Timer> new_timer(int index) override {
@@ -110,8 +134,10 @@ class CudaBackend final : public Backend {
     return set;
   }
 
-  /// Within a process, a bucket's size is checked once for a set of GPUs, if they have the room.
-  /// Processes must all issue the same collectives, so among them it always is.
+  /// Returns the tests for a new communicator: one with a small buffer, and one with a buffer of a
+  /// gradient bucket's size, for which NCCL may take another path. Within one process, the large
+  /// test runs once for each set of GPUs, and is skipped if memory is short. Across processes it
+  /// always runs, because they must all issue the same collectives.
   std::vector<LinkCheck> link_checks(std::span<const Endpoint> ends, const Membership& membership) {
     std::vector<LinkCheck> checks;
     checks.emplace_back(ends, membership, LinkCheck::small_bytes);
@@ -127,8 +153,9 @@ class CudaBackend final : public Backend {
     return checks;
   }
 
-  /// Exit handlers and static destructors run in reverse, so one that is registered after a GPU has
-  /// started runs before the runtime shuts down.
+  /// Stops the watchdog, and tells later destructors not to call CUDA. Exit handlers and static
+  /// destructors run in reverse order of registration. This one is registered after a GPU has
+  /// started, so it runs before the CUDA runtime shuts down.
   static void at_exit() {
     if (!is_forked_child()) Watchdog::instance().finish();
     exit_flag().store(true);
@@ -137,7 +164,7 @@ class CudaBackend final : public Backend {
   static Gpu& start(int index) {
     Watchdog::instance();
     CUcontext context = Driver::instance().primary_context(index);
-    // Also covers the destructors of a start that fails halfway.
+    // If the constructor throws halfway, its members' destructors also need the context.
     const DeviceGuard guard(context);
     auto* gpu = new Gpu(index, context);
     started_gpu(index).store(gpu);
@@ -145,14 +172,16 @@ class CudaBackend final : public Backend {
     return *gpu;
   }
 
+  /// Held while a GPU starts. A queue that already exists is found without it.
   HangAwareMutex mutex_;
   std::array<std::atomic<CudaQueue*>, max_gpus> queues_{};
   std::atomic<PinnedAllocator*> pinned_{nullptr};
   RetiredRanks retired_;
-  std::set<GpuSet> checked_;  ///< Under `mutex_`: see `link_checks`.
+  std::set<GpuSet> checked_;  ///< The sets that have passed the large test. Guarded by `mutex_`.
 };
 
-/// Never destroyed: by the time of static destructors, the CUDA runtime may be gone.
+/// The back end is never destroyed, because the CUDA runtime may be gone by the time that static
+/// destructors run.
 LOCKSTEP_VISIBLE inline Backend& backend() {
   static auto* const instance = new CudaBackend;
   return *instance;

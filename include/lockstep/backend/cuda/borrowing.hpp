@@ -4,10 +4,11 @@
 
 #include "lockstep/backend/cuda/wait.hpp"
 
-// Memory that the program owns and the library works on.
+// Support for `from_blob`, with which the library works on device memory that the user owns.
 namespace lockstep::detail::cuda {
 
-/// A kernel that touched such memory would end the GPU's use for the whole process.
+/// Throws if `data` is host memory or another GPU's. A kernel that touched it could cause an
+/// illegal access, after which the process cannot use the GPU again.
 inline void refuse_unreachable(const Gpu& gpu, const void* data) {
   cudaPointerAttributes memory{};
   check(cudaPointerGetAttributes(&memory, data), "cudaPointerGetAttributes");
@@ -21,15 +22,18 @@ inline void refuse_unreachable(const Gpu& gpu, const void* data) {
   }
 }
 
+/// Checks `data`, and makes the compute stream wait for the work that is queued on `writer` now.
 inline void borrow(Gpu& gpu, const void* data, cudaStream_t writer) {
   const DeviceGuard guard(gpu.compute.context());
   refuse_unreachable(gpu, data);
   if (writer == gpu.compute.get()) return;
-  // By name, since the meaning of null depends on how this file was compiled.
+  // The legacy default stream is named, because a null stream means the per-thread one in a file
+  // that is compiled with `--default-stream per-thread`.
   gpu.compute.wait(gpu.compute.record_on(writer != nullptr ? writer : cudaStreamLegacy));
 }
 
-/// Returns whether the queued work has ended. An abort ends it too, and stays for the next wait.
+/// Waits for the compute stream, and returns whether its work has ended. An abort ends the work
+/// too, but is not thrown here: the next wait reports it.
 inline bool finish_work(Gpu& gpu) noexcept {
   if (is_exiting()) return true;  // Nobody will read what the work leaves.
   try {

@@ -9,7 +9,8 @@
 
 namespace lockstep::detail::cuda {
 
-/// Looked up at run time, so that a program starts on a machine without the driver's library.
+/// The few functions of the driver API that we need. They are looked up at run time and not linked,
+/// so that a program also starts on a machine without the driver's library.
 class Driver {
  public:
   static const Driver& instance() {
@@ -17,7 +18,8 @@ class Driver {
     return driver;
   }
 
-  /// The context that the runtime API uses for a device. It is kept until the process ends.
+  /// Returns the context that the runtime API uses for a device, and creates it if need be. We keep
+  /// our reference to it until the process ends.
   CUcontext primary_context(int index) const {
     CUdevice device = 0;
     CUcontext context = nullptr;
@@ -26,7 +28,7 @@ class Driver {
     return context;
   }
 
-  /// False after `cudaDeviceReset`, which destroys the device's streams and events.
+  /// Returns false after `cudaDeviceReset`, which destroys the device's streams and events.
   bool is_active(int index) const {
     CUdevice device = 0;
     unsigned flags = 0;
@@ -48,7 +50,7 @@ class Driver {
   void restore(CUcontext context) const noexcept { static_cast<void>(set_current_(context)); }
 
  private:
-  /// The driver's codes are the runtime's, wherever both have one.
+  /// The cast is safe: an error that both APIs have has the same number in both.
   static void check_driver(CUresult status, const char* call) {
     check(static_cast<cudaError_t>(status), call);
   }
@@ -75,10 +77,11 @@ class Driver {
   decltype(cuCtxSetCurrent)* set_current_ = find<decltype(cuCtxSetCurrent)>("cuCtxSetCurrent");
 };
 
-/// Makes a device current until the end of the scope. Every vendor call is made under one, so it
-/// also tells the watchdog when the thread is inside CUDA.
+/// Makes a device current on this thread until the end of the scope. Calls to CUDA and its
+/// libraries are made under a guard, so it also tells the watchdog that the thread is inside CUDA,
+/// and throws in a forked child or after a hang.
 ///
-/// It switches contexts, not device numbers: going back with `cudaSetDevice(0)` would create a
+/// It switches contexts, not device numbers. Switching back with `cudaSetDevice(0)` would create a
 /// context, of some hundred megabytes, on a GPU that the program may never have meant to use.
 class [[nodiscard]] DeviceGuard {
  public:
@@ -90,7 +93,8 @@ class [[nodiscard]] DeviceGuard {
   }
   DeviceGuard(const DeviceGuard&) = delete;
   DeviceGuard& operator=(const DeviceGuard&) = delete;
-  /// Even if it was current before: a vendor's call may have left another.
+  /// Restores the caller's context even if the constructor did not switch, because a library call
+  /// may have left another one current.
   ~DeviceGuard() { Driver::instance().restore(before_); }
 
  private:

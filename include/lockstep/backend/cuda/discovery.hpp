@@ -19,7 +19,8 @@
 
 namespace lockstep::detail::cuda {
 
-/// The GPUs that the process can see, or why there are none. Looking creates no context.
+/// Finds the GPUs that the process can see, or the reason why there are none. This starts the
+/// driver, but creates no context.
 class Discovery {
  public:
   Discovery() {
@@ -44,6 +45,7 @@ class Discovery {
                       renumbering_of(index));
   }
 
+  /// Returns a name for the card that is the same in every process, whatever its index there.
   std::string uuid(int index) const {
     require(index);
     cudaDeviceProp gpu{};
@@ -82,7 +84,7 @@ class Discovery {
                   ", NCCL ", dotted(NCCL_VERSION_CODE));
   }
 
-  /// Zero if there is no driver.
+  /// Returns 0 if there is no driver.
   static int driver_version() {
     int code = 0;
     forget(cudaDriverGetVersion(&code));
@@ -110,6 +112,8 @@ class Discovery {
                   " selects no GPU; unset it, or list GPUs that exist");
   }
 
+  /// Returns the part of an error message that says how CUDA_VISIBLE_DEVICES has renumbered the
+  /// GPUs, in case the user meant the machine's own numbers.
   std::string renumbering_of(int index) const {
     if (!visible_) return "";
     std::string cause =

@@ -12,10 +12,13 @@
 #include "lockstep/backend/cuda/wait.hpp"
 #include "lockstep/backend/faults.hpp"
 
-// The host's side of the faults that kernels find.
+// The host's side of faults. A kernel that finds an index or a label out of range cannot throw, so
+// it writes the details to its GPU's `Mailbox` (signals.hpp) and goes on. The host looks there
+// after it has waited for the GPU, and throws the error.
 namespace lockstep::detail::cuda {
 
-/// Kernels know an operation by its place in this list.
+/// Numbers the operations' names, so that a kernel can report its operation as an integer. The
+/// names are compared and kept by address, so they must be string literals.
 class OperationNames {
  public:
   LOCKSTEP_VISIBLE static OperationNames& instance() {
@@ -40,6 +43,7 @@ class OperationNames {
   std::vector<const char*> names_;
 };
 
+/// The operation number of a fault in a loss's labels, which has a message of its own.
 inline constexpr int label_operation = -1;
 
 inline FaultSink label_faults(const Gpu& gpu) {
@@ -50,7 +54,9 @@ inline FaultSink index_faults(const Gpu& gpu, const char* operation) {
   return {gpu.signals(), gpu.mailbox(), OperationNames::instance().number_of(operation)};
 }
 
-/// Kernels that are already queued still see the fault, so an optimizer step among them is skipped.
+/// Returns the GPU's fault, if it has one, and clears it. The device's flag is cleared in stream
+/// order, so kernels that are already queued still see it, and an optimizer step among them is
+/// skipped.
 inline std::optional<Mailbox> take_fault(Gpu& gpu) {
   Mailbox& mailbox = *gpu.mailbox();
   const std::atomic_ref<int> has_fault(mailbox.has_fault);
@@ -62,7 +68,8 @@ inline std::optional<Mailbox> take_fault(Gpu& gpu) {
   return fault;
 }
 
-/// One bad batch can leave a fault on each of several GPUs. They make one error.
+/// Clears the faults of all these GPUs, and throws the first. One bad batch can leave a fault on
+/// each of several GPUs, and should give only one error.
 inline void throw_faults(GpuSet gpus) {
   std::optional<Mailbox> first;
   for_each_gpu(gpus, [&](Gpu& gpu) {
@@ -74,8 +81,9 @@ inline void throw_faults(GpuSet gpus) {
   fail_index(OperationNames::instance().name_of(first->operation), first->value, first->size);
 }
 
-/// `wait()` waits for all that is queued on the compute stream now, and so for what other GPUs did
-/// before they sent their data.
+/// Calls `wait()`, and then throws any fault of this GPU or of one that has sent it data. `wait`
+/// must wait for all that is queued on the compute stream now. That covers what the senders did
+/// before they sent their data, so their mailboxes are up to date too.
 template <class Wait>
 void wait_and_throw_faults(Gpu& gpu, const Wait& wait) {
   const std::uint64_t receive_count = gpu.receive_count();

@@ -2,15 +2,15 @@
 
 #include "lockstep/backend/registry.hpp"
 
-// `cudaStream_t` points to this. Naming it here keeps the toolkit out of the files that only link
-// the back end.
+// `cudaStream_t` is a pointer to this type. Declaring it here lets a file that only links the back
+// end compile without the CUDA toolkit.
 struct CUstream_st;
 
 namespace lockstep::cuda {
 
-/// The `cudaStream_t` of all the library's work on a GPU. A kernel launched on it, with that GPU
-/// current, is in order with that work, and may use tensors that are released before it runs. It is
-/// not ordered against the default stream.
+/// Returns the `cudaStream_t` on which the library orders all its work on a GPU. A kernel that you
+/// launch on it, with that GPU current, runs in order with that work, and may use tensors that are
+/// released before it runs. The stream does not synchronize with the default stream.
 inline CUstream_st* stream(Device device) {
   if (!device.is_cuda()) {
     detail::fail<DeviceError>("cuda::stream: ", device, " is not a GPU, and has no stream");

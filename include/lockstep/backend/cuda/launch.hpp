@@ -11,25 +11,33 @@
 #include "lockstep/backend/cuda/scratch.hpp"
 #include "lockstep/backend/cuda/wait.hpp"
 
+// How our own kernels, in kernels/, are written and launched. A kernel is a *body*: a struct that
+// holds the arguments and has a `__device__ void operator()() const`. Beside each body is a host
+// function that takes a `Launcher` and some views, picks the element type, and launches it. Every
+// block has `block_threads` threads. kernels/pack.hpp describes the parts that the bodies share.
 namespace lockstep::detail::cuda {
 
 using Index = std::int64_t;
 
 inline constexpr int warp_lanes = 32;
 inline constexpr int block_threads = 256;
-/// At least: this leaves a thread 64 registers.
+/// The compiler must leave room for this many blocks on a multiprocessor, which limits a thread to
+/// 64 registers.
 inline constexpr int blocks_per_multiprocessor = 4;
 
+/// The block's dynamic shared memory, whose size is an argument of `Launcher::launch`.
 extern __shared__ unsigned char shared_memory[];
 
-/// A body that keeps several values for each lane of a pack says `is_register_bound`.
+/// A body that needs more registers, because it keeps several values for each lane of a pack, sets
+/// `is_register_bound`. It gets twice the registers, and half as many blocks run at once.
 template <class Body>
 inline constexpr int least_blocks = blocks_per_multiprocessor;
 template <class Body>
   requires Body::is_register_bound
 inline constexpr int least_blocks<Body> = blocks_per_multiprocessor / 2;
 
-/// The only kernel. A body is a struct of arguments with a `__device__ void operator()() const`.
+/// The library's only `__global__` function. It is a template, so it can be defined in a header. A
+/// profiler tells the kernels apart by `Body`, which shows in the demangled name.
 template <class Body>
 __global__ void __launch_bounds__(block_threads, least_blocks<Body>)
     run_kernel(const __grid_constant__ Body body) {
@@ -43,7 +51,8 @@ LOCKSTEP_HOST_DEVICE constexpr Index ceil_div(Index count, Index unit) {
 __device__ inline Index thread_in_grid() { return Index{blockIdx.x} * block_threads + threadIdx.x; }
 __device__ inline Index threads_in_grid() { return Index{gridDim.x} * block_threads; }
 
-/// The right to queue one operation on a GPU's compute stream, with that GPU current.
+/// Lives while one operation is queued on a GPU's compute stream. It makes that GPU current and
+/// holds `Gpu::mutex`, so the kernels of two threads' operations are never interleaved.
 class Launcher {
  public:
   Launcher(Gpu& gpu, DeviceAllocator& allocator)
@@ -54,20 +63,21 @@ class Launcher {
   Gpu& gpu() const { return gpu_; }
   cudaStream_t stream() const { return gpu_.compute.get(); }
 
+  /// Allocates temporary device memory for `count` elements of T, or throws `OutOfMemory`.
   template <class T = std::byte>
   Scratch scratch(Index count) const {
     return {allocator_, static_cast<std::size_t>(count) * sizeof(T)};
   }
-  /// Empty if there is no room.
+  /// Returns a `Scratch` with a null address if there is no room.
   Scratch try_scratch(std::size_t bytes) const {
     return {allocator_, Scratch::Block{allocator_.try_allocate(bytes, Use::scratch), bytes}};
   }
 
-  /// About as many blocks as the GPU runs at once.
+  /// Returns about how many blocks the GPU runs at once.
   Index resident_blocks() const { return Index{gpu_.multiprocessors} * blocks_per_multiprocessor; }
 
-  /// For a body that strides over `items` by `threads_in_grid`. With many waves of blocks, the
-  /// last, which leaves the GPU partly idle, is a small share.
+  /// Launches a body that covers `items` with a grid-stride loop. The grid is up to 16 waves of
+  /// blocks, so that the last wave, which leaves the GPU partly idle, is a small share of the time.
   template <class Body>
   void for_each(Index items, const Body& body) const {
     launch(std::min(ceil_div(items, block_threads), 16 * resident_blocks()), 1, 0, body);
@@ -90,8 +100,10 @@ class Launcher {
   }
 
  private:
-  /// The driver queues about a thousand launches and then blocks, for ever if a collective is
-  /// stuck. So the host waits here instead, with a deadline, when it is half as far ahead.
+  /// Keeps the host from running too far ahead of the GPU. The driver queues about a thousand
+  /// launches and then blocks the caller, for ever if a collective is stuck. So every 64th
+  /// operation records an event, and waits, with a deadline, for the one from 512 operations
+  /// before.
   void keep_pace() {
     constexpr std::uint64_t interval = 64;
     if (++gpu_.operations % interval != 0) return;

@@ -1,7 +1,8 @@
 #pragma once
 
-// NVTX is a header, and costs one test of a pointer unless a profiler has attached itself. Toolkits
-// that are installed in parts may lack it.
+// NVTX marks ranges for NVIDIA's profilers. It is header-only, and costs one test of a pointer
+// unless a profiler is attached. A toolkit that was installed in parts may lack it, and the ranges
+// then do nothing.
 #if __has_include(<nvtx3/nvToolsExt.h>)
 #include <nvtx3/nvToolsExt.h>
 

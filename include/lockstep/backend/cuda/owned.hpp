@@ -9,7 +9,8 @@
 
 namespace lockstep::detail::cuda {
 
-/// The one owner of a vendor handle.
+/// The move-only owner of a handle from CUDA or one of its libraries. It does not switch devices,
+/// so whoever destroys it must have made the right one current, if `Destroy` needs that.
 template <class Handle, auto Destroy>
 class Owned {
  public:
@@ -21,14 +22,16 @@ class Owned {
   }
   ~Owned() {
     if (handle_ == nullptr) return;
-    // A failure here can be neither reported nor mended.
+    // A destructor cannot report a failure, so the status is dropped.
     [[maybe_unused]] const auto status = Destroy(handle_);
     if constexpr (std::is_same_v<decltype(status), const cudaError_t>) forget(status);
   }
 
   Handle get() const { return handle_; }
-  /// Where the vendor's create call writes the handle.
+  /// Returns the address that the create call writes the handle to. The owner must be empty.
   Handle* put() { return &handle_; }
+  /// Leaks the handle. This is for when CUDA must not be called: after a fork or a hang, or at
+  /// exit.
   void abandon() { handle_ = nullptr; }
   explicit operator bool() const { return handle_ != nullptr; }
 

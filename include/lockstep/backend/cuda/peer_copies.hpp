@@ -11,11 +11,12 @@
 
 #include "lockstep/backend/cuda/pinned.hpp"
 
-// Copies from one GPU to another. Each runs on the target's compute stream, after the work that is
-// queued on the source's.
+// Copies from one GPU to another. Each runs on the target's compute stream, which first waits for
+// the work that is queued on the source's.
 namespace lockstep::detail::cuda {
 
-/// Lets copies between two GPUs bypass the host, where the machine can.
+/// Lets `gpu` reach `peer`'s memory without going through the host, if the machine can do that. It
+/// is tried once for each pair. Without peer access, the driver stages the copies itself.
 inline void enable_peer_access(Gpu& gpu, const Gpu& peer) {
   if ((gpu.peers.fetch_or(peer.bit()) & peer.bit()) != 0) return;
   const DeviceGuard guard(gpu.context);
@@ -30,12 +31,14 @@ inline void enable_peer_access(Gpu& gpu, const Gpu& peer) {
   check(status, "cudaDeviceEnablePeerAccess");
 }
 
-/// The copies that leave one GPU. Its later work may overwrite or reuse what they read, so its
-/// compute stream has to wait for them, but it can put that off until `join`.
+/// The copies that leave one GPU. They run on the targets' streams, so the source's later work
+/// could overwrite or reuse the memory that they read. The source's compute stream must therefore
+/// wait for them, but it can put that off until `join`, and compute meanwhile.
 class OutgoingCopies {
  public:
   OutgoingCopies(Gpu& source, PinnedAllocator& pinned) : source_(source), pinned_(pinned) {}
 
+  /// Queues a copy. The caller must keep `from` alive and unchanged until `join`.
   void start(Gpu& target, void* to, const void* from, std::size_t bytes) {
     if (bytes == 0) return;
     if (&target == &source_) return target.compute.copy(to, from, bytes, cudaMemcpyDeviceToDevice);
@@ -45,12 +48,14 @@ class OutgoingCopies {
       copy_directly(target, to, from, bytes);
     }
     target.note_senders(source_.sources());
-    // An abort from now on reaches the target too. An earlier one did not, and is thrown here.
+    // The target now lists the source as a sender, so any later abort reaches it too. An earlier
+    // one did not, and may have spoiled the data, so it is thrown here.
     if (source_.last_abort.load() == source_.last_reported_abort.load()) return;
     join();
     throw_unreported_abort(source_);
   }
 
+  /// Makes the source's compute stream wait for all copies started so far. The host does not wait.
   void join() {
     if (!has_any_.load()) return;
     refuse_forked_child();
@@ -73,7 +78,8 @@ class OutgoingCopies {
     has_any_.store(true);
   }
 
-  /// The source's own stream reads the memory, so nothing is left to join.
+  /// Copies piece by piece through pinned memory, for a pair of GPUs whose direct copies failed the
+  /// link check. The source's own stream reads `from`, so `join` has nothing to wait for.
   void copy_through_host(Gpu& target, void* to, const void* from, std::size_t bytes) {
     for (std::size_t done = 0; done < bytes; done += Staging::most_bytes) {
       const Staging staging(pinned_, std::min(Staging::most_bytes, bytes - done));
@@ -88,8 +94,9 @@ class OutgoingCopies {
 
   Gpu& source_;
   PinnedAllocator& pinned_;
-  std::vector<EventPtr> ends_;  ///< Under the source's mutex.
-  std::atomic<bool> has_any_{false};
+  /// An event behind each copy that has not been joined. Guarded by the source's mutex.
+  std::vector<EventPtr> ends_;
+  std::atomic<bool> has_any_{false};  ///< Lets `join` skip the lock when `ends_` is empty.
 };
 
 }  // namespace lockstep::detail::cuda

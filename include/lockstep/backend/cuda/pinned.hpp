@@ -20,11 +20,17 @@
 
 namespace lockstep::detail::cuda {
 
-/// Page-locked host memory, which every GPU can copy from while the host goes on. A block is handed
-/// out again only after the copies that use it; oldest first, so that this seldom means a wait.
+/// A caching allocator of page-locked host memory, which every GPU can copy to and from while the
+/// host goes on. Sizes are rounded up to a power of two, and blocks of one size are cut from a
+/// slab.
+///
+/// A copy may still be queued when its block is released. So each block keeps an event behind its
+/// latest copy on each stream, and `allocate` waits for those before it hands the block out again.
+/// It takes the block that was released first, so it seldom has to wait. Any thread may call it.
 class PinnedAllocator final : public Allocator {
  public:
-  /// Pinning needs some context, and must not start a GPU that is not otherwise in use.
+  /// Pinning memory needs a current context. We use that of a GPU that has started, so as not to
+  /// start one that the program does not use.
   explicit PinnedAllocator(const Gpu& any) : context_(any.context) {}
 
   void* allocate(std::size_t bytes) override {
@@ -54,12 +60,15 @@ class PinnedAllocator final : public Allocator {
     free_[block.size].push_back(static_cast<std::byte*>(start));
   }
 
+  /// Waits until the copies that were queued on a block have ended. The lock is released meanwhile,
+  /// so that other threads can allocate.
   void before_write(void* start) override {
     refuse_forked_child();
     std::unique_lock lock(mutex_);
     const std::vector<EventPtr> copies = find(start)->copies;
     lock.unlock();
-    // An abort is left to the training thread's next wait, since this may be a loader's worker.
+    // This may be a data loader's worker, so an abort is not thrown here. The training thread's
+    // next wait reports it.
     for (const EventPtr& copy : copies) poll_until_reached(copy, [] {});
     lock.lock();
     std::erase_if(find(start)->copies, [&](const EventPtr& copy) {
@@ -72,8 +81,9 @@ class PinnedAllocator final : public Allocator {
     return find(address) != nullptr;
   }
 
-  /// The block around `address` is in use until the returned end of `stream`. That is marked under
-  /// the lock, so it is never before the mark that it replaces, whichever thread made that.
+  /// Call this after queueing a copy that uses the block around `address`. It records and returns
+  /// an event on `stream`, which replaces the block's earlier event on that stream. Recording under
+  /// the lock ensures that the new event is the later one, even if two threads copy from one block.
   EventPtr note_copy(const void* address, Stream& stream) {
     const std::lock_guard lock(mutex_);
     EventPtr end = stream.record();
@@ -83,6 +93,8 @@ class PinnedAllocator final : public Allocator {
     return end;
   }
 
+  /// Frees the slabs with no block in use. It first waits for all GPUs, with a deadline, since
+  /// copies may still use those slabs and `cudaFreeHost` would wait without one.
   void empty_cache() {
     std::list<Slab> idle = remove_idle_slabs();
     if (idle.empty()) return;
@@ -90,7 +102,7 @@ class PinnedAllocator final : public Allocator {
     try {
       drain(~GpuSet{0});
     } catch (...) {
-      // Freeing would wait for the GPU that has just failed to answer.
+      // Freeing the slabs would block on the GPU that has just failed to answer, so they are kept.
       const std::lock_guard lock(mutex_);
       slabs_.splice(slabs_.end(), idle);
       throw;
@@ -113,7 +125,8 @@ class PinnedAllocator final : public Allocator {
   static constexpr std::size_t smallest = 4096;
   static constexpr std::size_t largest = std::size_t{1} << 46U;
   static constexpr std::size_t least_slab = std::size_t{1} << 20U;
-  /// With this many of a size waiting for their copies, the host is far enough ahead.
+  /// Once this many released blocks of one size wait for their copies, `allocate` waits for the
+  /// oldest and pins no more memory. The host is then far enough ahead of the GPU.
   static constexpr std::size_t most_in_flight = 4;
 
   [[noreturn]] static void refuse(std::size_t bytes) {
@@ -121,6 +134,7 @@ class PinnedAllocator final : public Allocator {
                       " bytes for copies to and from GPUs; use a smaller batch, or fewer workers");
   }
 
+  /// Returns the block that contains `address`, or null. The caller holds `mutex_`.
   Block* find(const void* address) {
     const auto* byte = static_cast<const std::byte*>(address);
     const auto after = blocks_.upper_bound(byte);
@@ -129,6 +143,7 @@ class PinnedAllocator final : public Allocator {
     return std::less<>{}(byte, start + block.size) ? &block : nullptr;
   }
 
+  /// Takes a free block, whose copies may not have ended. Returns null if memory has run out.
   std::byte* take(std::size_t size) {
     const std::lock_guard lock(mutex_);
     std::deque<std::byte*>& queue = free_[size];
@@ -145,7 +160,7 @@ class PinnedAllocator final : public Allocator {
     return block;
   }
 
-  /// Does nothing if the system has no more to give.
+  /// Pins a slab and cuts it into blocks of `size`. Does nothing if the system has no more to give.
   void add_slab(std::size_t size) {
     const std::size_t bytes = std::max(size, least_slab);
     const DeviceGuard guard(context_);
@@ -183,7 +198,8 @@ class PinnedAllocator final : public Allocator {
   std::map<std::size_t, std::deque<std::byte*>> free_;
 };
 
-/// Pinned memory for one piece of a copy.
+/// A pinned block for one piece of a copy. It may be destroyed while the copy is still queued, if
+/// the copy was passed to `note_copy`.
 struct Staging {
   static constexpr std::size_t most_bytes = std::size_t{8} << 20U;
 

@@ -8,13 +8,15 @@
 #include "lockstep/core/error.hpp"
 #include "lockstep/core/fork.hpp"
 
-// What concerns every GPU of the process at once.
+// State that all GPUs of the process share: one lock, and whether CUDA may still be called.
 namespace lockstep::detail::cuda {
 
-/// A collective's kernel holds its GPU until all its peers have been launched. A call that waits
-/// for GPUs while it holds the driver's locks (allocating, freeing, making a handle) would deadlock
-/// if it fell between those launches, so both sides take this lock. It comes after those of
-/// the GPUs and the allocators.
+/// Keeps blocking driver calls apart from the launch of a collective. A collective's kernel
+/// occupies its GPU until the kernels of all other ranks have been launched. Some calls
+/// (allocating, freeing, creating a handle) wait for the GPUs while they hold the driver's locks.
+/// If one fell between two ranks' launches, it would wait for the first kernel and block the launch
+/// of the second, for ever. So both sides hold this lock. Take it after the GPUs' and the
+/// allocators' mutexes.
 LOCKSTEP_VISIBLE inline HangAwareMutex& blocking_call_mutex() {
   static auto* const mutex = new HangAwareMutex;
   return *mutex;
@@ -45,7 +47,8 @@ LOCKSTEP_VISIBLE inline std::atomic<bool>& exit_flag() {
   return flag;
 }
 
-/// If so, the runtime may be gone, and must not be called.
+/// Returns whether the back end's exit handler has run. From then on the CUDA runtime may be gone,
+/// and must not be called.
 inline bool is_exiting() { return exit_flag().load(); }
 
 inline void refuse_forked_child() {

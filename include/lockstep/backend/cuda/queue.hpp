@@ -27,7 +27,9 @@
 
 namespace lockstep::detail::cuda {
 
-/// Work is queued on the GPU's compute stream, and the call returns at once.
+/// One GPU's `Queue`. An operation makes a `Launcher`, queues its kernels on the compute stream,
+/// and returns without waiting for them. `download` and `synchronize` wait, and throw the faults
+/// that kernels have found.
 class CudaQueue final : public Queue {
  public:
   CudaQueue(Gpu& gpu, PinnedAllocator& pinned)
@@ -41,6 +43,7 @@ class CudaQueue final : public Queue {
   }
 
   void* allocate(std::size_t bytes) override {
+    // If memory is short, the upload buffers are given back before the second try.
     if (void* block = allocator_.try_allocate(bytes, Use::tensor)) return block;
     transfers_.release_memory();
     return allocator_.allocate(bytes, Use::tensor);
@@ -48,6 +51,7 @@ class CudaQueue final : public Queue {
   void release(void* block, std::size_t bytes) noexcept override {
     allocator_.release(block, bytes, Use::tensor);
   }
+  /// Another GPU's stream may still be copying from the block, so the write is ordered after that.
   void before_write(void* /*block*/) override { copies_.join(); }
   MemoryStats memory_stats() override { return allocator_.stats(); }
   void reset_peak_memory() override { allocator_.reset_peak(); }

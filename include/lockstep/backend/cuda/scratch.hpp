@@ -7,7 +7,9 @@
 
 namespace lockstep::detail::cuda {
 
-/// Device memory for the work that is queued on the compute stream while this lives.
+/// Temporary device memory for work that is queued on the compute stream while this object lives.
+/// It may be destroyed before that work has run, because the block's next owner uses the same
+/// stream.
 class Scratch {
  public:
   struct Block {
@@ -16,7 +18,7 @@ class Scratch {
   };
 
   Scratch() = default;
-  /// Takes over a block from `try_allocate`.
+  /// Takes ownership of a block from `try_allocate`, which may be null.
   Scratch(DeviceAllocator& allocator, Block block) : allocator_(&allocator), block_(block) {}
   Scratch(DeviceAllocator& allocator, std::size_t bytes)
       : Scratch(allocator,

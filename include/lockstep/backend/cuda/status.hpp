@@ -9,14 +9,15 @@
 
 namespace lockstep::detail::cuda {
 
-/// Takes a status that we have dealt with out of the thread's last error, where the program's own
-/// checks would find it. An error of the program's own stays.
+/// Clears a status that we have handled from the thread's last error, where the user's own
+/// `cudaGetLastError` would find it. A different error is the user's, and stays.
 inline void forget(cudaError_t status) {
   if (status != cudaSuccess && cudaPeekAtLastError() == status) {
     static_cast<void>(cudaGetLastError());
   }
 }
 
+/// Returns the advice that ends the error message for a status, if we have any.
 inline const char* cure_for(cudaError_t status) {
   switch (status) {
     case cudaErrorMemoryAllocation: return "; free some of the GPU's memory, or use another GPU";

@@ -15,7 +15,8 @@ namespace lockstep::detail::cuda {
 
 class Stream;
 
-/// A point in a stream's work. Dropping one makes no vendor call: its event is kept for the next.
+/// A CUDA event that has been recorded once, at some point in a stream's work. Destroying it makes
+/// no CUDA call: the handle goes back to the stream for reuse, so the stream must outlive it.
 class Event {
  public:
   Event(Stream& stream, OwnedEvent event) : stream_(stream), event_(std::move(event)) {}
@@ -25,6 +26,7 @@ class Event {
 
   Stream& stream() const { return stream_; }
   cudaEvent_t event() const { return event_.get(); }
+  /// Returns whether the work ahead of the event has ended. It does not wait.
   bool query() const;
 
  private:
@@ -34,11 +36,11 @@ class Event {
 
 using EventPtr = std::shared_ptr<const Event>;
 
-/// Any thread may use it, whatever its current device. It is not ordered against the legacy default
-/// stream.
+/// A non-blocking CUDA stream, which does not synchronize with the legacy default stream. Any
+/// thread may use it, whatever its current device.
 class Stream {
  public:
-  /// A lower `priority` runs first.
+  /// Kernels of a stream with a lower `priority` number are scheduled first.
   Stream(int device, CUcontext context, int priority) : device_(device), context_(context) {
     const DeviceGuard guard(context_);
     check(cudaStreamCreateWithPriority(stream_.put(), cudaStreamNonBlocking, priority),
@@ -49,10 +51,10 @@ class Stream {
   int device() const { return device_; }
   CUcontext context() const { return context_; }
 
-  /// The end of the work queued so far.
+  /// Records an event behind the work that is queued so far.
   EventPtr record() { return record_on(get()); }
 
-  /// Likewise for any stream of this device.
+  /// Records an event on another stream of the same device, such as one of the user's.
   EventPtr record_on(cudaStream_t stream) {
     const DeviceGuard guard(context_);
     EventPtr result = std::make_shared<const Event>(*this, take_event());
@@ -60,7 +62,8 @@ class Stream {
     return result;
   }
 
-  /// Holds later work back until `earlier`, which may be of another device. The host goes on.
+  /// Makes this stream's later work wait for an event, which may be another device's. The host does
+  /// not wait.
   void wait(const EventPtr& earlier) const {
     const DeviceGuard guard(context_);
     check(cudaStreamWaitEvent(get(), earlier->event(), 0), "cudaStreamWaitEvent");
@@ -79,7 +82,8 @@ class Stream {
  private:
   friend class Event;
 
-  /// The lock is not held across a CUDA call, since the watchdog takes it when it drops a mark.
+  /// Returns a spare handle, or creates one. The lock is not held across the CUDA call, because the
+  /// watchdog takes it when it destroys an `Event`, and must never block.
   OwnedEvent take_event() {
     OwnedEvent event;
     if (const std::lock_guard lock(spare_mutex_); !spare_events_.empty()) {
@@ -99,7 +103,8 @@ class Stream {
   std::vector<OwnedEvent> spare_events_;
 };
 
-// A stream that follows an event keeps the record that it saw, so the event is free at once.
+// `cudaStreamWaitEvent` refers to the record that the event had at the time of that call. So the
+// handle can be recorded again at once, even if a stream is still waiting for it.
 inline Event::~Event() {
   if (is_forked_child()) {
     event_.abandon();

@@ -12,7 +12,8 @@
 
 namespace lockstep::detail::cuda {
 
-/// A stamp is an event, which the GPU dates when its stream gets there.
+/// Each timestamp is a CUDA event with timing enabled, which the GPU dates when the stream reaches
+/// it.
 class EventTimer final : public Timer {
  public:
   explicit EventTimer(Gpu& gpu) : gpu_(gpu) {}
@@ -29,7 +30,8 @@ class EventTimer final : public Timer {
 
   std::size_t stamp(Moment moment) override {
     const DeviceGuard guard(gpu_.context);
-    // The collective will wait for the same, and that wait is no part of it.
+    // The collective will wait for the compute stream too, and that wait must not count as its
+    // time.
     if (moment == Moment::before_collective) gpu_.communication.wait(gpu_.compute.record());
     return record(moment == Moment::after_work ? gpu_.compute : gpu_.communication);
   }
@@ -57,9 +59,9 @@ class EventTimer final : public Timer {
     return events_.size() - 1;
   }
 
-  /// Ties the GPU's clock to the host's, and so to the other GPUs'. An event on an idle stream is
-  /// dated between two readings of the host's clock, and the closest of several pairs is kept. This
-  /// is done last, so that the traced steps never wait for it.
+  /// Relates the GPU's clock to the host's, and so to the other GPUs' clocks. An event on an idle
+  /// stream completes between two readings of the host's clock, and the closest of several such
+  /// pairs is kept. This runs at the first `read`, so that the traced steps never wait for it.
   void calibrate() {
     constexpr int tries = 8;
     drain(gpu_.bit());

@@ -15,15 +15,20 @@
 
 namespace lockstep::detail::cuda {
 
-/// Copies between the host and one GPU. All go through pinned memory, since a copy of pageable
-/// memory may block inside the driver until the stream is idle.
+/// Copies between the host and one GPU. All of them go through pinned memory, because a copy of
+/// pageable memory may block inside the driver, with no deadline, until the stream is idle.
 class HostTransfers {
  public:
   HostTransfers(Gpu& gpu, DeviceAllocator& allocator, PinnedAllocator& pinned)
       : gpu_(gpu), allocator_(allocator), pinned_(pinned) {}
 
-  /// Queued kernels may still be using `to`. So a large upload lands elsewhere while they run, and
-  /// then takes its turn among them as a copy within the device, which is some fifty times faster.
+  /// Queues a copy to the device, in order with the compute stream's work.
+  ///
+  /// Queued kernels may still be using `to`, so a copy straight into it cannot overlap with them. A
+  /// large upload therefore goes to a device buffer on the upload stream, while they run. The
+  /// compute stream then waits for it and copies it to `to`, which is some fifty times faster than
+  /// the upload. Two buffers take turns, so that one can be filled while the other waits to be
+  /// emptied.
   void upload(void* to, const void* host, std::size_t bytes) {
     refuse_forked_child();
     if (bytes < least_overlapped || bytes > most_overlapped) {
@@ -40,7 +45,8 @@ class HostTransfers {
     buffer.emptied = gpu_.compute.record();
   }
 
-  /// Returns when the bytes have arrived, and leaves faults where they are.
+  /// Copies on the compute stream, and returns when the bytes have arrived. It throws an abort, but
+  /// leaves faults to the caller.
   void download(void* host, const void* from, std::size_t bytes) {
     for (std::size_t done = 0; done < bytes; done += piece) {
       const Staging staging(pinned_, std::min(piece, bytes - done));
@@ -52,7 +58,7 @@ class HostTransfers {
     }
   }
 
-  /// Gives the landing places back to the allocator.
+  /// Gives the upload buffers back to the allocator. The next large upload allocates them again.
   void release_memory() {
     const std::lock_guard lock(buffers_mutex_);
     drop_buffers();
@@ -65,9 +71,12 @@ class HostTransfers {
 
   struct Buffer {
     Scratch memory;
+    /// Recorded on the compute stream behind its last use of the buffer. The upload stream waits
+    /// for it before it writes.
     EventPtr emptied;
   };
 
+  /// Queues a copy on `stream`. Pageable memory is first copied to pinned memory, piece by piece.
   void send(Stream& stream, void* to, const void* host, std::size_t bytes) {
     if (bytes > 0 && pinned_.owns(host)) return send_pinned(stream, to, host, bytes);
     for (std::size_t done = 0; done < bytes; done += piece) {
@@ -82,6 +91,7 @@ class HostTransfers {
     pinned_.note_copy(host, stream);
   }
 
+  /// Grows both buffers to `bytes`. Returns false if there is no room for them.
   bool reserve_buffers(std::size_t bytes) {
     if (bytes <= buffer_bytes_) return true;
     drop_buffers();
@@ -91,7 +101,7 @@ class HostTransfers {
         drop_buffers();
         return false;
       }
-      // The block's last owner may have work queued.
+      // The block's last owner may still have work queued on the compute stream.
       buffer = {Scratch(allocator_, block), gpu_.compute.record()};
     }
     buffer_bytes_ = bytes;
@@ -99,7 +109,8 @@ class HostTransfers {
   }
 
   void drop_buffers() {
-    // An upload that failed halfway has left copies that nothing follows.
+    // An upload that threw halfway has left copies on the upload stream that the compute stream has
+    // not waited for. It must do so before the blocks get a new owner.
     if (buffers_[0].emptied != nullptr) gpu_.compute.wait(gpu_.uploads.record());
     buffer_bytes_ = 0;
     for (Buffer& buffer : buffers_) buffer = {};

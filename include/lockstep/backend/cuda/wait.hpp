@@ -5,12 +5,14 @@
 #include "lockstep/backend/cuda/hang_policy.hpp"
 #include "lockstep/backend/poller.hpp"
 
-// The host never waits for a GPU inside the driver, where no deadline could reach it. It polls. If
-// the work is stuck behind a collective, the watchdog aborts that, and the wait throws.
+// The host never waits for a GPU inside the driver, where no deadline could reach it. It polls an
+// event instead. If the work is stuck behind a collective, the watchdog aborts that collective, and
+// the wait throws.
 namespace lockstep::detail::cuda {
 
-/// Calls `check()` between polls. Throws `DeviceError` if the GPU takes longer than any collective
-/// may, which leaves a kernel as the cause.
+/// Polls until the event completes, and calls `check()`, which may throw, between polls. Throws
+/// `DeviceError` if that takes longer than the longest timeout of any collective, plus a grace
+/// period. The watchdog would have aborted a collective by then, so a kernel must be stuck.
 template <class Check>
 void poll_until_reached(const EventPtr& event, const Check& check) {
   for (const Poller poller; !event->query(); poller.pause()) {
@@ -22,8 +24,8 @@ void poll_until_reached(const EventPtr& event, const Check& check) {
   }
 }
 
-/// Throws `DeviceError` for an abort that reaches the mark's GPU meanwhile, or that did so earlier
-/// and has not been reported.
+/// Waits for an event. Throws `DeviceError` for an abort that reaches the event's GPU meanwhile, or
+/// that did so earlier and has not been reported.
 inline void wait_for(const EventPtr& event) {
   const Gpu& gpu = *started_gpu(event->stream().device()).load();
   const AbortNumber since = gpu.last_reported_abort.load();
@@ -32,7 +34,8 @@ inline void wait_for(const EventPtr& event) {
   throw_if_aborted(gpu, since);
 }
 
-/// Goes before a vendor call that would wait for these GPUs without a deadline.
+/// Waits, with a deadline, for all three streams of each of these GPUs. Call it before a CUDA call
+/// that would wait for them without one, such as `cudaFree`.
 inline void drain(GpuSet gpus) {
   for_each_gpu(gpus, [](Gpu& gpu) {
     for (Stream* stream : {&gpu.compute, &gpu.communication, &gpu.uploads}) {
