@@ -115,4 +115,21 @@ TEST_CASE("members that need no listing are not taken for forgotten layers") {
   CHECK(WithReference{teacher}.parameters().empty());
 }
 
+template <class Layer>
+struct Extended : Layer {
+  int generation = 1;
+};
+
+TEST_CASE("an aggregate that derives from a layer has the layer's parameters") {
+  using Handles = std::vector<Parameter<double>>;
+  const auto count = [](const auto& layer) {
+    const Handles handles = Extended<std::decay_t<decltype(layer)>>{layer}.parameters();
+    return handles.size();
+  };
+  CHECK(count(nn::Conv2d<double>(1, 1, 1)) == 2);
+  CHECK(count(nn::BatchNorm1d<double>(1)) == 2);
+  CHECK(count(nn::GRU<double>(1, 1)) == 4);
+  CHECK(count(nn::Sequential{nn::Linear<double>(1, 1), nn::ReLU{}}) == 2);
+}
+
 }  // namespace lockstep::test::modules

@@ -70,7 +70,7 @@ class BatchNorm {
     inventory.add_members(prefix, "weight, bias, running_mean, running_var, num_batches_tracked",
                           weight, bias, running_mean, running_var, num_batches_tracked);
   }
-  auto lockstep_parameter_type() const { return ParameterType<Parameter<T>>{}; }
+  Listed<Parameter<T>> lockstep_listed() const { return {}; }
 
  private:
   static constexpr const char* name = Spatial == 1 ? "BatchNorm1d" : "BatchNorm2d";

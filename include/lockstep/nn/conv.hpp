@@ -53,7 +53,7 @@ class Conv {
   void lockstep_list(Inventory& inventory, const std::string& prefix) {
     inventory.add_members(prefix, "weight, bias", weight, bias);
   }
-  auto lockstep_parameter_type() const { return ParameterType<Parameter<T>>{}; }
+  Listed<Parameter<T>> lockstep_listed() const { return {}; }
 
  private:
   PaddingRule padding_rule() const { return {options.padding.is_same, options.padding_mode}; }

@@ -18,6 +18,9 @@ Listed<Members...> listed_types(const Members&... /*members*/) {
   return {};
 }
 
+template <class M>
+using ListedBy = decltype(std::declval<const M&>().lockstep_listed());
+
 /// What a member holds, inside any vectors and optionals.
 template <class Member>
 struct Held {
@@ -26,6 +29,49 @@ struct Held {
 template <class Member>
   requires is_optional<Member> || is_sequence<Member>
 struct Held<Member> : Held<typename Member::value_type> {};
+
+/// Folds the handle types of a module's parameters: void for none, `Parameter<T>` while they
+/// agree, else `AnyTensor`.
+template <class Handle>
+struct ParameterType {
+  using type = std::conditional_t<std::is_void_v<Handle>, Parameter<float>, Handle>;
+
+  template <class Other>
+  auto operator|(ParameterType<Other> other) const {
+    if constexpr (std::is_void_v<Handle>) {
+      return other;
+    } else if constexpr (std::is_void_v<Other> || std::is_same_v<Handle, Other>) {
+      return *this;
+    } else {
+      return ParameterType<AnyTensor>{};
+    }
+  }
+};
+
+template <class Owner, class... Members>
+auto common_parameter_type(Listed<Members...> listed);
+
+template <class Owner, class Member>
+auto parameter_type_of() {
+  if constexpr (std::is_same_v<Owner, Member>) {  // A tree's children add nothing new.
+    return ParameterType<void>{};
+  } else if constexpr (Module<Member>) {
+    return common_parameter_type<Member>(ListedBy<Member>{});
+  } else if constexpr (is_state<Member>) {
+    constexpr bool is_trained = !std::is_same_v<Member, Buffer<typename Member::value_type>>;
+    return ParameterType<std::conditional_t<is_trained, Member, void>>{};
+  } else {
+    return ParameterType<void>{};
+  }
+}
+
+template <class Owner, class... Members>
+auto common_parameter_type(Listed<Members...> /*listed*/) {
+  return (ParameterType<void>{} | ... | parameter_type_of<Owner, typename Held<Members>::type>());
+}
+
+template <class... Modules>
+using ParameterOf = typename decltype(common_parameter_type<void>(Listed<Modules...>{}))::type;
 
 template <class Member>
 concept MustBeListed = is_state<typename Held<Member>::type> || Module<typename Held<Member>::type>;
@@ -108,9 +154,7 @@ void require_all_listed(Listed<Members...> /*listed*/) {
 
 template <class M>
 void require_complete_list() {
-  if constexpr (requires(const M& module) { module.lockstep_listed(); }) {
-    require_all_listed<M>(decltype(std::declval<const M&>().lockstep_listed()){});
-  }
+  if constexpr (requires { typename ListedBy<M>; }) require_all_listed<M>(ListedBy<M>{});
 }
 
 }  // namespace lockstep::detail

@@ -13,45 +13,6 @@
 namespace lockstep {
 namespace detail {
 
-/// Folds the handle types of a module's parameters: void for none, `Parameter<T>` while they
-/// agree, else `AnyTensor`.
-template <class Handle>
-struct ParameterType {
-  using type = std::conditional_t<std::is_void_v<Handle>, Parameter<float>, Handle>;
-
-  template <class Other>
-  auto operator|(ParameterType<Other> other) const {
-    if constexpr (std::is_void_v<Handle>) {
-      return other;
-    } else if constexpr (std::is_void_v<Other> || std::is_same_v<Handle, Other>) {
-      return *this;
-    } else {
-      return ParameterType<AnyTensor>{};
-    }
-  }
-};
-
-template <class Owner, class Member>
-auto parameter_type_of() {
-  if constexpr (std::is_same_v<Owner, Member>) {  // A tree's children add nothing new.
-    return ParameterType<void>{};
-  } else if constexpr (Module<Member>) {
-    return decltype(std::declval<const Member&>().lockstep_parameter_type()){};
-  } else if constexpr (is_optional<Member> || is_sequence<Member>) {
-    return parameter_type_of<Owner, typename Member::value_type>();
-  } else if constexpr (is_state<Member>) {
-    constexpr bool is_trained = !std::is_same_v<Member, Buffer<typename Member::value_type>>;
-    return ParameterType<std::conditional_t<is_trained, Member, void>>{};
-  } else {
-    return ParameterType<void>{};
-  }
-}
-
-template <class Owner, class... Members>
-auto common_parameter_type(const Owner& /*owner*/, const Members&... /*members*/) {
-  return (ParameterType<void>{} | ... | parameter_type_of<Owner, Members>());
-}
-
 /// A `Sequential` declares one element type, but cannot see the types inside its layers.
 void check_listed_type(const Inventory::TensorEntry& entry, DType declared);
 
@@ -76,9 +37,6 @@ std::vector<Handle> handles(const Inventory& inventory, Role role) {
   }
   return unnamed;
 }
-
-template <class M>
-using ParameterOf = typename decltype(std::declval<const M&>().lockstep_parameter_type())::type;
 
 // Free templates, because nvcc looks at the macro's functions before a later `forward` is known.
 
@@ -141,12 +99,9 @@ Tensor<T> clone(const Tensor<T>& x) {
     lockstep_inventory.add_members(lockstep_prefix, #__VA_ARGS__ __VA_OPT__(, ) __VA_ARGS__); \
   }                                                                                           \
   auto lockstep_listed() const { return ::lockstep::detail::listed_types(__VA_ARGS__); }      \
-  auto lockstep_parameter_type() const {                                                      \
-    return ::lockstep::detail::common_parameter_type(*this __VA_OPT__(, ) __VA_ARGS__);       \
-  }                                                                                           \
   LOCKSTEP_DETAIL_MODULE_INTERFACE
 
-// For a container that writes `lockstep_list` and `lockstep_parameter_type` itself, above this.
+// For a container that writes `lockstep_list` and `lockstep_listed` itself, above this.
 #define LOCKSTEP_DETAIL_MODULE_INTERFACE                                                       \
   ::lockstep::detail::ModuleState lockstep_state{};                                            \
   template <class... LockstepArguments>                                                        \

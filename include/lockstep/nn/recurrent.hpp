@@ -47,7 +47,7 @@ class Recurrent {
       inventory.add(concat(prefix, "bias_hh", suffix), all_weights[i].bias_hh);
     }
   }
-  auto lockstep_parameter_type() const { return ParameterType<Parameter<T>>{}; }
+  Listed<Parameter<T>> lockstep_listed() const { return {}; }
 
  protected:
   Recurrent(const char* name, int gates, std::int64_t inputs, std::int64_t hidden,

@@ -114,11 +114,6 @@ class LayerList {
   std::vector<std::unique_ptr<AnyLayer>> layers_;
 };
 
-/// The element type of the layers' parameters; float if they have none.
-template <class... Layers>
-using ElementOfLayers = typename decltype((ParameterType<void>{} | ... |
-                                           parameter_type_of<void, Layers>()))::type::value_type;
-
 }  // namespace detail
 
 namespace nn {
@@ -170,7 +165,7 @@ class Sequential {
   void lockstep_list(detail::Inventory& inventory, const std::string& prefix) {
     layers_.list(inventory, prefix);
   }
-  auto lockstep_parameter_type() const { return detail::ParameterType<Parameter<T>>{}; }
+  detail::Listed<Parameter<T>> lockstep_listed() const { return {}; }
   LOCKSTEP_DETAIL_MODULE_INTERFACE
 
  private:
@@ -180,7 +175,7 @@ class Sequential {
 // Without a constraint, nvcc prefers the constructor to this guide, and every T is float.
 template <class... Layers>
   requires(sizeof...(Layers) > 0)
-Sequential(Layers...) -> Sequential<detail::ElementOfLayers<Layers...>>;
+Sequential(Layers...) -> Sequential<typename detail::ParameterOf<Layers...>::value_type>;
 
 }  // namespace nn
 }  // namespace lockstep
