@@ -7,7 +7,8 @@
 #include "lockstep/ops/activations.hpp"
 #include "lockstep/ops/dropout.hpp"
 
-// Layers without parameters, for `Sequential`. They take any floating type.
+// Activation functions as layers, for use in a `Sequential`. They have no parameters, and take any
+// floating-point type.
 namespace lockstep::nn {
 
 struct Identity {
@@ -101,7 +102,8 @@ struct LogSoftmax {
   std::string extra_repr() const { return detail::concat("dim=", dim); }
 };
 
-/// In training, zeroes each element with probability `p`: the same ones on any number of devices.
+/// In training, zeroes each element with probability `p`. It chooses the same elements on any
+/// number of devices.
 struct Dropout {
   double p = 0.5;
   LOCKSTEP_MODULE()

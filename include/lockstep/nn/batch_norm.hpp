@@ -12,13 +12,13 @@ namespace nn {
 
 struct BatchNormOptions {
   double eps = 1e-5;
-  std::optional<double> momentum = 0.1;  ///< With none, the running statistics are plain averages.
+  std::optional<double> momentum = 0.1;  ///< `std::nullopt` gives a cumulative average.
   bool affine = true;
   bool track_running_stats = true;
   bool relu = false;  ///< Applies a ReLU last, in the same pass over memory.
-  /// With a group, normalises by the rows of each process alone, which saves two collectives a step
-  /// but makes the result depend on the number of processes. Evaluation and checkpoints use the
-  /// first process's running statistics.
+  /// In a process group, normalises with the statistics of each process's own rows. That saves two
+  /// collectives in each step, but the result then depends on the number of processes. Evaluation
+  /// and checkpoints use the first process's running statistics.
   bool per_process = false;
 };
 
@@ -26,6 +26,8 @@ struct BatchNormOptions {
 
 namespace detail {
 
+/// Implements `BatchNorm1d` and `BatchNorm2d`. `Layer` is the derived class, which holds the
+/// training flag.
 template <class Layer, Floating T, int Spatial>
 class BatchNorm {
  public:
@@ -43,7 +45,7 @@ class BatchNorm {
     }
   }
 
-  /// A `residual` is added to the result, before the ReLU and in the same pass.
+  /// If `residual` is given, it is added before the ReLU, in the same pass over memory.
   Tensor<T> forward(const Tensor<T>& x, const Tensor<T>& residual = {}) const {
     return apply(x, residual, options.relu);
   }
@@ -101,7 +103,8 @@ class BatchNorm {
         Spatial == 1 ? concat("] or [batch, ", num_features, ", length]") : ", height, width]");
   }
 
-  /// A plain average waits for the device, which holds the count.
+  /// Returns this batch's weight in the running statistics. For a cumulative average the host waits
+  /// for the device, because the number of batches is stored there.
   double momentum() const {
     if (options.momentum) return *options.momentum;
     if (!trains() || !num_batches_tracked.defined()) return 0;
@@ -114,7 +117,7 @@ class BatchNorm {
 namespace nn {
 
 /// Normalises each channel of [N, C] or [N, C, L] with the statistics of the whole batch, however
-/// that is split.
+/// the batch is split among replicas.
 template <Floating T = float>
 struct BatchNorm1d : detail::BatchNorm<BatchNorm1d<T>, T, 1> {
   explicit BatchNorm1d(std::int64_t features, const BatchNormOptions& settings = {})
@@ -123,7 +126,7 @@ struct BatchNorm1d : detail::BatchNorm<BatchNorm1d<T>, T, 1> {
   LOCKSTEP_DETAIL_MODULE_INTERFACE
 };
 
-/// Likewise for [N, C, H, W].
+/// Normalises each channel of [N, C, H, W], as `BatchNorm1d` does.
 template <Floating T = float>
 struct BatchNorm2d : detail::BatchNorm<BatchNorm2d<T>, T, 2> {
   explicit BatchNorm2d(std::int64_t features, const BatchNormOptions& settings = {})

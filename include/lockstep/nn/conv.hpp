@@ -7,7 +7,7 @@
 #include "lockstep/nn/conv_options.hpp"
 #include "lockstep/ops/conv.hpp"
 
-// The weights have PyTorch's shapes, over channels-last memory.
+// Convolutional layers. Their weights have PyTorch's shapes, but are channels-last in memory.
 namespace lockstep {
 namespace detail {
 
@@ -67,7 +67,7 @@ class Conv {
 
 namespace nn {
 
-/// For [N, C, L] or [C, L].
+/// Convolves an input of shape [N, C, L] or [C, L].
 template <Floating T = float>
 struct Conv1d : detail::Conv<T, 1> {
   Conv1d(std::int64_t inputs, std::int64_t outputs, std::int64_t kernel,
@@ -77,7 +77,7 @@ struct Conv1d : detail::Conv<T, 1> {
   LOCKSTEP_DETAIL_MODULE_INTERFACE
 };
 
-/// For [N, C, H, W] or [C, H, W].
+/// Convolves an input of shape [N, C, H, W] or [C, H, W].
 template <Floating T = float>
 struct Conv2d : detail::Conv<T, 2> {
   Conv2d(std::int64_t inputs, std::int64_t outputs, Pair kernel, const Conv2dOptions& settings = {})

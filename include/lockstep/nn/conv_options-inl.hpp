@@ -44,8 +44,8 @@ LOCKSTEP_INLINE Var padded_convolution(int spatial, const Var& x, const Var& wei
   std::vector<std::int64_t> amounts{geometry.padding.width, after.width};
   if (spatial == 2) amounts.insert(amounts.end(), {geometry.padding.height, after.height});
   geometry.padding = 0;
-  const Var framed = pad(x, amounts, rule.mode == "zeros" ? "constant" : rule.mode, 0);
-  return convolution(spatial, framed, weight, bias, geometry, relu);
+  const Var padded = pad(x, amounts, rule.mode == "zeros" ? "constant" : rule.mode, 0);
+  return convolution(spatial, padded, weight, bias, geometry, relu);
 }
 
 }  // namespace lockstep::detail

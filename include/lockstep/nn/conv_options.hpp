@@ -11,7 +11,8 @@
 namespace lockstep {
 namespace nn {
 
-/// A number, a pair, "valid" for none, or "same" for as much as keeps the size.
+/// A convolution's padding is a number, a pair, "valid" for none, or "same" for as much as makes
+/// the output the size of the input.
 struct ConvPadding : Pair {
   ConvPadding() = default;
   template <std::integral Integer>
@@ -34,7 +35,7 @@ struct Conv2dOptions {
   std::int64_t groups = 1;
   bool bias = true;
   std::string padding_mode = "zeros";  ///< Or "reflect", "replicate" or "circular".
-  bool relu = false;                   ///< Applies a ReLU last, in the convolution's own pass.
+  bool relu = false;                   ///< Fuses a ReLU into the convolution.
 };
 
 struct Conv1dOptions {
@@ -79,7 +80,8 @@ inline ConvGeometry geometry_of(const nn::ConvTranspose2dOptions& options) {
 void check_conv_layer(const char* layer, std::int64_t inputs, std::int64_t outputs, Pair kernel,
                       const ConvGeometry& geometry);
 
-/// How a layer pads, where that is more than the convolution's own zeros.
+/// The padding options that the convolution kernel does not handle: "same", and modes other than
+/// "zeros".
 struct PaddingRule {
   bool is_same;
   std::string_view mode;
@@ -87,6 +89,8 @@ struct PaddingRule {
   void check(const char* layer, const ConvGeometry& geometry) const;
 };
 
+/// Convolves with the padding of `rule`. The kernel can only add equally many zeros at both ends,
+/// so any other padding is done first, in a padded copy of `x`.
 Var padded_convolution(int spatial, const Var& x, const Var& weight, const Var& bias,
                        ConvGeometry geometry, PaddingRule rule, bool relu);
 

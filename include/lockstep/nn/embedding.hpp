@@ -10,7 +10,7 @@
 namespace lockstep::nn {
 
 struct EmbeddingOptions {
-  std::optional<std::int64_t> padding_idx{};  ///< A row that starts at zero and gets no gradient.
+  std::optional<std::int64_t> padding_idx{};  ///< This row starts at zero and gets no gradient.
 };
 
 /// Looks up a trained vector for each index.

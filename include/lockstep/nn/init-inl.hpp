@@ -14,8 +14,9 @@ LOCKSTEP_INLINE Fans fans_of(const char* operation, const Shape& shape) {
     fail<ShapeError>(operation, ": a tensor of shape ", shape, " has no fan-in or fan-out; it ",
                      "needs two dimensions or more, so use uniform_ or zeros_ for a bias");
   }
-  const std::int64_t taps = shape.product(2, shape.dims());
-  return {static_cast<double>(shape[1] * taps), static_cast<double>(shape[0] * taps)};
+  const std::int64_t kernel_elements = shape.product(2, shape.dims());
+  return {static_cast<double>(shape[1] * kernel_elements),
+          static_cast<double>(shape[0] * kernel_elements)};
 }
 
 LOCKSTEP_INLINE double chosen_fan(const char* operation, const Shape& shape,

@@ -8,7 +8,7 @@
 
 namespace lockstep::detail {
 
-/// A weight's inputs per output, and outputs per input.
+/// A weight's fan-in is the number of inputs to each output, and its fan-out is the reverse.
 struct Fans {
   double in;
   double out;
@@ -18,18 +18,21 @@ Fans fans_of(const char* operation, const Shape& shape);
 
 double chosen_fan(const char* operation, const Shape& shape, std::string_view mode);
 
-/// The values depend on the seed and the shape, not on the device or the layout.
+/// Overwrites `target` with random numbers. They depend on the generator's state and on the shape,
+/// but not on the device or the memory layout.
 void draw_into(const char* operation, const Var& target, const Draw& draw);
 
-/// Uniform within 1 / sqrt(fan), as PyTorch starts linear, convolutional and recurrent layers.
+/// Makes a parameter that is uniform between -1 / sqrt(fan) and 1 / sqrt(fan), which is how PyTorch
+/// initialises linear, convolutional and recurrent layers.
 Var uniform_state(const Shape& shape, DType dtype, std::int64_t fan, bool is_channels_last);
 
 }  // namespace lockstep::detail
 
-// Each function overwrites a tensor, on every replica and outside the graph, and returns it.
+// PyTorch's initialisers. Each overwrites a tensor on every replica and returns it. Autograd does
+// not record the write.
 namespace lockstep::nn::init {
 
-/// `slope` is that of "leaky_relu".
+/// Returns the recommended gain for a nonlinearity. `slope` is the negative slope of "leaky_relu".
 inline double calculate_gain(std::string_view nonlinearity, double slope = 0.01) {
   if (nonlinearity == "linear" || nonlinearity == "sigmoid" || nonlinearity.starts_with("conv")) {
     return 1;
@@ -87,7 +90,7 @@ Tensor<T> xavier_normal_(const Tensor<T>& x, double gain = 1) {
   return normal_(x, 0, gain * std::sqrt(2 / (fans.in + fans.out)));
 }
 
-/// `mode` is "fan_in" or "fan_out"; `slope` and `nonlinearity` go to `calculate_gain`.
+/// `mode` is "fan_in" or "fan_out". `slope` and `nonlinearity` are passed to `calculate_gain`.
 template <Floating T>
 Tensor<T> kaiming_uniform_(const Tensor<T>& x, double slope = 0, std::string_view mode = "fan_in",
                            std::string_view nonlinearity = "leaky_relu") {

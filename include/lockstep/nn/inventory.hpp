@@ -19,8 +19,9 @@ namespace detail {
 
 class Inventory;
 
-/// The one data member that LOCKSTEP_MODULE adds. It is no aggregate, so that a positional
-/// initialiser that was meant for a later member does not compile.
+/// The only data member that LOCKSTEP_MODULE adds. The constructor keeps it from being an
+/// aggregate, so a positional initialiser that was meant for a later member fails to compile
+/// instead of setting `is_training`.
 struct ModuleState {
   ModuleState() {}  // NOLINT(modernize-use-equals-default)
   bool is_training = true;
@@ -28,7 +29,7 @@ struct ModuleState {
 
 }  // namespace detail
 
-/// A class with LOCKSTEP_MODULE.
+/// A module is a class that contains LOCKSTEP_MODULE.
 template <class M>
 concept Module = requires(M& m, detail::Inventory& inventory, const std::string& prefix) {
   m.lockstep_list(inventory, prefix);
@@ -55,11 +56,12 @@ inline constexpr bool is_sequence<std::vector<T>> = true;
 template <class T, std::size_t N>
 inline constexpr bool is_sequence<std::array<T, N>> = true;
 
-/// A type's name as its user would write it, without namespaces.
+/// Returns a type's name without namespaces and template arguments.
 std::string short_type_name(const std::type_info& type);
 
-/// Everything in a module, flat and untyped, so that what works on modules is compiled once.
-/// It points into the module, and lists in PyTorch's order of keys.
+/// A flat list of a module's tensors and submodules, in the order of PyTorch's keys. It has no
+/// static types, so code that works on it is compiled once for all modules. It points into the
+/// module, and is valid only while the module and its members stay where they are.
 class Inventory {
  public:
   struct TensorEntry {
@@ -71,10 +73,10 @@ class Inventory {
     ModuleState* state;
     const std::type_info* type;
     const void* module;
-    std::string (*settings)(const void* module);  ///< Its `extra_repr()`; null if it has none.
+    std::string (*extra_repr)(const void* module);  ///< Null if the module has no such method.
   };
 
-  /// Defined parameters and buffers. A tied one appears under each of its names.
+  /// The parameters and buffers that are defined. A tied tensor appears under each of its names.
   std::vector<TensorEntry> tensors;
   /// Each module comes before its children.
   std::vector<ModuleEntry> modules;
@@ -86,7 +88,7 @@ class Inventory {
     } else if constexpr (Module<Member>) {
       const std::string prefix = add_module(name, member.lockstep_state, typeid(Member), &member);
       if constexpr (requires { std::as_const(member).extra_repr(); }) {
-        modules.back().settings = [](const void* module) -> std::string {
+        modules.back().extra_repr = [](const void* module) -> std::string {
           return static_cast<const Member*>(module)->extra_repr();
         };
       }
@@ -120,10 +122,11 @@ class Inventory {
     (add(next(prefix), members), ...);
   }
 
-  /// Each tensor of a role once, under its first name.
+  /// Returns each parameter, or each buffer, once. A tied tensor has the first of its names.
   std::vector<TensorEntry> distinct(Role role) const;
 
-  /// Lets errors name the tensors. The longest name is that seen from the outermost module.
+  /// Stores each tensor's name in its storage, for error messages. A longer name replaces a shorter
+  /// one, since the longest is the path from the outermost module.
   void label_tensors() const;
 
   void set_training(bool is_training) const;
@@ -135,15 +138,16 @@ class Inventory {
  private:
   void add_tensor(const std::string& name, Var& handle);
 
-  /// Returns what its members' names start with.
+  /// Returns the prefix for the names of the module's members.
   std::string add_module(const std::string& name, ModuleState& state, const std::type_info& type,
                          const void* module);
 };
 
-/// What DetectAnomaly calls each module under the outermost one that is running.
+/// Returns the name that DetectAnomaly reports for each module in the inventory.
 ModuleNames names_of_modules(const Inventory& inventory);
 
-/// Parameters and buffers are handles, so a const module can hand them out.
+/// Lists a module. It takes a const one because parameters and buffers are handles, which a const
+/// module may hand out.
 template <Module M>
 Inventory inventory_of(const M& module) {
   Inventory inventory;

@@ -11,7 +11,7 @@ namespace nn {
 
 struct LinearOptions {
   bool bias = true;
-  bool relu = false;  ///< Applies a ReLU last, in the product's own pass.
+  bool relu = false;  ///< Fuses a ReLU into the matrix product.
 };
 
 /// Maps [..., in_features] to [..., out_features].

@@ -25,7 +25,7 @@ LOCKSTEP_INLINE Substitution deep_copies() {
     Var& copy = made[state.identity()];
     if (!copy.defined()) {
       copy = state_like(state, cloned(state.array()));
-      made[copy.identity()] = copy;  // A copy constructor may copy it again.
+      made[copy.identity()] = copy;  // A user's copy constructor may copy the copy again.
     }
     return copy;
   };

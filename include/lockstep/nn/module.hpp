@@ -10,12 +10,28 @@
 #include "lockstep/nn/module_scope.hpp"
 #include "lockstep/nn/summary.hpp"
 
+// A module is an ordinary struct that names its parameters, buffers and child modules in
+// LOCKSTEP_MODULE. It has no base class. The macro adds the usual methods, such as `parameters()`
+// and `to()`, and two functions on which the rest of this folder builds.
+//
+// `lockstep_list` adds the members to an `Inventory` (inventory.hpp), a flat list of named tensors
+// and modules without their static types. Moving, printing, saving and replicating a module all
+// work on that list. `lockstep_listed` gives the members' types at compile time. From them
+// listing.hpp derives the type that `parameters()` returns, and finds members that were left out.
+//
+// Parameters and buffers are handles, so a plain copy of a module shares them. `copy_module` makes
+// an independent copy, for `clone` and for each replica. Calling a module runs its `forward` inside
+// a `ModuleScope` (module_scope.hpp). The layers in this folder hold parameters and options, and
+// leave the computation to ops/.
 namespace lockstep {
 namespace detail {
 
-/// A `Sequential` declares one element type, but cannot see the types inside its layers.
+/// Throws unless the parameter has the `declared` type. This needs a check at run time because a
+/// `Sequential` declares one element type but cannot see the types inside its layers.
 void check_listed_type(const Inventory::TensorEntry& entry, DType declared);
 
+/// Returns each tensor of a role once, with its name. Outside a replica it also stores the names in
+/// the tensors, so that later errors can show them.
 template <class Handle>
 std::vector<std::pair<std::string, Handle>> named_handles(const Inventory& inventory, Role role) {
   if (context().replica == nullptr) inventory.label_tensors();
@@ -38,7 +54,8 @@ std::vector<Handle> handles(const Inventory& inventory, Role role) {
   return unnamed;
 }
 
-// Free templates, because nvcc looks at the macro's functions before a later `forward` is known.
+// The macro calls the next three functions instead of containing their code, because nvcc checks
+// the macro's member functions before it has seen a `forward` that is declared after the macro.
 
 template <class M, class... Arguments>
 decltype(auto) call_forward(M& module, Arguments&&... arguments) {
@@ -46,23 +63,27 @@ decltype(auto) call_forward(M& module, Arguments&&... arguments) {
   return module.forward(std::forward<Arguments>(arguments)...);
 }
 
-/// `Later` only delays this, and its check, until a program asks for the parameters.
-template <class Later, class M>
+/// `Deferred` is unused. It makes the call depend on a template parameter, so that this function
+/// and its check are compiled only if the program asks for the parameters.
+template <class Deferred, class M>
 auto named_parameters_of(const M& module) {
   require_complete_list<M>();
   return named_handles<ParameterOf<M>>(inventory_of(module), Role::parameter);
 }
 
-template <class Later, class M>
+template <class Deferred, class M>
 auto parameters_of(const M& module) {
   require_complete_list<M>();
   return handles<ParameterOf<M>>(inventory_of(module), Role::parameter);
 }
 
-/// The same values, flags and name, in memory and a graph of its own.
+/// Returns a new parameter or buffer that holds `values` and has the role, `requires_grad` flag and
+/// name of `state`. It has no gradient, and is a separate leaf.
 Var state_like(const Var& state, Array values);
 
-/// Copies a module with what `substitute` gives in place of each parameter and buffer.
+/// Copies a module, with the result of `substitute` in place of each parameter and buffer. The
+/// module's own copy constructor does the work: the copy constructors of `Parameter` and `Buffer`
+/// call the thread's current substitution.
 template <class M>
 M copy_module(const M& module, const Substitution& substitute) {
   static_assert(std::is_copy_constructible_v<M>,
@@ -72,12 +93,13 @@ M copy_module(const M& module, const Substitution& substitute) {
   return M(module);
 }
 
+/// Returns a substitution that copies each tensor once, so that tied tensors stay tied.
 Substitution deep_copies();
 
 }  // namespace detail
 
-/// A deep copy, on the same devices, with the same ties and no gradients. Copying a module in the
-/// ordinary way shares its parameters and buffers.
+/// Returns a deep copy on the same devices. Tied parameters stay tied, and gradients are not
+/// copied. An ordinary copy of a module shares its parameters and buffers instead.
 template <Module M>
 M clone(const M& module) {
   return detail::copy_module(module, detail::deep_copies());
@@ -91,8 +113,9 @@ Tensor<T> clone(const Tensor<T>& x) {
 }  // namespace lockstep
 
 /// Makes a struct a module. List its parameters, buffers and child modules, or a `std::vector`,
-/// `std::array` or `std::optional` of them; their names become the keys in files. Put it in a
-/// public section, after the members that an initialiser list sets.
+/// `std::array` or `std::optional` of them. Their names become the keys in files. Put the macro in
+/// a public section. It adds a data member, so it must follow the members that an initialiser list
+/// sets.
 #define LOCKSTEP_MODULE(...)                                                                  \
   void lockstep_list(::lockstep::detail::Inventory& lockstep_inventory,                       \
                      const std::string& lockstep_prefix) {                                    \
@@ -101,7 +124,8 @@ Tensor<T> clone(const Tensor<T>& x) {
   auto lockstep_listed() const { return ::lockstep::detail::listed_types(__VA_ARGS__); }      \
   LOCKSTEP_DETAIL_MODULE_INTERFACE
 
-// For a container that writes `lockstep_list` and `lockstep_listed` itself, above this.
+// The methods of every module. A layer that defines `lockstep_list` and `lockstep_listed` itself
+// uses this macro in place of LOCKSTEP_MODULE, after those two functions.
 #define LOCKSTEP_DETAIL_MODULE_INTERFACE                                                       \
   ::lockstep::detail::ModuleState lockstep_state{};                                            \
   template <class... LockstepArguments>                                                        \
@@ -114,13 +138,13 @@ Tensor<T> clone(const Tensor<T>& x) {
     return ::lockstep::detail::call_forward(                                                   \
         *this, std::forward<LockstepArguments>(lockstep_arguments)...);                        \
   }                                                                                            \
-  template <class LockstepLater = void>                                                        \
+  template <class LockstepDeferred = void>                                                     \
   auto parameters() const {                                                                    \
-    return ::lockstep::detail::parameters_of<LockstepLater>(*this);                            \
+    return ::lockstep::detail::parameters_of<LockstepDeferred>(*this);                         \
   }                                                                                            \
-  template <class LockstepLater = void>                                                        \
+  template <class LockstepDeferred = void>                                                     \
   auto named_parameters() const {                                                              \
-    return ::lockstep::detail::named_parameters_of<LockstepLater>(*this);                      \
+    return ::lockstep::detail::named_parameters_of<LockstepDeferred>(*this);                   \
   }                                                                                            \
   auto buffers() const {                                                                       \
     return ::lockstep::detail::handles<::lockstep::AnyTensor>(                                 \

@@ -7,10 +7,12 @@
 
 namespace lockstep::detail {
 
-/// Notes in the thread's context that a module is running.
+/// Records in the thread's context, for the length of one call, that a module is running. The
+/// context keeps the outermost module's batch size, and under DetectAnomaly the current module's
+/// name.
 class ModuleScope {
  public:
-  /// `rows` is the batch size that its arguments suggest, or -1.
+  /// `rows` is the batch size of the call's arguments, or -1 if they have none.
   template <Module M>
   ModuleScope(const M& module, std::int64_t rows) : before_(context()) {
     if (modes().detect_anomaly && !enter(module.lockstep_state)) {
@@ -25,6 +27,8 @@ class ModuleScope {
   ~ModuleScope() { context() = before_; }
 
  private:
+  /// Makes this module the one that DetectAnomaly names. Returns false if no enclosing call has
+  /// listed it, in which case the caller lists this module and its children.
   static bool enter(const ModuleState& state) {
     const ModuleNames* known = context().module_names;
     if (known == nullptr || !known->contains(&state)) return false;
@@ -36,7 +40,7 @@ class ModuleScope {
   std::unique_ptr<ModuleNames> names_;
 };
 
-/// The size that a wrapper would split, or -1 if it would not split this.
+/// Returns the size along which `DataParallel` would split this argument, or -1 if it would not.
 template <class Argument>
 std::int64_t rows_of(const Argument& argument) {
   if constexpr (TensorLike<Argument>) {
@@ -53,6 +57,7 @@ std::int64_t rows_of(const Argument& argument) {
   }
 }
 
+/// Returns the batch size of the first argument that has one, or -1.
 template <class... Arguments>
 std::int64_t first_rows_of(const Arguments&... arguments) {
   std::int64_t rows = -1;

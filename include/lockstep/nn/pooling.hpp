@@ -10,7 +10,7 @@
 namespace lockstep::nn {
 
 struct MaxPool2dOptions {
-  Pair stride{};  ///< By default the kernel's size.
+  Pair stride{};  ///< Defaults to the kernel size.
   Pair padding = 0;
   Pair dilation = 1;
   bool ceil_mode = false;
@@ -39,7 +39,7 @@ struct MaxPool2d {
 };
 
 struct AvgPool2dOptions {
-  Pair stride{};  ///< By default the kernel's size.
+  Pair stride{};  ///< Defaults to the kernel size.
   Pair padding = 0;
   bool ceil_mode = false;
   bool count_include_pad = true;

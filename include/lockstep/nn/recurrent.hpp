@@ -12,10 +12,12 @@
 namespace lockstep {
 namespace detail {
 
+/// Holds the options and parameters of an `LSTM` or a `GRU`.
 template <Floating T>
 class Recurrent {
  public:
-  /// One direction of one layer. Its keys end in `_l0`, `_l0_reverse`, `_l1` and so on.
+  /// The parameters of one direction of one layer. Their keys end in `_l0`, `_l0_reverse`, `_l1`
+  /// and so on, as in PyTorch.
   struct Weights {
     Parameter<T> weight_ih;
     Parameter<T> weight_hh;
@@ -26,7 +28,7 @@ class Recurrent {
   std::int64_t input_size;
   std::int64_t hidden_size;
   nn::RecurrentOptions options;
-  std::vector<Weights> all_weights;  ///< For each layer, forward and then backward.
+  std::vector<Weights> all_weights;  ///< Layer by layer, with the reverse direction second.
 
   std::string extra_repr() const {
     return concat(input_size, ", ", hidden_size, setting("num_layers", options.num_layers, 1),
@@ -84,17 +86,18 @@ class Recurrent {
 
 namespace nn {
 
-/// Takes [steps, batch, input_size], or with `batch_first` [batch, steps, input_size], and gives
-/// the last layer's `h` at every step, and the last state. A state is [layers * directions, batch,
-/// hidden_size]: a wrapper joins it along dimension 1, and splits one that is passed as
-/// `along(1, h)`.
+/// The input is [steps, batch, input_size], or [batch, steps, input_size] with `batch_first`. The
+/// results are the last layer's `h` at every step, and the final state. A state has the shape
+/// [layers * directions, batch, hidden_size], so its batch is dimension 1. `DataParallel` joins a
+/// returned state along that dimension, and splits one that is passed as `along(1, h)`.
 ///
-/// `lengths`, [batch] and on any device, say where each sequence ends. Its state stops there, and
-/// the output, which keeps the padded length, is zero from there on.
+/// `lengths` has the shape [batch], may be on any device, and gives the length of each sequence.
+/// Past its end, a sequence's state no longer changes and its output is zero. The output keeps the
+/// padded length.
 template <Floating T = float>
 class LSTM : public detail::Recurrent<T> {
  public:
-  using State = std::tuple<Tensor<T>, Tensor<T>>;  ///< `h` and `c`; zeros if undefined.
+  using State = std::tuple<Tensor<T>, Tensor<T>>;  ///< `h` and `c`. Undefined means zeros.
 
   LSTM(std::int64_t inputs, std::int64_t hidden, const RecurrentOptions& settings = {})
       : detail::Recurrent<T>("LSTM", 4, inputs, hidden, settings) {}
@@ -116,7 +119,7 @@ class LSTM : public detail::Recurrent<T> {
   LOCKSTEP_DETAIL_MODULE_INTERFACE
 };
 
-/// Like `LSTM`, with `h` alone for a state.
+/// Works as `LSTM` does, except that the state is the single tensor `h`.
 template <Floating T = float>
 class GRU : public detail::Recurrent<T> {
  public:

@@ -17,8 +17,8 @@ namespace nn {
 struct RecurrentOptions {
   std::int64_t num_layers = 1;
   bool bias = true;
-  bool batch_first = false;  ///< Of the input and the output; never of the state.
-  double dropout = 0;        ///< Between layers, in training.
+  bool batch_first = false;  ///< Applies to the input and the output, but not to the state.
+  double dropout = 0;        ///< Applies between layers, in training only.
   bool bidirectional = false;
 };
 
@@ -26,7 +26,7 @@ struct RecurrentOptions {
 
 namespace detail {
 
-/// All layers and directions of an LSTM or a GRU, for one call.
+/// Runs all layers and directions of an LSTM or a GRU. A layer builds one of these for each call.
 class RecurrentStack {
  public:
   struct Result {
@@ -38,26 +38,26 @@ class RecurrentStack {
   Cell cell;
   const nn::RecurrentOptions& options;
   bool is_training;
-  std::vector<CellWeights> weights;  ///< For each layer, forward and then backward.
+  std::vector<CellWeights> weights;  ///< Layer by layer, with the reverse direction second.
 
-  /// `first` and `lengths` may be undefined.
-  Result run(const Var& x, CellState first, const Var& lengths) const {
+  /// `initial` is the state before the first step. It and `lengths` may be undefined.
+  Result run(const Var& x, CellState initial, const Var& lengths) const {
     check_input(x);
     const bool is_batch = x.dims() == 3;
     const int batch_dim = !is_batch ? -1 : options.batch_first ? 0 : 1;
     const std::int64_t batch = is_batch ? x.shape()[batch_dim] : 1;
-    const Sharding sharding = batch_sharding(x, batch_dim, first, lengths);
+    const Sharding sharding = batch_sharding(x, batch_dim, initial, lengths);
 
     const Composite steps(name);
     const auto as_state = [&](const Var& given, DType dtype) {
       if (given.defined()) return cast(is_batch ? given : unsqueeze(given, 1), dtype);
       return Var(full_array(state_shape(batch), 0, dtype, x.device()));
     };
-    first.h = as_state(first.h, x.dtype());
-    if (cell == &lstm_cell) first.c = as_state(first.c, wide(x.dtype()));
+    initial.h = as_state(initial.h, x.dtype());
+    if (cell == &lstm_cell) initial.c = as_state(initial.c, wide(x.dtype()));
     const Var sequence = !is_batch ? unsqueeze(x, 1) : batch_dim == 0 ? transpose(x, 0, 1) : x;
     Result result =
-        run_layers(sequence, first, live_steps(sequence, lengths), sharding.moved_to(1));
+        run_layers(sequence, initial, step_mask(sequence, lengths), sharding.moved_to(1));
 
     if (batch_dim == 0) result.output = transpose(result.output, 0, 1);
     const auto finish = [&](Var& value, int dim) {
@@ -88,34 +88,38 @@ class RecurrentStack {
                      "] or [steps, ", features, "], with at least one step");
   }
 
-  /// Stands for `value` in tag rules: a vector along its batch's dimension, if it has one.
-  Var batch_line(const char* what, const Var& value, int dim, const char* cure) const {
+  /// Returns a one-dimensional view of `value` along its batch dimension `dim`, or of one element
+  /// if `dim` is -1. The arguments hold their batch in different dimensions, and these views let
+  /// the elementwise sharding rule compare them. Throws if `value` is split along another
+  /// dimension.
+  Var batch_vector(const char* what, const Var& value, int dim, const char* cure) const {
     const Sharding sharding = kept_sharding(value);
     if (sharding.kind == Sharding::shard && sharding.dim != dim) {
       fail<ShapeError>(name, ": ", what, ", of shape ", value.shape(),
                        ", is split along dimension ", sharding.dim,
                        ", which does not hold its batch; ", cure);
     }
-    Array line = value.array();
-    line.strides = dim >= 0 ? line.strides[dim] : 0;
-    line.shape = dim >= 0 ? line.shape[dim] : 1;
-    return Var(std::move(line), sharding.moved_to(0));
+    Array vector = value.array();
+    vector.strides = dim >= 0 ? vector.strides[dim] : 0;
+    vector.shape = dim >= 0 ? vector.shape[dim] : 1;
+    return Var(std::move(vector), sharding.moved_to(0));
   }
 
-  /// Checks that all arguments have the same batch, and gives the tag of a vector along it.
-  Sharding batch_sharding(const Var& x, int batch_dim, const CellState& first,
+  /// Checks that all arguments have the same batch. Returns the sharding that a result has if its
+  /// batch is dimension 0.
+  Sharding batch_sharding(const Var& x, int batch_dim, const CellState& initial,
                           const Var& lengths) const {
-    std::vector<Var> lines{batch_line("the input", x, batch_dim,
-                                      "make the layer's batch_first agree with the wrapper's dim")};
-    const Shape batch = lines.front().shape();
+    std::vector<Var> vectors{batch_vector(
+        "the input", x, batch_dim, "make the layer's batch_first agree with the wrapper's dim")};
+    const Shape batch = vectors.front().shape();
     Shape expected = state_shape(batch[0]);
     if (batch_dim < 0) expected.erase(1);
-    for (const Var& state : {first.h, first.c}) {
+    for (const Var& state : {initial.h, initial.c}) {
       if (!state.defined()) continue;
       check_same_device(name, {{"input", x}, {"the state", state}});
       if (state.dims() == expected.dims()) {
-        lines.push_back(batch_line("the state", state, batch_dim < 0 ? -1 : 1,
-                                   "pass it to the wrapper as along(1, state)"));
+        vectors.push_back(batch_vector("the state", state, batch_dim < 0 ? -1 : 1,
+                                       "pass it to the wrapper as along(1, state)"));
       }
       if (state.shape() == expected) continue;
       fail<ShapeError>(name, ": the state has shape ", state.shape(), "; it must be ", expected,
@@ -126,32 +130,34 @@ class RecurrentStack {
         fail<ShapeError>(name, ": lengths has shape ", lengths.shape(), " for an input of shape ",
                          x.shape(), "; give one length for each of the ", batch[0], " sequences");
       }
-      lines.push_back(lengths);
+      vectors.push_back(lengths);
     }
-    Var line(lines.front().array(),
-             elementwise_sharding(name, Linearity::none, batch, specs_of(lines)));
+    Var vector(vectors.front().array(),
+               elementwise_sharding(name, Linearity::none, batch, specs_of(vectors)));
     for (const CellWeights& w : weights) {
-      line->sharding =
-          layer_sharding(name, line, 1, false, {w.weight_ih, w.weight_hh, w.bias_ih, w.bias_hh});
+      vector->sharding =
+          layer_sharding(name, vector, 1, false, {w.weight_ih, w.weight_hh, w.bias_ih, w.bias_hh});
     }
-    return line.sharding();
+    return vector.sharding();
   }
 
-  /// Undefined without `lengths`.
-  Var live_steps(const Var& sequence, const Var& lengths) const {
+  /// Returns a mask of shape [steps, batch, 1] that is true until each sequence ends. Without
+  /// `lengths` the result is undefined.
+  Var step_mask(const Var& sequence, const Var& lengths) const {
     if (!lengths.defined()) return {};
     const std::int64_t steps = sequence.shape()[0];
     const Var counts = arange(0, steps + 1, 1, true, DType::int64, sequence.device());
-    // Looking each length up checks its range, without a wait for the device.
+    // Gathering from 0..steps copies the lengths and checks their range on the device. A length out
+    // of range becomes a fault, so the host need not wait here.
     const Array checked = empty_array(lengths.shape(), DType::int64, sequence.device());
     checked.queue().gather(checked, counts.array(), 0, transfer(lengths, sequence.device()).array(),
                            cell == &lstm_cell ? "LSTM (lengths)" : "GRU (lengths)");
     return lt(reshape(narrow(counts, 0, 0, steps), {steps, 1, 1}), unsqueeze(Var(checked), 1));
   }
 
-  Result run_layers(Var x, const CellState& first, const Var& is_live,
+  Result run_layers(Var x, const CellState& initial, const Var& is_live,
                     const Sharding& sharding) const {
-    // Padding may hold anything, NaN too.
+    // The padding may hold anything, even NaN, which would reach the weights' gradients.
     if (is_live.defined()) x = where(is_live, x, 0);
     std::vector<Var> last_h;
     std::vector<Var> last_c;
@@ -161,15 +167,15 @@ class RecurrentStack {
       std::vector<Var> outputs;
       for (int direction = 0; direction < (options.bidirectional ? 2 : 1); ++direction) {
         const std::int64_t index = std::ssize(last_h);
-        CellState state{select(first.h, 0, index),
-                        first.c.defined() ? select(first.c, 0, index) : Var()};
+        CellState state{select(initial.h, 0, index),
+                        initial.c.defined() ? select(initial.c, 0, index) : Var()};
         outputs.push_back(unrolled(cell, weights[index], x, is_live, direction == 1, state));
         last_h.push_back(state.h);
         last_c.push_back(state.c);
       }
       x = outputs.size() == 1 ? outputs.front() : cat(outputs, 2);
     }
-    return {x, {stack(last_h, 0), first.c.defined() ? stack(last_c, 0) : Var()}};
+    return {x, {stack(last_h, 0), initial.c.defined() ? stack(last_c, 0) : Var()}};
   }
 };
 

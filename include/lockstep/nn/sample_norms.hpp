@@ -13,7 +13,7 @@ struct GroupNormOptions {
   bool affine = true;
 };
 
-/// Normalises each group of channels in each sample of [N, C, ...].
+/// Normalises each group of channels separately in each sample. The input is [N, C, ...].
 template <Floating T = float>
 struct GroupNorm {
   GroupNorm(std::int64_t groups, std::int64_t channels, const GroupNormOptions& settings = {})
@@ -48,7 +48,7 @@ struct LayerNormOptions {
   bool bias = true;
 };
 
-/// Normalises over the input's last dimensions.
+/// Normalises over the last dimensions of the input, which must have the sizes `normalized_shape`.
 template <Floating T = float>
 struct LayerNorm {
   explicit LayerNorm(const Shape& shape, const LayerNormOptions& settings = {})

@@ -20,7 +20,7 @@ template <class Layer, class T>
 concept TakesTensorOf = requires(Layer& layer, const Tensor<T>& x) { layer.forward(x); } ||
                         (!Module<Layer> && std::invocable<Layer&, const Tensor<T>&>);
 
-/// A layer of any type, so that a network's type does not grow with its depth.
+/// Hides a layer's type, so that the type of a `Sequential` does not grow with its depth.
 class AnyLayer {
  public:
   virtual ~AnyLayer() = default;
@@ -28,7 +28,8 @@ class AnyLayer {
   virtual std::unique_ptr<AnyLayer> copy() const = 0;
   virtual void list(Inventory& inventory, const std::string& name) = 0;
   virtual AnyTensor run(const AnyTensor& x) = 0;
-  /// Undefined if the layer cannot take over a ReLU.
+  /// Runs the layer with a fused ReLU. If the layer cannot fuse one, it does not run, and the
+  /// result is undefined.
   virtual AnyTensor run_with_relu(const AnyTensor& x) = 0;
   virtual const std::type_info& type() const = 0;
   virtual void* address() = 0;
@@ -66,7 +67,7 @@ class LayerOf final : public AnyLayer {
   Layer layer_;
 };
 
-/// Layers, held and copied by value.
+/// Owns layers of any types. Copying the list copies each layer.
 class LayerList {
  public:
   LayerList() = default;
@@ -91,7 +92,7 @@ class LayerList {
 
   AnyTensor run(AnyTensor x) const {
     for (std::size_t i = 0; i < size(); ++i) {
-      // DetectAnomaly is to name the layers one by one.
+      // Nothing is fused under DetectAnomaly, which must name the exact layer that made a NaN.
       const bool relu_follows =
           i + 1 < size() && layers_[i + 1]->type() == typeid(nn::ReLU) && !modes().detect_anomaly;
       const AnyTensor fused = relu_follows ? layers_[i]->run_with_relu(x) : AnyTensor();
@@ -118,8 +119,8 @@ class LayerList {
 
 namespace nn {
 
-/// Runs its layers in turn. Their keys are 0, 1 and so on. A layer is a module, or a function of
-/// one tensor. A ReLU after a linear, convolutional or batch-norm layer runs in that layer's pass.
+/// Runs its layers in order. A layer is a module or a function of one tensor, and its key is its
+/// index. A ReLU that follows a linear, convolutional or batch-norm layer is fused into that layer.
 template <Floating T = float>
 class Sequential {
  public:
@@ -145,7 +146,7 @@ class Sequential {
 
   std::size_t size() const { return layers_.size(); }
 
-  /// Throws unless the layer has this type.
+  /// Returns the layer at `index`. Throws unless its type is exactly `Layer`.
   template <class Layer>
   Layer& at(std::size_t index) {
     return *static_cast<Layer*>(layers_.checked_address(index, typeid(Layer)));
@@ -155,7 +156,7 @@ class Sequential {
     return *static_cast<const Layer*>(layers_.checked_address(index, typeid(Layer)));
   }
 
-  /// `x` holds T, or indices for an `Embedding` that comes first.
+  /// `x` holds T, or indices if the first layer is an `Embedding`.
   template <class Input>
     requires std::same_as<Input, T> || std::same_as<Input, std::int64_t>
   Tensor<T> forward(const Tensor<Input>& x) const {
@@ -172,7 +173,8 @@ class Sequential {
   detail::LayerList layers_;
 };
 
-// Without a constraint, nvcc prefers the constructor to this guide, and every T is float.
+// Deduces T from the layers' parameters, or float if they have none. Without the constraint, nvcc
+// would prefer the constructor to this guide and always deduce float.
 template <class... Layers>
   requires(sizeof...(Layers) > 0)
 Sequential(Layers...) -> Sequential<typename detail::ParameterOf<Layers...>::value_type>;

@@ -9,7 +9,7 @@
 #include "lockstep/ops/pad.hpp"
 #include "lockstep/ops/reshape.hpp"
 
-// Layers that change only shapes and sizes.
+// Layers that reshape, resize or pad their input. They have no parameters.
 namespace lockstep::nn {
 
 struct Flatten {
@@ -43,7 +43,7 @@ struct Unflatten {
   std::string extra_repr() const { return detail::concat("dim=", dim, ", sizes=", sizes); }
 };
 
-/// Nearest-neighbour resizing, as in `Upsample({.scale_factor = 2})`.
+/// Resizes with nearest-neighbour interpolation, as in `Upsample({.scale_factor = 2})`.
 struct Upsample {
   explicit Upsample(InterpolateOptions settings) : options(std::move(settings)) {}
 
@@ -63,7 +63,7 @@ struct Upsample {
   }
 };
 
-/// Pads images with zeros: left, right, top and bottom, or one amount for all.
+/// Pads images with zeros. `padding` is {left, right, top, bottom}, or one amount for all four.
 struct ZeroPad2d {
   Shape padding{};
   LOCKSTEP_MODULE()

@@ -32,7 +32,7 @@ inline std::string with_commas(std::int64_t number) {
 
 inline std::string summary_line(const Inventory::ModuleEntry& entry, ParameterCount count) {
   std::string line = short_type_name(*entry.type);
-  const std::string settings = entry.settings != nullptr ? entry.settings(entry.module) : "";
+  const std::string settings = entry.extra_repr != nullptr ? entry.extra_repr(entry.module) : "";
   if (!settings.empty()) line += concat("(", settings, ")");
   if (count.all == 0) return line;
   return concat(line, "  [", with_commas(count.all), count.all == 1 ? " parameter" : " parameters",
@@ -41,7 +41,7 @@ inline std::string summary_line(const Inventory::ModuleEntry& entry, ParameterCo
 
 LOCKSTEP_INLINE std::string summary(const Inventory& inventory) {
   std::string text;
-  std::vector<std::string> parents;  // The prefixes of the modules around the present one.
+  std::vector<std::string> parents;  // The name prefixes of the current module's ancestors.
   for (const Inventory::ModuleEntry& entry : inventory.modules) {
     while (!parents.empty() && !entry.name.starts_with(parents.back())) parents.pop_back();
     if (!parents.empty()) {

@@ -14,13 +14,14 @@ struct ParameterCount {
   std::int64_t frozen = 0;
 };
 
-/// Of the parameters whose names start with `prefix`. A tied one counts once.
+/// Counts the elements of the parameters whose names start with `prefix`. A tied one counts once.
 ParameterCount count_parameters(const Inventory& inventory, const std::string& prefix);
 
 std::string summary(const Inventory& inventory);
 
-/// What a module's own `operator<<` takes. That is a friend, so that it is found in any namespace,
-/// and cannot name the class; `Self` is a type that only this class declares.
+/// The argument of a module's `operator<<`. The macro defines that operator as a friend, so that it
+/// is found from any namespace, but the macro does not know the class's name. It therefore declares
+/// a nested type, `Self`, and only a module with that nested type converts to `Printed<Self>`.
 template <class Self>
 struct Printed {
   template <class M>
@@ -32,14 +33,14 @@ struct Printed {
 
 }  // namespace detail
 
-/// A module's tree, a line for each child, with its settings and parameter counts. `<<` prints the
-/// same. A module shows settings by having a `std::string extra_repr() const`.
+/// Describes a module and its children, one on each line, with their settings and parameter counts.
+/// `<<` prints the same text. To show settings, a module defines `std::string extra_repr() const`.
 template <Module M>
 std::string summary(const M& module) {
   return detail::summary(detail::inventory_of(module));
 }
 
-/// The elements of all parameters. A tied one counts once.
+/// Counts the elements of all parameters. A tied parameter counts once.
 template <Module M>
 std::int64_t parameter_count(const M& module) {
   return detail::count_parameters(detail::inventory_of(module), "").all;
