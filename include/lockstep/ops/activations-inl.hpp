@@ -26,18 +26,21 @@ LOCKSTEP_INLINE Var relu(Var x) {
   return y;
 }
 
-/// `value`, times `slope` where `x` is not positive.
-inline Var leak(const Var& value, const Var& x, double slope) {
+/// Multiplies `value` by `slope` where `x` is not positive. This is both leaky ReLU, when `value`
+/// is `x`, and its gradient, when `value` is the result's gradient.
+inline Var scale_where_negative(const Var& value, const Var& x, double slope) {
   Var y = mapped<math::Leak>("leaky_relu", value, x, slope);
   const Var other = value.identity() != x.identity() ? x : Var();
   record("leaky_relu", y, {value, other}, {x}, [slope](BackwardContext& b) {
-    if (b.needs(0)) b.set(0, leak(b.grad(), b.saved(0), slope));
+    if (b.needs(0)) b.set(0, scale_where_negative(b.grad(), b.saved(0), slope));
     if (b.needs(1)) b.set(1, full_like(b.grad(), 0));
   });
   return y;
 }
 
-LOCKSTEP_INLINE Var leaky_relu(const Var& x, double slope) { return leak(x, x, slope); }
+LOCKSTEP_INLINE Var leaky_relu(const Var& x, double slope) {
+  return scale_where_negative(x, x, slope);
+}
 
 LOCKSTEP_INLINE Var tanh(const Var& x) {
   Var y = mapped<math::Tanh>("tanh", x);
@@ -104,7 +107,7 @@ LOCKSTEP_INLINE Var gelu(const Var& x, std::string_view approximate) {
   return with_sharding(std::move(y), sharding);
 }
 
-/// Runs in the input's own memory order, so that no layout needs a transposed copy.
+/// Computes in the input's memory order, so that no layout needs a transposed copy.
 inline Array softmax_array(const Array& x, int dim, bool is_log) {
   const Array input = with_strides(x, strides_for_result(x));
   Array result = empty_array(x.shape, input.strides, x.dtype, x.device());

@@ -6,11 +6,12 @@
 
 #include "lockstep/ops/elementary.hpp"
 
-// Each gradient is one fused kernel, or its formula where that is to be differentiated in turn.
+// Activation functions. Some have a fused kernel for their gradient. Where that kernel has no
+// derivative, the gradient is composed of other operations under `create_graph`.
 namespace lockstep {
 namespace detail {
 
-/// `gradient` where the ReLU's `result` is positive, and 0 elsewhere.
+/// Returns `gradient` where the ReLU's `result` is positive, and 0 elsewhere.
 Var relu_gradient(Var gradient, const Var& result);
 
 Var relu(Var x);
@@ -25,7 +26,8 @@ Var log_softmax(const Var& x, std::int64_t dim);
 
 }  // namespace detail
 
-/// It works in the memory of a temporary, as in `relu(norm(x))`, if nothing else can see that.
+/// If `x` is a temporary, as in `relu(norm(x))`, and nothing else refers to its memory, the result
+/// reuses that memory.
 template <class T>
 Tensor<T> relu(Tensor<T> x) {
   detail::require_real<T>();
@@ -47,7 +49,7 @@ Tensor<T> silu(const Tensor<T>& x) {
   return detail::on_reals(&detail::silu, x);
 }
 
-/// `log(1 + exp(x))`, without overflow.
+/// Computes `log(1 + exp(x))` without overflow.
 template <class T>
 Tensor<T> softplus(const Tensor<T>& x) {
   return detail::on_reals(&detail::softplus, x);

@@ -12,7 +12,8 @@ namespace detail {
 
 inline Var arange(Scalar start, Scalar end, Scalar step, bool is_integral, DType dtype,
                   Device device) {
-  // Exact for integers that a double cannot hold, as long as their difference is small.
+  // Integer bounds are subtracted as integers if that cannot overflow. The count is then exact even
+  // for bounds that a double cannot hold.
   const auto first = start.as<double>();
   const auto last = end.as<double>();
   const double distance =
@@ -29,7 +30,8 @@ inline Var arange(Scalar start, Scalar end, Scalar step, bool is_integral, DType
   return Var(values, creation_sharding());
 }
 
-/// `T` if it is given; otherwise std::int64_t for integers and float for reals, as in PyTorch.
+/// The element type of a range is `T` if that is given. Otherwise it is std::int64_t if all
+/// arguments are integers, and float if not, as in PyTorch.
 template <class T, class... Numbers>
 using RangeOf =
     std::conditional_t<!std::is_void_v<T>, T,
@@ -37,7 +39,7 @@ using RangeOf =
 
 }  // namespace detail
 
-/// `start`, `start + step` and so on, up to but without `end`.
+/// Returns `start`, `start + step` and so on, up to but not including `end`.
 template <class T = void, Number Start, Number End, Number Step>
 Tensor<detail::RangeOf<T, Start, End, Step>> arange(Start start, End end, Step step,
                                                     Device device = detail::default_device()) {

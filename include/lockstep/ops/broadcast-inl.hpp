@@ -14,7 +14,8 @@ LOCKSTEP_INLINE Array reduced_array(Reduce kind, const Array& x, ReducedDims dim
 
 LOCKSTEP_INLINE Var expanded(const Var& x, const Shape& shape, Sharding sharding) {
   View view = x.array();
-  // A size that stays 1 may be that of a shard of one row: see `is_repeated_along`.
+  // Every dimension of size 1 gets stride 0, even one that stays 1. It may have been expanded to a
+  // shard of one row, and `is_repeated_along` must give the same answer as for a larger shard.
   for (int d = 0; d < view.dims(); ++d) {
     if (view.shape[d] == 1) view.strides[d] = 0;
   }
@@ -77,6 +78,8 @@ LOCKSTEP_INLINE Shape expanded_shape(const char* operation, const Var& x, const 
 LOCKSTEP_INLINE Var expand(const Var& x, const Shape& wanted) {
   const Shape shape = expanded_shape("expand", x, wanted);
   Sharding sharding = elementwise_sharding("expand", Linearity::sum, shape, {x});
+  // A replicated tensor that is expanded to the local batch size may be combined with sharded ones
+  // later. `is_stretched` tells the sharding rules so.
   if (tracks_sharding() && sharding.kind == Sharding::replicate) {
     const int lead = shape.dims() - x.dims();
     for (int d = 0; d < shape.dims(); ++d) {
@@ -87,9 +90,9 @@ LOCKSTEP_INLINE Var expand(const Var& x, const Shape& wanted) {
   return expanded(x, shape, sharding);
 }
 
-LOCKSTEP_INLINE Var expand_as(const Var& x, const Var& model) {
-  const Shape shape = expanded_shape("expand_as", x, model.shape());
-  const Var sharded = model.sharding().kind == Sharding::shard ? model : Var();
+LOCKSTEP_INLINE Var expand_as(const Var& x, const Var& other) {
+  const Shape shape = expanded_shape("expand_as", x, other.shape());
+  const Var sharded = other.sharding().kind == Sharding::shard ? other : Var();
   return expanded(x, shape,
                   elementwise_sharding("expand_as", Linearity::product, shape, {x, sharded}));
 }

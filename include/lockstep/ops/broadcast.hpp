@@ -6,52 +6,55 @@
 #include "lockstep/ops/reshape.hpp"
 #include "lockstep/sharding/reduction.hpp"
 
-// Repeating and summing, each of which is the other's gradient.
+// `expand` and `sum`. They are in one file because each is the other's gradient.
 namespace lockstep {
 namespace detail {
 
 Array reduced_array(Reduce kind, const Array& x, ReducedDims dims, DType dtype);
 
-/// For a `shape` that is known to fit, and a `sharding` that the caller has derived.
+/// Expands without checks. The caller has checked `shape` and derived `sharding`.
 Var expanded(const Var& x, const Shape& shape, Sharding sharding = {});
 
-/// Gives the result of a reduction over `dims` of `shape` those dimensions back, with size 1.
+/// Makes the `result` of a reduction over `dims` broadcast against `shape`, the shape of its input.
+/// Where needed, it puts the reduced dimensions back with size 1.
 Var unreduced(const Var& result, ReducedDims dims, const Shape& shape);
 
-/// `dtype` is that of `x` or its wide type, and int64 for integers.
+/// Sums into `dtype`, which must be the type of `x` or its wide type, or int64 for integers.
 Var sum_as(const char* operation, const Var& x, ReducedDims dims, DType dtype);
 
 Var sum(const Var& x, ReducedDims dims = ReducedDims::all());
 Var sum(const Var& x, const Shape& dims, bool keepdim = false);
 
-/// The gradient of a tensor of `shape` that was broadcast. The last step of a derivative, since a
-/// sum of bfloat16 is float.
+/// Sums `gradient` down to `shape`, which undoes broadcasting. Use it as the last step of a
+/// derivative, because a sum of bfloat16 comes back as float.
 Var sum_to(const Var& gradient, const Shape& shape);
 
-/// `wanted`, with each -1 replaced by the size that `x` has there.
+/// Returns `wanted` with each -1 replaced by the size of `x` there. Throws if `x` cannot be
+/// expanded to it.
 Shape expanded_shape(const char* operation, const Var& x, const Shape& wanted);
 
 Var expand(const Var& x, const Shape& wanted);
-Var expand_as(const Var& x, const Var& model);
+Var expand_as(const Var& x, const Var& other);
 
 template <class T>
 using SumOf = std::conditional_t<Floating<T>, T, std::int64_t>;
 
 }  // namespace detail
 
-/// A view that repeats dimensions of size 1 and adds leading ones. A size of -1 stays as it is.
+/// Returns a view that repeats dimensions of size 1 and adds leading dimensions. A size of -1 keeps
+/// the size that `x` has.
 template <class T>
 Tensor<T> expand(const Tensor<T>& x, const Shape& shape) {
   return detail::typed<T>(detail::expand(detail::var(x), shape));
 }
 
-/// Expands to the shape of `model`, and inside a replica takes on its rows.
+/// Expands to the shape of `other`. If `other` is sharded, the result is sharded in the same way.
 template <class T>
-Tensor<T> expand_as(const Tensor<T>& x, const AnyTensor& model) {
-  return detail::typed<T>(detail::expand_as(detail::var(x), detail::var(model)));
+Tensor<T> expand_as(const Tensor<T>& x, const AnyTensor& other) {
+  return detail::typed<T>(detail::expand_as(detail::var(x), detail::var(other)));
 }
 
-/// Over `dims`, or over all. Integers and bools give std::int64_t.
+/// Sums over `dims`, or over all dimensions if none is given. Integers and bools give std::int64_t.
 template <class T>
 Tensor<detail::SumOf<T>> sum(const Tensor<T>& x, const Shape& dims = {}, bool keepdim = false) {
   return detail::typed<detail::SumOf<T>>(detail::sum(detail::var(x), dims, keepdim));

@@ -8,7 +8,8 @@
 
 namespace lockstep::detail {
 
-/// The type of whichever term is a tensor. If the other is a number, it must fit that type.
+/// Returns the element type of the term that is a tensor. Throws if the other is a number that this
+/// type cannot hold.
 inline DType checked_dtype(const char* operation, const Term& a, const Term& b) {
   const bool is_first = a.tensor.defined();
   const DType dtype = (is_first ? a : b).tensor.dtype();
@@ -27,8 +28,8 @@ LOCKSTEP_INLINE Var where(const Var& condition, const Term& a, const Term& b) {
   return y;
 }
 
-/// The greater or the lesser of each pair. If `splits_ties`, equal operands get half of the
-/// gradient each; otherwise `a` gets it all.
+/// Takes the greater or the lesser of each pair of elements. With `splits_ties`, two equal elements
+/// get half of the gradient each. Without it, `a` gets all of it, and `b` must be a number.
 inline Var extreme_of_pair(const char* operation, const Term& a, const Term& b, bool is_greater,
                            bool splits_ties) {
   checked_dtype(operation, a, b);

@@ -9,7 +9,7 @@
 namespace lockstep {
 namespace detail {
 
-/// `condition` is bool, and `a` or `b` is a tensor.
+/// `condition` must be bool, and at least one of `a` and `b` must be a tensor.
 Var where(const Var& condition, const Term& a, const Term& b);
 
 Var maximum(const Term& a, const Term& b);
@@ -18,7 +18,7 @@ Var clamp(const Var& x, std::optional<Scalar> low, std::optional<Scalar> high);
 
 }  // namespace detail
 
-/// `a` where `condition` holds, else `b`. One of them may be a number.
+/// Takes `a` where `condition` is true, and `b` elsewhere. One of the two may be a number.
 template <class A, class B>
   requires detail::Operands<A, B>
 Tensor<detail::ElementOf<A, B>> where(const Tensor<bool>& condition, const A& a, const B& b) {

@@ -7,8 +7,8 @@
 #include "lockstep/sharding/rules.hpp"
 #include "lockstep/tensor/checks.hpp"
 
-// Checks and reshapes that cross-entropy, NLL loss and accuracy have in common. Scores are [N, C,
-// ...] with labels [N, ...], or [C] with one label.
+// Checks and reshapes that cross-entropy, NLL loss and accuracy have in common. The scores are
+// either [N, C, ...] with labels [N, ...], or [C] with one label.
 namespace lockstep::detail {
 
 /// Returns the dimension that holds the classes. Throws if there is no class.

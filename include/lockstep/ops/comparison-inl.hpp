@@ -7,7 +7,8 @@
 
 namespace lockstep::detail {
 
-/// A number that uint8_t cannot hold must not wrap around before it is compared.
+/// Casts a uint8_t or bool `term` to int64_t if `other` is a number that its type cannot hold. The
+/// number would otherwise wrap around before the comparison.
 inline Term comparable(const Term& term, const Term& other) {
   if (!term.tensor.defined() || other.tensor.defined() || is_floating(term.tensor.dtype())) {
     return term;

@@ -2,7 +2,7 @@
 
 #include "lockstep/ops/operands.hpp"
 
-// Comparisons, which give bool tensors, and the logic on those. None has a gradient.
+// Comparisons and logical operations. They return bool tensors, and have no gradient.
 namespace lockstep {
 namespace detail {
 
@@ -70,7 +70,7 @@ inline Tensor<bool> operator!(const Tensor<bool>& x) {
   return detail::typed<bool>(detail::logical_not(detail::var(x)));
 }
 
-// PyTorch's spellings.
+// PyTorch writes the logical operations with the bitwise operators.
 inline Tensor<bool> operator&(const Tensor<bool>& a, const Tensor<bool>& b) { return a && b; }
 inline Tensor<bool> operator|(const Tensor<bool>& a, const Tensor<bool>& b) { return a || b; }
 inline Tensor<bool> operator^(const Tensor<bool>& a, const Tensor<bool>& b) { return a != b; }

@@ -10,13 +10,14 @@ namespace lockstep::detail {
 
 inline Sharding custom_sharding(const char* operation, Vars inputs, const Var& y, bool is_rowwise) {
   if (!tracks_sharding()) return {};
-  const Var* model = nullptr;
+  const Var* first_sharded = nullptr;
   for (const Var& input : inputs) {
-    if (input.defined() && input.sharding().kind == Sharding::shard && model == nullptr)
-      model = &input;
+    if (input.defined() && input.sharding().kind == Sharding::shard && first_sharded == nullptr)
+      first_sharded = &input;
   }
-  if (model == nullptr) return sharding_without_rows(operation, Linearity::none, specs_of(inputs));
-  const Sharding& sharded = model->sharding();
+  if (first_sharded == nullptr)
+    return sharding_without_rows(operation, Linearity::none, specs_of(inputs));
+  const Sharding& sharded = first_sharded->sharding();
   if (!is_rowwise) {
     return sharded.mixed_by(operation,
                             "if it treats each row by itself, give custom_op {.is_rowwise = true}");
@@ -24,15 +25,16 @@ inline Sharding custom_sharding(const char* operation, Vars inputs, const Var& y
   for (const Var& input : inputs) {
     if (input.defined()) refuse_split_dependent(operation, input.sharding());
   }
-  if (y.dims() <= sharded.dim || y.shape()[sharded.dim] != model->shape()[sharded.dim]) {
-    fail<ShapeError>(operation, ": the rows of ", model->shape(), " lie along dimension ",
+  if (y.dims() <= sharded.dim || y.shape()[sharded.dim] != first_sharded->shape()[sharded.dim]) {
+    fail<ShapeError>(operation, ": the rows of ", first_sharded->shape(), " lie along dimension ",
                      sharded.dim, ", but the result has shape ", y.shape(),
                      "; a row-wise operation keeps them");
   }
   return sharded;
 }
 
-/// `gradient`, in a graph that throws if it is ever followed back to `sources`.
+/// Returns `gradient` with a node that throws if a later backward pass needs its derivative with
+/// respect to `sources`. Without the node, that derivative would silently count as zero.
 inline Var without_derivative(const char* operation, const Var& gradient, Vars sources) {
   Var guarded(gradient.array());
   record(operation, guarded, sources, {}, [operation](BackwardContext&) {
@@ -46,9 +48,10 @@ inline void run_custom_backward(const char* operation, const CustomGradients& gr
                                 int inputs, BackwardContext& b) {
   std::vector<Var> saved;
   for (int i = 0; i <= inputs; ++i) saved.push_back(b.saved(i));
-  // Kernels expect dense memory, and a sum's gradient is one repeated number.
+  // A user's kernel expects dense memory, but the gradient of a sum, for example, is one number
+  // with stride 0.
   const Var incoming = contiguous(b.grad());
-  const Scoped watch(context().has_read_raw_values, false);
+  const Scoped raw_reads(context().has_read_raw_values, false);
   const std::vector<Var> gradients = gradients_of(incoming, saved);
   if (std::ssize(gradients) != inputs) {
     fail(operation, ": backward returned ", gradients.size(), " gradients for ", inputs,
@@ -61,6 +64,8 @@ inline void run_custom_backward(const char* operation, const CustomGradients& gr
     if (!is_floating(gradient.dtype())) {
       fail(operation, ": backward gave a gradient of ", gradient.dtype(), "; it must be real");
     }
+    // The graph does not show how the gradient was computed if backward read raw values, or if its
+    // result is cut off from the incoming gradient.
     const bool is_opaque =
         b.creates_graph() &&
         (context().has_read_raw_values || (incoming.requires_grad() && !gradient.requires_grad()));

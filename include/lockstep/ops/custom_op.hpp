@@ -13,18 +13,20 @@
 
 #include "lockstep/ops/operands.hpp"
 
-// An operation made of the user's own forward and backward functions.
+// Lets a user define an operation by its forward and backward functions.
 namespace lockstep {
 
 struct CustomOpOptions {
-  /// Says that each row of the result depends only on the same row of the inputs that have rows,
-  /// and lies along the same dimension. A replica may not use the result as rows otherwise.
+  /// Promises that each row of the result depends only on the same row of the sharded inputs, and
+  /// that the rows stay in the same dimension. Without this promise, a replica cannot use the
+  /// result as a shard of the batch.
   bool is_rowwise = false;
 };
 
 namespace detail {
 
-/// Nodes and tags keep an operation's name as a pointer, for as long as they live.
+/// Returns a copy of `name` that is never freed. Nodes and shardings hold an operation's name as a
+/// plain pointer, and may outlive the `CustomOp`.
 LOCKSTEP_VISIBLE inline const char* interned_name(std::string_view name) {
   static std::mutex mutex;
   static auto* const names = new std::set<std::string>;
@@ -32,13 +34,15 @@ LOCKSTEP_VISIBLE inline const char* interned_name(std::string_view name) {
   return names->emplace(name).first->c_str();
 }
 
-/// The user's backward, from the result's gradient and the saved inputs and result.
+/// Calls the user's backward function without its static types. `saved` holds the inputs, followed
+/// by the result.
 struct CustomGradients {
   virtual ~CustomGradients() = default;
   virtual std::vector<Var> operator()(const Var& gradient, const std::vector<Var>& saved) const = 0;
 };
 
-/// `result` is what the user's forward returned, which may be one of the inputs.
+/// Gives the result of the user's forward function a sharding and a node in the graph. It returns a
+/// new handle, because `result` may be one of the inputs.
 Var finish_custom_op(const char* operation, const Var& result, const std::vector<Var>& inputs,
                      const CustomOpOptions& options, bool saves_result,
                      std::shared_ptr<const CustomGradients> gradients);
@@ -83,7 +87,7 @@ struct CustomGradientsOf final : CustomGradients {
 
 }  // namespace detail
 
-/// What `custom_op` returns: call it with the input tensors.
+/// The operation that `custom_op` returns. Call it with the input tensors.
 template <class Forward, class Backward>
 class CustomOp {
  public:
@@ -98,7 +102,7 @@ class CustomOp {
     auto result = [&] {
       const NoGrad no_grad;
       const detail::Composite composite(name_);
-      const detail::Scoped watch(detail::context().has_read_raw_values, false);
+      const detail::Scoped raw_reads(detail::context().has_read_raw_values, false);
       return forward_(inputs...);
     }();
     static_assert(detail::TypedTensor<decltype(result)>,
@@ -117,11 +121,13 @@ class CustomOp {
   CustomOpOptions options_;
 };
 
-/// Makes a differentiable operation. `forward(inputs...)` returns a tensor, and builds no graph.
-/// `backward(gradient, inputs...)`, or `backward(gradient, inputs..., result)`, gets a contiguous
-/// gradient and returns that of each input: a tensor, or a tuple, array or vector of them,
-/// undefined where there is none. Second derivatives follow if it uses only lockstep's operations,
-/// and throw otherwise. Replicas call both functions side by side.
+/// Makes a differentiable operation. `forward(inputs...)` returns a tensor, and runs without
+/// recording a graph. `backward(gradient, inputs...)`, or `backward(gradient, inputs..., result)`,
+/// gets a contiguous gradient and returns the gradient of each input, as one tensor or as a tuple,
+/// array or vector of tensors. An undefined tensor means that an input has no gradient.
+///
+/// Second derivatives work if `backward` uses only lockstep's operations, and throw otherwise.
+/// Replicas call both functions from several threads at once.
 template <class Forward, class Backward>
 CustomOp<Forward, Backward> custom_op(std::string_view name, Forward forward, Backward backward,
                                       const CustomOpOptions& options = {}) {

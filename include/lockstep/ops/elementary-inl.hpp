@@ -68,9 +68,10 @@ LOCKSTEP_INLINE Var abs(const Var& x) {
   return y;
 }
 
-// At a base of 0 the formulas would give NaN where the function is constant.
+// The two partial derivatives of `pow`. At a base of 0 the usual formulas give NaN even where the
+// function is constant, so both substitute a 1 there.
 
-inline Var slope_in_base(const Var& base, const Term& exponent) {
+inline Var derivative_by_base(const Var& base, const Term& exponent) {
   if (exponent.tensor.defined()) {
     const Var lowered = where(logical_and(eq(base, 0), eq(exponent, 0)), 1, sub(exponent, 1));
     return mul(pow(base, lowered), exponent);
@@ -80,7 +81,7 @@ inline Var slope_in_base(const Var& base, const Term& exponent) {
   return mul(power == 2 ? base : pow(base, power - 1), power);
 }
 
-inline Var slope_in_exponent(const Term& base, const Var& exponent, const Var& result) {
+inline Var derivative_by_exponent(const Term& base, const Var& exponent, const Var& result) {
   const Var tensor = base.tensor.defined() ? base.tensor : full_like(exponent, base.number);
   return mul(result, log(where(logical_and(eq(tensor, 0), ge(exponent, 0)), 1, tensor)));
 }
@@ -95,10 +96,10 @@ LOCKSTEP_INLINE Var pow(const Term& base, const Term& exponent) {
            const Term x = left.with(b.saved(0));
            const Term power = right.with(b.saved(1));
            if (b.needs(0)) {
-             b.set(0, sum_to(mul(b.grad(), slope_in_base(x.tensor, power)), left.shape));
+             b.set(0, sum_to(mul(b.grad(), derivative_by_base(x.tensor, power)), left.shape));
            }
            if (b.needs(1)) {
-             const Var slope = slope_in_exponent(x, power.tensor, b.saved(2));
+             const Var slope = derivative_by_exponent(x, power.tensor, b.saved(2));
              b.set(1, sum_to(mul(b.grad(), slope), right.shape));
            }
          });

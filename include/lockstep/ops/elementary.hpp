@@ -3,7 +3,7 @@
 #include "lockstep/ops/choice.hpp"
 #include "lockstep/tensor/creation.hpp"
 
-// The elementary functions of each element.
+// Elementwise mathematical functions.
 namespace lockstep {
 namespace detail {
 

@@ -22,6 +22,7 @@ LOCKSTEP_INLINE Var extreme(const char* operation, const Var& x, ReducedDims dim
         sharding);
   record(operation, y, {x}, {x, y}, [dims](BackwardContext& b) {
     const Var input = b.saved(0);
+    // If the input holds a NaN, that is the result. It equals nothing, so `ne` finds it.
     const Var is_winner =
         logical_or(eq(input, unreduced(b.saved(1), dims, input.shape())), ne(input, input));
     const Var winners = cast(sum(is_winner, dims.kept()), input.dtype());
@@ -36,7 +37,8 @@ LOCKSTEP_INLINE Var extreme(const char* operation, const Var& x, const Shape& di
                  is_greatest);
 }
 
-/// The positions of the `k` best along `dim`. A scalar counts as a vector.
+/// Returns the positions of the `k` greatest or least elements along `dim`. A scalar counts as a
+/// vector of one element.
 inline Array best_positions(const Var& x, int dim, std::int64_t k, bool is_greatest,
                             bool nan_wins) {
   const Array values = x.dims() > 0 ? x.array() : relabelled(x.array(), {1});

@@ -6,7 +6,8 @@
 
 #include "lockstep/ops/indexing.hpp"
 
-// The greatest and least elements, and where they are. NaN wins, and then the first of equals.
+// Operations that find the greatest or least elements and their positions. A NaN is chosen before
+// any number, and among equal elements the first is chosen.
 namespace lockstep {
 
 template <class T>
@@ -17,7 +18,7 @@ struct ValuesAndIndices {
 
 namespace detail {
 
-/// Equal elements share the gradient.
+/// Returns the greatest or least values over `dims`. Elements that tie split the gradient equally.
 Var extreme(const char* operation, const Var& x, ReducedDims dims, bool is_greatest);
 
 Var extreme(const char* operation, const Var& x, const Shape& dims, bool keepdim, bool is_greatest);
@@ -27,6 +28,8 @@ struct Extrema {
   Var indices;
 };
 
+/// Returns the positions of the extremes along one dimension, and with `wants_values` their values.
+/// In a tie, the element at the returned position gets the whole gradient.
 Extrema extreme_along(const char* operation, const Var& x, std::int64_t along, bool keepdim,
                       bool is_greatest, bool wants_values);
 Var position_of_extreme(const char* operation, const Var& x, std::optional<std::int64_t> dim,
@@ -41,7 +44,7 @@ ValuesAndIndices<T> typed_extrema(Extrema extrema) {
 
 }  // namespace detail
 
-/// The greatest values over `dims`, or over all.
+/// Returns the greatest values over `dims`, or over all dimensions if none is given.
 template <class T>
 Tensor<T> amax(const Tensor<T>& x, const Shape& dims = {}, bool keepdim = false) {
   return detail::typed<T>(detail::extreme("amax", detail::var(x), dims, keepdim, true));
@@ -74,7 +77,8 @@ ValuesAndIndices<T> min(const Tensor<T>& x, std::int64_t dim, bool keepdim = fal
       detail::extreme_along("min", detail::var(x), dim, keepdim, false, true));
 }
 
-/// Along `dim`, or else in the flattened tensor.
+/// Returns the position of the greatest element along `dim`, or in the flattened tensor if no `dim`
+/// is given.
 template <class T>
 Tensor<std::int64_t> argmax(const Tensor<T>& x, std::optional<std::int64_t> dim = {},
                             bool keepdim = false) {
@@ -88,7 +92,8 @@ Tensor<std::int64_t> argmin(const Tensor<T>& x, std::optional<std::int64_t> dim 
       detail::position_of_extreme("argmin", detail::var(x), dim, keepdim, false));
 }
 
-/// The `k` largest, or smallest, along `dim`, best first. NaN counts as the largest.
+/// Returns the `k` largest or smallest elements along `dim`, the most extreme first. NaN counts as
+/// the largest.
 template <class T>
 ValuesAndIndices<T> topk(const Tensor<T>& x, std::int64_t k, std::int64_t dim = -1,
                          bool largest = true) {

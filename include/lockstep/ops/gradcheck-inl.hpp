@@ -17,11 +17,13 @@ namespace lockstep::detail {
 
 inline std::vector<double> doubles_of(const Var& x) { return typed<double>(x).to_vector(); }
 
-inline Var with_values(const Var& model, const std::vector<double>& values) {
-  return from_host(values.data(), values.size(), model.shape(), DType::float64, model.device());
+inline Var with_values(const Var& prototype, const std::vector<double>& values) {
+  return from_host(values.data(), values.size(), prototype.shape(), DType::float64,
+                   prototype.device());
 }
 
-/// Zeros stand in for the gradients of inputs that `y` does not use.
+/// Returns the gradient of each input, given `weights` as the gradient of `y`. An input that `y`
+/// does not use gets zeros.
 inline std::vector<Var> all_gradients(const Var& y, const std::vector<Var>& inputs,
                                       const Var& weights, bool create_graph) {
   std::vector<Var> gradients(inputs.size());
@@ -35,7 +37,7 @@ inline std::vector<Var> all_gradients(const Var& y, const std::vector<Var>& inpu
   return gradients;
 }
 
-/// Indexed by input, then by element of the result, then by element of the input.
+/// The indices are the input, then the element of the result, and then the element of the input.
 using Jacobian = std::vector<std::vector<std::vector<double>>>;
 
 inline Jacobian jacobian_of(const Var& y, const std::vector<Var>& inputs, bool create_graph) {
@@ -49,8 +51,8 @@ inline Jacobian jacobian_of(const Var& y, const std::vector<Var>& inputs, bool c
   return jacobian;
 }
 
-/// The result with one element of `x` moved, in place, so that a module's parameters can be
-/// checked.
+/// Evaluates `f` with `step` added to one element of `x`. The change is made in place and then
+/// undone, so that it also reaches a parameter that `f` holds itself.
 inline std::vector<double> result_after_step(const CheckedFunction& f,
                                              const std::vector<Var>& inputs, const Var& x,
                                              std::int64_t element, double step) {
@@ -72,7 +74,8 @@ inline std::vector<double> result_after_step(const CheckedFunction& f,
   return values;
 }
 
-/// Each Jacobian is held against the same differences. Returns the first disagreement.
+/// Compares each Jacobian with central differences, which are computed once for all of them.
+/// Returns a message about the first disagreement, or "" if there is none.
 inline std::string compare_with_differences(const CheckedFunction& f,
                                             const std::vector<Var>& inputs,
                                             const std::vector<Jacobian>& jacobians,
@@ -104,7 +107,8 @@ inline std::string compare_with_differences(const CheckedFunction& f,
   return {};
 }
 
-/// Checks the gradients, joined, as a function of the inputs and of the result's own gradient.
+/// Checks second derivatives. It treats the concatenated gradients as a function of the inputs and
+/// of the result's gradient, and checks the first derivatives of that function.
 inline std::string check_second_order(const CheckedFunction& f, std::vector<Var> inputs,
                                       const GradcheckOptions& options) {
   const Var y = f(inputs);
@@ -124,8 +128,9 @@ inline std::string check_second_order(const CheckedFunction& f, std::vector<Var>
                                   "the gradient (second order)", options);
 }
 
-/// `x` itself if it is a trained leaf, and otherwise a leaf with its values and strides.
-inline Var checked_leaf(const Var& x) {
+/// Returns `x` if it is a leaf that requires a gradient, and otherwise a new leaf on the same
+/// memory. An expanded tensor is copied, so that its elements can be perturbed one at a time.
+inline Var as_leaf(const Var& x) {
   if (x.requires_grad() && x.leaf() != nullptr) return x;
   Array values = repeating_dim(x.array()) >= 0 ? cloned(x.array()) : x.array();
   Var leaf(std::move(values));
@@ -144,7 +149,7 @@ LOCKSTEP_INLINE GradcheckResult gradcheck(const CheckedFunction& function, std::
     fail("gradcheck: called inside a replica; check the whole call from outside");
   }
   const Scoped recording(modes().record_graph, true);
-  for (Var& input : inputs) input = checked_leaf(input);
+  for (Var& input : inputs) input = as_leaf(input);
   // Every call draws the same random numbers, so that dropout can be checked.
   const CheckedFunction f = [&function,
                              draws = random_state().count](const std::vector<Var>& values) {

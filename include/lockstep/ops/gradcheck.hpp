@@ -18,7 +18,7 @@ struct GradcheckOptions {
   int order = 1;  ///< 2 checks the second derivatives as well.
 };
 
-/// True if the gradients agree; otherwise `message` says where they first differ.
+/// Converts to true if the gradients agree. Otherwise `message` says where they first differ.
 struct [[nodiscard]] GradcheckResult {
   std::string message{};
 
@@ -50,7 +50,7 @@ Var checked_result(const Tensor<T>& y) {
 
 }  // namespace detail
 
-/// Checks `f(inputs)`. The inputs' values are moved in place, and put back.
+/// Checks `f(inputs)`. It perturbs the inputs in place, and restores them afterwards.
 template <class Function>
 GradcheckResult gradcheck(Function&& f, const std::vector<Tensor<double>>& inputs,
                           const GradcheckOptions& options = {}) {

@@ -21,7 +21,8 @@ LOCKSTEP_INLINE Var gathered(const char* operation, const Var& x, int dim, const
   return y;
 }
 
-/// The adjoint of `gathered`, with `size` along `dim`.
+/// Adds each element of `x` at its `index` into zeros that have `size` along `dim`. This and
+/// `gathered` are each other's gradients.
 inline Var scattered(const char* operation, const Var& x, int dim, const Var& index,
                      std::int64_t size) {
   Shape shape = x.shape();
@@ -34,11 +35,14 @@ inline Var scattered(const char* operation, const Var& x, int dim, const Var& in
   return y;
 }
 
-/// The tag of a lookup where neither side has rows, which is linear in `x` alone.
+/// Returns the sharding of a lookup in which neither operand is sharded. A lookup is linear in `x`
+/// but not in `index`, which is the rule of a quotient.
 inline Sharding lookup_sharding(const char* operation, const Var& x, const Var& index) {
   return sharding_without_rows(operation, Linearity::quotient, {x, index});
 }
 
+/// The result stays sharded only if each replica finds what one device would. So `x` must not be
+/// sharded along `dim`, and along any other sharded dimension the two operands must line up.
 inline Sharding gather_sharding(const Var& x, int dim, const Var& index) {
   if (!tracks_sharding()) return {};
   const bool is_index_sharded = index.sharding().kind == Sharding::shard;
@@ -80,7 +84,8 @@ LOCKSTEP_INLINE Var gather(const Var& x, std::int64_t along, const Var& index) {
   return gathered("gather", source, dim, index, sharding);
 }
 
-/// For `x` with `dim` replaced by all the dimensions of `index`.
+/// Returns the sharding of a result that has the shape of `x`, with all dimensions of `index` in
+/// place of `dim`.
 inline Sharding index_select_sharding(const char* operation, const Var& x, int dim,
                                       const Var& index) {
   if (!tracks_sharding()) return {};

@@ -6,17 +6,18 @@
 #include "lockstep/ops/choice.hpp"
 #include "lockstep/ops/slicing.hpp"
 
-// Lookups by a tensor of indices. One out of range throws: on a GPU, at the next wait.
+// Operations that look elements up by a tensor of indices. An index that is out of range throws. On
+// a GPU the kernel finds it, so the error comes when the host next waits for the device.
 namespace lockstep {
 namespace detail {
 
-/// `index` has the shape of `x`, except along `dim`.
+/// Gathers without checks. `index` must have the shape of `x`, except along `dim`.
 Var gathered(const char* operation, const Var& x, int dim, const Var& index,
              Sharding sharding = {});
 
 Var gather(const Var& x, std::int64_t along, const Var& index);
 
-/// The slices of `x` along `dim` at all the elements of `index`, in row-major order.
+/// Returns the slice of `x` along `dim` for each element of `index`, taken in row-major order.
 Var slices_at(const char* operation, const Var& x, int dim, const Var& index, Sharding sharding);
 
 Var index_select(const Var& x, std::int64_t along, const Var& index);
@@ -24,21 +25,21 @@ Var embedding(const Var& index, const Var& weight, std::optional<std::int64_t> p
 
 }  // namespace detail
 
-/// For `dim` 1: `result[i][j] = x[i][index[i][j]]`.
+/// Picks elements along `dim`. If `dim` is 1, `result[i][j]` is `x[i][index[i][j]]`.
 template <class T, class Index>
 Tensor<T> gather(const Tensor<T>& x, std::int64_t dim, const Tensor<Index>& index) {
   detail::require_index<Index>();
   return detail::typed<T>(detail::gather(detail::var(x), dim, detail::var(index)));
 }
 
-/// The slices along `dim` at the positions in the vector `index`.
+/// Returns the slices along `dim` at the positions in the vector `index`.
 template <class T, class Index>
 Tensor<T> index_select(const Tensor<T>& x, std::int64_t dim, const Tensor<Index>& index) {
   detail::require_index<Index>();
   return detail::typed<T>(detail::index_select(detail::var(x), dim, detail::var(index)));
 }
 
-/// The row of `weight` for each element of `input`. The row `padding_idx` gets no gradient.
+/// Returns the row of `weight` for each element of `input`. The row `padding_idx` gets no gradient.
 template <class Index, class T>
 Tensor<T> embedding(const Tensor<Index>& input, const Tensor<T>& weight,
                     std::optional<std::int64_t> padding_idx = {}) {

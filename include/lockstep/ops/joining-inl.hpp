@@ -43,18 +43,19 @@ inline Sharding joined_sharding(const char* operation, Vars parts, int dim, cons
 inline Var joined(const char* operation, Vars parts, int dim) {
   const Shape shape = joined_shape(operation, parts, dim);
   const Sharding sharding = joined_sharding(operation, parts, dim, shape);
-  const Array* model = &parts.front().array();
+  // The result's layout is chosen as in an elementwise operation, so channels-last is kept.
+  const Array* prototype = &parts.front().array();
   for (const Var& part : parts) {
-    if (spanned_dims(part.array()) > spanned_dims(*model)) model = &part.array();
+    if (spanned_dims(part.array()) > spanned_dims(*prototype)) prototype = &part.array();
   }
-  Var y(empty_array(shape, strides_in_order(shape, memory_order(*model)), model->dtype,
-                    model->device()),
+  Var y(empty_array(shape, strides_in_order(shape, memory_order(*prototype)), prototype->dtype,
+                    prototype->device()),
         sharding);
   std::vector<std::int64_t> starts{0};
   for (const Var& part : parts) {
-    View place = y.array();
-    narrow_view(place, dim, starts.back(), part.shape()[dim]);
-    model->queue().copy(place, part.array());
+    View slice = y.array();
+    narrow_view(slice, dim, starts.back(), part.shape()[dim]);
+    prototype->queue().copy(slice, part.array());
     starts.push_back(starts.back() + part.shape()[dim]);
   }
   record(operation, y, parts, {}, [dim, starts = std::move(starts)](BackwardContext& b) {

@@ -14,7 +14,7 @@ Var stack(Vars parts, std::int64_t new_dim);
 
 }  // namespace detail
 
-/// Joins along an existing dimension.
+/// Concatenates tensors along an existing dimension.
 template <detail::TypedTensor X>
 Tensor<typename X::value_type> cat(const std::vector<X>& tensors, std::int64_t dim = 0) {
   return detail::typed<typename X::value_type>(detail::cat(detail::vars_of(tensors), dim));
@@ -25,7 +25,7 @@ Tensor<T> cat(std::initializer_list<Tensor<T>> tensors, std::int64_t dim = 0) {
   return detail::typed<T>(detail::cat(detail::vars_of(tensors), dim));
 }
 
-/// Joins equal shapes along a new dimension.
+/// Stacks tensors of equal shape along a new dimension.
 template <detail::TypedTensor X>
 Tensor<typename X::value_type> stack(const std::vector<X>& tensors, std::int64_t dim = 0) {
   return detail::typed<typename X::value_type>(detail::stack(detail::vars_of(tensors), dim));
@@ -36,7 +36,8 @@ Tensor<T> stack(std::initializer_list<Tensor<T>> tensors, std::int64_t dim = 0) 
   return detail::typed<T>(detail::stack(detail::vars_of(tensors), dim));
 }
 
-// A list of mixed element types matches only these, which say so.
+// Only these overloads match a list of mixed element types. They exist to give a clear compile
+// error.
 
 template <class Mixed = void>
 auto cat(std::initializer_list<detail::Term>, std::int64_t = 0) {

@@ -48,10 +48,10 @@ inline Var channels_last(const Var& x) {
   return has_strides(x.array(), strides) ? x : copy_with_strides("channels_last", x, strides);
 }
 
-/// Allocates channels-last memory with the type and device of `model`.
-inline Array empty_channels_last(const Shape& shape, const Var& model) {
+/// Allocates channels-last memory with the type and device of `prototype`.
+inline Array empty_channels_last(const Shape& shape, const Var& prototype) {
   checked_numel(public_name("tensor"), shape);
-  return empty_array(shape, channels_last_strides(shape), model.dtype(), model.device());
+  return empty_array(shape, channels_last_strides(shape), prototype.dtype(), prototype.device());
 }
 
 /// Returns the values of an optional vector in dense memory, or an undefined array.

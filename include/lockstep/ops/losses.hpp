@@ -28,7 +28,7 @@ Var smooth_l1_loss(const Var& input, const Var& target, const SmoothL1Options& o
 Var binary_cross_entropy_with_logits(const Var& input, const Var& target,
                                      const BinaryCrossEntropyOptions& options);
 
-/// Applies an untyped loss to an input and a target of one real type.
+/// Applies an untyped loss to an input and a target of one floating-point type.
 template <class T, class U, class Options>
 Tensor<Wide<T>> typed_loss(Var (*loss)(const Var&, const Var&, const Options&),
                            const Tensor<T>& input, const Tensor<U>& target,

@@ -9,18 +9,22 @@
 #include "lockstep/sharding/rules.hpp"
 #include "lockstep/tensor/checks.hpp"
 
-// The forward half of every elementwise operation: checks, broadcasting, layout, tag and kernel.
+// The forward pass of every elementwise operation. It checks and broadcasts the operands, chooses
+// the result's layout and sharding, and queues the kernel.
 namespace lockstep::detail {
 
-/// How many dimensions have a say in a view's layout.
+/// Counts the dimensions that determine a view's layout. One that has size 1 or is broadcast says
+/// nothing about the order in memory.
 inline int spanned_dims(const View& view) {
   int count = 0;
   for (int d = 0; d < view.dims(); ++d) count += view.shape[d] > 1 && view.strides[d] > 0 ? 1 : 0;
   return count;
 }
 
-inline Shape strides_for_result(const View& model) {
-  return is_row_major(model) ? row_major_strides(model.shape) : dense_strides_like(model);
+/// Returns dense strides with the dimensions in the same memory order as in `prototype`.
+inline Shape strides_for_result(const View& prototype) {
+  return is_row_major(prototype) ? row_major_strides(prototype.shape)
+                                 : dense_strides_like(prototype);
 }
 
 inline Shape broadcast_shape(const char* operation, Vars operands) {
@@ -38,18 +42,19 @@ inline Shape broadcast_shape(const char* operation, Vars operands) {
       shape = broadcast_shapes(public_name(operation), shape, operand.shape());
     }
   }
-  return first != nullptr ? shape : operands.front().shape();  // Which throws.
+  // If no operand is defined, `shape()` throws the usual error about an undefined tensor.
+  return first != nullptr ? shape : operands.front().shape();
 }
 
 struct Mapping {
-  int function;  ///< A place in `math::Functions`.
+  int function;  ///< The function's index in `math::Functions`.
   bool gives_bool;
   Linearity linearity;
-  bool overwrites_first = false;  ///< The result takes the memory of the first operand.
+  bool overwrites_first = false;  ///< The result reuses the first operand's memory.
 };
 
-/// `tensors[i]` is undefined where the operand is `numbers[i]`. The result is laid out like the
-/// first operand that is broadcast least.
+/// Operand `i` is `tensors[i]`, or `numbers[i]` if that tensor is undefined. The result gets the
+/// layout of the operand with the most `spanned_dims`, and of the first one in a tie.
 inline Var run_map(const char* operation, const Mapping& mapping, Vars tensors,
                    const Scalar* numbers) {
   const Shape shape = broadcast_shape(operation, tensors);
@@ -59,7 +64,7 @@ inline Var run_map(const char* operation, const Mapping& mapping, Vars tensors,
       elementwise_sharding(operation, mapping.linearity, shape, {specs, tensors.size()});
   View broadcast[3];
   Operand operands[3];
-  const View* model = nullptr;
+  const View* prototype = nullptr;
   Device device;
   for (std::size_t i = 0; i < tensors.size(); ++i) {
     operands[i] = {tensors[i].if_defined(), numbers[i]};
@@ -70,13 +75,13 @@ inline Var run_map(const char* operation, const Mapping& mapping, Vars tensors,
       expand_view(broadcast[i], shape);
       view = &broadcast[i];
     }
-    if (model == nullptr || spanned_dims(*view) > spanned_dims(*model)) model = view;
+    if (prototype == nullptr || spanned_dims(*view) > spanned_dims(*prototype)) prototype = view;
     device = tensors[i].device();
   }
-  const DType dtype = mapping.gives_bool ? DType::boolean : model->dtype;
+  const DType dtype = mapping.gives_bool ? DType::boolean : prototype->dtype;
   Array result = mapping.overwrites_first
                      ? recycled(tensors.front())
-                     : empty_array(shape, strides_for_result(*model), dtype, device);
+                     : empty_array(shape, strides_for_result(*prototype), dtype, device);
   result.queue().map(mapping.function, result, {operands, tensors.size()});
   return Var(std::move(result), sharding);
 }
@@ -86,7 +91,8 @@ constexpr Mapping mapping_of(Linearity linearity) {
   return {math::Functions::index_of<F>(), math::is_predicate<F>, linearity};
 }
 
-// These return a fresh tensor, for the caller to `record`.
+// `mapped` applies `F` to each element. The result is not in the graph until the caller calls
+// `record`.
 
 template <class F>
 Var mapped(const char* operation, const Var& x) {
@@ -108,8 +114,9 @@ Var mapped(const char* operation, const Term& a, const Term& b, const Term& c) {
                  numbers);
 }
 
-/// As `mapped`, for an `x` whose values the caller is done with: unless another handle could
-/// notice, the result overwrites them. `other` has the same shape.
+/// Works as `mapped` does, but writes the result into the memory of `x` if nothing else refers to
+/// that memory. The caller must not need the values of `x` afterwards. `other` has the shape of
+/// `x`.
 template <class F, std::same_as<Var>... Other>
 Var mapped_over(const char* operation, const Var& x, const Other&... other) {
   Mapping mapping = mapping_of<F>(Linearity::none);
@@ -118,12 +125,13 @@ Var mapped_over(const char* operation, const Var& x, const Other&... other) {
   return run_map(operation, mapping, {x, other...}, unused);
 }
 
-/// What a derivative keeps of a term, since it may capture no tensor.
+/// Holds a term's shape or number. A derivative captures this in place of the term, because it must
+/// not capture a tensor.
 struct CapturedTerm {
   CapturedTerm(const Term& term)
       : shape(term.tensor.defined() ? term.tensor.shape() : Shape()), number(term.number) {}
 
-  /// The term again, given what `BackwardContext::saved` returned for it.
+  /// Rebuilds the term from the value that `BackwardContext::saved` returned for it.
   Term with(Var saved) const { return saved.defined() ? Term(std::move(saved)) : Term(number); }
 
   Shape shape;

@@ -14,11 +14,12 @@ LOCKSTEP_INLINE Array as_matrices(const Array& array, std::int64_t count, std::i
   Array matrices = reshaped_array(array, {count, rows, columns});
   Shape& strides = matrices.strides;
   const std::int64_t row_length = std::max<std::int64_t>(columns, 1);
+  // A dimension of size 1 may have any stride, so give it one that the kernel accepts.
   if (rows == 1) strides[1] = strides[2] == 1 || columns == 1 ? row_length : 1;
   if (columns == 1) strides[2] = 1;
-  const bool is_by_rows = strides[2] == 1 && strides[1] >= row_length;
-  const bool is_by_columns = strides[1] == 1 && strides[2] >= std::max<std::int64_t>(rows, 1);
-  return is_by_rows || is_by_columns ? std::move(matrices) : as_row_major(matrices);
+  const bool has_dense_rows = strides[2] == 1 && strides[1] >= row_length;
+  const bool has_dense_columns = strides[1] == 1 && strides[2] >= std::max<std::int64_t>(rows, 1);
+  return has_dense_rows || has_dense_columns ? std::move(matrices) : as_row_major(matrices);
 }
 
 LOCKSTEP_INLINE View transposed_matrices(View matrices) {
@@ -46,7 +47,7 @@ LOCKSTEP_INLINE Var matrix_product(const Var& a, const Var& b, Sharding sharding
   return y;
 }
 
-/// The sizes before the last two.
+/// Returns the sizes of all dimensions but the last two.
 inline Shape leading_sizes(const Shape& shape) {
   Shape sizes;
   for (int d = 0; d + 2 < shape.dims(); ++d) sizes.push_back(shape[d]);
@@ -84,7 +85,9 @@ LOCKSTEP_INLINE Var matmul(const Var& a, const Var& b) {
   const Composite composite("matmul");
   const Var right = b.dims() == 1 ? unsqueeze(b, 1) : b;
   Var y;
-  if (right.dims() == 2) {  // One large product, whose gradient needs no sum afterwards.
+  if (right.dims() == 2) {
+    // Fold the batch of `a` into its rows. That makes one large product, and the gradient of `b`
+    // then needs no sum over the batch.
     const Shape tall{a.shape().product(0, a.dims() - 1), a.shape().back()};
     y = matrix_product(reshaped("matmul", a, tall), right);
   } else {

@@ -8,20 +8,21 @@
 namespace lockstep {
 namespace detail {
 
-/// The elements as [count, rows, columns] in a layout that the kernel takes; a copy if need be.
+/// Reshapes `array` to [count, rows, columns], with row-major or column-major matrices, as the
+/// kernel requires. It copies only if no view has such strides.
 Array as_matrices(const Array& array, std::int64_t count, std::int64_t rows, std::int64_t columns);
 
 View transposed_matrices(View matrices);
 
-/// [..., M, K] times [..., K, N], with equal leading sizes.
+/// Multiplies [..., M, K] by [..., K, N], without checks. The leading sizes must be equal.
 Var matrix_product(const Var& a, const Var& b, Sharding sharding = {});
 
 Var matmul(const Var& a, const Var& b);
 
 }  // namespace detail
 
-/// Matrices, or batches of them, which are broadcast. A vector is a row on the left and a column on
-/// the right.
+/// Multiplies matrices, or batches of matrices whose leading dimensions are broadcast. A vector
+/// counts as a row on the left and as a column on the right.
 template <class T, class U>
 Tensor<T> matmul(const Tensor<T>& a, const Tensor<U>& b) {
   detail::require_real<T, U>();

@@ -7,13 +7,26 @@
 
 #include "lockstep/tensor/tensor.hpp"
 
-// The way from typed arguments to untyped operations, and the mistakes that must not compile.
+// Each operation in this folder has two layers. The public template takes `Tensor<T>`, checks the
+// element types at compile time with the helpers in this file, and calls a function in `detail`.
+// That function works on the untyped `Var`, so it is compiled once for all types. Most are declared
+// in x.hpp and defined in x-inl.hpp.
+//
+// An untyped operation checks shapes and devices, derives its result's sharding with a rule from
+// sharding/, queues a kernel, and calls `record` with its derivative. The derivative is written
+// with other operations, so it can be differentiated in turn. For elementwise operations, map.hpp
+// does all but the last step; `exp` in elementary-inl.hpp is a short example.
+//
+// An operation that is composed of others needs no kernel and no derivative. It derives its
+// sharding first, runs its steps under a `Composite`, and ends with `with_sharding`, as in
+// triangle.hpp. Most operations see only their replica's shard. Those in collectives.hpp, batch
+// norm and the losses' reductions communicate with the other replicas.
 namespace lockstep::detail {
 
-/// A tensor, or else a number.
+/// An operand that is a tensor or a number. It is the number if `tensor` is undefined.
 struct Term {
   Term(Var value) : tensor(std::move(value)) {}
-  /// Throws if it is undefined, which would otherwise pass for a number.
+  /// Throws if the user's tensor is undefined, because it would otherwise be taken for a number.
   Term(const AnyTensor& value) : tensor(detail::var(value)) { static_cast<void>(tensor.array()); }
   Term(Scalar value) : number(value) {}
   template <Number T>
@@ -26,7 +39,7 @@ struct Term {
 template <class X>
 concept TypedTensor = TensorLike<X> && requires { typename X::value_type; };
 
-/// Two tensors, or a tensor and a number in either order.
+/// Accepts two tensors, or a tensor and a number in either order.
 template <class A, class B>
 concept Operands =
     (TypedTensor<A> && (TypedTensor<B> || Number<B>)) || (Number<A> && TypedTensor<B>);
@@ -62,7 +75,7 @@ constexpr void require_index() {
                 "cast<std::int64_t>(x)");
 }
 
-/// `X` is a tensor or a number that stands beside a tensor of `T`.
+/// Checks that `X`, a tensor or a number, can be combined with a tensor of `T`.
 template <class T, class X>
 constexpr void require_compatible_with() {
   if constexpr (Number<X>) {
@@ -84,7 +97,7 @@ constexpr void require_numeric() {
   require_numbers<ElementOf<A, B>>();
 }
 
-/// Applies an untyped operation that is defined for reals only.
+/// Applies an untyped operation that takes floating-point tensors only.
 template <class T, class... Parameters, class... Arguments>
 Tensor<T> on_reals(Var (*operation)(const Var&, Parameters...), const Tensor<T>& x,
                    const Arguments&... arguments) {
@@ -92,6 +105,7 @@ Tensor<T> on_reals(Var (*operation)(const Var&, Parameters...), const Tensor<T>&
   return typed<T>(operation(detail::var(x), arguments...));
 }
 
+/// Casts to the type in which sums are computed, which for bfloat16 is float.
 inline Var widened(const Var& x) { return cast(x, wide(x.dtype())); }
 
 }  // namespace lockstep::detail

@@ -8,23 +8,26 @@
 
 namespace lockstep::detail {
 
-/// Changes `view` to `shape`, of equally many elements. False, with no change, if no strides can.
+/// Gives `view` a new `shape` with the same number of elements. If no strides can express that, it
+/// returns false and leaves `view` as it was.
 inline bool reshape_view(View& view, const Shape& shape) {
   Shape strides = row_major_strides(shape);
   if (!is_row_major(view)) {
+    // From the last dimension on, old dimensions are merged into a run of evenly spaced elements,
+    // from which the new dimensions are split off. `remaining` is what is left of the run.
     int next = view.dims() - 1;
-    std::int64_t left = 1;  // Of the run of evenly spaced elements that is being dealt out.
+    std::int64_t remaining = 1;
     std::int64_t stride = 1;
     for (int d = shape.dims() - 1; d >= 0; --d) {
-      for (; left % shape[d] != 0; --next) {
+      for (; remaining % shape[d] != 0; --next) {
         if (view.shape[next] == 1) continue;
-        if (left == 1) stride = view.strides[next];
-        if (view.strides[next] != left * stride) return false;
-        left *= view.shape[next];
+        if (remaining == 1) stride = view.strides[next];
+        if (view.strides[next] != remaining * stride) return false;
+        remaining *= view.shape[next];
       }
       if (shape[d] != 1) strides[d] = stride;
       stride *= shape[d];
-      left /= shape[d];
+      remaining /= shape[d];
     }
   }
   view.shape = shape;
@@ -66,7 +69,8 @@ LOCKSTEP_INLINE Var reshape(const Var& x, const Shape& wanted) {
   }
   const std::int64_t known = checked_numel("reshape", shape);
   if (inferred >= 0) {
-    // With no rows, {0, -1} still means what it does for any other number of them.
+    // If a known size is 0, the division is undefined. Ignoring the zeros gives {0, -1} the meaning
+    // that {n, -1} has for any other n, which an empty shard needs.
     shape[inferred] = known != 0 ? x.numel() / known
                                  : product_without_zeros(x.shape()) / product_without_zeros(shape);
   }

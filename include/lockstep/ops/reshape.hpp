@@ -5,23 +5,24 @@
 #include "lockstep/ops/operands.hpp"
 #include "lockstep/sharding/reshape.hpp"
 
-// The same elements in the same order under another shape: a view wherever the strides allow one.
+// Operations that change a tensor's shape or the order of its dimensions. They return a view
+// wherever the strides allow one, and a copy otherwise.
 namespace lockstep {
 namespace detail {
 
 Array reshaped_array(Array array, const Shape& shape);
 
-/// Records `y`, which has the elements of `x` in the same order.
+/// Adds `y` to the graph as a reshape of `x`. It must have the same elements in the same order.
 Var record_reshape(const char* operation, Var y, const Var& x);
 
-/// For a `shape` that is known to fit, and a `sharding` that the caller has derived.
+/// Reshapes without checks. The caller has checked `shape` and derived `sharding`.
 Var reshaped(const char* operation, const Var& x, const Shape& shape, Sharding sharding = {});
 
 Var reshape(const Var& x, const Shape& wanted);
 Var flatten(const Var& x, std::int64_t start_dim = 0, std::int64_t end_dim = -1);
 Var unsqueeze(const Var& x, std::int64_t new_dim);
 
-/// `order` holds each dimension once.
+/// Permutes without checks. `order` must hold each dimension once.
 Var permuted(const char* operation, const Var& x, const Shape& order);
 
 Var permute(const Var& x, const Shape& dims);

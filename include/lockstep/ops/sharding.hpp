@@ -4,8 +4,9 @@
 
 #include "lockstep/ops/operands.hpp"
 
-// Ways to say how a tensor relates to the batch. Each gives the same memory, in the same graph.
-// It is a new tensor inside and outside a replica alike, or `grad` could tell the two apart.
+// `whole`, `along` and `local` let the user set a tensor's sharding. The result has the same memory
+// and stays in the same graph. It is a new tensor both inside and outside a replica, so that `grad`
+// behaves the same in both places.
 namespace lockstep {
 namespace detail {
 
@@ -16,6 +17,7 @@ inline Var along(std::int64_t sharded_dim, const Var& x) {
   if (is_outside_replicas())
     return with_sharding(x, {.kind = Sharding::shard, .dim = dim, .is_marked = true});
   if (!tracks_sharding() || has_rows_along(x, dim)) return with_sharding(x, kept_sharding(x));
+  // The number of rows is arbitrary, so finding their offset in the batch will take a collective.
   return with_sharding(x, {.kind = Sharding::shard, .dim = dim, .is_regular = false});
 }
 
@@ -23,21 +25,22 @@ inline Var local(const Var& x) { return with_sharding(x, creation_sharding()); }
 
 }  // namespace detail
 
-/// As an argument of a parallel call: every replica gets all of `t`. Inside a replica: `t` is equal
-/// on all of them.
+/// On an argument of a parallel call, says that every replica gets all of `t`. Inside a replica,
+/// says that `t` is equal on all replicas.
 template <class T>
 Tensor<T> whole(const Tensor<T>& t) {
   return detail::typed<T>(detail::whole(detail::var(t)));
 }
 
-/// As an argument of a parallel call: `t` is split along `dim`. Inside a replica: `t` holds this
-/// replica's rows, of any number, along `dim`.
+/// On an argument of a parallel call, says that `t` is split along `dim`. Inside a replica, says
+/// that `t` holds this replica's rows along `dim`. There may be any number of them.
 template <class T>
 Tensor<T> along(std::int64_t dim, const Tensor<T>& t) {
   return detail::typed<T>(detail::along(dim, detail::var(t)));
 }
 
-/// Inside a replica: the shard's own value is meant, though it depends on the split.
+/// Inside a replica, says that this replica's own value of `t` is intended, although it depends on
+/// how the batch is split.
 template <class T>
 Tensor<T> local(const Tensor<T>& t) {
   return detail::typed<T>(detail::local(detail::var(t)));

@@ -9,7 +9,9 @@
 
 namespace lockstep::detail {
 
-/// Sets the gradient of the first input, of which the result was the stretch from `start`.
+/// Sets the gradient of an input whose slice from `start` was the result. The zeros around the
+/// slice are made only under `create_graph`, so that many slices of one tensor do not each fill a
+/// tensor of the full size.
 inline void set_slice_gradient(BackwardContext& b, const Var& gradient, int dim, std::int64_t start,
                                std::int64_t size) {
   if (b.creates_graph()) return b.set(0, padded_with_zeros(gradient, dim, start, size));

@@ -6,17 +6,19 @@
 
 #include "lockstep/ops/reshape.hpp"
 
-// Views of a stretch of one dimension.
+// Operations that return views of a range of one dimension.
 namespace lockstep {
 namespace detail {
 
-/// For a stretch that is known to fit.
+/// Slices without checks. The range must lie within the dimension.
 Var sliced(const char* operation, const Var& x, int dim, std::int64_t start, std::int64_t length);
 
-/// The adjoint of `narrow`: `x` at `start` among zeros, with `size` along `dim`. Derives no tag.
+/// Places `x` at `start` in zeros that have `size` along `dim`. This is the gradient of `narrow`.
+/// It applies no sharding rule.
 Var padded_with_zeros(const Var& x, int dim, std::int64_t start, std::int64_t size);
 
-/// Ends the message of an error about a position along `dim`.
+/// Returns a hint to append to an error about a position along `dim`, or "" if `x` is not sharded
+/// along it.
 const char* note_on_shard(const Var& x, int dim);
 
 Var narrow(const Var& x, std::int64_t along, std::int64_t start, std::int64_t length);
@@ -33,19 +35,20 @@ Tensor<T> narrow(const Tensor<T>& x, std::int64_t dim, std::int64_t start, std::
   return detail::typed<T>(detail::narrow(detail::var(x), dim, start, length));
 }
 
-/// The slice at `index`, without `dim`.
+/// Returns the slice at `index`, with `dim` removed.
 template <class T>
 Tensor<T> select(const Tensor<T>& x, std::int64_t dim, std::int64_t index) {
   return detail::typed<T>(detail::select(detail::var(x), dim, index));
 }
 
-/// Every slice along `dim`, each without it.
+/// Returns every slice along `dim`, each with `dim` removed.
 template <class T>
 std::vector<Tensor<T>> unbind(const Tensor<T>& x, std::int64_t dim = 0) {
   return detail::typed_list<T>(detail::unbind(detail::var(x), dim));
 }
 
-/// Parts of `size` each; the last may be smaller. The type is deduced, so `{n}` is always a list.
+/// Splits into parts of `size` each, of which the last may be smaller. `Size` is a template
+/// parameter so that `{n}` always means a list of sizes.
 template <class T, std::integral Size>
 std::vector<Tensor<T>> split(const Tensor<T>& x, Size size, std::int64_t dim = 0) {
   return detail::typed_list<T>(
@@ -58,7 +61,7 @@ std::vector<Tensor<T>> split(const Tensor<T>& x, const std::vector<std::int64_t>
   return detail::typed_list<T>(detail::split(detail::var(x), sizes, dim));
 }
 
-/// At most `chunks` parts of one size; the last may be smaller.
+/// Splits into at most `chunks` parts of equal size, of which the last may be smaller.
 template <class T>
 std::vector<Tensor<T>> chunk(const Tensor<T>& x, std::int64_t chunks, std::int64_t dim = 0) {
   return detail::typed_list<T>(detail::chunk(detail::var(x), chunks, dim));

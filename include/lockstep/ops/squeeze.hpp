@@ -7,7 +7,8 @@
 namespace lockstep {
 namespace detail {
 
-/// The size of the rows' dimension counts as the whole batch's, and not as the shard's.
+/// A sharded dimension is judged by its size in the whole batch, so that the result does not depend
+/// on the split. If that size is 1, every replica gathers the row and then drops the dimension.
 inline Var squeeze(const Var& x, ReducedDims dims) {
   const Sharding sharding = kept_sharding(x);
   const int sharded_dim = sharding.kind == Sharding::shard ? sharding.dim : -1;
@@ -32,7 +33,8 @@ inline Var squeeze(const Var& x, const Shape& dims) {
 
 }  // namespace detail
 
-/// Removes every dimension of size 1. A shard of one row keeps it, unless it is the whole batch.
+/// Removes every dimension of size 1. A shard of one row keeps its batch dimension, unless the
+/// whole batch is that row.
 template <class T>
 Tensor<T> squeeze(const Tensor<T>& x) {
   return detail::typed<T>(detail::squeeze(detail::var(x), detail::ReducedDims::all()));

@@ -25,7 +25,7 @@ LOCKSTEP_INLINE Var mean(const Var& x, const Shape& dims, bool keepdim) {
   return mean(x, ReducedDims::listed_or_all("mean", x, dims, keepdim));
 }
 
-/// The `p`th root, with PyTorch's gradient of 0 at 0, where the formula would give NaN.
+/// Takes the `p`th root. Its gradient at 0 is 0, as in PyTorch, where the formula would give NaN.
 inline Var root(const Var& x, double p) {
   Var y = p == 2 ? mapped<math::Sqrt>("sqrt", x) : mapped<math::Pow>("pow", x, 1 / p);
   record("pow", y, {x}, {x, y}, [p](BackwardContext& b) {
@@ -35,7 +35,7 @@ inline Var root(const Var& x, double p) {
   return y;
 }
 
-/// Ends a composite operation that worked in a wider type.
+/// Casts the result of a composite operation back from the wide type, and sets its sharding.
 inline Var finish_composite(Var y, DType dtype, Sharding sharding) {
   if (y.dtype() != dtype) y = cast(y, dtype);
   return with_sharding(std::move(y), sharding);
@@ -75,7 +75,8 @@ LOCKSTEP_INLINE Var logsumexp(const Var& x, const Shape& list, bool keepdim) {
   const Composite composite("logsumexp");
   const Var values = widened(x);
   if (x.numel() == 0) return finish_composite(log(sum(values, dims)), x.dtype(), sharding);
-  // The result does not depend on the shift, so it needs no gradient.
+  // Subtracting the maximum keeps `exp` from overflowing. The result does not depend on this shift,
+  // so the shift needs no gradient. An infinite maximum is not subtracted, as that gives NaN.
   const Var peak = extreme("logsumexp", detach(values), dims.kept(), true);
   const Var shift = where(eq(abs(peak), INFINITY), 0, peak);
   const Var rest = log(sum(exp(sub(values, shift)), dims));

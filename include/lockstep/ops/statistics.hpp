@@ -3,7 +3,7 @@
 #include "lockstep/ops/elementary.hpp"
 #include "lockstep/ops/extrema.hpp"
 
-// Means, variances, norms and their kin. Those of bfloat16 are computed in float.
+// Means, variances, norms and logsumexp. For bfloat16 they are computed in float.
 namespace lockstep {
 namespace detail {
 
@@ -16,7 +16,7 @@ Var logsumexp(const Var& x, const Shape& list, bool keepdim);
 
 }  // namespace detail
 
-// Each of these runs over `dims`, or over all.
+// Each of these reduces over `dims`, or over all dimensions if none is given.
 
 template <class T>
 Tensor<T> mean(const Tensor<T>& x, const Shape& dims = {}, bool keepdim = false) {
@@ -24,7 +24,7 @@ Tensor<T> mean(const Tensor<T>& x, const Shape& dims = {}, bool keepdim = false)
   return detail::typed<T>(detail::mean(detail::var(x), dims, keepdim));
 }
 
-/// The sum of squared deviations, divided by their count less `correction`.
+/// Returns the sum of squared deviations from the mean, divided by their count minus `correction`.
 template <class T>
 Tensor<T> var(const Tensor<T>& x, const Shape& dims = {}, double correction = 1,
               bool keepdim = false) {
@@ -33,7 +33,7 @@ Tensor<T> var(const Tensor<T>& x, const Shape& dims = {}, double correction = 1,
       detail::variance("var", detail::var(x), dims, correction, keepdim, false));
 }
 
-/// PyTorch's `std`.
+/// Returns the standard deviation. PyTorch calls it `std`, which in C++ is the namespace.
 template <class T>
 Tensor<T> stddev(const Tensor<T>& x, const Shape& dims = {}, double correction = 1,
                  bool keepdim = false) {
@@ -42,13 +42,13 @@ Tensor<T> stddev(const Tensor<T>& x, const Shape& dims = {}, double correction =
       detail::variance("stddev", detail::var(x), dims, correction, keepdim, true));
 }
 
-/// `log(sum(exp(x)))`, without overflow.
+/// Computes `log(sum(exp(x)))` without overflow.
 template <class T>
 Tensor<T> logsumexp(const Tensor<T>& x, const Shape& dims = {}, bool keepdim = false) {
   return detail::on_reals(&detail::logsumexp, x, dims, keepdim);
 }
 
-/// The vector norm of order `p`, which may be infinite.
+/// Returns the vector norm of order `p`, which may be infinite.
 template <class T>
 Tensor<T> norm(const Tensor<T>& x, double p = 2, const Shape& dims = {}, bool keepdim = false) {
   return detail::on_reals(&detail::norm, x, p, dims, keepdim);

@@ -5,8 +5,10 @@
 
 #include "lockstep/autograd/record.hpp"
 
+// Checks of arguments that many operations have in common.
 namespace lockstep::detail {
 
+/// A tensor argument, with the name that error messages give it.
 struct Argument {
   const char* name;
   const Var& value;
@@ -22,7 +24,7 @@ struct Argument {
                           "replica has it, and pass other tensors as arguments, with whole(t)");
 }
 
-/// Arguments that are undefined are left out.
+/// Throws unless all arguments that are defined are on one device.
 inline void check_same_device(const char* operation, std::initializer_list<Argument> arguments) {
   const Argument* first = nullptr;
   for (const Argument& argument : arguments) {
@@ -32,12 +34,12 @@ inline void check_same_device(const char* operation, std::initializer_list<Argum
   }
 }
 
-/// For a number that becomes an element. Outside an integer type's range it would wrap around, or
-/// differ between back ends.
+/// Throws if `number` is outside the range of an integer `dtype`. Converting such a number would
+/// wrap around, or give different values on different back ends.
 inline void check_fits(const char* operation, Scalar number, DType dtype) {
   if (dtype != DType::uint8 && dtype != DType::int64) return;
   const auto value = number.as<double>();
-  // As a double, the greatest int64_t is 2^63.
+  // The upper bound is inclusive because the greatest int64_t rounds to 2^63 as a double.
   if (dtype == DType::uint8 ? value > -1 && value < 256 : std::fabs(value) <= 0x1p63) return;
   fail(public_name(operation), ": a tensor of ", dtype, " cannot hold ", value,
        "; give a number in that type's range, or convert with cast<float>(x)");

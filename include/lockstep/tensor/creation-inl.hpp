@@ -25,17 +25,17 @@ LOCKSTEP_INLINE Var full(const char* operation, const Shape& shape, Scalar value
   return Var(full_array(shape, value, dtype, device), creation_sharding());
 }
 
-LOCKSTEP_INLINE Sharding sharding_like(const Var& model) {
+LOCKSTEP_INLINE Sharding sharding_like(const Var& prototype) {
   if (!tracks_sharding()) return {};
-  const Sharding::Kind kind = model.sharding().kind;
-  return kind == Sharding::partial ? Sharding{.kind = Sharding::local} : model.sharding();
+  const Sharding::Kind kind = prototype.sharding().kind;
+  return kind == Sharding::partial ? Sharding{.kind = Sharding::local} : prototype.sharding();
 }
 
-LOCKSTEP_INLINE Var full_like(const Var& model, Scalar value) {
-  check_fits("full_like", value, model.dtype());
-  const Array array = empty_array_like(model.array(), model.dtype());
+LOCKSTEP_INLINE Var full_like(const Var& prototype, Scalar value) {
+  check_fits("full_like", value, prototype.dtype());
+  const Array array = empty_array_like(prototype.array(), prototype.dtype());
   array.queue().fill(array, value);
-  return Var(array, sharding_like(model));
+  return Var(array, sharding_like(prototype));
 }
 
 }  // namespace lockstep::detail

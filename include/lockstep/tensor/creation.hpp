@@ -7,7 +7,8 @@
 
 #include "lockstep/tensor/tensor.hpp"
 
-// New tensors. The default device is the CPU, or inside a replica that replica's.
+// Functions that make new tensors. The default device is the CPU, except inside a replica, where it
+// is that replica's device.
 namespace lockstep {
 namespace detail {
 
@@ -16,14 +17,16 @@ Var from_host(const void* values, std::size_t count, const Shape& shape, DType d
 
 Var full(const char* operation, const Shape& shape, Scalar value, DType dtype, Device device);
 
-/// The tag of a tensor that has only its shape from `model`.
-Sharding sharding_like(const Var& model);
+/// Returns the sharding of a new tensor that takes only its shape from `prototype`. It is that of
+/// `prototype`, except that a partial sum gives a local tensor, since the new values are not terms
+/// of that sum.
+Sharding sharding_like(const Var& prototype);
 
-Var full_like(const Var& model, Scalar value);
+Var full_like(const Var& prototype, Scalar value);
 
 }  // namespace detail
 
-/// `values` are in row-major order.
+/// Makes a tensor from a copy of `values`, which are in row-major order.
 template <class T = float>
 Tensor<T> tensor(const std::vector<T>& values, const Shape& shape,
                  Device device = detail::default_device()) {
@@ -37,7 +40,8 @@ Tensor<T> tensor(const std::vector<T>& values, const Shape& shape,
   }
 }
 
-/// With one dimension. The device's type is deduced, so that `{...}` always means a shape.
+/// Makes a one-dimensional tensor. The device's type is a template parameter, so that a braced list
+/// as the second argument always means a shape.
 template <class T = float, std::convertible_to<Device> Place>
 Tensor<T> tensor(const std::vector<T>& values, const Place& device) {
   return tensor<T>(values, Shape(values.size()), device);
@@ -48,7 +52,7 @@ Tensor<T> tensor(const std::vector<T>& values) {
   return tensor<T>(values, Shape(values.size()));
 }
 
-/// With unspecified values, for a kernel to fill.
+/// Makes a tensor whose memory is not initialised.
 template <class T = float>
 Tensor<T> empty(const Shape& shape, Device device = detail::default_device()) {
   return detail::typed<T>(detail::Var(detail::empty_array(shape, detail::dtype_of<T>, device),
@@ -70,28 +74,28 @@ Tensor<T> ones(const Shape& shape, Device device = detail::default_device()) {
   return detail::typed<T>(detail::full("ones", shape, 1, detail::dtype_of<T>, device));
 }
 
-// These keep the model's shape, device, layout and rows.
+// The `_like` functions keep the shape, device, memory layout and sharding of `prototype`.
 
 template <class T>
-Tensor<T> empty_like(const Tensor<T>& model) {
-  const detail::Var& x = detail::var(model);
+Tensor<T> empty_like(const Tensor<T>& prototype) {
+  const detail::Var& x = detail::var(prototype);
   return detail::typed<T>(
       detail::Var(detail::empty_array_like(x.array(), x.dtype()), detail::sharding_like(x)));
 }
 
 template <class T>
-Tensor<T> full_like(const Tensor<T>& model, detail::Scalar value) {
-  return detail::typed<T>(detail::full_like(detail::var(model), value));
+Tensor<T> full_like(const Tensor<T>& prototype, detail::Scalar value) {
+  return detail::typed<T>(detail::full_like(detail::var(prototype), value));
 }
 
 template <class T>
-Tensor<T> zeros_like(const Tensor<T>& model) {
-  return full_like(model, 0);
+Tensor<T> zeros_like(const Tensor<T>& prototype) {
+  return full_like(prototype, 0);
 }
 
 template <class T>
-Tensor<T> ones_like(const Tensor<T>& model) {
-  return full_like(model, 1);
+Tensor<T> ones_like(const Tensor<T>& prototype) {
+  return full_like(prototype, 1);
 }
 
 }  // namespace lockstep

@@ -12,13 +12,13 @@ namespace lockstep::detail {
 inline View checked_blob(void* data, DType dtype, const Shape& shape, const Shape& strides) {
   const std::int64_t count = checked_numel("from_blob", shape);
   const View view{data, dtype, shape, strides.empty() ? row_major_strides(shape) : strides};
-  bool is_sound = view.strides.dims() == shape.dims();
+  bool is_valid = view.strides.dims() == shape.dims();
   double extent = 0;
-  for (int d = 0; is_sound && d < shape.dims(); ++d) {
+  for (int d = 0; is_valid && d < shape.dims(); ++d) {
     extent += static_cast<double>(view.strides[d]) * static_cast<double>(shape[d]);
-    is_sound = view.strides[d] >= 0 && extent < 0x1p60;
+    is_valid = view.strides[d] >= 0 && extent < 0x1p60;
   }
-  if (!is_sound) {
+  if (!is_valid) {
     fail<ShapeError>("from_blob: strides ", strides, " do not fit shape ", shape, "; give one for ",
                      "each dimension, in elements, and none negative or past the address space");
   }
@@ -42,6 +42,8 @@ LOCKSTEP_INLINE Var from_blob(void* data, DType dtype, const Shape& shape, Devic
   std::function<void(void*)> release;
   if (options.deleter) {
     release = [&queue, deleter = options.deleter](void* memory) {
+      // Queued kernels may still use the memory, so wait for them. If the wait fails, leaking the
+      // memory is safer than freeing it under a running kernel.
       if (queue.finish_work()) deleter(memory);
     };
   }

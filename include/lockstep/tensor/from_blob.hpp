@@ -9,14 +9,15 @@
 namespace lockstep {
 
 struct BlobOptions {
-  /// In elements; by default row-major.
+  /// The strides count elements. The default is row-major.
   Shape strides{};
-  /// Gets the pointer once no tensor, graph or queued work uses the memory, on whichever thread
-  /// lets go last. It must not throw, and is not called if `from_blob` throws, or if the GPU
-  /// hangs or fails. Without one, keep the memory until then yourself.
+  /// Is called with the pointer once no tensor, graph or queued work uses the memory. It runs on
+  /// the thread that drops the last reference, and must not throw. It is not called if `from_blob`
+  /// throws, or if the GPU hangs or fails. Without a deleter, the caller must keep the memory alive
+  /// for as long as it is in use.
   std::function<void(void*)> deleter{};
-  /// The `cudaStream_t` whose work so far writes the memory; by default the default stream. The
-  /// library's work waits for that, and the host does not.
+  /// The `cudaStream_t` on which the memory was written, or null for the default stream. The
+  /// library's stream waits for the work that is queued there so far, but the host does not wait.
   CUstream_st* stream = nullptr;
 };
 
@@ -27,15 +28,15 @@ Var from_blob(void* data, DType dtype, const Shape& shape, Device device,
 
 }  // namespace detail
 
-/// A tensor over memory that the caller owns, with no copy. Writes on either side show on the
-/// other; on a GPU, order later ones through `cuda::stream(device)`.
+/// Makes a tensor that uses the caller's memory, without a copy. Each side sees the other's writes.
+/// On a GPU, order any later writes with the library's work through `cuda::stream(device)`.
 template <Element T>
 Tensor<T> from_blob(T* data, const Shape& shape, Device device = detail::default_device(),
                     const BlobOptions& options = {}) {
   return detail::typed<T>(detail::from_blob(data, detail::dtype_of<T>, shape, device, options));
 }
 
-/// For an untyped pointer, as `cudaMalloc` gives, with the element type named.
+/// Takes a `void*`, such as one from `cudaMalloc`. The caller names the element type.
 template <Element T, std::same_as<void> Untyped>
 Tensor<T> from_blob(Untyped* data, const Shape& shape, Device device = detail::default_device(),
                     const BlobOptions& options = {}) {

@@ -13,7 +13,8 @@
 namespace lockstep {
 namespace detail {
 
-/// Lays a tensor out as nested lists. Of a large one only the edges are read.
+/// Formats a tensor as nested lists, with all numbers padded to one width. For a large tensor it
+/// copies to the host and prints only the first and last few entries of each dimension.
 class TensorPrinter {
  public:
   TensorPrinter(const Array& array, std::streamsize precision)
@@ -33,16 +34,16 @@ class TensorPrinter {
     std::string text;
     bool is_number = false;
   };
-  static constexpr std::int64_t edge = 3;
+  static constexpr std::int64_t edge_items = 3;
 
   void collect(const Array& block, int dim) {
     if (dim == block.dims()) return add_numbers(block);
     const std::int64_t size = block.shape[dim];
-    const bool has_gap = is_abridged_ && size > 2 * edge;
+    const bool has_gap = is_abridged_ && size > 2 * edge_items;
     const int inner_dims = block.dims() - dim - 1;
     const std::string separator =
         inner_dims == 0 ? ", " : "," + std::string(inner_dims, '\n') + std::string(8 + dim, ' ');
-    const auto add_stretch = [&](std::int64_t start, std::int64_t length) {
+    const auto add_range = [&](std::int64_t start, std::int64_t length) {
       if (inner_dims == 0) return add_numbers(narrowed(block, dim, start, length));
       for (std::int64_t i = 0; i < length; ++i) {
         if (i > 0) pieces_.push_back({separator});
@@ -50,10 +51,10 @@ class TensorPrinter {
       }
     };
     pieces_.push_back({"["});
-    if (block.numel() > 0) add_stretch(0, has_gap ? edge : size);
+    if (block.numel() > 0) add_range(0, has_gap ? edge_items : size);
     if (block.numel() > 0 && has_gap) {
       pieces_.push_back({separator + "..." + separator});
-      add_stretch(size - edge, edge);
+      add_range(size - edge_items, edge_items);
     }
     pieces_.push_back({"]"});
   }

@@ -6,7 +6,7 @@
 
 namespace lockstep {
 
-/// The values, at the stream's precision, then the shape, type and device.
+/// Prints the values with the stream's precision, and then the shape, element type and device.
 std::ostream& operator<<(std::ostream& out, const AnyTensor& tensor);
 
 }  // namespace lockstep

@@ -14,13 +14,15 @@ LOCKSTEP_INLINE Var random(const char* operation, Draw draw, const Shape& shape,
   Replica* replica = sharded_replica();
   if (replica != nullptr && replica->has_peers()) {
     if (sharding.kind == Sharding::shard) {
+      // Tell the kernel where this shard lies in the whole tensor.
       const std::int64_t inner = shape.product(sharding.dim + 1, shape.dims());
       const RowSpan span = row_span(operation, sharding, shape[sharding.dim]);
       draw.run_length = shape[sharding.dim] * inner;
       draw.whole_run_length = span.whole * inner;
       draw.run_offset = span.offset * inner;
     } else if (sharding.kind == Sharding::replicate) {
-      // Replicas may have made unequal numbers of draws of their own.
+      // The replicas must use the same draw count to get the same numbers. Their counts differ if
+      // they have made different numbers of local draws, so all move on to the greatest.
       const std::vector<std::int64_t> counts =
           exchange_numbers(operation, static_cast<std::int64_t>(replica->random.count));
       replica->random.count = *std::max_element(counts.begin(), counts.end());
@@ -33,34 +35,36 @@ LOCKSTEP_INLINE Var random(const char* operation, Draw draw, const Shape& shape,
   draw.count = state.count;
   const Array values = empty_array(shape, dtype, device);
   if (values.numel() > 0) values.queue().random(values, draw);
-  // A shared draw is not the same for every row, even if its model was.
+  // A replicated result drops `is_stretched`, because random rows differ from each other even if
+  // the prototype's rows were repeats.
   return Var(values, tracks_sharding() && sharding.is_per_shard() ? sharding : Sharding{});
 }
 
-/// Unlike `rowwise_sharding` it sees the rows inside a composite operation too, since they place
-/// the draw.
-inline Sharding sharding_of_draw(const char* operation, const Var& model) {
-  return model.sharding().kind == Sharding::partial ? model.sharding().mixed_by(operation)
-                                                    : model.sharding();
+/// Returns the sharding of a draw that is shaped like `prototype`. Unlike `rowwise_sharding`, it
+/// keeps the sharding inside a composite operation too, because the numbers depend on the shard's
+/// position in the batch.
+inline Sharding sharding_of_draw(const char* operation, const Var& prototype) {
+  return prototype.sharding().kind == Sharding::partial ? prototype.sharding().mixed_by(operation)
+                                                        : prototype.sharding();
 }
 
-LOCKSTEP_INLINE Var random_like(const char* operation, const Draw& draw, const Var& model) {
-  return random(operation, draw, model.shape(), model.dtype(), model.device(),
-                sharding_of_draw(operation, model));
+LOCKSTEP_INLINE Var random_like(const char* operation, const Draw& draw, const Var& prototype) {
+  return random(operation, draw, prototype.shape(), prototype.dtype(), prototype.device(),
+                sharding_of_draw(operation, prototype));
 }
 
-LOCKSTEP_INLINE Var random_rows(const char* operation, const Draw& draw, const Var& model,
+LOCKSTEP_INLINE Var random_rows(const char* operation, const Draw& draw, const Var& prototype,
                                 Shape shape, DType dtype) {
-  shape.insert(0, model.shape()[checked_dim(operation, 0, model.dims())]);
-  const Sharding sharding = sharding_of_draw(operation, model);
+  shape.insert(0, prototype.shape()[checked_dim(operation, 0, prototype.dims())]);
+  const Sharding sharding = sharding_of_draw(operation, prototype);
   const bool has_rows = sharded_replica() != nullptr && sharding.kind == Sharding::shard;
   if (has_rows &&
-      (sharding.dim >= shape.dims() || shape[sharding.dim] != model.shape()[sharding.dim])) {
-    fail<ShapeError>(operation, ": the rows of ", model.shape(), " lie along dimension ",
+      (sharding.dim >= shape.dims() || shape[sharding.dim] != prototype.shape()[sharding.dim])) {
+    fail<ShapeError>(operation, ": the rows of ", prototype.shape(), " lie along dimension ",
                      sharding.dim, ", which the result's shape ", shape,
                      " does not keep; transpose them to the ", "front, or use rand_like");
   }
-  return random(operation, draw, shape, dtype, model.device(), sharding);
+  return random(operation, draw, shape, dtype, prototype.device(), sharding);
 }
 
 }  // namespace lockstep::detail

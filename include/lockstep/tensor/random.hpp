@@ -9,14 +9,15 @@
 namespace lockstep {
 namespace detail {
 
-/// One draw of `draw`'s distribution. Shared tensors and rows get what one device would; any other
-/// draw inside a replica comes from that replica's own stream.
+/// Makes a tensor of random numbers from the distribution of `draw`. A replicated or sharded tensor
+/// gets the values that it would get on one device. For any other sharding, each replica uses a
+/// random sequence of its own.
 Var random(const char* operation, Draw draw, const Shape& shape, DType dtype, Device device,
            const Sharding& sharding);
 
-Var random_like(const char* operation, const Draw& draw, const Var& model);
+Var random_like(const char* operation, const Draw& draw, const Var& prototype);
 
-Var random_rows(const char* operation, const Draw& draw, const Var& model, Shape shape,
+Var random_rows(const char* operation, const Draw& draw, const Var& prototype, Shape shape,
                 DType dtype);
 
 template <class T>
@@ -25,32 +26,34 @@ Tensor<T> typed_random(Var values) {
   return typed<T>(std::move(values));
 }
 
-/// A draw of a given shape is a replica's own, even as a step of another operation.
-inline constexpr Sharding own_draw{.kind = Sharding::local};
+/// `rand` and `randn` give each replica different numbers. `creation_sharding()` would not do for
+/// this, because it is replicated inside a composite operation.
+inline constexpr Sharding local_draw{.kind = Sharding::local};
 inline constexpr Draw unit_uniform{.distribution = Distribution::uniform};
 inline constexpr Draw unit_normal{.distribution = Distribution::normal};
 
-/// Rows of integers, such as labels, give float.
+/// The element type of `rand_rows(x)`. It is float if `x` holds integers, such as labels.
 template <class T>
 using RealFor = std::conditional_t<Floating<T>, T, float>;
 
 }  // namespace detail
 
-/// Uniform in [0, 1).
+/// Draws uniformly from [0, 1).
 template <class T = float>
 Tensor<T> rand(const Shape& shape, Device device = detail::default_device()) {
   return detail::typed_random<T>(detail::random("rand", detail::unit_uniform, shape,
-                                                detail::dtype_of<T>, device, detail::own_draw));
+                                                detail::dtype_of<T>, device, detail::local_draw));
 }
 
-/// Normal, with mean 0 and variance 1.
+/// Draws from the normal distribution with mean 0 and variance 1.
 template <class T = float>
 Tensor<T> randn(const Shape& shape, Device device = detail::default_device()) {
   return detail::typed_random<T>(detail::random("randn", detail::unit_normal, shape,
-                                                detail::dtype_of<T>, device, detail::own_draw));
+                                                detail::dtype_of<T>, device, detail::local_draw));
 }
 
-// The draws below follow the rows of `x`, and so give the same numbers on any number of devices.
+// The functions below take their sharding from `x`, and so give the same numbers on any number of
+// devices.
 
 template <class T>
 Tensor<T> rand_like(const Tensor<T>& x) {
@@ -64,7 +67,7 @@ Tensor<T> randn_like(const Tensor<T>& x) {
       detail::random_like("randn_like", detail::unit_normal, detail::var(x)));
 }
 
-/// Uniform, of shape `[x.size(0), tail_shape...]`.
+/// Draws a uniform tensor of shape `[x.size(0), tail_shape...]`.
 template <class T>
 Tensor<detail::RealFor<T>> rand_rows(const Tensor<T>& x, const Shape& tail_shape = {}) {
   using Real = detail::RealFor<T>;
@@ -72,7 +75,7 @@ Tensor<detail::RealFor<T>> rand_rows(const Tensor<T>& x, const Shape& tail_shape
                                                  tail_shape, detail::dtype_of<Real>));
 }
 
-/// Normal, of shape `[x.size(0), tail_shape...]`.
+/// Draws a normal tensor of shape `[x.size(0), tail_shape...]`.
 template <class T>
 Tensor<detail::RealFor<T>> randn_rows(const Tensor<T>& x, const Shape& tail_shape = {}) {
   using Real = detail::RealFor<T>;
