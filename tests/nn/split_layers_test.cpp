@@ -81,16 +81,16 @@ TEST_CASE("a batch norm spans shards that have one row or none") {
   check_replicas(net, twin);
 }
 
-TEST_CASE("a batch norm crosses for rows along any dimension but channels, not for shared values") {
+TEST_CASE("batch norm all-reduces shards of any dimension but channels, not replicated values") {
   const nn::BatchNorm1d<double> layer(2);
   const nn::BatchNorm1d<double> twin = twin_of(layer);
   auto net = wrapped(layer);
   const Reals x = randn<double>({3, 2, 3}, device());
   check_same(net(along(2, x)), twin(x));
-  const auto plus_shared = [](auto& norm, const Reals& rows, const Reals& all) {
+  const auto plus_replicated = [](auto& norm, const Reals& rows, const Reals& all) {
     return rows + sum(norm(all) * all);
   };
-  check_same(net.run(plus_shared, x, whole(x)), plus_shared(twin, x, x));
+  check_same(net.run(plus_replicated, x, whole(x)), plus_replicated(twin, x, x));
   check_replicas(net, twin);
   check_error(
       [&] {

@@ -74,7 +74,7 @@ TEST_CASE("softmax is stable along any dimension") {
   check_values(softmax(reals({3}, {}), 0), {}, {1});
 }
 
-TEST_CASE("outside a replica the crossing operations are the plain ones") {
+TEST_CASE("outside a replica the collectives are the plain ones") {
   const Real x = counting({2, 2});
   check_values(batch_sum(x), {}, {6});
   check_values(batch_sum(sum(x, 0), {}), {2}, {2, 4});
