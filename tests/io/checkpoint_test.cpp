@@ -231,7 +231,7 @@ TEST_CASE("a file of format version 1 loads") {
   CHECK(run.net.weight.to_vector()[1] == doctest::Approx(2 - 1.75));
   CHECK(run.net.count.item() == 3);
   // SGD has moved by 1, 1.5 and 1.75 times its rate, which only the master weight can show.
-  const auto& state = detail::core_of(run.sgd)->groups[0].members[0].states[0];
+  const auto& state = detail::core_of(run.sgd)->groups[0].members[0].shards[0];
   CHECK(detail::typed<float>(detail::Var(state.master)).item() == 1 - 4.25F * 0x1p-12F);
 }
 

@@ -39,7 +39,7 @@ TEST_CASE("one cycle gives PyTorch's rates and momentum") {
   optim::SGD sgd = unit_rate();
   optim::OneCycleLR cycle(sgd, {.max_lr = 2, .total_steps = 6, .pct_start = 0.5});
   check_rates(sgd, {&cycle}, {0.08, 1.04, 2});
-  CHECK(detail::core_of(sgd)->groups[0].rule.momentum == doctest::Approx(0.875));
+  CHECK(detail::core_of(sgd)->groups[0].settings.number("momentum") == doctest::Approx(0.875));
   check_rates(sgd, {&cycle}, {1.500002, 0.500006, 8e-6, 8e-6});
 }
 

@@ -56,7 +56,8 @@ inline CollectiveIo collective_io_for(const char* operation, const std::vector<P
   return collective;
 }
 
-inline void write_parts(const std::string& path, std::vector<Part>& parts) {
+inline void write_parts(const std::string& path, std::vector<Part>& parts,
+                        GatheredState& gathered) {
   assign_labels(parts);
   const TensorKeys keys = tensor_keys(parts);
   TensorWriter writer;
@@ -66,7 +67,8 @@ inline void write_parts(const std::string& path, std::vector<Part>& parts) {
     for (const auto& entry : part.tensors.tensors) {
       writer.add(part.label + "." + entry.name, entry.handle->array());
     }
-    if (part.optimizer != nullptr) save_optimizer(writer, part.label, *part.optimizer, keys);
+    if (part.optimizer != nullptr)
+      save_optimizer(writer, part.label, *part.optimizer, keys, gathered);
     if (part.store) part.store(metadata, part.label);
   }
   const RandomState random = random_state();
@@ -77,7 +79,14 @@ inline void write_parts(const std::string& path, std::vector<Part>& parts) {
 LOCKSTEP_ENTRY void save_parts(const std::string& path, std::vector<Part> parts) {
   refuse_inside_replica("save_checkpoint", "call it outside run()");
   naming_file("save_checkpoint", path, [&] {
-    collective_io_for("save_checkpoint", parts).write([&] { write_parts(path, parts); });
+    GatheredState gathered;
+    const auto gather = [&] {
+      for (const Part& part : parts) {
+        if (part.optimizer != nullptr) gather_state(*part.optimizer, gathered);
+      }
+    };
+    collective_io_for("save_checkpoint", parts)
+        .write([&] { write_parts(path, parts, gathered); }, gather);
   });
 }
 

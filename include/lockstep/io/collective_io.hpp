@@ -36,11 +36,13 @@ class CollectiveIo {
 
   /// On the first process only. Its GPUs may have ended a collective on the stale data of one that
   /// was aborted, so it starts only when every process has seen its own GPUs finish.
-  void write(const std::function<void()>& work) const {
+  /// `gather`, if it is given, runs before `work` and on every process.
+  void write(const std::function<void()>& work, const std::function<void()>& gather = {}) const {
     reporting_failure(process_group_, timeout_, [&] {
       for (const Device device : devices_) queue_of(device).synchronize();
     });
     read([&] {
+      if (gather) gather();
       if (process_group_ == nullptr || process_group_->rank() == 0) work();
     });
   }

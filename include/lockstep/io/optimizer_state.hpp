@@ -30,31 +30,52 @@ inline const std::string& key_of(const TensorKeys& keys, const Var& parameter) {
 
 /// Calls `visit(name, array)` for each array of the state, defined or not.
 template <class Visit>
-void for_each_array(Optimizer kind, ShardState& state, Visit visit) {
-  visit(".step", state.steps);
-  visit(kind == Optimizer::sgd ? ".momentum_buffer" : ".exp_avg", state.moments[0]);
-  visit(".exp_avg_sq", state.moments[1]);
-  visit(".max_exp_avg_sq", state.moments[2]);
-  visit(".master", state.master);
+void for_each_array(const UpdateMethod& method, ShardState& state, Visit visit) {
+  const std::vector<std::string>& names = method.state_names();
+  state.arrays.resize(names.size());
+  visit("step", state.steps);
+  for (std::size_t i = 0; i < names.size(); ++i) visit(names[i], state.arrays[i]);
+  visit("master", state.master);
 }
 
-inline void save_optimizer(TensorWriter& writer, const std::string& label, OptimizerCore& core,
-                           const TensorKeys& keys) {
+/// The state of whole parameters, which is all that a file knows. It has no entry for a parameter
+/// that has taken no step.
+using GatheredState = std::map<const ParamState*, ShardState>;
+
+/// Adds an optimizer's state to `gathered`. Every process calls this, not only the one that writes,
+/// so that shards may be fetched from other processes here.
+inline void gather_state(OptimizerCore& core, GatheredState& gathered) {
+  for (ParameterGroup& group : core.groups) {
+    for (ParamState& member : group.members) {
+      if (member.shards.empty()) continue;
+      if (member.shards.front().master.defined()) {
+        // This brings the master weights up to date with any write since the last step.
+        if (const auto replicated = member.parameter->copies.lock()) replicated->mirrors->refresh();
+        member.prepare(copies_of(member.parameter), core.partition, 0);
+      }
+      gathered[&member] = member.gather();
+    }
+  }
+}
+
+inline void save_optimizer(TensorWriter& writer, const std::string& label,
+                           const OptimizerCore& core, const TensorKeys& keys,
+                           GatheredState& gathered) {
   State& metadata = writer.metadata();
   for (std::size_t index = 0; index < core.groups.size(); ++index) {
-    ParameterGroup& group = core.groups[index];
+    const ParameterGroup& group = core.groups[index];
     const std::string settings = label + ".group." + std::to_string(index) + ".";
-    for_each_setting(group.rule,
-                     [&](const char* name, auto value) { metadata.set(settings + name, value); });
+    for_each_setting(group.settings, [&](const std::string& name, auto value) {
+      metadata.set(settings + name, value);
+    });
     if (group.initial_lr) metadata.set(settings + "initial_lr", *group.initial_lr);
-    for (ParamState& member : group.members) {
+    for (const ParamState& member : group.members) {
       const std::string& key = key_of(keys, member.parameter);
       metadata.set(concat(label, ".group_of.", key), index);
-      if (member.states.empty()) continue;
-      // Brings the master weights up to date with any write since the last step.
-      if (member.states[0].master.defined()) member.prepare(copies_of(member.parameter), 0);
-      for_each_array(group.rule.optimizer, member.states[0], [&](const char* name, const Array& a) {
-        if (a.defined()) writer.add(concat(label, ".", key, name), a);
+      const auto state = gathered.find(&member);
+      if (state == gathered.end()) continue;
+      for_each_array(*core.method, state->second, [&](const std::string& name, const Array& array) {
+        if (array.defined()) writer.add(concat(label, ".", key, ".", name), array);
       });
     }
   }
@@ -72,8 +93,8 @@ class OptimizerLoad {
     for (ParameterGroup& group : groups_) {
       read_settings(saved, keys, group);
       for (ParamState& member : group.members) {
-        const std::string prefix = concat(label, ".", key_of(keys, member.parameter));
-        plan_state(header.tensors, prefix, group.rule.optimizer, member, plan);
+        const std::string prefix = concat(label, ".", key_of(keys, member.parameter), ".");
+        plan_state(header.tensors, prefix, member, plan);
       }
     }
   }
@@ -81,8 +102,8 @@ class OptimizerLoad {
   void commit() {
     for (ParameterGroup& group : groups_) {
       for (ParamState& member : group.members) {
-        if (member.states.empty()) continue;
-        member.states[0].master_version = member.parameter.array().storage->version();
+        if (member.shards.empty()) continue;
+        member.shards[0].master_version = member.parameter.array().storage->version();
       }
     }
     core_->groups = std::move(groups_);
@@ -118,8 +139,9 @@ class OptimizerLoad {
                             "saved in two; build the same groups, in any order");
     }
     const State settings = saved.under("group." + index + ".");
-    for_each_setting(group.rule,
-                     [&]<class T>(const char* name, T& value) { value = settings.get<T>(name); });
+    for_each_setting(group.settings, [&]<class T>(const std::string& name, T& value) {
+      value = settings.get<T>(name);
+    });
     if (settings.contains("initial_lr")) {
       group.initial_lr = settings.get<double>("initial_lr");
     } else {
@@ -129,15 +151,18 @@ class OptimizerLoad {
 
   /// Leaves one state, beside the first copy, in the memory that it had if any. The next step
   /// spreads it, so that a resumed run never holds more than a fresh one.
-  static void plan_state(const StoredTensors& stored, const std::string& prefix, Optimizer kind,
-                         ParamState& member, LoadPlan& plan) {
+  void plan_state(const StoredTensors& stored, const std::string& prefix, ParamState& member,
+                  LoadPlan& plan) const {
     const Array& weight = member.parameter.array();
-    member.states.resize(stored.contains(prefix + ".step") ? 1 : 0);
-    if (member.states.empty()) return;
-    ShardState& state = member.states[0];
-    for_each_array(kind, state, [&](const char* name, Array& array) {
+    member.shards.resize(stored.contains(prefix + "step") ? 1 : 0);
+    if (member.shards.empty()) return;
+    ShardState& state = member.shards[0];
+    const ShardRange whole{0, 0, weight.numel()};
+    if (state.range != whole) state = ShardState{whole};
+    for_each_array(*core_->method, state, [&](const std::string& name, Array& array) {
       const auto entry = stored.find(prefix + name);
-      if (entry == stored.end() || (&array == &state.master && weight.dtype != DType::bfloat16)) {
+      if (entry == stored.end() ||
+          (&array == &state.master && !is_reduced_precision(weight.dtype))) {
         array = {};
         return;
       }
@@ -151,7 +176,7 @@ class OptimizerLoad {
       }
       plan.add(*entry, array);
     });
-    checked_steps(prefix + ".step", TensorReader().integer(stored.at(prefix + ".step")));
+    checked_steps(prefix + "step", TensorReader().integer(stored.at(prefix + "step")));
   }
 
   OptimizerCore* core_;

@@ -1,9 +1,41 @@
 #pragma once
 
+#include <cstddef>
+#include <memory>
 #include <optional>
 #include <utility>
 
 #include "lockstep/optim/optimizer.hpp"
+
+namespace lockstep::detail {
+
+class AdamMethod final : public FusedMethod {
+ public:
+  explicit AdamMethod(bool decouples_decay)
+      : FusedMethod({"exp_avg", "exp_avg_sq", "max_exp_avg_sq"}),
+        decouples_decay_(decouples_decay) {}
+
+  std::size_t state_count(const Settings& settings) const override {
+    return settings.flag("amsgrad") ? 3 : 2;
+  }
+
+ private:
+  UpdateRule rule(const Settings& settings) const override {
+    return {.optimizer = Optimizer::adam,
+            .lr = settings.lr,
+            .weight_decay = settings.number("weight_decay"),
+            .maximize = settings.flag("maximize"),
+            .beta1 = settings.number("beta1"),
+            .beta2 = settings.number("beta2"),
+            .eps = settings.number("eps"),
+            .decoupled_decay = decouples_decay_,
+            .amsgrad = settings.flag("amsgrad")};
+  }
+
+  bool decouples_decay_;
+};
+
+}  // namespace lockstep::detail
 
 namespace lockstep::optim {
 
@@ -44,37 +76,34 @@ class Adam : public Optimizer {
       : Adam("Adam", false, parameters, options) {}
 
   void add_group(const ParameterList& parameters, const AdamGroupOptions& options = {}) {
-    const detail::UpdateRule rule{
-        .optimizer = detail::Optimizer::adam,
-        .lr = options.lr.value_or(defaults_.lr),
-        .weight_decay = options.weight_decay.value_or(defaults_.weight_decay),
-        .maximize = options.maximize.value_or(defaults_.maximize),
-        .beta1 = options.betas.first.value_or(defaults_.betas.first),
-        .beta2 = options.betas.second.value_or(defaults_.betas.second),
-        .eps = options.eps.value_or(defaults_.eps),
-        .decoupled_decay = decouples_decay_,
-        .amsgrad = options.amsgrad.value_or(defaults_.amsgrad)};
+    const detail::Settings group{
+        options.lr.value_or(defaults_.lr),
+        {{"weight_decay", options.weight_decay.value_or(defaults_.weight_decay)},
+         {"maximize", options.maximize.value_or(defaults_.maximize)},
+         {"beta1", options.betas.first.value_or(defaults_.betas.first)},
+         {"beta2", options.betas.second.value_or(defaults_.betas.second)},
+         {"eps", options.eps.value_or(defaults_.eps)},
+         {"amsgrad", options.amsgrad.value_or(defaults_.amsgrad)}}};
     detail::OptimizerCore& core = *detail::core_of(*this);
-    detail::check_setting(core.name, "lr", rule.lr);
-    detail::check_setting(core.name, "the first of betas", rule.beta1, 1);
-    detail::check_setting(core.name, "the second of betas", rule.beta2, 1);
-    detail::check_setting(core.name, "eps", rule.eps);
-    detail::check_setting(core.name, "weight_decay", rule.weight_decay);
-    core.add_group(parameters, rule);
+    detail::check_setting(core.name, "lr", group.lr);
+    detail::check_setting(core.name, "the first of betas", group.number("beta1"), 1);
+    detail::check_setting(core.name, "the second of betas", group.number("beta2"), 1);
+    detail::check_setting(core.name, "eps", group.number("eps"));
+    detail::check_setting(core.name, "weight_decay", group.number("weight_decay"));
+    core.add_group(parameters, group);
   }
 
  protected:
   Adam(const char* name, bool decouples_decay, const ParameterList& parameters,
        const AdamOptions& options)
-      : Optimizer(name, options.skip_nonfinite),
-        defaults_(options),
-        decouples_decay_(decouples_decay) {
+      : Optimizer(name, std::make_shared<detail::AdamMethod>(decouples_decay),
+                  options.skip_nonfinite),
+        defaults_(options) {
     add_group(parameters);
   }
 
  private:
   AdamOptions defaults_;
-  bool decouples_decay_;
 };
 
 /// Adam whose weight decay shrinks the weights directly, and not through the gradient.

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <limits>
 #include <memory>
+#include <utility>
 
 #include "lockstep/optim/optimizer_core.hpp"
 
@@ -42,20 +43,22 @@ class Optimizer {
   void zero_grad() { core_->clear_gradients(); }
 
   std::size_t group_count() const { return core_->groups.size(); }
-  double lr(std::size_t group = 0) const { return rule("lr", group).lr; }
+  double lr(std::size_t group = 0) const { return settings("lr", group).lr; }
   /// For every group.
   void set_lr(double rate) {
     for (std::size_t group = 0; group < group_count(); ++group) set_lr(rate, group);
   }
   void set_lr(double rate, std::size_t group) {
     detail::check_setting("set_lr", "lr", rate);
-    rule("set_lr", group).lr = rate;
+    settings("set_lr", group).lr = rate;
   }
 
  protected:
-  Optimizer(const char* name, bool skip_nonfinite)
+  Optimizer(const char* name, std::shared_ptr<const detail::UpdateMethod> method,
+            bool skip_nonfinite)
       : core_(std::make_shared<detail::OptimizerCore>()) {
     core_->name = name;
+    core_->method = std::move(method);
     core_->skips_nonfinite = skip_nonfinite;
   }
 
@@ -63,12 +66,12 @@ class Optimizer {
   friend const std::shared_ptr<detail::OptimizerCore>& detail::core_of(
       const optim::Optimizer& optimizer);
 
-  detail::UpdateRule& rule(const char* operation, std::size_t group) const {
+  detail::Settings& settings(const char* operation, std::size_t group) const {
     if (group >= group_count()) {
       detail::fail(operation, ": there is no group ", group, "; this optimizer has ",
                    group_count());
     }
-    return core_->groups[group].rule;
+    return core_->groups[group].settings;
   }
 
   std::shared_ptr<detail::OptimizerCore> core_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <memory>
 #include <optional>
 #include <set>
 #include <string>
@@ -14,32 +15,14 @@
 namespace lockstep::detail {
 
 struct ParameterGroup {
-  UpdateRule rule{};
+  Settings settings{};
   std::vector<ParamState> members{};
   std::optional<double> initial_lr{};  ///< The rate that the first schedule found.
 };
 
-/// Calls `visit(name, setting)` for each setting that the rule's optimizer has.
-template <class Rule, class Visit>
-void for_each_setting(Rule& rule, Visit visit) {
-  visit("lr", rule.lr);
-  visit("weight_decay", rule.weight_decay);
-  visit("maximize", rule.maximize);
-  if (rule.optimizer == Optimizer::sgd) {
-    visit("momentum", rule.momentum);
-    visit("dampening", rule.dampening);
-    visit("nesterov", rule.nesterov);
-  } else {
-    visit("beta1", rule.beta1);
-    visit("beta2", rule.beta2);
-    visit("eps", rule.eps);
-    visit("amsgrad", rule.amsgrad);
-  }
-}
-
-inline std::string settings_of(const UpdateRule& rule) {
+inline std::string settings_of(const Settings& settings) {
   std::string text;
-  for_each_setting(rule, [&](const char* name, double value) {
+  for_each_setting(settings, [&](const std::string& name, double value) {
     text += concat(text.empty() ? "" : ", ", name, " ", all_digits(value));
   });
   return text;
@@ -48,10 +31,12 @@ inline std::string settings_of(const UpdateRule& rule) {
 /// What an optimizer is, apart from its options' names. Schedules and checkpoints share it.
 struct OptimizerCore {
   const char* name = "";
+  std::shared_ptr<const UpdateMethod> method{};
+  Partition partition = whole_copies;
   bool skips_nonfinite = false;
   std::vector<ParameterGroup> groups{};
 
-  LOCKSTEP_ENTRY void add_group(const ParameterList& parameters, const UpdateRule& rule) {
+  LOCKSTEP_ENTRY void add_group(const ParameterList& parameters, const Settings& settings) {
     if (parameters.empty()) {
       fail(name, ": the list of parameters is empty; pass module.parameters()");
     }
@@ -59,7 +44,7 @@ struct OptimizerCore {
     for (const ParameterGroup& group : groups) {
       for (const ParamState& member : group.members) known.insert(member.parameter.identity());
     }
-    ParameterGroup group{.rule = rule};
+    ParameterGroup group{.settings = settings};
     for (const Var& parameter : parameters) {
       check_trainable(parameter);
       if (known.contains(parameter.identity())) {
@@ -108,10 +93,10 @@ struct OptimizerCore {
       read_values(squared_gradient_norm(reached), &square);
       if (!std::isfinite(square)) return std::nullopt;
     }
-    Step launches;
+    Step launches(method, partition);
     for (ParameterGroup& group : groups) {
       for (ParamState& member : group.members) {
-        if (gradient_of(member.parameter).defined()) launches.add(group.rule, member);
+        if (gradient_of(member.parameter).defined()) launches.add(group.settings, member);
       }
     }
     return launches;
@@ -133,12 +118,12 @@ struct OptimizerCore {
 
   std::string describe_step(bool is_taken) const {
     std::string text = concat(is_taken ? "a step of " : "a skipped step of ", name);
-    for (const auto& [rule, members, initial_lr] : groups) {
+    for (const auto& [settings, members, initial_lr] : groups) {
       const auto has_gradient = [](const ParamState& member) {
         return gradient_of(member.parameter).defined();
       };
       text += concat(" (", std::ranges::count_if(members, has_gradient), " gradients, ",
-                     settings_of(rule), ")");
+                     settings_of(settings), ")");
     }
     return text;
   }

@@ -1,93 +1,134 @@
 #pragma once
 
-#include <array>
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <utility>
 #include <vector>
 
 #include "lockstep/distributed/replicated_tensor.hpp"
+#include "lockstep/optim/shard.hpp"
 
 namespace lockstep::detail {
 
-/// How many arrays an update keeps for each parameter.
-inline int state_count(const UpdateRule& rule) {
-  if (rule.optimizer == Optimizer::sgd) return rule.momentum != 0 ? 1 : 0;
-  return rule.amsgrad ? 3 : 2;
-}
-
-/// An optimizer's state for one copy of a parameter. The arrays are laid out like the parameter.
-struct ShardState {
-  Array steps{};                     ///< One int64_t.
-  std::array<Array, 3> moments{};    ///< In the order that the rule's update takes them.
-  Array master{};                    ///< For bfloat16: the weights in float.
-  std::uint64_t master_version = 0;  ///< The parameter's, when the two last agreed.
-};
-
-/// A parameter in an optimizer. Each copy has state of its own, so a step needs no communication.
+/// A parameter in an optimizer, with the state of each of its shards.
 struct ParamState {
   Var parameter{};
-  std::vector<ShardState> states{};         ///< For each copy; empty before the first step.
-  AbortNumber last_abort = latest_abort();  ///< The states were known to agree after this one.
+  std::vector<ShardState> shards{};         ///< Empty before the first step.
+  AbortNumber last_abort = latest_abort();  ///< The shards were known to agree after this one.
 
-  /// Makes what is missing, and follows the parameter if it has been moved, wrapped or written.
-  void prepare(const std::vector<Var>& copies, int moment_count) {
+  /// Gives each shard its step count, its first `state_count` arrays and, if it needs them, master
+  /// weights. If the parameter was moved, wrapped or written since the last call, the state
+  /// follows.
+  void prepare(const std::vector<Var>& copies, Partition partition, std::size_t state_count) {
     const AbortNumber now = latest_abort();
-    // After an abort the first copy's state stands, as its weights do: see
-    // `ReplicatedStorage::repair`.
+    // An abort may have stopped a step on some GPUs only. The first copy's state then replaces the
+    // others', as its weights do.
     const bool may_differ =
         now != last_abort && copies.size() > 1 && parameter.array().queue().void_from(last_abort);
-    if (may_differ || !is_placed_on(copies)) place_on(copies);
+    const std::vector<ShardRange> ranges =
+        partition(parameter.numel(), static_cast<int>(copies.size()));
+    if (may_differ || !is_placed_on(copies, ranges)) place_on(copies, ranges);
     last_abort = now;
-    for (std::size_t rank = 0; rank < copies.size(); ++rank) {
-      ShardState& state = states[rank];
-      const Array& weight = copies[rank].array();
-      if (!state.steps.defined()) state.steps = full_array({}, 0, DType::int64, weight.device());
-      for (int i = 0; i < moment_count; ++i) {
-        if (state.moments[i].defined()) continue;
-        state.moments[i] = empty_array_like(weight, wide(weight.dtype));
-        weight.queue().fill(state.moments[i], 0);
+    for (ShardState& shard : shards) {
+      const auto [rank, offset, count] = shard.range;
+      const Array weight = shard_of(copies[rank].array(), offset, count);
+      if (!shard.steps.defined()) shard.steps = full_array({}, 0, DType::int64, weight.device());
+      if (shard.arrays.size() < state_count) shard.arrays.resize(state_count);
+      for (std::size_t i = 0; i < state_count; ++i) {
+        if (shard.arrays[i].defined()) continue;
+        shard.arrays[i] = empty_array_like(weight, wide(weight.dtype));
+        weight.queue().fill(shard.arrays[i], 0);
       }
-      if (wide(weight.dtype) != weight.dtype) follow_weight(state, weight);
+      if (is_reduced_precision(weight.dtype)) refresh_master(shard, weight);
     }
+  }
+
+  /// Returns the state of the whole parameter, of which there must be some. If the first shard is
+  /// whole, the result shares its memory. Otherwise the shards are copied into host memory.
+  ShardState gather() const {
+    const ShardRange whole{0, 0, parameter.numel()};
+    return shards.front().range == whole ? shards.front() : copy_state(whole, Device());
   }
 
  private:
-  bool is_placed_on(const std::vector<Var>& copies) const {
-    if (states.size() != copies.size()) return false;
-    for (std::size_t rank = 0; rank < copies.size(); ++rank) {
-      const Array& steps = states[rank].steps;
-      if (!steps.defined() || steps.device() != copies[rank].device()) return false;
-    }
-    return true;
+  bool is_placed_on(const std::vector<Var>& copies, const std::vector<ShardRange>& ranges) const {
+    return std::ranges::equal(shards, ranges, [&](const ShardState& shard, ShardRange range) {
+      return is_at(shard, range, copies[range.rank].device());
+    });
   }
 
-  void place_on(const std::vector<Var>& copies) {
-    const ShardState known = states.empty() ? ShardState{} : states.front();
-    const bool is_master_current = known.master_version == parameter.array().storage->version();
+  static bool is_at(const ShardState& shard, ShardRange range, Device device) {
+    return shard.range == range && shard.steps.defined() && shard.steps.device() == device;
+  }
+
+  /// Replaces the shards with ones for `ranges`. The first keeps its memory if it can, so that a
+  /// loaded state is not held twice. If this throws, the old shards are still there.
+  void place_on(const std::vector<Var>& copies, const std::vector<ShardRange>& ranges) {
+    const bool has_state = !shards.empty() && shards.front().steps.defined();
+    if (has_state && shards.front().master_version != parameter.array().storage->version()) {
+      // The parameter has been written, so `prepare` makes new master weights from it.
+      for (ShardState& shard : shards) shard.master = {};
+    }
     std::vector<ShardState> placed;
-    for (const Var& copy : copies) {
-      const auto near = [&](const Array& array) {
-        if (!array.defined() || (placed.empty() && array.device() == copy.device())) return array;
-        return array.device() == copy.device() ? cloned(array) : transferred(array, copy.device());
-      };
-      // Apart, since nvcc 13.0 crashes on this choice inside the braces below.
-      Array master = is_master_current ? near(known.master) : Array{};
-      placed.push_back({near(known.steps),
-                        {near(known.moments[0]), near(known.moments[1]), near(known.moments[2])},
-                        std::move(master),
-                        copy.array().storage->version()});
+    for (const ShardRange& range : ranges) {
+      const Array& weight = copies[range.rank].array();
+      if (!has_state) {
+        placed.push_back({range});
+      } else if (is_at(shards.front(), range, weight.device())) {
+        placed.push_back(shards.front());
+      } else {
+        placed.push_back(copy_state(range, weight.device()));
+      }
+      placed.back().master_version = weight.storage->version();
     }
-    states = std::move(placed);
+    shards = std::move(placed);
   }
 
-  static void follow_weight(ShardState& state, const Array& weight) {
+  /// Copies the state of a range into new memory on `device`. Each element comes from the first
+  /// shard that has it.
+  ShardState copy_state(ShardRange range, Device device) const {
+    const ShardState& first = shards.front();
+    const Array model = shard_of(parameter.array(), range.offset, range.count);
+    const auto copy_of = [&](const auto& array_of) {
+      // An array that some shard lacks has never been used in a step, and `prepare` will make it.
+      for (const ShardState& shard : shards) {
+        if (!array_of(shard).defined()) return Array{};
+      }
+      Array out = empty_array(model.shape, dense_strides_like(model), wide(model.dtype), device);
+      std::int64_t next = range.offset;
+      for (const ShardState& shard : shards) {
+        const std::int64_t offset = shard.range.offset;
+        const std::int64_t count =
+            std::min(range.offset + range.count, offset + shard.range.count) - next;
+        if (offset > next || count <= 0) continue;
+        copy_array(
+            narrowed(relabelled(out, range.count), 0, next - range.offset, count),
+            narrowed(relabelled(array_of(shard), shard.range.count), 0, next - offset, count));
+        next += count;
+      }
+      return out;
+    };
+    ShardState copy{range, empty_array({}, DType::int64, device)};
+    copy_array(copy.steps, first.steps);
+    for (std::size_t i = 0; i < first.arrays.size(); ++i) {
+      copy.arrays.push_back(copy_of([i](const ShardState& shard) {
+        return i < shard.arrays.size() ? shard.arrays[i] : Array{};
+      }));
+    }
+    copy.master = copy_of([](const ShardState& shard) { return shard.master; });
+    return copy;
+  }
+
+  /// Makes the master weights, or takes into them what was written to `weight` since the last step.
+  static void refresh_master(ShardState& state, const Array& weight) {
     if (!state.master.defined()) {
       state.master = converted(weight, dense_strides_like(weight), wide(weight.dtype));
     } else if (state.master_version != weight.storage->version()) {
       weight.queue().copy(state.master, weight);
     } else if (weight.storage->is_exposed()) {
-      // Writes through a pointer go uncounted, so take the elements that no longer match.
+      // A write through a pointer does not change the version. So take the elements that differ
+      // from their rounded master weights, and keep the precision of the others.
       const Array change = converted(state.master, state.master.strides, weight.dtype);
       map_into<math::Sub>(change, change, weight);
       const Array differs = converted(change, state.master.strides, state.master.dtype);

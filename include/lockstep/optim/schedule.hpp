@@ -29,14 +29,14 @@ class Schedule {
   Schedule(const char* kind, Optimizer& optimizer)
       : name_(kind), core_(detail::core_of(optimizer)) {}
 
-  /// Changes one group's rule for step `t`. `initial_lr` is its rate before any schedule.
-  virtual void adjust(detail::UpdateRule& rule, double initial_lr, std::int64_t t) const = 0;
+  /// Changes one group's settings for step `t`. `initial_lr` is its rate before any schedule.
+  virtual void adjust(detail::Settings& settings, double initial_lr, std::int64_t t) const = 0;
 
   /// Each schedule's constructor ends with `apply(0)`.
   void apply(std::int64_t t) {
     for (detail::ParameterGroup& group : core_->groups) {
-      if (!group.initial_lr) group.initial_lr = group.rule.lr;
-      adjust(group.rule, *group.initial_lr, t);
+      if (!group.initial_lr) group.initial_lr = group.settings.lr;
+      adjust(group.settings, *group.initial_lr, t);
     }
     steps_ = t;
   }

@@ -30,13 +30,13 @@ class CosineAnnealingLR final : public Schedule {
     const double turn = static_cast<double>(t) / static_cast<double>(options_.T_max);
     return (1 + std::cos(std::numbers::pi * turn)) / 2;
   }
-  void adjust(detail::UpdateRule& rule, double initial_lr, std::int64_t t) const override {
+  void adjust(detail::Settings& settings, double initial_lr, std::int64_t t) const override {
     const auto [T_max, eta_min] = options_;
     if (t == 0) return;
     if ((t - 1) % (2 * T_max) == T_max) {  // At the bottom there is nothing left to scale.
-      rule.lr += (initial_lr - eta_min) * height(t);
+      settings.lr += (initial_lr - eta_min) * height(t);
     } else {
-      rule.lr = eta_min + (rule.lr - eta_min) * height(t) / height(t - 1);
+      settings.lr = eta_min + (settings.lr - eta_min) * height(t) / height(t - 1);
     }
   }
 
@@ -59,8 +59,8 @@ class StepLR final : public Schedule {
   }
 
  private:
-  void adjust(detail::UpdateRule& rule, double /*initial_lr*/, std::int64_t t) const override {
-    if (t > 0 && t % options_.step_size == 0) rule.lr *= options_.gamma;
+  void adjust(detail::Settings& settings, double /*initial_lr*/, std::int64_t t) const override {
+    if (t > 0 && t % options_.step_size == 0) settings.lr *= options_.gamma;
   }
 
   StepLROptions options_;
@@ -91,8 +91,8 @@ class LinearLR final : public Schedule {
     const double progress = static_cast<double>(t) / static_cast<double>(options_.total_iters);
     return options_.start_factor + (options_.end_factor - options_.start_factor) * progress;
   }
-  void adjust(detail::UpdateRule& rule, double /*initial_lr*/, std::int64_t t) const override {
-    if (t <= options_.total_iters) rule.lr *= t == 0 ? factor(0) : factor(t) / factor(t - 1);
+  void adjust(detail::Settings& settings, double /*initial_lr*/, std::int64_t t) const override {
+    if (t <= options_.total_iters) settings.lr *= t == 0 ? factor(0) : factor(t) / factor(t - 1);
   }
 
   LinearLROptions options_;
@@ -107,10 +107,10 @@ class LambdaLR final : public Schedule {
   }
 
  private:
-  void adjust(detail::UpdateRule& rule, double initial_lr, std::int64_t t) const override {
+  void adjust(detail::Settings& settings, double initial_lr, std::int64_t t) const override {
     const double factor = factor_(t);
     detail::check_setting(name(), "the factor", factor);
-    rule.lr = initial_lr * factor;
+    settings.lr = initial_lr * factor;
   }
 
   std::function<double(std::int64_t)> factor_;
@@ -145,7 +145,7 @@ class OneCycleLR final : public Schedule {
   }
 
  private:
-  void adjust(detail::UpdateRule& rule, double /*initial_lr*/, std::int64_t t) const override {
+  void adjust(detail::Settings& settings, double /*initial_lr*/, std::int64_t t) const override {
     const auto total = static_cast<double>(options_.total_steps);
     const double now = std::fmin(static_cast<double>(t), total - 1);
     const double peak = options_.pct_start * total - 1;
@@ -154,10 +154,15 @@ class OneCycleLR final : public Schedule {
     const double height = (1 + std::cos(std::numbers::pi * from_peak)) / 2;
     const double first_lr = options_.max_lr / options_.div_factor;
     const double low = is_rising ? first_lr : first_lr / options_.final_div_factor;
-    rule.lr = std::lerp(low, options_.max_lr, height);
+    settings.lr = std::lerp(low, options_.max_lr, height);
     if (!options_.cycle_momentum) return;
-    (rule.optimizer == detail::Optimizer::sgd ? rule.momentum : rule.beta1) =
-        std::lerp(options_.max_momentum, options_.base_momentum, height);
+    double* momentum = settings.find_number("beta1");
+    if (momentum == nullptr) momentum = settings.find_number("momentum");
+    if (momentum == nullptr) {
+      detail::fail(
+          "OneCycleLR: this optimizer has no momentum to cycle; set .cycle_momentum = false");
+    }
+    *momentum = std::lerp(options_.max_momentum, options_.base_momentum, height);
   }
 
   OneCycleLROptions options_;

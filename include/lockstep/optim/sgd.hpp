@@ -1,8 +1,34 @@
 #pragma once
 
+#include <cstddef>
+#include <memory>
 #include <optional>
 
 #include "lockstep/optim/optimizer.hpp"
+
+namespace lockstep::detail {
+
+class SgdMethod final : public FusedMethod {
+ public:
+  SgdMethod() : FusedMethod({"momentum_buffer"}) {}
+
+  std::size_t state_count(const Settings& settings) const override {
+    return settings.number("momentum") != 0 ? 1 : 0;
+  }
+
+ private:
+  UpdateRule rule(const Settings& settings) const override {
+    return {.optimizer = Optimizer::sgd,
+            .lr = settings.lr,
+            .weight_decay = settings.number("weight_decay"),
+            .maximize = settings.flag("maximize"),
+            .momentum = settings.number("momentum"),
+            .dampening = settings.number("dampening"),
+            .nesterov = settings.flag("nesterov")};
+  }
+};
+
+}  // namespace lockstep::detail
 
 namespace lockstep::optim {
 
@@ -30,28 +56,32 @@ struct SGDGroupOptions {
 class SGD : public Optimizer {
  public:
   explicit SGD(const ParameterList& parameters, const SGDOptions& options = {})
-      : Optimizer("SGD", options.skip_nonfinite), defaults_(options) {
+      : Optimizer("SGD", std::make_shared<detail::SgdMethod>(), options.skip_nonfinite),
+        defaults_(options) {
     add_group(parameters);
   }
 
   void add_group(const ParameterList& parameters, const SGDGroupOptions& options = {}) {
-    const detail::UpdateRule rule{
-        .optimizer = detail::Optimizer::sgd,
-        .lr = options.lr.value_or(defaults_.lr),
-        .weight_decay = options.weight_decay.value_or(defaults_.weight_decay),
-        .maximize = options.maximize.value_or(defaults_.maximize),
-        .momentum = options.momentum.value_or(defaults_.momentum),
-        .dampening = options.dampening.value_or(defaults_.dampening),
-        .nesterov = options.nesterov.value_or(defaults_.nesterov)};
-    detail::check_setting("SGD", "lr", rule.lr);
-    detail::check_setting("SGD", "momentum", rule.momentum);
-    detail::check_setting("SGD", "dampening", rule.dampening);
-    detail::check_setting("SGD", "weight_decay", rule.weight_decay);
-    if (rule.nesterov && (rule.momentum == 0 || rule.dampening != 0)) {
-      detail::fail("SGD: nesterov is set with momentum ", rule.momentum, " and dampening ",
-                   rule.dampening, "; it needs a momentum above 0 and no dampening");
+    const double rate = options.lr.value_or(defaults_.lr);
+    const double momentum = options.momentum.value_or(defaults_.momentum);
+    const double dampening = options.dampening.value_or(defaults_.dampening);
+    const double weight_decay = options.weight_decay.value_or(defaults_.weight_decay);
+    const bool nesterov = options.nesterov.value_or(defaults_.nesterov);
+    detail::check_setting("SGD", "lr", rate);
+    detail::check_setting("SGD", "momentum", momentum);
+    detail::check_setting("SGD", "dampening", dampening);
+    detail::check_setting("SGD", "weight_decay", weight_decay);
+    if (nesterov && (momentum == 0 || dampening != 0)) {
+      detail::fail("SGD: nesterov is set with momentum ", momentum, " and dampening ", dampening,
+                   "; it needs a momentum above 0 and no dampening");
     }
-    detail::core_of(*this)->add_group(parameters, rule);
+    const detail::Settings group{rate,
+                                 {{"weight_decay", weight_decay},
+                                  {"maximize", options.maximize.value_or(defaults_.maximize)},
+                                  {"momentum", momentum},
+                                  {"dampening", dampening},
+                                  {"nesterov", nesterov}}};
+    detail::core_of(*this)->add_group(parameters, group);
   }
 
  private:

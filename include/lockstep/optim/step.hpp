@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "lockstep/optim/param_state.hpp"
+#include "lockstep/optim/update_method.hpp"
 
 namespace lockstep::detail {
 
@@ -15,36 +16,38 @@ namespace lockstep::detail {
 /// memory, so that a step changes every weight or none.
 class Step {
  public:
-  void add(const UpdateRule& rule, ParamState& param) {
+  Step(std::shared_ptr<const UpdateMethod> method, Partition partition)
+      : method_(std::move(method)), partition_(partition) {}
+
+  void add(const Settings& settings, ParamState& param) {
     const std::shared_ptr<ReplicatedTensor> replicated = param.parameter->copies.lock();
-    const std::vector<Var> copies = copies_of(param.parameter);
+    std::vector<Var> copies = copies_of(param.parameter);
     AccumulateGrad& first = *param.parameter.leaf();
     if (replicated != nullptr) {
       replicated->mirrors->refresh();
       first.bucket->refresh();
     }
-    param.prepare(copies, state_count(rule));
+    param.prepare(copies, partition_, method_->state_count(settings));
     const auto& skip_flag = health_of(first).skip_flag;
     Work& work = work_for(replicated != nullptr ? replicated->mirrors.get() : nullptr);
-    for (std::size_t rank = 0; rank < copies.size(); ++rank) {
+    const Array no_flag;
+    for (const ShardState& state : param.shards) {
+      const auto [rank, offset, count] = state.range;
       const Array& weight = copies[rank].array();
-      ShardState& state = param.states[rank];
-      const float* flag = skip_flag != nullptr ? (*skip_flag)[rank].as<float>() : nullptr;
-      launch_for(work.launches[rank], {weight.device(), weight.dtype, &rule, flag})
-          .slots.push_back({weight.data,
-                            gradient_of(copies[rank]).data,
-                            state.master.data,
-                            {state.moments[0].data, state.moments[1].data, state.moments[2].data},
-                            state.steps.as<std::int64_t>(),
-                            weight.numel()});
-      written_.emplace_back(weight.storage.get(), &state);
+      const Array& flag = skip_flag != nullptr ? (*skip_flag)[rank] : no_flag;
+      launch_for(work.launches[rank], weight, settings, flag)
+          .shards.push_back({shard_of(weight, offset, count),
+                             shard_of(gradient_of(copies[rank]), offset, count), &state});
     }
+    written_.emplace_back(&param, std::move(copies));
   }
 
   void run() {
-    for (const auto& [storage, state] : written_) {
-      storage->begin_write();
-      state->master_version = storage->version();
+    for (const auto& [param, copies] : written_) {
+      for (const Var& copy : copies) copy.array().storage->begin_write();
+      for (ShardState& state : param->shards) {
+        state.master_version = copies[state.range.rank].array().storage->version();
+      }
     }
     for (const std::shared_ptr<Work>& work : works_) {
       // A GPU's launch returns at once, sooner than another thread would wake.
@@ -58,17 +61,12 @@ class Step {
   }
 
  private:
-  struct Target {
-    Device device;
-    DType dtype;
-    const UpdateRule* rule;
-    const float* skip_flag;
-
-    friend bool operator==(const Target&, const Target&) = default;
-  };
+  /// The arguments of one call of `UpdateMethod::update`.
   struct Launch {
-    Target target;
-    std::vector<UpdateSlot> slots;
+    std::shared_ptr<const UpdateMethod> method;
+    const Settings* settings;
+    Array skip_flag;
+    std::vector<ParameterShard> shards;
   };
   /// What one team does, or, with none, the caller.
   struct Work {
@@ -89,22 +87,30 @@ class Step {
     return work;
   }
 
-  static Launch& launch_for(std::vector<Launch>& launches, const Target& target) {
+  Launch& launch_for(std::vector<Launch>& launches, const Array& weight, const Settings& settings,
+                     const Array& skip_flag) const {
     for (Launch& launch : launches) {
-      if (launch.target == target) return launch;
+      const Array& other = launch.shards.front().weight;
+      if (launch.settings == &settings && launch.skip_flag.data == skip_flag.data &&
+          other.device() == weight.device() && other.dtype == weight.dtype) {
+        return launch;
+      }
     }
-    return launches.emplace_back(Launch{target, {}});
+    return launches.emplace_back(Launch{method_, &settings, skip_flag, {}});
   }
 
   static void issue(const Work& work, int rank) {
-    for (const auto& [target, slots] : work.launches[rank]) {
-      const Span span("optimizer step", target.device, work.mesh != nullptr ? rank : caller_row);
-      queue_of(target.device).update(target.dtype, *target.rule, slots, target.skip_flag);
+    for (const auto& [method, settings, skip_flag, shards] : work.launches[rank]) {
+      const Span span("optimizer step", shards.front().weight.device(),
+                      work.mesh != nullptr ? rank : caller_row);
+      method->update(*settings, shards, skip_flag);
     }
   }
 
+  std::shared_ptr<const UpdateMethod> method_;
+  Partition partition_;
   std::vector<std::shared_ptr<Work>> works_;
-  std::vector<std::pair<Storage*, ShardState*>> written_;
+  std::vector<std::pair<ParamState*, std::vector<Var>>> written_;  ///< Each with its copies.
 };
 
 }  // namespace lockstep::detail

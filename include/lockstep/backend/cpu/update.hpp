@@ -1,6 +1,7 @@
 #pragma once
 
 #include <span>
+#include <type_traits>
 
 #ifdef __x86_64__
 #include <xmmintrin.h>
@@ -59,12 +60,16 @@ inline void update(DType dtype, const UpdateRule& rule, std::span<const UpdateSl
   if (skip_flag != nullptr && *skip_flag != 0) return;
   // Without eps, Adam would divide by a flushed square.
   const FlushToZero flush(rule.optimizer == Optimizer::sgd || rule.eps > 0);
-  const bool has_master = dtype == DType::bfloat16;
+  const bool has_master = is_reduced_precision(dtype);
   for (const UpdateSlot& slot : slots) {
     ++*slot.steps;
     void* updated = has_master ? slot.master : slot.weight;
     with_wide(dtype, [&]<class T>() { update_slot(rule, slot, static_cast<T*>(updated)); });
-    if (has_master) move_run<bfloat16, float>(slot.weight, 1, slot.master, 1, slot.count);
+    with_floating(dtype, [&]<class T>() {
+      if constexpr (!std::is_same_v<T, Wide<T>>) {
+        move_run<T, Wide<T>>(slot.weight, 1, slot.master, 1, slot.count);
+      }
+    });
   }
 }
 
