@@ -21,10 +21,15 @@
 
 namespace lockstep::detail::cuda {
 
-/// One GPU's convolutions.
+/// Runs one GPU's convolutions through cuDNN. A call is split if its batch is too large
+/// (conv_split.hpp), widened if the GPU lacks its type (widened.hpp), and then described as a
+/// `ConvProblem` (conv_graph.hpp). The first call with each problem searches for a plan
+/// (conv_search.hpp), which is cached. The caller's `Launcher` holds the lock that guards the
+/// handle and the cache.
 class Convolutions {
  public:
-  /// Of `x`, `weight` and `y`, the pass writes one and reads the others.
+  /// Queues one pass. It writes `y` (forward), `x` (backward data) or `weight` (backward filter),
+  /// and reads the other two.
   void run(const Launcher& launcher, ConvPass pass, const View& x, const View& weight,
            const View& y, const ConvGeometry& geometry, const Epilogue& epilogue = {}) {
     const Call call{pass, x, weight, y, geometry, epilogue};
@@ -63,8 +68,8 @@ class Convolutions {
     }
   };
 
-  /// Each piece of the batch has a term of the weight's gradient. They are added in float or
-  /// double.
+  /// Computes the weight's gradient for a batch that is split. Each piece gives one term, and the
+  /// terms are added in float or double.
   void sum_pieces(const Launcher& launcher, const Call& call, Index step) {
     const Scratch memory = launcher.scratch(static_cast<Index>(extent_bytes(call.weight)));
     const Widened total(launcher, &call.weight, false);
@@ -97,7 +102,8 @@ class Convolutions {
                         data_or_null<void>(call.epilogue.bias)};
     const Epilogue fused = fusable_part(call.epilogue, call.x.dtype);
     const ConvProblem problem = problem_of(call, fused);
-    // Grouped convolutions have engines of their own, which are worth more than a saved pass.
+    // A grouped convolution is never fused. cuDNN has special engines for the unfused form, which
+    // gain more than fusing would.
     if (problem.is_fused() && call.geometry.groups == 1 && try_run(launcher, problem, data)) {
       return apply_epilogue(launcher, call.y, 1, rest_after(fused, call.epilogue));
     }
@@ -124,8 +130,9 @@ class Convolutions {
   }
   static ConvProblem::Both both(Pair pair) { return {pair.height, pair.width}; }
 
-  /// False if there is no plan. One whose workspace no longer fits is replaced for good, since
-  /// asking again at every step would empty the cache and wait for the GPU each time.
+  /// Runs the problem with its cached plan, or searches for one. Returns false if there is none. If
+  /// the cached plan's workspace no longer fits, the plan is replaced for good, because each failed
+  /// allocation empties the allocator's cache and waits for the GPU.
   bool try_run(const Launcher& launcher, const ConvProblem& problem, const ConvData& data) {
     unavailable_bytes_ = PlanSearch::no_shortage;
     if (const std::optional<ConvPlan>* known = plans_.find(problem)) {
@@ -140,7 +147,8 @@ class Convolutions {
     std::optional<ConvPlan> plan = search.run();
     refusal_ = search.last_refusal();
     unavailable_bytes_ = search.unavailable_bytes();
-    // That fusing is impossible is worth remembering. Any other failure may pass.
+    // A failed search is cached only for a fused problem, which has the unfused one to fall back
+    // on. An unfused problem is searched again next time, when there may be more memory.
     if (!plan && !problem.is_fused()) return false;
     return plans_.add(launcher, problem, std::move(plan)).has_value();
   }
@@ -175,7 +183,7 @@ class Convolutions {
 
   Owned<cudnnHandle_t, cudnnDestroy> handle_;
   PlanCache<ConvProblem, std::optional<ConvPlan>> plans_;
-  /// Why the latest search found nothing.
+  /// These two say why the latest search found nothing, for the error message.
   std::string refusal_;
   Index unavailable_bytes_ = PlanSearch::no_shortage;
 };

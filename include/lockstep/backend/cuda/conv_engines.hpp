@@ -9,22 +9,24 @@
 
 #include "lockstep/backend/cuda/conv_graph.hpp"
 
-// The engines that cuDNN has for a graph, and what it says of each.
+// An engine is one of cuDNN's implementations of an operation graph. This file reads an engine's
+// properties, and decides whether they suit a problem.
 namespace lockstep::detail::cuda {
 
-/// An engine with its knobs set.
+/// An engine together with values for its tuning knobs.
 struct EngineConfig {
   Descriptor engine;
   Descriptor configuration;
 
-  /// From a configuration that the heuristics have made.
+  /// Wraps a configuration that cuDNN's heuristics have returned.
   static EngineConfig of(Descriptor configuration) {
     std::vector<Descriptor> engines =
         configuration.read_parts(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR, 1);
     return {std::move(engines.at(0)), std::move(configuration)};
   }
 
-  /// With its default knobs. Empty if that engine does not take the graph.
+  /// Returns the engine with this index and its default knobs, or nothing if it does not support
+  /// the graph.
   static std::optional<EngineConfig> at(const ConvGraph& graph, Index index) {
     Descriptor engine(CUDNN_BACKEND_ENGINE_DESCRIPTOR);
     engine.link(CUDNN_ATTR_ENGINE_OPERATION_GRAPH, graph.get())
@@ -36,7 +38,7 @@ struct EngineConfig {
     return EngineConfig{std::move(engine), std::move(configuration)};
   }
 
-  /// Engine 0 takes any convolution, and is tuned for none.
+  /// Returns whether this is engine 0, which supports any convolution but is tuned for none.
   bool is_catch_all() const {
     return engine.read<Index>(CUDNN_ATTR_ENGINE_GLOBAL_INDEX, 1).at(0) == 0;
   }
@@ -58,7 +60,7 @@ struct EngineConfig {
   }
 };
 
-/// Says which engines round and repeat as a problem demands.
+/// Accepts only the engines that are as accurate and as deterministic as a problem demands.
 class EngineFilter {
  public:
   explicit EngineFilter(const ConvProblem& problem) : problem_(problem) {}
@@ -68,7 +70,7 @@ class EngineFilter {
       if (!is_tolerable(note)) return false;
     }
     if (!problem_.is_fused()) return true;
-    // Fusing saves one pass over the result, which is not worth a slower convolution.
+    // Fusing saves only one pass over the result, which does not pay for a slower convolution.
     const bool wants_tensor_cores = is_reduced_precision(problem_.dtype) || problem_.allow_tf32;
     return !config.is_catch_all() && (!wants_tensor_cores || config.uses_tensor_cores());
   }

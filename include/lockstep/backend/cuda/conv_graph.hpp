@@ -15,11 +15,11 @@ namespace lockstep::detail::cuda {
 
 enum class ConvPass : std::uint8_t { forward, backward_data, backward_filter };
 
-/// A convolution's tensors, each standing for its gradient too. A tensor's id is its place plus
-/// one.
+/// The tensors of a convolution. In a backward pass, a name may stand for that tensor's gradient. A
+/// tensor's id in the cuDNN graph is its value here plus one.
 enum ConvTensor : std::uint8_t { conv_x, conv_weight, conv_y, conv_bias };
 
-/// All that a plan depends on.
+/// Everything that the choice of a plan depends on. It is the key of the plan cache.
 struct ConvProblem {
   using Sizes = std::array<Index, 4>;
   using Both = std::array<Index, 2>;
@@ -30,7 +30,9 @@ struct ConvProblem {
   Both stride;
   Both padding;
   Both dilation;
-  std::array<Index, 4> alignments;  ///< Zero for a missing bias.
+  /// In bytes, indexed by `ConvTensor` as `shapes` is. The bias's entry is zero if there is no
+  /// bias.
+  std::array<Index, 4> alignments;
   bool relu;
   bool allow_tf32;
   bool is_timed;
@@ -49,8 +51,9 @@ struct ConvProblem {
   auto operator<=>(const ConvProblem&) const = default;
 };
 
-/// A problem as a cuDNN operation graph, with every descriptor that the graph refers to. There is
-/// no attribute for groups: cuDNN reads them from the filter's channels.
+/// A `ConvProblem` as a cuDNN operation graph: the convolution, then the bias and the ReLU if they
+/// are fused. It keeps alive every descriptor that the graph refers to. No attribute gives the
+/// number of groups, which cuDNN infers from the filter's channels.
 class ConvGraph {
  public:
   explicit ConvGraph(const ConvProblem& problem) : problem_(problem) {
@@ -78,7 +81,8 @@ class ConvGraph {
         .try_finalize();
   }
 
-  /// Once it is finalized. Engines are numbered from 0, and few of them take any one graph.
+  /// Returns the number of engines, which are indexed from 0. Few of them support any one graph.
+  /// The graph must have been finalized.
   Index engine_count() const {
     return parts_.back().read<Index>(CUDNN_ATTR_OPERATIONGRAPH_ENGINE_GLOBAL_COUNT, 1).at(0);
   }
@@ -132,6 +136,7 @@ class ConvGraph {
         .finalize();
   }
 
+  /// Describes an intermediate result of a fused graph, which is never written to memory.
   Handle virtual_tensor() {
     return tensor(next_virtual_id_++, compute_type(), problem_.shapes[conv_y], 16)
         .set(CUDNN_ATTR_TENSOR_IS_VIRTUAL, true)
@@ -177,6 +182,7 @@ class ConvGraph {
   }
 
   ConvProblem problem_;
+  /// The last is the graph itself. A deque keeps the references that `add` returns valid.
   std::deque<Descriptor> parts_;
   std::vector<Handle> operations_;
   Index next_virtual_id_ = 5;

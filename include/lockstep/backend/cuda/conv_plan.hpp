@@ -14,17 +14,17 @@
 
 namespace lockstep::detail::cuda {
 
-/// By `ConvTensor`.
+/// The device addresses of a convolution's tensors, indexed by `ConvTensor`.
 using ConvData = std::array<void*, 4>;
 
-/// An execution plan, with the descriptors that it was made from.
+/// An execution plan. It keeps alive the descriptors that it was made from.
 struct ConvPlan {
   std::shared_ptr<const ConvGraph> graph;
   EngineConfig config;
   Descriptor plan;
   Index workspace_bytes;
 
-  /// Empty if there is no room.
+  /// Allocates the plan's workspace, or returns nothing if there is no room.
   std::optional<Scratch> try_workspace(const Launcher& launcher) const {
     if (workspace_bytes == 0) return Scratch();
     Scratch workspace = launcher.try_scratch(static_cast<std::size_t>(workspace_bytes));
@@ -46,7 +46,7 @@ struct ConvPlan {
     check(try_run(handle, data, workspace), "cudnnBackendExecute");
   }
 
-  /// Of a few runs, which it waits for.
+  /// Runs the plan three times, waits for the GPU, and returns the total time.
   float milliseconds(const Launcher& launcher, cudnnHandle_t handle, const ConvData& data,
                      void* workspace) const {
     constexpr int runs = 3;

@@ -15,14 +15,16 @@
 
 namespace lockstep::detail::cuda {
 
-/// Goes through cuDNN's engines, best first, for one that keeps our promises and really runs.
-/// Unless it is timed or memory is short, the choice depends on the problem and the kind of GPU
-/// alone.
+/// Goes through cuDNN's engines, best first, until one passes the `EngineFilter` and runs without
+/// an error. If the problem `is_timed`, it times several and keeps the fastest. Unless it is timed
+/// or memory is short, the choice depends only on the problem and the model of GPU, so runs repeat
+/// bit for bit.
 class PlanSearch {
  public:
   static constexpr Index no_shortage = std::numeric_limits<Index>::max();
 
-  /// A workspace of `unavailable_bytes` is already known not to fit.
+  /// A workspace of `unavailable_bytes` or more is known not to fit. Pass `no_shortage` if there is
+  /// no such size.
   PlanSearch(const Launcher& launcher, cudnnHandle_t handle, const ConvProblem& problem,
              const ConvData& data, Index unavailable_bytes)
       : launcher_(launcher),
@@ -31,14 +33,16 @@ class PlanSearch {
         data_(data),
         unavailable_bytes_(unavailable_bytes) {}
 
-  /// The plan that is returned has been run on the data.
+  /// Returns the chosen plan, which has already been queued on the data, or nothing.
   std::optional<ConvPlan> run() {
     if (!accepts(graph_->try_finalize(handle_))) return std::nullopt;
     DeviceAllocator& allocator = launcher_.scratch(0).allocator();
     const std::uint64_t segments = allocator.segments_added();
     search();
-    // The losers' workspaces would stay in the cache, out of reach of NCCL and other processes.
+    // The workspaces of the rejected plans would otherwise stay in the allocator's cache, where
+    // NCCL and other processes cannot use the memory.
     if (attempts_ > 1) allocator.free_idle_segments_after(segments);
+    // The output holds the result of the plan that was timed last, and must have the chosen one's.
     if (best_ && problem_.is_timed) {
       const Scratch workspace = launcher_.scratch(best_->workspace_bytes);
       best_->run(handle_, data_, workspace.as());
@@ -47,17 +51,17 @@ class PlanSearch {
   }
 
   const std::string& last_refusal() const { return failure_.empty() ? refusal_ : failure_; }
-  /// The smallest workspace that did not fit.
+  /// Returns the size of the smallest workspace that did not fit, or `no_shortage`.
   Index unavailable_bytes() const { return unavailable_bytes_; }
 
  private:
   static constexpr int most_timed = 10;
-  /// When this many engines fail to run, it is the GPU that has failed.
+  /// When this many engines have failed to run, the GPU is taken to be at fault, and we throw.
   static constexpr int most_failures = 8;
 
   void search() {
     try_ranked(CUDNN_HEUR_MODE_A);
-    // An engine of last resort would lose more than fusing gains.
+    // A fused problem stops here, since a fallback engine would lose more than fusing gains.
     if (problem_.is_fused()) return;
     if (!best_) try_ranked(CUDNN_HEUR_MODE_FALLBACK);
     if (!best_) try_plans(large_plans_);
@@ -70,7 +74,8 @@ class PlanSearch {
 
   bool has_enough() const { return successes_ >= (problem_.is_timed ? most_timed : 1); }
 
-  /// Those that a heuristic recommends, in its order.
+  /// Tries the engines that a heuristic recommends, in its order. Unless the search is timed, a
+  /// plan with a very large workspace is kept for later.
   void try_ranked(cudnnBackendHeurMode_t mode) {
     Descriptor heuristic(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR);
     heuristic.link(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph_->get())
@@ -90,9 +95,9 @@ class PlanSearch {
     }
   }
 
-  /// The heuristics list only a few engines, and may list none that is exact enough, as for dilated
-  /// convolutions in strict float. For want of a ranking, tensor cores go first, and then small
-  /// workspaces.
+  /// Tries every engine by index. The heuristics list only a few, and may list none that is
+  /// accurate enough, as for dilated convolutions in float without TF32. There is no ranking here,
+  /// so engines with tensor cores go first, and then those with small workspaces.
   void try_unranked() {
     std::vector<ConvPlan> plans;
     for (Index index = 0, count = graph_->engine_count(); index < count; ++index) {
@@ -118,8 +123,9 @@ class PlanSearch {
     if (auto plan = plan_for(std::move(config))) consider(std::move(*plan));
   }
 
-  /// The catch-all engine is kept for the end, and so are those that take seconds to compile,
-  /// unless timing has asked for speed at any cost in start-up.
+  /// Returns a plan for an engine, or nothing if the engine is unsuitable or deferred. The
+  /// catch-all engine is deferred to the end of the search. So are the engines that take seconds to
+  /// compile, unless the search is timed, in which case the user has accepted a slow start.
   std::optional<ConvPlan> plan_or_put_off(EngineConfig config) {
     if (!filter_.admits(config)) return std::nullopt;
     if (config.is_catch_all()) {
@@ -135,22 +141,25 @@ class PlanSearch {
   std::optional<ConvPlan> plan_for(EngineConfig config) {
     Descriptor plan(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
     plan.link(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, config.configuration.get());
-    // Only since 9.8 can a plan be made without a device.
+    // Before cuDNN 9.8, a plan needs the handle.
     if (cudnnGetVersion() < 90800) plan.set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, handle_);
     if (!accepts(plan.try_finalize())) return std::nullopt;
     const Index bytes = plan.read<Index>(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, 1).at(0);
     return ConvPlan{graph_, std::move(config), std::move(plan), bytes};
   }
 
+  /// Returns the largest workspace that is taken without first looking for a smaller one: 256 MiB,
+  /// or twice the size of the tensors if that is more.
   Index modest_workspace() const {
     Index elements = 0;
     for (const auto& sizes : problem_.shapes) elements += sizes[0] * sizes[1] * sizes[2] * sizes[3];
     return std::max(Index{256} << 20, 2 * elements * static_cast<Index>(size_of(problem_.dtype)));
   }
 
-  /// Keeps the candidate if it runs, and is the first or the fastest to do so.
+  /// Runs the candidate, and keeps it if it is the first or the fastest to succeed.
   void consider(ConvPlan candidate) {
-    // Each request that fails empties the cache and waits for the GPU, so none is repeated.
+    // A failed allocation empties the allocator's cache and waits for the GPU, so a size that has
+    // failed is not asked for again.
     if (candidate.workspace_bytes >= unavailable_bytes_) return;
     const std::optional<Scratch> workspace = candidate.try_workspace(launcher_);
     if (!workspace) {
@@ -168,7 +177,7 @@ class PlanSearch {
     }
   }
 
-  /// Throws unless another engine may do better.
+  /// Returns whether a plan has run. Throws if the failure is one that another engine cannot avoid.
   bool has_run(cudnnStatus_t status) {
     if (is_unsupported(status)) return accepts(status);
     if (may_be_engines_fault(status) && ++failures_ < most_failures) {
@@ -179,6 +188,8 @@ class PlanSearch {
     return true;
   }
 
+  /// Returns whether a call has succeeded, and otherwise keeps cuDNN's reason for the error
+  /// message.
   bool accepts(cudnnStatus_t status) {
     if (status == CUDNN_STATUS_SUCCESS) return true;
     refusal_ = explain(status);

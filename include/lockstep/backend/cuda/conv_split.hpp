@@ -15,7 +15,8 @@ LOCKSTEP_VISIBLE inline std::atomic<std::int64_t>& most_conv_elements() {
   return most;
 }
 
-/// The pieces are as few as can be, and then as even, so that none is too small to fill the GPU.
+/// Returns how many images to convolve at once. It takes the fewest pieces that fit the limit and
+/// makes them about equal, so that no piece is too small to fill the GPU.
 inline std::int64_t images_in_piece(std::int64_t images, std::int64_t image_elements) {
   const std::int64_t most = std::max<std::int64_t>(most_conv_elements() / image_elements, 1);
   const std::int64_t pieces = (images + most - 1) / most;

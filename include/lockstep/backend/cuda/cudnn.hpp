@@ -11,7 +11,7 @@
 #include "lockstep/backend/cuda/owned.hpp"
 #include "lockstep/core/dtype.hpp"
 
-// cuDNN's backend API, with its type tags taken from the C++ types.
+// A thin wrapper of cuDNN's backend API, which derives each attribute's type from its C++ type.
 namespace lockstep::detail::cuda {
 
 inline std::string explain(cudnnStatus_t status) {
@@ -36,7 +36,7 @@ inline bool is_unsupported(cudnnStatus_t status) {
   return CUDNN_STATUS_CATEGORY(status) == CUDNN_STATUS_NOT_SUPPORTED;
 }
 
-/// Whether another engine may run where one has failed with this.
+/// Returns whether this failure may be specific to one engine, so that another is worth trying.
 inline bool may_be_engines_fault(cudnnStatus_t status) {
   if (status == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED) return false;
   const auto category = CUDNN_STATUS_CATEGORY(status);
@@ -69,6 +69,8 @@ constexpr auto attribute_type(cudnnBackendHeurMode_t) { return CUDNN_TYPE_HEUR_M
 constexpr auto attribute_type(cudnnBackendNumericalNote_t) { return CUDNN_TYPE_NUMERICAL_NOTE; }
 constexpr auto attribute_type(cudnnBackendBehaviorNote_t) { return CUDNN_TYPE_BEHAVIOR_NOTE; }
 
+/// Owns a backend descriptor. Set its attributes, finalize it, and only then read it or link it to
+/// another. Linking does not take ownership, so the caller keeps the linked descriptor alive.
 class Descriptor {
  public:
   using Name = cudnnBackendAttributeName_t;
@@ -109,7 +111,8 @@ class Descriptor {
     return get_attribute(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, nullptr, 0);
   }
 
-  /// cuDNN fills descriptors that its caller has made, and may fill fewer than it has counted.
+  /// Reads an attribute that is a list of descriptors. cuDNN fills descriptors that the caller has
+  /// created, and may fill fewer than `count_parts` reported.
   std::vector<Descriptor> read_parts(Name name, cudnnBackendDescriptorType_t type,
                                      std::size_t most) const {
     std::vector<Descriptor> parts;

@@ -16,7 +16,9 @@
 
 namespace lockstep::detail::cuda {
 
-/// One GPU's matrix products.
+/// Runs one GPU's matrix products through cuBLASLt. The first product of each shape chooses an
+/// algorithm (matmul_plan.hpp), which is cached. The caller's `Launcher` holds the lock that guards
+/// the handle and the cache.
 class Products {
  public:
   void multiply(const Launcher& launcher, const View& out, const View& a, const View& b,
@@ -39,7 +41,8 @@ class Products {
   }
 
  private:
-  /// Many of cuBLASLt's kernels cannot take over 65,535. A power of two keeps the alignment.
+  /// Many of cuBLASLt's kernels take at most 65,535 matrices, so a larger batch runs in pieces.
+  /// With a power of two, every piece is aligned as the first is.
   static constexpr Index most_batches = 32'768;
 
   void multiply_in_float(const Launcher& launcher, const View& out, const View& a, const View& b,
@@ -54,7 +57,8 @@ class Products {
 
   void multiply_at_once(const Launcher& launcher, const View& out, const View& a, const View& b,
                         const Epilogue& epilogue) {
-    // Some kernels load the bias 16 bytes at a time, and the heuristic offers them all the same.
+    // A misaligned bias is not fused. Some kernels load it 16 bytes at a time, and the heuristic
+    // offers them whatever its address.
     const bool is_aligned = epilogue.bias == nullptr || alignment_of(epilogue.bias->data) == 16;
     const Epilogue offered = is_aligned ? fusable_part(epilogue, a.dtype) : Epilogue{};
     const Product product{StoredMatrices::of(b), StoredMatrices::of(a),   StoredMatrices::of(out),

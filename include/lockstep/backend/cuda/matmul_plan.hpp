@@ -37,8 +37,9 @@ inline cudaDataType_t cublas_type(DType dtype) {
   fail("cuBLASLt needs a floating type but got ", dtype);
 }
 
-/// cuBLASLt is column-major, and so sees a row-major matrix as its transpose. This is how it finds
-/// the transposes of a view's matrices.
+/// Describes to cuBLASLt the transposes of the matrices in a view [batch, rows, columns]. cuBLASLt
+/// is column-major, so it already sees a row-major matrix as its transpose. A column-major one
+/// `needs_transposing`.
 struct StoredMatrices {
   DType dtype;
   Index rows;
@@ -67,7 +68,8 @@ struct StoredMatrices {
   auto operator<=>(const StoredMatrices&) const = default;
 };
 
-/// In cuBLASLt's terms. The transpose of a product is the product of the transposes, swapped.
+/// A product as cuBLASLt sees it, and the key of the plan cache. We get a row-major C = A B by
+/// asking for the column-major C^T = B^T A^T, so `left` is B and `right` is A.
 struct Product {
   StoredMatrices left;
   StoredMatrices right;
@@ -87,6 +89,7 @@ struct ProductData {
   const void* bias;
 };
 
+/// The cuBLASLt descriptors and the chosen algorithm for one problem.
 class ProductPlan {
  public:
   explicit ProductPlan(const Product& product)
@@ -105,8 +108,9 @@ class ProductPlan {
 
   bool is_fused() const { return is_fused_; }
 
-  /// Keeps the best algorithm that really runs, with the product's epilogue if any does, or else
-  /// without. False if there is none.
+  /// Runs the product with the best-ranked algorithm that works, and keeps that algorithm. It tries
+  /// with the fused epilogue first and then without; `is_fused` tells which it was. Returns false
+  /// if no algorithm works.
   bool choose_and_run(const Launcher& launcher, cublasLtHandle_t handle, const Product& product,
                       const ProductData& data) {
     for (const bool fuses : {true, false}) {
@@ -118,7 +122,7 @@ class ProductPlan {
       for (const Algorithm& algorithm : ranked_algorithms(handle, product)) {
         choice_ = algorithm;
         const cublasStatus_t status = try_run(launcher, handle, data);
-        // The heuristic checks less than the product itself does.
+        // `cublasLtMatmul` may refuse an algorithm that the heuristic has offered.
         if (status == CUBLAS_STATUS_NOT_SUPPORTED) continue;
         check(status, "cublasLtMatmul");
         return true;
@@ -202,7 +206,7 @@ class ProductPlan {
             "cublasLtMatmulPreferenceSetAttribute");
     };
     prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, std::uint64_t{32} << 20U);
-    // Other ways to split a sum round its parts to the output's type.
+    // The other split-K schemes round the partial sums to the output's type.
     prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
            std::uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, std::uint32_t(product.left.alignment));

@@ -11,14 +11,16 @@
 
 namespace lockstep::detail::cuda {
 
-/// What a plan may assume of an address. No kernel gains from more than 16 bytes, and each further
-/// value would be another plan.
+/// Returns the alignment in bytes of `data` plus any multiple of `stride_bytes`. It is part of a
+/// plan's key and is capped at 16, because no kernel gains from more and each further value would
+/// need another plan.
 inline Index alignment_of(const void* data, std::size_t stride_bytes = 0) {
   const std::uintptr_t bits = reinterpret_cast<std::uintptr_t>(data) | stride_bytes | 16U;
   return Index{1} << std::countr_zero(bits);
 }
 
-/// A vendor's plans for one GPU. Making one takes up to a thousand times as long as launching it.
+/// Caches one GPU's cuDNN or cuBLASLt plans, since making a plan takes up to a thousand times as
+/// long as launching it. The caller's `Launcher` holds the lock that guards the cache.
 template <class Key, class Plan>
 class PlanCache {
  public:
@@ -27,12 +29,12 @@ class PlanCache {
     return found != plans_.end() ? &found->second : nullptr;
   }
 
-  /// Replaces a plan with the same key.
+  /// Stores a plan, in place of any with the same key. Pointers from `find` may become invalid.
   Plan& add(const Launcher& launcher, const Key& key, Plan plan) {
     const bool is_full = plans_.size() == most_plans;
     // Queued work may still need a plan that is about to be destroyed.
     if (is_full || plans_.contains(key)) wait_for(launcher.gpu().compute.record());
-    // Only shapes that never repeat get this far, so there is nothing worth keeping.
+    // The cache fills up only if shapes never repeat, so no plan in it is worth keeping.
     if (is_full) plans_.clear();
     plans_.erase(key);
     return plans_.emplace(key, std::move(plan)).first->second;

@@ -7,8 +7,9 @@
 
 namespace lockstep::detail::cuda {
 
-/// Before Ampere there are no bfloat16 instructions, and cuDNN has no engine for the type. Products
-/// and convolutions then run on float copies, which sum and round as the native ones do.
+/// Returns whether products and convolutions must run on float copies. GPUs before Ampere have no
+/// bfloat16 instructions, and cuDNN has no engine for the type there. The native kernels also sum
+/// in float and round once, so the accuracy is the same.
 inline bool needs_widening(DType dtype, const Gpu& gpu) {
   if (dtype != DType::bfloat16) return false;
   int major = 0;
@@ -17,15 +18,15 @@ inline bool needs_widening(DType dtype, const Gpu& gpu) {
   return major < 8;
 }
 
-/// Scratch memory in float that stands in for a view of bfloat16. A view of any other type, or an
-/// absent one, stands for itself.
+/// A float copy, in scratch memory, of a reduced-precision view. For a view of any other type, or a
+/// null one, there is no copy and `get` returns the original.
 class Widened {
  public:
-  /// Only an input is copied in.
+  /// The original's values are copied only if `is_input`.
   Widened(const Launcher& launcher, const View* original, bool is_input)
       : launcher_(launcher), original_(original) {
     if (original == nullptr || !is_reduced_precision(original->dtype)) return;
-    // What is repeated by a stride of 0 is copied once.
+    // An element that a stride of 0 repeats is copied only once.
     View distinct = *original;
     for (int d = 0; d < distinct.dims(); ++d) {
       if (distinct.strides[d] == 0) distinct.shape[d] = 1;
@@ -39,7 +40,7 @@ class Widened {
   const View* get() const { return is_copy() ? &floats_ : original_; }
   const View& operator*() const { return *get(); }
 
-  /// Rounds an output into the original.
+  /// Rounds the float values and writes them to the original. Call it on an output.
   void store() const {
     if (is_copy()) copy(launcher_, *original_, floats_);
   }

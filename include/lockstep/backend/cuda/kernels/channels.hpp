@@ -7,8 +7,9 @@
 
 namespace lockstep::detail::cuda {
 
-/// Row-major matrices [rows, channels], where an item is a pack of channels and a term is a row. So
-/// a thread keeps its channels' statistics in registers while it walks down the rows.
+/// Reads and writes row-major matrices [rows, channels] for batch norm. An item of the `Tiling` is
+/// a pack of channels and a term is a row, so a thread keeps its channels' statistics in registers
+/// while it goes down the rows.
 template <class T>
 struct Channels {
   static constexpr int lanes = lanes_of<T>;
@@ -21,7 +22,7 @@ struct Channels {
   Channels(const View& x, std::initializer_list<const void*> matrices)
       : size(x.shape[1]), access(row_access<T>(size, matrices)) {}
 
-  /// Without rows or channels, there is still a block to write the statistics.
+  /// There is always at least one block, which writes the statistics even of an empty input.
   static Tiling tile(const Launcher& launcher, const View& x) {
     return {launcher, std::max<Index>(ceil_div(x.shape[1], lanes), 1), x.shape[0], Adjacent::items};
   }
@@ -29,7 +30,7 @@ struct Channels {
   /// One thread's pack of channels.
   struct Strip {
     Index first;
-    int count;  ///< Zero for a thread without any.
+    int count;  ///< Zero in a thread that has no channels.
     Index size;
     bool is_packed;
 
@@ -39,7 +40,7 @@ struct Channels {
     __device__ void write(T* matrix, Index row, const Values& values) const {
       store(matrix + row * size + first, count, {1, is_packed}, converted<T>(values));
     }
-    /// From an array with an element for each channel.
+    /// Loads this thread's channels from an array that has one element for each channel.
     template <class U>
     __device__ Values own(const U* all) const {
       return converted<W>(load<lanes>(all + first, count, {}));
@@ -53,8 +54,8 @@ struct Channels {
   }
 };
 
-/// Calls `use(read(row), row)` for this thread's rows. `Batch` reads go ahead of their uses, since
-/// one at a time would leave the memory idle.
+/// Calls `use(read(row), row)` for this thread's rows. It starts `Batch` reads before it uses the
+/// first, because one load at a time would leave memory bandwidth unused.
 template <int Batch, class Read, class Use>
 __device__ void for_each_row(const Tiling& tiling, const Read& read, const Use& use) {
   const Index stride = tiling.term_stride();

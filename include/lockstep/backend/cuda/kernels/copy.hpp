@@ -6,6 +6,8 @@
 
 namespace lockstep::detail::cuda {
 
+/// Copies between strided arrays and converts the elements, or fills an array with a constant. The
+/// input's type is chosen at run time, so there is one kernel for each output type.
 template <class To>
 struct CopyBody {
   static constexpr int lanes = lanes_of<To>;

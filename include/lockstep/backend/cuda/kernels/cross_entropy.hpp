@@ -9,7 +9,9 @@
 
 namespace lockstep::detail::cuda {
 
-/// A row's loss is `-(hit * weight(label) * log p[label] + spread * sum of weight(c) * log p[c])`.
+/// The labels and the weights of the loss. With label smoothing, `hit` is the probability that the
+/// label keeps, and `spread` is what every class gets. A row's loss is
+/// `-(hit * weight(label) * log p[label] + spread * sum of weight(c) * log p[c])`.
 template <class W>
 struct Targets {
   const Index* labels;
@@ -43,6 +45,7 @@ Logits<T> logits_of(const CrossEntropy& in, const void* gradient) {
           data_or_null<Wide<T>>(in.class_weights)};
 }
 
+/// Writes each row's loss and its weight in the mean, in one pass over the logits.
 template <class T>
 struct CrossEntropyBody {
   using W = Wide<T>;
@@ -89,10 +92,11 @@ inline void cross_entropy(const Launcher& launcher, const View& rows, const Cros
   });
 }
 
+/// The rule with which `LogitMapBody` writes the gradient of the logits.
 template <class W>
 struct CrossEntropyGradientRule {
   struct Row {
-    Index label = -1;  ///< Stays so in a row that is ignored or faulty, and gets zeros.
+    Index label = -1;  ///< Stays -1 if the label is ignored or out of range. The row gets zeros.
     W incoming = 0;
     W peak = 0;
     W hit = 0;
@@ -121,8 +125,9 @@ struct CrossEntropyGradientRule {
   }
 };
 
-/// Sums the exponentials anew, while the row is in the cache: beside a large peak, a saved
-/// log-sum-exp would have rounded the logarithm away.
+/// Computes the gradient of the logits. It sums the exponentials again, which is cheap while the
+/// row is in the cache. A log-sum-exp saved from forward would be less accurate, because adding a
+/// large maximum to the logarithm rounds the logarithm away.
 inline void cross_entropy_backward(const Launcher& launcher, const View& dlogits, const View& grad,
                                    const CrossEntropy& in) {
   if (dlogits.shape[0] == 0) return;

@@ -7,7 +7,7 @@
 #include "lockstep/backend/math/random.hpp"
 #include "lockstep/core/scalar.hpp"
 
-// Elements that follow from their positions.
+// Kernels that compute each element from its index alone: arithmetic sequences and random numbers.
 namespace lockstep::detail::cuda {
 
 template <class Number>
@@ -19,7 +19,8 @@ struct SequenceBody {
   Number step;
 
   __device__ void operator()() const {
-    // Unsigned, so that a step across the whole range of int64_t wraps to the right value.
+    // Integers are summed as unsigned, so that a step across the whole range of int64_t wraps to
+    // the right value.
     using Sum = std::conditional_t<std::is_integral_v<Number>, std::uint64_t, Number>;
     for (Index i = thread_in_grid(); i < count; i += threads_in_grid()) {
       store_as(dtype, out, i, Number(Sum(start) + Sum(i) * Sum(step)));

@@ -7,12 +7,16 @@
 
 namespace lockstep::detail::cuda {
 
-/// The lanes of a pack share one index. A faulty one gives zeros.
+/// Copies the elements that the indices select. All lanes of a pack have the same index, so a pack
+/// has several lanes only if the index is broadcast along them. An index out of range is reported
+/// as a fault, and gives zeros.
 template <class Word>
 struct GatherBody {
   static constexpr int lanes = lanes_of<Word>;
 
-  Runs runs;  ///< In the output, across the input, and in the indices.
+  /// Gives the offsets in the output, in the input without the indexed dimension, and in the
+  /// indices.
+  Runs runs;
   Word* out;
   Access out_access;
   const Word* in;
@@ -49,11 +53,14 @@ inline void gather(const Launcher& launcher, const View& out, const View& in, in
   });
 }
 
-/// Atomic additions would meet in a different order each time. Instead the indices are sorted, and
-/// the thread at the first of some equal ones adds all their terms.
+/// Adds each input element to the output element that its index selects. Atomic additions would
+/// happen in a different order each time, and so round differently. Instead the indices are sorted,
+/// and the thread at the first of some equal indices adds all their terms in order.
 template <class T>
 struct ScatterAddBody {
-  Runs runs;  ///< Across the input, across the output, across `sorted`, and along a line.
+  /// Gives the start of a line in the input, in the output and in `sorted`, and then the position
+  /// along that line.
+  Runs runs;
   KeyedLines sorted;
   const T* in;
   Index length;

@@ -9,8 +9,9 @@
 
 namespace lockstep::detail::cuda {
 
-/// One kernel serves all functions of a type and arity. They are bound by memory, so choosing among
-/// them at run time is free, and it saves compiling and loading hundreds of kernels.
+/// Applies an elementwise function. One kernel serves all functions of a type and arity: they are
+/// limited by memory bandwidth, so choosing among them at run time costs nothing, and it saves
+/// compiling and loading hundreds of kernels.
 template <class T, int Arity, class List = math::Functions>
 struct MapBody;
 
@@ -20,7 +21,7 @@ struct MapBody<T, Arity, math::FunctionList<Functions...>> {
   using Values = Pack<Wide<T>, lanes>;
 
   struct Input {
-    const T* data = nullptr;
+    const T* data = nullptr;  ///< If null, every element is `constant`.
     Access access{};
     Wide<T> constant{};
   };
@@ -67,6 +68,8 @@ struct MapBody<T, Arity, math::FunctionList<Functions...>> {
     return values;
   }
 
+  /// Applies F, which is entry `number` of the list, if it is the chosen function. Returns whether
+  /// it was.
   template <class F>
   __device__ bool try_apply([[maybe_unused]] int number, [[maybe_unused]] Values& y,
                             [[maybe_unused]] bool& is_predicate,
@@ -124,7 +127,8 @@ inline void map(const Launcher& launcher, int function, const View& out,
   });
 }
 
-/// For a product or convolution whose plan leaves this out. `dim` is the one that the bias follows.
+/// Applies the part of an epilogue that cuBLASLt or cuDNN has not fused. The bias has one element
+/// for each index along `dim`.
 inline void apply_epilogue(const Launcher& launcher, const View& out, int dim,
                            const Epilogue& epilogue) {
   if (epilogue.bias != nullptr) {

@@ -6,11 +6,15 @@
 #include "lockstep/backend/arguments.hpp"
 #include "lockstep/backend/cuda/kernels/channels.hpp"
 
-// Batch norm's forward pass, in two launches with room for a collective between them.
+// Batch norm's forward pass. One launch computes this replica's moments, and a second normalises.
+// Between them the caller can all-reduce the moments, which have one row, or *part*, for each
+// replica.
 namespace lockstep::detail::cuda {
 
-/// One pass. Deviations are measured from the median of three rows, which lies among the data even
-/// if the mean is far from zero or a row is an outlier, so little cancels.
+/// Computes each channel's mean and sum of squared deviations in one pass. A plain sum of squares
+/// would lose its digits to cancellation if the mean were far from zero. So values are taken
+/// relative to an *origin*, the median of three rows, which lies among the data even if one of
+/// those rows is an outlier.
 template <class T>
 struct NormMomentsBody {
   static constexpr int lanes = lanes_of<T>;
@@ -54,7 +58,7 @@ struct NormMomentsBody {
   __device__ Pack<W, lanes> origin_of(const Strip& strip) const {
     Pack<W, lanes> origin{};
     if (tiling.terms == 0) return origin;
-    // Odd fractions, to miss the corners of images.
+    // These fractions are irregular, so that the rows are unlikely to be the corners of images.
     const Fetched<T> a = strip.read(x, tiling.terms * 53 / 257);
     const Fetched<T> b = strip.read(x, tiling.terms * 137 / 257);
     const Fetched<T> c = strip.read(x, tiling.terms * 211 / 257);
@@ -67,6 +71,7 @@ struct NormMomentsBody {
     return origin;
   }
 
+  /// Writes to this replica's part and zeroes the others, so that an all-reduce gathers the parts.
   __device__ void write(Index column, W value) const {
     LOCKSTEP_NO_UNROLL
     for (int p = 0; p < parts; ++p) {
@@ -88,7 +93,8 @@ inline void norm_moments(const Launcher& launcher, const View& moments, int part
   });
 }
 
-/// Where the statistics of `norm_forward` come from and go to.
+/// Computes the statistics of `norm_forward` from the moments, or from the running values if
+/// `moments` is null. It saves them for backward, and updates the running values.
 template <class W>
 struct NormStatistics {
   struct OfChannel {
@@ -107,7 +113,8 @@ struct NormStatistics {
   W* out;
   AbortCheck check;  ///< Moments from an aborted collective must not reach the running values.
 
-  /// Every block works out its own channels', and one of those that share a channel saves them.
+  /// Returns one channel's statistics. Every block that has the channel computes them, and just one
+  /// of those passes `saves`, so that the running values are updated once.
   __device__ OfChannel of(Index c, bool saves) const {
     const OfChannel result =
         moments != nullptr ? of_batch(c, saves) : finish(running_mean[c], running_var[c]);
@@ -125,7 +132,8 @@ struct NormStatistics {
     if (moments != nullptr && batches_seen != nullptr && !check.is_aborted()) ++*batches_seen;
   }
 
-  /// Merges the parts in order (Chan et al., 1979).
+  /// Merges the parts' moments (Chan et al., 1979). The order is fixed, so every replica gets the
+  /// same bits.
   __device__ OfChannel of_batch(Index c, bool saves) const {
     double rows = 0;
     double mean = 0;
@@ -206,6 +214,7 @@ struct NormForwardBody {
         });
   }
 
+  /// Writes the means and scales of this block's channels to shared memory.
   __device__ void prepare(W* means, W* scales) const {
     const Index first = tiling.first_item() * lanes;
     const int count = lanes_before(channels.size, first, tiling.items_per_block * lanes);

@@ -3,10 +3,11 @@
 #include "lockstep/backend/arguments.hpp"
 #include "lockstep/backend/cuda/kernels/channels.hpp"
 
-// Batch norm's backward pass, in two launches with room for a collective between them.
+// Batch norm's backward pass. One launch computes two sums for each channel, and a second the
+// input's gradient. Between them the caller can all-reduce the sums.
 namespace lockstep::detail::cuda {
 
-/// What both launches read.
+/// The inputs that both launches read.
 template <class T>
 struct NormGradients {
   using W = Wide<T>;
@@ -34,11 +35,13 @@ struct NormGradients {
                                    : Fetched<T>::of(repeated<lanes_of<T>>(T(1)))};
   }
 
+  /// Returns the incoming gradient, or zero where the fused ReLU cut the output off.
   __device__ static W gated(const Row& row, int lane) {
     return row.relu_output[lane] <= 0 ? W(0) : W(row.grad[lane]);
   }
 };
 
+/// Sums the gradient, and the gradient times the normalised input, over each channel's rows.
 template <class T>
 struct NormSumsBody {
   static constexpr int lanes = lanes_of<T>;
@@ -96,6 +99,8 @@ inline void norm_backward_sums(const Launcher& launcher, const View& sums, const
   });
 }
 
+/// Writes `dx = weight / deviation * (grad - mean(grad) - n * mean(grad * n))`, where n is the
+/// normalised input. If `sums` is null, the statistics were constants, and both means are left out.
 template <class T>
 struct NormBackwardBody {
   static constexpr int lanes = lanes_of<T>;
@@ -140,7 +145,8 @@ struct NormBackwardBody {
       }
       strip.write(dx, row, grad);
     };
-    // With half the threads, each needs twice the loads in flight.
+    // A register-bound body has half as many threads running, so each needs twice the loads in
+    // flight.
     for_each_row<is_register_bound ? 2 : 1>(tiling, read, write);
   }
 };

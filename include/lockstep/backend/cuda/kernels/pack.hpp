@@ -20,8 +20,14 @@
 #define LOCKSTEP_NO_UNROLL
 #endif
 
-// A thread moves 16 bytes at a time. Whether memory is aligned for that is an argument, not a
-// template parameter: the branch is the same for a whole grid, and costs less than a second kernel.
+// The kernels are built from three parts.
+// - A *pack* (this file) is the few elements, up to 16 bytes, that a thread loads or stores with
+//   one vector instruction. Each element is a *lane* of the pack.
+// - `Runs` (runs.hpp) finds each pack's offsets in several strided arrays, for elementwise kernels.
+// - `Tiling` (tiling.hpp) divides a reduction among threads and blocks, and merges their results.
+//
+// Whether memory is aligned for vector instructions is an argument and not a template parameter.
+// The whole grid takes the same branch, which costs less than a second kernel would.
 namespace lockstep::detail::cuda {
 
 inline constexpr std::size_t pack_bytes = 16;
@@ -37,13 +43,14 @@ struct alignas(N * sizeof(T) < pack_bytes ? N * sizeof(T) : pack_bytes) Pack {
   __device__ const T& operator[](int lane) const { return lanes[lane]; }
 };
 
-/// Where the lanes of a pack lie.
+/// Says how the lanes of a pack lie in memory.
 struct Access {
-  Index step = 1;
-  bool is_packed = false;  ///< Adjacent and aligned, in every pack.
+  Index step = 1;          ///< The distance between lanes, in elements.
+  bool is_packed = false;  ///< Whether the lanes of every pack are adjacent and aligned.
 };
 
-/// Packs start at `data` plus any sum of some strides, whose bits are joined in `spacing`.
+/// Returns whether every pack is aligned for a vector instruction. A pack starts at `data` plus a
+/// sum of multiples of some strides, and `spacing` is the bitwise or of those strides.
 inline bool can_pack(const void* data, std::size_t element_bytes, int lanes, Index spacing = 0) {
   const std::size_t alignment =
       std::min(element_bytes * static_cast<std::size_t>(lanes), pack_bytes);
@@ -51,7 +58,8 @@ inline bool can_pack(const void* data, std::size_t element_bytes, int lanes, Ind
   return (reinterpret_cast<std::uintptr_t>(data) | offsets) % alignment == 0;
 }
 
-/// For matrices of T with rows of `length`. Null ones do not count.
+/// Returns one `Access` that suits all these row-major matrices, whose rows have `length` elements.
+/// A matrix may be null.
 template <class T>
 Access row_access(Index length, std::initializer_list<const void*> matrices) {
   const auto fits = [&](const void* data) {
@@ -65,7 +73,7 @@ T* data_or_null(const View* view) {
   return view != nullptr ? view->as<T>() : nullptr;
 }
 
-/// How many of `lanes` elements from `first` on come before `end`.
+/// Returns how many of the `lanes` elements from `first` on come before `end`.
 __device__ inline int lanes_before(Index end, Index first, int lanes) {
   return end - first < lanes ? static_cast<int>(end - first) : lanes;
 }
@@ -90,9 +98,9 @@ __device__ Pack<T, N> load(const T* from, int count, Access access, T filler = T
   return pack;
 }
 
-/// A pack as it came from memory. A thread stalls at the first use of what it loads, and to part
-/// the two bfloat16 of a register is a use. So they stay paired until they are needed, which lets
-/// further loads start meanwhile.
+/// A pack whose bits are still as they were loaded. A thread stalls at the first use of a load, and
+/// splitting a register into its two bfloat16 values is a use. So the values stay paired until they
+/// are needed, and further loads can start meanwhile.
 template <class T>
 struct Fetched {
   static constexpr bool is_paired = std::is_same_v<T, bfloat16>;
@@ -118,15 +126,16 @@ struct Fetched {
   }
 };
 
-/// As `load`, for a kernel that has several in flight.
+/// Like `load`, for a kernel that keeps several loads in flight.
 template <class T>
 __device__ Fetched<T> fetch(const T* from, int count, Access access, T filler = T{}) {
   if (access.is_packed && count == lanes_of<T>) return *reinterpret_cast<const Fetched<T>*>(from);
   return Fetched<T>::of(load<lanes_of<T>>(from, count, {access.step}, filler));
 }
 
-/// Through the intrinsic for an ordinary store. A plain assignment would have its last lane merged
-/// with that of the loop in `store`, and so be split.
+/// Stores a whole pack with vector instructions. `__stwb` is an ordinary store, but one that the
+/// compiler leaves alone. With a plain assignment, it would merge the last lane's store with that
+/// of the loop in `store`, and so split the vector store into scalar ones.
 template <int N, class T>
 __device__ void store_whole(T* to, const Pack<T, N>& pack) {
   constexpr std::size_t bytes = alignof(Pack<T, N>);
@@ -163,7 +172,8 @@ __device__ Pack<To, N> converted(const Pack<From, N>& from) {
   }
 }
 
-/// Calls `visit(T{})`. For the few accesses whose type is not worth a kernel of its own.
+/// Calls `visit(T{})` with the C++ type of `dtype`. This chooses the type on the device, for the
+/// few accesses that are not worth a kernel for each type.
 template <class Visit>
 __device__ auto with_type(DType dtype, const Visit& visit) {
   switch (dtype) {
@@ -185,7 +195,8 @@ __device__ void store_as(DType dtype, void* to, Index offset, From value) {
   });
 }
 
-/// Calls `visit.template operator()<Word>()` with an integer as large as the elements.
+/// Calls `visit` with the unsigned integer type of the elements' size as its template argument.
+/// Kernels that only move elements use it, so that types of one size share a kernel.
 template <class Visitor>
 void with_word(DType dtype, const Visitor& visit) {
   switch (size_of(dtype)) {

@@ -8,10 +8,11 @@
 #include "lockstep/backend/cuda/kernels/tiling.hpp"
 #include "lockstep/backend/math/elementwise.hpp"
 
-// Max pooling of channels-last images. A thread takes one pack of one pixel's channels.
+// Max pooling of channels-last images. A thread takes one pack of one pixel's channels. A *tap* is
+// a position within a window, and a window's *winner* is the tap of its maximum.
 namespace lockstep::detail::cuda {
 
-/// The windows along the height or the width.
+/// The geometry of the windows along the height or the width.
 struct PoolAxis {
   Divisor inputs;
   Divisor outputs;
@@ -20,7 +21,7 @@ struct PoolAxis {
   Index padding;
   Divisor dilation;
 
-  /// The input that a window's tap reads, or -1 in the padding.
+  /// Returns the input position that a window's tap reads, or -1 if that is in the padding.
   __device__ Index input_at(Index output, Index tap) const {
     const Index input = output * stride.value - padding + tap * dilation.value;
     return input >= 0 && input < inputs.value ? input : -1;
@@ -39,6 +40,7 @@ struct PoolAxis {
   }
 };
 
+/// A thread's pack: `count` channels of one pixel, from `channel` on.
 struct PoolPixel {
   Index image;
   Index row;
@@ -47,6 +49,7 @@ struct PoolPixel {
   int count;
 };
 
+/// The index arithmetic and the winners' array, which all three pooling kernels use.
 template <class T>
 struct Pooling {
   static constexpr int lanes = lanes_of<T>;
@@ -93,7 +96,7 @@ struct Pooling {
            p.channel;
   }
 
-  /// The offset in the input that a window's tap reads, or -1 in the padding.
+  /// Returns the offset in the input that a window's tap reads, or -1 if that is in the padding.
   __device__ Index tap_offset(const PoolPixel& p, Index tap) const {
     const Index column = across.input_at(p.column, across.kernel.take_from(tap));
     const Index row = down.input_at(p.row, tap);
@@ -118,19 +121,21 @@ struct Pooling {
   }
 };
 
-/// The best of some taps of a window.
+/// The maximum of some taps of a window, and its tap, which is -1 until one has been read.
 template <class W>
 struct PoolWinner {
   W value = W(-INFINITY);
   int tap = -1;
 
+  /// Returns the better of two, where `first` has the earlier tap. NaN wins, and a tie keeps
+  /// `first`.
   __device__ static PoolWinner in_order(PoolWinner first, PoolWinner second) {
     const bool wins = first.tap < 0 || second.value > first.value || math::is_nan(second.value);
     return wins ? second : first;
   }
 };
 
-/// An item is a pack of the output, and a term a tap, so that a few large windows fill the GPU too.
+/// An item is a pack of the output and a term is a tap, so even a few large windows fill the GPU.
 template <class T>
 struct MaxPoolBody {
   static constexpr int lanes = lanes_of<T>;
@@ -171,6 +176,7 @@ struct MaxPoolBody {
   }
 };
 
+/// Reads `x` at each window's winner.
 template <class T>
 struct MaxPoolSelectBody {
   static constexpr int lanes = lanes_of<T>;
@@ -196,7 +202,8 @@ struct MaxPoolSelectBody {
   }
 };
 
-/// Each input collects from the windows that it won, so overlapping ones need no atomics.
+/// Each input element sums the gradients of the windows that it won. It has one writer, so
+/// overlapping windows need no atomic additions.
 template <class T>
 struct MaxPoolBackwardBody {
   static constexpr int lanes = lanes_of<T>;
@@ -227,7 +234,8 @@ struct MaxPoolBackwardBody {
   }
 };
 
-/// `x` and `y` are the views of the pooling's input and output shapes; `out` and `in` are the two.
+/// Launches a body with a thread for each pack of `out`. `x` and `y` are `out` and `in` again: `x`
+/// is the one with the shape of the pooling's input, and `y` the one with that of its output.
 template <template <class> class Body>
 void launch_pooling(const Launcher& launcher, const View& out, const View& in, const View& x,
                     const View& y, const View& winners, const PoolGeometry& geometry) {

@@ -12,8 +12,12 @@
 
 namespace lockstep::detail::cuda {
 
-/// Packs lie along whichever of `kept` and `folded` is innermost. Reals are added four at a time,
-/// and those sums in double, which even a GPU with few double units does at the speed of memory.
+/// Reduces an array along some dimensions. `kept` covers the dimensions that remain, which give the
+/// items, and `folded` those that are reduced, which give the terms. Packs lie along whichever of
+/// the two is innermost in memory.
+///
+/// Reals are added four at a time, and those sums are accumulated in double. Even a GPU with few
+/// double-precision units does that as fast as it reads the memory.
 template <class T>
 struct ReduceBody {
   static constexpr int lanes = lanes_of<T>;
@@ -23,7 +27,7 @@ struct ReduceBody {
   using Total = std::conditional_t<Floating<T>, double, std::int64_t>;
 
   Tiling tiling;
-  Runs kept;  ///< In the input and the output.
+  Runs kept;  ///< Locates each item in the input and in the output.
   Runs folded;
   bool packs_are_folded;
   Reduce kind;
@@ -94,7 +98,7 @@ struct ReduceBody {
     }
   }
 
-  /// The output is of T, Wide<T> or Total.
+  /// The output's type is T, Wide<T> or Total.
   __device__ void write(Index offset, Total total) const {
     if (out_type == dtype_of<T>) {
       static_cast<T*>(out)[offset] = math::convert<T>(total);

@@ -10,8 +10,8 @@
 
 namespace lockstep::detail::cuda {
 
-/// A GPU has no instruction for integer division, so numbers below 2^31 are multiplied by a
-/// reciprocal instead (Granlund and Montgomery, 1994).
+/// Divides by a number that is fixed for a launch. A GPU has no instruction for integer division,
+/// so numbers below 2^31 are multiplied by a reciprocal instead (Granlund and Montgomery, 1994).
 struct Divisor {
   Index value = 1;
   std::uint32_t shift = 0;
@@ -26,7 +26,7 @@ struct Divisor {
         static_cast<std::uint32_t>((((std::uint64_t{1} << shift) - divisor) << 32U) / divisor + 1);
   }
 
-  /// `number` is not negative.
+  /// `number` must not be negative.
   __device__ Index quotient(Index number) const {
     if ((number | value) > INT32_MAX) return number / value;
     const auto small = static_cast<std::uint32_t>(number);
@@ -41,23 +41,25 @@ struct Divisor {
   }
 };
 
-/// One pack's place in each of K arrays.
+/// The offsets of one pack, in elements, in each of K arrays.
 template <int K>
 struct Place {
   Index offsets[K];
-  int count;  ///< Of the lanes that are in use.
+  int count;  ///< The number of lanes in use, which is smaller in the last pack of a run.
 
   __device__ Index operator[](int array) const { return offsets[array]; }
 };
 
-/// A shape that up to four arrays share, cut into packs along the innermost dimension of the first.
-/// Dimensions that follow each other in every array are merged, so a dense shape is a single run
-/// and needs no division.
+/// Maps the index of a pack to its offsets in up to four strided arrays of one shape. The
+/// dimensions are sorted by the first array's strides. A *run* is a line along the innermost one,
+/// and is cut into packs. Dimensions that are contiguous with each other in every array are merged,
+/// so dense arrays are a single run and need no division.
 class Runs {
  public:
   static constexpr int max_arrays = 4;
 
-  /// `shape` is not empty. Null strides are zeros.
+  /// `arrays` holds each array's strides, where null means all zeros. `shape` must have elements. A
+  /// pack has one lane until `set_lanes` is called.
   Runs(const Shape& shape, std::initializer_list<const Shape*> arrays) {
     Dimension all[max_dims];
     const int count = merge(all, shape, arrays);
@@ -81,20 +83,21 @@ class Runs {
   Index length() const { return length_; }
   LOCKSTEP_HOST_DEVICE Index step(int array) const { return steps_[array]; }
 
-  /// The bits of all strides between an array's runs.
+  /// Returns the bitwise or of the strides between an array's runs, for `can_pack`.
   Index spacing(int array) const {
     Index bits = 0;
     for (int d = 0; d < outer_dims_; ++d) bits |= strides_[d][array];
     return bits;
   }
 
-  /// `other_spacing` is for strides that a kernel adds of its own.
+  /// Returns how to load or store an array's packs. `other_spacing` is the bitwise or of any
+  /// strides that the kernel adds to the offsets itself.
   Access access(int array, const View& view, Index other_spacing = 0) const {
     return {steps_[array], steps_[array] == 1 && can_pack(view.data, size_of(view.dtype), lanes_,
                                                           spacing(array) | other_spacing)};
   }
 
-  /// In the first K arrays.
+  /// Returns a pack's offsets in the first K arrays.
   template <int K>
   __device__ Place<K> locate(Index pack) const {
     const Index first = (outer_dims_ > 0 ? inner_sizes_[0].take_from(pack) : pack) * lanes_;
@@ -116,7 +119,7 @@ class Runs {
     Index size = 1;
     Index strides[max_arrays] = {};
 
-    /// Stride 0 counts as outermost.
+    /// Subtracting 1 makes a stride of 0 wrap around, so that it sorts as the outermost.
     std::uint64_t sort_key() const { return static_cast<std::uint64_t>(strides[0]) - 1; }
 
     bool is_continued_by(const Dimension& outer) const {
@@ -125,7 +128,7 @@ class Runs {
     }
   };
 
-  /// Innermost first. Returns how many remain.
+  /// Writes the merged dimensions to `all`, innermost first, and returns their number.
   static int merge(Dimension* all, const Shape& shape, std::initializer_list<const Shape*> arrays) {
     int count = 0;
     for (int d = shape.dims() - 1; d >= 0; --d) {
@@ -155,7 +158,7 @@ class Runs {
   Index runs_ = 1;
   Index packs_ = 1;
   Index steps_[max_arrays] = {};
-  /// Of the dimension inside each outer one. The first counts packs.
+  /// For each outer dimension, the size of the next one inward. The first size is in packs.
   Divisor inner_sizes_[max_dims - 1];
   Index strides_[max_dims - 1][max_arrays] = {};
 };
@@ -166,7 +169,7 @@ inline Runs packed_runs(int lanes, const Shape& shape, std::initializer_list<con
   return runs;
 }
 
-/// A copy of `sizes` with one entry replaced.
+/// Returns a copy of `sizes` with one entry replaced.
 inline Shape with_entry(Shape sizes, int dim, Index value) {
   sizes[dim] = value;
   return sizes;

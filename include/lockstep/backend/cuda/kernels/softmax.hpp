@@ -8,15 +8,17 @@
 
 namespace lockstep::detail::cuda {
 
-/// Sums over logits, measured from the greatest so far and rescaled when a greater one comes, which
-/// saves a pass (Milakov and Gimelshein, 2018).
+/// The sums of an online softmax (Milakov and Gimelshein, 2018). Logits are taken relative to
+/// `peak`, the greatest so far, and the sums are rescaled when a greater one comes. This saves a
+/// pass to find the maximum.
 template <class W>
 struct LogitSums {
-  /// Finite, so that a logit of minus infinity is a gap of minus infinity from it, and not NaN.
+  /// It starts finite, so that `logit - peak` is minus infinity, and not NaN, for a logit of minus
+  /// infinity.
   W peak = sizeof(W) == sizeof(float) ? W(-FLT_MAX) : W(-DBL_MAX);
-  W exponentials = 0;
-  W weights = 0;        ///< For label smoothing only.
-  W weighted_gaps = 0;  ///< Likewise.
+  W exponentials = 0;   ///< The sum of exp(logit - peak).
+  W weights = 0;        ///< The sum of the class weights, for label smoothing only.
+  W weighted_gaps = 0;  ///< The sum of weight * (logit - peak), for label smoothing only.
 
   __device__ void raise_peak(W candidate) {
     if (!(candidate > peak)) return;
@@ -33,7 +35,8 @@ struct LogitSums {
   }
 };
 
-/// The lines along the middle of row-major [outer, size, inner]. An item is a line, a term a pack.
+/// Reads logits that are row-major [outer, size, inner]. A *line* is the `size` logits of one
+/// softmax. Each line is an item of the `Tiling`, and each of its packs is a term.
 template <class T>
 struct Logits {
   static constexpr int lanes = lanes_of<T>;
@@ -62,7 +65,7 @@ struct Logits {
     }
   }
 
-  /// True for the thread that has its line's sums.
+  /// Computes each line's sums. Returns true in the one thread that has them in `result`.
   __device__ bool sum(const Tiling& tiling, LogitSums<W>& result) const {
     LogitSums<W> sums[1];
     for_each_pack(tiling, [&](const Pack<W, lanes>& x, Index, Index first, int count) {
@@ -85,9 +88,11 @@ struct Logits {
   }
 };
 
-/// Writes a value for each logit, from its line's sums. `Rule::for_line(line, sums)` makes the
-/// function of a logit and its class. Lines that are split among blocks take a launch for each
-/// pass.
+/// Computes each line's sums, and then writes a value for each logit. `Rule::for_line(line, sums)`
+/// returns the function that gives that value from a logit and its class.
+///
+/// Blocks cannot wait for each other. So if a line is split among blocks, one launch writes its
+/// sums to `saved`, and a second launch writes the values.
 template <class T, class Rule>
 struct LogitMapBody {
   static constexpr int lanes = lanes_of<T>;
@@ -146,7 +151,7 @@ struct SoftmaxRule {
   struct Line {
     bool log;
     W peak;
-    W total;  ///< Its logarithm, or its reciprocal.
+    W total;  ///< The log of the sum of exponentials if `log`, and otherwise its reciprocal.
 
     __device__ W operator()(W logit, Index /*class*/) const {
       return log ? (logit - peak) - total : std::exp(logit - peak) * total;

@@ -8,13 +8,15 @@
 #include "lockstep/backend/cuda/kernels/runs.hpp"
 #include "lockstep/backend/math/elementwise.hpp"
 
+// A stable merge sort of an array's *lines*, which are its slices along one dimension. Top-k and
+// scatter-add use it.
 namespace lockstep::detail::cuda {
 
 using Key = std::uint64_t;
 
 inline constexpr Key sign_bit = Key{1} << 63U;
 
-/// Reads elements of any type as integers whose ascending order is the wanted one.
+/// Reads elements of any type as unsigned keys, whose ascending order is the order that is wanted.
 struct KeyReader {
   const void* data = nullptr;
   DType dtype{};
@@ -34,7 +36,7 @@ struct KeyReader {
     if constexpr (std::is_floating_point_v<T>) {
       if (math::is_nan(value)) return nan_first ? 0 : ~Key{0};
       std::conditional_t<sizeof(T) == 4, std::uint32_t, Key> bits = 0;
-      if (value != 0) memcpy(&bits, &value, sizeof value);  // Both zeros are one key.
+      if (value != 0) memcpy(&bits, &value, sizeof value);  // 0.0 and -0.0 get the same key.
       key = Key{bits} << (64 - 8 * sizeof(T));
       key = value < 0 ? ~key : key | sign_bit;
     } else {
@@ -44,13 +46,14 @@ struct KeyReader {
   }
 };
 
-/// Lines of equal length, one after another, with each key's first position in its line.
+/// Lines of equal length, one after another. `positions` says where in its line each key was before
+/// the sort.
 struct KeyedLines {
   Key* keys = nullptr;
   Index* positions = nullptr;
 };
 
-/// How many of `count` ascending keys are less than `key`, or with `or_equal` no greater.
+/// Returns how many of `count` ascending keys are less than `key`, or with `or_equal` no greater.
 __device__ inline Index keys_before(const Key* keys, Index count, Key key, bool or_equal) {
   Index low = 0;
   while (low < count) {
@@ -65,7 +68,8 @@ __device__ inline Index keys_before(const Key* keys, Index count, Key key, bool 
 }
 
 struct ReadKeysBody {
-  Runs runs;  ///< In the lines, in the input, and along a line.
+  /// Gives the offsets in `out` and in `in`, and then the position along the line.
+  Runs runs;
   KeyReader in;
   KeyedLines out;
 
@@ -78,7 +82,8 @@ struct ReadKeysBody {
   }
 };
 
-/// Merges sorted runs, `ways` at a time. Each key finds its own place by searching the other runs.
+/// One pass of the sort, which merges sorted runs `ways` at a time. Each thread finds its key's new
+/// position by a binary search in each other run. Equal keys of earlier runs stay ahead.
 struct MergeBody {
   static constexpr Index ways = 8;
 
@@ -86,7 +91,7 @@ struct MergeBody {
   KeyedLines in;
   Index count;
   Divisor length;
-  Index run;  ///< A power of two.
+  Index run;  ///< The length of the sorted runs, which is a power of two.
 
   __device__ void operator()() const {
     for (Index i = thread_in_grid(); i < count; i += threads_in_grid()) {
@@ -105,10 +110,10 @@ struct MergeBody {
   }
 };
 
-/// The lines of an array along one dimension, each sorted stably, in scratch memory.
+/// Sorts each line of an array stably, into scratch memory that this object owns.
 class SortedLines {
  public:
-  /// `in` is not empty, and `keys` reads its data.
+  /// `in` must not be empty, and `keys` must read its data.
   SortedLines(const Launcher& launcher, const View& in, int dim, const KeyReader& keys)
       : memory_(launcher.scratch<Key>(4 * in.numel())) {
     Shape order = identity_order(in.dims());
@@ -129,7 +134,7 @@ class SortedLines {
   }
 
   const KeyedLines& lines() const { return lines_; }
-  /// Of the keys and the positions, for the input's shape.
+  /// Returns the strides of the keys and the positions, which have the input's shape.
   const Shape& strides() const { return strides_; }
 
  private:

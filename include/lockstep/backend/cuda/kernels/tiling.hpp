@@ -7,8 +7,10 @@
 
 #include "lockstep/backend/cuda/kernels/pack.hpp"
 
-// How threads share work in which each of some *items* has many *terms*: sums, softmax, batch norm.
-// Terms are always merged in the same order, so results repeat bit for bit.
+// Divides a reduction among threads and blocks. Each result is an *item*, and the inputs that are
+// merged into it are its *terms*: in a sum over each row, a row is an item and its elements are the
+// terms. Sums, softmax, pooling and batch norm all work this way. Terms are always merged in the
+// same order, with no atomic additions, so results repeat bit for bit.
 namespace lockstep::detail::cuda {
 
 /// Shared memory starts with a flag for `is_last_block`.
@@ -19,7 +21,9 @@ __device__ T* shared_cells() {
   return reinterpret_cast<T*>(shared_memory + shared_header_bytes);
 }
 
-/// True in the last of `blocks` to get here, which sees what the others wrote before. None waits.
+/// Returns true in the last of `blocks` blocks to get here, which then sees all that the others
+/// wrote before. No block waits for another. All threads of a block must call it. The last block
+/// resets `ticket` to zero for the next kernel.
 __device__ inline bool is_last_block(unsigned* ticket, unsigned blocks) {
   bool* is_last = reinterpret_cast<bool*>(shared_memory);
   __syncthreads();
@@ -33,13 +37,15 @@ __device__ inline bool is_last_block(unsigned* ticket, unsigned blocks) {
   return *is_last;
 }
 
-/// What lies side by side in memory, and so must go to neighbouring threads.
+/// Says which are adjacent in memory, and so must go to neighbouring threads for coalesced loads.
 enum class Adjacent : std::uint8_t { terms, items };
 
-/// A block takes `slots` items, with `members` threads for each. Where that leaves the GPU idle,
-/// `splits` blocks share the same items, and the last of them to finish merges their results.
+/// The geometry of a reduction's launch. A block takes one *tile* of `items_per_block` items, with
+/// `threads_per_item` threads for each. If there are too few tiles to fill the GPU, `splits` blocks
+/// divide each tile's terms, and the last of them to finish merges their results. `blockIdx.x` is
+/// the tile and `blockIdx.y` the split.
 struct Tiling {
-  /// As many loads as a thread should have in flight.
+  /// The number of loads that a thread should have in flight.
   static constexpr int terms_per_thread = 4;
 
   Index items = 0;
@@ -48,12 +54,16 @@ struct Tiling {
   int splits = 1;
   int items_per_block = 1;
   int threads_per_item = 1;
+  /// These two give the bits of `threadIdx.x` at which a thread's item, and its index among that
+  /// item's threads, start.
   int item_shift = 0;
   int thread_shift = 0;
+  /// `launch_tiles` sets these two: the splits' partial results, and a counter for each tile.
   void* partials = nullptr;
   unsigned* tickets = nullptr;
 
-  /// `item_count` is not zero. `least_slots` adjacent items should fill a cache line.
+  /// `item_count` must not be zero. If items are adjacent, a block takes at least `least_items` of
+  /// them where there are that many, which should be enough to fill a cache line.
   Tiling(const Launcher& launcher, Index item_count, Index term_count, Adjacent adjacent,
          int least_items = 8)
       : items(item_count), terms(term_count) {
@@ -62,7 +72,7 @@ struct Tiling {
     threads_per_item =
         power_of_two(ceil_div(terms, terms_per_thread),
                      block_threads / (by_item ? power_of_two(items, least_items) : 1));
-    // With items to spare, longer loops are cheaper than merging.
+    // If the items alone fill the GPU, a longer loop in each thread costs less than merging.
     while (threads_per_item > (by_item ? 1 : warp_lanes) &&
            items * threads_per_item >= 4 * resident * block_threads) {
       threads_per_item /= 2;
@@ -84,13 +94,15 @@ struct Tiling {
   __device__ Index first_item() const { return Index{blockIdx.x} * items_per_block; }
   __device__ Index item() const { return first_item() + item_in_block(); }
   __device__ bool has_item() const { return item() < items; }
-  /// A thread without an item has no terms, but must still reach every merge.
+  /// A thread's terms are `first_term() + k * term_stride()`, below `terms`. A thread without an
+  /// item has none, but must still call `reduce_item`, which has barriers.
   __device__ Index first_term() const {
     return has_item() ? Index{blockIdx.y} * threads_per_item + thread_in_item() : terms;
   }
   __device__ Index term_stride() const { return Index{splits} * threads_per_item; }
 
-  /// Merges the first `count` values over an item's threads. True for the one that has the result.
+  /// Merges each of the first `count` values over all the threads of an item, in all its splits.
+  /// Returns true in the one thread whose `values` then hold the result.
   template <int N, class V, class Merge>
   __device__ bool reduce_item(V (&values)[N], int count, V identity, const Merge& merge) const {
     reduce_in_block(values, count, merge);
@@ -116,7 +128,7 @@ struct Tiling {
     return thread_in_item() == 0 && has_item();
   }
 
-  /// After `gather`, without splits: gives every thread its item's result.
+  /// Gives every thread its item's result. Call it after `reduce_item`, and only if `splits` is 1.
   template <class V>
   __device__ V broadcast_item(V result) const {
     if (threads_per_item == 1) return result;
@@ -131,7 +143,7 @@ struct Tiling {
     return static_cast<int>(std::bit_ceil(static_cast<unsigned>(std::min<Index>(least, limit))));
   }
 
-  /// A tree. Each cell is written once, so one barrier a level is enough.
+  /// A tree reduction in shared memory. Each cell is written once, so each level needs one barrier.
   template <int N, class V, class Merge>
   __device__ void reduce_in_block(V (&values)[N], int count, const Merge& merge) const {
     V* own = shared_cells<V>() + threadIdx.x;
@@ -154,7 +166,8 @@ struct Tiling {
   }
 };
 
-/// For a body with a member `tiling`, whose threads each gather or share up to `thread_bytes`.
+/// Launches a body that has a member `tiling`. `thread_bytes` is the size of the values that each
+/// thread passes to `reduce_item` or `broadcast_item`.
 template <class Body>
 void launch_tiles(const Launcher& launcher, Body body, std::size_t thread_bytes) {
   Tiling& tiling = body.tiling;

@@ -8,6 +8,7 @@
 
 namespace lockstep::detail::cuda {
 
+/// An element of a line. Ties go to the earlier position, so no two candidates are equal.
 struct Candidate {
   Key key;
   Index position;
@@ -17,10 +18,11 @@ struct Candidate {
   }
 };
 
-/// Finds the element of each line that comes after the one of the rank before.
+/// Finds the position of each line's `nth` best element. That is the best of those that come after
+/// the element which the previous launch found, so the top k take k launches.
 struct NextBestBody {
   Tiling tiling;
-  Runs lines;  ///< In the input and the output.
+  Runs lines;  ///< Locates each line in the input and in the output.
   KeyReader in;
   Index in_step;
   Index* out;
@@ -46,7 +48,7 @@ struct NextBestBody {
 inline void top_indices(const Launcher& launcher, const View& out, const View& in, int dim,
                         bool greatest, bool nan_wins) {
   if (out.numel() == 0) return;
-  constexpr Index most_passes = 8;  // For more, sorting costs less.
+  constexpr Index most_passes = 8;  // For a larger k, sorting costs less.
   const Index k = out.shape[dim];
   const KeyReader keys{in.data, in.dtype, greatest, greatest || (nan_wins && k == 1)};
   if (k > most_passes) {

@@ -5,19 +5,19 @@
 
 namespace lockstep::detail::cuda {
 
-/// A copy between layouts with different innermost dimensions. Square tiles turn in shared memory,
-/// so that both reads and writes are of whole cache lines.
+/// Copies between layouts whose innermost dimensions differ. Each block transposes a square tile in
+/// shared memory, so that both the reads and the writes are coalesced.
 template <class Word>
 struct TransposeBody {
   static constexpr int side = warp_lanes;
-  /// The spare column spreads a tile's column over all banks.
+  /// One column of padding spreads each column of a tile over all banks of shared memory.
   static constexpr int pitch = side + 1;
 
   Runs planes;
   Word* out;
   const Word* in;
-  Index rows;     ///< Adjacent in `out`.
-  Index columns;  ///< Adjacent in `in`.
+  Index rows;     ///< The size of the dimension that is innermost in `out`.
+  Index columns;  ///< The size of the dimension that is innermost in `in`.
   Index row_stride;
   Index column_stride;
   Divisor tiles_down;
@@ -49,7 +49,7 @@ struct TransposeBody {
   }
 };
 
-/// The dimension of stride 1, if it is long enough to fill half a tile; else -1.
+/// Returns the dimension of stride 1 if it is long enough to fill half a tile, and otherwise -1.
 inline int long_adjacent_dim(const View& view) {
   for (int d = 0; d < view.dims(); ++d) {
     if (view.strides[d] == 1 && view.shape[d] >= warp_lanes / 2) return d;
@@ -57,7 +57,7 @@ inline int long_adjacent_dim(const View& view) {
   return -1;
 }
 
-/// The same elements, with the dimensions merged that follow each other in both views.
+/// Merges each pair of neighbouring dimensions that is contiguous in both views.
 inline void merge_dimensions(View& a, View& b) {
   for (int d = a.dims() - 1; d > 0; --d) {
     const auto continues = [&](const View& view) {
@@ -72,7 +72,7 @@ inline void merge_dimensions(View& a, View& b) {
   }
 }
 
-/// False if the copy is not of this kind.
+/// Queues the copy if `TransposeBody` suits it, and returns whether it did.
 inline bool try_transpose(const Launcher& launcher, View out, View in) {
   if (out.dtype != in.dtype) return false;
   merge_dimensions(out, in);
