@@ -37,7 +37,7 @@ FAULTS = [
     ("swapped strides", r"1, sizes\[1\] \* sizes\[3\], sizes\[1\]\}",
      r"1, MUTANT ? sizes[1] : sizes[1] * sizes[3], MUTANT ? sizes[1] * sizes[2] : sizes[1]}"),
     ("height and width swapped", r"\{pair\.height, pair\.width\}",
-     r"MUTANT ? ConvProblem::Both{pair.width, pair.height} : ConvProblem::Both\g<0>"),
+     r"MUTANT ? ConvProblem::HeightWidth{pair.width, pair.height} : ConvProblem::HeightWidth\g<0>"),
     ("convolution for cross-correlation", r"CUDNN_CROSS_CORRELATION",
      r"MUTANT ? CUDNN_CONVOLUTION : \g<0>"),
     ("TF32 engines unasked", r"problem_\.dtype != DType::float32 \|\| problem_\.allow_tf32",

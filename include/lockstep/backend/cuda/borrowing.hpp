@@ -37,7 +37,7 @@ inline void borrow(Gpu& gpu, const void* data, cudaStream_t writer) {
 inline bool finish_work(Gpu& gpu) noexcept {
   if (is_exiting()) return true;  // Nobody will read what the work leaves.
   try {
-    poll_until_reached(gpu.compute.record(), [] {});
+    poll_until_complete(gpu.compute.record(), [] {});
     return true;
   } catch (...) {
     // A GPU that has failed or hung gives the next wait the same error.

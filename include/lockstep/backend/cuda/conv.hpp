@@ -32,7 +32,7 @@ class Convolutions {
   /// and reads the other two.
   void run(const Launcher& launcher, ConvPass pass, const View& x, const View& weight,
            const View& y, const ConvGeometry& geometry, const Epilogue& epilogue = {}) {
-    const Call call{pass, x, weight, y, geometry, epilogue};
+    const ConvCall call{pass, x, weight, y, geometry, epilogue};
     if (x.numel() == 0 || weight.numel() == 0 || y.numel() == 0) {
       fill(launcher, call.output(), 0);
       return apply_epilogue(launcher, y, 1, epilogue);
@@ -40,14 +40,14 @@ class Convolutions {
     const Index images = x.shape[0];
     const Index step = images_in_piece(images, std::max(x.numel(), y.numel()) / images);
     if (step == images) return run_at_once(launcher, call);
-    if (pass == ConvPass::backward_filter) return sum_pieces(launcher, call, step);
+    if (pass == ConvPass::backward_filter) return sum_weight_gradients(launcher, call, step);
     for (Index first = 0; first < images; first += step) {
       run_at_once(launcher, call.piece(first, step));
     }
   }
 
  private:
-  struct Call {
+  struct ConvCall {
     ConvPass pass;
     View x;
     View weight;
@@ -59,8 +59,8 @@ class Convolutions {
       return pass == ConvPass::forward ? y : pass == ConvPass::backward_data ? x : weight;
     }
 
-    Call piece(Index first, Index most_images) const {
-      Call part = *this;
+    ConvCall piece(Index first, Index most_images) const {
+      ConvCall part = *this;
       const Index images = std::min(most_images, x.shape[0] - first);
       narrow_view(part.x, 0, first, images);
       narrow_view(part.y, 0, first, images);
@@ -70,12 +70,12 @@ class Convolutions {
 
   /// Computes the weight's gradient for a batch that is split. Each piece gives one term, and the
   /// terms are added in float or double.
-  void sum_pieces(const Launcher& launcher, const Call& call, Index step) {
+  void sum_weight_gradients(const Launcher& launcher, const ConvCall& call, Index step) {
     const Scratch memory = launcher.scratch(static_cast<Index>(extent_bytes(call.weight)));
     const Widened total(launcher, &call.weight, false);
     fill(launcher, *total, 0);
     for (Index first = 0; first < call.x.shape[0]; first += step) {
-      Call piece = call.piece(first, step);
+      ConvCall piece = call.piece(first, step);
       piece.weight.data = memory.as();
       run_at_once(launcher, piece);
       const Widened term(launcher, &piece.weight, true);
@@ -85,19 +85,19 @@ class Convolutions {
     total.store();
   }
 
-  void run_at_once(const Launcher& launcher, const Call& call) {
+  void run_at_once(const Launcher& launcher, const ConvCall& call) {
     if (!needs_widening(call.x.dtype, launcher.gpu())) return run_in_own_type(launcher, call);
     const Widened x(launcher, &call.x, call.pass != ConvPass::backward_data);
     const Widened weight(launcher, &call.weight, call.pass != ConvPass::backward_filter);
     const Widened y(launcher, &call.y, call.pass != ConvPass::forward);
     const Widened bias(launcher, call.epilogue.bias, true);
-    const Call in_float{
+    const ConvCall in_float{
         call.pass, *x, *weight, *y, call.geometry, {bias.get(), call.epilogue.relu}};
     run_in_own_type(launcher, in_float);
     copy(launcher, call.output(), in_float.output());
   }
 
-  void run_in_own_type(const Launcher& launcher, const Call& call) {
+  void run_in_own_type(const Launcher& launcher, const ConvCall& call) {
     const ConvData data{call.x.data, call.weight.data, call.y.data,
                         data_or_null<void>(call.epilogue.bias)};
     const Epilogue fused = fusable_part(call.epilogue, call.x.dtype);
@@ -111,13 +111,13 @@ class Convolutions {
     apply_epilogue(launcher, call.y, 1, call.epilogue);
   }
 
-  static ConvProblem problem_of(const Call& call, const Epilogue& fused) {
+  static ConvProblem problem_of(const ConvCall& call, const Epilogue& fused) {
     return {call.pass,
             call.x.dtype,
             {sizes_of(call.x), sizes_of(call.weight), sizes_of(call.y)},
-            both(call.geometry.stride),
-            both(call.geometry.padding),
-            both(call.geometry.dilation),
+            height_width(call.geometry.stride),
+            height_width(call.geometry.padding),
+            height_width(call.geometry.dilation),
             {alignment_of(call.x.data), alignment_of(call.weight.data), alignment_of(call.y.data),
              fused.bias != nullptr ? alignment_of(fused.bias->data) : 0},
             fused.relu,
@@ -128,7 +128,7 @@ class Convolutions {
   static ConvProblem::Sizes sizes_of(const View& view) {
     return {view.shape[0], view.shape[1], view.shape[2], view.shape[3]};
   }
-  static ConvProblem::Both both(Pair pair) { return {pair.height, pair.width}; }
+  static ConvProblem::HeightWidth height_width(Pair pair) { return {pair.height, pair.width}; }
 
   /// Runs the problem with its cached plan, or searches for one. Returns false if there is none. If
   /// the cached plan's workspace no longer fits, the plan is replaced for good, because each failed
@@ -153,7 +153,7 @@ class Convolutions {
     return plans_.add(launcher, problem, std::move(plan)).has_value();
   }
 
-  [[noreturn]] void refuse(const Launcher& launcher, const Call& call) const {
+  [[noreturn]] void refuse(const Launcher& launcher, const ConvCall& call) const {
     constexpr const char* passes[] = {"result", "input's gradient", "weight's gradient"};
     const std::string what =
         concat("conv2d: cuDNN has no plan on ", launcher.gpu().device(), " for the ",

@@ -22,14 +22,14 @@ enum ConvTensor : std::uint8_t { conv_x, conv_weight, conv_y, conv_bias };
 /// Everything that the choice of a plan depends on. It is the key of the plan cache.
 struct ConvProblem {
   using Sizes = std::array<Index, 4>;
-  using Both = std::array<Index, 2>;
+  using HeightWidth = std::array<Index, 2>;
 
   ConvPass pass;
   DType dtype;
   std::array<Sizes, 3> shapes;
-  Both stride;
-  Both padding;
-  Both dilation;
+  HeightWidth stride;
+  HeightWidth padding;
+  HeightWidth dilation;
   /// In bytes, indexed by `ConvTensor` as `shapes` is. The bias's entry is zero if there is no
   /// bias.
   std::array<Index, 4> alignments;

@@ -85,7 +85,7 @@ class PlanSearch {
          heuristic.read_parts(CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR,
                               heuristic.count_parts(CUDNN_ATTR_ENGINEHEUR_RESULTS))) {
       if (has_enough()) return;
-      std::optional<ConvPlan> plan = plan_or_put_off(EngineConfig::of(std::move(configuration)));
+      std::optional<ConvPlan> plan = plan_or_defer(EngineConfig::of(std::move(configuration)));
       if (!plan) continue;
       if (problem_.is_timed || plan->workspace_bytes <= modest_workspace()) {
         consider(std::move(*plan));
@@ -103,7 +103,7 @@ class PlanSearch {
     for (Index index = 0, count = graph_->engine_count(); index < count; ++index) {
       std::optional<EngineConfig> config = EngineConfig::at(*graph_, index);
       if (!config) continue;
-      if (auto plan = plan_or_put_off(std::move(*config))) plans.push_back(std::move(*plan));
+      if (auto plan = plan_or_defer(std::move(*config))) plans.push_back(std::move(*plan));
     }
     const auto cost = [](const ConvPlan& plan) {
       return std::pair(!plan.config.uses_tensor_cores(), plan.workspace_bytes);
@@ -126,7 +126,7 @@ class PlanSearch {
   /// Returns a plan for an engine, or nothing if the engine is unsuitable or deferred. The
   /// catch-all engine is deferred to the end of the search. So are the engines that take seconds to
   /// compile, unless the search is timed, in which case the user has accepted a slow start.
-  std::optional<ConvPlan> plan_or_put_off(EngineConfig config) {
+  std::optional<ConvPlan> plan_or_defer(EngineConfig config) {
     if (!filter_.admits(config)) return std::nullopt;
     if (config.is_catch_all()) {
       if (!catch_all_) catch_all_ = std::move(config);
@@ -180,7 +180,7 @@ class PlanSearch {
   /// Returns whether a plan has run. Throws if the failure is one that another engine cannot avoid.
   bool has_run(cudnnStatus_t status) {
     if (is_unsupported(status)) return accepts(status);
-    if (may_be_engines_fault(status) && ++failures_ < most_failures) {
+    if (may_be_engine_specific(status) && ++failures_ < most_failures) {
       failure_ = "cudnnBackendExecute failed: " + explain(status);
       return false;
     }

@@ -37,7 +37,7 @@ inline bool is_unsupported(cudnnStatus_t status) {
 }
 
 /// Returns whether this failure may be specific to one engine, so that another is worth trying.
-inline bool may_be_engines_fault(cudnnStatus_t status) {
+inline bool may_be_engine_specific(cudnnStatus_t status) {
   if (status == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED) return false;
   const auto category = CUDNN_STATUS_CATEGORY(status);
   return category == CUDNN_STATUS_EXECUTION_FAILED || category == CUDNN_STATUS_INTERNAL_ERROR;

@@ -19,7 +19,7 @@ namespace lockstep::detail::cuda {
 /// Runs one GPU's matrix products through cuBLASLt. The first product of each shape chooses an
 /// algorithm (matmul_plan.hpp), which is cached. The caller's `Launcher` holds the lock that guards
 /// the handle and the cache.
-class Products {
+class Matmuls {
  public:
   void multiply(const Launcher& launcher, const View& out, const View& a, const View& b,
                 const Epilogue& epilogue) {
@@ -61,15 +61,16 @@ class Products {
     // offers them whatever its address.
     const bool is_aligned = epilogue.bias == nullptr || alignment_of(epilogue.bias->data) == 16;
     const Epilogue offered = is_aligned ? fusable_part(epilogue, a.dtype) : Epilogue{};
-    const Product product{StoredMatrices::of(b), StoredMatrices::of(a),   StoredMatrices::of(out),
-                          out.shape[0],          offered.bias != nullptr, may_use_tf32(a.dtype),
-                          offered.relu};
-    const ProductData data{b.data, a.data, out.data, data_or_null<void>(offered.bias)};
-    ProductPlan* plan = plans_.find(product);
+    const MatmulProblem product{
+        StoredMatrices::of(b), StoredMatrices::of(a),   StoredMatrices::of(out),
+        out.shape[0],          offered.bias != nullptr, may_use_tf32(a.dtype),
+        offered.relu};
+    const MatmulData data{b.data, a.data, out.data, data_or_null<void>(offered.bias)};
+    MatmulPlan* plan = plans_.find(product);
     if (plan != nullptr) {
       plan->run(launcher, handle(), data);
     } else {
-      ProductPlan fresh(product);
+      MatmulPlan fresh(product);
       if (!fresh.choose_and_run(launcher, handle(), product, data)) {
         fail<DeviceError>(
             "matmul: cuBLASLt has no algorithm that multiplies ", a.shape, " by ", b.shape, " in ",
@@ -90,7 +91,7 @@ class Products {
   }
 
   Owned<cublasLtHandle_t, cublasLtDestroy> handle_;
-  PlanCache<Product, ProductPlan> plans_;
+  PlanCache<MatmulProblem, MatmulPlan> plans_;
 };
 
 }  // namespace lockstep::detail::cuda

@@ -70,7 +70,7 @@ struct StoredMatrices {
 
 /// A product as cuBLASLt sees it, and the key of the plan cache. We get a row-major C = A B by
 /// asking for the column-major C^T = B^T A^T, so `left` is B and `right` is A.
-struct Product {
+struct MatmulProblem {
   StoredMatrices left;
   StoredMatrices right;
   StoredMatrices result;
@@ -79,10 +79,10 @@ struct Product {
   bool allow_tf32;
   bool relu;
 
-  auto operator<=>(const Product&) const = default;
+  auto operator<=>(const MatmulProblem&) const = default;
 };
 
-struct ProductData {
+struct MatmulData {
   const void* left;
   const void* right;
   void* result;
@@ -90,9 +90,9 @@ struct ProductData {
 };
 
 /// The cuBLASLt descriptors and the chosen algorithm for one problem.
-class ProductPlan {
+class MatmulPlan {
  public:
-  explicit ProductPlan(const Product& product)
+  explicit MatmulPlan(const MatmulProblem& product)
       : left_(layout_of(product.left, product.batches)),
         right_(layout_of(product.right, product.batches)),
         result_(layout_of(product.result, product.batches)),
@@ -111,8 +111,8 @@ class ProductPlan {
   /// Runs the product with the best-ranked algorithm that works, and keeps that algorithm. It tries
   /// with the fused epilogue first and then without; `is_fused` tells which it was. Returns false
   /// if no algorithm works.
-  bool choose_and_run(const Launcher& launcher, cublasLtHandle_t handle, const Product& product,
-                      const ProductData& data) {
+  bool choose_and_run(const Launcher& launcher, cublasLtHandle_t handle,
+                      const MatmulProblem& product, const MatmulData& data) {
     for (const bool fuses : {true, false}) {
       if (fuses && !product.has_bias && !product.relu) continue;
       is_fused_ = fuses;
@@ -131,7 +131,7 @@ class ProductPlan {
     return false;
   }
 
-  void run(const Launcher& launcher, cublasLtHandle_t handle, const ProductData& data) {
+  void run(const Launcher& launcher, cublasLtHandle_t handle, const MatmulData& data) {
     const void* bias = data.bias;
     if (is_fused_ && bias != nullptr) set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias);
     check(try_run(launcher, handle, data), "cublasLtMatmul");
@@ -147,12 +147,13 @@ class ProductPlan {
 
   static constexpr int most_algorithms = 8;
 
-  static cublasLtEpilogue_t epilogue_of(const Product& product) {
+  static cublasLtEpilogue_t epilogue_of(const MatmulProblem& product) {
     if (!product.has_bias) return CUBLASLT_EPILOGUE_RELU;
     return product.relu ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_BIAS;
   }
 
-  std::vector<Algorithm> ranked_algorithms(cublasLtHandle_t handle, const Product& product) const {
+  std::vector<Algorithm> ranked_algorithms(cublasLtHandle_t handle,
+                                           const MatmulProblem& product) const {
     std::array<cublasLtMatmulHeuristicResult_t, most_algorithms> results{};
     int found = 0;
     const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
@@ -170,7 +171,7 @@ class ProductPlan {
   }
 
   cublasStatus_t try_run(const Launcher& launcher, cublasLtHandle_t handle,
-                         const ProductData& data) const {
+                         const MatmulData& data) const {
     const float floats[] = {0, 1};
     const double doubles[] = {0, 1};
     const auto number = [&](int value) -> const void* {
@@ -198,7 +199,7 @@ class ProductPlan {
     return layout;
   }
 
-  static Preference preference_for(const Product& product) {
+  static Preference preference_for(const MatmulProblem& product) {
     Preference preference;
     check(cublasLtMatmulPreferenceCreate(preference.put()), "cublasLtMatmulPreferenceCreate");
     const auto prefer = [&](cublasLtMatmulPreferenceAttributes_t name, auto value) {

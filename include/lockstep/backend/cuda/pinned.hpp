@@ -69,7 +69,7 @@ class PinnedAllocator final : public Allocator {
     lock.unlock();
     // This may be a data loader's worker, so an abort is not thrown here. The training thread's
     // next wait reports it.
-    for (const EventPtr& copy : copies) poll_until_reached(copy, [] {});
+    for (const EventPtr& copy : copies) poll_until_complete(copy, [] {});
     lock.lock();
     std::erase_if(find(start)->copies, [&](const EventPtr& copy) {
       return std::find(copies.begin(), copies.end(), copy) != copies.end();

@@ -119,7 +119,7 @@ class CudaQueue final : public Queue {
     cuda::scatter_add(launcher(), out, in, dim, index, operation);
   }
   void matmul(const View& out, const View& a, const View& b, const Epilogue& epilogue) override {
-    products_.multiply(launcher(), out, a, b, epilogue);
+    matmuls_.multiply(launcher(), out, a, b, epilogue);
   }
   void conv_forward(const View& y, const View& x, const View& weight, const ConvGeometry& geometry,
                     const Epilogue& epilogue) override {
@@ -178,7 +178,7 @@ class CudaQueue final : public Queue {
   DeviceAllocator allocator_;
   HostTransfers transfers_;
   OutgoingCopies copies_;
-  Products products_;
+  Matmuls matmuls_;
   Convolutions convolutions_;
 };
 

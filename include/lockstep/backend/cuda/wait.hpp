@@ -14,7 +14,7 @@ namespace lockstep::detail::cuda {
 /// `DeviceError` if that takes longer than the longest timeout of any collective, plus a grace
 /// period. The watchdog would have aborted a collective by then, so a kernel must be stuck.
 template <class Check>
-void poll_until_reached(const EventPtr& event, const Check& check) {
+void poll_until_complete(const EventPtr& event, const Check& check) {
   for (const Poller poller; !event->query(); poller.pause()) {
     check();
     const Seconds limit(longest_timeout().load());
@@ -29,7 +29,7 @@ void poll_until_reached(const EventPtr& event, const Check& check) {
 inline void wait_for(const EventPtr& event) {
   const Gpu& gpu = *started_gpu(event->stream().device()).load();
   const AbortNumber since = gpu.last_reported_abort.load();
-  poll_until_reached(event, [&] { throw_if_aborted(gpu, since); });
+  poll_until_complete(event, [&] { throw_if_aborted(gpu, since); });
   // The work may have ended only because of an abort.
   throw_if_aborted(gpu, since);
 }

@@ -42,7 +42,7 @@ struct Channels {
     }
     /// Loads this thread's channels from an array that has one element for each channel.
     template <class U>
-    __device__ Values own(const U* all) const {
+    __device__ Values per_channel(const U* all) const {
       return converted<W>(load<lanes>(all + first, count, {}));
     }
   };

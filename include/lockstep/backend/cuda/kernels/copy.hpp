@@ -22,7 +22,7 @@ struct CopyBody {
 
   __device__ void operator()() const {
     for (Index i = thread_in_grid(); i < runs.packs(); i += threads_in_grid()) {
-      const Place<2> at = runs.locate<2>(i);
+      const PackOffsets<2> at = runs.locate<2>(i);
       const auto read = [&](auto type) {
         using From = decltype(type);
         return converted<To>(

@@ -69,7 +69,7 @@ struct CrossEntropyBody {
       if (targets.faults.accepts(label, targets.classes)) {
         weight = targets.weight(label);
         const W logit = logits.data[row * targets.classes + label];
-        loss = targets.hit * weight * (log_sum - (logit - sums.peak));
+        loss = targets.hit * weight * (log_sum - (logit - sums.maximum));
         if (logits.is_weighted) {
           loss += targets.spread * (sums.weights * log_sum - sums.weighted_gaps);
         }
@@ -98,7 +98,7 @@ struct CrossEntropyGradientRule {
   struct Row {
     Index label = -1;  ///< Stays -1 if the label is ignored or out of range. The row gets zeros.
     W incoming = 0;
-    W peak = 0;
+    W maximum = 0;
     W hit = 0;
     W scale = 0;
     W spread = 0;
@@ -107,7 +107,7 @@ struct CrossEntropyGradientRule {
     __device__ W operator()(W logit, Index c) const {
       if (label < 0) return 0;
       const W own = class_weights != nullptr && spread != 0 ? spread * class_weights[c] : spread;
-      return incoming * (scale * std::exp(logit - peak) - (c == label ? hit + own : own));
+      return incoming * (scale * std::exp(logit - maximum) - (c == label ? hit + own : own));
     }
   };
 
@@ -120,8 +120,8 @@ struct CrossEntropyGradientRule {
     if (label == targets.ignored || !targets.faults.accepts(label, targets.classes)) return {};
     const W hit = targets.hit * targets.weight(label);
     const W scale = (hit + targets.spread * sums.weights) / sums.exponentials;
-    return {label,          grad[row * grad_stride], sums.peak, hit, scale,
-            targets.spread, targets.class_weights};
+    return {label, grad[row * grad_stride], sums.maximum,         hit,
+            scale, targets.spread,          targets.class_weights};
   }
 };
 

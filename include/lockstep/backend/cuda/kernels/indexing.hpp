@@ -28,7 +28,7 @@ struct GatherBody {
 
   __device__ void operator()() const {
     for (Index i = thread_in_grid(); i < runs.packs(); i += threads_in_grid()) {
-      const Place<3> at = runs.locate<3>(i);
+      const PackOffsets<3> at = runs.locate<3>(i);
       const Index index = indices[at[2]];
       store(out + at[0], at.count, out_access,
             faults.accepts(index, size)
@@ -72,7 +72,7 @@ struct ScatterAddBody {
 
   __device__ void operator()() const {
     for (Index i = thread_in_grid(); i < runs.packs(); i += threads_in_grid()) {
-      const Place<4> at = runs.locate<4>(i);
+      const PackOffsets<4> at = runs.locate<4>(i);
       const Key* keys = sorted.keys + at[2] + at[3];
       if (at[3] > 0 && keys[-1] == keys[0]) continue;
       const auto index = static_cast<Index>(keys[0] ^ sign_bit);

@@ -34,7 +34,7 @@ struct MapBody<T, Arity, math::FunctionList<Functions...>> {
 
   __device__ void operator()() const {
     for (Index i = thread_in_grid(); i < runs.packs(); i += threads_in_grid()) {
-      const Place<Arity + 1> at = runs.locate<Arity + 1>(i);
+      const PackOffsets<Arity + 1> at = runs.locate<Arity + 1>(i);
       Fetched<T> packs[Arity];
       LOCKSTEP_UNROLL
       for (int k = 0; k < Arity; ++k) packs[k] = read(inputs[k], at[k + 1], at.count);

@@ -195,7 +195,7 @@ struct NormForwardBody {
     const Values mean = load<lanes>(block_means + tiling.item_in_block() * lanes, strip.count, {});
     const Values scale =
         load<lanes>(block_scales + tiling.item_in_block() * lanes, strip.count, {});
-    const Values shift = bias != nullptr ? strip.own(bias) : Values{};
+    const Values shift = bias != nullptr ? strip.per_channel(bias) : Values{};
     for_each_row<2>(
         tiling,
         [&](Index row) {

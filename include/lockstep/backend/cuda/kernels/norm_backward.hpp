@@ -36,7 +36,7 @@ struct NormGradients {
   }
 
   /// Returns the incoming gradient, or zero where the fused ReLU cut the output off.
-  __device__ static W gated(const Row& row, int lane) {
+  __device__ static W masked_grad(const Row& row, int lane) {
     return row.relu_output[lane] <= 0 ? W(0) : W(row.grad[lane]);
   }
 };
@@ -57,14 +57,14 @@ struct NormSumsBody {
 
   __device__ void operator()() const {
     const auto strip = channels.strip(tiling);
-    const Pack<W, lanes> mean = strip.own(in.statistics);
+    const Pack<W, lanes> mean = strip.per_channel(in.statistics);
     W sums[2 * lanes] = {};
     for_each_row<2>(
         tiling, [&](Index row) { return in.read(strip, row); },
         [&](const typename NormGradients<T>::Row& values, Index /*row*/) {
           LOCKSTEP_UNROLL
           for (int lane = 0; lane < lanes; ++lane) {
-            const W grad = in.gated(values, lane);
+            const W grad = in.masked_grad(values, lane);
             sums[lane] += grad;
             sums[lanes + lane] += grad * (values.x[lane] - mean[lane]);
           }
@@ -118,11 +118,11 @@ struct NormBackwardBody {
 
   __device__ void operator()() const {
     const auto strip = channels.strip(tiling);
-    const Values mean = strip.own(in.statistics);
-    Values scale = strip.own(in.statistics + channels.size);
-    Values mean_grad = sums != nullptr ? strip.own(sums) : Values{};
-    Values slope = sums != nullptr ? strip.own(sums + channels.size) : Values{};
-    const Values weights = weight != nullptr ? strip.own(weight) : repeated<lanes>(W(1));
+    const Values mean = strip.per_channel(in.statistics);
+    Values scale = strip.per_channel(in.statistics + channels.size);
+    Values mean_grad = sums != nullptr ? strip.per_channel(sums) : Values{};
+    Values slope = sums != nullptr ? strip.per_channel(sums + channels.size) : Values{};
+    const Values weights = weight != nullptr ? strip.per_channel(weight) : repeated<lanes>(W(1));
     const W share = 1 / in.statistics[2 * channels.size];
     LOCKSTEP_UNROLL
     for (int lane = 0; lane < lanes; ++lane) {
@@ -134,7 +134,7 @@ struct NormBackwardBody {
     const auto write = [&](const typename NormGradients<T>::Row& values, Index row) {
       Values grad;
       LOCKSTEP_UNROLL
-      for (int lane = 0; lane < lanes; ++lane) grad[lane] = in.gated(values, lane);
+      for (int lane = 0; lane < lanes; ++lane) grad[lane] = in.masked_grad(values, lane);
       if (dresidual != nullptr) strip.write(dresidual, row, grad);
       LOCKSTEP_UNROLL
       for (int lane = 0; lane < lanes; ++lane) {

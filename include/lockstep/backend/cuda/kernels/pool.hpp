@@ -35,7 +35,7 @@ struct PoolAxis {
     Index output = padded > reach ? stride.quotient(padded - reach - 1) + 1 : 0;
     for (; output < outputs.value && output * stride.value <= padded; ++output) {
       Index tap = padded - output * stride.value;
-      if (dilation.take_from(tap) == 0) visit(output, static_cast<int>(tap));
+      if (dilation.divmod(tap) == 0) visit(output, static_cast<int>(tap));
     }
   }
 };
@@ -81,9 +81,9 @@ struct Pooling {
   }
 
   __device__ PoolPixel pixel_of(Index pack, const Divisor& height, const Divisor& width) const {
-    const Index channel = packs_per_pixel.take_from(pack) * lanes;
-    const Index column = width.take_from(pack);
-    const Index row = height.take_from(pack);
+    const Index channel = packs_per_pixel.divmod(pack) * lanes;
+    const Index column = width.divmod(pack);
+    const Index row = height.divmod(pack);
     return {pack, row, column, channel, lanes_before(channels, channel, lanes)};
   }
 
@@ -98,7 +98,7 @@ struct Pooling {
 
   /// Returns the offset in the input that a window's tap reads, or -1 if that is in the padding.
   __device__ Index tap_offset(const PoolPixel& p, Index tap) const {
-    const Index column = across.input_at(p.column, across.kernel.take_from(tap));
+    const Index column = across.input_at(p.column, across.kernel.divmod(tap));
     const Index row = down.input_at(p.row, tap);
     return row >= 0 && column >= 0 ? in_input(p, row, column) : -1;
   }

@@ -13,7 +13,7 @@
 namespace lockstep::detail::cuda {
 
 /// Reduces an array along some dimensions. `kept` covers the dimensions that remain, which give the
-/// items, and `folded` those that are reduced, which give the terms. Packs lie along whichever of
+/// items, and `reduced` those that are reduced, which give the terms. Packs lie along whichever of
 /// the two is innermost in memory.
 ///
 /// Reals are added four at a time, and those sums are accumulated in double. Even a GPU with few
@@ -28,8 +28,8 @@ struct ReduceBody {
 
   Tiling tiling;
   Runs kept;  ///< Locates each item in the input and in the output.
-  Runs folded;
-  bool packs_are_folded;
+  Runs reduced;
+  bool packs_are_reduced;
   Reduce kind;
   T identity;
   const T* in;
@@ -38,11 +38,11 @@ struct ReduceBody {
   DType out_type;
 
   __device__ void operator()() const {
-    const Place<2> item = kept.locate<2>(tiling.has_item() ? tiling.item() : 0);
-    const auto nothing = static_cast<Total>(static_cast<Term>(identity));
+    const PackOffsets<2> item = kept.locate<2>(tiling.has_item() ? tiling.item() : 0);
+    const auto initial = static_cast<Total>(static_cast<Term>(identity));
     Total totals[lanes];
     LOCKSTEP_UNROLL
-    for (int lane = 0; lane < lanes; ++lane) totals[lane] = nothing;
+    for (int lane = 0; lane < lanes; ++lane) totals[lane] = initial;
     const Index stride = tiling.term_stride();
     for (Index term = tiling.first_term(); term < tiling.terms; term += batch * stride) {
       Fetched<T> packs[batch];
@@ -61,19 +61,19 @@ struct ReduceBody {
     };
     LOCKSTEP_UNROLL
     for (int lane = 1; lane < lanes; ++lane) {
-      if (packs_are_folded) totals[0] = merge(totals[0], totals[lane]);
+      if (packs_are_reduced) totals[0] = merge(totals[0], totals[lane]);
     }
-    if (!tiling.reduce_item(totals, packs_are_folded ? 1 : lanes, nothing, merge)) return;
+    if (!tiling.reduce_item(totals, packs_are_reduced ? 1 : lanes, initial, merge)) return;
     LOCKSTEP_UNROLL
     for (int lane = 0; lane < lanes; ++lane) {
       if (lane < item.count) write(item[1] + lane * kept.step(1), totals[lane]);
     }
   }
 
-  __device__ Fetched<T> read(const Place<2>& item, Index term) const {
+  __device__ Fetched<T> read(const PackOffsets<2>& item, Index term) const {
     if (term >= tiling.terms) return Fetched<T>::of(repeated<lanes>(identity));
-    const Place<1> at = folded.locate<1>(term);
-    return fetch(in + item[0] + at[0], packs_are_folded ? at.count : item.count, access, identity);
+    const PackOffsets<1> at = reduced.locate<1>(term);
+    return fetch(in + item[0] + at[0], packs_are_reduced ? at.count : item.count, access, identity);
   }
 
   template <class F>
@@ -126,19 +126,19 @@ inline void reduce(const Launcher& launcher, Reduce kind, const View& out, const
   Shape terms = in.shape;
   for (int d = 0; d < in.dims(); ++d) terms[d] = out.shape[d] == 1 ? in.shape[d] : 1;
   Runs kept(out.shape, {&in.strides, &out.strides});
-  Runs folded(terms, {&in.strides});
-  const bool packs_are_folded =
-      kept.step(0) == 0 || (folded.step(0) != 0 && folded.step(0) < kept.step(0));
-  Runs& inner = packs_are_folded ? folded : kept;
-  const Runs& outer = packs_are_folded ? kept : folded;
+  Runs reduced(terms, {&in.strides});
+  const bool packs_are_reduced =
+      kept.step(0) == 0 || (reduced.step(0) != 0 && reduced.step(0) < kept.step(0));
+  Runs& inner = packs_are_reduced ? reduced : kept;
+  const Runs& outer = packs_are_reduced ? kept : reduced;
   with_element(in.dtype, [&]<class T>() {
     using Body = ReduceBody<T>;
     inner.set_lanes(Body::lanes);
-    const Tiling tiling(launcher, kept.packs(), folded.packs(),
-                        packs_are_folded ? Adjacent::terms : Adjacent::items);
+    const Tiling tiling(launcher, kept.packs(), reduced.packs(),
+                        packs_are_reduced ? Adjacent::terms : Adjacent::items);
     const Access access = inner.access(0, in, outer.step(0) | outer.spacing(0));
     launch_tiles(launcher,
-                 Body{tiling, kept, folded, packs_are_folded, kind, identity_of<T>(kind),
+                 Body{tiling, kept, reduced, packs_are_reduced, kind, identity_of<T>(kind),
                       in.as<T>(), access, out.data, out.dtype},
                  Body::lanes * sizeof(typename Body::Total));
   });

@@ -34,7 +34,7 @@ struct Divisor {
   }
 
   /// Divides `number` in place, and returns the remainder.
-  __device__ Index take_from(Index& number) const {
+  __device__ Index divmod(Index& number) const {
     const Index whole = number;
     number = quotient(whole);
     return whole - number * value;
@@ -43,7 +43,7 @@ struct Divisor {
 
 /// The offsets of one pack, in elements, in each of K arrays.
 template <int K>
-struct Place {
+struct PackOffsets {
   Index offsets[K];
   int count;  ///< The number of lanes in use, which is smaller in the last pack of a run.
 
@@ -99,15 +99,15 @@ class Runs {
 
   /// Returns a pack's offsets in the first K arrays.
   template <int K>
-  __device__ Place<K> locate(Index pack) const {
-    const Index first = (outer_dims_ > 0 ? inner_sizes_[0].take_from(pack) : pack) * lanes_;
-    Place<K> place;
+  __device__ PackOffsets<K> locate(Index pack) const {
+    const Index first = (outer_dims_ > 0 ? inner_sizes_[0].divmod(pack) : pack) * lanes_;
+    PackOffsets<K> place;
     place.count = lanes_before(length_, first, lanes_);
     LOCKSTEP_UNROLL
     for (int k = 0; k < K; ++k) place.offsets[k] = first * steps_[k];
     LOCKSTEP_NO_UNROLL
     for (int d = 0; d < outer_dims_; ++d) {
-      const Index position = d + 1 < outer_dims_ ? inner_sizes_[d + 1].take_from(pack) : pack;
+      const Index position = d + 1 < outer_dims_ ? inner_sizes_[d + 1].divmod(pack) : pack;
       LOCKSTEP_UNROLL
       for (int k = 0; k < K; ++k) place.offsets[k] += position * strides_[d][k];
     }

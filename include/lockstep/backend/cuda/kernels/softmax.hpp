@@ -9,28 +9,28 @@
 namespace lockstep::detail::cuda {
 
 /// The sums of an online softmax (Milakov and Gimelshein, 2018). Logits are taken relative to
-/// `peak`, the greatest so far, and the sums are rescaled when a greater one comes. This saves a
+/// `maximum`, the greatest so far, and the sums are rescaled when a greater one comes. This saves a
 /// pass to find the maximum.
 template <class W>
 struct LogitSums {
-  /// It starts finite, so that `logit - peak` is minus infinity, and not NaN, for a logit of minus
-  /// infinity.
-  W peak = sizeof(W) == sizeof(float) ? W(-FLT_MAX) : W(-DBL_MAX);
-  W exponentials = 0;   ///< The sum of exp(logit - peak).
+  /// It starts finite, so that `logit - maximum` is minus infinity, and not NaN, for a logit of
+  /// minus infinity.
+  W maximum = sizeof(W) == sizeof(float) ? W(-FLT_MAX) : W(-DBL_MAX);
+  W exponentials = 0;   ///< The sum of exp(logit - maximum).
   W weights = 0;        ///< The sum of the class weights, for label smoothing only.
-  W weighted_gaps = 0;  ///< The sum of weight * (logit - peak), for label smoothing only.
+  W weighted_gaps = 0;  ///< The sum of weight * (logit - maximum), for label smoothing only.
 
-  __device__ void raise_peak(W candidate) {
-    if (!(candidate > peak)) return;
-    exponentials *= std::exp(peak - candidate);
-    if (weights != 0) weighted_gaps += weights * (peak - candidate);
-    peak = candidate;
+  __device__ void raise_maximum(W candidate) {
+    if (!(candidate > maximum)) return;
+    exponentials *= std::exp(maximum - candidate);
+    if (weights != 0) weighted_gaps += weights * (maximum - candidate);
+    maximum = candidate;
   }
 
   __device__ static LogitSums merged(LogitSums a, LogitSums b) {
-    a.raise_peak(b.peak);
-    b.raise_peak(a.peak);
-    return {a.peak, a.exponentials + b.exponentials, a.weights + b.weights,
+    a.raise_maximum(b.maximum);
+    b.raise_maximum(a.maximum);
+    return {a.maximum, a.exponentials + b.exponentials, a.weights + b.weights,
             a.weighted_gaps + b.weighted_gaps};
   }
 };
@@ -55,7 +55,7 @@ struct Logits {
   template <class Visit>
   __device__ void for_each_pack(const Tiling& tiling, const Visit& visit) const {
     Index outer = tiling.item();
-    const Index within = inner.take_from(outer);
+    const Index within = inner.divmod(outer);
     for (Index term = tiling.first_term(); term < tiling.terms; term += tiling.term_stride()) {
       const Index first = term * lanes;
       const Index offset = (outer * size + first) * inner.value + within;
@@ -69,16 +69,16 @@ struct Logits {
   __device__ bool sum(const Tiling& tiling, LogitSums<W>& result) const {
     LogitSums<W> sums[1];
     for_each_pack(tiling, [&](const Pack<W, lanes>& x, Index, Index first, int count) {
-      W peak = x[0];
+      W maximum = x[0];
       LOCKSTEP_UNROLL
-      for (int lane = 1; lane < lanes; ++lane) peak = x[lane] > peak ? x[lane] : peak;
-      sums->raise_peak(peak);
+      for (int lane = 1; lane < lanes; ++lane) maximum = x[lane] > maximum ? x[lane] : maximum;
+      sums->raise_maximum(maximum);
       LOCKSTEP_UNROLL
       for (int lane = 0; lane < lanes; ++lane) {
-        sums->exponentials += std::exp(x[lane] - sums->peak);
+        sums->exponentials += std::exp(x[lane] - sums->maximum);
         if (!is_weighted || lane >= count) continue;
         sums->weights += weight(first + lane);
-        sums->weighted_gaps += weight(first + lane) * (x[lane] - sums->peak);
+        sums->weighted_gaps += weight(first + lane) * (x[lane] - sums->maximum);
       }
     });
     const auto merge = [](LogitSums<W> a, LogitSums<W> b) { return LogitSums<W>::merged(a, b); };
@@ -150,18 +150,18 @@ template <class W>
 struct SoftmaxRule {
   struct Line {
     bool log;
-    W peak;
+    W maximum;
     W total;  ///< The log of the sum of exponentials if `log`, and otherwise its reciprocal.
 
     __device__ W operator()(W logit, Index /*class*/) const {
-      return log ? (logit - peak) - total : std::exp(logit - peak) * total;
+      return log ? (logit - maximum) - total : std::exp(logit - maximum) * total;
     }
   };
 
   bool log;
 
   __device__ Line for_line(Index /*line*/, const LogitSums<W>& sums) const {
-    return {log, sums.peak, log ? std::log(sums.exponentials) : 1 / sums.exponentials};
+    return {log, sums.maximum, log ? std::log(sums.exponentials) : 1 / sums.exponentials};
   }
 };
 

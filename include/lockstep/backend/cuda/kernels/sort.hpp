@@ -75,7 +75,7 @@ struct ReadKeysBody {
 
   __device__ void operator()() const {
     for (Index i = thread_in_grid(); i < runs.packs(); i += threads_in_grid()) {
-      const Place<3> at = runs.locate<3>(i);
+      const PackOffsets<3> at = runs.locate<3>(i);
       out.keys[at[0]] = in[at[1]];
       out.positions[at[0]] = at[2];
     }

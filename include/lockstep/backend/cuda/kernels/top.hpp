@@ -30,7 +30,7 @@ struct NextBestBody {
   Index nth = 0;
 
   __device__ void operator()() const {
-    const Place<2> line = lines.locate<2>(tiling.has_item() ? tiling.item() : 0);
+    const PackOffsets<2> line = lines.locate<2>(tiling.has_item() ? tiling.item() : 0);
     const auto candidate_at = [&](Index i) { return Candidate{in[line[0] + i * in_step], i}; };
     const auto better = [](Candidate a, Candidate b) { return a.precedes(b) ? a : b; };
     const Candidate previous =

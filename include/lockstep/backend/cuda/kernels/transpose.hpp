@@ -28,9 +28,9 @@ struct TransposeBody {
     const int lane = static_cast<int>(threadIdx.x) % side;
     const int warp = static_cast<int>(threadIdx.x) / side;
     Index plane = blockIdx.x;
-    const Index left = tiles_across.take_from(plane) * side;
-    const Index top = tiles_down.take_from(plane) * side;
-    const Place<2> at = planes.locate<2>(plane);
+    const Index left = tiles_across.divmod(plane) * side;
+    const Index top = tiles_down.divmod(plane) * side;
+    const PackOffsets<2> at = planes.locate<2>(plane);
     LOCKSTEP_UNROLL
     for (int first = 0; first < side; first += block_threads / side) {
       const int row = first + warp;
