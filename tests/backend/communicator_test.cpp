@@ -82,7 +82,7 @@ TEST_CASE("all_reduce leaves the same sums on every device") {
   }
 }
 
-TEST_CASE("a collective follows the work before it, and precedes the work after it") {
+TEST_CASE("a collective waits for the work before it, and precedes the work after it") {
   Group group(3);
   for (const Overlap overlap : {Overlap::no, Overlap::yes}) {
     Values expected = group.load(300, DType::int64);

@@ -113,7 +113,7 @@ TEST_CASE("gather picks elements of any type and layout") {
   }
 }
 
-TEST_CASE("scatter_add sums what meets at an index, with the same bits every time") {
+TEST_CASE("scatter_add sums the terms with the same index, with the same bits every time") {
   for (const Lookup& lookup : lookups) {
     for (const DType dtype : real_types) {
       for (const Layout layout : strided_layouts) {

@@ -19,7 +19,7 @@ struct Case {
   bool transpose_a = false;
   bool transpose_b = false;
   Index padding = 0;  ///< Added to the leading dimensions and to the addresses.
-  bool shared_b = false;
+  bool broadcasts_b = false;
   bool bias = false;
   bool relu = false;
   bool wide_output = false;
@@ -37,7 +37,7 @@ void check_matmul(const Case& c) {
   INFO(c.dtype, " ", c.batch, " x ", c.m, " x ", c.n, " x ", c.k, " transposed ", c.transpose_a,
        " ", c.transpose_b, " padding ", c.padding, " bias ", c.bias, " relu ", c.relu);
   const Shape a_shape{c.batch, c.m, c.k};
-  const Shape b_shape{c.shared_b ? 1 : c.batch, c.k, c.n};
+  const Shape b_shape{c.broadcasts_b ? 1 : c.batch, c.k, c.n};
   const DType result = c.wide_output ? wide(c.dtype) : c.dtype;
   const Values a = sample(a_shape, c.dtype, 1);
   const Values b = sample(b_shape, c.dtype, 2);
@@ -45,7 +45,7 @@ void check_matmul(const Case& c) {
   Values expected;
   for_each_element({c.batch, c.m, c.n}, [&](Index, const Shape& at) {
     const double* row = a.data() + (at[0] * c.m + at[1]) * c.k;
-    const double* right = b.data() + (c.shared_b ? 0 : at[0]) * c.k * c.n;
+    const double* right = b.data() + (c.broadcasts_b ? 0 : at[0]) * c.k * c.n;
     const Index column = at[2];
     double sum = c.bias ? bias[column] : 0;
     for (Index i = 0; i < c.k; ++i) sum += row[i] * right[i * c.n + column];

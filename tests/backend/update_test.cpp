@@ -116,7 +116,7 @@ LOCKSTEP_KERNEL_TEST("update takes long parameters and many of them") {
   check_steps(rules[4], DType::float32, std::vector<Index>(131, 3));
 }
 
-LOCKSTEP_KERNEL_TEST("a veto skips the step and its count") {
+LOCKSTEP_KERNEL_TEST("a skip flag skips the step and its count") {
   Twin twin(5, DType::float32, 0);
   const UpdateSlot slot = twin.slot(rules[1], Values(5, 1));
   queue().update(DType::float32, rules[1], {&slot, 1}, input({2}, {}, DType::float32).as<float>());

@@ -18,11 +18,11 @@ TEST_CASE("the loaders of a group read each sample once, in one loader's order")
   std::int64_t reads = 0;
   std::int64_t unused = 0;
   manual_seed(4 + rank());
-  data::Loader shared(Numbers{&reads}, {.batch_size = 6, .shuffle = true, .group = world()});
+  data::Loader sharded(Numbers{&reads}, {.batch_size = 6, .shuffle = true, .group = world()});
   data::Loader alone(Numbers{&unused}, {.batch_size = 6, .shuffle = true, .seed = 4});
   auto expected = alone.begin();
   std::int64_t own_rows = 0;
-  for (const Tensor<std::int64_t>& own : shared) {
+  for (const Tensor<std::int64_t>& own : sharded) {
     const auto gather = [](auto&, const Tensor<std::int64_t>& x) { return all_gather(x); };
     CHECK(net.run(gather, own).to_vector() == expected->to_vector());
     own_rows += own.size(0);

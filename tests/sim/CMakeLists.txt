@@ -80,7 +80,7 @@ function(simulate name)
   endforeach()
 endfunction()
 
-# A test for each file, so that mutants meet the quick ones first.
+# A test for each file, so that a mutant is run against the quick ones first.
 list(FILTER own_tests EXCLUDE REGEX "^sim/(detectors/|start_test|engines_test|workspaces_test)")
 foreach(source IN LISTS own_tests)
   string(REGEX REPLACE "^sim/|_test.cpp$" "" name ${source})

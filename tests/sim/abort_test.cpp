@@ -31,7 +31,7 @@ TEST_CASE("an optimizer step behind an aborted collective is skipped, and the ne
   CHECK(holds(weights, 8));
 }
 
-TEST_CASE("a program that never waits still meets the deadline before the driver's queue is full") {
+TEST_CASE("a program that never waits still times out before the driver's queue is full") {
   Ring ring{gpus({0, 1})};
   ring.timeout = Seconds(0.05);
   const WithFaults faults({.silent_from_collective = 1});
@@ -43,7 +43,7 @@ TEST_CASE("a program that never waits still meets the deadline before the driver
       {"all_reduce among cuda:0, cuda:1", "did not end within"});
 }
 
-TEST_CASE("a wait meets the deadline of a collective on a GPU that has sent it data") {
+TEST_CASE("a wait times out with a collective on a GPU that has sent it data") {
   Ring ring{gpus({0, 1})};
   ring.timeout = Seconds(0.05);
   const WithFaults faults({.silent_from_collective = 1});

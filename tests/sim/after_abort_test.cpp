@@ -9,7 +9,7 @@
 // What an aborted collective left behind never reaches the weights, the buffers or a file.
 namespace lockstep::test::after_abort_test {
 
-/// It also covers the replicas' meetings, so it leaves room for a busy machine.
+/// It also covers each rendezvous of the replicas, so it leaves room for a busy machine.
 constexpr Seconds timeout{1};
 
 /// The weights and buffers of every replica.

@@ -11,7 +11,7 @@
 
 namespace lockstep::test::borrowing {
 
-TEST_CASE("work on a blob follows the stream that wrote it, and precedes its deleter") {
+TEST_CASE("work on a blob waits for the stream that wrote it, and precedes its deleter") {
   constexpr std::size_t bytes = 4;
   int before = 0;
   REQUIRE(cudaGetDevice(&before) == cudaSuccess);

@@ -110,7 +110,7 @@ TEST_CASE("communicators that share a GPU are aborted together, and others are l
   });
 }
 
-TEST_CASE("collectives alone meet the deadline before NCCL's queue is full") {
+TEST_CASE("collectives alone time out before NCCL's queue is full") {
   Ring ring = hasty_ring({0, 1});
   ring.timeout = Seconds(1);
   const std::vector<View> views(ring.buffers.begin(), ring.buffers.end());
@@ -124,7 +124,7 @@ TEST_CASE("collectives alone meet the deadline before NCCL's queue is full") {
       {"did not end within"});
 }
 
-TEST_CASE("a collective that has ended meets its deadline, though nobody waits for it") {
+TEST_CASE("a collective that has ended does not time out, though nobody waits for it") {
   Ring ring = hasty_ring({0, 1});
   ring.all_reduce(2);
   std::this_thread::sleep_for(std::chrono::milliseconds(400));
@@ -132,7 +132,7 @@ TEST_CASE("a collective that has ended meets its deadline, though nobody waits f
   CHECK_FALSE(ring.communicator->is_broken());
 }
 
-TEST_CASE("a collective that has ended meets its deadline, though its GPU answers only at times") {
+TEST_CASE("a collective that has ended does not time out, though its GPU answers only at times") {
   Ring ring = hasty_ring({0, 1});
   ring.timeout = Seconds(6);
   const auto start = std::chrono::steady_clock::now();

@@ -24,7 +24,7 @@ void upload(const Array& to, float value) {
   to.queue().upload(to.data, values.data(), values.size() * sizeof(float));
 }
 
-TEST_CASE("a peer copy follows the writer, and precedes the next one") {
+TEST_CASE("a peer copy waits for the writer, and precedes the next one") {
   in_every_schedule([] {
     const Array here = floats(9, 1, gpu(0));
     const Array there = transferred(here, gpu(2));

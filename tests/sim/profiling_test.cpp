@@ -41,7 +41,7 @@ TEST_CASE("a trace has the times at which the GPUs worked, and does not wait for
   }
 }
 
-TEST_CASE("a trace waits for a collective that nothing follows yet") {
+TEST_CASE("a trace waits for a collective that no stream waits for yet") {
   const ScratchFolder folder;
   detail::DeviceMesh mesh(gpus({0, 1}), nullptr);
   const detail::Array buffers[] = {floats(5, 1, gpu(0)), floats(5, 2, gpu(1))};

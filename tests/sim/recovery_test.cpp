@@ -72,7 +72,7 @@ TEST_CASE("a failure of any rank's call in any collective of a step loses nothin
   }
 }
 
-// The deadline also covers the replicas' meetings, so it leaves room for a busy machine.
+// The deadline also covers each rendezvous of the replicas, so it leaves room for a busy machine.
 TEST_CASE("a peer that falls silent in any collective of a step loses nothing" * doctest::skip()) {
   const auto silence = [](int nth) { return sim::Faults{.silent_from_collective = nth}; };
   CHECK(strike_in_turn<DeviceError>(silence, Seconds(1)) >= 2 * 7);

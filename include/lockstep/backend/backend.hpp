@@ -43,7 +43,7 @@ class Queue : public Kernels, public Allocator {
   virtual void upload(void* to, const void* host, std::size_t bytes) = 0;
   /// Copies to host memory. It waits, and throws faults, as `synchronize` does.
   virtual void download(void* host, const void* from, std::size_t bytes) = 0;
-  /// Copies from another device of this back end. The copy follows the earlier work of both
+  /// Copies from another device of this back end. The copy runs after the earlier work of both
   /// devices, and precedes the later work of both.
   virtual void copy_from(void* to, Queue& source, const void* from, std::size_t bytes) = 0;
   /// Like `copy_from`, but the source's later work does not wait for the copy. The caller must keep

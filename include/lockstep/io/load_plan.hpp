@@ -90,8 +90,8 @@ class LoadPlan {
         if (!has_failed.exchange(true)) error = std::current_exception();
       }
     };
-    constexpr std::int64_t least_shared_bytes = std::int64_t{8} << 20U;
-    const bool is_large = count > 1 && bytes_ >= least_shared_bytes;
+    constexpr std::int64_t least_parallel_bytes = std::int64_t{8} << 20U;
+    const bool is_large = count > 1 && bytes_ >= least_parallel_bytes;
     const int threads = is_large ? std::min(backend_of(Device()).device_count(), 4) : 1;
     std::thread readers[3];
     try {

@@ -92,7 +92,7 @@ void check_with_silent_peer(Training& training, const std::function<void()>& che
   MPI_Barrier(MPI_COMM_WORLD);
   sim::end_endless_kernels();
   CHECK(training.weights() == training.before);
-  // The first call may still meet the message that the other process left when it gave up.
+  // The first call may still receive the message that the other process left when it gave up.
   CHECK_THROWS_AS(training.forward(), Error);
   CHECK_THROWS_AS(training.forward(), DeviceError);
 }

@@ -28,12 +28,12 @@ inline dim3 gridDim;
 inline constexpr int warpSize = 32;
 
 inline void __syncthreads(std::source_location site = std::source_location::current()) {
-  lockstep::sim::meet_block(site.line());
+  lockstep::sim::block_barrier(site.line());
 }
 
 inline void __syncwarp(unsigned mask = ~0U,
                        std::source_location site = std::source_location::current()) {
-  lockstep::sim::meet_warp(mask, 0, site.line());
+  lockstep::sim::warp_barrier(mask, 0, site.line());
 }
 
 namespace lockstep::sim {
@@ -43,7 +43,7 @@ T shuffle(unsigned mask, T value, int source_lane, std::source_location site) {
   static_assert(std::is_arithmetic_v<T> && sizeof(T) <= 8, "nvcc shuffles built-in numbers only");
   std::uint64_t bits = 0;
   std::memcpy(&bits, &value, sizeof value);
-  std::memcpy(&value, meet_warp(mask, bits, site.line()) + source_lane, sizeof value);
+  std::memcpy(&value, warp_barrier(mask, bits, site.line()) + source_lane, sizeof value);
   return value;
 }
 
@@ -74,7 +74,7 @@ T __shfl_xor_sync(unsigned mask, T value, int bits, int width = warpSize,
 
 inline unsigned __ballot_sync(unsigned mask, int vote,
                               std::source_location site = std::source_location::current()) {
-  const std::uint64_t* votes = lockstep::sim::meet_warp(mask, vote != 0, site.line());
+  const std::uint64_t* votes = lockstep::sim::warp_barrier(mask, vote != 0, site.line());
   unsigned ballot = 0;
   for (int lane = 0; lane < warpSize; ++lane) ballot |= static_cast<unsigned>(votes[lane]) << lane;
   return ballot;

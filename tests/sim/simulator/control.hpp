@@ -60,7 +60,7 @@ struct Faults {
   bool silent_at_start = false;
   /// How long NCCL takes, on the host, to start a communicator and to queue each collective.
   std::chrono::milliseconds nccl_delay{0};
-  /// The GPU that receives garbage, with no error, from its peers' copies or collectives.
+  /// The GPU that receives garbage, with no error, from other GPUs' copies or collectives.
   int garbled_copies_to = -1;
   int garbled_collectives_to = -1;
   /// Smaller transfers than this arrive whole.

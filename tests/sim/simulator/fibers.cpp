@@ -253,9 +253,9 @@ void after_atomic() {
 
 int lane() { return runner().running % warp_lanes; }
 
-void meet_block(unsigned site) { wait_at(Thread::State::at_block, site); }
+void block_barrier(unsigned site) { wait_at(Thread::State::at_block, site); }
 
-const std::uint64_t* meet_warp(unsigned mask, std::uint64_t value, unsigned site) {
+const std::uint64_t* warp_barrier(unsigned mask, std::uint64_t value, unsigned site) {
   Runner& run = runner();
   run.saw_partial_mask |= mask != ~0U;
   run.brought[lane()] = value;

@@ -38,8 +38,8 @@ cudaError_t launch(const cudaLaunchConfig_t& config, void (*entry)(Parameters...
 
 int lane();
 void after_atomic();
-void meet_block(unsigned site);
+void block_barrier(unsigned site);
 /// Returns what each of the 32 lanes brought.
-const std::uint64_t* meet_warp(unsigned mask, std::uint64_t value, unsigned site);
+const std::uint64_t* warp_barrier(unsigned mask, std::uint64_t value, unsigned site);
 
 }  // namespace lockstep::sim

@@ -64,8 +64,8 @@ struct Correspondence {
     }
   }
 
-  /// An aborted kernel skips its data, but still tells its peers that it has made progress. They
-  /// read whatever their buffers held, for which zeros stand in.
+  /// An aborted kernel skips its data, but still tells the other ranks that it has made progress.
+  /// They read whatever their buffers held, for which zeros stand in.
   void post_stale_terms() {
     if (std::exchange(has_posted, true)) return;
     for (int rank = 0; rank < ranks(); ++rank) {

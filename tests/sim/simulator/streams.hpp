@@ -80,7 +80,7 @@ bool poll(Point point, int& polls);
 void wait_for(Point point);
 void wait_for_device(int device);
 void run_all_that_can_run();
-/// Runs what a collective follows, without the host's asking.
+/// Runs the work that a collective waits for, though the host has not asked for it.
 void approach(const std::shared_ptr<Rendezvous>& rendezvous);
 
 /// Waits for a GPU's work so far, for as long as that takes, which may be for ever.
