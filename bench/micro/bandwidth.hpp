@@ -64,7 +64,7 @@ inline void measure_bandwidth(Device device) {
   kernel("update/sgd", 5, [](auto& on) { on.update({.lr = 1e-3, .momentum = 0.9}); });
   kernel("update/adam", 7, [](auto& on) {
     on.update(
-        {.optimizer = Optimizer::adam, .lr = 1e-3, .beta1 = 0.9, .beta2 = 0.999, .eps = 1e-8});
+        {.kernel = UpdateKernel::adam, .lr = 1e-3, .beta1 = 0.9, .beta2 = 0.999, .eps = 1e-8});
   });
 }
 

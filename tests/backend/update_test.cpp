@@ -20,7 +20,7 @@ void reference_step(const UpdateRule& rule, Index step, double& weight, double g
   } else {
     grad += rule.weight_decay * weight;
   }
-  if (rule.optimizer == Optimizer::sgd) {
+  if (rule.kernel == UpdateKernel::sgd) {
     if (rule.momentum != 0) {
       state[0] = step == 1 ? grad : rule.momentum * state[0] + (1 - rule.dampening) * grad;
       grad = rule.nesterov ? grad + rule.momentum * state[0] : state[0];
@@ -56,7 +56,7 @@ struct Twin {
     grad = input(gradient, weight.shape, master.dtype);
     UpdateSlot result{weight.data, grad.data, nullptr, {}, steps.as<Index>(), weight.numel()};
     if (weight.dtype == DType::bfloat16) result.master = master.data;
-    const int used = rule.optimizer == Optimizer::sgd ? rule.momentum != 0 : 2 + rule.amsgrad;
+    const int used = rule.kernel == UpdateKernel::sgd ? rule.momentum != 0 : 2 + rule.amsgrad;
     for (int i = 0; i < used; ++i) result.state[i] = state[i].data;
     return result;
   }
@@ -88,8 +88,8 @@ void check_steps(const UpdateRule& rule, DType dtype, const std::vector<Index>& 
 }
 
 UpdateRule adam(double weight_decay, bool decoupled, bool amsgrad) {
-  return {Optimizer::adam, 0.1, weight_decay, amsgrad, 0,         0,
-          false,           0.9, 0.5,          1e-2,    decoupled, amsgrad};
+  return {UpdateKernel::adam, 0.1,    weight_decay, amsgrad, 0, 0, false, 0.9, 0.5, 1e-2,
+          decoupled,          amsgrad};
 }
 
 const UpdateRule rules[] = {

@@ -191,7 +191,7 @@ TEST_CASE("an update of more parameters than one launch can list matches the CPU
                        .count = i == 7 ? 8192 + t.below(3) : t.below(100)});
     }
     const UpdateRule rule{
-        .optimizer = Optimizer::adam, .lr = 0.1, .beta1 = 0.9, .beta2 = 0.99, .eps = 1e-3};
+        .kernel = UpdateKernel::adam, .lr = 0.1, .beta1 = 0.9, .beta2 = 0.99, .eps = 1e-3};
     t.kernels().update(DType::float32, rule, slots, nullptr);
   });
 }

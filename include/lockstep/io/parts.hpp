@@ -12,17 +12,18 @@
 #include "lockstep/io/weights.hpp"
 #include "lockstep/optim/schedule.hpp"
 
-// The things that a checkpoint holds, without their types.
+// Turns each argument of `save_checkpoint` or `load_checkpoint` into a `Part`, which hides its
+// type.
 namespace lockstep {
 
-/// See `named`.
+/// The result of `named`.
 template <class T>
 struct Named {
   std::string label;
   T part;  ///< A reference, unless it was made from a temporary.
 };
 
-/// Files a part of a checkpoint under a label of the user's, so that its place among the arguments
+/// Gives a part of a checkpoint a label, so that its place among the arguments
 /// does not matter: `save_checkpoint(path, net, sgd, named("epoch", epoch))`.
 template <class T>
 Named<T> named(std::string label, T&& part) {
@@ -31,13 +32,15 @@ Named<T> named(std::string label, T&& part) {
 
 namespace detail::io {
 
+/// One argument of a save or load. It refers to the argument, and must not outlive it.
 struct Part {
   std::string label{};
   bool is_named = false;
-  std::string kind{};  ///< A file's part loads only into its own kind.
+  std::string kind{};  ///< A saved part loads only into a part of the same kind.
   Inventory tensors{};
   OptimizerCore* optimizer = nullptr;
-  /// Puts the part's values, if it has any, into the metadata under `key`, and takes them back.
+  /// These write the part's values to the metadata under `key`, and read them back. They are empty
+  /// for a module, a tensor and an optimizer.
   std::function<void(State& metadata, const std::string& key)> store{};
   std::function<void(const State& metadata, const std::string& key)> restore{};
 };
@@ -51,7 +54,8 @@ inline constexpr bool is_named = false;
 template <class T>
 inline constexpr bool is_named<Named<T>> = true;
 
-/// Gives a part that is only values its `store`, and unless it is const its `restore`.
+/// Sets `store` for a part that lives in the metadata, and also `restore` unless the object is
+/// const.
 template <class T>
 void bind_values(Part& part, T& object) {
   using Plain = std::remove_const_t<T>;

@@ -21,7 +21,7 @@ class AdamMethod final : public FusedMethod {
 
  private:
   UpdateRule rule(const Settings& settings) const override {
-    return {.optimizer = Optimizer::adam,
+    return {.kernel = UpdateKernel::adam,
             .lr = settings.lr,
             .weight_decay = settings.number("weight_decay"),
             .maximize = settings.flag("maximize"),
@@ -46,7 +46,8 @@ struct AdamOptions {
   double weight_decay = 0;
   bool amsgrad = false;
   bool maximize = false;
-  /// Skips a step, on all replicas, if a gradient has a NaN or an infinity. Waits for the device.
+  /// Skips the step on all replicas if a gradient has a NaN or an infinity. To find that out,
+  /// `step()` waits for the device.
   bool skip_nonfinite = false;
 };
 
@@ -60,7 +61,7 @@ struct AdamWOptions {
   bool skip_nonfinite = false;
 };
 
-/// What a group leaves out, it takes from the optimizer's options.
+/// An option that a group leaves out has the value that the optimizer was given.
 struct AdamGroupOptions {
   std::optional<double> lr{};
   std::pair<std::optional<double>, std::optional<double>> betas{};

@@ -1,12 +1,21 @@
 #pragma once
 
 #include <cstddef>
-#include <limits>
 #include <memory>
 #include <utility>
 
 #include "lockstep/optim/optimizer_core.hpp"
 
+// An `Optimizer` is a handle on an `OptimizerCore` (optimizer_core.hpp), which holds the parameter
+// groups. A group has `Settings` (settings.hpp), and a `ParamState` (param_state.hpp) for each
+// parameter, with the state of each of its shards (shard.hpp). By default a shard is one replica's
+// whole copy. Backward has already summed the gradients over the replicas, so all replicas apply
+// the same update and stay equal without a broadcast.
+//
+// `step()` checks the gradients and allocates all missing state. A `Step` (step.hpp) then hands
+// each device's shards to the `UpdateMethod` (update_method.hpp), which does the arithmetic. A new
+// optimizer is an `UpdateMethod` and a subclass of `Optimizer` that adds a group, as in sgd.hpp.
+// Schedules (schedule.hpp) and checkpoints then work with it unchanged.
 namespace lockstep {
 namespace optim {
 class Optimizer;
@@ -15,19 +24,11 @@ namespace detail {
 
 inline const std::shared_ptr<OptimizerCore>& core_of(const optim::Optimizer& optimizer);
 
-/// Refuses NaN too.
-LOCKSTEP_ENTRY void check_setting(const char* operation, const char* name, double value,
-                                  double below = std::numeric_limits<double>::infinity()) {
-  if (value >= 0 && value < below) return;
-  fail(operation, ": ", name, " is ", value, "; it must be 0 or more, and ",
-       below < std::numeric_limits<double>::infinity() ? concat("below ", below) : "finite");
-}
-
 }  // namespace detail
 
 namespace optim {
 
-/// What all optimizers have. One may be made before or after its module is wrapped or moved.
+/// The base of all optimizers. One may be made before or after its module is wrapped or moved.
 class Optimizer {
  public:
   Optimizer(const Optimizer&) = delete;
@@ -36,15 +37,15 @@ class Optimizer {
   Optimizer& operator=(Optimizer&&) = default;
   virtual ~Optimizer() = default;
 
-  /// Updates every copy of each parameter that has a gradient. Returns false if `skip_nonfinite`
-  /// made it leave them all alone.
+  /// Updates every copy of each parameter that has a gradient. Returns false if the step was
+  /// skipped because of `skip_nonfinite`.
   bool step() { return core_->step(); }
-  /// Makes the gradients absent.
+  /// Removes the gradients, as PyTorch's `set_to_none=True` does.
   void zero_grad() { core_->clear_gradients(); }
 
   std::size_t group_count() const { return core_->groups.size(); }
   double lr(std::size_t group = 0) const { return settings("lr", group).lr; }
-  /// For every group.
+  /// Sets the rate of every group.
   void set_lr(double rate) {
     for (std::size_t group = 0; group < group_count(); ++group) set_lr(rate, group);
   }

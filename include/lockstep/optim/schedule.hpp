@@ -7,8 +7,9 @@
 
 namespace lockstep::optim {
 
-/// Changes an optimizer's rates over time. As in PyTorch, making one sets the rates for step 0, and
-/// most scale the rate that they find, so that two on one optimizer multiply.
+/// Changes an optimizer's rates over time. As in PyTorch, constructing a schedule sets the rates
+/// for step 0. Most schedules scale the current rate, so the factors of two on one optimizer
+/// multiply.
 class Schedule {
  public:
   Schedule(const Schedule&) = delete;
@@ -17,11 +18,11 @@ class Schedule {
   Schedule& operator=(Schedule&&) = default;
   virtual ~Schedule() = default;
 
-  /// To be called after the optimizer's step, or once an epoch.
+  /// Call this after the optimizer's step, or once an epoch.
   void step() { apply(steps_ + 1); }
-  /// How often `step` has been called.
+  /// Returns how often `step` has been called.
   std::int64_t steps() const { return steps_; }
-  /// Sets that count and leaves the rates, which belong to the optimizer's state, alone.
+  /// Sets that count. It does not change the rates, which are part of the optimizer's state.
   void resume_at(std::int64_t steps_taken) { steps_ = steps_taken; }
   const char* name() const { return name_; }
 
@@ -32,7 +33,7 @@ class Schedule {
   /// Changes one group's settings for step `t`. `initial_lr` is its rate before any schedule.
   virtual void adjust(detail::Settings& settings, double initial_lr, std::int64_t t) const = 0;
 
-  /// Each schedule's constructor ends with `apply(0)`.
+  /// Sets every group for step `t`. Each schedule's constructor ends with `apply(0)`.
   void apply(std::int64_t t) {
     for (detail::ParameterGroup& group : core_->groups) {
       if (!group.initial_lr) group.initial_lr = group.settings.lr;

@@ -15,7 +15,7 @@ struct CosineAnnealingLROptions {
   double eta_min = 0;
 };
 
-/// Half a cosine wave, from the optimizer's rate down to `eta_min` in `T_max` steps.
+/// Lowers the optimizer's rate to `eta_min` in `T_max` steps, along half a cosine wave.
 class CosineAnnealingLR final : public Schedule {
  public:
   CosineAnnealingLR(Optimizer& optimizer, const CosineAnnealingLROptions& options)
@@ -33,7 +33,8 @@ class CosineAnnealingLR final : public Schedule {
   void adjust(detail::Settings& settings, double initial_lr, std::int64_t t) const override {
     const auto [T_max, eta_min] = options_;
     if (t == 0) return;
-    if ((t - 1) % (2 * T_max) == T_max) {  // At the bottom there is nothing left to scale.
+    if ((t - 1) % (2 * T_max) == T_max) {
+      // The last step was at the minimum, where the ratio below would divide by zero.
       settings.lr += (initial_lr - eta_min) * height(t);
     } else {
       settings.lr = eta_min + (settings.lr - eta_min) * height(t) / height(t - 1);
@@ -72,7 +73,7 @@ struct LinearLROptions {
   std::int64_t total_iters = 5;
 };
 
-/// A warm-up: scales the rate by a factor that moves in a line for `total_iters` steps.
+/// Scales the rate by a factor that changes linearly for `total_iters` steps, as in a warm-up.
 class LinearLR final : public Schedule {
  public:
   explicit LinearLR(Optimizer& optimizer, const LinearLROptions& options = {})
@@ -98,7 +99,7 @@ class LinearLR final : public Schedule {
   LinearLROptions options_;
 };
 
-/// The optimizer's first rate times `factor(step)`.
+/// Sets the rate to the initial rate times `factor(step)`.
 class LambdaLR final : public Schedule {
  public:
   LambdaLR(Optimizer& optimizer, std::function<double(std::int64_t)> factor)
@@ -127,8 +128,9 @@ struct OneCycleLROptions {
   double final_div_factor = 1e4;
 };
 
-/// Up to `max_lr` and then far down, along cosines, with the momentum (or Adam's first beta) going
-/// the other way. Past `total_steps` it stays at its end.
+/// Raises the rate to `max_lr` and then lowers it far below its start, both along cosines. The
+/// momentum, or Adam's first beta, moves the opposite way. After `total_steps`, both keep their
+/// last values.
 class OneCycleLR final : public Schedule {
  public:
   OneCycleLR(Optimizer& optimizer, const OneCycleLROptions& options)

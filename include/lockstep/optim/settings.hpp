@@ -1,12 +1,10 @@
 #pragma once
 
-#include <algorithm>
+#include <limits>
 #include <string>
 #include <string_view>
 #include <variant>
 #include <vector>
-
-#include "lockstep/core/error.hpp"
 
 namespace lockstep::detail {
 
@@ -21,24 +19,16 @@ struct Settings {
   double lr = 0;
   std::vector<Entry> others{};
 
-  double number(std::string_view name) const { return value_of<double>(name); }
-  bool flag(std::string_view name) const { return value_of<bool>(name); }
-
+  /// These throw if there is no setting of this name and type.
+  double number(std::string_view name) const;
+  bool flag(std::string_view name) const;
   /// Returns null if there is no number of this name.
-  double* find_number(std::string_view name) {
-    const auto found = std::ranges::find(others, name, &Entry::name);
-    return found != others.end() ? std::get_if<double>(&found->value) : nullptr;
-  }
-
- private:
-  template <class T>
-  T value_of(std::string_view name) const {
-    for (const Entry& entry : others) {
-      if (const T* value = std::get_if<T>(&entry.value); value && entry.name == name) return *value;
-    }
-    fail("step: the group has no setting '", name, "' of this type; pass it to add_group");
-  }
+  double* find_number(std::string_view name);
 };
+
+/// Throws unless `0 <= value < below`, and so also for NaN.
+void check_setting(const char* operation, const char* name, double value,
+                   double below = std::numeric_limits<double>::infinity());
 
 /// Calls `visit(name, value)` for each setting, with a reference to a double or a bool.
 template <class MaybeConstSettings, class Visit>
@@ -50,3 +40,7 @@ void for_each_setting(MaybeConstSettings& settings, Visit visit) {
 }
 
 }  // namespace lockstep::detail
+
+#ifndef LOCKSTEP_LINKED_CORE
+#include "lockstep/optim/settings-inl.hpp"
+#endif

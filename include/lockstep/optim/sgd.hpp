@@ -18,7 +18,7 @@ class SgdMethod final : public FusedMethod {
 
  private:
   UpdateRule rule(const Settings& settings) const override {
-    return {.optimizer = Optimizer::sgd,
+    return {.kernel = UpdateKernel::sgd,
             .lr = settings.lr,
             .weight_decay = settings.number("weight_decay"),
             .maximize = settings.flag("maximize"),
@@ -39,11 +39,12 @@ struct SGDOptions {
   double weight_decay = 0;
   bool nesterov = false;
   bool maximize = false;
-  /// Skips a step, on all replicas, if a gradient has a NaN or an infinity. Waits for the device.
+  /// Skips the step on all replicas if a gradient has a NaN or an infinity. To find that out,
+  /// `step()` waits for the device.
   bool skip_nonfinite = false;
 };
 
-/// What a group leaves out, it takes from the optimizer's options.
+/// An option that a group leaves out has the value that the optimizer was given.
 struct SGDGroupOptions {
   std::optional<double> lr{};
   std::optional<double> momentum{};

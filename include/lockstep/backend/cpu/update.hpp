@@ -14,8 +14,9 @@
 
 namespace lockstep::detail::cpu {
 
-/// The momentum of a weight without a gradient decays into the subnormals and stays there, where
-/// x86 is a hundred times slower. While this lives, such results are zero.
+/// While this lives, the calling thread flushes subnormal results to zero. The momentum of a weight
+/// whose gradient stays zero would otherwise decay into the subnormals and remain there, and x86 is
+/// a hundred times slower on those.
 class FlushToZero {
 #ifdef __x86_64__
  public:
@@ -45,32 +46,34 @@ template <class T>
 void update_slot(const UpdateRule& rule, const UpdateSlot& slot, T* weight) {
   const auto* grad = static_cast<const T*>(slot.grad);
   const auto state = [&](int i) { return static_cast<T*>(slot.state[i]); };
-  if (rule.optimizer == Optimizer::sgd) {
-    const math::SgdUpdate<T> step(rule, *slot.steps);
-    if (rule.momentum == 0) return apply_update(step, slot.count, weight, grad);
-    return apply_update(step, slot.count, weight, grad, state(0));
+  switch (rule.kernel) {
+    case UpdateKernel::sgd: {
+      const math::SgdUpdate<T> step(rule, *slot.steps);
+      if (rule.momentum == 0) return apply_update(step, slot.count, weight, grad);
+      return apply_update(step, slot.count, weight, grad, state(0));
+    }
+    case UpdateKernel::adam: {
+      const math::AdamUpdate<T> step(rule, *slot.steps);
+      if (!rule.amsgrad) return apply_update(step, slot.count, weight, grad, state(0), state(1));
+      return apply_update(step, slot.count, weight, grad, state(0), state(1), state(2));
+    }
   }
-  const math::AdamUpdate<T> step(rule, *slot.steps);
-  if (!rule.amsgrad) return apply_update(step, slot.count, weight, grad, state(0), state(1));
-  apply_update(step, slot.count, weight, grad, state(0), state(1), state(2));
 }
 
 inline void update(DType dtype, const UpdateRule& rule, std::span<const UpdateSlot> slots,
                    const float* skip_flag) {
   if (skip_flag != nullptr && *skip_flag != 0) return;
-  // Without eps, Adam would divide by a flushed square.
-  const FlushToZero flush(rule.optimizer == Optimizer::sgd || rule.eps > 0);
-  const bool has_master = is_reduced_precision(dtype);
-  for (const UpdateSlot& slot : slots) {
-    ++*slot.steps;
-    void* updated = has_master ? slot.master : slot.weight;
-    with_wide(dtype, [&]<class T>() { update_slot(rule, slot, static_cast<T*>(updated)); });
-    with_floating(dtype, [&]<class T>() {
-      if constexpr (!std::is_same_v<T, Wide<T>>) {
-        move_run<T, Wide<T>>(slot.weight, 1, slot.master, 1, slot.count);
-      }
-    });
-  }
+  // Adam without eps must not flush, or it would divide by a square that has become zero.
+  const FlushToZero flush(rule.kernel == UpdateKernel::sgd || rule.eps > 0);
+  with_floating(dtype, [&]<class T>() {
+    using W = Wide<T>;
+    constexpr bool has_master = !std::is_same_v<T, W>;
+    for (const UpdateSlot& slot : slots) {
+      ++*slot.steps;
+      update_slot(rule, slot, static_cast<W*>(has_master ? slot.master : slot.weight));
+      if constexpr (has_master) move_run<T, W>(slot.weight, 1, slot.master, 1, slot.count);
+    }
+  });
 }
 
 }  // namespace lockstep::detail::cpu

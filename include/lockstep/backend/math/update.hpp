@@ -7,11 +7,13 @@
 
 namespace lockstep::detail {
 
-enum class Optimizer : std::uint8_t { sgd, adam };
+/// The optimizers that have a fused kernel. Any other is an `UpdateMethod` composed of other
+/// kernels.
+enum class UpdateKernel : std::uint8_t { sgd, adam };
 
-/// An optimizer's settings for one step, with PyTorch's meanings.
+/// The settings that the update kernel gets for one step. They have PyTorch's meanings.
 struct UpdateRule {
-  Optimizer optimizer = Optimizer::sgd;
+  UpdateKernel kernel = UpdateKernel::sgd;
   double lr = 0;
   double weight_decay = 0;
   bool maximize = false;
@@ -27,12 +29,12 @@ struct UpdateRule {
 
 namespace math {
 
-// Each update is made once for a tensor, from the step's number (1 for the first), and then applied
-// to its elements. State that the rule does not use is neither read nor written.
+// Each functor is constructed once for a tensor, from the number of the step (1 for the first), and
+// is then called for every element. The overload that is called decides which state is touched.
 
 template <class T>
 struct SgdUpdate {
-  T lr, sign, weight_decay, momentum, gradient_share;
+  T lr, sign, weight_decay, momentum, gradient_weight;
   bool nesterov;
 
   LOCKSTEP_HOST_DEVICE SgdUpdate(const UpdateRule& rule, std::int64_t step)
@@ -40,7 +42,7 @@ struct SgdUpdate {
         sign(rule.maximize ? -1 : 1),
         weight_decay(T(rule.weight_decay)),
         momentum(T(rule.momentum)),
-        gradient_share(step == 1 ? T(1) : T(1 - rule.dampening)),
+        gradient_weight(step == 1 ? T(1) : T(1 - rule.dampening)),
         nesterov(rule.nesterov) {}
 
   LOCKSTEP_HOST_DEVICE T direction(T weight, T grad) const {
@@ -51,22 +53,22 @@ struct SgdUpdate {
   }
   LOCKSTEP_HOST_DEVICE void operator()(T& weight, T grad, T& velocity) const {
     const T g = direction(weight, grad);
-    velocity = momentum * velocity + gradient_share * g;
+    velocity = momentum * velocity + gradient_weight * g;
     weight -= lr * (nesterov ? g + momentum * velocity : velocity);
   }
 };
 
 template <class T>
 struct AdamUpdate {
-  T sign, coupled_decay, shrink, mean_share, beta2, square_share, step_size, root_correction, eps;
+  T sign, coupled_decay, shrink, mean_weight, beta2, square_weight, step_size, root_correction, eps;
 
   LOCKSTEP_HOST_DEVICE AdamUpdate(const UpdateRule& rule, std::int64_t step)
       : sign(rule.maximize ? -1 : 1),
         coupled_decay(rule.decoupled_decay ? T(0) : T(rule.weight_decay)),
         shrink(rule.decoupled_decay ? T(1 - rule.lr * rule.weight_decay) : T(1)),
-        mean_share(T(1 - rule.beta1)),
+        mean_weight(T(1 - rule.beta1)),
         beta2(T(rule.beta2)),
-        square_share(T(1 - rule.beta2)),
+        square_weight(T(1 - rule.beta2)),
         step_size(T(rule.lr / (1 - std::pow(rule.beta1, static_cast<double>(step))))),
         root_correction(T(std::sqrt(1 - std::pow(rule.beta2, static_cast<double>(step))))),
         eps(T(rule.eps)) {}
@@ -83,8 +85,8 @@ struct AdamUpdate {
 
   LOCKSTEP_HOST_DEVICE void update_moments(T weight, T grad, T& mean, T& square) const {
     const T g = coupled_decay != 0 ? sign * grad + coupled_decay * weight : sign * grad;
-    mean += mean_share * (g - mean);
-    square = beta2 * square + square_share * g * g;
+    mean += mean_weight * (g - mean);
+    square = beta2 * square + square_weight * g * g;
   }
   LOCKSTEP_HOST_DEVICE void descend(T& weight, T mean, T square) const {
     weight = shrink * weight - step_size * mean / (std::sqrt(square) / root_correction + eps);

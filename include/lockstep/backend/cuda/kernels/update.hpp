@@ -12,8 +12,8 @@
 
 namespace lockstep::detail::cuda {
 
-/// Updates many parameters in one launch, a chunk of one in each block. The table of them travels
-/// in the arguments, which saves an upload.
+/// Updates many parameters in one launch, as a multi-tensor apply does. Each block takes one chunk
+/// of one slot. The table of slots is passed in the kernel's arguments, which saves an upload.
 template <class T>
 struct UpdateBody {
   using W = Wide<T>;
@@ -25,7 +25,7 @@ struct UpdateBody {
   const float* skip_flag;
   Signals* signals;
   int count = 0;
-  unsigned first_blocks[max_slots + 1] = {};
+  unsigned first_blocks[max_slots + 1] = {};  ///< The first block of each slot, and then the end.
   UpdateSlot slots[max_slots] = {};
 
   __device__ void operator()() const {
@@ -35,13 +35,14 @@ struct UpdateBody {
     const Index first = Index{blockIdx.x - first_blocks[own]} * chunk;
     auto* adam = shared_cells<math::AdamUpdate<W>>();
     const Index step = *slot.steps + 1;
-    // The bias corrections are powers in double, too slow for every thread to work out.
-    if (threadIdx.x == 0 && rule.optimizer == Optimizer::adam) *adam = {rule, step};
-    // The counts can rise only when every block has read its own.
+    // The bias corrections need `pow` in double, which is slow, so one thread computes them into
+    // shared memory. The barrier in `is_last_block` comes before the other threads read them.
+    if (threadIdx.x == 0 && rule.kernel == UpdateKernel::adam) *adam = {rule, step};
+    // The last block to arrive raises the step counts, since all others have read theirs by then.
     if (is_last_block(signals->tickets, gridDim.x) && static_cast<int>(threadIdx.x) < count) {
       ++*slots[threadIdx.x].steps;
     }
-    if (rule.optimizer == Optimizer::adam) {
+    if (rule.kernel == UpdateKernel::adam) {
       const math::AdamUpdate<W> update = *adam;
       rule.amsgrad ? apply<3>(update, slot, first) : apply<2>(update, slot, first);
     } else {
@@ -104,7 +105,8 @@ struct UpdateBody {
   }
 };
 
-/// Asks the host's memory once, so that all blocks of an update decide alike.
+/// Copies the abort state from mapped host memory to the device before an update. If each block
+/// read the host's memory itself, an abort during the kernel could stop some blocks and not others.
 struct NoticeAbortBody {
   Signals* signals;
   AbortCheck check;
@@ -141,6 +143,8 @@ inline void update(const Launcher& launcher, DType dtype, const UpdateRule& rule
   });
 }
 
+/// Writes 1 to `flag` if a kernel on this GPU has found a fault or the work was aborted, and else
+/// 0.
 struct ReadFaultBody {
   float* flag;
   const Signals* signals;

@@ -5,18 +5,17 @@
 #include <string>
 #include <vector>
 
+#include "lockstep/io/checkpoint.hpp"
 #include "lockstep/io/collective_io.hpp"
 #include "lockstep/io/optimizer_state.hpp"
-#include "lockstep/io/parts.hpp"
 #include "lockstep/replica/generator.hpp"
 
-// What `save_checkpoint` and `load_checkpoint` do, without the parts' types.
 namespace lockstep::detail::io {
 
 inline constexpr const char* seed_key = "lockstep.random.seed";
 inline constexpr const char* draws_key = "lockstep.random.draws";
 
-/// Numbers the parts that have no label of the user's: "model", "model2"...
+/// Checks the user's labels, and makes the others unique by numbering them: "model", "model2"...
 inline void assign_labels(std::vector<Part>& parts) {
   State taken;
   for (const Part& part : parts) {
@@ -76,7 +75,7 @@ inline void write_parts(const std::string& path, std::vector<Part>& parts,
   writer.write(path, true);
 }
 
-LOCKSTEP_ENTRY void save_parts(const std::string& path, std::vector<Part> parts) {
+LOCKSTEP_INLINE void save_parts(const std::string& path, std::vector<Part> parts) {
   refuse_inside_replica("save_checkpoint", "call it outside run()");
   naming_file("save_checkpoint", path, [&] {
     GatheredState gathered;
@@ -90,6 +89,7 @@ LOCKSTEP_ENTRY void save_parts(const std::string& path, std::vector<Part> parts)
   });
 }
 
+/// Throws unless the file has each part, under the same label and of the same kind.
 inline void check_kinds(const Header& header, const std::vector<Part>& parts) {
   if (!is_checkpoint(header)) {
     fail<CheckpointError>("it holds only weights, and is not a checkpoint; read it with load");
@@ -116,7 +116,8 @@ inline void plan_tensors(const Header& header, const Part& part, LoadPlan& plan)
   match.add_to(plan);
 }
 
-/// Gives the parts their values and then runs the plan; if either throws, the old values.
+/// Restores the parts that live in the metadata, and then runs the plan, which writes the tensors.
+/// If anything throws, or another process refuses the file, those parts get their old values back.
 inline void restore_parts(const Header& header, const std::vector<Part>& parts,
                           const LoadPlan& plan, const CollectiveIo& collective) {
   State before;
@@ -139,6 +140,7 @@ inline void restore_parts(const Header& header, const std::vector<Part>& parts,
   }
 }
 
+/// Does one process's part of `load_checkpoint`. The tensors are checked before anything changes.
 inline void read_parts(const std::string& path, std::vector<Part>& parts,
                        const CollectiveIo& collective) {
   assign_labels(parts);
@@ -162,7 +164,7 @@ inline void read_parts(const std::string& path, std::vector<Part>& parts,
   set_random_state(random);
 }
 
-LOCKSTEP_ENTRY void load_parts(const std::string& path, std::vector<Part> parts) {
+LOCKSTEP_INLINE void load_parts(const std::string& path, std::vector<Part> parts) {
   refuse_inside_replica("load_checkpoint", "call it outside run()");
   naming_file("load_checkpoint", path, [&] {
     const CollectiveIo collective = collective_io_for("load_checkpoint", parts);
