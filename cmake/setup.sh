@@ -42,6 +42,8 @@ have_package() {
     curl) have curl || have wget ;;
     doctest-dev) [[ -n ${LOCKSTEP_DOCTEST_HEADER:-} ]] || have_header doctest/doctest.h ;;
     libopenblas-dev) have_header openblas_config.h || have_header openblas/openblas_config.h ;;
+    libcli11-dev) have_header CLI/CLI.hpp ;;
+    nlohmann-json3-dev) have_header nlohmann/json.hpp ;;
     libstb-dev) have_header stb/stb_image.h ;;
     libopenmpi-dev) have mpicxx ;;
     openmpi-bin) have mpirun ;;

@@ -1,9 +1,17 @@
 # Each example is one source file. One whose dependencies are missing is left out.
 
+# A folder from tests/gpu/pack.sh names its copy of CLI11 in CPLUS_INCLUDE_PATH.
+find_path(LOCKSTEP_CLI11_INCLUDE_DIR CLI/CLI.hpp HINTS ENV CPLUS_INCLUDE_PATH)
+if(NOT LOCKSTEP_CLI11_INCLUDE_DIR)
+  message(STATUS "lockstep: no CLI11 (libcli11-dev), so the examples are left out")
+  return()
+endif()
 find_path(LOCKSTEP_STB_INCLUDE_DIR stb_image.h PATH_SUFFIXES stb)
+find_package(nlohmann_json 3 QUIET GLOBAL)
 
 add_library(lockstep_example_settings INTERFACE)
 target_include_directories(lockstep_example_settings INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
+target_include_directories(lockstep_example_settings SYSTEM INTERFACE ${LOCKSTEP_CLI11_INCLUDE_DIR})
 target_link_libraries(lockstep_example_settings INTERFACE
   $<IF:$<TARGET_EXISTS:lockstep::cuda>,lockstep::cuda,lockstep::lockstep>)
 
@@ -31,7 +39,7 @@ add_example(quickstart.cpp)
 add_example(multi_node.cpp NEEDS lockstep::mpi)
 add_example(lstm.cpp)
 add_example(two_models.cpp)
-add_example(resnet.cpp NEEDS stb)
+add_example(resnet.cpp NEEDS stb nlohmann_json::nlohmann_json)
 add_example(wgan_gp.cpp NEEDS stb)
 add_example(custom_kernel.cu NEEDS lockstep::cuda CUDA::cudart)
 if(TARGET custom_kernel)

@@ -3,10 +3,12 @@
 
 #include <cuda_runtime.h>
 
+#include <CLI/CLI.hpp>
 #include <cstdint>
 #include <cstdio>
 #include <lockstep/lockstep.hpp>
 #include <stdexcept>
+#include <string>
 #include <vector>
 
 #include "support/devices.hpp"
@@ -17,14 +19,11 @@ namespace ls = lockstep;
 
 namespace {
 
-constexpr const char* help = R"(usage: custom_kernel [OPTION...]
-
-Fits a wave with a network whose activation, x + sin(x)^2, is a pair of CUDA kernels.
-
-  --devices SPEC     "auto", "cuda", or a list such as cuda:0,cuda:1 (default: auto)
-  --steps N          of Adam, each on all points (default: 500)
-  --points N         on the wave (default: 256)
-)";
+struct Options {
+  std::string devices = "auto";
+  std::int64_t steps = 500;
+  std::int64_t points = 256;
+};
 
 using Tensor = ls::Tensor<float>;
 
@@ -104,11 +103,11 @@ Tensor wave(ls::Device device, std::int64_t count) {
   return points;
 }
 
-int custom_kernel(const example::Options& options) {
-  const std::int64_t steps = options.integer("--steps", 500);
-  const std::vector<ls::Device> devices = example::chosen_devices(options);
+int custom_kernel(const Options& options) {
+  const std::int64_t steps = options.steps;
+  const std::vector<ls::Device> devices = example::chosen_devices(options.devices);
   if (!devices.front().is_cuda()) throw std::runtime_error("this example's kernels need a GPU");
-  const Tensor points = wave(devices.front(), options.integer("--points", 256));
+  const Tensor points = wave(devices.front(), options.points);
   const Tensor x = narrow(points, 1, 0, 1);
   const Tensor y = narrow(points, 1, 1, 1);
 
@@ -134,4 +133,19 @@ int custom_kernel(const example::Options& options) {
 
 }  // namespace
 
-int main(int argc, char** argv) { return example::run(argc, argv, help, custom_kernel); }
+int main(int argc, char** argv) {
+  Options options;
+  CLI::App app(
+      "Fits a wave with a network whose activation, x + sin(x)^2, is a pair of CUDA kernels.",
+      "custom_kernel");
+  app.add_option("--devices", options.devices,
+                 "\"auto\", \"cuda\", or a list such as cuda:0,cuda:1 (default: auto)")
+      ->type_name("SPEC");
+  app.add_option("--steps", options.steps, "of Adam, each on all points (default: 500)")
+      ->type_name("N")
+      ->transform(example::whole_number(1));
+  app.add_option("--points", options.points, "on the wave (default: 256)")
+      ->type_name("N")
+      ->transform(example::whole_number(1));
+  return example::run(app, argc, argv, [&] { return custom_kernel(options); });
+}

@@ -1,11 +1,13 @@
 // Classifies padded sequences of unequal length, which reach the replicas as a struct.
 
+#include <CLI/CLI.hpp>
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <cstdio>
 #include <iostream>
 #include <lockstep/lockstep.hpp>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -18,17 +20,13 @@ namespace ls = lockstep;
 
 namespace {
 
-constexpr const char* help = R"(usage: lstm [OPTION...]
-
-Trains a bidirectional LSTM on Fashion-MNIST. Each image is the sequence of its rows that are not
-blank, so a shoe's is shorter than a coat's.
-
-  --devices SPEC     "auto", "cuda", or a list such as cuda:0,cuda:1 (default: auto)
-  --epochs N         passes over the training set (default: 2)
-  --batch-size N     sequences in a step, over all devices together (default: 128)
-  --seed N           of the initial weights and the order of samples (default: 0)
-  --data DIR         the folder of the four IDX files (default: as for quickstart)
-)";
+struct Options {
+  std::string devices = "auto";
+  std::int64_t epochs = 2;
+  std::int64_t batch_size = 128;
+  std::int64_t seed = 0;
+  std::optional<std::string> data;
+};
 
 constexpr std::int64_t row_size = 28;
 
@@ -102,15 +100,14 @@ double accuracy_on(ls::DataParallel<Classifier>& net, const Sequences& sequences
   return right / double(sequences.size());
 }
 
-int lstm(const example::Options& options) {
-  const std::int64_t epochs = options.integer("--epochs", 2);
-  ls::manual_seed(options.integer("--seed", 0, 0));
-  const Sequences train_set{example::fashion_mnist(options, ls::data::Split::train)};
-  const Sequences test_set{example::fashion_mnist(options, ls::data::Split::test)};
-  ls::data::Loader loader(train_set,
-                          {.batch_size = options.integer("--batch-size", 128), .shuffle = true});
+int lstm(const Options& options) {
+  const std::int64_t epochs = options.epochs;
+  ls::manual_seed(options.seed);
+  const Sequences train_set{example::fashion_mnist(options.data, ls::data::Split::train)};
+  const Sequences test_set{example::fashion_mnist(options.data, ls::data::Split::test)};
+  ls::data::Loader loader(train_set, {.batch_size = options.batch_size, .shuffle = true});
 
-  ls::DataParallel net(Classifier{}, {.devices = example::chosen_devices(options)});
+  ls::DataParallel net(Classifier{}, {.devices = example::chosen_devices(options.devices)});
   std::cout << net.module() << '\n';
   ls::optim::Adam adam(net.parameters(), {.lr = 0.01});
   ls::optim::CosineAnnealingLR schedule(adam, {.T_max = epochs * loader.size()});
@@ -136,4 +133,28 @@ int lstm(const example::Options& options) {
 
 }  // namespace
 
-int main(int argc, char** argv) { return example::run(argc, argv, help, lstm); }
+int main(int argc, char** argv) {
+  Options options;
+  CLI::App app(
+      "Trains a bidirectional LSTM on Fashion-MNIST. Each image is the sequence of its rows that\n"
+      "are not blank, so a shoe's is shorter than a coat's.",
+      "lstm");
+  app.add_option("--devices", options.devices,
+                 "\"auto\", \"cuda\", or a list such as cuda:0,cuda:1 (default: auto)")
+      ->type_name("SPEC");
+  app.add_option("--epochs", options.epochs, "passes over the training set (default: 2)")
+      ->type_name("N")
+      ->transform(example::whole_number(1));
+  app.add_option("--batch-size", options.batch_size,
+                 "sequences in a step, over all devices together (default: 128)")
+      ->type_name("N")
+      ->transform(example::whole_number(1));
+  app.add_option("--seed", options.seed,
+                 "of the initial weights and the order of samples (default: 0)")
+      ->type_name("N")
+      ->transform(example::whole_number(0));
+  app.add_option("--data", options.data,
+                 "the folder of the four IDX files (default: as for quickstart)")
+      ->type_name("DIR");
+  return example::run(app, argc, argv, [&] { return lstm(options); });
+}

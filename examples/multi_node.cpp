@@ -1,5 +1,6 @@
 // The quickstart's training, across the processes that mpirun or srun starts.
 
+#include <CLI/CLI.hpp>
 #include <cstdint>
 #include <cstdio>
 #include <filesystem>
@@ -7,6 +8,7 @@
 #include <limits>
 #include <lockstep/lockstep.hpp>
 #include <lockstep/mpi.hpp>
+#include <optional>
 #include <string>
 #include <utility>
 
@@ -19,17 +21,14 @@ namespace ls = lockstep;
 
 namespace {
 
-constexpr const char* help = R"(usage: mpirun -np 2 multi_node [OPTION...]
-
-Trains the quickstart's network on Fashion-MNIST, across processes and machines.
-
-  --devices SPEC     each process's devices (default: its share of the GPUs, else of the cores)
-  --epochs N         passes over the training set (default: 2)
-  --batch-size N     samples in a step, over all processes together (default: 128)
-  --seed N           of the initial weights and the order of samples (default: 0)
-  --data DIR         the folder of the four IDX files (default: as for the quickstart)
-  --checkpoint FILE  save after each epoch; resume if FILE exists, on any number of processes
-)";
+struct Options {
+  std::optional<std::string> devices;
+  std::int64_t epochs = 2;
+  std::int64_t batch_size = 128;
+  std::int64_t seed = 0;
+  std::optional<std::string> data;
+  std::string checkpoint;
+};
 
 using Net = example::FashionNet<float>;
 
@@ -45,20 +44,19 @@ double accuracy_on(ls::DataParallel<Net>& net, const ls::data::LabelledImages& i
   return double(right) / double(images.size());
 }
 
-int train(const example::Options& options) {
+int train(const Options& options) {
   const ls::mpi::Group world;
   const bool speaks = world.rank() == 0;
-  const std::int64_t epochs = options.integer("--epochs", 2);
-  const std::int64_t batch_size = options.integer("--batch-size", 128);
-  const std::string checkpoint = options.text("--checkpoint");
-  ls::manual_seed(options.integer("--seed", 0, 0, std::numeric_limits<std::int64_t>::max()));
+  const std::int64_t epochs = options.epochs;
+  const std::int64_t batch_size = options.batch_size;
+  const std::string& checkpoint = options.checkpoint;
+  ls::manual_seed(options.seed);
 
-  const auto train_set = example::fashion_mnist(options, ls::data::Split::train);
-  const auto test_set = example::fashion_mnist(options, ls::data::Split::test);
+  const auto train_set = example::fashion_mnist(options.data, ls::data::Split::train);
+  const auto test_set = example::fashion_mnist(options.data, ls::data::Split::test);
   ls::data::Loader loader(train_set, {.batch_size = batch_size, .shuffle = true, .group = world});
 
-  const auto devices =
-      options.has("--devices") ? ls::devices(options.text("--devices")) : world.devices();
+  const auto devices = options.devices ? ls::devices(*options.devices) : world.devices();
   ls::DataParallel net(Net{}, {.devices = devices, .group = world});
   ls::optim::SGD sgd(net.parameters(), {.lr = 0.02, .momentum = 0.9});
   ls::optim::CosineAnnealingLR schedule(sgd, {.T_max = epochs * loader.size()});
@@ -104,4 +102,31 @@ int train(const example::Options& options) {
 
 }  // namespace
 
-int main(int argc, char** argv) { return example::run(argc, argv, help, train); }
+int main(int argc, char** argv) {
+  Options options;
+  CLI::App app(
+      "Trains the quickstart's network on Fashion-MNIST, across processes and machines.\n"
+      "Start it as in: mpirun -np 2 multi_node",
+      "multi_node");
+  app.add_option("--devices", options.devices,
+                 "each process's devices (default: its share of the GPUs, else of the cores)")
+      ->type_name("SPEC");
+  app.add_option("--epochs", options.epochs, "passes over the training set (default: 2)")
+      ->type_name("N")
+      ->transform(example::whole_number(1));
+  app.add_option("--batch-size", options.batch_size,
+                 "samples in a step, over all processes together (default: 128)")
+      ->type_name("N")
+      ->transform(example::whole_number(1));
+  app.add_option("--seed", options.seed,
+                 "of the initial weights and the order of samples (default: 0)")
+      ->type_name("N")
+      ->transform(example::whole_number(0, std::numeric_limits<std::int64_t>::max()));
+  app.add_option("--data", options.data,
+                 "the folder of the four IDX files (default: as for quickstart)")
+      ->type_name("DIR");
+  app.add_option("--checkpoint", options.checkpoint,
+                 "save after each epoch; resume if FILE exists, on any number of processes")
+      ->type_name("FILE");
+  return example::run(app, argc, argv, [&] { return train(options); });
+}

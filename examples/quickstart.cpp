@@ -1,5 +1,6 @@
 // Trains a small convolutional network on Fashion-MNIST, on any number of devices.
 
+#include <CLI/CLI.hpp>
 #include <cmath>
 #include <cstdint>
 #include <cstdio>
@@ -8,6 +9,7 @@
 #include <limits>
 #include <lockstep/lockstep.hpp>
 #include <numbers>
+#include <optional>
 #include <string>
 
 #include "support/devices.hpp"
@@ -21,20 +23,15 @@ namespace ls = lockstep;
 
 namespace {
 
-constexpr const char* help = R"(usage: quickstart [OPTION...]
-
-Trains a small convolutional network on Fashion-MNIST.
-
-  --devices SPEC     "auto" (every GPU, else a CPU device for each core), "cuda", or a list
-                     such as cuda:0,cuda:1 or cpu:0,cpu:1 (default: auto)
-  --epochs N         passes over the training set (default: 2)
-  --batch-size N     samples in a step, over all devices together (default: 128)
-  --seed N           of the initial weights and the order of samples (default: 0)
-  --dtype TYPE       fp32, or bf16 for mixed precision (default: fp32)
-  --data DIR         the folder of the four IDX files (default: Debian's package, else
-                     ~/.cache/lockstep/fashion-mnist, into which quickstart.sh downloads them)
-  --checkpoint FILE  save after each epoch and on Ctrl-C; resume if FILE exists
-)";
+struct Options {
+  std::string devices = "auto";
+  std::int64_t epochs = 2;
+  std::int64_t batch_size = 128;
+  std::int64_t seed = 0;
+  std::string dtype = "fp32";
+  std::optional<std::string> data;
+  std::string checkpoint;
+};
 
 template <class T>
 using Net = example::FashionNet<T>;
@@ -52,18 +49,18 @@ double accuracy_on(ls::DataParallel<Net<T>>& net, const ls::data::LabelledImages
 }
 
 template <class T>
-int train(const example::Options& options) {
+int train(const Options& options) {
   constexpr double rate = 0.02;
-  const std::int64_t epochs = options.integer("--epochs", 2);
-  const std::int64_t batch_size = options.integer("--batch-size", 128);
-  const std::string checkpoint = options.text("--checkpoint");
-  ls::manual_seed(options.integer("--seed", 0, 0, std::numeric_limits<std::int64_t>::max()));
+  const std::int64_t epochs = options.epochs;
+  const std::int64_t batch_size = options.batch_size;
+  const std::string& checkpoint = options.checkpoint;
+  ls::manual_seed(options.seed);
 
-  const auto train_set = example::fashion_mnist(options, ls::data::Split::train);
-  const auto test_set = example::fashion_mnist(options, ls::data::Split::test);
+  const auto train_set = example::fashion_mnist(options.data, ls::data::Split::train);
+  const auto test_set = example::fashion_mnist(options.data, ls::data::Split::test);
   ls::data::Loader loader(train_set, {.batch_size = batch_size, .shuffle = true});
 
-  ls::DataParallel net(Net<T>{}, {.devices = example::chosen_devices(options)});
+  ls::DataParallel net(Net<T>{}, {.devices = example::chosen_devices(options.devices)});
   ls::optim::SGD sgd(net.parameters(), {.lr = rate, .momentum = 0.9});
   const std::int64_t steps = epochs * loader.size();
   ls::optim::CosineAnnealingLR schedule(sgd, {.T_max = steps});
@@ -112,11 +109,37 @@ int train(const example::Options& options) {
   return 0;
 }
 
-int quickstart(const example::Options& options) {
-  const bool mixed = options.choice("--dtype", {"fp32", "bf16"}) == "bf16";
-  return mixed ? train<ls::bfloat16>(options) : train<float>(options);
-}
-
 }  // namespace
 
-int main(int argc, char** argv) { return example::run(argc, argv, help, quickstart); }
+int main(int argc, char** argv) {
+  Options options;
+  CLI::App app("Trains a small convolutional network on Fashion-MNIST.", "quickstart");
+  app.add_option("--devices", options.devices,
+                 "\"auto\" (every GPU, else a CPU device for each core), \"cuda\", or a list\n"
+                 "such as cuda:0,cuda:1 or cpu:0,cpu:1 (default: auto)")
+      ->type_name("SPEC");
+  app.add_option("--epochs", options.epochs, "passes over the training set (default: 2)")
+      ->type_name("N")
+      ->transform(example::whole_number(1));
+  app.add_option("--batch-size", options.batch_size,
+                 "samples in a step, over all devices together (default: 128)")
+      ->type_name("N")
+      ->transform(example::whole_number(1));
+  app.add_option("--seed", options.seed,
+                 "of the initial weights and the order of samples (default: 0)")
+      ->type_name("N")
+      ->transform(example::whole_number(0, std::numeric_limits<std::int64_t>::max()));
+  app.add_option("--dtype", options.dtype, "fp32, or bf16 for mixed precision (default: fp32)")
+      ->type_name("TYPE")
+      ->transform(example::one_of({"fp32", "bf16"}));
+  app.add_option("--data", options.data,
+                 "the folder of the four IDX files (default: Debian's package, else\n"
+                 "~/.cache/lockstep/fashion-mnist, into which quickstart.sh downloads)")
+      ->type_name("DIR");
+  app.add_option("--checkpoint", options.checkpoint,
+                 "save after each epoch and on Ctrl-C; resume if FILE exists")
+      ->type_name("FILE");
+  return example::run(app, argc, argv, [&] {
+    return options.dtype == "bf16" ? train<ls::bfloat16>(options) : train<float>(options);
+  });
+}

@@ -42,12 +42,12 @@ while (($#)); do
     die "$name needs a value; see examples/quickstart.sh --help"
   fi
   shift
-  if [[ $name == --data ]]; then data=$value; else options+=("$name=$value"); fi
+  if [[ $name == --data ]]; then data=$value; else options+=("$name" "$value"); fi
 done
 
 optional=(libopenblas-dev zlib1g-dev)
 [[ -n $data ]] || optional+=(dataset-fashion-mnist)
-ensure_packages g++ cmake make -- "${optional[@]}"
+ensure_packages g++ cmake make libcli11-dev -- "${optional[@]}"
 
 data=${data:-$(usual_data_folder)}
 bash "$root/examples/support/fetch_fashion_mnist.sh" "$data"

@@ -2,6 +2,7 @@
 
 #include "support/resnet.hpp"
 
+#include <CLI/CLI.hpp>
 #include <algorithm>
 #include <cstdint>
 #include <cstdio>
@@ -9,6 +10,7 @@
 #include <fstream>
 #include <iostream>
 #include <lockstep/lockstep.hpp>
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -23,24 +25,30 @@ namespace ls = lockstep;
 
 namespace {
 
-constexpr const char* help = R"(usage: resnet --image FILE [OPTION...]
-       resnet --folder DIR [OPTION...]
+struct Options {
+  std::optional<std::string> image;
+  std::optional<std::string> folder;
+  std::string model = "resnet18";
+  std::optional<std::string> weights;
+  std::optional<std::string> save;
+  std::int64_t size = 224;
+  std::int64_t epochs = 5;
+  std::int64_t batch_size = 32;
+  double lr = 0.01;
+  std::int64_t seed = 0;
+  std::string devices = "auto";
+};
 
-Classifies an image with a ResNet, or trains a new head on its frozen trunk.
-
-  --image FILE       print the likeliest classes of this image
-  --folder DIR       fine-tune on these images, one subfolder a class; every fifth is held out
-  --model NAME       resnet18 or resnet50 (default: resnet18)
-  --weights FILE     safetensors with torchvision's keys, or "random" (default: timm/NAME.a1_in1k,
-                     downloaded from Hugging Face into ~/.cache/lockstep/models)
-  --save FILE        write the fine-tuned weights, and their classes to FILE.classes
-  --size N           pixels a side that images are scaled to (default: 224)
-  --epochs N         passes over the folder (default: 5)
-  --batch-size N     images in a step, over all devices together (default: 32)
-  --lr RATE          of Adam, at the start (default: 0.01)
-  --seed N           of the new head and the order of images (default: 0)
-  --devices SPEC     "auto", "cuda", or a list such as cuda:0,cuda:1 (default: auto)
-)";
+constexpr example::HubFile resnet18_weights{
+    "timm/resnet18.a1_in1k", "491b427b45c94c7fb0e78b5474cc919aff584bbf", "model.safetensors",
+    "80c49dee3da4822c009c5a7fe591e9223c5a2cfcf95a4067ca4dfb5a7b89c612"};
+constexpr example::HubFile resnet50_weights{
+    "timm/resnet50.a1_in1k", "767268603ca0cb0bfe326fa87277f19c419566ef", "model.safetensors",
+    "773525d5821de224f8f30c33377b7a795d7863e08522698200d3217d3f2a41bb"};
+/// A configuration that names ImageNet's classes.
+constexpr example::HubFile imagenet_config{
+    "microsoft/resnet-50", "34c2154c194f829b11125337b98c8f5f9965ff19", "config.json",
+    "a1be0f56d516d0b55f9844ce0fbfe5fb359195cba6c6c102d41ae6c202c84d5e"};
 
 using Net = example::ResNet<float>;
 
@@ -51,38 +59,37 @@ ls::Tensor<float> logits_of(const Net& net, const ls::Tensor<float>& images) {
   return net((images - mean) / deviation);
 }
 
-Net pretrained(const example::Options& options) {
-  const std::string model = options.choice("--model", {"resnet18", "resnet50"});
-  const auto make = model == "resnet18" ? example::resnet18<float> : example::resnet50<float>;
-  if (options.text("--weights") == "random") return make(1000);
+Net pretrained(const Options& options) {
+  const bool small = options.model == "resnet18";
+  const auto make = small ? example::resnet18<float> : example::resnet50<float>;
+  if (options.weights == "random") return make(1000);
   const std::string path =
-      options.has("--weights")
-          ? options.text("--weights")
-          : example::hub_file("timm/" + model + ".a1_in1k", "model.safetensors").string();
+      options.weights ? *options.weights
+                      : example::hub_file(small ? resnet18_weights : resnet50_weights).string();
   const auto file = ls::read_safetensors(path);
   Net net = make(file.contains("fc.bias") ? file.shape("fc.bias").numel() : 1000);
-  std::cout << model << ": " << ls::load(path, net) << '\n';
+  std::cout << options.model << ": " << ls::load(path, net) << '\n';
   return net;
 }
 
-std::vector<std::string> class_names(const example::Options& options) {
+std::vector<std::string> class_names(const Options& options) {
   std::vector<std::string> names;
-  if (options.has("--weights")) {
-    std::ifstream file(options.text("--weights") + ".classes");
+  if (options.weights) {
+    std::ifstream file(*options.weights + ".classes");
     for (std::string line; std::getline(file, line);) names.push_back(line);
     return names;
   }
   try {
-    names = example::imagenet_classes();
+    names = example::class_labels(example::hub_file(imagenet_config));
   } catch (const std::runtime_error& error) {
     std::cerr << "warning: the classes have no names: " << error.what() << '\n';
   }
   return names;
 }
 
-void classify(const example::Options& options, std::int64_t size) {
-  const auto image = example::central_square(example::read_image(options.text("--image")), size);
-  const ls::Device device = example::chosen_devices(options).front();
+void classify(const Options& options) {
+  const auto image = example::central_square(example::read_image(*options.image), options.size);
+  const ls::Device device = example::chosen_devices(options.devices).front();
   Net net = pretrained(options);
   net.to(device).eval();
   const std::vector<std::string> names = class_names(options);
@@ -116,11 +123,10 @@ void save(const std::string& path, const ls::DataParallel<Net>& net,
   if (!file.flush()) throw std::runtime_error("cannot write '" + path + ".classes'");
 }
 
-void fine_tune(const example::Options& options, std::int64_t size) {
-  const std::int64_t epochs = options.integer("--epochs", 5);
-  const std::int64_t batch_size = options.integer("--batch-size", 32);
-  const double rate = options.positive("--lr", 0.01);
-  const auto folder = example::read_image_folder(options.text("--folder"), size);
+void fine_tune(const Options& options) {
+  const std::int64_t epochs = options.epochs;
+  const std::int64_t batch_size = options.batch_size;
+  const auto folder = example::read_image_folder(*options.folder, options.size);
   std::cout << folder.classes.size() << " classes, " << folder.train.size()
             << " images to train on, " << folder.held_out.size() << " held out\n";
   ls::data::Loader loader(folder.train, {.batch_size = batch_size, .shuffle = true, .workers = 2});
@@ -130,15 +136,15 @@ void fine_tune(const example::Options& options, std::int64_t size) {
   model.fc = ls::nn::Linear<float>(model.fc.in_features, std::ssize(folder.classes));
   model.eval();  // A frozen trunk keeps its batch norms' statistics too.
 
-  ls::DataParallel net(model, {.devices = example::chosen_devices(options)});
-  ls::optim::Adam adam(model.fc.parameters(), {.lr = rate});
+  ls::DataParallel net(model, {.devices = example::chosen_devices(options.devices)});
+  ls::optim::Adam adam(model.fc.parameters(), {.lr = options.lr});
   ls::optim::CosineAnnealingLR schedule(adam, {.T_max = epochs * loader.size()});
   const auto save_if_asked = [&] {
-    if (options.has("--save")) save(options.text("--save"), net, folder.classes);
+    if (options.save) save(*options.save, net, folder.classes);
   };
   // A path that cannot be written should fail now, but an earlier result stay until there is a new
   // one.
-  if (!std::filesystem::exists(options.text("--save"))) save_if_asked();
+  if (!std::filesystem::exists(options.save.value_or(""))) save_if_asked();
   for (std::int64_t epoch = 1; epoch <= epochs; ++epoch) {
     example::Progress progress("epoch " + std::to_string(epoch) + "/" + std::to_string(epochs), 0,
                                loader.size());
@@ -160,16 +166,56 @@ void fine_tune(const example::Options& options, std::int64_t size) {
   std::printf("held-out accuracy %.4f\n", accuracy_on(net, folder.held_out, batch_size));
 }
 
-int resnet(const example::Options& options) {
-  if (options.has("--image") == options.has("--folder")) {
-    throw example::UsageError("give either --image or --folder");
+int resnet(const Options& options) {
+  if (options.image.has_value() == options.folder.has_value()) {
+    throw CLI::ValidationError("give either --image or --folder");
   }
-  const std::int64_t size = options.integer("--size", 224, 1, 4096);
-  ls::manual_seed(options.integer("--seed", 0, 0));
-  options.has("--image") ? classify(options, size) : fine_tune(options, size);
+  ls::manual_seed(options.seed);
+  options.image ? classify(options) : fine_tune(options);
   return 0;
 }
 
 }  // namespace
 
-int main(int argc, char** argv) { return example::run(argc, argv, help, resnet); }
+int main(int argc, char** argv) {
+  Options options;
+  CLI::App app(
+      "Classifies an image with a ResNet, or trains a new head on its frozen trunk.\n"
+      "Give either --image or --folder.",
+      "resnet");
+  app.add_option("--image", options.image, "print the likeliest classes of this image")
+      ->type_name("FILE");
+  app.add_option("--folder", options.folder,
+                 "fine-tune on these images, one subfolder a class; every fifth is held out")
+      ->type_name("DIR");
+  app.add_option("--model", options.model, "resnet18 or resnet50 (default: resnet18)")
+      ->type_name("NAME")
+      ->transform(example::one_of({"resnet18", "resnet50"}));
+  app.add_option("--weights", options.weights,
+                 "safetensors with torchvision's keys, or \"random\" (default: timm's\n"
+                 "NAME.a1_in1k, downloaded from Hugging Face into ~/.cache/lockstep/models)")
+      ->type_name("FILE");
+  app.add_option("--save", options.save,
+                 "write the fine-tuned weights, and their classes to FILE.classes")
+      ->type_name("FILE");
+  app.add_option("--size", options.size, "pixels a side that images are scaled to (default: 224)")
+      ->type_name("N")
+      ->transform(example::whole_number(1, 4096));
+  app.add_option("--epochs", options.epochs, "passes over the folder (default: 5)")
+      ->type_name("N")
+      ->transform(example::whole_number(1));
+  app.add_option("--batch-size", options.batch_size,
+                 "images in a step, over all devices together (default: 32)")
+      ->type_name("N")
+      ->transform(example::whole_number(1));
+  app.add_option("--lr", options.lr, "of Adam, at the start (default: 0.01)")
+      ->type_name("RATE")
+      ->check(example::positive_number());
+  app.add_option("--seed", options.seed, "of the new head and the order of images (default: 0)")
+      ->type_name("N")
+      ->transform(example::whole_number(0));
+  app.add_option("--devices", options.devices,
+                 "\"auto\", \"cuda\", or a list such as cuda:0,cuda:1 (default: auto)")
+      ->type_name("SPEC");
+  return example::run(app, argc, argv, [&] { return resnet(options); });
+}

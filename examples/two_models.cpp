@@ -1,10 +1,13 @@
 // Trains two models on two devices from two threads, then moves one to the CPU for inference.
 
+#include <CLI/CLI.hpp>
 #include <cstdint>
 #include <cstdio>
 #include <future>
 #include <lockstep/lockstep.hpp>
 #include <mutex>
+#include <optional>
+#include <string>
 #include <vector>
 
 #include "support/devices.hpp"
@@ -17,16 +20,12 @@ namespace nn = lockstep::nn;
 
 namespace {
 
-constexpr const char* help = R"(usage: two_models [OPTION...]
-
-Trains a perceptron and a convolutional network on Fashion-MNIST side by side, each on a device and
-a thread of its own. Then the second moves to the CPU, and is tested again there.
-
-  --devices SPEC     "auto", "cuda", or a list; the first and the last are used (default: auto)
-  --epochs N         passes over the training set (default: 1)
-  --seed N           of the initial weights and the order of samples (default: 0)
-  --data DIR         the folder of the four IDX files (default: as for quickstart)
-)";
+struct Options {
+  std::string devices = "auto";
+  std::int64_t epochs = 1;
+  std::int64_t seed = 0;
+  std::optional<std::string> data;
+};
 
 using Network = nn::Sequential<float>;
 using Images = ls::data::LabelledImages;
@@ -70,12 +69,12 @@ void report(const char* name, Network& net, ls::Device device, const Images& ima
               right / double(images.size()));
 }
 
-int two_models(const example::Options& options) {
-  const std::int64_t epochs = options.integer("--epochs", 1);
-  ls::manual_seed(options.integer("--seed", 0, 0));
-  const Images train_set = example::fashion_mnist(options, ls::data::Split::train);
-  const Images test_set = example::fashion_mnist(options, ls::data::Split::test);
-  const std::vector<ls::Device> devices = example::chosen_devices(options);
+int two_models(const Options& options) {
+  const std::int64_t epochs = options.epochs;
+  ls::manual_seed(options.seed);
+  const Images train_set = example::fashion_mnist(options.data, ls::data::Split::train);
+  const Images test_set = example::fashion_mnist(options.data, ls::data::Split::test);
+  const std::vector<ls::Device> devices = example::chosen_devices(options.devices);
 
   Network perceptron{nn::Flatten(), nn::Linear<float>(28 * 28, 256), nn::ReLU(),
                      nn::Linear<float>(256, 10)};
@@ -102,4 +101,25 @@ int two_models(const example::Options& options) {
 
 }  // namespace
 
-int main(int argc, char** argv) { return example::run(argc, argv, help, two_models); }
+int main(int argc, char** argv) {
+  Options options;
+  CLI::App app(
+      "Trains a perceptron and a convolutional network on Fashion-MNIST side by side, each on a\n"
+      "device and a thread of its own. Then the second moves to the CPU, and is tested again "
+      "there.",
+      "two_models");
+  app.add_option("--devices", options.devices,
+                 "\"auto\", \"cuda\", or a list; the first and the last are used (default: auto)")
+      ->type_name("SPEC");
+  app.add_option("--epochs", options.epochs, "passes over the training set (default: 1)")
+      ->type_name("N")
+      ->transform(example::whole_number(1));
+  app.add_option("--seed", options.seed,
+                 "of the initial weights and the order of samples (default: 0)")
+      ->type_name("N")
+      ->transform(example::whole_number(0));
+  app.add_option("--data", options.data,
+                 "the folder of the four IDX files (default: as for quickstart)")
+      ->type_name("DIR");
+  return example::run(app, argc, argv, [&] { return two_models(options); });
+}

@@ -1,9 +1,11 @@
 // A Wasserstein GAN with a gradient penalty on Fashion-MNIST: two wrapped networks, and a second
 // derivative inside the replicas.
 
+#include <CLI/CLI.hpp>
 #include <cstdint>
 #include <iostream>
 #include <lockstep/lockstep.hpp>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -19,18 +21,14 @@ namespace nn = lockstep::nn;
 
 namespace {
 
-constexpr const char* help = R"(usage: wgan_gp [OPTION...]
-
-Trains a Wasserstein GAN with a gradient penalty on Fashion-MNIST, and draws 64 samples. The loss
-shown is the critic's estimate of the distance between real and generated images.
-
-  --devices SPEC     "auto", "cuda", or a list such as cuda:0,cuda:1 (default: auto)
-  --steps N          updates of the generator, each after three of the critic (default: 2000)
-  --batch-size N     images in an update, over all devices together (default: 64)
-  --seed N           of the weights, the noise and the order of images (default: 0)
-  --output FILE      the PNG to write (default: samples.png)
-  --data DIR         the folder of the four IDX files (default: as for quickstart)
-)";
+struct Options {
+  std::string devices = "auto";
+  std::int64_t steps = 2000;
+  std::int64_t batch_size = 64;
+  std::int64_t seed = 0;
+  std::string output = "samples.png";
+  std::optional<std::string> data;
+};
 
 using Tensor = ls::Tensor<float>;
 using Network = nn::Sequential<float>;
@@ -82,15 +80,15 @@ void draw_samples(ls::DataParallel<Network>& generator, const std::string& path)
   example::write_png(path, reshape(grid, {8 * 30, 8 * 30}));
 }
 
-int wgan_gp(const example::Options& options) {
-  const std::int64_t steps = options.integer("--steps", 2000);
-  const std::int64_t batch_size = options.integer("--batch-size", 64);
-  const std::string output = options.text("--output", "samples.png");
-  ls::manual_seed(options.integer("--seed", 0, 0));
-  ls::data::Loader loader(example::fashion_mnist(options, ls::data::Split::train),
+int wgan_gp(const Options& options) {
+  const std::int64_t steps = options.steps;
+  const std::int64_t batch_size = options.batch_size;
+  const std::string& output = options.output;
+  ls::manual_seed(options.seed);
+  ls::data::Loader loader(example::fashion_mnist(options.data, ls::data::Split::train),
                           {.batch_size = batch_size, .shuffle = true});
 
-  const std::vector<ls::Device> devices = example::chosen_devices(options);
+  const std::vector<ls::Device> devices = example::chosen_devices(options.devices);
   ls::DataParallel generator(make_generator(), {.devices = devices});
   ls::DataParallel critic(make_critic(), {.devices = devices});
   ls::optim::Adam generator_adam(generator.parameters(), {.lr = 1e-3, .betas = {0.5, 0.9}});
@@ -125,4 +123,31 @@ int wgan_gp(const example::Options& options) {
 
 }  // namespace
 
-int main(int argc, char** argv) { return example::run(argc, argv, help, wgan_gp); }
+int main(int argc, char** argv) {
+  Options options;
+  CLI::App app(
+      "Trains a Wasserstein GAN with a gradient penalty on Fashion-MNIST, and draws 64 samples.\n"
+      "The loss shown is the critic's estimate of the distance between real and generated images.",
+      "wgan_gp");
+  app.add_option("--devices", options.devices,
+                 "\"auto\", \"cuda\", or a list such as cuda:0,cuda:1 (default: auto)")
+      ->type_name("SPEC");
+  app.add_option("--steps", options.steps,
+                 "updates of the generator, each after three of the critic (default: 2000)")
+      ->type_name("N")
+      ->transform(example::whole_number(1));
+  app.add_option("--batch-size", options.batch_size,
+                 "images in an update, over all devices together (default: 64)")
+      ->type_name("N")
+      ->transform(example::whole_number(1));
+  app.add_option("--seed", options.seed,
+                 "of the weights, the noise and the order of images (default: 0)")
+      ->type_name("N")
+      ->transform(example::whole_number(0));
+  app.add_option("--output", options.output, "the PNG to write (default: samples.png)")
+      ->type_name("FILE");
+  app.add_option("--data", options.data,
+                 "the folder of the four IDX files (default: as for quickstart)")
+      ->type_name("DIR");
+  return example::run(app, argc, argv, [&] { return wgan_gp(options); });
+}

@@ -30,9 +30,9 @@ left_out=()
 
 prepare() {
   local optional=(ninja-build ccache libopenblas-dev zlib1g-dev libstb-dev dataset-fashion-mnist
-    python3 curl git)
+    nlohmann-json3-dev python3 curl git)
   if have_toolkit; then optional+=(libboost-context-dev); fi
-  ensure_packages g++ cmake make doctest-dev "$@" -- "${optional[@]}"
+  ensure_packages g++ cmake make doctest-dev libcli11-dev "$@" -- "${optional[@]}"
 }
 
 # run_ctest PRESET [CTEST_ARGUMENT...]
@@ -56,6 +56,7 @@ note_what_is_left_out() {
   has_label default gpu || left_out+=("real GPUs: they need a card, its driver and the CUDA toolkit")
   has_label default mpi || left_out+=("several processes: they need libopenmpi-dev and openmpi-bin")
   have_package libstb-dev || left_out+=("the examples that read or write images: they need libstb-dev")
+  have_package nlohmann-json3-dev || left_out+=("the ResNet example: it needs nlohmann-json3-dev")
   have git && [[ -e $root/.git ]] || left_out+=("FetchContent: it needs git and a clone")
   have_package zlib1g-dev || left_out+=("gzip files: they need zlib")
   have_package dataset-fashion-mnist || left_out+=("training on Fashion-MNIST: it needs the data set")

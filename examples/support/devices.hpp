@@ -2,15 +2,14 @@
 
 #include <iostream>
 #include <lockstep/lockstep.hpp>
+#include <string>
 #include <vector>
-
-#include "support/options.hpp"
 
 namespace example {
 
-/// The devices that `--devices` names. Says which they are, and why.
-inline std::vector<lockstep::Device> chosen_devices(const Options& options) {
-  const std::string spec = options.text("--devices", "auto");
+/// Returns the devices that `spec`, the value of `--devices`, names. Prints which they are, and
+/// why.
+inline std::vector<lockstep::Device> chosen_devices(const std::string& spec) {
   std::vector<lockstep::Device> devices = lockstep::devices(spec);
   std::cout << lockstep::describe() << "Using";
   for (const lockstep::Device device : devices) std::cout << ' ' << device;

@@ -4,10 +4,10 @@
 #include <cstdlib>
 #include <filesystem>
 #include <lockstep/lockstep.hpp>
+#include <optional>
 #include <sstream>
 #include <stdexcept>
-
-#include "support/options.hpp"
+#include <string>
 
 namespace example {
 
@@ -29,12 +29,11 @@ inline std::filesystem::path usual_fashion_mnist_folder() {
       "download it, or name its folder with --data");
 }
 
-/// Images [N, 1, 28, 28] and their labels, from the folder that `--data` names or the usual one.
-inline lockstep::data::LabelledImages fashion_mnist(const Options& options,
+/// Returns images [N, 1, 28, 28] and their labels, from the folder `data` or else the usual folder.
+inline lockstep::data::LabelledImages fashion_mnist(const std::optional<std::string>& data,
                                                     lockstep::data::Split split) {
-  const std::filesystem::path folder = options.has("--data")
-                                           ? std::filesystem::path(options.text("--data"))
-                                           : usual_fashion_mnist_folder();
+  const std::filesystem::path folder =
+      data ? std::filesystem::path(*data) : usual_fashion_mnist_folder();
   lockstep::data::LabelledImages images = lockstep::data::read_mnist(folder, split);
   const lockstep::Shape shape = std::get<0>(images.tensors()).shape();
   if (images.size() == 0 || shape != lockstep::Shape{images.size(), 1, 28, 28}) {

@@ -1,116 +1,103 @@
 #pragma once
 
+#include <CLI/CLI.hpp>
 #include <algorithm>
 #include <cctype>
 #include <charconv>
 #include <cmath>
-#include <cstddef>
 #include <cstdint>
 #include <exception>
+#include <functional>
 #include <iostream>
 #include <limits>
-#include <map>
-#include <span>
-#include <stdexcept>
+#include <optional>
 #include <string>
-#include <string_view>
+#include <system_error>
 #include <vector>
 
+// Each example declares its options with CLI11. This file has the validators that they share, and
+// turns errors into messages and exit statuses. The validators are stricter than CLI11's own, which
+// read "010" as 8, clamp a number that overflows, and take "nan" for a positive number.
 namespace example {
 
-/// A mistake on the command line.
-struct UsageError : std::invalid_argument {
-  using std::invalid_argument::invalid_argument;
-};
+/// Returns the value of `text` if all of it is a decimal number that fits the type.
+template <class Number>
+std::optional<Number> decimal(const std::string& text) {
+  Number value{};
+  const char* last = text.data() + text.size();
+  const auto [end, error] = std::from_chars(text.data(), last, value);
+  if (error != std::errc() || end != last) return std::nullopt;
+  return value;
+}
 
-/// A command line of `--name value`, `--name=value` and `--flag`.
-class Options {
- public:
-  /// The help text declares the options: a line that starts with "  --name VALUE" or "  --flag".
-  /// `arguments` leave out the program's name.
-  Options(std::span<const std::string> arguments, std::string_view help) {
-    for (std::size_t i = 0; i < arguments.size(); ++i) {
-      const std::string& argument = arguments[i];
-      const std::size_t equals = argument.find('=');
-      const std::string name = argument.substr(0, equals);
-      if (!takes_value(name, help)) {
-        if (equals != std::string::npos) throw UsageError(name + " takes no value");
-        values_[name] = "";
-      } else if (equals != std::string::npos) {
-        values_[name] = argument.substr(equals + 1);
-      } else if (i + 1 < arguments.size() && !arguments[i + 1].starts_with("--")) {
-        values_[name] = arguments[++i];
-      } else {
-        throw UsageError(name + " needs a value");
-      }
-    }
+/// Pass this to `transform`, since it removes the leading zeros that CLI11 would read as octal.
+inline CLI::Validator whole_number(
+    std::int64_t least, std::int64_t greatest = std::numeric_limits<std::int32_t>::max()) {
+  return {[=](std::string& text) -> std::string {
+            const auto value = decimal<std::int64_t>(text);
+            if (!value || *value < least || *value > greatest) {
+              return "must be a whole number from " + std::to_string(least) + " to " +
+                     std::to_string(greatest) + ", not '" + text + "'";
+            }
+            text = std::to_string(*value);
+            return "";
+          },
+          ""};
+}
+
+inline CLI::Validator positive_number() {
+  return {[](const std::string& text) -> std::string {
+            const auto value = decimal<double>(text);
+            if (value && std::isfinite(*value) && *value > 0) return "";
+            return "must be a number above 0, not '" + text + "'";
+          },
+          ""};
+}
+
+/// Accepts the choices in any case. Pass this to `transform`, which then stores the lower case.
+inline CLI::Validator one_of(const std::vector<std::string>& choices) {
+  return {[=](std::string& text) -> std::string {
+            std::string lower = text;
+            for (char& c : lower)
+              c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+            if (std::ranges::count(choices, lower) == 0) {
+              std::string list;
+              for (const std::string& known : choices) list += (list.empty() ? "" : ", ") + known;
+              return "must be one of " + list + ", not '" + text + "'";
+            }
+            text = lower;
+            return "";
+          },
+          ""};
+}
+
+/// Words a mistake on the command line as quickstart.sh does. CLI11 writes "--name: reason".
+inline std::string usage_message(const CLI::App& app, const CLI::ParseError& error) {
+  if (error.get_name() == "ExtrasError") {
+    const std::string extra = app.remaining().front();
+    return "unknown option '" + extra.substr(0, extra.find('=')) + "'";
   }
+  std::string text = error.what();
+  const auto colon = text.find(':');
+  if (colon == std::string::npos) return text;
+  if (error.get_name() == "ArgumentMismatch") return text.substr(0, colon) + " needs a value";
+  return text.erase(colon, 1);
+}
 
-  bool has(const std::string& name) const { return values_.contains(name); }
-
-  std::string text(const std::string& name, const std::string& fallback = "") const {
-    return has(name) ? values_.at(name) : fallback;
-  }
-
-  std::int64_t integer(const std::string& name, std::int64_t fallback, std::int64_t least = 1,
-                       std::int64_t greatest = std::numeric_limits<std::int32_t>::max()) const {
-    std::int64_t value = fallback;
-    if (has(name) && !(parse(text(name), value) && value >= least && value <= greatest)) {
-      throw UsageError(name + " must be a whole number from " + std::to_string(least) + " to " +
-                       std::to_string(greatest) + ", not '" + text(name) + "'");
-    }
-    return value;
-  }
-
-  /// One of `choices`, in any case; by default the first.
-  std::string choice(const std::string& name, const std::vector<std::string>& choices) const {
-    std::string value = text(name, choices.front());
-    for (char& c : value) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-    if (std::ranges::count(choices, value) > 0) return value;
-    std::string list;
-    for (const std::string& known : choices) list += (list.empty() ? "" : ", ") + known;
-    throw UsageError(name + " must be one of " + list + ", not '" + text(name) + "'");
-  }
-
-  double positive(const std::string& name, double fallback) const {
-    double value = fallback;
-    if (has(name) && !(parse(text(name), value) && std::isfinite(value) && value > 0)) {
-      throw UsageError(name + " must be a number above 0, not '" + text(name) + "'");
-    }
-    return value;
-  }
-
- private:
-  static bool takes_value(const std::string& name, std::string_view help) {
-    const std::string line_start = "\n  " + name + " ";
-    const std::size_t found = help.find(line_start);
-    if (!name.starts_with("--") || found == std::string_view::npos) {
-      throw UsageError("unknown option '" + name + "'");
-    }
-    return !help.substr(found + line_start.size()).starts_with(' ');
-  }
-
-  template <class Number>
-  static bool parse(const std::string& digits, Number& value) {
-    const char* last = digits.data() + digits.size();
-    const auto [end, error] = std::from_chars(digits.data(), last, value);
-    return error == std::errc() && end == last;
-  }
-
-  std::map<std::string, std::string> values_;
-};
-
-/// The body of `main`: answers `--help`, calls `program`, and reports what it throws.
-inline int run(int argc, char** argv, std::string_view help, int (*program)(const Options&)) {
-  const std::vector<std::string> arguments(argv + 1, argv + argc);
-  if (std::ranges::count(arguments, "--help") + std::ranges::count(arguments, "-h") > 0) {
-    std::cout << help;
-    return 0;
+/// Parses the command line, calls `program` and returns the exit status: that of `program`, 2 for a
+/// mistake on the command line, or 1 for any other exception.
+inline int run(CLI::App& app, int argc, char** argv, const std::function<int()>& program) {
+  for (CLI::Option* option : app.get_options()) {
+    // An option may be repeated. Without the check, `--save --seed=1` would write to "--seed=1".
+    option->take_last()->check(
+        [](const std::string& text) { return text.starts_with("--") ? "needs a value" : ""; });
   }
   try {
-    return program(Options(arguments, help));
-  } catch (const UsageError& error) {
-    std::cerr << "error: " << error.what() << "; see --help\n";
+    app.parse(argc, argv);
+    return program();
+  } catch (const CLI::ParseError& error) {
+    if (app.count("--help") > 0) return app.exit(CLI::CallForHelp());
+    std::cerr << "error: " << usage_message(app, error) << "; see --help\n";
     return 2;
   } catch (const std::exception& error) {
     std::cerr << "error: " << error.what() << '\n';

@@ -1,5 +1,16 @@
 # The examples as a user runs them, and the scripts that install and download for them.
 
+if(NOT TARGET quickstart)
+  return()
+endif()
+
+# A test cannot serve the published weights, so this program downloads a file of the test's choice.
+if(TARGET nlohmann_json::nlohmann_json)
+  add_executable(hub_client hub_client.cpp)
+  target_link_libraries(hub_client PRIVATE nlohmann_json::nlohmann_json)
+  set_target_properties(hub_client PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/examples)
+endif()
+
 # A file finds the built programs in the folder LOCKSTEP_EXAMPLES_DIR.
 file(GLOB scripts CONFIGURE_DEPENDS *_test.py)
 foreach(script IN LISTS scripts)

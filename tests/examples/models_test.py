@@ -1,22 +1,24 @@
 """The ResNet, GAN, LSTM and two-model examples, for a few steps each."""
 
-import functools
 import gzip
-import http.server
 import os
 import pathlib
 import re
 import struct
 import subprocess
 import tempfile
-import threading
 import unittest
 import zlib
 
+from hub_test import serve
 from quickstart_test import DATA, write_first_rows
 
 EXAMPLES = pathlib.Path(os.environ["LOCKSTEP_EXAMPLES_DIR"])
-needs_stb = unittest.skipUnless((EXAMPLES / "resnet").exists(), "libstb-dev is not installed")
+needs_stb = unittest.skipUnless((EXAMPLES / "wgan_gp").exists(), "libstb-dev is not installed")
+needs_resnet = unittest.skipUnless((EXAMPLES / "resnet").exists(),
+                                   "it needs libstb-dev and nlohmann-json3-dev")
+WEIGHTS = "timm/resnet18.a1_in1k", "491b427b45c94c7fb0e78b5474cc919aff584bbf", "model.safetensors"
+CONFIG = "microsoft/resnet-50", "34c2154c194f829b11125337b98c8f5f9965ff19", "config.json"
 
 
 def png(grey, channels):
@@ -37,11 +39,6 @@ def first_images(label, count):
     pixels = gzip.decompress((DATA / "t10k-images-idx3-ubyte.gz").read_bytes())[16:]
     labels = gzip.decompress((DATA / "t10k-labels-idx1-ubyte.gz").read_bytes())[8:]
     return [pixels[784 * i:784 * (i + 1)] for i, own in enumerate(labels) if own == label][:count]
-
-
-class QuietFiles(http.server.SimpleHTTPRequestHandler):
-    def log_message(self, *arguments):
-        pass
 
 
 @unittest.skipUnless(DATA.is_dir(), "dataset-fashion-mnist is not installed")
@@ -101,20 +98,22 @@ class Models(unittest.TestCase):
         (images / "boots/cut.png").write_bytes((images / "boots/00.png").read_bytes()[:60])
         return images
 
-    def serve(self, root):
-        handler = functools.partial(QuietFiles, directory=root)
-        server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler)
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        self.addCleanup(server.server_close)
-        self.addCleanup(server.shutdown)
-        self.environment.update(HF_ENDPOINT=f"http://127.0.0.1:{server.server_port}",
-                                no_proxy="127.0.0.1")
+    @needs_resnet
+    def test_the_resnet_names_a_bad_option(self):
+        for arguments, text in {
+                (): "give either --image or --folder",
+                ("--image=a", "--folder=b"): "give either --image or --folder",
+                ("--folder=b", "--lr=nan"): "--lr must be a number above 0, not 'nan'",
+                ("--folder=b", "--lr=0"): "--lr must be a number above 0, not '0'",
+                ("--image=a", "--size=4097"): "--size must be a whole number from 1 to 4096",
+                ("--image=a", "--model=vgg"): "--model must be one of resnet18, resnet50"}.items():
+            self.assertIn(text, self.run_example("resnet", *arguments, status=2).stderr)
 
-    @needs_stb
+    @needs_resnet
     def test_the_resnet_fine_tunes_on_an_untidy_folder_and_classifies(self):
         images = self.write_image_folder()
-        weights = self.folder / "hub/timm/resnet18.a1_in1k/resolve/main/model.safetensors"
-        self.serve(self.folder / "hub")
+        weights = self.folder / "hub/{}/resolve/{}/{}".format(*WEIGHTS)
+        self.environment.update(serve(self, self.folder / "hub"))
         boot = ["--image", images / "boots/00.png", "--size=28"]
         self.assertIn("cannot download", self.run_example("resnet", *boot, status=1).stderr)
 
@@ -127,11 +126,20 @@ class Models(unittest.TestCase):
         self.assertRegex(self.run_example("resnet", *boot, "--weights", weights).stdout,
                          r"loaded 122 of 122 tensors\n.*%  boots\n.*%  trousers\n$")
 
-        names = self.folder / "hub/microsoft/resnet-50/resolve/main/config.json"
-        names.parent.mkdir(parents=True)
-        names.write_text('{"id2label": {\n  "0": "first, other",\n  "1": "second"\n}}')
-        self.assertRegex(self.run_example("resnet", *boot).stdout, r"(?s)Downloading.*%  first\n")
-        self.assertNotIn("Downloading", self.run_example("resnet", *boot).stdout)
+        # The server's weights are not the published ones, so only a copy in the cache is used.
+        cache = self.folder / "cache/lockstep/models"
+        self.assertIn("wrong checksum", self.run_example("resnet", *boot, status=1).stderr)
+        weights.rename(cache.joinpath(*WEIGHTS))
+        nameless = self.run_example("resnet", *boot)
+        self.assertIn("the classes have no names: cannot download", nameless.stderr)
+        self.assertIn("%  class 0\n", nameless.stdout)
+        cache.joinpath(*CONFIG).write_text('{"id2label": {"0": "cut')
+        self.assertRegex(self.run_example("resnet", *boot).stderr, r"no names: .*config\.json")
+        cache.joinpath(*CONFIG).write_text(
+            r'{"id2label": {"1": "second", "0": "\"f\u0069rst\", other"}}')
+        named = self.run_example("resnet", *boot).stdout
+        self.assertRegex(named, r'%  "first"\n.*%  second\n$')
+        self.assertNotIn("Downloading", named)
         self.assertIn("cut.png",
                       self.run_example("resnet", "--image", images / "boots/cut.png", status=1).stderr)
 

@@ -101,6 +101,26 @@ class Quickstart(unittest.TestCase):
         labels.write_bytes(content[:-1])
         self.assertIn(f"'{labels}' is truncated", self.run_with(status=1))
 
+    def test_a_bad_value_is_named_with_its_option_and_what_is_allowed(self):
+        for option, allowed, values in (
+                ("--epochs", f"a whole number from 1 to {2**31 - 1}", ("0", "-1", "0x2", "", 2**31)),
+                ("--seed", f"a whole number from 0 to {2**63 - 1}", ("-1", "a:b", 2**63)),
+                ("--dtype", "one of fp32, bf16", ("FP16",))):
+            for value in values:
+                self.assertEqual(self.run_with(option, str(value), status=2),
+                                 f"error: {option} must be {allowed}, not '{value}'; see --help\n")
+
+    def test_an_option_is_not_taken_for_a_value(self):
+        self.assertIn("--checkpoint needs a value",
+                      self.run_with("--checkpoint", "--epochs=1", status=2))
+
+    def test_numbers_are_decimal_and_the_last_value_counts(self):
+        write_first_rows(self.folder, "train", 2)
+        self.assertIn("epoch 10/10", self.run_with("--epochs=1", "--epochs=010", "--checkpoint", ""))
+
+    def test_help_comes_before_a_mistake(self):
+        self.assertIn("--epochs N", self.run_with("--epochs=0", "--unknown", "-h"))
+
     def test_the_script_and_the_program_list_the_same_options(self):
         script = subprocess.check_output([ROOT / "examples/quickstart.sh", "--help"], text=True)
         option = re.compile(r"^  (--\S+ \S+)", re.MULTILINE)

@@ -54,7 +54,8 @@ class WithKit(unittest.TestCase):
 
 
 class Packing(WithKit):
-    def test_holds_sources_doctest_and_data(self):
+    def test_holds_sources_headers_and_data(self):
+        self.assertIn("CLI11_VERSION", (self.kit / "include/CLI/Version.hpp").read_text())
         self.assertIn("DOCTEST_VERSION_MAJOR", (self.kit / "doctest.h").read_text())
         for name in DATA_FILES:
             packed = (self.kit / "fashion-mnist" / f"{name}.gz").read_bytes()
@@ -145,6 +146,13 @@ class Running(WithKit):
         self.assertEqual(self.calls_of("apt-get"), [])
         unpacked = self.kit / "lockstep/build/gpu/fashion-mnist" / DATA_FILES[0]
         self.assertEqual(unpacked.read_text(), DATA_FILES[0])
+
+    def test_the_compiler_finds_the_packed_cli11(self):
+        self.stand_in(self.bin / "cmake",
+                      """echo '#include <CLI/CLI.hpp>' | c++ -x c++ -E - >"$SCRATCH/headers" """)
+        self.assertEqual(self.start("smoke").returncode, 0)
+        headers = (self.scratch / "headers").read_text()
+        self.assertTrue(f'"{self.kit.resolve()}/include/CLI/App.hpp"' in headers)
 
     def test_a_crash_or_a_low_accuracy_hides_nothing(self):
         self.stand_in(self.quickstart, """case $* in

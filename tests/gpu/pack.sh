@@ -7,8 +7,8 @@ usage() {
 usage: tests/gpu/pack.sh [--data DIR] FOLDER
 
 Writes into FOLDER all that a machine with a GPU and no network needs to test lockstep: these
-sources as they are now, doctest.h, Fashion-MNIST and FOLDER/run.sh. FOLDER is new or empty, or was
-packed before. See docs/real-gpu.md.
+sources as they are now, doctest.h, CLI11, Fashion-MNIST and FOLDER/run.sh. FOLDER is new or empty,
+or was packed before. See docs/real-gpu.md.
 
   --data DIR  the folder of the four IDX files, which are downloaded if it has none
               (default: Debian's package, else ~/.cache/lockstep/fashion-mnist)
@@ -52,21 +52,29 @@ for source in "${sources[@]}"; do
 done
 [[ $root/ != "$folder/"* ]] || die "'$folder' holds the sources to pack; name another folder"
 
-ensure_packages doctest-dev
-doctest=${LOCKSTEP_DOCTEST_HEADER:-$(
-  echo '#include <doctest/doctest.h>' | "${CXX:-c++}" -x c++ -E - |
-    sed -n 's|^# 1 "\(.*/doctest\.h\)" 1.*|\1|p'
-)}
+# Prints the path at which the compiler finds a header.
+header_path() {
+  echo "#include <$1>" | "${CXX:-c++}" -x c++ -E - | sed -n 's|^# 1 "\(.*/'"$1"'\)" 1.*|\1|p'
+}
+
+ensure_packages doctest-dev libcli11-dev
+doctest=${LOCKSTEP_DOCTEST_HEADER:-$(header_path doctest/doctest.h)}
 [[ -f $doctest ]] || die "there is no doctest.h at '$doctest'; set LOCKSTEP_DOCTEST_HEADER to that file"
+cli11=$(header_path CLI/CLI.hpp)
+[[ -f $cli11 ]] || die "there is no CLI.hpp at '$cli11'; install libcli11-dev"
 bash "$root/examples/support/fetch_fashion_mnist.sh" "$data"
 
 rm -rf -- "$folder/lockstep"
-mkdir -p -- "$folder/lockstep" "$folder/fashion-mnist"
+mkdir -p -- "$folder/lockstep" "$folder/include" "$folder/fashion-mnist"
 describe_commit >"$folder/lockstep/COMMIT"
 tar -C "$root" --exclude=__pycache__ -c "${sources[@]}" | tar -C "$folder/lockstep" -x
 # Copies go through a new file, since a source may be the copy of an earlier packing.
 keep() { cat >"$1.new" && mv -- "$1.new" "$1"; }
 keep "$folder/doctest.h" <"$doctest"
+if [[ ! $cli11 -ef $folder/include/CLI/CLI.hpp ]]; then
+  rm -rf -- "$folder/include/CLI"
+  cp -RL -- "${cli11%/*}" "$folder/include/CLI"
+fi
 for name in {train,t10k}-{images-idx3,labels-idx1}-ubyte; do
   if [[ -f $data/$name.gz ]]; then cat <"$data/$name.gz"; else gzip --no-name <"$data/$name"; fi |
     keep "$folder/fashion-mnist/$name.gz"
@@ -77,6 +85,7 @@ cat >"$folder/run.sh" <<'TEXT'
 # Tests lockstep on this machine's GPUs; see --help, and lockstep/docs/real-gpu.md.
 here=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd -P)
 export LOCKSTEP_DOCTEST_HEADER=$here/doctest.h
+export CPLUS_INCLUDE_PATH=$here/include${CPLUS_INCLUDE_PATH:+:$CPLUS_INCLUDE_PATH}
 exec bash "$here/lockstep/tests/gpu/run.sh" --data "$here/fashion-mnist" "$@"
 TEXT
 chmod +x -- "$folder/run.sh"

@@ -71,6 +71,10 @@ part_smoke() {
     fail "Fashion-MNIST could not be unpacked from '$data'; name its folder with --data"
     return
   fi
+  if ! have_package libcli11-dev; then
+    fail "the quickstart needs CLI11; install libcli11-dev, or use a folder from tests/gpu/pack.sh"
+    return
+  fi
   configure_for_gpus release && prepare build build release quickstart || return 0
   train "quickstart" --devices cuda
   train "quickstart, two replicas on one GPU" --devices cuda:0,cuda:0
