@@ -138,14 +138,9 @@ int main(int argc, char** argv) {
   CLI::App app(
       "Fits a wave with a network whose activation, x + sin(x)^2, is a pair of CUDA kernels.",
       "custom_kernel");
-  app.add_option("--devices", options.devices,
-                 "\"auto\", \"cuda\", or a list such as cuda:0,cuda:1 (default: auto)")
-      ->type_name("SPEC");
-  app.add_option("--steps", options.steps, "of Adam, each on all points (default: 500)")
-      ->type_name("N")
-      ->transform(example::whole_number(1));
-  app.add_option("--points", options.points, "on the wave (default: 256)")
-      ->type_name("N")
-      ->transform(example::whole_number(1));
+  example::add_text(app, "--devices", "SPEC", options.devices,
+                    "\"auto\", \"cuda\", or a list such as cuda:0,cuda:1 (default: auto)");
+  example::add_integer(app, "--steps", options.steps, "of Adam, each on all points (default: 500)");
+  example::add_integer(app, "--points", options.points, "on the wave (default: 256)");
   return example::run(app, argc, argv, [&] { return custom_kernel(options); });
 }

@@ -139,22 +139,15 @@ int main(int argc, char** argv) {
       "Trains a bidirectional LSTM on Fashion-MNIST. Each image is the sequence of its rows that\n"
       "are not blank, so a shoe's is shorter than a coat's.",
       "lstm");
-  app.add_option("--devices", options.devices,
-                 "\"auto\", \"cuda\", or a list such as cuda:0,cuda:1 (default: auto)")
-      ->type_name("SPEC");
-  app.add_option("--epochs", options.epochs, "passes over the training set (default: 2)")
-      ->type_name("N")
-      ->transform(example::whole_number(1));
-  app.add_option("--batch-size", options.batch_size,
-                 "sequences in a step, over all devices together (default: 128)")
-      ->type_name("N")
-      ->transform(example::whole_number(1));
-  app.add_option("--seed", options.seed,
-                 "of the initial weights and the order of samples (default: 0)")
-      ->type_name("N")
-      ->transform(example::whole_number(0));
-  app.add_option("--data", options.data,
-                 "the folder of the four IDX files (default: as for quickstart)")
-      ->type_name("DIR");
+  example::add_text(app, "--devices", "SPEC", options.devices,
+                    "\"auto\", \"cuda\", or a list such as cuda:0,cuda:1 (default: auto)");
+  example::add_integer(app, "--epochs", options.epochs,
+                       "passes over the training set (default: 2)");
+  example::add_integer(app, "--batch-size", options.batch_size,
+                       "sequences in a step, over all devices together (default: 128)");
+  example::add_integer(app, "--seed", options.seed,
+                       "of the initial weights and the order of samples (default: 0)", 0);
+  example::add_text(app, "--data", "DIR", options.data,
+                    "the folder of the four IDX files (default: as for quickstart)");
   return example::run(app, argc, argv, [&] { return lstm(options); });
 }

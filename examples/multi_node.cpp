@@ -108,25 +108,18 @@ int main(int argc, char** argv) {
       "Trains the quickstart's network on Fashion-MNIST, across processes and machines.\n"
       "Start it as in: mpirun -np 2 multi_node",
       "multi_node");
-  app.add_option("--devices", options.devices,
-                 "each process's devices (default: its share of the GPUs, else of the cores)")
-      ->type_name("SPEC");
-  app.add_option("--epochs", options.epochs, "passes over the training set (default: 2)")
-      ->type_name("N")
-      ->transform(example::whole_number(1));
-  app.add_option("--batch-size", options.batch_size,
-                 "samples in a step, over all processes together (default: 128)")
-      ->type_name("N")
-      ->transform(example::whole_number(1));
-  app.add_option("--seed", options.seed,
-                 "of the initial weights and the order of samples (default: 0)")
-      ->type_name("N")
-      ->transform(example::whole_number(0, std::numeric_limits<std::int64_t>::max()));
-  app.add_option("--data", options.data,
-                 "the folder of the four IDX files (default: as for quickstart)")
-      ->type_name("DIR");
-  app.add_option("--checkpoint", options.checkpoint,
-                 "save after each epoch; resume if FILE exists, on any number of processes")
-      ->type_name("FILE");
+  example::add_text(app, "--devices", "SPEC", options.devices,
+                    "each process's devices (default: its share of the GPUs, else of the cores)");
+  example::add_integer(app, "--epochs", options.epochs,
+                       "passes over the training set (default: 2)");
+  example::add_integer(app, "--batch-size", options.batch_size,
+                       "samples in a step, over all processes together (default: 128)");
+  example::add_integer(app, "--seed", options.seed,
+                       "of the initial weights and the order of samples (default: 0)", 0,
+                       std::numeric_limits<std::int64_t>::max());
+  example::add_text(app, "--data", "DIR", options.data,
+                    "the folder of the four IDX files (default: as for quickstart)");
+  example::add_text(app, "--checkpoint", "FILE", options.checkpoint,
+                    "save after each epoch; resume if FILE exists, on any number of processes");
   return example::run(app, argc, argv, [&] { return train(options); });
 }

@@ -114,31 +114,23 @@ int train(const Options& options) {
 int main(int argc, char** argv) {
   Options options;
   CLI::App app("Trains a small convolutional network on Fashion-MNIST.", "quickstart");
-  app.add_option("--devices", options.devices,
-                 "\"auto\" (every GPU, else a CPU device for each core), \"cuda\", or a list\n"
-                 "such as cuda:0,cuda:1 or cpu:0,cpu:1 (default: auto)")
-      ->type_name("SPEC");
-  app.add_option("--epochs", options.epochs, "passes over the training set (default: 2)")
-      ->type_name("N")
-      ->transform(example::whole_number(1));
-  app.add_option("--batch-size", options.batch_size,
-                 "samples in a step, over all devices together (default: 128)")
-      ->type_name("N")
-      ->transform(example::whole_number(1));
-  app.add_option("--seed", options.seed,
-                 "of the initial weights and the order of samples (default: 0)")
-      ->type_name("N")
-      ->transform(example::whole_number(0, std::numeric_limits<std::int64_t>::max()));
-  app.add_option("--dtype", options.dtype, "fp32, or bf16 for mixed precision (default: fp32)")
-      ->type_name("TYPE")
-      ->transform(example::one_of({"fp32", "bf16"}));
-  app.add_option("--data", options.data,
-                 "the folder of the four IDX files (default: Debian's package, else\n"
-                 "~/.cache/lockstep/fashion-mnist, into which quickstart.sh downloads)")
-      ->type_name("DIR");
-  app.add_option("--checkpoint", options.checkpoint,
-                 "save after each epoch and on Ctrl-C; resume if FILE exists")
-      ->type_name("FILE");
+  example::add_text(app, "--devices", "SPEC", options.devices,
+                    "\"auto\" (every GPU, else a CPU device for each core), \"cuda\", or a list\n"
+                    "such as cuda:0,cuda:1 or cpu:0,cpu:1 (default: auto)");
+  example::add_integer(app, "--epochs", options.epochs,
+                       "passes over the training set (default: 2)");
+  example::add_integer(app, "--batch-size", options.batch_size,
+                       "samples in a step, over all devices together (default: 128)");
+  example::add_integer(app, "--seed", options.seed,
+                       "of the initial weights and the order of samples (default: 0)", 0,
+                       std::numeric_limits<std::int64_t>::max());
+  example::add_choice(app, "--dtype", "TYPE", options.dtype, {"fp32", "bf16"},
+                      "fp32, or bf16 for mixed precision (default: fp32)");
+  example::add_text(app, "--data", "DIR", options.data,
+                    "the folder of the four IDX files (default: Debian's package, else\n"
+                    "~/.cache/lockstep/fashion-mnist, into which quickstart.sh downloads)");
+  example::add_text(app, "--checkpoint", "FILE", options.checkpoint,
+                    "save after each epoch and on Ctrl-C; resume if FILE exists");
   return example::run(app, argc, argv, [&] {
     return options.dtype == "bf16" ? train<ls::bfloat16>(options) : train<float>(options);
   });

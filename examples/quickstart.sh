@@ -42,7 +42,7 @@ while (($#)); do
     die "$name needs a value; see examples/quickstart.sh --help"
   fi
   shift
-  if [[ $name == --data ]]; then data=$value; else options+=("$name" "$value"); fi
+  if [[ $name == --data ]]; then data=$value; else options+=("$name=$value"); fi
 done
 
 optional=(libopenblas-dev zlib1g-dev)

@@ -183,39 +183,26 @@ int main(int argc, char** argv) {
       "Classifies an image with a ResNet, or trains a new head on its frozen trunk.\n"
       "Give either --image or --folder.",
       "resnet");
-  app.add_option("--image", options.image, "print the likeliest classes of this image")
-      ->type_name("FILE");
-  app.add_option("--folder", options.folder,
-                 "fine-tune on these images, one subfolder a class; every fifth is held out")
-      ->type_name("DIR");
-  app.add_option("--model", options.model, "resnet18 or resnet50 (default: resnet18)")
-      ->type_name("NAME")
-      ->transform(example::one_of({"resnet18", "resnet50"}));
-  app.add_option("--weights", options.weights,
-                 "safetensors with torchvision's keys, or \"random\" (default: timm's\n"
-                 "NAME.a1_in1k, downloaded from Hugging Face into ~/.cache/lockstep/models)")
-      ->type_name("FILE");
-  app.add_option("--save", options.save,
-                 "write the fine-tuned weights, and their classes to FILE.classes")
-      ->type_name("FILE");
-  app.add_option("--size", options.size, "pixels a side that images are scaled to (default: 224)")
-      ->type_name("N")
-      ->transform(example::whole_number(1, 4096));
-  app.add_option("--epochs", options.epochs, "passes over the folder (default: 5)")
-      ->type_name("N")
-      ->transform(example::whole_number(1));
-  app.add_option("--batch-size", options.batch_size,
-                 "images in a step, over all devices together (default: 32)")
-      ->type_name("N")
-      ->transform(example::whole_number(1));
-  app.add_option("--lr", options.lr, "of Adam, at the start (default: 0.01)")
-      ->type_name("RATE")
-      ->check(example::positive_number());
-  app.add_option("--seed", options.seed, "of the new head and the order of images (default: 0)")
-      ->type_name("N")
-      ->transform(example::whole_number(0));
-  app.add_option("--devices", options.devices,
-                 "\"auto\", \"cuda\", or a list such as cuda:0,cuda:1 (default: auto)")
-      ->type_name("SPEC");
+  example::add_text(app, "--image", "FILE", options.image,
+                    "print the likeliest classes of this image");
+  example::add_text(app, "--folder", "DIR", options.folder,
+                    "fine-tune on these images, one subfolder a class; every fifth is held out");
+  example::add_choice(app, "--model", "NAME", options.model, {"resnet18", "resnet50"},
+                      "resnet18 or resnet50 (default: resnet18)");
+  example::add_text(app, "--weights", "FILE", options.weights,
+                    "safetensors with torchvision's keys, or \"random\" (default: timm's\n"
+                    "NAME.a1_in1k, downloaded from Hugging Face into ~/.cache/lockstep/models)");
+  example::add_text(app, "--save", "FILE", options.save,
+                    "write the fine-tuned weights, and their classes to FILE.classes");
+  example::add_integer(app, "--size", options.size,
+                       "pixels a side that images are scaled to (default: 224)", 1, 4096);
+  example::add_integer(app, "--epochs", options.epochs, "passes over the folder (default: 5)");
+  example::add_integer(app, "--batch-size", options.batch_size,
+                       "images in a step, over all devices together (default: 32)");
+  example::add_positive(app, "--lr", "RATE", options.lr, "of Adam, at the start (default: 0.01)");
+  example::add_integer(app, "--seed", options.seed,
+                       "of the new head and the order of images (default: 0)", 0);
+  example::add_text(app, "--devices", "SPEC", options.devices,
+                    "\"auto\", \"cuda\", or a list such as cuda:0,cuda:1 (default: auto)");
   return example::run(app, argc, argv, [&] { return resnet(options); });
 }

@@ -105,21 +105,16 @@ int main(int argc, char** argv) {
   Options options;
   CLI::App app(
       "Trains a perceptron and a convolutional network on Fashion-MNIST side by side, each on a\n"
-      "device and a thread of its own. Then the second moves to the CPU, and is tested again "
-      "there.",
+      "device and a thread of its own. Then the second is tested again on the CPU.",
       "two_models");
-  app.add_option("--devices", options.devices,
-                 "\"auto\", \"cuda\", or a list; the first and the last are used (default: auto)")
-      ->type_name("SPEC");
-  app.add_option("--epochs", options.epochs, "passes over the training set (default: 1)")
-      ->type_name("N")
-      ->transform(example::whole_number(1));
-  app.add_option("--seed", options.seed,
-                 "of the initial weights and the order of samples (default: 0)")
-      ->type_name("N")
-      ->transform(example::whole_number(0));
-  app.add_option("--data", options.data,
-                 "the folder of the four IDX files (default: as for quickstart)")
-      ->type_name("DIR");
+  example::add_text(
+      app, "--devices", "SPEC", options.devices,
+      "\"auto\", \"cuda\", or a list; the first and the last are used (default: auto)");
+  example::add_integer(app, "--epochs", options.epochs,
+                       "passes over the training set (default: 1)");
+  example::add_integer(app, "--seed", options.seed,
+                       "of the initial weights and the order of samples (default: 0)", 0);
+  example::add_text(app, "--data", "DIR", options.data,
+                    "the folder of the four IDX files (default: as for quickstart)");
   return example::run(app, argc, argv, [&] { return two_models(options); });
 }

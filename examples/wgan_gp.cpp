@@ -129,25 +129,17 @@ int main(int argc, char** argv) {
       "Trains a Wasserstein GAN with a gradient penalty on Fashion-MNIST, and draws 64 samples.\n"
       "The loss shown is the critic's estimate of the distance between real and generated images.",
       "wgan_gp");
-  app.add_option("--devices", options.devices,
-                 "\"auto\", \"cuda\", or a list such as cuda:0,cuda:1 (default: auto)")
-      ->type_name("SPEC");
-  app.add_option("--steps", options.steps,
-                 "updates of the generator, each after three of the critic (default: 2000)")
-      ->type_name("N")
-      ->transform(example::whole_number(1));
-  app.add_option("--batch-size", options.batch_size,
-                 "images in an update, over all devices together (default: 64)")
-      ->type_name("N")
-      ->transform(example::whole_number(1));
-  app.add_option("--seed", options.seed,
-                 "of the weights, the noise and the order of images (default: 0)")
-      ->type_name("N")
-      ->transform(example::whole_number(0));
-  app.add_option("--output", options.output, "the PNG to write (default: samples.png)")
-      ->type_name("FILE");
-  app.add_option("--data", options.data,
-                 "the folder of the four IDX files (default: as for quickstart)")
-      ->type_name("DIR");
+  example::add_text(app, "--devices", "SPEC", options.devices,
+                    "\"auto\", \"cuda\", or a list such as cuda:0,cuda:1 (default: auto)");
+  example::add_integer(app, "--steps", options.steps,
+                       "updates of the generator, each after three of the critic (default: 2000)");
+  example::add_integer(app, "--batch-size", options.batch_size,
+                       "images in an update, over all devices together (default: 64)");
+  example::add_integer(app, "--seed", options.seed,
+                       "of the weights, the noise and the order of images (default: 0)", 0);
+  example::add_text(app, "--output", "FILE", options.output,
+                    "the PNG to write (default: samples.png)");
+  example::add_text(app, "--data", "DIR", options.data,
+                    "the folder of the four IDX files (default: as for quickstart)");
   return example::run(app, argc, argv, [&] { return wgan_gp(options); });
 }

@@ -10,94 +10,108 @@
 #include <functional>
 #include <iostream>
 #include <limits>
-#include <optional>
 #include <string>
 #include <system_error>
 #include <vector>
 
-// Each example declares its options with CLI11. This file has the validators that they share, and
-// turns errors into messages and exit statuses. The validators are stricter than CLI11's own, which
-// read "010" as 8, clamp a number that overflows, and take "nan" for a positive number.
+// Each example declares its options on a CLI::App with the functions below, and then calls `run`.
+// CLI11 matches the arguments to the options and writes the help. The values are converted here,
+// because CLI11 reads "010" as 8, clamps a number that overflows, takes "nan" for a positive
+// number, and leaves a std::optional unset if the value is empty.
 namespace example {
 
-/// Returns the value of `text` if all of it is a decimal number that fits the type.
+/// Returns whether all of `text` is a decimal number that fits in `value`, and stores it there.
 template <class Number>
-std::optional<Number> decimal(const std::string& text) {
-  Number value{};
+bool parse_decimal(const std::string& text, Number& value) {
   const char* last = text.data() + text.size();
   const auto [end, error] = std::from_chars(text.data(), last, value);
-  if (error != std::errc() || end != last) return std::nullopt;
-  return value;
+  return error == std::errc() && end == last;
 }
 
-/// Pass this to `transform`, since it removes the leading zeros that CLI11 would read as octal.
-inline CLI::Validator whole_number(
-    std::int64_t least, std::int64_t greatest = std::numeric_limits<std::int32_t>::max()) {
-  return {[=](std::string& text) -> std::string {
-            const auto value = decimal<std::int64_t>(text);
-            if (!value || *value < least || *value > greatest) {
-              return "must be a whole number from " + std::to_string(least) + " to " +
-                     std::to_string(greatest) + ", not '" + text + "'";
-            }
-            text = std::to_string(*value);
-            return "";
-          },
-          ""};
+/// Adds an option whose last value on the command line goes to `store`. If that returns false, the
+/// error says that the value must be `allowed`.
+inline void add_checked(CLI::App& app, const std::string& name, const std::string& placeholder,
+                        const std::string& help, const std::string& allowed,
+                        const std::function<bool(const std::string&)>& store) {
+  const auto check = [=](const std::string& text) {
+    if (store(text)) return;
+    throw CLI::ValidationError(name + " must be " + allowed + ", not '" + text + "'");
+  };
+  app.add_option_function<std::string>(name, check, help)->type_name(placeholder)->take_last();
 }
 
-inline CLI::Validator positive_number() {
-  return {[](const std::string& text) -> std::string {
-            const auto value = decimal<double>(text);
-            if (value && std::isfinite(*value) && *value > 0) return "";
-            return "must be a number above 0, not '" + text + "'";
-          },
-          ""};
+/// `Text` is std::string or std::optional<std::string>.
+template <class Text>
+void add_text(CLI::App& app, const std::string& name, const std::string& placeholder, Text& value,
+              const std::string& help) {
+  app.add_option<Text, std::string>(name, value, help)->type_name(placeholder)->take_last();
 }
 
-/// Accepts the choices in any case. Pass this to `transform`, which then stores the lower case.
-inline CLI::Validator one_of(const std::vector<std::string>& choices) {
-  return {[=](std::string& text) -> std::string {
-            std::string lower = text;
-            for (char& c : lower)
-              c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-            if (std::ranges::count(choices, lower) == 0) {
-              std::string list;
-              for (const std::string& known : choices) list += (list.empty() ? "" : ", ") + known;
-              return "must be one of " + list + ", not '" + text + "'";
-            }
-            text = lower;
-            return "";
-          },
-          ""};
+inline void add_integer(CLI::App& app, const std::string& name, std::int64_t& value,
+                        const std::string& help, std::int64_t least = 1,
+                        std::int64_t greatest = std::numeric_limits<std::int32_t>::max()) {
+  add_checked(app, name, "N", help,
+              "a whole number from " + std::to_string(least) + " to " + std::to_string(greatest),
+              [&value, least, greatest](const std::string& text) {
+                return parse_decimal(text, value) && value >= least && value <= greatest;
+              });
 }
 
-/// Words a mistake on the command line as quickstart.sh does. CLI11 writes "--name: reason".
-inline std::string usage_message(const CLI::App& app, const CLI::ParseError& error) {
-  if (error.get_name() == "ExtrasError") {
-    const std::string extra = app.remaining().front();
-    return "unknown option '" + extra.substr(0, extra.find('=')) + "'";
+inline void add_positive(CLI::App& app, const std::string& name, const std::string& placeholder,
+                         double& value, const std::string& help) {
+  add_checked(app, name, placeholder, help, "a number above 0", [&value](const std::string& text) {
+    return parse_decimal(text, value) && std::isfinite(value) && value > 0;
+  });
+}
+
+/// Accepts the choices in any case, and stores the lower case.
+inline void add_choice(CLI::App& app, const std::string& name, const std::string& placeholder,
+                       std::string& value, const std::vector<std::string>& choices,
+                       const std::string& help) {
+  std::string list;
+  for (const std::string& known : choices) list += (list.empty() ? "" : ", ") + known;
+  add_checked(app, name, placeholder, help, "one of " + list,
+              [&value, choices](const std::string& text) {
+                value = text;
+                for (char& c : value)
+                  c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+                return std::ranges::count(choices, value) > 0;
+              });
+}
+
+/// Parses the arguments that follow the program's name. CLI11 would take the next argument as the
+/// value in both `--save --seed=1` and `--save= --seed=1`. Here the first is an error, and the
+/// second gives an empty value.
+inline void parse(CLI::App& app, const std::vector<std::string>& arguments) {
+  std::vector<std::string> words;
+  for (auto word = arguments.begin(); word != arguments.end(); ++word) {
+    const std::string name = word->substr(0, word->find('='));
+    if (!name.starts_with("--") || app.get_option_no_throw(name) == nullptr || name == "--help") {
+      throw CLI::ValidationError("unknown option '" + name + "'");
+    }
+    const bool joined = name != *word;
+    if (!joined && (++word == arguments.end() || word->starts_with("--"))) {
+      throw CLI::ValidationError(name + " needs a value");
+    }
+    words.push_back(name);
+    words.push_back(joined ? word->substr(name.size() + 1) : *word);
   }
-  std::string text = error.what();
-  const auto colon = text.find(':');
-  if (colon == std::string::npos) return text;
-  if (error.get_name() == "ArgumentMismatch") return text.substr(0, colon) + " needs a value";
-  return text.erase(colon, 1);
+  app.parse(std::vector<std::string>(words.rbegin(), words.rend()));  // CLI11 reads from the back.
 }
 
-/// Parses the command line, calls `program` and returns the exit status: that of `program`, 2 for a
-/// mistake on the command line, or 1 for any other exception.
+/// Answers `--help`, or else parses the command line and calls `program`. Returns the exit status:
+/// that of `program`, 2 for a mistake on the command line, or 1 for any other exception.
 inline int run(CLI::App& app, int argc, char** argv, const std::function<int()>& program) {
-  for (CLI::Option* option : app.get_options()) {
-    // An option may be repeated. Without the check, `--save --seed=1` would write to "--seed=1".
-    option->take_last()->check(
-        [](const std::string& text) { return text.starts_with("--") ? "needs a value" : ""; });
+  const std::vector<std::string> arguments(argv + 1, argv + argc);
+  if (std::ranges::count(arguments, "--help") + std::ranges::count(arguments, "-h") > 0) {
+    std::cout << app.help();
+    return 0;
   }
   try {
-    app.parse(argc, argv);
+    parse(app, arguments);
     return program();
   } catch (const CLI::ParseError& error) {
-    if (app.count("--help") > 0) return app.exit(CLI::CallForHelp());
-    std::cerr << "error: " << usage_message(app, error) << "; see --help\n";
+    std::cerr << "error: " << error.what() << "; see --help\n";
     return 2;
   } catch (const std::exception& error) {
     std::cerr << "error: " << error.what() << '\n';

@@ -116,7 +116,12 @@ class Quickstart(unittest.TestCase):
 
     def test_numbers_are_decimal_and_the_last_value_counts(self):
         write_first_rows(self.folder, "train", 2)
-        self.assertIn("epoch 10/10", self.run_with("--epochs=1", "--epochs=010", "--checkpoint", ""))
+        self.assertIn("epoch 10/10", self.run_with("--epochs=0", "--checkpoint=", "--epochs=010"))
+
+    def test_a_value_after_an_equals_sign_may_be_empty_or_look_like_an_option(self):
+        self.assertIn("'--tpu' names no device", self.run_with("--devices=--tpu", status=1))
+        # An empty folder name, as from an unset shell variable, does not select the default.
+        self.assertIn("train-images-idx3-ubyte", self.run_with("--data=", status=1))
 
     def test_help_comes_before_a_mistake(self):
         self.assertIn("--epochs N", self.run_with("--epochs=0", "--unknown", "-h"))

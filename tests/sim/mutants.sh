@@ -4,7 +4,7 @@
 set -euo pipefail
 source "$(dirname "${BASH_SOURCE[0]}")/../../cmake/setup.sh"
 
-ensure_packages g++ cmake make doctest-dev python3 libboost-context-dev -- \
+ensure_packages g++ cmake make doctest-dev libcli11-dev python3 libboost-context-dev -- \
   ninja-build ccache libopenblas-dev zlib1g-dev dataset-fashion-mnist
 configure default -DLOCKSTEP_CUDA=ON -DLOCKSTEP_SIM_TESTS=ON
 build default lockstep_sim_tests lockstep_mutant_tests
