@@ -49,7 +49,8 @@ class Models(unittest.TestCase):
         self.folder = pathlib.Path(scratch.name)
         write_first_rows(self.folder, "train", 1001)
         write_first_rows(self.folder, "t10k", 300)
-        self.environment = {**os.environ, "XDG_CACHE_HOME": str(self.folder / "cache")}
+        self.environment = {**os.environ, **serve(self, self.folder / "hub"),
+                            "XDG_CACHE_HOME": str(self.folder / "cache")}
 
     def run_example(self, name, *arguments, status=0):
         result = subprocess.run([EXAMPLES / name, "--devices=cpu:0,cpu:1", *arguments], text=True,
@@ -113,7 +114,6 @@ class Models(unittest.TestCase):
     def test_the_resnet_fine_tunes_on_an_untidy_folder_and_classifies(self):
         images = self.write_image_folder()
         weights = self.folder / "hub/{}/resolve/{}/{}".format(*WEIGHTS)
-        self.environment.update(serve(self, self.folder / "hub"))
         boot = ["--image", images / "boots/00.png", "--size=28"]
         self.assertIn("cannot download", self.run_example("resnet", *boot, status=1).stderr)
 

@@ -1,5 +1,6 @@
 """The published ResNet-18, on three devices, against torchvision's."""
 
+import hashlib
 import os
 import unittest
 import urllib.request
@@ -13,19 +14,24 @@ from safetensors.torch import load_file
 import peer
 
 REPOSITORY = "timm/resnet18.a1_in1k"
+REVISION = "491b427b45c94c7fb0e78b5474cc919aff584bbf"
+SHA256 = "80c49dee3da4822c009c5a7fe591e9223c5a2cfcf95a4067ca4dfb5a7b89c612"
 
 
 def published_weights():
-    """Downloaded once, to where the resnet example keeps them."""
+    """Downloaded once, to where the resnet example keeps them. It trusts what it finds there."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    path = cache / "lockstep/models" / REPOSITORY / "model.safetensors"
+    path = cache / "lockstep/models" / REPOSITORY / REVISION / "model.safetensors"
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         hub = os.environ.get("HF_ENDPOINT") or "https://huggingface.co"
         with urllib.request.urlopen(
-            f"{hub}/{REPOSITORY}/resolve/main/{path.name}", timeout=60
+            f"{hub}/{REPOSITORY}/resolve/{REVISION}/{path.name}", timeout=60
         ) as source:
-            path.with_suffix(".partial").write_bytes(source.read())
+            content = source.read()
+        if hashlib.sha256(content).hexdigest() != SHA256:
+            raise RuntimeError(f"{source.url} has the wrong checksum")
+        path.with_suffix(".partial").write_bytes(content)
         path.with_suffix(".partial").replace(path)
     return path
 
