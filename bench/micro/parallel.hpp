@@ -7,7 +7,8 @@
 
 #include "micro/compare.hpp"
 
-// What crossing devices costs, and what the host spends on work too small to count.
+// Measures collectives, and the host's overhead on work so small that the devices' time is
+// negligible.
 namespace bench {
 
 inline void measure_collectives(const std::vector<Device>& listed) {
