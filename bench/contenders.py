@@ -169,7 +169,7 @@ def gpu_groups(workload, machine):
     devices = machine.devices
     several = count_gpus(devices) > 1
 
-    def peers(name, role, *flags):
+    def in_pytorch(name, role, *flags):
         if not machine.python:
             return []
         return [pytorch(workload, machine, list(dict.fromkeys(devices)), name + ", DDP" * several,
@@ -182,12 +182,12 @@ def gpu_groups(workload, machine):
     if several:
         across = variant("non-blocking NCCL", environment=NON_BLOCKING)
     if several and workload.has_convolutions():
-        across += peers("SyncBatchNorm", "beside", "--sync-batch-norm")
+        across += in_pytorch("SyncBatchNorm", "beside", "--sync-batch-norm")
     if workload.has_convolutions():
         repeatable = variant("repeatable", flags=["--repeatable"])
-    return [[lockstep(workload, machine, devices, "ours"), *peers("eager", "peer")],
+    return [[lockstep(workload, machine, devices, "ours"), *in_pytorch("eager", "peer")],
             across, repeatable, list(on_fewer_devices(workload, machine)),
-            peers("torch.compile", "beside", "--compile") if machine.compiles else []]
+            in_pytorch("torch.compile", "beside", "--compile") if machine.compiles else []]
 
 
 def contenders(workload, machine):
@@ -195,9 +195,9 @@ def contenders(workload, machine):
     the ratio, and any other may be empty."""
     devices = machine.devices
     if workload.network == "small_ops":
-        peers = [pytorch(workload, machine, devices[:1], "eager", "peer", [])]
+        theirs = [pytorch(workload, machine, devices[:1], "eager", "peer", [])]
         return [[lockstep(workload, machine, devices[:1], "ours", bare=True),
-                 *(peers if machine.python else [])]]
+                 *(theirs if machine.python else [])]]
     if count_gpus(devices):
         return gpu_groups(workload, machine)
     return [list(cpu_contenders(workload, machine))]

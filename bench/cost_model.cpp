@@ -72,10 +72,10 @@ class Recorder final : public ls::detail::Communicator {
   Traffic& traffic_;
 };
 
-/// Processes that all say what this one says.
-class Echoes final : public ls::detail::ProcessGroupImpl {
+/// Stands in for `count` processes, each of which sends the same message as this one.
+class FakeProcessGroup final : public ls::detail::ProcessGroupImpl {
  public:
-  explicit Echoes(int count) : count_(count) {}
+  explicit FakeProcessGroup(int count) : count_(count) {}
 
   int rank() const override { return 0; }
   int size() const override { return count_; }
@@ -96,7 +96,7 @@ class Echoes final : public ls::detail::ProcessGroupImpl {
 
 /// Neither the number of rows nor the images' size changes the collectives.
 Traffic record_step(int replicas) {
-  const auto group = std::make_shared<Echoes>(replicas);
+  const auto group = std::make_shared<FakeProcessGroup>(replicas);
   ls::DataParallel net(example::resnet50<ls::bfloat16>(),
                        {.devices = {ls::Device()}, .group = ls::ProcessGroup(group)});
   const auto loss_of = [](auto& m, auto x, auto y) { return ls::cross_entropy(m(x), y); };

@@ -46,7 +46,7 @@ double accuracy_on(ls::DataParallel<Net>& net, const ls::data::LabelledImages& i
 
 int train(const Options& options) {
   const ls::mpi::Group world;
-  const bool speaks = world.rank() == 0;
+  const bool prints = world.rank() == 0;
   const std::int64_t epochs = options.epochs;
   const std::int64_t batch_size = options.batch_size;
   const std::string& checkpoint = options.checkpoint;
@@ -70,7 +70,7 @@ int train(const Options& options) {
   };
   if (std::filesystem::exists(checkpoint)) {
     ls::load_checkpoint(checkpoint, net, sgd, schedule, loader);
-    if (speaks) {
+    if (prints) {
       std::cout << "Resuming " << checkpoint << " after step " << schedule.steps() << ".\n";
     }
   } else {
@@ -90,13 +90,13 @@ int train(const Options& options) {
       loss.backward();
       sgd.step();
       schedule.step();
-      if (speaks) progress.step(samples, [&value = loss] { return value.item(); });
+      if (prints) progress.step(samples, [&value = loss] { return value.item(); });
     }
     progress.finish();
     save();
   }
   const double accuracy = accuracy_on(net, test_set, {.batch_size = batch_size, .group = world});
-  if (speaks) std::printf("test accuracy %.4f\n", accuracy);
+  if (prints) std::printf("test accuracy %.4f\n", accuracy);
   return 0;
 }
 

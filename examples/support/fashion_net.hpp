@@ -19,7 +19,7 @@ struct FashionNet {
   ls::nn::Linear<T> head{128, 10};
   LOCKSTEP_MODULE(conv1, norm1, conv2, norm2, hidden, head)
 
-  // Pixels cross to the device as bytes, a quarter of their size as floats.
+  // Pixels are copied to the device as bytes, a quarter of their size as floats.
   ls::Tensor<T> forward(const ls::Tensor<std::uint8_t>& pixels) {
     ls::Tensor<T> x = ls::cast<T>(standardized(pixels));
     x = max_pool2d(relu(norm1(conv1(x))), 2);
