@@ -1,13 +1,14 @@
 # Each example is one source file. One whose dependencies are missing is left out.
 
-# A folder from tests/gpu/pack.sh names its copy of CLI11 in CPLUS_INCLUDE_PATH.
+# A folder from tests/gpu/pack.sh has only the headers of CLI11 and nlohmann/json, and names their
+# place in CPLUS_INCLUDE_PATH.
 find_path(LOCKSTEP_CLI11_INCLUDE_DIR CLI/CLI.hpp HINTS ENV CPLUS_INCLUDE_PATH)
 if(NOT LOCKSTEP_CLI11_INCLUDE_DIR)
   message(STATUS "lockstep: no CLI11 (libcli11-dev), so the examples are left out")
   return()
 endif()
 find_path(LOCKSTEP_STB_INCLUDE_DIR stb_image.h PATH_SUFFIXES stb)
-find_package(nlohmann_json 3 QUIET GLOBAL)
+find_path(LOCKSTEP_JSON_INCLUDE_DIR nlohmann/json.hpp HINTS ENV CPLUS_INCLUDE_PATH)
 
 add_library(lockstep_example_settings INTERFACE)
 target_include_directories(lockstep_example_settings INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
@@ -35,11 +36,16 @@ if(LOCKSTEP_STB_INCLUDE_DIR)
   set_target_properties(stb PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 endif()
 
+if(LOCKSTEP_JSON_INCLUDE_DIR)
+  add_library(lockstep_example_json INTERFACE)
+  target_include_directories(lockstep_example_json SYSTEM INTERFACE ${LOCKSTEP_JSON_INCLUDE_DIR})
+endif()
+
 add_example(quickstart.cpp)
 add_example(multi_node.cpp NEEDS lockstep::mpi)
 add_example(lstm.cpp)
 add_example(two_models.cpp)
-add_example(resnet.cpp NEEDS stb nlohmann_json::nlohmann_json)
+add_example(resnet.cpp NEEDS stb lockstep_example_json)
 add_example(wgan_gp.cpp NEEDS stb)
 add_example(custom_kernel.cu NEEDS lockstep::cuda CUDA::cudart)
 if(TARGET custom_kernel)

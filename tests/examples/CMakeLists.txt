@@ -5,9 +5,9 @@ if(NOT TARGET quickstart)
 endif()
 
 # A test cannot serve the published weights, so this program downloads a file of the test's choice.
-if(TARGET nlohmann_json::nlohmann_json)
+if(TARGET lockstep_example_json)
   add_executable(hub_client hub_client.cpp)
-  target_link_libraries(hub_client PRIVATE nlohmann_json::nlohmann_json)
+  target_link_libraries(hub_client PRIVATE lockstep_example_json)
   set_target_properties(hub_client PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/examples)
 endif()
 

@@ -9,6 +9,7 @@ import tempfile
 import unittest
 
 ROOT = pathlib.Path(__file__).resolve().parents[2]
+DEBIAN_JSON = pathlib.Path("/usr/include/nlohmann/json.hpp")
 DEBIAN_DATA = pathlib.Path("/usr/share/datasets/fashion-mnist")
 DATA_FILES = [f"{split}-{kind}-ubyte" for split in ("train", "t10k")
               for kind in ("images-idx3", "labels-idx1")]
@@ -27,9 +28,9 @@ def run(*command, **arguments):
                           timeout=120, **arguments)
 
 
-def pack(*arguments):
+def pack(*arguments, **environment):
     return run("bash", ROOT / "tests/gpu/pack.sh", *arguments,
-               env={**os.environ, "LOCKSTEP_NO_INSTALL": "1"})
+               env={**os.environ, "LOCKSTEP_NO_INSTALL": "1", **environment})
 
 
 def is_alive(process):
@@ -62,6 +63,17 @@ class Packing(WithKit):
             self.assertEqual(gzip.decompress(packed), name.encode())
         for path in ("CMakePresets.json", "include/lockstep/lockstep.hpp", "bench/run.sh", "COMMIT"):
             self.assertGreater((self.kit / "lockstep" / path).stat().st_size, 0)
+
+    @unittest.skipUnless(DEBIAN_JSON.exists(), "needs nlohmann-json3-dev")
+    def test_holds_a_whole_json_parser(self):
+        headers = run("c++", "-M", "-I.", "nlohmann/json.hpp", cwd=self.kit / "include", check=True)
+        self.assertNotIn(str(DEBIAN_JSON.parent), headers.stdout)
+
+    def test_keeps_the_headers_if_the_compiler_finds_the_packed_ones(self):
+        before = sorted((self.kit / "include").rglob("*"))
+        result = pack("--data", self.data, self.kit, CPLUS_INCLUDE_PATH=str(self.kit / "include"))
+        self.assertEqual(result.returncode, 0, result.stderr)
+        self.assertEqual(sorted((self.kit / "include").rglob("*")), before)
 
     @unittest.skipUnless(DEBIAN_DATA.is_dir(), "needs dataset-fashion-mnist")
     def test_the_whole_data_set_fits(self):

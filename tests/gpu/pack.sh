@@ -7,8 +7,8 @@ usage() {
 usage: tests/gpu/pack.sh [--data DIR] FOLDER
 
 Writes into FOLDER all that a machine with a GPU and no network needs to test lockstep: these
-sources as they are now, doctest.h, CLI11, Fashion-MNIST and FOLDER/run.sh. FOLDER is new or empty,
-or was packed before. See docs/real-gpu.md.
+sources as they are now, doctest.h, CLI11, nlohmann/json if it is installed, Fashion-MNIST and
+FOLDER/run.sh. FOLDER is new or empty, or was packed before. See docs/real-gpu.md.
 
   --data DIR  the folder of the four IDX files, which are downloaded if it has none
               (default: Debian's package, else ~/.cache/lockstep/fashion-mnist)
@@ -57,11 +57,20 @@ header_path() {
   echo "#include <$1>" | "${CXX:-c++}" -x c++ -E - | sed -n 's|^# 1 "\(.*/'"$1"'\)" 1.*|\1|p'
 }
 
-ensure_packages doctest-dev libcli11-dev
+# Copies the folder that holds a header, unless it is the copy of an earlier packing.
+pack_headers() {
+  local header copy=$folder/include/${1%/*}
+  header=$(header_path "$1")
+  [[ -f $header ]] || die "cannot tell where the compiler finds $1"
+  if [[ ! $header -ef $folder/include/$1 ]]; then
+    rm -rf -- "$copy"
+    cp -RL -- "${header%/*}" "$copy"
+  fi
+}
+
+ensure_packages doctest-dev libcli11-dev -- nlohmann-json3-dev
 doctest=${LOCKSTEP_DOCTEST_HEADER:-$(header_path doctest/doctest.h)}
 [[ -f $doctest ]] || die "there is no doctest.h at '$doctest'; set LOCKSTEP_DOCTEST_HEADER to that file"
-cli11=$(header_path CLI/CLI.hpp)
-[[ -f $cli11 ]] || die "there is no CLI.hpp at '$cli11'; install libcli11-dev"
 bash "$root/examples/support/fetch_fashion_mnist.sh" "$data"
 
 rm -rf -- "$folder/lockstep"
@@ -71,10 +80,8 @@ tar -C "$root" --exclude=__pycache__ -c "${sources[@]}" | tar -C "$folder/lockst
 # Copies go through a new file, since a source may be the copy of an earlier packing.
 keep() { cat >"$1.new" && mv -- "$1.new" "$1"; }
 keep "$folder/doctest.h" <"$doctest"
-if [[ ! $cli11 -ef $folder/include/CLI/CLI.hpp ]]; then
-  rm -rf -- "$folder/include/CLI"
-  cp -RL -- "${cli11%/*}" "$folder/include/CLI"
-fi
+pack_headers CLI/CLI.hpp
+if have_package nlohmann-json3-dev; then pack_headers nlohmann/json.hpp; fi
 for name in {train,t10k}-{images-idx3,labels-idx1}-ubyte; do
   if [[ -f $data/$name.gz ]]; then cat <"$data/$name.gz"; else gzip --no-name <"$data/$name"; fi |
     keep "$folder/fashion-mnist/$name.gz"
