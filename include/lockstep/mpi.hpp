@@ -26,12 +26,13 @@ struct GroupOptions {
 /// makes it, and keeps it for as long as those are in use.
 class Group {
  public:
-  /// All that the launcher started, or without one this process alone. Starts MPI unless the
-  /// program has, and in that case also ends it, at exit.
+  /// Joins all processes that the launcher started. Without a launcher, this process is alone. If
+  /// the program has not initialised MPI, this does, and then also finalises it at exit.
   Group() : Group(MPI_COMM_WORLD) {}
   explicit Group(const GroupOptions& options) : Group(MPI_COMM_WORLD, options) {}
 
-  /// The processes of `communicator`, whose own messages the group never meets.
+  /// Joins the processes of `communicator`. The group uses duplicates of it, so the program's own
+  /// messages are not disturbed.
   explicit Group(MPI_Comm communicator, const GroupOptions& options = {})
       : timeout_(options.timeout), process_group_(open(communicator, timeout_)) {
     try {
@@ -45,14 +46,15 @@ class Group {
 
   Group(const Group&) = delete;
   Group& operator=(const Group&) = delete;
-  /// Waits until all are here. Those that are still training get an error at once.
+  /// Waits until every process destroys its group. One that is still training gets an error at
+  /// once.
   ~Group() { leave(); }
 
   int rank() const { return process_group_->rank(); }
   int size() const { return process_group_->size(); }
 
-  /// This process's share of the GPUs that it can see, or without any, a CPU device for each core
-  /// of its share. Processes can take turns on a core, but each needs a GPU of its own.
+  /// Returns this process's share of the GPUs that it can see, or without any, a CPU device for
+  /// each core of its share. Processes can take turns on a core, but each needs a GPU of its own.
   std::vector<Device> devices() const {
     if (!devices_.empty()) return devices_;
     detail::fail<DeviceError>("mpi::Group: no GPU is left for process ", rank(), ", one of ",
@@ -77,7 +79,8 @@ class Group {
         detail::mpi::Link::open(communicator, timeout));
   }
 
-  /// Done at once, so that a process can call `devices` without the others.
+  /// Divides each machine's devices among its processes. The constructor does this, so that
+  /// `devices` needs no communication.
   void share_devices() {
     char name[MPI_MAX_PROCESSOR_NAME] = "";
     int length = 0;
@@ -87,8 +90,8 @@ class Group {
     std::string own = machine;
     for (const std::string& unit : detail::own_claim()) own += unit + '\n';
 
-    const std::vector<std::string> all =
-        detail::process_rendezvous(*process_group_, "a new group", own, timeout_);
+    const std::vector<std::string> all = detail::process_rendezvous(
+        process_group_.get(), {detail::RendezvousKind::new_group}, timeout_, own);
     std::vector<detail::Claim> claims(all.size());
     for (std::size_t process = 0; process < all.size(); ++process) {
       if (!all[process].starts_with(machine)) continue;
@@ -110,7 +113,7 @@ class Group {
     if (!detail::mpi::Library::instance().is_usable()) return;
     const detail::Scoped unheard(detail::drops_errors(), true);
     try {
-      detail::say_farewell(*process_group_, timeout_);
+      detail::leave_group(*process_group_, timeout_);
       process_group_->link().close(
           "mpi: the Group has been destroyed; keep it for as long as its wrappers are in use");
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): MPI is left unfinalized.

@@ -8,44 +8,89 @@
 
 namespace lockstep::detail {
 
-class GradBucket;
+/// One float on each device that holds a gradient, by local rank. An optimizer's kernels return at
+/// once if theirs is not zero.
+using SkipFlagList = std::shared_ptr<const std::vector<Array>>;
 
-/// Whether an optimizer may use a gradient. Clearing the gradient resets it.
+/// Says whether an optimizer may use a gradient. Clearing the gradient resets it.
 struct GradientHealth {
-  /// A float on each copy's device, not zero if a kernel found a fault on the way to the gradient.
-  /// Null where kernels throw at once.
-  std::shared_ptr<const std::vector<Array>> skip_flag{};
-  bool is_spoiled = false;  ///< A backward failed, and may have left part of a gradient.
-  /// From before the first pass that added to the gradient, on a GPU. A later abort voids it.
+  SkipFlagList skip_flag{};  ///< Null on the CPU, where a fault throws at once.
+  bool is_spoiled = false;   ///< A backward failed, and may have left part of a gradient.
+  /// On a GPU, the latest abort from before the first backward that added to the gradient. A later
+  /// abort voids the gradient.
   std::optional<AbortNumber> last_abort{};
 };
 
-/// Where the gradient of a parameter, or of any tensor that asked for one, ends up.
-struct AccumulateGrad : Node {
+/// The place where a leaf's gradient is kept between backward and the optimizer.
+class LOCKSTEP_VISIBLE GradientSink {
+ public:
+  virtual ~GradientSink() = default;
+
+  /// Returns the stored gradient, which is undefined if there is none.
+  virtual Array gradient() const = 0;
+  /// Returns memory that a kernel may write the next gradient to, so that `accumulate` has nothing
+  /// to copy. It is undefined if the sink offers none.
+  virtual Array destination() const { return {}; }
+  /// Takes the gradient of one backward, with the leaf's shape and type. `may_keep` says that
+  /// nothing else uses its memory.
+  virtual void accumulate(const Array& term, bool may_keep) = 0;
+  /// Drops the gradient and resets its health.
+  virtual void clear() = 0;
+  virtual GradientHealth& health() = 0;
+};
+
+/// The leaf node of a parameter, or of any tensor that asked for its gradient. It is its own sink,
+/// with the gradient in an array of its own, unless `external_sink` is set.
+struct AccumulateGrad final : Node, private GradientSink {
   explicit AccumulateGrad(const Array& value) {
     operation = "leaf";
     order.index = next_sequence_nr();
     describe(value);
   }
 
+  /// Takes the shape, layout and device of the gradient from the tensor's values.
   void describe(const Array& value) {
-    shape = value.shape;
+    first_result = ResultInfo{value.shape, wide(value.dtype), value.device()};
     strides = dense_strides_like(value);
-    dtype = wide(value.dtype);
-    device = value.device();
+  }
+
+  GradientSink& sink() {
+    return external_sink != nullptr ? *external_sink : static_cast<GradientSink&>(*this);
   }
 
   /// The gradient is laid out like the value, so that an optimizer can treat both as flat.
   Shape strides{};
-  /// Undefined if there is none. A bucket holds this and the health instead, where there is one.
-  Array grad{};
-  GradientHealth health{};
+  Array own_gradient{};
+  GradientHealth own_health{};
+  /// An external sink's memory does not follow the tensor to another device.
+  std::unique_ptr<GradientSink> external_sink{};
+  bool is_made_in_replica = sharded_replica() != nullptr;
+  bool is_orphan = false;  ///< The tensor's owner has gone, so nothing would read its gradient.
 
-  std::shared_ptr<GradBucket> bucket{};
-  int slot = 0;
-  int rank = 0;
-  bool is_replicas_own = sharded_replica() != nullptr;
-  bool is_orphan = false;  ///< A replica's copy that has outlived its wrapper.
+ private:
+  Array gradient() const override { return own_gradient; }
+
+  void accumulate(const Array& term, bool may_keep) override {
+    const auto& [shape, dtype, device] = first_result;
+    if (own_gradient.defined()) {
+      const Array near = term.device() == device ? term : transferred(term, device);
+      own_gradient.storage->begin_write();
+      map_into<math::Add>(own_gradient, own_gradient, near);
+    } else if (may_keep && term.device() == device && has_strides(term, strides)) {
+      own_gradient = with_strides(term, strides);
+    } else {
+      const Array fresh = empty_array(shape, strides, dtype, device);
+      copy_array(fresh, term);
+      own_gradient = fresh;
+    }
+  }
+
+  void clear() override {
+    own_gradient = {};
+    own_health = {};
+  }
+
+  GradientHealth& health() override { return own_health; }
 };
 
 }  // namespace lockstep::detail

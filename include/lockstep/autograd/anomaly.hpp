@@ -6,7 +6,7 @@
 
 namespace lockstep::detail {
 
-/// Waits for the device.
+/// Whether any element is NaN. This waits for the device, so only DetectAnomaly uses it.
 inline bool has_nan(const Array& values) {
   if (!is_floating(values.dtype) || values.numel() == 0) return false;
   const Array greatest =

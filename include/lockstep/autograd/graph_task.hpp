@@ -1,23 +1,35 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <memory>
-#include <span>
 #include <utility>
 #include <vector>
 
+#include "lockstep/autograd/plan.hpp"
 #include "lockstep/autograd/primitives.hpp"
-#include "lockstep/distributed/process_checks.hpp"
+#include "lockstep/autograd/skip_flags.hpp"
+#include "lockstep/replica/parallel_apply.hpp"
 
 namespace lockstep::detail {
 
-/// Adds a contribution to the gradient of `node` so far.
-inline void add_contribution(Var& total, const Node& node, Contribution part) {
-  Var term = cast(part.value, node.dtype);
+inline Var constant_like(const Var& y, Scalar value) {
+  return Var(full_array(y.shape(), value, y.dtype(), y.device()));
+}
+
+/// Returns the gradient that a pass starts from: the user's own, or ones if that is undefined.
+inline Var seed_for(const Var& y, const Var& given) {
+  if (!given.defined()) return constant_like(y, 1);
+  return modes().record_graph ? given : Var(given.array());
+}
+
+/// Adds a contribution to `total`, the gradient so far of the result that `info` describes.
+inline void add_contribution(Var& total, const ResultInfo& info, Contribution part) {
+  Var term = cast(part.value, info.dtype);
   part.value = {};
   const bool is_in_graph = total.requires_grad() || term.requires_grad();
   if (part.dim >= 0) {
-    if (!total.defined()) total = Var(full_array(node.shape, 0, node.dtype, term.device()));
+    if (!total.defined()) total = Var(full_array(info.shape, 0, info.dtype, term.device()));
     if (!total.owns_memory_alone()) total = Var(cloned(total.array()));
     const Array place = narrowed(total.array(), part.dim, part.start, term.shape()[part.dim]);
     map_into<math::Add>(place, place, term.array());
@@ -30,91 +42,121 @@ inline void add_contribution(Var& total, const Node& node, Contribution part) {
   }
 }
 
-/// One backward pass. Nodes made outside a call run on the caller's thread; those of a call run on
-/// its replicas again, side by side. A replica posts what leaves its own nodes to an outbox, and
-/// the outboxes are added up in rank order, so there are no locks and every run gives the same
-/// bits.
+/// Lets a higher layer act during a backward pass. The defaults do nothing.
+class GraphTaskHooks {
+ public:
+  virtual ~GraphTaskHooks() = default;
+
+  /// Runs on the caller's thread before any node, and before the sinks are asked for memory.
+  virtual void on_planned(Plan& /*plan*/) {}
+  /// Whether the replica that runs `producer` is the only one that adds to the gradient of `leaf`.
+  /// It then adds at once, so `after_node` finds the gradient complete.
+  virtual bool is_only_producer(const Node& /*producer*/, const Node& /*leaf*/) const {
+    return false;
+  }
+  /// Runs on a replica's thread after each of its tasks, and with `task` -1 before the first.
+  /// `sequence_nr` is that of the parallel apply that recorded the nodes.
+  virtual void after_node(Plan& /*plan*/, Replica& /*replica*/, std::uint64_t /*sequence_nr*/,
+                          int /*task*/) {}
+  /// Runs on the caller's thread after all nodes. The leaves' gradients that it leaves in the plan
+  /// go to their sinks next.
+  virtual void on_finished(Plan& /*plan*/, SkipFlags& /*flags*/) {}
+  /// Runs on the caller's thread after any failure. It must not throw.
+  virtual void on_failed() {}
+};
+
+/// One backward pass.
+///
+/// Nodes that were made outside a replica run on the caller's thread. The nodes of a parallel apply
+/// run in another one, each on the replica that made it. A gradient that leaves a replica's own
+/// nodes waits in that replica's outbox, and the caller adds the outboxes in rank order afterwards.
+/// So the pass needs no lock, and every run gives the same bits.
+///
+/// The replicas' threads share ownership of the task, since the caller may give up on one that
+/// stalls.
 class GraphTask : public std::enable_shared_from_this<GraphTask> {
  public:
-  struct Letter {
-    int task;
+  struct PendingGradient {
+    Plan::Link to;
     Contribution gradient;
   };
-  /// One thread's way through the pass.
-  struct Lane {
+  /// What one thread uses. The last two lists are kept only to save allocations.
+  struct ThreadState {
     std::vector<int> tasks{};
-    std::vector<Letter> outbox{};
+    std::vector<PendingGradient> outbox{};
+    std::vector<Var> grads{};
     std::vector<BackwardContext::Input> inputs{};
   };
 
-  GraphTask(Plan route, bool keeps_graph) : plan(std::move(route)), keeps_graph_(keeps_graph) {}
+  GraphTask(Plan nodes, bool keeps_graph,
+            std::unique_ptr<GraphTaskHooks> hooks = std::make_unique<GraphTaskHooks>())
+      : plan(std::move(nodes)), keeps_graph_(keeps_graph), hooks_(std::move(hooks)) {}
 
-  /// Makes the pass sum the gradients of replicated parameters into their buckets.
-  void use_buckets(const GroupScope& group) {
-    reductions_ = plan_reductions(plan);
-    if (group.mesh != nullptr) agree_on_reductions(plan, reductions_, group);
-    if (reductions_.empty()) return;
-    for (const BucketReduction& reduction : reductions_) reduction.bucket->prepare();
-    first_leaf_ = plan.size();
-    while (first_leaf_ > 0 && plan.tasks[first_leaf_ - 1].node->is_leaf()) --first_leaf_;
-    destinations_.resize(plan.size() - first_leaf_);
-    for (int index = first_leaf_; index < plan.size(); ++index) {
-      const AccumulateGrad* leaf = bucketed_leaf(plan.tasks[index]);
-      if (leaf == nullptr || plan.tasks[index].contributions != 1) continue;
-      if (leaf->bucket->slot(leaf->slot).has_gradient) continue;
-      destinations_[index - first_leaf_] = leaf->bucket->gradient(leaf->slot, leaf->rank);
+  /// Adds to the gradient of a node's result. A pass starts with such a gradient for its root.
+  void deliver(Plan::Link to, Contribution gradient) {
+    add_contribution(plan.buffer(to).grad, plan.tasks[to.task].node->result(to.output),
+                     std::move(gradient));
+  }
+
+  /// Runs every task, and hands each leaf's gradient to its sink. This is `backward`.
+  void run_and_accumulate() {
+    hooks_->on_planned(plan);
+    collect_destinations();
+    run();
+    hooks_->on_finished(plan, skip_flags_);
+    for (int task = plan.size() - 1; task >= plan.first_leaf(); --task) {
+      const Var gradient = std::move(plan.buffer({task}).grad);
+      if (!gradient.defined()) continue;
+      GradientSink& sink = plan.leaf(task).sink();
+      sink.accumulate(gradient.array(), gradient.owns_memory_alone());
+      skip_flags_.attach(sink.health(), plan.leaf(task).result().device);
     }
   }
-  const std::vector<BucketReduction>& reductions() const { return reductions_; }
 
-  void deliver(int task, Contribution gradient) {
-    add_contribution(plan.tasks[task].grad, *plan.tasks[task].node, std::move(gradient));
+  /// Call after a failure, when some gradients may be whole and others partial or missing.
+  /// Optimizers then refuse them all.
+  void spoil_gradients() {
+    for (int task = plan.first_leaf(); task < plan.size(); ++task) {
+      plan.leaf(task).sink().health().is_spoiled = true;
+    }
+    hooks_->on_failed();
   }
 
-  /// Runs every task, from outside any replica, and issues every reduction.
+  /// Runs every task, from outside any replica, and leaves the targets' gradients in the plan.
   void run() {
-    Lane own;
-    for (int index = 0; index < plan.size();) {
-      const Node& node = *plan.tasks[index].node;
-      int end = index + 1;
+    ThreadState own;
+    for (int first = 0, last = 0; first < plan.size(); first = last) {
+      const Node& node = *plan.tasks[first].node;
+      last = first + 1;
       if (node.active == nullptr) {
-        if (plan.tasks[index].runs) run_task(index, own);
-      } else {
-        while (end < plan.size() &&
-               plan.tasks[end].node->order.sequence_nr == node.order.sequence_nr)
-          ++end;
-        replay_call(index, end);
+        if (plan.tasks[first].runs) run_task(first, own);
+        continue;
       }
-      index = end;
-    }
-    for (BucketReduction& reduction : reductions_) {
-      if (reduction.is_done) continue;
-      const int ranks = reduction.bucket->mesh().size();
-      for (int rank = 0; rank < ranks; ++rank) reduction.set_terms(plan, rank);
-      reduction.sum(plan, Overlap::no);
+      while (last < plan.size() && is_same_apply(*plan.tasks[last].node, node)) ++last;
+      run_on_replicas(first, last);
     }
   }
 
-  void run_task(int index, Lane& lane) {
-    NodeTask& task = plan.tasks[index];
+  /// Runs one node's derivative, and passes the gradients on to the nodes that made its inputs.
+  void run_task(int index, ThreadState& thread) {
+    const NodeTask& task = plan.tasks[index];
     Node& node = *task.node;
-    Var grad = task.is_target ? task.grad : std::move(task.grad);
-    if (!grad.defined() && node.collective != nullptr) {
-      grad = Var(full_array(node.shape, 0, node.dtype, node.device));
-    }
-    describe_inputs(index, lane.inputs);
-    if (grad.defined()) differentiate(node, std::move(grad), lane.inputs);
+    describe_inputs(index, thread.inputs);
+    if (take_gradients(index, thread.grads)) differentiate(node, thread);
+    thread.grads.clear();
     if (!keeps_graph_) node.release();
-    for (std::size_t i = 0; i < lane.inputs.size(); ++i) {
-      Contribution gradient = std::move(lane.inputs[i].gradient);
+    for (std::size_t i = 0; i < thread.inputs.size(); ++i) {
+      Contribution gradient = std::move(thread.inputs[i].gradient);
       if (!gradient.value.defined() || !plan.wants_input(task, i)) continue;
-      const int source = plan.input(task, i);
-      check_gradient(node, *plan.tasks[source].node, gradient);
-      widen_into(lane.inputs[i].destination, gradient);
-      if (is_at_hand(node, plan.tasks[source])) {
-        deliver(source, std::move(gradient));
+      const Plan::Link to = plan.input(task, i);
+      const Node& source = *plan.tasks[to.task].node;
+      check_gradient(node, source, to.output, gradient);
+      widen_into(thread.inputs[i].destination, gradient);
+      if (node.active == nullptr || is_same_apply(source, node) ||
+          hooks_->is_only_producer(node, source)) {
+        deliver(to, std::move(gradient));
       } else {
-        lane.outbox.push_back({source, std::move(gradient)});
+        thread.outbox.push_back({to, std::move(gradient)});
       }
     }
   }
@@ -122,30 +164,58 @@ class GraphTask : public std::enable_shared_from_this<GraphTask> {
   Plan plan;
 
  private:
-  /// Whether the thread that runs `node` is the only one that can touch the source's gradient now.
-  bool is_at_hand(const Node& node, const NodeTask& source) const {
-    if (node.active == nullptr || source.node->order.sequence_nr == node.order.sequence_nr)
-      return true;
-    const AccumulateGrad* leaf = reductions_.empty() ? nullptr : bucketed_leaf(source);
-    return leaf != nullptr && runs_beside(node, *leaf);
+  static bool is_same_apply(const Node& a, const Node& b) {
+    return a.order.sequence_nr == b.order.sequence_nr;
+  }
+
+  /// A kernel may write straight into a sink's memory only if it gives the leaf's whole gradient.
+  void collect_destinations() {
+    for (int task = plan.first_leaf(); task < plan.size(); ++task) {
+      if (plan.buffer({task}).contributions != 1) continue;
+      Array place = plan.leaf(task).sink().destination();
+      if (!place.defined()) continue;
+      destinations_.resize(plan.size() - plan.first_leaf());
+      destinations_[task - plan.first_leaf()] = std::move(place);
+    }
+  }
+
+  /// Moves the gradients of a node's results to `grads`, with zeros for any that are missing.
+  /// Returns false if all are missing, unless the node is part of a collective that other replicas
+  /// will run.
+  bool take_gradients(int index, std::vector<Var>& grads) {
+    const NodeTask& task = plan.tasks[index];
+    const Node& node = *task.node;
+    for (int output = 0; output < node.result_count(); ++output) {
+      Var& grad = plan.buffer({index, output}).grad;
+      grads.push_back(task.is_target ? grad : std::move(grad));
+    }
+    if (node.collective == nullptr && std::ranges::none_of(grads, &Var::defined)) return false;
+    for (int output = 0; output < node.result_count(); ++output) {
+      const auto& [shape, dtype, device] = node.result(output);
+      if (!grads[output].defined()) grads[output] = Var(full_array(shape, 0, dtype, device));
+    }
+    return true;
   }
 
   void describe_inputs(int index, std::vector<BackwardContext::Input>& inputs) const {
     const NodeTask& task = plan.tasks[index];
-    const auto [first, last] = plan.group_of(index);
+    const auto [first, last] = plan.parts_of(index);
     inputs.assign(task.node->inputs.size(), {});
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       for (int part = first; part < last; ++part) {
         inputs[i].is_needed = inputs[i].is_needed || plan.wants_input(plan.tasks[part], i);
       }
-      const int source = plan.input(task, i);
-      if (destinations_.empty() || source < first_leaf_) continue;
-      const Array& place = destinations_[source - first_leaf_];
-      if (place.defined() && place.device() == task.node->device) inputs[i].destination = &place;
+      const int source = plan.input(task, i).task;
+      if (destinations_.empty() || source < plan.first_leaf()) continue;
+      const Array& place = destinations_[source - plan.first_leaf()];
+      if (place.defined() && place.device() == task.node->result().device) {
+        inputs[i].destination = &place;
+      }
     }
   }
 
-  /// A bfloat16 gradient that is widened into its place in a bucket needs no second copy.
+  /// Converts a reduced-precision gradient straight into the sink's memory, which saves a second
+  /// copy.
   static void widen_into(const Array* destination, Contribution& gradient) {
     if (destination == nullptr || gradient.dim >= 0) return;
     if (gradient.value.dtype() == destination->dtype) return;
@@ -153,91 +223,72 @@ class GraphTask : public std::enable_shared_from_this<GraphTask> {
     gradient.value = Var(*destination);
   }
 
-  static void differentiate(Node& node, Var grad, std::vector<BackwardContext::Input>& inputs) {
+  static void differentiate(Node& node, ThreadState& thread) {
     const Scoped name(context().composite, node.operation);
     const Scoped module(context().module, node.module.get());
     // A derivative may pass through NaN on its way to a sound result.
     const Scoped quiet(modes().detect_anomaly, false);
-    BackwardContext backward(node, std::move(grad), inputs);
+    BackwardContext backward(node, thread.grads, thread.inputs);
     node.derivative->apply(backward);
   }
 
-  static void check_gradient(const Node& node, const Node& source, const Contribution& gradient) {
+  static void check_gradient(const Node& node, const Node& source, int output,
+                             const Contribution& gradient) {
     const Array& values = gradient.value.array();
-    if (gradient.dim < 0 && values.shape != source.shape) {
+    const ResultInfo& input = source.result(output);
+    if (gradient.dim < 0 && values.shape != input.shape) {
       fail<ShapeError>("backward: ", node.operation, " gave a gradient of shape ", values.shape,
-                       " for an input of shape ", source.shape, "; the two must be equal");
+                       " for an input of shape ", input.shape, "; the two must be equal");
     }
-    // A leaf may have been moved since the forward pass, and its gradient then follows it.
-    if (values.device() != source.device && (!source.is_leaf() || is_replicated(source))) {
+    // A leaf may have been moved since the forward pass. If it is its own sink, the gradient
+    // follows.
+    const bool may_move =
+        source.is_leaf() && static_cast<const AccumulateGrad&>(source).external_sink == nullptr;
+    if (values.device() != input.device && !may_move) {
       fail<DeviceError>("backward: ", node.operation, " gave a gradient on ", values.device(),
-                        " for an input on ", source.device, "; the two must be equal, so do not ",
+                        " for an input on ", input.device, "; the two must be equal, so do not ",
                         "wrap a module between its forward and backward passes");
     }
     if (modes().detect_anomaly && has_nan(values)) {
       fail_anomaly(node.operation, "gradient", node.module.get());
     }
   }
-  static bool is_replicated(const Node& leaf) {
-    return static_cast<const AccumulateGrad&>(leaf).bucket != nullptr;
-  }
 
-  /// The tasks [first, last) are those of one call.
-  void replay_call(int first, int last) {
+  /// Runs the tasks [first, last), which one parallel apply recorded, on that one's replicas.
+  void run_on_replicas(int first, int last) {
     const Node& sample = *plan.tasks[first].node;
-    lanes_.assign(sample.active->mesh->size(), {});
+    threads_.assign(sample.active->mesh->size(), {});
     bool has_work = false;
     for (int index = first; index < last; ++index) {
       if (!plan.tasks[index].runs) continue;
-      lanes_[plan.tasks[index].node->order.rank].tasks.push_back(index);
+      threads_[plan.tasks[index].node->order.rank].tasks.push_back(index);
       has_work = true;
     }
     if (!has_work) return;
-    const auto call = std::make_shared<ParallelApply>(*sample.active, Phase::backward);
-    call->run([self = shared_from_this(), sequence_nr = sample.order.sequence_nr](
-                  Replica& replica) { self->run_lane(replica, sequence_nr); });
-    for (Lane& lane : lanes_) {
-      for (Letter& letter : lane.outbox) deliver(letter.task, std::move(letter.gradient));
+    std::make_shared<ParallelApply>(*sample.active, Phase::backward)
+        ->run([self = shared_from_this(), number = sample.order.sequence_nr](Replica& replica) {
+          self->run_replica(replica, number);
+        });
+    for (ThreadState& thread : threads_) {
+      for (auto& [to, gradient] : thread.outbox) deliver(to, std::move(gradient));
     }
   }
 
-  void run_lane(Replica& replica, std::uint64_t sequence_nr) {
+  void run_replica(Replica& replica, std::uint64_t sequence_nr) {
     const Span span("backward", replica.device, replica.local_rank);
-    std::size_t next = 0;
-    const auto reduce_what_is_due = [&](int finished_task) {
-      for (; next < reductions_.size(); ++next) {
-        BucketReduction& reduction = reductions_[next];
-        if (reduction.sequence_nr != sequence_nr) continue;
-        if (reduction.due_after[replica.local_rank] > finished_task) return;
-        meet_to_reduce(replica, reduction);
-      }
-    };
-    Lane& lane = lanes_[replica.local_rank];
-    reduce_what_is_due(-1);
-    for (const int index : lane.tasks) {
-      run_task(index, lane);
-      reduce_what_is_due(index);
+    ThreadState& thread = threads_[replica.local_rank];
+    hooks_->after_node(plan, replica, sequence_nr, -1);
+    for (const int index : thread.tasks) {
+      run_task(index, thread);
+      hooks_->after_node(plan, replica, sequence_nr, index);
     }
-  }
-
-  void meet_to_reduce(Replica& replica, BucketReduction& reduction) {
-    reduction.set_terms(plan, replica.local_rank);
-    const auto conclude = [&](std::span<void* const> offers) {
-      for (std::size_t rank = 0; rank < offers.size(); ++rank) {
-        if (offers[rank] == nullptr) reduction.set_terms(plan, static_cast<int>(rank));
-      }
-      // A first step allocates and loads kernels, which can block behind a running collective.
-      reduction.sum(plan, replica.active->is_familiar ? Overlap::yes : Overlap::no);
-    };
-    replica.call->rendezvous(replica.local_rank, {"the sum of gradients"}, &reduction, conclude);
-    reduction.bucket->mesh().assist(replica.local_rank);
   }
 
   bool keeps_graph_;
-  std::vector<Lane> lanes_;
-  std::vector<BucketReduction> reductions_;
-  int first_leaf_ = 0;
-  std::vector<Array> destinations_;  ///< For each leaf, where its only gradient may be written.
+  std::unique_ptr<GraphTaskHooks> hooks_;
+  SkipFlags skip_flags_;
+  std::vector<ThreadState> threads_;  ///< By local rank.
+  std::vector<Array> destinations_;   ///< For each leaf, or empty if no sink offers memory.
 };
 
 }  // namespace lockstep::detail

@@ -2,6 +2,7 @@
 
 #include <compare>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 #include <utility>
@@ -11,42 +12,77 @@
 #include "lockstep/core/modes.hpp"
 #include "lockstep/replica/context.hpp"
 
+// This folder is the autograd graph and its engine. It knows which replica made a node, but nothing
+// of how gradients are summed over replicas: that is in distributed/.
+//
+// An operation takes and returns `Var`s, and calls `record` to add a `Node` with its derivative.
+// All replicas add to one graph. For backward, a `Plan` lists the nodes that the loss depends on,
+// and a `GraphTask` runs each on the thread of the replica that made it. The graph ends in leaves
+// (`AccumulateGrad`), and each leaf hands its gradient to a `GradientSink`.
 namespace lockstep::detail {
 
 class BackwardContext;
 struct CollectiveNode;
 struct Node;
 
-/// Leads to the node that made a value; null if no gradient is wanted for it.
-using Edge = std::shared_ptr<Node>;
+/// Leads to one result of a node. `node` is null if no gradient is wanted for the value.
+struct Edge {
+  std::shared_ptr<Node> node{};
+  int output = 0;
+};
 
-/// Backward runs nodes from the greatest order down, which is the same in every run.
+/// A node's place in backward, which runs from the greatest order down. The order does not depend
+/// on the timing of threads, so gradients are added in the same order in every run.
 struct Order {
-  std::uint64_t sequence_nr = 0;  ///< Of the call, or of the node outside one. 0 for a leaf.
-  std::uint32_t step = 0;  ///< 2n + 1 for a call's joint n, and 2n for the nodes just before it.
+  /// The number of the parallel apply, or the node's own if it was made outside one. A leaf has 0.
+  std::uint64_t sequence_nr = 0;
+  /// 2n + 1 for the parallel apply's collective n, and 2n for the nodes between it and the one
+  /// before.
+  std::uint32_t step = 0;
   int rank = 0;
-  std::uint64_t index = 0;
+  std::uint64_t index = 0;  ///< Counts the nodes that the replica has made.
 
   friend auto operator<=>(const Order&, const Order&) = default;
 };
 
-/// A value kept for backward, as it was then.
+/// Gives back a value that `PackHook` took, on the thread that runs the node's derivative.
+using UnpackHook = std::function<Array()>;
+/// Takes a value in place of the node that would save it, and may let its memory go.
+using PackHook = std::function<UnpackHook(const Array&)>;
+
+/// The hook for the nodes that this thread records, or null. Set it with `Scoped`.
+LOCKSTEP_VISIBLE inline const PackHook*& pack_hook() {
+  static thread_local constinit const PackHook* hook = nullptr;
+  return hook;
+}
+
+/// A value that a node keeps for its derivative.
 struct SavedVariable {
   Array array{};
-  Edge edge{};
-  std::uint64_t version = 0;
-  bool is_result = false;  ///< An edge to the node itself would keep it alive for ever.
+  std::uint64_t version = 0;  ///< The storage's version when it was saved.
+  UnpackHook unpack{};        ///< Set in place of `array` if a hook took the value.
+  Edge edge{};                ///< For second derivatives.
+  /// The value is the node's own result `edge.output`. `edge.node` is then null, because a node
+  /// that owned itself would never be freed.
+  bool is_result = false;
 };
 
-/// Marks where rows enter or leave a call whose replicas are spread over several processes.
-enum class Passage : std::uint8_t { none, rows_in, rows_out };
+/// What a gradient must match: the shape, type and device of a node's result.
+struct ResultInfo {
+  Shape shape{};
+  DType dtype = DType::float32;
+  Device device{};
+};
+
+/// Marks the node through which a per-replica value enters or leaves a parallel apply.
+enum class Boundary : std::uint8_t { none, scatter, gather };
 
 struct Derivative {
   virtual ~Derivative() = default;
   virtual void apply(BackwardContext& backward) const = 0;
 };
 
-/// One operation in the graph, with one result.
+/// One operation in the graph. Its results and the nodes that used them own it.
 struct Node : std::enable_shared_from_this<Node> {
   Node() = default;
   Node(const Node&) = delete;
@@ -54,7 +90,12 @@ struct Node : std::enable_shared_from_this<Node> {
   ~Node();
 
   bool is_leaf() const { return order.sequence_nr == 0; }
-  Edge share();
+  int result_count() const { return 1 + static_cast<int>(further_results.size()); }
+  const ResultInfo& result(int output = 0) const {
+    return output == 0 ? first_result : further_results[output - 1];
+  }
+  /// Returns an owning pointer, which for a part of a collective node owns all the parts.
+  std::shared_ptr<Node> share();
   /// Frees what only a further backward would need.
   void release() {
     saved.clear();
@@ -63,22 +104,21 @@ struct Node : std::enable_shared_from_this<Node> {
 
   const char* operation = "";
   Order order{};
-  std::shared_ptr<const ActiveRanks> active{};  ///< Null outside a replica.
-  CollectiveNode* collective = nullptr;
-  Passage passage = Passage::none;
+  std::shared_ptr<const ActiveRanks> active{};  ///< Null if the node was made outside a replica.
+  CollectiveNode* collective = nullptr;         ///< Set if the node is one rank's part of it.
+  Boundary boundary = Boundary::none;
   std::vector<Edge> inputs{};
   std::vector<SavedVariable> saved{};
   std::unique_ptr<const Derivative> derivative{};
-  std::unique_ptr<const std::string> module{};  ///< Under DetectAnomaly.
-
-  Shape shape{};
-  DType dtype = DType::float32;
-  Device device{};
-  AbortNumber last_abort = 0;  ///< A later one voids what it has saved.
+  std::unique_ptr<const std::string> module{};  ///< The module's name, under DetectAnomaly.
+  /// The first result is held apart, so that the usual node allocates no list.
+  ResultInfo first_result{};
+  std::vector<ResultInfo> further_results{};
+  AbortNumber last_abort = 0;  ///< A later abort voids the saved values.
 };
 
-/// The nodes of one collective, a part for each rank. Every result depends on every replica's
-/// inputs, so the parts live, and run backward, together.
+/// The nodes of one collective, with a part for each local rank. Every result depends on every
+/// replica's input, so the parts are freed together, and backward runs all of them or none.
 struct CollectiveNode : std::enable_shared_from_this<CollectiveNode> {
   explicit CollectiveNode(const ActiveRanks& active) : parts(active.mesh->size()) {
     for (Node& part : parts) part.collective = this;
@@ -87,36 +127,38 @@ struct CollectiveNode : std::enable_shared_from_this<CollectiveNode> {
   std::vector<Node> parts;
 };
 
-inline Edge Node::share() {
-  return collective != nullptr ? Edge(collective->shared_from_this(), this) : shared_from_this();
+inline std::shared_ptr<Node> Node::share() {
+  if (collective == nullptr) return shared_from_this();
+  return {collective->shared_from_this(), this};
 }
 
-/// The edges that the outermost dying node of this thread has still to drop.
-LOCKSTEP_VISIBLE inline std::vector<Edge>*& doomed_edges() {
+/// The edges that the outermost running `~Node` of this thread has still to drop.
+LOCKSTEP_VISIBLE inline std::vector<Edge>*& edges_to_drop() {
   static thread_local constinit std::vector<Edge>* edges = nullptr;
   return edges;
 }
 
-// A long chain would overflow the stack if each node destroyed the next.
+// A long chain would overflow the stack if each node destroyed the next. So inner destructors hand
+// their edges to the outermost one, which drops them in a loop.
 inline Node::~Node() {
   std::vector<Edge> own;
-  std::vector<Edge>*& doomed = doomed_edges();
-  const bool is_outermost = doomed == nullptr;
+  std::vector<Edge>*& pending = edges_to_drop();
+  const bool is_outermost = pending == nullptr;
   if (is_outermost) {
     own = std::move(inputs);
-    doomed = &own;
+    pending = &own;
   } else {
-    for (Edge& edge : inputs) doomed->push_back(std::move(edge));
+    for (Edge& edge : inputs) pending->push_back(std::move(edge));
   }
   for (SavedVariable& value : saved) {
-    if (value.edge != nullptr) doomed->push_back(std::move(value.edge));
+    if (value.edge.node != nullptr) pending->push_back(std::move(value.edge));
   }
   if (!is_outermost) return;
   while (!own.empty()) {
     const Edge last = std::move(own.back());
     own.pop_back();
   }
-  doomed = nullptr;
+  pending = nullptr;
 }
 
 }  // namespace lockstep::detail

@@ -9,7 +9,7 @@ struct BackwardOptions {
 };
 
 struct GradOptions {
-  std::optional<bool> retain_graph{};  ///< By default as `create_graph`.
+  std::optional<bool> retain_graph{};  ///< Defaults to the value of `create_graph`.
   bool create_graph = false;           ///< Makes the gradients differentiable.
   bool allow_unused = false;           ///< An input that `y` does not use gets an undefined tensor.
 };

@@ -4,29 +4,41 @@
 #include <cstddef>
 #include <queue>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "lockstep/autograd/var.hpp"
 
 namespace lockstep::detail {
 
+/// The gradient of one result of a node, while the contributions to it arrive.
+struct InputBuffer {
+  Var grad{};
+  int contributions = 0;  ///< The number of roots and edges that lead to the result.
+};
+
 /// One node's part in a backward pass.
 struct NodeTask {
   Node* node = nullptr;
-  int first_input = 0;     ///< Into `Plan::links`.
-  int contributions = 0;   ///< The roots and edges that lead here.
+  int first_input = 0;     ///< Where its inputs' links start in the plan.
+  int first_buffer = 0;    ///< Where its results' buffers start in the plan.
   bool is_target = false;  ///< Its gradient is a result of the pass.
   bool runs = false;       ///< Its derivative lies on the way to a target.
-  Var grad{};
 
   bool is_wanted() const { return is_target || runs; }
 };
 
-/// The nodes that some roots reach, in the order in which backward visits them. Nodes are only read
-/// here, so several threads may plan over shared parts of a graph.
+/// The nodes that some roots depend on, in the order in which backward visits them, with the leaves
+/// last. Planning only reads the nodes, so several threads may plan over shared parts of a graph.
 class Plan {
  public:
-  /// With no `targets`, every leaf is one. Both lists may hold null.
+  /// An edge within the plan: the index of a task, which is -1 if there is none, and of its result.
+  struct Link {
+    int task = -1;
+    int output = 0;
+  };
+
+  /// With no `targets`, every leaf is one. Both lists may have null entries.
   Plan(std::vector<Edge> roots, std::span<const Node* const> targets) : roots_(std::move(roots)) {
     explore();
     for (NodeTask& task : tasks) task.is_target = targets.empty() && task.node->is_leaf();
@@ -37,11 +49,16 @@ class Plan {
   }
 
   int size() const { return static_cast<int>(tasks.size()); }
-  /// These give a task's index, or -1 if there is none.
-  int root(std::size_t index) const { return links_[index]; }
-  int input(const NodeTask& task, std::size_t index) const {
+  /// The tasks from this index on are those of leaves.
+  int first_leaf() const { return first_leaf_; }
+  AccumulateGrad& leaf(int task) const { return static_cast<AccumulateGrad&>(*tasks[task].node); }
+  Link root(std::size_t index) const { return links_[index]; }
+  Link input(const NodeTask& task, std::size_t index) const {
     return links_[task.first_input + index];
   }
+  InputBuffer& buffer(Link link) { return buffers_[tasks[link.task].first_buffer + link.output]; }
+
+  /// Returns the index of a node's task, or -1.
   int find(const Node* node) const {
     if (node == nullptr) return -1;
     const auto found = std::partition_point(tasks.begin(), tasks.end(), [&](const NodeTask& task) {
@@ -51,8 +68,9 @@ class Plan {
                                                        : -1;
   }
 
-  /// The tasks [first, last) that run as one: the parts of a joint, or a lone task.
-  std::pair<int, int> group_of(int index) const {
+  /// Returns the tasks [first, last) that run together with this one: all parts of its collective
+  /// node, or the task alone.
+  std::pair<int, int> parts_of(int index) const {
     const CollectiveNode* collective = tasks[index].node->collective;
     int first = index;
     int last = index + 1;
@@ -64,11 +82,12 @@ class Plan {
   }
 
   bool wants_input(const NodeTask& task, std::size_t index) const {
-    const int source = input(task, index);
+    const int source = input(task, index).task;
     return source >= 0 && tasks[source].is_wanted();
   }
 
-  /// Refuses, before anything has changed, a pass that could not finish.
+  /// Throws if an earlier backward has freed a node that this one needs. It comes before any
+  /// change.
   void check_not_freed(const char* operation) const {
     for (const NodeTask& task : tasks) {
       if (!task.runs || task.node->derivative != nullptr) continue;
@@ -83,7 +102,7 @@ class Plan {
   void check_not_aborted() const {
     if (latest_abort() == 0) return;
     for (const NodeTask& task : tasks) {
-      if (task.runs) queue_of(task.node->device).throw_if_aborted(task.node->last_abort);
+      if (task.runs) queue_of(task.node->result().device).throw_if_aborted(task.node->last_abort);
     }
   }
 
@@ -93,22 +112,22 @@ class Plan {
   struct Visit {
     Order order;
     Node* node;
-    int link;  ///< To fill in with the node's task; -1 if none.
+    int link;  ///< The link that is to get the node's task, or -1.
 
     bool operator<(const Visit& other) const { return order < other.order; }
   };
 
-  // Edges lead to lesser orders, so taking the greatest first both sorts the nodes and brings the
+  // Edges lead to lesser orders, so taking the greatest first both sorts the nodes and brings all
   // visits to one node together.
   void explore() {
     std::priority_queue<Visit> frontier;
     const auto follow = [&](const Edge& edge) {
       const int link = static_cast<int>(links_.size());
-      links_.push_back(-1);
-      if (edge == nullptr) return;
-      frontier.push({edge->order, edge.get(), link});
-      if (edge->collective == nullptr) return;
-      for (Node& part : edge->collective->parts) {
+      links_.push_back({-1, edge.output});
+      if (edge.node == nullptr) return;
+      frontier.push({edge.node->order, edge.node.get(), link});
+      if (edge.node->collective == nullptr) return;
+      for (Node& part : edge.node->collective->parts) {
         if (part.active != nullptr) frontier.push({part.order, &part, -1});
       }
     };
@@ -117,18 +136,23 @@ class Plan {
       const Visit visit = frontier.top();
       frontier.pop();
       if (tasks.empty() || tasks.back().node != visit.node) {
-        tasks.push_back({.node = visit.node, .first_input = static_cast<int>(links_.size())});
+        tasks.push_back({.node = visit.node,
+                         .first_input = static_cast<int>(links_.size()),
+                         .first_buffer = static_cast<int>(buffers_.size())});
+        buffers_.resize(buffers_.size() + visit.node->result_count());
+        if (!visit.node->is_leaf()) first_leaf_ = size();
         for (const Edge& edge : visit.node->inputs) {
-          if (edge != nullptr) check_direction(*visit.node, *edge);
+          if (edge.node != nullptr) check_direction(*visit.node, *edge.node);
           follow(edge);
         }
       }
       if (visit.link < 0) continue;
-      links_[visit.link] = size() - 1;
-      ++tasks.back().contributions;
+      links_[visit.link].task = size() - 1;
+      ++buffer(links_[visit.link]).contributions;
     }
   }
 
+  /// Within a parallel apply, only a collective may connect the nodes of two replicas.
   static void check_direction(const Node& user, const Node& source) {
     const Order& a = user.order;
     const Order& b = source.order;
@@ -138,9 +162,10 @@ class Plan {
          "thread made during the same call; pass tensors to a replica as arguments");
   }
 
+  /// Decides, from the leaves up, which derivatives lie on the way to a target.
   void mark_paths() {
     for (int end = size(); end > 0;) {
-      const auto [first, last] = group_of(end - 1);
+      const auto [first, last] = parts_of(end - 1);
       bool runs = false;
       for (int index = first; index < last; ++index) {
         for (std::size_t i = 0; i < tasks[index].node->inputs.size(); ++i) {
@@ -152,8 +177,10 @@ class Plan {
     }
   }
 
-  std::vector<Edge> roots_;
-  std::vector<int> links_;  ///< The task that each root, then each task's each input, leads to.
+  std::vector<Edge> roots_;  ///< They keep every node of the plan alive.
+  std::vector<Link> links_;  ///< For each root, and then for each input of each task.
+  std::vector<InputBuffer> buffers_;
+  int first_leaf_ = 0;
 };
 
 }  // namespace lockstep::detail

@@ -12,24 +12,29 @@
 
 namespace lockstep::detail {
 
-struct ReplicatedTensor;
-
 enum class Role : std::uint8_t { value, parameter, buffer };
 
-/// What all handles to one tensor share.
+/// The state that all handles to one tensor share.
 struct Variable {
   Variable(Array values, Sharding relation) : array(std::move(values)), sharding(relation) {}
 
   Array array;
   Sharding sharding;
-  Edge node{};  ///< What made it, or its `AccumulateGrad`, which it keeps while it is frozen.
+  /// The node that made the tensor, or its leaf node, which it keeps even while it is frozen.
+  std::shared_ptr<Node> node{};
+  int output = 0;  ///< Which of the node's results the tensor is.
   bool requires_grad = false;
-  bool is_view = false;  ///< Of another tensor's memory, as `narrow` gives.
+  bool is_view = false;  ///< Whether it uses another tensor's memory, as a result of `narrow` does.
   Role role = Role::value;
-  std::weak_ptr<ReplicatedTensor> copies{};  ///< Set while a wrapper replicates it.
+  /// The tensor at the start of a chain of views. As in PyTorch, `detach` starts a new chain. Only
+  /// a view that is made while the graph is recorded has a base, since only its writes can matter
+  /// to it.
+  std::shared_ptr<Variable> base{};
+  /// The object of a higher layer that manages this tensor, if there is one. It is opaque here.
+  std::weak_ptr<void> owner{};
 };
 
-/// A tensor of any element type: what operations take and return inside the library.
+/// A handle on a tensor of any element type. Operations take and return these inside the library.
 class Var {
  public:
   Var() = default;
@@ -53,29 +58,42 @@ class Var {
   operator TensorSpec() const {
     return defined() ? TensorSpec(variable_->array, variable_->sharding) : TensorSpec();
   }
-  /// For the optional arguments of `Kernels`.
+  /// Returns the view, or null for an undefined tensor, as optional arguments of `Kernels` want it.
   const View* if_defined() const { return defined() ? &variable_->array : nullptr; }
 
   bool requires_grad() const { return defined() && variable_->requires_grad; }
-  Edge edge() const { return requires_grad() ? variable_->node : nullptr; }
+  Edge edge() const { return requires_grad() ? Edge{variable_->node, variable_->output} : Edge{}; }
+  /// Returns null unless the tensor is a leaf that requires a gradient, or once did.
   AccumulateGrad* leaf() const {
     Node* node = (*this)->node.get();
     return node != nullptr && node->is_leaf() ? static_cast<AccumulateGrad*>(node) : nullptr;
   }
 
+  /// Records whether this fresh result is a view of `source`, or has memory of its own.
+  void set_view_of(const Var& source) const {
+    variable_->is_view = source.defined();
+    variable_->base = nullptr;
+    if (!source.defined() || !modes().record_graph) return;
+    variable_->base = source->base != nullptr ? source->base : source.variable_;
+  }
+
   bool is_only_handle() const { return variable_.use_count() == 1; }
-  /// Whether nobody else could notice a write to its memory, all of which it covers.
+  /// Whether the tensor covers all of its storage, and nothing else could notice a write to it. A
+  /// base that only this view keeps alive cannot.
   bool owns_memory_alone() const {
     const Array& values = array();
-    return is_only_handle() && values.storage.use_count() == 1 && !values.storage->is_borrowed() &&
-           is_dense(values) && extent_bytes(values) == values.storage->bytes();
+    const std::shared_ptr<Variable>& base = variable_->base;
+    const bool has_idle_base = base.use_count() == 1 && base->array.storage == values.storage;
+    return is_only_handle() && values.storage.use_count() == (has_idle_base ? 2 : 1) &&
+           !values.storage->is_borrowed() && is_dense(values) &&
+           extent_bytes(values) == values.storage->bytes();
   }
 
  private:
   std::shared_ptr<Variable> variable_;
 };
 
-/// Some tensors, for the length of a call: `{x, y}` or a vector.
+/// A list of tensors as an argument: `{x, y}` or a vector. It does not own them.
 struct Vars : std::span<const Var> {
   Vars() = default;
   Vars(std::initializer_list<Var> list) : std::span<const Var>(list.begin(), list.size()) {}
@@ -84,21 +102,29 @@ struct Vars : std::span<const Var> {
 
 inline std::vector<TensorSpec> specs_of(Vars tensors) { return {tensors.begin(), tensors.end()}; }
 
-/// A tensor over memory of `base`, with no graph yet.
-inline Var view_of(const Var& base, const View& view, Sharding sharding) {
-  Var result(Array{view, base.array().storage}, sharding);
-  result->is_view = true;
+/// Returns a tensor over the memory of `source`, with no graph node yet.
+inline Var view_of(const Var& source, const View& view, Sharding sharding) {
+  Var result(Array{view, source.array().storage}, sharding);
+  result.set_view_of(source);
   return result;
 }
 
-/// The memory of a tensor that `owns_memory_alone`, for a result that takes its place.
+/// Returns the memory of a tensor that `owns_memory_alone`, for a result that takes its place.
 inline Array recycled(const Var& x) {
   x.array().storage->begin_write();
   return x.array();
 }
 
 inline Var detach(const Var& x) {
-  return view_of(x, x.array(), tracks_sharding() ? x.sharding() : Sharding{});
+  Var result(x.array(), tracks_sharding() ? x.sharding() : Sharding{});
+  result->is_view = true;
+  return result;
+}
+
+/// Returns the stored gradient of a leaf. It is undefined if there is none, or `x` is no leaf.
+inline Array gradient_of(const Var& x) {
+  AccumulateGrad* leaf = x.leaf();
+  return leaf != nullptr ? leaf->sink().gradient() : Array{};
 }
 
 }  // namespace lockstep::detail

@@ -26,25 +26,43 @@ struct MemoryStats {
 
 namespace detail {
 
-/// A source of memory. Any thread may call it, and it is never destroyed.
+/// A source of memory. Any thread may call an allocator, and none is ever destroyed.
 class Allocator {
  public:
   virtual ~Allocator() = default;
 
-  /// `bytes` is not zero. Blocks are aligned to 64 bytes on the host and 256 on a GPU.
+  /// `bytes` must not be zero. Blocks are aligned to 64 bytes on the host and 256 on a GPU.
   virtual void* allocate(std::size_t bytes) = 0;
-  /// Work that uses the block may still be queued on its device.
+  /// Takes a block back. Work that uses it may still be queued on its device, so it may be reused
+  /// only by work that is ordered after that.
   virtual void release(void* block, std::size_t bytes) noexcept = 0;
   /// Orders a write in place after the copies to other devices that still read the block.
   virtual void before_write(void* /*block*/) {}
 };
 
-struct ReplicatedStorage;
+class Storage;
 
-/// A write whose values may have come through a collective that had yet to run.
+/// Hears of what happens to a `Storage`, on the thread that does it. This lets a higher layer keep
+/// other memory in step with it.
+class StorageObserver {
+ public:
+  virtual ~StorageObserver() = default;
+
+  /// A write to the given bytes has been queued.
+  virtual void on_write(const Storage& storage, std::size_t offset, std::size_t bytes) = 0;
+  /// The user is getting a pointer, through which writes may come unannounced from here on.
+  virtual void on_expose(const Storage& storage) = 0;
+  /// The tensor that lived in `before` has moved to `after`.
+  virtual void on_replace(const Storage& before, const std::shared_ptr<Storage>& after) = 0;
+  /// The values are about to be used, so any unannounced write must take effect.
+  virtual void before_read() = 0;
+};
+
+/// A queued write whose values may depend on a collective that had not yet run. If that collective
+/// is aborted, the write still happens, with wrong values.
 struct DependentWrite {
   Device device;
-  AbortNumber last_abort;  ///< From before that collective.
+  AbortNumber last_abort;  ///< The latest abort from before that collective.
   Clock::time_point issued;
 };
 
@@ -57,7 +75,7 @@ class Storage {
         bytes_(bytes),
         allocator_(&allocator) {}
 
-  /// Memory that someone else owns. `on_release` may be empty.
+  /// Borrows memory that someone else owns. `on_release` may be empty.
   Storage(Device device, void* data, std::size_t bytes, std::function<void(void*)> on_release)
       : device_(device), data_(data), bytes_(bytes), on_release_(std::move(on_release)) {}
 
@@ -75,6 +93,7 @@ class Storage {
 
   /// Counts writes in place, so that backward can tell whether what it saved has changed.
   std::uint64_t version() const { return version_.load(std::memory_order_relaxed); }
+  /// Call before queuing a write in place.
   void begin_write() {
     await_readers();
     version_.fetch_add(1, std::memory_order_relaxed);
@@ -87,8 +106,8 @@ class Storage {
     exposed_.store(true, std::memory_order_relaxed);
   }
 
-  /// Continues the history of the block that this one replaces. A move alone is no write, so an
-  /// optimizer's master weights stay valid.
+  /// Takes over the version and label of the storage that this one replaces. A move alone does not
+  /// count as a write, so an optimizer's master weights stay valid.
   void succeed(const Storage& before) {
     version_.store(before.version(), std::memory_order_relaxed);
     label = before.label;
@@ -97,11 +116,10 @@ class Storage {
 
   /// The name of the parameter or buffer that lives here, for messages.
   std::string label;
-  /// The blocks on other replicas that must hold the same values, if there are any.
-  std::weak_ptr<ReplicatedStorage> mirrors;
-  /// This block's place among them.
-  int mirror_rank = 0;
-  /// The latest write here that an abort could void, since the block was last overwritten whole.
+  std::weak_ptr<StorageObserver> observer;
+  /// The observer's own number for this storage, if it watches several.
+  int observer_index = 0;
+  /// The latest write that an abort could void. Overwriting the whole block clears it.
   std::optional<DependentWrite> dependent_write;
 
  private:

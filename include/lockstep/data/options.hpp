@@ -71,17 +71,17 @@ inline void check_loader_options(const data::LoaderOptions& options) {
   }
 }
 
-/// The options with their seed, once they are known to be sound and every process agrees.
-LOCKSTEP_ENTRY data::LoaderOptions settled(data::LoaderOptions options, std::int64_t samples) {
+/// Checks the options, and returns them with a seed, which all processes take from the first.
+inline data::LoaderOptions settled(data::LoaderOptions options, std::int64_t samples) {
   check_loader_options(options);
   if (!options.seed) options.seed = random_state().seed;
   if (const std::shared_ptr<ProcessGroupImpl> process_group = impl_of(options.group.group)) {
-    const std::string fingerprint = concat(
-        "a Loader of ", samples, options.shuffle ? " shuffled" : "", " samples in batches of ",
-        options.batch_size, options.drop_last ? " with drop_last" : "");
-    const Numbers own_seed{static_cast<std::int64_t>(*options.seed)};
-    options.seed =
-        process_rendezvous(*process_group, fingerprint, own_seed, options.timeout).front().at(0);
+    const std::string text = concat("a Loader of ", samples, options.shuffle ? " shuffled" : "",
+                                    " samples in batches of ", options.batch_size,
+                                    options.drop_last ? " with drop_last" : "");
+    options.seed = process_rendezvous(process_group.get(), {RendezvousKind::new_loader, text},
+                                      options.timeout, *options.seed)
+                       .front();
   }
   return options;
 }

@@ -3,96 +3,73 @@
 #include <cstdint>
 #include <initializer_list>
 #include <memory>
-#include <span>
-#include <vector>
 
-#include "lockstep/distributed/replicated_storage.hpp"
-#include "lockstep/sharding/sharding.hpp"
+#include "lockstep/autograd/var.hpp"
 
-// What a replica calls to reach the others. Each is a meeting, and needs `has_peers`.
+// The collectives that an operation calls inside a replica, in its forward pass or its derivative.
+// Each waits at a rendezvous, so all replicas must call them in the same order, and each needs
+// `Replica::has_peers`. None looks at a sharding. A replica that has no samples is not running, and
+// counts as zeros or as an empty shard.
 namespace lockstep::detail {
 
-/// How many parts a sum over the replicas has, and which is this replica's.
-struct Parts {
-  int count = 1;
-  int own = 0;
+struct RankInfo {
+  int size = 1;
+  int rank = 0;
 };
 
-inline Parts replica_parts(CommScope scope = CommScope::world) {
+/// Returns the number of replicas in `scope`, and the calling one's rank among them.
+inline RankInfo rank_info(CommScope scope = CommScope::world) {
   const Replica& replica = *context().replica;
   const DeviceMesh& mesh = *replica.active->mesh;
   if (scope == CommScope::process) return {mesh.size(), replica.local_rank};
   return {mesh.world_size(), mesh.rank_offset() + replica.local_rank};
 }
 
-/// Every replica's number, in order; 0 for those that sit out.
-inline std::vector<std::int64_t> exchange_numbers(const char* operation, std::int64_t number) {
-  struct Offer {
-    std::int64_t number;
-    std::vector<std::int64_t> all;
-  } mine{number, {}};
-  const Replica& replica = *context().replica;
-  const ActiveRanks& active = *replica.active;
-  replica.call->rendezvous(
-      replica.local_rank, {operation}, &mine, [&](std::span<void* const> offers) {
-        Numbers own;
-        for (void* offer : offers) {
-          own.push_back(offer != nullptr ? static_cast<Offer*>(offer)->number : 0);
-        }
-        Numbers all;
-        for (const Numbers& theirs :
-             active.mesh->process_rendezvous(operation, own, active.timeout)) {
-          all.insert(all.end(), theirs.begin(), theirs.end());
-        }
-        for (void* offer : offers) {
-          if (offer != nullptr) static_cast<Offer*>(offer)->all = all;
-        }
-      });
-  return mine.all;
-}
+struct AllReduceResult {
+  /// For `record_collective`. It is null if no replica wants a graph.
+  std::shared_ptr<CollectiveNode> collective{};
+  std::int64_t count = 0;  ///< The sum of the replicas' counts.
+};
 
-/// A replica's stretch of a dimension of the whole tensor.
+/// Sums a row-major buffer of float, double or int64_t over the replicas in place, and `count` with
+/// it on the host. The sum is ordered with the rest of the device's work.
+AllReduceResult all_reduce_(const char* operation, const Array& buffer, bool wants_graph = false,
+                            std::int64_t count = 0, CommScope scope = CommScope::world);
+
+// These three are differentiable, and their results have the default sharding.
+
+/// Returns the sum of `x` over the replicas. `*count` is summed too, if it is given.
+Var all_reduce(const char* operation, const Var& x, std::int64_t* count = nullptr,
+               CommScope scope = CommScope::world);
+/// Joins the replicas' tensors along `dim`, in rank order and bit for bit. Their sizes may differ
+/// in that dimension only.
+Var all_gather(const char* operation, const Var& x, int dim);
+/// Sums `x` over the replicas, and returns this one's slice along `dim`. The replicas' `length`s
+/// must add up to that dimension's size.
+Var reduce_scatter(const char* operation, const Var& x, int dim, std::int64_t length);
+
+/// Returns every replica's number, by global rank. No device takes part.
+Numbers all_gather_numbers(const char* operation, std::int64_t number);
+
+/// Where a replica's shard lies along the sharded dimension of the whole tensor.
 struct RowSpan {
   std::int64_t offset = 0;
   std::int64_t whole = 0;
 };
 
-/// Where a replica's `size` rows lie. Irregular rows take a meeting, so all replicas must ask.
-inline RowSpan row_span(const char* operation, const Sharding& sharding, std::int64_t size) {
-  const Replica* replica = sharded_replica();
-  if (replica == nullptr || !replica->has_peers()) return {0, size};
-  if (sharding.kind == Sharding::shard && sharding.is_regular) {
-    const std::int64_t per_sample = replica->batch.size > 0 ? size / replica->batch.size : 1;
-    return {replica->batch.offset * per_sample, replica->batch.whole * per_sample};
-  }
-  RowSpan span;
-  int part = 0;
-  for (const std::int64_t theirs : exchange_numbers(operation, size)) {
-    if (part++ < replica_parts().own) span.offset += theirs;
-    span.whole += theirs;
-  }
-  return span;
-}
+/// Locates a shard of `size` rows, and may be called anywhere. An irregular sharding needs a
+/// rendezvous, so all replicas must ask.
+RowSpan row_span(const char* operation, const Sharding& sharding, std::int64_t size);
 
-/// Follows a write that a process's replicas make alike, but each process in its own way. The
-/// difference stands, at no cost, until `take_first_process_values`.
-inline void note_process_write(const Array& written) {
-  if (const auto mirrors = written.storage->mirrors.lock()) mirrors->differs_by_process = true;
-}
-
-/// Does nothing outside a group's replicas, or for an undefined array.
-inline void take_first_process_values(const char* operation, std::initializer_list<Array> arrays) {
-  Replica* replica = sharded_replica();
-  if (replica == nullptr || replica->active->mesh->process_group() == nullptr) return;
-  replica->call->rendezvous(
-      replica->local_rank, {operation}, replica, [&](std::span<void* const> /*offers*/) {
-        for (const Array& array : arrays) {
-          const auto mirrors = array.defined() ? array.storage->mirrors.lock() : nullptr;
-          if (mirrors == nullptr || !mirrors->differs_by_process) continue;
-          mirrors->broadcast(replica->local_rank, CommScope::world);
-          mirrors->differs_by_process = false;
-        }
-      });
-}
+/// Call after a write that is equal within a process but differs between processes, as in
+/// per-process batch norm.
+void note_per_process_write(const Array& written);
+/// Gives every process the first one's values, for those arrays that have had such a write. It
+/// skips undefined arrays, and does nothing unless it is called in a replica of a process group.
+void sync_across_processes(const char* operation, std::initializer_list<Array> arrays);
 
 }  // namespace lockstep::detail
+
+#ifndef LOCKSTEP_LINKED_CORE
+#include "lockstep/distributed/collectives-inl.hpp"
+#endif

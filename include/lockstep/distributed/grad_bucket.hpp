@@ -1,154 +1,205 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <memory>
+#include <mutex>
 #include <span>
+#include <utility>
 #include <vector>
 
-#include "lockstep/autograd/var.hpp"
+#include "lockstep/autograd/accumulate_grad.hpp"
 #include "lockstep/distributed/replicated_storage.hpp"
 
 namespace lockstep::detail {
 
-/// The gradients of some replicated parameters, side by side on every rank, so that one collective
-/// sums them all. Between backward passes every rank holds the full sums.
+/// The gradients of some replicated parameters, side by side in one buffer on every rank, so that
+/// one all-reduce sums them all. Each parameter has a slot. During backward, a slot holds one
+/// rank's term of the sum. Between backward passes it holds the whole sum on every rank, and the
+/// optimizer reads it there.
 class GradBucket {
  public:
   struct Slot {
-    View place{};  ///< Without its address.
-    std::int64_t offset = 0;
+    View layout{};            ///< It has no address.
+    std::int64_t offset = 0;  ///< In elements.
     bool has_gradient = false;
     GradientHealth health{};
   };
 
-  GradBucket(DeviceMesh& mesh, Seconds timeout, DType dtype)
-      : mesh_(mesh), timeout_(timeout), dtype_(dtype) {}
-  static std::shared_ptr<GradBucket> enrolled(DeviceMesh& mesh, Seconds timeout, DType dtype) {
-    auto bucket = std::make_shared<GradBucket>(mesh, timeout, dtype);
-    bucket->number_ = mesh.enrol(bucket);
+  static std::shared_ptr<GradBucket> create(const ReplicaGroup& group, DType dtype) {
+    std::shared_ptr<GradBucket> bucket(new GradBucket(group, dtype));
+    if (!group.spans_processes()) return bucket;
+    const std::lock_guard lock(registry().mutex);
+    std::vector<std::weak_ptr<GradBucket>>& buckets = registry().by_mesh[&group.mesh()];
+    bucket->index_ = std::ssize(buckets);
+    buckets.push_back(bucket);
     return bucket;
   }
 
-  DeviceMesh& mesh() const { return mesh_; }
-  Seconds timeout() const { return timeout_; }
-  DType dtype() const { return dtype_; }
+  /// Returns this process's bucket for the `index` that another has sent, or null if it is gone.
+  static std::shared_ptr<GradBucket> find(const ReplicaGroup& group, std::int64_t index) {
+    const std::lock_guard lock(registry().mutex);
+    const std::vector<std::weak_ptr<GradBucket>>& buckets = registry().by_mesh[&group.mesh()];
+    return index < std::ssize(buckets) ? buckets[index].lock() : nullptr;
+  }
+
+  const ReplicaGroup& group() const { return group_; }
+  /// Orders all buckets of this process by age.
   std::uint64_t id() const { return id_; }
-  /// The same on every process.
-  std::int64_t number() const { return number_; }
-  int size() const { return static_cast<int>(slots_.size()); }
+  /// Names the bucket to the other processes of its group, which make theirs in the same order.
+  std::int64_t index() const { return index_; }
   std::size_t bytes() const { return static_cast<std::size_t>(length_) * size_of(dtype_); }
   Slot& slot(int index) { return slots_[index]; }
 
-  /// Only before the first `prepare`.
+  /// Returns the new slot's index. All slots must be added before the first `prepare_for_writes`.
   int add_slot(const AccumulateGrad& leaf) {
-    constexpr std::size_t alignment = 256;  // What the vendors' fastest kernels ask of an output.
+    constexpr std::size_t alignment = 256;  // The vendors' fastest kernels ask this of an output.
     const auto unit = static_cast<std::int64_t>(alignment / size_of(dtype_));
-    slots_.push_back({.place = {nullptr, dtype_, leaf.shape, leaf.strides}, .offset = length_});
-    length_ += (leaf.shape.numel() + unit - 1) / unit * unit;
-    return size() - 1;
+    const Shape& shape = leaf.result().shape;
+    slots_.push_back({.layout = {nullptr, dtype_, shape, leaf.strides}, .offset = length_});
+    length_ += (shape.numel() + unit - 1) / unit * unit;
+    return static_cast<int>(slots_.size()) - 1;
   }
 
-  Array gradient(int index, int rank) const {
-    Array array{slots_[index].place, memory_->blocks[rank]};
+  /// Returns a slot's memory on one local rank.
+  Array view(int index, int rank) const {
+    Array array{slots_[index].layout, memory_->blocks()[rank]};
     array.data = array.storage->data();
     advance_view(array, slots_[index].offset);
     return array;
   }
 
-  /// Precedes writes. Memory is taken only now, so that frozen parts and inference need none. It is
-  /// taken anew while the user holds a view of it, which may show a gradient since cleared.
-  void prepare() {
-    if (memory_ == nullptr || (is_viewed() && has_empty_slot())) reallocate();
-    refresh();
-    for (const std::shared_ptr<Storage>& block : memory_->blocks) block->begin_write();
+  /// The bucket takes memory only now, so that frozen layers and inference need none. It takes new
+  /// memory if the user holds a view of the old, which may show a gradient that was since cleared.
+  void prepare_for_writes() {
+    if (memory_ != nullptr) memory_->before_read();
+    const auto is_viewed = [](const auto& block) { return block.use_count() > 1; };
+    if (memory_ == nullptr || (std::ranges::any_of(memory_->blocks(), is_viewed) &&
+                               !std::ranges::all_of(slots_, &Slot::has_gradient))) {
+      reallocate();
+    }
+    for (const std::shared_ptr<Storage>& block : memory_->blocks()) block->begin_write();
   }
 
-  void refresh() const {
-    if (memory_ != nullptr) memory_->refresh();
-  }
-
-  /// Leaves one rank's term of the coming sum in a slot. The sum so far counts on the first only.
-  void set_term(int index, int rank, const Var& term) const {
-    const Array place = gradient(index, rank);
-    if (mesh_.rank_offset() + rank == 0 && slots_[index].has_gradient) {
-      if (term.defined()) map_into<math::Add>(place, place, term.array());
+  /// Writes one rank's gradient to its slot before the all-reduce, or zeros if `term` is undefined.
+  /// Only global rank 0 adds the accumulated gradient, so that it counts once.
+  void write_term(int index, int rank, const Array& term) const {
+    const Array place = view(index, rank);
+    if (group_.rank_offset() + rank == 0 && slots_[index].has_gradient) {
+      if (term.defined()) map_into<math::Add>(place, place, term);
     } else if (!term.defined()) {
       place.queue().fill(place, 0);
-    } else if (term.array().data != place.data) {
-      place.queue().copy(place, term.array());
+    } else if (term.data != place.data) {  // Otherwise the kernel wrote straight to the slot.
+      place.queue().copy(place, term);
     }
   }
 
-  /// Sums the given slots, in ascending order, over the ranks. Empty slots between them ride along,
-  /// which is cheaper than another collective; those that hold a sum already must not.
-  void reduce(std::span<const int> indices, Overlap overlap) {
-    mesh_.process_rendezvous("the sum of gradients", {}, timeout_);
-    int first = indices.front();
-    for (std::size_t i = 0; i < indices.size(); ++i) {
-      const bool is_last = i + 1 == indices.size();
-      if (!is_last && !has_gradient_between(indices[i], indices[i + 1])) continue;
-      reduce_run(first, indices[i], overlap);
-      if (!is_last) first = indices[i + 1];
+  /// Sums the given slots, which are in ascending order, over all ranks. Empty slots between them
+  /// are sent too, since that is cheaper than a further collective. A slot that already holds a sum
+  /// must not be summed again, so it splits the range.
+  void all_reduce(std::span<const int> indices, Overlap overlap) {
+    group_.process_rendezvous({RendezvousKind::bucket_all_reduce});
+    for (std::size_t first = 0, last = 0; last < indices.size(); ++last) {
+      const auto after = slots_.begin() + indices[last] + 1;
+      if (last + 1 < indices.size() &&
+          std::ranges::none_of(after, slots_.begin() + indices[last + 1], &Slot::has_gradient)) {
+        continue;
+      }
+      all_reduce_range(slots_[indices[first]], slots_[indices[last]], overlap);
+      first = last + 1;
     }
   }
 
  private:
-  bool is_viewed() const {
-    for (const std::shared_ptr<Storage>& block : memory_->blocks) {
-      if (block.use_count() > 1) return true;
-    }
-    return false;
+  /// The buckets of the meshes that span processes, in the order in which they were made.
+  struct Registry {
+    std::mutex mutex;
+    std::map<const DeviceMesh*, std::vector<std::weak_ptr<GradBucket>>> by_mesh;
+  };
+  LOCKSTEP_VISIBLE static Registry& registry() {
+    static auto* const instance = new Registry;
+    return *instance;
   }
 
-  bool has_empty_slot() const {
-    for (const Slot& entry : slots_) {
-      if (!entry.has_gradient) return true;
-    }
-    return false;
-  }
+  GradBucket(const ReplicaGroup& group, DType dtype) : group_(group), dtype_(dtype) {}
 
-  bool has_gradient_between(int low, int high) const {
-    for (int index = low + 1; index < high; ++index) {
-      if (slots_[index].has_gradient) return true;
-    }
-    return false;
-  }
-
-  Array stretch(int rank, std::int64_t start, std::int64_t end) const {
-    const std::shared_ptr<Storage>& block = memory_->blocks[rank];
-    return narrowed({{block->data(), dtype_, length_, 1}, block}, 0, start, end - start);
+  Array flat(int rank) const {
+    const std::shared_ptr<Storage>& block = memory_->blocks()[rank];
+    return {{block->data(), dtype_, length_, 1}, block};
   }
 
   void reallocate() {
-    refresh();
-    const auto fresh = std::make_shared<ReplicatedStorage>(mesh_, timeout_);
-    for (int rank = 0; rank < mesh_.size(); ++rank) {
-      const Array block = memory_ != nullptr ? cloned(stretch(rank, 0, length_))
-                                             : full_array(length_, 0, dtype_, mesh_.device(rank));
-      fresh->set(rank, block.storage);
+    const auto fresh = std::make_shared<ReplicatedStorage>(group_);
+    for (int rank = 0; rank < group_.size(); ++rank) {
+      const Array block = memory_ != nullptr
+                              ? cloned(flat(rank))
+                              : full_array(length_, 0, dtype_, group_.devices()[rank]);
+      fresh->set_block(rank, block.storage);
     }
     memory_ = fresh;
   }
 
-  void reduce_run(int first, int last, Overlap overlap) {
-    const std::int64_t end = slots_[last].offset + slots_[last].place.numel();
+  void all_reduce_range(const Slot& first, const Slot& last, Overlap overlap) {
+    const std::int64_t length = last.offset + last.layout.numel() - first.offset;
     std::vector<Array> buffers;
-    buffers.reserve(memory_->blocks.size());
-    for (int rank = 0; rank < mesh_.size(); ++rank) {
-      buffers.push_back(stretch(rank, slots_[first].offset, end));
+    buffers.reserve(group_.size());
+    for (int rank = 0; rank < group_.size(); ++rank) {
+      buffers.push_back(narrowed(flat(rank), 0, first.offset, length));
     }
-    mesh_.all_reduce(buffers, overlap, timeout_);
+    group_.mesh().all_reduce(buffers, overlap, group_.timeout());
   }
 
-  DeviceMesh& mesh_;
-  Seconds timeout_;
+  ReplicaGroup group_;
   DType dtype_;
   std::uint64_t id_ = next_sequence_nr();
-  std::int64_t number_ = 0;
+  std::int64_t index_ = -1;
   std::vector<Slot> slots_;
   std::int64_t length_ = 0;
   std::shared_ptr<ReplicatedStorage> memory_;
 };
+
+/// Keeps the gradient of one copy of a parameter in its bucket's slot. All copies share the slot's
+/// state, so clearing one clears all.
+struct LOCKSTEP_VISIBLE BucketSink final : GradientSink {
+  BucketSink(std::shared_ptr<GradBucket> owner, int index, int local_rank)
+      : bucket(std::move(owner)), slot(index), rank(local_rank) {}
+
+  Array gradient() const override { return has_gradient() ? bucket->view(slot, rank) : Array{}; }
+  Array destination() const override { return has_gradient() ? Array{} : bucket->view(slot, rank); }
+
+  /// Adds a gradient that needs no all-reduce, such as one from before the module was wrapped, to
+  /// every copy. In backward, the `Reducer` takes the gradients before they get here.
+  void accumulate(const Array& term, bool /*may_keep*/) override {
+    bucket->prepare_for_writes();
+    const Array place = bucket->view(slot, rank);
+    if (has_gradient()) {
+      map_into<math::Add>(place, place, term);
+      end_write(place);
+    } else {
+      overwrite(place, term);
+    }
+    bucket->slot(slot).has_gradient = true;
+  }
+
+  void clear() override {
+    bucket->slot(slot).has_gradient = false;
+    health() = {};
+  }
+
+  GradientHealth& health() override { return bucket->slot(slot).health; }
+  bool has_gradient() const { return bucket->slot(slot).has_gradient; }
+
+  std::shared_ptr<GradBucket> bucket;
+  int slot;
+  int rank;
+};
+
+/// Returns null unless `node` is the leaf of a replicated parameter's copy.
+inline const BucketSink* bucket_sink_of(const Node& node) {
+  if (!node.is_leaf()) return nullptr;
+  return dynamic_cast<BucketSink*>(static_cast<const AccumulateGrad&>(node).external_sink.get());
+}
 
 }  // namespace lockstep::detail

@@ -1,65 +1,66 @@
 #pragma once
 
+#include <cstddef>
 #include <memory>
-#include <utility>
+#include <span>
 #include <vector>
 
-#include "lockstep/autograd/gradient.hpp"
+#include "lockstep/autograd/var.hpp"
+#include "lockstep/distributed/replicated_storage.hpp"
 
 namespace lockstep::detail {
 
-/// One parameter or buffer on every rank of a team. The wrappers that use it own it; when the last
-/// goes, the first copy carries on alone, with its gradient.
-struct ReplicatedTensor {
-  ReplicatedTensor(DeviceMesh& mesh, Seconds timeout)
-      : mirrors(std::make_shared<ReplicatedStorage>(mesh, timeout)) {}
+/// One parameter or buffer, with a copy on every local rank. It is the `Variable::owner` of those
+/// copies, and the wrappers that use it own it. When the last wrapper goes, the first copy carries
+/// on alone, with its gradient.
+class ReplicatedTensor {
+ public:
+  /// Takes one tensor for each local rank, and broadcasts the values of the first to all replicas.
+  static std::shared_ptr<ReplicatedTensor> create(std::vector<Var> copies,
+                                                  const ReplicaGroup& group);
+
   ReplicatedTensor(const ReplicatedTensor&) = delete;
   ReplicatedTensor& operator=(const ReplicatedTensor&) = delete;
-  ~ReplicatedTensor() {
-    for (const Var& copy : each) {
-      AccumulateGrad* leaf = copy.leaf();
-      if (leaf == nullptr || leaf->bucket == nullptr) continue;
-      leaf->is_orphan = leaf->rank != 0;
-      if (!leaf->is_orphan) {
-        leaf->grad = gradient_of(*leaf);
-        leaf->health = health_of(*leaf);
-      }
-      leaf->bucket = nullptr;
-    }
-  }
+  ~ReplicatedTensor();
 
-  DeviceMesh& mesh() const { return mirrors->mesh; }
+  const ReplicaGroup& group() const { return storage_->group(); }
+  ReplicatedStorage& storage() const { return *storage_; }
+  /// By local rank. The first is the user's own tensor.
+  const std::vector<Var>& copies() const { return copies_; }
 
-  std::shared_ptr<ReplicatedStorage> mirrors;
-  std::vector<Var> each{};  ///< The first is the user's own.
+ private:
+  ReplicatedTensor() = default;
+
+  std::shared_ptr<ReplicatedStorage> storage_;
+  std::vector<Var> copies_;
 };
 
-/// `x` alone unless it is replicated.
-inline std::vector<Var> copies_of(const Var& x) {
-  const std::shared_ptr<ReplicatedTensor> copies = x->copies.lock();
-  return copies != nullptr ? copies->each : std::vector<Var>{x};
+/// Returns null unless `x` is one of the copies of a replicated tensor.
+inline std::shared_ptr<ReplicatedTensor> replicated_tensor_of(const Var& x) {
+  return std::static_pointer_cast<ReplicatedTensor>(x->owner.lock());
 }
 
-/// Outside a replica this reaches all copies.
-LOCKSTEP_ENTRY void set_requires_grad(const Var& x, bool wanted) {
-  if (wanted && !is_floating(x.dtype())) {
-    fail("requires_grad: a tensor of ", x.dtype(),
-         " has no gradient; convert it with cast<float>(x)");
-  }
-  if (x->node != nullptr && x.leaf() == nullptr) {
-    if (wanted) return;
-    fail("requires_grad: this tensor is the result of ", x->node->operation,
-         ", and only a leaf can be frozen; use detach()");
-  }
-  if (x->role == Role::buffer && wanted) {
-    fail("requires_grad: a Buffer is never trained; make it a Parameter");
-  }
-  if (wanted && x->node == nullptr) x->node = std::make_shared<AccumulateGrad>(x.array());
-  if (context().replica != nullptr) {
-    x->requires_grad = wanted;
-    return;
-  }
-  for (const Var& copy : copies_of(x)) copy->requires_grad = wanted;
+/// Returns the copies by local rank, or `x` alone if it is not replicated.
+inline std::vector<Var> copies_of(const Var& x) {
+  const std::shared_ptr<ReplicatedTensor> replicated = replicated_tensor_of(x);
+  return replicated != nullptr ? replicated->copies() : std::vector<Var>{x};
 }
+
+inline ReplicaGroup replica_group_of(const Var& x) {
+  const std::shared_ptr<ReplicatedTensor> replicated = replicated_tensor_of(x);
+  return replicated != nullptr ? replicated->group() : ReplicaGroup();
+}
+
+/// Makes backward sum the gradients of these parameters over the replicas, by moving the gradients
+/// into buckets of at most `bucket_bytes`. The parameters have one group and come in the model's
+/// order.
+void assign_buckets(std::span<ReplicatedTensor* const> parameters, std::size_t bucket_bytes);
+
+/// Freezes a leaf, or asks for its gradient. Outside a replica this reaches all copies.
+void set_requires_grad(const Var& x, bool wanted);
 
 }  // namespace lockstep::detail
+
+#ifndef LOCKSTEP_LINKED_CORE
+#include "lockstep/distributed/replicated_tensor-inl.hpp"
+#endif

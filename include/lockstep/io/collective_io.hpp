@@ -2,7 +2,6 @@
 
 #include <cstddef>
 #include <functional>
-#include <memory>
 #include <set>
 #include <string>
 #include <vector>
@@ -10,7 +9,6 @@
 #include "lockstep/distributed/replicated_tensor.hpp"
 #include "lockstep/io/seal.hpp"
 #include "lockstep/nn/inventory.hpp"
-#include "lockstep/replica/process_rendezvous.hpp"
 
 namespace lockstep::detail::io {
 
@@ -22,49 +20,47 @@ class CollectiveIo {
 
   void include(const Inventory& inventory) {
     for (const Inventory::TensorEntry& entry : inventory.tensors) {
-      const std::shared_ptr<ReplicatedTensor> copies = (*entry.handle)->copies.lock();
-      if (copies == nullptr || copies->mesh().process_group() == nullptr) continue;
-      if (process_group_ != nullptr && process_group_ != copies->mesh().process_group()) {
+      const ReplicaGroup group = replica_group_of(*entry.handle);
+      if (!group.spans_processes()) continue;
+      if (group_.spans_processes() && group_.process_group() != group.process_group()) {
         fail<CheckpointError>("its parts belong to different groups of processes; give each group ",
                               "a file of its own");
       }
-      process_group_ = copies->mesh().process_group();
-      timeout_ = copies->mirrors->timeout;
-      devices_.insert(copies->mesh().devices().begin(), copies->mesh().devices().end());
+      group_ = group;
+      devices_.insert(group.devices().begin(), group.devices().end());
     }
   }
 
-  /// On the first process only. Its GPUs may have ended a collective on the stale data of one that
-  /// was aborted, so it starts only when every process has seen its own GPUs finish.
-  /// `gather`, if it is given, runs before `work` and on every process.
+  /// Runs `work` on the first process only. Its GPUs may have ended a collective with stale data
+  /// from a GPU that was aborted, so it starts only when every process has seen its own GPUs
+  /// finish. `gather`, if it is given, runs before `work` and on every process.
   void write(const std::function<void()>& work, const std::function<void()>& gather = {}) const {
-    reporting_failure(process_group_, timeout_, [&] {
+    group_.reporting_failure([&] {
       for (const Device device : devices_) queue_of(device).synchronize();
     });
     read([&] {
       if (gather) gather();
-      if (process_group_ == nullptr || process_group_->rank() == 0) work();
+      if (group_.rank_offset() == 0) work();
     });
   }
 
-  /// On every process.
+  /// Runs `work` on every process.
   void read(const std::function<void()>& work) const {
-    if (process_group_ == nullptr) return work();
+    if (!group_.spans_processes()) return work();
     try {
-      process_rendezvous(*process_group_, operation_, std::string(), timeout_);
-      reporting_failure(process_group_, timeout_, work);
-      process_rendezvous(*process_group_, concat("the end of ", operation_), std::string(),
-                         timeout_);
+      group_.process_rendezvous({RendezvousKind::file_begin, operation_});
+      group_.reporting_failure(work);
+      group_.process_rendezvous({RendezvousKind::file_end, concat("the end of ", operation_)});
     } catch (const GroupError& error) {
       throw CheckpointError(error.what());
     }
   }
 
-  /// Comes between checking a file and the first change, so that one's refusal stops all.
+  /// Call between checking a file and the first change, so that a refusal by one process stops all.
   void accept(const Header& header) const {
-    if (process_group_ == nullptr) return;
-    const std::vector<std::string> sums = process_rendezvous(
-        *process_group_, "a file that it accepts", header_checksum(header), timeout_);
+    if (!group_.spans_processes()) return;
+    const std::vector<std::string> sums =
+        group_.process_rendezvous({RendezvousKind::file_accepted}, header_checksum(header));
     for (std::size_t process = 1; process < sums.size(); ++process) {
       if (sums[process] == sums.front()) continue;
       fail<GroupError>("processes 0 and ", process, " found different files; keep it on a file ",
@@ -74,9 +70,8 @@ class CollectiveIo {
 
  private:
   const char* operation_;
-  ProcessGroupImpl* process_group_ = nullptr;
-  Seconds timeout_{};
-  std::set<Device> devices_;  ///< Of the wrappers that have a group.
+  ReplicaGroup group_;
+  std::set<Device> devices_;  ///< The devices of the wrappers that span processes.
 };
 
 }  // namespace lockstep::detail::io

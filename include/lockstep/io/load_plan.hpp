@@ -10,8 +10,8 @@
 #include <thread>
 #include <vector>
 
-#include "lockstep/distributed/replicated_storage.hpp"
 #include "lockstep/io/reader.hpp"
+#include "lockstep/replica/writes.hpp"
 
 namespace lockstep::detail::io {
 

@@ -12,10 +12,12 @@
 #include "lockstep/io/writer.hpp"
 #include "lockstep/optim/optimizer_core.hpp"
 
-// An optimizer in a checkpoint. Its state has its parameters' keys and PyTorch's names.
+// Saves and loads an optimizer. A state array is a tensor with the key
+// `<label>.<parameter's key>.<PyTorch's name>`, and the groups' settings are in the metadata. The
+// file holds the state of whole parameters, whatever replicas and shards there were.
 namespace lockstep::detail::io {
 
-/// The first key of each tensor in a checkpoint's modules.
+/// The key of each tensor in a checkpoint's modules. A tied tensor has the first of its keys.
 using TensorKeys = std::map<const Variable*, std::string>;
 
 inline const std::string& key_of(const TensorKeys& keys, const Var& parameter) {
@@ -50,7 +52,7 @@ inline void gather_state(OptimizerCore& core, GatheredState& gathered) {
       if (member.shards.empty()) continue;
       if (member.shards.front().master.defined()) {
         // This brings the master weights up to date with any write since the last step.
-        if (const auto replicated = member.parameter->copies.lock()) replicated->mirrors->refresh();
+        before_read(member.parameter.array());
         member.prepare(copies_of(member.parameter), core.partition, 0);
       }
       gathered[&member] = member.gather();
@@ -81,8 +83,9 @@ inline void save_optimizer(TensorWriter& writer, const std::string& label,
   }
 }
 
-/// An optimizer's saved state: checked and given memory when this is made, and the optimizer's
-/// own once the plan has run and `commit` is called.
+/// Loads an optimizer in two phases. The constructor checks the file, finds memory for the state
+/// and adds its arrays to the plan, without changing the optimizer. Once the plan has run, `commit`
+/// gives the optimizer the loaded groups.
 class OptimizerLoad {
  public:
   OptimizerLoad(const Header& header, const std::string& label, OptimizerCore& core,
@@ -100,6 +103,7 @@ class OptimizerLoad {
   }
 
   void commit() {
+    // The plan has written the weights too, and the loaded master weights belong to that version.
     for (ParameterGroup& group : groups_) {
       for (ParamState& member : group.members) {
         if (member.shards.empty()) continue;
@@ -110,6 +114,7 @@ class OptimizerLoad {
   }
 
  private:
+  /// Throws unless the saved optimizer trained exactly the same parameters.
   void check_parameters(const State& saved, const TensorKeys& keys) const {
     LoadReport report;
     State own;
@@ -149,8 +154,9 @@ class OptimizerLoad {
     }
   }
 
-  /// Leaves one state, beside the first copy, in the memory that it had if any. The next step
-  /// spreads it, so that a resumed run never holds more than a fresh one.
+  /// Plans to load the state as one whole shard on the first copy's device, into that shard's old
+  /// memory if there is any. The next step copies it to the other replicas, so a resumed run never
+  /// holds more memory than a fresh one.
   void plan_state(const StoredTensors& stored, const std::string& prefix, ParamState& member,
                   LoadPlan& plan) const {
     const Array& weight = member.parameter.array();

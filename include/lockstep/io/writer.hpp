@@ -7,10 +7,10 @@
 #include <utility>
 #include <vector>
 
-#include "lockstep/distributed/replicated_storage.hpp"
 #include "lockstep/io/replace_file.hpp"
 #include "lockstep/io/seal.hpp"
 #include "lockstep/io/staging.hpp"
+#include "lockstep/replica/writes.hpp"
 
 namespace lockstep::detail::io {
 
@@ -26,8 +26,7 @@ class TensorWriter {
       fail<CheckpointError>("the key '", name, "' is taken; give the tensor another name");
     }
     refuse_void_write(*values.storage);
-    if (const std::shared_ptr<ReplicatedStorage> mirrors = values.storage->mirrors.lock())
-      mirrors->refresh();
+    before_read(values);
     StoredTensor& stored = header_.tensors[name];
     stored.type = &stored_type(values.dtype);
     stored.shape = values.shape;

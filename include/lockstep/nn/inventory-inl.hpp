@@ -51,7 +51,7 @@ LOCKSTEP_INLINE void Inventory::move_to(Device device) const {
 
 LOCKSTEP_INLINE void Inventory::clear_gradients() const {
   for (const TensorEntry& entry : tensors) {
-    if (AccumulateGrad* leaf = entry.handle->leaf()) clear_gradient(*leaf);
+    if (AccumulateGrad* leaf = entry.handle->leaf()) leaf->sink().clear();
   }
 }
 

@@ -68,13 +68,15 @@ class RunningValue {
 
   const View* view() const { return dense_.if_defined(); }
   void begin_update() const {
-    if (state_.defined()) state_.storage->begin_write();
+    if (!state_.defined()) return;
+    refuse_while_recomputing("batch_norm");
+    state_.storage->begin_write();
   }
   void end_update(CommScope scope) const {
     if (!state_.defined()) return;
     if (dense_.storage != state_.storage) copy_array(state_, dense_);
     end_write(state_, true);
-    if (scope == CommScope::process) note_process_write(state_);
+    if (scope == CommScope::process) note_per_process_write(state_);
   }
 
  private:
@@ -91,11 +93,11 @@ struct BatchMoments {
 
 inline BatchMoments batch_moments(const Array& rows, bool is_collective, CommScope scope,
                                   bool wants_graph) {
-  const Parts parts = is_collective ? replica_parts(scope) : Parts{};
+  const RankInfo ranks = is_collective ? rank_info(scope) : RankInfo{};
   BatchMoments moments{
-      empty_array({parts.count, 2 * rows.shape[1] + 1}, wide(rows.dtype), rows.device()),
+      empty_array({ranks.size, 2 * rows.shape[1] + 1}, wide(rows.dtype), rows.device()),
       {.count = rows.shape[0]}};
-  rows.queue().norm_moments(moments.parts, parts.own, rows);
+  rows.queue().norm_moments(moments.parts, ranks.rank, rows);
   if (is_collective) {
     moments.reduced = all_reduce_("batch_norm", moments.parts, wants_graph, rows.shape[0], scope);
   }
@@ -117,9 +119,9 @@ LOCKSTEP_INLINE Var batch_norm(const Var& input, const BatchNormArguments& in) {
   if (!in.training && in.scope == CommScope::process) {
     // Training left different running statistics in each process. Evaluation uses those of the
     // first.
-    take_first_process_values("batch_norm",
-                              {dense_if_defined(in.running_mean), dense_if_defined(in.running_var),
-                               dense_if_defined(in.batches_seen)});
+    sync_across_processes("batch_norm",
+                          {dense_if_defined(in.running_mean), dense_if_defined(in.running_var),
+                           dense_if_defined(in.batches_seen)});
   }
   const RunningValue running[] = {RunningValue(in.running_mean), RunningValue(in.running_var),
                                   RunningValue(in.batches_seen)};

@@ -81,7 +81,7 @@ LOCKSTEP_INLINE Var finish_custom_op(const char* operation, const Var& result,
     fail(operation, ": forward returned an undefined tensor; return its result");
   }
   Var y(result.array(), custom_sharding(operation, inputs, result, options.is_rowwise));
-  y->is_view = result->is_view || !result.is_only_handle();
+  if (result->is_view || !result.is_only_handle()) y.set_view_of(result);
   std::vector<Var> saved = inputs;
   saved.push_back(saves_result ? y : Var());
   record(operation, y, inputs, saved,

@@ -62,7 +62,7 @@ LOCKSTEP_INLINE Extrema extreme_along(const char* operation, const Var& x, std::
   if (wants_values) {
     const Var values = gathered(operation, x.dims() > 0 ? x : flatten(x), dim, Var(positions));
     extrema.values = reshaped(operation, values, shape, sharding);
-    extrema.values->is_view = false;
+    extrema.values.set_view_of({});
   }
   return extrema;
 }

@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "lockstep/distributed/engine.hpp"
+#include "lockstep/distributed/grad.hpp"
 #include "lockstep/ops/gradcheck.hpp"
 #include "lockstep/ops/joining.hpp"
 #include "lockstep/replica/generator.hpp"

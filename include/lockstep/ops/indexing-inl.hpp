@@ -141,7 +141,7 @@ LOCKSTEP_INLINE Var embedding(const Var& index, const Var& weight,
   Shape shape = index.shape();
   shape.push_back(weight.shape()[1]);
   Var y = reshaped("embedding", slices_at("embedding", weight, 0, index, {}), shape);
-  y->is_view = false;
+  y.set_view_of({});
   if (padding_idx && y.requires_grad()) {
     const std::int64_t padding = *padding_idx < 0 ? *padding_idx + entries : *padding_idx;
     y = where(unsqueeze(eq(index, padding), -1), detach(y), y);

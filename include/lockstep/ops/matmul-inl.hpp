@@ -97,7 +97,7 @@ LOCKSTEP_INLINE Var matmul(const Var& a, const Var& b) {
     y = matrix_product(with_leading_sizes(left, lead), with_leading_sizes(right, lead));
   }
   if (y.shape() != shape) y = reshaped("matmul", y, shape);
-  y->is_view = false;
+  y.set_view_of({});
   return with_sharding(std::move(y), sharding);
 }
 

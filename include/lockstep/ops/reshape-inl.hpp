@@ -48,7 +48,7 @@ LOCKSTEP_INLINE Var record_reshape(const char* operation, Var y, const Var& x) {
 LOCKSTEP_INLINE Var reshaped(const char* operation, const Var& x, const Shape& shape,
                              Sharding sharding) {
   Var y(reshaped_array(x.array(), shape), sharding);
-  y->is_view = y.array().storage == x.array().storage;
+  if (y.array().storage == x.array().storage) y.set_view_of(x);
   return record_reshape(operation, std::move(y), x);
 }
 

@@ -143,7 +143,7 @@ LOCKSTEP_INLINE Var group_norm(const Var& x, std::int64_t groups, const Var& wei
   };
   const Var grouped = reshape(x, {shape[0], groups, width, shape.product(2, x.dims())});
   Var result = reshape(standardised(grouped, {2, 3}, by_group(weight), by_group(bias), eps), shape);
-  result->is_view = false;
+  result.set_view_of({});
   return with_sharding(std::move(result), sharding);
 }
 

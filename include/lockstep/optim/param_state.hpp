@@ -31,16 +31,15 @@ struct ParamState {
     if (may_differ || !is_placed_on(copies, ranges)) place_on(copies, ranges);
     last_abort = now;
     for (ShardState& shard : shards) {
-      const auto [rank, offset, count] = shard.range;
-      const Array weight = shard_of(copies[rank].array(), offset, count);
-      if (!shard.steps.defined()) shard.steps = full_array({}, 0, DType::int64, weight.device());
+      const Array& copy = copies[shard.range.rank].array();
+      if (!shard.steps.defined()) shard.steps = full_array({}, 0, DType::int64, copy.device());
       if (shard.arrays.size() < state_count) shard.arrays.resize(state_count);
       for (std::size_t i = 0; i < state_count; ++i) {
         if (shard.arrays[i].defined()) continue;
-        shard.arrays[i] = empty_array_like(weight, wide(weight.dtype));
-        weight.queue().fill(shard.arrays[i], 0);
+        shard.arrays[i] = empty_array_like(shard_of(copy, shard.range), wide(copy.dtype));
+        copy.queue().fill(shard.arrays[i], 0);
       }
-      if (is_reduced_precision(weight.dtype)) refresh_master(shard, weight);
+      if (is_reduced_precision(copy.dtype)) refresh_master(shard, shard_of(copy, shard.range));
     }
   }
 
@@ -89,7 +88,7 @@ struct ParamState {
   /// shard that has it.
   ShardState copy_state(ShardRange range, Device device) const {
     const ShardState& first = shards.front();
-    const Array model = shard_of(parameter.array(), range.offset, range.count);
+    const Array model = shard_of(parameter.array(), range);
     const auto copy_of = [&](const auto& array_of) {
       // An array that some shard lacks has never been used in a step, and `prepare` will make it.
       for (const ShardState& shard : shards) {

@@ -9,7 +9,7 @@
 namespace lockstep {
 
 /// What optimizers and `clip_grad_norm` take: `module.parameters()`, any vector of tensors, or a
-/// braced list. A tied parameter counts once, and a replica's copy stands for the parameter.
+/// braced list. A tied parameter counts once, and a replica's copy counts as the parameter itself.
 class ParameterList {
  public:
   template <TensorLike Handle>
@@ -25,8 +25,8 @@ class ParameterList {
   bool empty() const { return list_.empty(); }
 
  private:
-  LOCKSTEP_ENTRY void add(const AnyTensor& tensor) {
-    if (!tensor.defined()) return;  // A member that an option switched off.
+  void add(const AnyTensor& tensor) {
+    if (!tensor.defined()) return;  // Such as the bias of a layer without one.
     const detail::Var first = detail::copies_of(detail::var(tensor)).front();
     if (seen_.insert(first.identity()).second) list_.push_back(first);
   }

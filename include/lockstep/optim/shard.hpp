@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <utility>
 #include <vector>
 
 #include "lockstep/backend/array.hpp"
@@ -33,9 +34,10 @@ inline std::vector<ShardRange> whole_copies(std::int64_t numel, int copies) {
 
 /// Returns a flat view of a range of a dense array's memory. If the range is the whole array, it
 /// keeps its shape.
-inline Array shard_of(const Array& array, std::int64_t offset, std::int64_t count) {
-  if (count == array.numel()) return array;
-  return narrowed(relabelled(array, array.numel()), 0, offset, count);
+inline Array shard_of(Array array, const ShardRange& range) {
+  const std::int64_t numel = array.numel();
+  if (range.count == numel) return array;
+  return narrowed(relabelled(std::move(array), numel), 0, range.offset, range.count);
 }
 
 /// What an optimizer keeps for one shard between steps, on the device of the shard's copy. `arrays`

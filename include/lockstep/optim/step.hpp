@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -12,37 +11,39 @@
 
 namespace lockstep::detail {
 
-/// The kernel launches of one optimizer step. Adding to it does all that can fail for want of
-/// memory, so that a step changes every weight or none.
+/// One optimizer step, in two phases. `add` allocates a parameter's state and sorts its shards into
+/// launches, and `run` issues those. So with a fused method, running out of device memory leaves
+/// every weight unchanged.
 class Step {
  public:
   Step(std::shared_ptr<const UpdateMethod> method, Partition partition)
       : method_(std::move(method)), partition_(partition) {}
 
+  /// The parameter must have a gradient. It and `settings` must outlive the step.
   void add(const Settings& settings, ParamState& param) {
-    const std::shared_ptr<ReplicatedTensor> replicated = param.parameter->copies.lock();
     std::vector<Var> copies = copies_of(param.parameter);
     AccumulateGrad& first = *param.parameter.leaf();
-    if (replicated != nullptr) {
-      replicated->mirrors->refresh();
-      first.bucket->refresh();
-    }
+    // A write through a pointer has changed only one copy. These bring it to the other replicas.
+    before_read(param.parameter.array());
+    before_read(gradient_of(param.parameter));
     param.prepare(copies, partition_, method_->state_count(settings));
-    const auto& skip_flag = health_of(first).skip_flag;
-    Work& work = work_for(replicated != nullptr ? replicated->mirrors.get() : nullptr);
+    const auto& skip_flag = first.sink().health().skip_flag;
+    Work& work = work_for(replica_group_of(param.parameter));
     const Array no_flag;
     for (const ShardState& state : param.shards) {
-      const auto [rank, offset, count] = state.range;
+      const int rank = state.range.rank;
       const Array& weight = copies[rank].array();
       const Array& flag = skip_flag != nullptr ? (*skip_flag)[rank] : no_flag;
       launch_for(work.launches[rank], weight, settings, flag)
-          .shards.push_back({shard_of(weight, offset, count),
-                             shard_of(gradient_of(copies[rank]), offset, count), &state});
+          .shards.push_back({shard_of(weight, state.range),
+                             shard_of(gradient_of(copies[rank]), state.range), &state});
     }
     written_.emplace_back(&param, std::move(copies));
   }
 
   void run() {
+    // The update writes the weights and their master weights together, so the new version of a
+    // copy's storage must not make its master weights look stale.
     for (const auto& [param, copies] : written_) {
       for (const Var& copy : copies) copy.array().storage->begin_write();
       for (ShardState& state : param->shards) {
@@ -50,45 +51,34 @@ class Step {
       }
     }
     for (const std::shared_ptr<Work>& work : works_) {
-      // A GPU's launch returns at once, sooner than another thread would wake.
-      if (work->mesh == nullptr || work->mesh->device(0).is_cuda()) {
-        for (int rank = 0; rank < std::ssize(work->launches); ++rank) issue(*work, rank);
-      } else {
-        std::make_shared<ParallelApply>(all_ranks(*work->mesh, work->timeout), Phase::solo)
-            ->run([work](Replica& replica) { issue(*work, replica.local_rank); });
-      }
+      work->group.for_each_replica([work](int rank) { issue(*work, rank); });
     }
   }
 
  private:
   /// The arguments of one call of `UpdateMethod::update`.
   struct Launch {
-    std::shared_ptr<const UpdateMethod> method;
     const Settings* settings;
     Array skip_flag;
     std::vector<ParameterShard> shards;
   };
-  /// What one team does, or, with none, the caller.
+  /// The launches for the parameters of one group of replicas.
   struct Work {
-    DeviceMesh* mesh;
-    Seconds timeout;
-    std::vector<std::vector<Launch>> launches;  ///< For each rank.
+    ReplicaGroup group;
+    std::shared_ptr<const UpdateMethod> method;
+    std::vector<std::vector<Launch>> launches;  ///< By local rank.
   };
 
-  Work& work_for(const ReplicatedStorage* mirrors) {
-    DeviceMesh* mesh = mirrors != nullptr ? &mirrors->mesh : nullptr;
+  Work& work_for(const ReplicaGroup& group) {
     for (const std::shared_ptr<Work>& work : works_) {
-      if (work->mesh == mesh) return *work;
+      if (work->group.has_same_replicas(group)) return *work;
     }
-    Work& work = *works_.emplace_back(std::make_shared<Work>());
-    work.mesh = mesh;
-    work.timeout = mirrors != nullptr ? std::max(mirrors->timeout, default_timeout) : Seconds{};
-    work.launches.resize(mesh != nullptr ? mesh->size() : 1);
-    return work;
+    return *works_.emplace_back(std::make_shared<Work>(
+        Work{group, method_, std::vector<std::vector<Launch>>(group.size())}));
   }
 
-  Launch& launch_for(std::vector<Launch>& launches, const Array& weight, const Settings& settings,
-                     const Array& skip_flag) const {
+  static Launch& launch_for(std::vector<Launch>& launches, const Array& weight,
+                            const Settings& settings, const Array& skip_flag) {
     for (Launch& launch : launches) {
       const Array& other = launch.shards.front().weight;
       if (launch.settings == &settings && launch.skip_flag.data == skip_flag.data &&
@@ -96,14 +86,17 @@ class Step {
         return launch;
       }
     }
-    return launches.emplace_back(Launch{method_, &settings, skip_flag, {}});
+    return launches.emplace_back(Launch{&settings, skip_flag, {}});
   }
 
-  static void issue(const Work& work, int rank) {
-    for (const auto& [method, settings, skip_flag, shards] : work.launches[rank]) {
+  static void issue(Work& work, int rank) {
+    // A worker thread may hold `work` for a moment after the step has returned. Taking the launches
+    // out of it releases the weights and gradients before that.
+    const std::vector<Launch> launches = std::move(work.launches[rank]);
+    for (const auto& [settings, skip_flag, shards] : launches) {
       const Span span("optimizer step", shards.front().weight.device(),
-                      work.mesh != nullptr ? rank : caller_row);
-      method->update(*settings, shards, skip_flag);
+                      work.group.is_replicated() ? rank : caller_row);
+      work.method->update(*settings, shards, skip_flag);
     }
   }
 

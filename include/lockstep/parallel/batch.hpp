@@ -16,7 +16,7 @@
 #include "lockstep/core/member_names.hpp"
 #include "lockstep/nn/module_scope.hpp"
 
-// What can pass into and out of a replica, and how to walk through it.
+// The types that can pass into and out of a replica, and the functions that visit their members.
 namespace lockstep::detail {
 
 template <class T, template <class...> class Template>
@@ -62,7 +62,8 @@ std::string key_name(const Key& key, std::size_t position) {
   }
 }
 
-/// Calls `visit(name, member)` for each member of a structure. A name continues the structure's.
+/// Calls `visit(name, member)` for each member of a structure. `name` is a suffix for the
+/// structure's own name, such as ".label" or "[0]".
 template <class T, class Visitor>
 void visit_members(T& structure, Visitor&& visit) {
   [[maybe_unused]] std::size_t position = 0;

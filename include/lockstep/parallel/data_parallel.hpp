@@ -14,6 +14,10 @@
 #include "lockstep/parallel/data_parallel_impl.hpp"
 #include "lockstep/parallel/gather.hpp"
 
+// This folder is the wrapper. `ModuleReplicas` gives a module's tensors a copy on every device.
+// Each call scatters its arguments (scatter.hpp), runs the function on all replicas
+// (`DataParallelImpl::run`), and gathers the results (gather.hpp). Backward and the optimizer need
+// no wrapper, because the parameters themselves know their replicas: see distributed/reducer.hpp.
 namespace lockstep {
 namespace detail {
 
@@ -33,7 +37,7 @@ struct Passed<T> {
 /// Runs a module on several devices, and computes what the module alone computes on one.
 ///
 /// Each call's arguments are the whole batch, and are split; results are gathered. The replicas
-/// last, each on a thread of its own. One thread at a time may use a wrapper.
+/// persist between calls, each with a thread of its own. One thread at a time may use a wrapper.
 template <class M>
 class DataParallel {
   static_assert(Module<M>,
@@ -48,7 +52,7 @@ class DataParallel {
     replicas_->reserve(impl_->size());  // The inventory points into the first.
     const M& first = replicas_->emplace_back(std::move(module));
     const detail::Inventory inventory = detail::inventory_of(first);
-    impl_->on_behalf_of_all([&] {
+    impl_->group().reporting_failure([&] {
       // A trial copy finds unlisted parameters, on one device too, before anything has moved.
       detail::copy_module(first, detail::ModuleReplicas::copies_on(0, inventory));
       impl_->replicas().adopt(inventory);
@@ -83,7 +87,7 @@ class DataParallel {
   }
 
   DataParallel& train(bool mode = true) {
-    impl("train").settle("train");
+    impl("train").recover("train");
     for (M& replica : *replicas_) replica.train(mode);
     return *this;
   }
@@ -96,7 +100,7 @@ class DataParallel {
   auto named_buffers() const { return module().named_buffers(); }
   void zero_grad() const { module().zero_grad(); }
 
-  /// The first replica. A write to one of its parameters or buffers reaches all.
+  /// Returns the first replica. A write to one of its parameters or buffers reaches all.
   const M& module() const { return replica(0); }
   const M& replica(std::size_t index) const {
     if (index >= devices().size()) {
@@ -110,7 +114,7 @@ class DataParallel {
 
   /// Gives the module back, on the first device, and frees the other replicas.
   M unwrap() {
-    impl("unwrap").settle("unwrap");
+    impl("unwrap").recover("unwrap");
     M first = std::move(replicas_->front());
     replicas_ = nullptr;
     impl_ = nullptr;
@@ -150,24 +154,24 @@ class DataParallel {
       std::vector<std::optional<Result>> results;
     };
     detail::DataParallelImpl& core = impl("DataParallel");
-    core.settle("DataParallel");
+    core.recover("DataParallel");
     const auto job = std::make_shared<Job>(Job{std::move(function), replicas_, {}, {}});
     job->shards.resize(replicas_->size());
     job->results.resize(replicas_->size());
 
-    const detail::Split split = core.on_behalf_of_all([&] {
-      detail::BatchSurvey survey(core.options().dim);
+    const detail::Split split = core.group().reporting_failure([&] {
+      detail::BatchInfo batch(core.options().dim);
       [[maybe_unused]] int position = 0;
-      (survey.add("argument " + std::to_string(++position), arguments), ...);
-      detail::Split shared_out = core.split(survey);
-      for (const int rank : shared_out.active.ranks) {
-        // So that an anomaly in the input is reported by the replica that meets it.
+      (batch.add("argument " + std::to_string(++position), arguments), ...);
+      detail::Split planned = core.split(batch);
+      for (const int rank : planned.active.ranks) {
+        // A NaN in the input is then reported by the replica that uses it, and not by the scatter.
         const detail::Scoped quiet(detail::modes().detect_anomaly, false);
-        [[maybe_unused]] const detail::Scatter scatter = core.scatter_to(rank, shared_out);
+        [[maybe_unused]] const detail::Scatter scatter = core.scatter_to(rank, planned);
         std::apply([&](auto&... each) { (scatter(each), ...); },
                    job->shards[rank].emplace(arguments...));
       }
-      return shared_out;
+      return planned;
     });
 
     core.run(split, [job](detail::Replica& replica) {

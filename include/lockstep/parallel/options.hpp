@@ -43,7 +43,7 @@ inline void check_shares(const std::vector<double>& shares, std::size_t replicas
   }
 }
 
-/// The options with their defaults filled in.
+/// Checks the options, and returns them with their defaults filled in.
 inline DataParallelOptions checked(DataParallelOptions options) {
   if (options.devices.empty()) {
     fail<DeviceError>("DataParallel: the list of devices is empty; name some, or use ",
@@ -65,23 +65,22 @@ inline DataParallelOptions checked(DataParallelOptions options) {
   return options;
 }
 
-/// Deals `rows` out in proportion to `shares`. What rounding leaves over goes to those who lost
-/// most by it, the first of equals first.
-inline std::vector<LocalBatch> deal_rows(std::int64_t rows, const std::vector<double>& shares) {
+/// Splits `rows` in proportion to `shares`, by the largest remainder method. Lower ranks win ties.
+inline std::vector<LocalBatch> split_batch(std::int64_t rows, const std::vector<double>& shares) {
   double total = 0;
   for (const double share : shares) total += share;
   std::vector<LocalBatch> shards;
-  std::vector<double> losses;
+  std::vector<double> remainders;
   std::int64_t left = rows;
   for (const double share : shares) {
     const double exact = static_cast<double>(rows) * (share / total);
     shards.push_back({.size = std::min(left, static_cast<std::int64_t>(exact)), .whole = rows});
-    losses.push_back(share > 0 ? exact - static_cast<double>(shards.back().size) : -HUGE_VAL);
+    remainders.push_back(share > 0 ? exact - static_cast<double>(shards.back().size) : -HUGE_VAL);
     left -= shards.back().size;
   }
   for (; left > 0; --left) {
-    const auto most = std::max_element(losses.begin(), losses.end());
-    ++shards[most - losses.begin()].size;
+    const auto most = std::max_element(remainders.begin(), remainders.end());
+    ++shards[most - remainders.begin()].size;
     *most -= 1;
   }
   for (std::size_t rank = 1; rank < shards.size(); ++rank) {

@@ -12,62 +12,33 @@
 
 namespace lockstep::detail {
 
-/// The dimension along which an argument is split; none if it goes to every replica whole.
-inline std::optional<int> split_dim(const Var& x, std::int64_t dim) {
-  if (!x.sharding().is_marked) return static_cast<int>(dim < 0 ? dim + x.dims() : dim);
-  return x.sharding().kind == Sharding::shard ? std::optional(x.sharding().dim) : std::nullopt;
-}
-
 /// Finds the batch size on which a call's arguments agree.
-class BatchSurvey {
+class BatchInfo {
  public:
-  explicit BatchSurvey(std::int64_t dim) : dim_(dim) {}
+  explicit BatchInfo(std::int64_t dim) : dim_(dim) {}
 
   template <class T>
   void add(const std::string& name, T& value) {
     if constexpr (TensorLike<T>) {
       if (value.defined()) add_tensor(name, var(value));
     } else if constexpr (SampleVector<T>) {
-      agree(name, static_cast<std::int64_t>(value.size()));
-      visit_tensors(value, [this](const Var& x) { remember(x.shape()); });
+      check_batch_size(name, static_cast<std::int64_t>(value.size()));
+      visit_tensors(value, [this](const Var& x) { hash_shape(x.shape()); });
     } else if constexpr (!PlainValue<T>) {
       visit_members(value,
                     [&](const std::string& part, auto& member) { add(name + part, member); });
     }
   }
 
-  /// Absent if no argument is split.
+  /// Returns the batch size, or nothing if no argument is split.
   std::optional<std::int64_t> rows() const { return rows_; }
-  /// Equal for calls whose tensors have equal shapes.
+  /// Returns a hash of the shapes of the call's tensors.
   std::uint64_t signature() const { return signature_; }
 
  private:
-  LOCKSTEP_ENTRY void add_tensor(const std::string& name, const Var& x) {
-    remember(x.shape());
-    const std::optional<int> dim = split_dim(x, dim_);
-    if (!dim) return;
-    if (*dim < 0 || *dim >= x.dims()) {
-      fail<ShapeError>("DataParallel: ", name, ", of shape ", x.shape(), ", has no dimension ",
-                       dim_, " to split; pass it as whole(t) or along(d, t)");
-    }
-    agree(name, x.shape()[*dim]);
-  }
-
-  LOCKSTEP_ENTRY void agree(const std::string& name, std::int64_t size) {
-    if (!rows_) {
-      rows_ = size;
-      first_name_ = name;
-    }
-    if (size == *rows_) return;
-    fail<ShapeError>("DataParallel: the batch size is ", *rows_, " in ", first_name_, " but ", size,
-                     " in ", name, "; pass a tensor that every replica needs in full as whole(t), ",
-                     "and one whose rows lie along another dimension as along(d, t)");
-  }
-
-  void remember(const Shape& shape) {
-    constexpr std::uint64_t fnv_prime = 0x100000001b3;
-    for (const std::int64_t size : shape) signature_ = (signature_ ^ size) * fnv_prime;
-  }
+  void add_tensor(const std::string& name, const Var& x);
+  void check_batch_size(const std::string& name, std::int64_t size);
+  void hash_shape(const Shape& shape);
 
   std::int64_t dim_;
   std::optional<std::int64_t> rows_;
@@ -75,15 +46,15 @@ class BatchSurvey {
   std::uint64_t signature_ = 1;
 };
 
-/// Turns a copy of a call's arguments into one replica's. The steps are ordinary nodes, so
-/// gradients flow back to the arguments.
+/// Replaces each tensor in a copy of the call's arguments with one replica's shard. The slices and
+/// transfers are ordinary graph nodes, so gradients flow back to the arguments.
 struct Scatter {
   LocalBatch shard;
   Device device;
   std::int64_t dim;
-  bool shares_device;  ///< With an earlier replica, which may write to what it was given.
-  bool is_first;       ///< Of the replicas that run. Its writes to a whole argument stand for all.
-  bool is_one_of_processes;
+  bool shares_device;  ///< An earlier replica has the same device, and may write to its arguments.
+  bool is_first;  ///< This is the first active replica, whose writes to an unsplit argument count.
+  bool spans_processes;
   WriteBack& write_back;
   ShardCopies& copies;
 
@@ -100,31 +71,14 @@ struct Scatter {
     }
   }
 
-  LOCKSTEP_ENTRY void split(Var& x) const {
-    if (is_first) write_back.note_argument(x.array());
-    if (const std::optional<int> along = split_dim(x, dim)) {
-      const bool is_all = shard.size == x.shape()[*along];
-      x = placed(is_all ? x : narrow(x, *along, shard.offset, shard.size),
-                 {.kind = Sharding::shard, .dim = *along}, true);
-    } else {
-      x = placed(x, {}, is_first);
-    }
-  }
-
-  Var brought_over(const Var& x) const {
-    if (x.device() != device) return transfer(x, device, copies.start(x.array(), device));
-    return shares_device ? clone(x) : x;
-  }
-
-  /// A handle of the replica's own, so that what it does to tags and flags stays with it.
-  LOCKSTEP_ENTRY Var placed(const Var& x, Sharding sharding, bool writes_back) const {
-    Var own = with_sharding(brought_over(x), sharding);
-    if (writes_back) write_back.note_shard(x.array(), own.array());
-    if (is_one_of_processes && sharding.is_per_shard() && own.requires_grad()) {
-      own->node->passage = Passage::rows_in;
-    }
-    return own;
-  }
+  void split(Var& x) const;
+  /// Returns a handle that is the replica's alone, so that changes to its sharding and flags stay
+  /// with that replica.
+  Var placed(const Var& x, Sharding sharding, bool writes_back) const;
 };
 
 }  // namespace lockstep::detail
+
+#ifndef LOCKSTEP_LINKED_CORE
+#include "lockstep/parallel/scatter-inl.hpp"
+#endif

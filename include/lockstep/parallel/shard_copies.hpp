@@ -22,7 +22,7 @@ class ShardCopies {
     }
   }
 
-  /// As `transferred`.
+  /// Does as `transferred`, but the source GPU does not wait for the copy.
   Array start(const Array& shard, Device device) {
     if (shard.device().is_cpu() || device.is_cpu()) return transferred(shard, device);
     const Array& dense = sources_.emplace_back(with_strides(shard, dense_strides_like(shard)));
@@ -31,13 +31,15 @@ class ShardCopies {
     return copy;
   }
 
-  /// Precedes the call, since nothing announces a write through a pointer that the user holds.
+  /// Call before the replicas run. Nothing announces a write through a pointer that the user holds,
+  /// so such sources must wait for their copies now.
   void join_exposed() const {
     for (const Array& source : sources_) {
       if (source.storage->is_exposed()) source.queue().join_copies();
     }
   }
 
+  /// Orders later work on the source GPUs after the copies.
   void join() const {
     for (const Array& source : sources_) source.queue().join_copies();
   }

@@ -5,11 +5,12 @@
 #include <cstdint>
 #include <vector>
 
-#include "lockstep/distributed/replicated_storage.hpp"
+#include "lockstep/replica/writes.hpp"
 
 namespace lockstep::detail {
 
-/// False only if the two surely share no element: they lie apart, or are other columns of a table.
+/// Returns false only if the two surely share no element: they lie apart, or they are different
+/// columns of one table.
 inline bool may_overlap(const View& a, const View& b) {
   const bool a_is_first = a.data <= b.data;
   const View& first = a_is_first ? a : b;
@@ -25,8 +26,9 @@ inline bool may_overlap(const View& a, const View& b) {
   return row_bytes(first) > gap || gap + row_bytes(second) > pitch;
 }
 
-/// A module alone that writes to its argument changes the caller's tensor, and so does a replica
-/// whose shard is a view of it. This gives shards that are copies the same effect.
+/// Copies a replica's writes to its shard back to the caller's argument. An unwrapped module that
+/// writes to its argument changes the caller's tensor, and a shard on another device must do the
+/// same.
 class WriteBack {
  public:
   void note_argument(const Array& whole) {
@@ -35,19 +37,20 @@ class WriteBack {
 
   void note_shard(const Array& source, const Array& shard) {
     if (shard.storage == source.storage || repeating_dim(source) >= 0) return;
-    loans_.push_back({{source, source.storage->version()}, {shard, shard.storage->version()}});
+    copies_.push_back({{source, source.storage->version()}, {shard, shard.storage->version()}});
   }
 
   void apply() const {
-    for (const auto& [source, copy] : loans_) {
+    for (const auto& [source, copy] : copies_) {
       if (!copy.is_written()) continue;
-      // If a replica has written to its own rows, it may since have saved them for backward.
+      // A replica whose shard is a view may have written to it and then saved it for backward. A
+      // further version would make that saved value look changed.
       if (!source.is_written()) source.array.storage->begin_write();
       copy_array(source.array, copy.array);
       note_dependent_write(*source.array.storage);
       end_write(source.array);
     }
-    refuse_shared_writes();
+    refuse_aliased_writes();
   }
 
  private:
@@ -57,13 +60,13 @@ class WriteBack {
 
     bool is_written() const { return array.storage->version() != version; }
   };
-  struct Loan {
+  struct CopiedShard {
     Watched source;
     Watched copy;
   };
 
-  /// Copies of two such arguments do not see each other's writes, as views do.
-  void refuse_shared_writes() const {
+  /// Two overlapping arguments see each other's writes on one device, but their copies would not.
+  void refuse_aliased_writes() const {
     for (auto a = arguments_.begin(); a != arguments_.end(); ++a) {
       const auto overlaps = [&](const Watched& b) {
         return b.array.storage == a->array.storage && may_overlap(a->array, b.array);
@@ -76,7 +79,7 @@ class WriteBack {
   }
 
   std::vector<Watched> arguments_;
-  std::vector<Loan> loans_;
+  std::vector<CopiedShard> copies_;
 };
 
 }  // namespace lockstep::detail

@@ -14,8 +14,8 @@
 
 namespace lockstep::detail {
 
-/// Numbers the GPUs of all processes in order. NCCL refuses one that two processes have, but does
-/// not say which.
+/// Gives the GPUs of all processes their NCCL ranks, in order. Throws if two processes list the
+/// same GPU: NCCL would refuse that too, but without saying which GPU it is.
 inline Membership count_gpus(ProcessGroupImpl& process_group, std::span<const Device> gpus,
                              Seconds timeout) {
   std::string own;
@@ -23,7 +23,7 @@ inline Membership count_gpus(ProcessGroupImpl& process_group, std::span<const De
     own += concat(gpu, ' ', backend_of(gpu).identify(gpu.index()), '\n');
   }
   const std::vector<std::string> lists =
-      process_rendezvous(process_group, "a list of GPUs", own, timeout);
+      process_rendezvous(&process_group, {RendezvousKind::gpu_list}, timeout, own);
   Membership membership;
   std::map<std::string, std::string> holders;
   for (int process = 0; process < process_group.size(); ++process) {
@@ -42,8 +42,8 @@ inline Membership count_gpus(ProcessGroupImpl& process_group, std::span<const De
   return membership;
 }
 
-/// A communicator among the devices of all processes, which are of one kind. Each passes it the
-/// buffers of its own, and a broadcast's root is the first process's first device.
+/// Returns a communicator among the devices of all processes, which are of one kind. Each process
+/// passes it its own buffers, and a broadcast's root is the first process's first device.
 inline std::unique_ptr<Communicator> connect_processes(ProcessGroupImpl& process_group,
                                                        std::span<const Device> devices,
                                                        Seconds timeout) {
@@ -52,15 +52,16 @@ inline std::unique_ptr<Communicator> connect_processes(ProcessGroupImpl& process
   Membership membership = count_gpus(process_group, devices, timeout);
   const std::string unique_id = process_group.rank() == 0 ? backend.new_unique_id() : "";
   membership.unique_id =
-      process_rendezvous(process_group, "the start of NCCL", unique_id, timeout).front();
-  // The team that owns the communicator keeps the peers too.
+      process_rendezvous(&process_group, {RendezvousKind::nccl_unique_id}, timeout, unique_id)
+          .front();
+  // The reference stays valid, since the mesh that owns the communicator also owns the group.
   membership.broadcast_abort = [&process_group](const std::string& report) {
     return process_group.broadcast_abort(report);
   };
   const Seconds patience = std::max(timeout, least_start_timeout);
   std::unique_ptr<Communicator> communicator = backend.init_rank(devices, membership, patience);
-  // Either all keep it or none does.
-  process_rendezvous(process_group, "the test of NCCL", std::string(), patience);
+  // A process that failed to start says so here, so all keep the communicator or none does.
+  process_rendezvous(&process_group, {RendezvousKind::nccl_ready}, patience);
   process_group.attach(*communicator);
   return communicator;
 }

@@ -12,37 +12,30 @@
 #include "lockstep/core/storage.hpp"
 #include "lockstep/replica/device_mesh.hpp"
 
+// The thread-local state that tells an operation whether it runs in a replica, and in which.
 namespace lockstep::detail {
 
 class ParallelApply;
 
-/// Orders calls and the nodes made between them, across all threads.
+/// Returns a number above all earlier ones, on any thread. These numbers order parallel applies,
+/// and the graph nodes that are made between them.
 LOCKSTEP_VISIBLE inline std::uint64_t next_sequence_nr() {
   static constinit std::atomic<std::uint64_t> sequence_nr{0};
   return sequence_nr.fetch_add(1, std::memory_order_relaxed) + 1;
 }
 
-/// Who takes part in a call. Nodes remember it, so that backward can call the same replicas.
+/// The replicas that take part in one parallel apply. Graph nodes keep it, so that backward can run
+/// on the same replicas.
 struct ActiveRanks {
   DeviceMesh* mesh = nullptr;
-  std::vector<int> ranks{};  ///< Ascending. Those left out have no rows.
+  std::vector<int> ranks{};  ///< Local ranks, ascending. A replica with no samples is left out.
   Seconds timeout = default_timeout;
-  bool is_familiar = true;  ///< Shapes seen before, whose plans and memory are in place.
-  AbortNumber last_abort = latest_abort();  ///< A later one voids what the call computed.
+  /// Whether these shapes have been trained on before, so that kernels, plans and memory are ready.
+  bool is_warmed_up = true;
+  AbortNumber last_abort = latest_abort();  ///< A later abort voids what these replicas computed.
 };
 
-/// The team of several processes that a pass or a step involves, and its timeout; none if `mesh` is
-/// null.
-struct GroupScope {
-  DeviceMesh* mesh = nullptr;
-  Seconds timeout{};
-
-  ProcessGroupImpl* process_group() const {
-    return mesh != nullptr ? mesh->process_group() : nullptr;
-  }
-};
-
-/// A replica's samples within the whole batch.
+/// A replica's samples within the whole batch, which spans all processes.
 struct LocalBatch {
   std::int64_t size = 0;
   std::int64_t offset = 0;
@@ -51,41 +44,45 @@ struct LocalBatch {
 
 struct RandomState {
   std::uint64_t seed = 0;
-  std::uint64_t count = 0;  ///< Draws made so far.
+  std::uint64_t count = 0;  ///< The number of draws made so far.
 };
 
+/// What a replica's thread is running.
 enum class Phase : std::uint8_t {
-  forward,   ///< The user's function, on a shard.
-  backward,  ///< The engine. Tags are not checked.
-  solo,      ///< Work on one replica's own state, which crosses nothing.
+  forward,      ///< The user's function, on the local batch. Sharding rules apply.
+  backward,     ///< Derivatives. They may use collectives, but no sharding rule applies.
+  independent,  ///< Work on the replica's own state, such as an optimizer step, with no collective.
 };
 
-/// A replica's write to memory that has copies on the others.
-struct ReplicatedWrite {
-  std::shared_ptr<ReplicatedStorage> mirrors;
-  bool is_uniform;  ///< Whether every replica that makes it is known to write the same bits.
+/// A write in place that a replica made to observed storage. The observer hears of it only when the
+/// parallel apply has ended, since the other replicas are using their own copies until then.
+struct DeferredWrite {
+  std::shared_ptr<StorageObserver> observer;
+  bool
+      is_uniform;  ///< Whether every replica that makes this write is known to write the same bits.
 };
 
-/// What a thread knows while it works as a replica.
+/// One replica during one parallel apply. Only the replica's own thread uses it meanwhile.
 struct Replica {
-  ParallelApply* call = nullptr;
+  ParallelApply* apply = nullptr;
   std::shared_ptr<const ActiveRanks> active{};
-  std::uint64_t sequence_nr = 0;
+  std::uint64_t sequence_nr = 0;  ///< The parallel apply's number, which all its replicas share.
   int local_rank = 0;
   Device device{};
-  Phase phase = Phase::solo;
+  Phase phase = Phase::independent;
   LocalBatch batch{};
   RandomState random{};
   std::uint64_t nodes_made = 0;
   std::uint32_t collectives_made = 0;
-  std::vector<ReplicatedWrite> writes{};
+  std::vector<DeferredWrite> writes{};
 
-  /// These two count the other processes too.
+  /// Whether this is the first active replica of the first process.
   bool is_first() const {
     return local_rank == active->ranks.front() && active->mesh->rank_offset() == 0;
   }
+  /// Whether a collective would involve another replica, in this process or in another.
   bool has_peers() const {
-    return phase != Phase::solo &&
+    return phase != Phase::independent &&
            (active->ranks.size() > 1 || active->mesh->process_group() != nullptr);
   }
 };
@@ -93,16 +90,18 @@ struct Replica {
 /// What DetectAnomaly calls each module, by the address of the module's state.
 using ModuleNames = std::map<const void*, std::string>;
 
-/// Where a thread is.
 struct Context {
-  Replica* replica = nullptr;
-  /// The public operation whose inner steps are running, which answers for their tags and errors.
+  Replica* replica = nullptr;  ///< Null outside a parallel apply.
+  /// The public operation whose inner steps are running. Their errors bear its name, and it alone
+  /// derives the result's sharding.
   const char* composite = nullptr;
-  /// The rows that the outermost module got, when it runs without a wrapper; else -1.
+  /// The batch size of the outermost module when that runs without a wrapper, and otherwise -1.
   std::int64_t unwrapped_batch = -1;
-  /// Set when a tensor's values leave the graph's sight, as through `data()` or `item()`.
+  /// Set when a tensor's values leave the graph, as through `data()` or `item()`.
   bool has_read_raw_values = false;
-  // Kept under DetectAnomaly only.
+  /// Set while backward runs a part of the forward pass again: see `ForwardState`.
+  bool is_recomputing = false;
+  // These two are set only under DetectAnomaly.
   const ModuleNames* module_names = nullptr;
   const std::string* module = nullptr;
 };
@@ -112,24 +111,35 @@ LOCKSTEP_VISIBLE inline Context& context() {
   return current;
 }
 
-/// The name under which an operation appears in errors: that of the composite one that it serves.
+/// Returns the name that errors give an operation: that of the composite operation it is part of.
 inline const char* public_name(const char* operation) {
   return context().composite != nullptr ? context().composite : operation;
 }
 
-/// The replica whose forward function this thread is in, if any.
+/// Returns the replica whose forward function this thread is running, or null.
 inline Replica* sharded_replica() {
   Replica* replica = context().replica;
   return replica != nullptr && replica->phase == Phase::forward ? replica : nullptr;
 }
 
-/// Work on one replica's own state counts as outside, since the others take no part.
+/// Independent work counts as outside, since no other replica takes part in it.
 inline bool is_outside_replicas() {
   const Replica* replica = context().replica;
-  return replica == nullptr || replica->phase == Phase::solo;
+  return replica == nullptr || replica->phase == Phase::independent;
 }
 
-/// Where a new tensor goes unless it is told.
+inline void refuse_inside_replica(const char* operation, const char* cure) {
+  if (context().replica != nullptr) fail(operation, ": called inside a replica; ", cure);
+}
+
+/// Guards a collective or a write to a module's state, which the first run has made already.
+inline void refuse_while_recomputing(const char* operation) {
+  if (!context().is_recomputing) return;
+  fail(public_name(operation), ": it communicates or changes the module's state, which must not ",
+       "happen again when backward recomputes a block; move it out of that block");
+}
+
+/// Returns the device on which a new tensor is made unless the caller names one.
 inline Device default_device() {
   const Replica* replica = context().replica;
   return replica != nullptr ? replica->device : Device();

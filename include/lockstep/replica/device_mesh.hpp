@@ -16,21 +16,32 @@
 #include "lockstep/backend/hang.hpp"
 #include "lockstep/backend/timeline.hpp"
 #include "lockstep/replica/connection.hpp"
+#include "lockstep/replica/shard_layout.hpp"
 #include "lockstep/replica/worker_pool.hpp"
 
+// This folder runs code on several devices, and knows nothing of graphs or modules.
+//
+// A `DeviceMesh` owns a `WorkerPool` and the communicators of a device list. A `ParallelApply` runs
+// a function on those threads, and each of them finds its `Replica` through `context()`. Before a
+// collective, the replicas wait for each other at a rendezvous and compare fingerprints. The last
+// to arrive does the same with the other processes (`process_rendezvous`), and then calls the mesh.
 namespace lockstep::detail {
 
-class GradBucket;
-
-/// Whom a collective takes in.
+/// The replicas that a collective covers: those of all processes, or those of this one.
 enum class CommScope : std::uint8_t { world, process };
 
 /// The threads and the communicators of one device list, shared by every wrapper on that list.
-/// A replica's rank is its place in the list, and so counts within its process.
+///
+/// A local rank is a place in the list. A communicator needs distinct devices, so where a device is
+/// listed twice, its first rank is the leader: the others' buffers are combined with the leader's
+/// on the device, and only leaders communicate.
+///
+/// One thread issues a collective for all local ranks, under `issue_mutex`. The collective is
+/// ordered after the work that is already queued on each device.
 class DeviceMesh {
  public:
   DeviceMesh(std::vector<Device> list, std::shared_ptr<ProcessGroupImpl> others)
-      : devices_(std::move(list)), process_group_(std::move(others)), world_size_(size()) {
+      : devices_(std::move(list)), process_group_(std::move(others)) {
     for (int rank = 0; rank < size(); ++rank) {
       const auto found = std::find(distinct_.begin(), distinct_.end(), device(rank));
       place_.push_back(static_cast<int>(found - distinct_.begin()));
@@ -38,37 +49,24 @@ class DeviceMesh {
       distinct_.push_back(device(rank));
       leaders_.push_back(rank);
     }
+    communicator_ranks_.assign(place_.begin(), place_.end());
   }
 
   const std::vector<Device>& devices() const { return devices_; }
   int size() const { return static_cast<int>(devices_.size()); }
   Device device(int rank) const { return devices_[rank]; }
-  /// The first rank on the same device, which stands for it in collectives.
+  /// Returns the first rank on the same device, which acts for that device in collectives.
   int leader_of(int rank) const { return leaders_[place_[rank]]; }
 
-  /// Null unless other processes take part.
+  /// Returns null unless other processes take part.
   ProcessGroupImpl* process_group() const { return process_group_.get(); }
   bool is_alone() const { return size() == 1 && process_group_ == nullptr; }
-  /// The replicas of all processes, and of those before this one.
-  int world_size() const { return world_size_; }
+  /// The number of replicas in all processes.
+  int world_size() const { return static_cast<int>(communicator_ranks_.size()); }
+  /// The global rank of this process's first replica.
   int rank_offset() const { return rank_offset_; }
 
-  /// Every process's numbers, once all have come for `fingerprint`. Precedes each collective.
-  std::vector<Numbers> process_rendezvous(const std::string& fingerprint, Numbers own,
-                                          Seconds timeout) const {
-    if (process_group_ == nullptr) return {std::move(own)};
-    return detail::process_rendezvous(*process_group_, fingerprint, own, timeout);
-  }
-
-  /// Buckets are made in one order on all processes, which can therefore name them by number.
-  std::int64_t enrol(const std::shared_ptr<GradBucket>& bucket) {
-    if (process_group_ != nullptr) buckets_.push_back(bucket);
-    return std::ssize(buckets_) - 1;
-  }
-  std::shared_ptr<GradBucket> bucket(std::int64_t number) const {
-    return number < std::ssize(buckets_) ? buckets_[number].lock() : nullptr;
-  }
-
+  /// Returns the pool. A forked child gets a new one, since it has none of the parent's threads.
   WorkerPool& workers() {
     const std::lock_guard lock(workers_mutex_);
     if (worker_pools_.empty() || worker_pools_.back().is_lost_to_fork())
@@ -76,10 +74,10 @@ class DeviceMesh {
     return worker_pools_.back();
   }
 
-  /// Starts the communicator, so that a broken link shows at once.
-  /// Returns the new wrapper's number among its group's, which is the same on every process.
+  /// Starts the communicator for a new wrapper, so that a broken link shows at once. Returns the
+  /// wrapper's number within its process group, which is the same on every process.
   std::int64_t connect(Seconds timeout) {
-    const std::int64_t wrapper = process_group_ != nullptr ? introduce(timeout) : 0;
+    const std::int64_t wrapper = process_group_ != nullptr ? exchange_ranks(timeout) : 0;
     reporting_failure(process_group(), timeout, [&] {
       const std::lock_guard lock(issue_mutex());
       communicator(CommScope::world, timeout);
@@ -87,15 +85,13 @@ class DeviceMesh {
     return wrapper;
   }
 
-  /// Sums one dense buffer for each rank, in place.
+  /// Sums one dense buffer for each rank, in place. With `Overlap::yes` the devices' queues run on,
+  /// and the buffers must not be touched until `wait`.
   void all_reduce(std::span<const Array> buffers, Overlap overlap, Seconds timeout,
                   CommScope scope = CommScope::world) {
     if (buffers.front().numel() == 0) return;
     const std::lock_guard lock(issue_mutex());
-    for (int rank = 0; rank < size(); ++rank) {
-      const Array& sum = buffers[leader_of(rank)];
-      if (leader_of(rank) != rank) map_into<math::Add>(sum, sum, buffers[rank]);
-    }
+    add_to_leaders(buffers);
     if (Communicator* link = communicator(scope, timeout)) {
       const bool repeats_devices = distinct_.size() < devices_.size();
       const Span span("all_reduce", distinct_, communication_row, extent_bytes(buffers.front()));
@@ -104,7 +100,65 @@ class DeviceMesh {
     copy_from_leaders(buffers);
   }
 
-  /// Across processes, the first one's `root` is the source.
+  /// Sums one float for each rank, each a small integer, so that a sum of 0 can be trusted.
+  ///
+  /// An aborted NCCL kernel skips its data, but still tells the other ranks that it has made
+  /// progress. So another process may end its collectives with stale values and no error. To detect
+  /// that, every replica adds a number that changes with each call, and subtracts the expected
+  /// total afterwards.
+  void all_reduce_flags(std::span<const Array> flags, Seconds timeout) {
+    if (process_group_ == nullptr) return all_reduce(flags, Overlap::no, timeout);
+    const std::int64_t call =
+        process_rendezvous(process_group(), {RendezvousKind::skip_flags}, timeout, ++flag_sums_)
+            .front();
+    const std::int64_t token = 1 + call % 509;  // A float holds the sum of 32,768 of these exactly.
+    for (const Array& flag : flags) map_into<math::Add>(flag, flag, Scalar(token));
+    all_reduce(flags, Overlap::no, timeout);
+    for (const Array& flag : flags) map_into<math::Sub>(flag, flag, Scalar(token * world_size()));
+  }
+
+  /// Joins the shards of all replicas along the first dimension, into each rank's row-major entry
+  /// of `wholes`. `rows` has each shard's length by global rank. An empty shard may be undefined.
+  void all_gather(std::span<const Array> wholes, std::span<const Array> shards,
+                  std::span<const std::int64_t> rows, Seconds timeout) {
+    if (wholes.front().numel() == 0) return;
+    const ShardLayout layout(rows, communicator_ranks_);
+    std::vector<Array> padded(size());
+    for (const int rank : leaders_) padded[rank] = layout.padded_like(wholes[rank]);
+    const std::lock_guard lock(issue_mutex());
+    for (int rank = 0; rank < size(); ++rank) {
+      if (!shards[rank].defined()) continue;
+      copy_array(layout.shard(padded[leader_of(rank)], rank_offset_ + rank), shards[rank]);
+    }
+    if (Communicator* link = communicator(CommScope::world, timeout)) {
+      const Span span("all_gather", distinct_, communication_row, extent_bytes(padded.front()));
+      link->all_gather(of_leaders(padded), own_blocks(layout, padded), timeout);
+    }
+    for (const int rank : leaders_) layout.unpad(wholes[rank], padded[rank]);
+    copy_from_leaders(wholes);
+  }
+
+  /// Sums the row-major `wholes` of all replicas, and leaves each rank's rows of the sum in its
+  /// entry of `shards`. `rows` is as for `all_gather`. The values in `wholes` are lost.
+  void reduce_scatter(std::span<const Array> shards, std::span<const Array> wholes,
+                      std::span<const std::int64_t> rows, Seconds timeout) {
+    if (wholes.front().numel() == 0) return;
+    const ShardLayout layout(rows, communicator_ranks_);
+    add_to_leaders(wholes);
+    std::vector<Array> padded(size());
+    for (const int rank : leaders_) padded[rank] = layout.pad(wholes[rank]);
+    const std::lock_guard lock(issue_mutex());
+    if (Communicator* link = communicator(CommScope::world, timeout)) {
+      const Span span("reduce_scatter", distinct_, communication_row, extent_bytes(padded.front()));
+      link->reduce_scatter(own_blocks(layout, padded), of_leaders(padded), timeout);
+    }
+    for (int rank = 0; rank < size(); ++rank) {
+      copy_array(shards[rank], layout.shard(padded[leader_of(rank)], rank_offset_ + rank));
+    }
+  }
+
+  /// Copies the buffer of local rank `root` to the others. Across processes, the source is that
+  /// rank of the first process.
   void broadcast(std::span<const Array> buffers, int root, Seconds timeout, CommScope scope) {
     if (buffers.front().numel() == 0) return;
     const std::lock_guard lock(issue_mutex());
@@ -117,11 +171,13 @@ class DeviceMesh {
     copy_from_leaders(buffers);
   }
 
-  /// Has a replica's thread do a share of the overlapping collectives of CPU devices.
+  /// Makes the calling replica do a share of the overlapping collectives' work. CPU devices have no
+  /// second stream that could do it.
   void assist(int rank) {
     if (device(0).is_cuda()) return;
     std::unique_lock lock(issue_mutex());
-    Communicator* link = within_process_.get();  // On the CPU it is never replaced.
+    Communicator* link =
+        within_process_.get();  // The CPU's is never replaced, so it outlives the lock.
     lock.unlock();
     if (link == nullptr) return;
     const Span span("share of all_reduce", device(rank), rank);
@@ -135,17 +191,15 @@ class DeviceMesh {
     if (link != nullptr) link->wait();
   }
 
-  /// As `Queue::throw_if_aborted`, for any of the devices.
+  /// Calls `Queue::throw_if_aborted` for every device.
   void throw_if_aborted(AbortNumber since) const {
     if (latest_abort() == 0) return;
     for (const Device place : distinct_) queue_of(place).throw_if_aborted(since);
   }
 
-  /// Numbers the backward passes of a group, which its processes make together.
-  std::int64_t count_pass() { return ++passes_; }
-
  private:
-  /// Teams can share GPUs, where collectives in different orders would deadlock.
+  /// All meshes of GPUs share one lock. They may have GPUs in common, and collectives that reached
+  /// two GPUs in different orders would deadlock.
   LOCKSTEP_VISIBLE static HangAwareMutex& gpu_issue_mutex() {
     static auto* const mutex = new HangAwareMutex;
     return *mutex;
@@ -154,28 +208,33 @@ class DeviceMesh {
     return device(0).is_cuda() ? gpu_issue_mutex() : cpu_issue_mutex_;
   }
 
-  /// Counts the replicas. A list that is new to one process must be new to all, since they keep
-  /// their buckets and communicators in step.
-  std::int64_t introduce(Seconds timeout) {
-    const std::string fingerprint =
+  /// Learns which replicas each process has, and returns the new wrapper's number. A device list
+  /// that is new to one process must be new to all, since they make its communicator together.
+  std::int64_t exchange_ranks(Seconds timeout) {
+    const std::string text =
         concat("a wrapper on ", first_wrapper_ == 0 ? "a new list" : "the list", " of ",
                device(0).is_cuda() ? "GPUs" : "CPU devices",
                first_wrapper_ == 0 ? "" : concat(" of wrapper ", first_wrapper_));
-    const std::vector<Numbers> sizes = process_rendezvous(fingerprint, {size()}, timeout);
+    const std::vector<Numbers> places =
+        process_rendezvous(process_group(), {RendezvousKind::new_wrapper, text}, timeout,
+                           Numbers(place_.begin(), place_.end()));
     const std::int64_t wrapper = process_group_->count_wrapper();
     if (first_wrapper_ == 0) first_wrapper_ = wrapper;
-    world_size_ = 0;
+    communicator_ranks_.clear();
+    std::int64_t first = 0;
     for (int process = 0; process < process_group_->size(); ++process) {
-      if (process == process_group_->rank()) rank_offset_ = world_size_;
-      world_size_ += static_cast<int>(sizes[process].front());
+      if (process == process_group_->rank()) rank_offset_ = world_size();
+      for (const std::int64_t place : places[process]) communicator_ranks_.push_back(first + place);
+      first += std::ranges::max(places[process]) + 1;
     }
     return wrapper;
   }
 
-  /// Null where there is nobody to talk to.
+  /// Returns the communicator for `scope`, and makes it on first use. It is null if the scope has
+  /// only one device. The caller holds `issue_mutex`.
   Communicator* communicator(CommScope scope, Seconds timeout) {
     if (process_group_ != nullptr && scope == CommScope::world) {
-      // One process cannot replace a broken one alone.
+      // This one is not replaced when it breaks, since that would take all processes.
       if (across_processes_ == nullptr) {
         across_processes_ = connect_processes(*process_group_, distinct_, timeout);
       }
@@ -196,6 +255,22 @@ class DeviceMesh {
     return views;
   }
 
+  std::vector<View> own_blocks(const ShardLayout& layout, std::span<const Array> padded) const {
+    std::vector<View> views;
+    views.reserve(leaders_.size());
+    for (const int rank : leaders_) {
+      views.push_back(layout.block(padded[rank], communicator_ranks_[rank_offset_ + rank]));
+    }
+    return views;
+  }
+
+  void add_to_leaders(std::span<const Array> buffers) const {
+    for (int rank = 0; rank < size(); ++rank) {
+      const Array& sum = buffers[leader_of(rank)];
+      if (leader_of(rank) != rank) map_into<math::Add>(sum, sum, buffers[rank]);
+    }
+  }
+
   void copy_from_leaders(std::span<const Array> buffers) const {
     for (int rank = 0; rank < size(); ++rank) {
       if (leader_of(rank) != rank) copy_array(buffers[rank], buffers[leader_of(rank)]);
@@ -204,22 +279,22 @@ class DeviceMesh {
 
   std::vector<Device> devices_;
   std::shared_ptr<ProcessGroupImpl> process_group_;
-  int world_size_;
   int rank_offset_ = 0;
   std::int64_t first_wrapper_ = 0;
-  std::int64_t passes_ = 0;
   std::vector<Device> distinct_;
-  std::vector<int> leaders_;  ///< For each distinct device.
-  std::vector<int> place_;    ///< For each rank, the index of its distinct device.
+  std::vector<int> leaders_;    ///< The first rank of each distinct device.
+  std::vector<int> place_;      ///< For each rank, the index of its distinct device.
+  Numbers communicator_ranks_;  ///< For each global rank, the communicator rank of its device.
+  std::int64_t flag_sums_ = 0;
   std::mutex workers_mutex_;
   std::deque<WorkerPool> worker_pools_;
   HangAwareMutex cpu_issue_mutex_;
   std::unique_ptr<Communicator> within_process_;
   std::unique_ptr<Communicator> across_processes_;
-  std::vector<std::weak_ptr<GradBucket>> buckets_;
 };
 
-/// Teams are never destroyed, so no vendor call is made while the program ends.
+/// Returns the one mesh of a device list and a process group. Meshes are never destroyed, so that
+/// no destructor waits or calls a vendor's library while the program ends.
 LOCKSTEP_VISIBLE inline DeviceMesh& mesh_for(
     const std::vector<Device>& devices,
     const std::shared_ptr<ProcessGroupImpl>& process_group = nullptr) {

@@ -28,7 +28,8 @@ class LOCKSTEP_VISIBLE ReplicaError : public virtual Error {
 
 namespace detail {
 
-/// To be made while the cause is being handled.
+/// A `ReplicaError` that is also an error of each of `Kinds`. It must be made in the handler of its
+/// cause, which it nests.
 template <class... Kinds>
 class LOCKSTEP_VISIBLE FailedReplica : public ReplicaError,
                                        public Kinds...,
@@ -50,6 +51,7 @@ inline std::string message_of(const std::exception_ptr& error) {
   }
 }
 
+/// Throws a `ReplicaError` that a handler for the kind of `cause` also catches.
 [[noreturn]] inline void fail_replica(int rank, Device device, const std::exception_ptr& cause) {
   const std::string message = concat("replica ", rank, " on ", device, ": ", message_of(cause));
   try {

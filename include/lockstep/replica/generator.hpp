@@ -12,6 +12,7 @@
 namespace lockstep {
 namespace detail {
 
+/// A counter-based generator: the seed and the number of a draw determine its values.
 struct Generator {
   explicit Generator(RandomState state) : seed(state.seed), count(state.count) {}
 
@@ -19,8 +20,8 @@ struct Generator {
   std::atomic<std::uint64_t> count;
 };
 
-/// A thread that has seeded keeps its generator, so that two threads can each repeat a run. Other
-/// threads share the one seeded last.
+/// Finds a thread's generator. A thread that has called `manual_seed` keeps its own, so that two
+/// threads can each repeat a run. Other threads share the one seeded last.
 class LOCKSTEP_VISIBLE Generators {
  public:
   /// While it lives, this thread draws from `state`, and leaves every other generator as it is.
@@ -77,7 +78,8 @@ inline void set_random_state(RandomState state) {
   Generators::restart(state);
 }
 
-/// The state for one draw, which is counted.
+/// Returns the state for one draw, and counts that draw. A replica counts in its own copy of the
+/// caller's state, so all replicas number their draws as one device would.
 inline RandomState take_draw() {
   if (Replica* replica = context().replica) return {replica->random.seed, replica->random.count++};
   const std::shared_ptr<Generator> generator = Generators::current();

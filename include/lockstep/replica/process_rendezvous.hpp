@@ -1,69 +1,94 @@
 #pragma once
 
 #include <algorithm>
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 #include <exception>
+#include <span>
 #include <string>
-#include <string_view>
+#include <type_traits>
 #include <vector>
 
 #include "lockstep/backend/process_group.hpp"
 #include "lockstep/replica/error.hpp"
+#include "lockstep/replica/fingerprint.hpp"
 
-// Processes confer before every collective, as replicas meet. Each says what it has come for, so a
-// difference or a failure is seen by all in the same round, and none is left waiting.
+// Before every collective, the processes of a group exchange fingerprints on the host. So all of
+// them learn of a mismatch or a failure in the same round, and none waits in a collective that the
+// others will never issue.
 namespace lockstep::detail {
 
 using Numbers = std::vector<std::int64_t>;
 
-/// An error that every process has got in the same round, so that none has to report it.
+/// What a process can send with its fingerprint: text, a list of numbers, or a struct of integers
+/// that has no padding.
+template <class T>
+concept Payload = std::same_as<T, std::string> || std::same_as<T, Numbers> ||
+                  std::has_unique_object_representations_v<T>;
+
+/// An error that every process has thrown in the same round, so that none has to report it.
 class LOCKSTEP_VISIBLE GroupError : public Error {
  public:
   using Error::Error;
 };
 
-inline constexpr std::string_view failure_mark = "failed: ";
-inline constexpr std::string_view farewell = "leaving";
+/// A message is the kind in one byte, the fingerprint's text and a zero byte. The payload follows.
+inline std::string message_header(const CollectiveFingerprint& fingerprint) {
+  return static_cast<char>(fingerprint.kind) + fingerprint.str() + '\0';
+}
 
-/// Every process's `payload`, if all have come for the same `fingerprint`.
-inline std::vector<std::string> process_rendezvous(ProcessGroupImpl& process_group,
-                                                   const std::string& fingerprint,
-                                                   const std::string& payload, Seconds timeout) {
-  std::vector<std::string> messages = naming_operation(
-      fingerprint, [&] { return process_group.exchange(fingerprint + '\0' + payload, timeout); });
-  std::vector<std::string> purposes;
+/// Returns every process's payload in rank order, or throws `GroupError` on all of them.
+inline std::vector<std::string> exchange_payloads(ProcessGroupImpl& group,
+                                                  const CollectiveFingerprint& fingerprint,
+                                                  std::span<const char> payload, Seconds timeout) {
+  const std::string own = message_header(fingerprint).append(payload.begin(), payload.end());
+  std::vector<std::string> messages =
+      naming_operation(fingerprint.str(), [&] { return group.exchange(own, timeout); });
+  std::vector<RendezvousKind> kinds;
+  std::vector<std::string> texts;
   for (std::string& message : messages) {
-    purposes.emplace_back(message.c_str());
-    message.erase(0, purposes.back().size() + 1);
-    if (!purposes.back().starts_with(failure_mark)) continue;
-    fail<GroupError>("process ", purposes.size() - 1, " ", purposes.back());
+    kinds.push_back(static_cast<RendezvousKind>(message.front()));
+    texts.emplace_back(message.c_str() + 1);
+    message.erase(0, texts.back().size() + 2);
+    if (kinds.back() != RendezvousKind::failed) continue;
+    fail<GroupError>("process ", kinds.size() - 1, " failed: ", texts.back());
   }
-  if (const auto gone = std::ranges::find(purposes, farewell); gone != purposes.end()) {
-    fail<GroupError>("process ", gone - purposes.begin(),
-                     " has left the group, while this one reached ", fingerprint,
+  if (const auto gone = std::ranges::find(kinds, RendezvousKind::leaving); gone != kinds.end()) {
+    fail<GroupError>("process ", gone - kinds.begin(),
+                     " has left the group, while this one reached ", fingerprint.str(),
                      "; it ended early or threw an exception, so see its output");
   }
-  for (std::size_t process = 1; process < purposes.size(); ++process) {
-    if (purposes[process] == purposes.front()) continue;
-    fail<GroupError>("the processes disagree: process 0 reached ", purposes.front(),
-                     ", but process ", process, " reached ", purposes[process],
-                     "; all must make the same calls in ",
+  for (std::size_t process = 1; process < kinds.size(); ++process) {
+    if (kinds[process] == kinds.front() && texts[process] == texts.front()) continue;
+    fail<GroupError>("the processes disagree: process 0 reached ", texts.front(), ", but process ",
+                     process, " reached ", texts[process], "; all must make the same calls in ",
                      "the same order, also those that have no rows");
   }
   return messages;
 }
 
-inline std::vector<Numbers> process_rendezvous(ProcessGroupImpl& process_group,
-                                               const std::string& fingerprint,
-                                               const Numbers& numbers, Seconds timeout) {
-  std::string bytes(numbers.size() * sizeof(std::int64_t), '\0');
-  if (!numbers.empty()) std::memcpy(bytes.data(), numbers.data(), bytes.size());
-  std::vector<Numbers> all;
-  for (const std::string& theirs : process_rendezvous(process_group, fingerprint, bytes, timeout)) {
-    Numbers& decoded = all.emplace_back(theirs.size() / sizeof(std::int64_t));
-    if (!decoded.empty()) std::memcpy(decoded.data(), theirs.data(), theirs.size());
+template <Payload T>
+std::span<char> bytes_of(T& payload) {
+  if constexpr (requires { payload.data(); }) {
+    return {reinterpret_cast<char*>(payload.data()), payload.size() * sizeof *payload.data()};
+  } else {
+    return {reinterpret_cast<char*>(&payload), sizeof payload};
+  }
+}
+
+/// Waits until every process has come with the same fingerprint, and returns their payloads in rank
+/// order. A null `group` stands for a process that is alone.
+template <Payload T = std::string>
+std::vector<T> process_rendezvous(ProcessGroupImpl* group, const CollectiveFingerprint& fingerprint,
+                                  Seconds timeout, T own = {}) {
+  if (group == nullptr) return std::vector<T>(1, own);
+  std::vector<T> all;
+  for (const std::string& bytes : exchange_payloads(*group, fingerprint, bytes_of(own), timeout)) {
+    T& theirs = all.emplace_back();
+    if constexpr (requires { theirs.data(); }) theirs.resize(bytes.size() / sizeof *theirs.data());
+    const std::span<char> place = bytes_of(theirs);
+    std::copy_n(bytes.begin(), std::min(bytes.size(), place.size()), place.begin());
   }
   return all;
 }
@@ -80,33 +105,33 @@ inline bool is_known_to_all(const std::exception_ptr& error) {
   }
 }
 
-/// Tells the other processes, at their next conference, of the exception that is being handled.
-LOCKSTEP_ENTRY void report_failure(ProcessGroupImpl* process_group, Seconds timeout) {
+/// Sends the exception that is being handled to the other processes, which throw at their next
+/// rendezvous.
+inline void report_failure(ProcessGroupImpl* group, Seconds timeout) {
   const std::exception_ptr error = std::current_exception();
-  if (process_group == nullptr || is_known_to_all(error)) return;
+  if (group == nullptr || is_known_to_all(error)) return;
   try {
-    process_group->exchange(concat(failure_mark, message_of(error)), timeout);
-  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the first error says more.
+    group->exchange(message_header({RendezvousKind::failed, message_of(error)}), timeout);
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the caller rethrows the first error.
   }
 }
 
-/// Runs `work`, and if it throws, tells the other processes too.
+/// Runs `work`. If it throws, the other processes are told before the exception goes on.
 template <class Work>
-decltype(auto) reporting_failure(ProcessGroupImpl* process_group, Seconds timeout,
-                                 const Work& work) {
+decltype(auto) reporting_failure(ProcessGroupImpl* group, Seconds timeout, const Work& work) {
   try {
     return work();
   } catch (...) {
-    report_failure(process_group, timeout);
+    report_failure(group, timeout);
     throw;
   }
 }
 
-/// Attends conferences until all are leaving, so that nobody waits for this process in vain.
-inline void say_farewell(ProcessGroupImpl& process_group, Seconds timeout) {
-  const std::string message = std::string(farewell) + '\0';
-  while (std::ranges::count(process_group.exchange(message, timeout), message) <
-         process_group.size()) {
+/// At shutdown, answers each rendezvous with "leaving" until all processes do, so that the others
+/// throw and do not time out.
+inline void leave_group(ProcessGroupImpl& group, Seconds timeout) {
+  const std::string message = message_header({RendezvousKind::leaving});
+  while (std::ranges::count(group.exchange(message, timeout), message) < group.size()) {
   }
 }
 

@@ -11,8 +11,8 @@
 
 namespace lockstep::detail {
 
-/// A condition variable that can poll before it sleeps: waking a thread takes longer than most
-/// waits between replicas last.
+/// A condition variable that can poll before it sleeps, because waking a thread takes longer than
+/// most waits between replicas last.
 class Signal {
  public:
   explicit Signal(bool polls) : polls_(polls) {}
@@ -22,7 +22,7 @@ class Signal {
     sleepers_.notify_all();
   }
 
-  /// Returns whether `ready()` holds, which it does unless the deadline has passed.
+  /// Waits until `ready()` holds, and returns false if the deadline comes first.
   template <class Condition>
   bool wait(std::unique_lock<std::mutex>& lock, Clock::time_point deadline, Condition ready) {
     if (polls_) {
@@ -34,6 +34,8 @@ class Signal {
   }
 
  private:
+  /// Spins without the lock until `notify` is called or `end` comes, and returns true for the
+  /// former.
   bool poll(std::unique_lock<std::mutex>& lock, Clock::time_point end) {
     const std::uint64_t seen = changes_.load(std::memory_order_relaxed);
     const auto changed = [&] { return changes_.load(std::memory_order_relaxed) != seen; };

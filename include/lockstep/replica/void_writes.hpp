@@ -5,13 +5,16 @@
 #include "lockstep/backend/array.hpp"
 #include "lockstep/replica/context.hpp"
 
-// Optimizer steps and batch norms look for an abort on the GPU, and leave their state alone. Other
-// writes in place cannot be held back. So a block remembers when it was last written from values
-// that may have come through a collective, and is refused if an abort has voided that write.
+// Work that is queued behind an aborted collective still runs, on wrong data. The kernels of
+// optimizer steps and batch norms check for an abort and leave their state alone, but other writes
+// in place cannot be held back. So a storage remembers its last write from values that may depend
+// on a collective. If an abort turns out to precede that write, the write is void, and the storage
+// is refused until it is overwritten.
 namespace lockstep::detail {
 
-/// The abort after which any other voids the work that this thread now issues to `device`. One
-/// that no caller has been told of counts as yet to come, and so does one during a replica's call.
+/// Returns the latest abort that cannot affect the work that this thread now queues on `device`. An
+/// abort can still affect it if no caller has been told of it, or if it came during the current
+/// parallel apply.
 inline AbortNumber last_known_abort(Device device) {
   if (latest_abort() == 0) return 0;
   const AbortNumber reported = queue_of(device).last_reported_abort();
@@ -26,8 +29,8 @@ inline bool has_void_write(const Storage& block) {
   return first_void && write.issued >= *first_void;
 }
 
-/// Follows the issue of a write whose values may come through a collective. `last_abort` is
-/// `last_known_abort` from before it. A write on top of a void one does not mend the block.
+/// Call after queuing a write whose values may depend on a collective. `last_abort` is what
+/// `last_known_abort` gave before the write. An earlier void write stays on record.
 inline void note_dependent_write(Storage& block, AbortNumber last_abort) {
   if (!block.device().is_cuda() || has_void_write(block)) return;
   block.dependent_write = DependentWrite{block.device(), last_abort, Clock::now()};
@@ -36,7 +39,8 @@ inline void note_dependent_write(Storage& block) {
   note_dependent_write(block, last_known_abort(block.device()));
 }
 
-/// Follows the issue of a write whose values do not depend on the old ones.
+/// Call after queuing a write that does not depend on the old values. If it covers the whole
+/// storage, earlier writes no longer matter.
 inline void note_overwritten(const Array& written) {
   if (!written.storage->dependent_write || !is_outside_replicas()) return;
   if (is_dense(written) && extent_bytes(written) == written.storage->bytes()) {

@@ -13,14 +13,14 @@
 
 namespace lockstep::detail {
 
-/// Polling pays only while no other thread needs the core.
+/// Whether each of `threads` can have a core. Only then is it worth polling before a sleep.
 inline bool cores_suffice(int threads) {
   static const int cores = backend_of(Device()).device_count();
   return threads <= cores;
 }
 
-/// A lasting thread for each replica. A crew is never destroyed and its threads are detached, so
-/// that a program can end at any point without waiting for them.
+/// One long-lived thread for each replica, started on first use. A pool is never destroyed and its
+/// threads are detached, so that a program can end at any point without waiting for them.
 class WorkerPool {
  public:
   explicit WorkerPool(int size) {
@@ -29,11 +29,12 @@ class WorkerPool {
 
   bool is_lost_to_fork() const { return generation_ != fork_generation(); }
 
-  /// Takes the crew for one call, until `release`. False if it is still taken at the deadline.
+  /// Takes the pool for one parallel apply, until `release`. Returns false if another still has it
+  /// at the deadline.
   bool reserve(Clock::time_point deadline) {
     std::unique_lock lock(mutex_);
     if (!released_.wait(lock, deadline, [&] { return !reserved_; })) return false;
-    // Starting threads can fail, so it happens before any is given work.
+    // Starting threads can fail, so all are started before any is given work.
     for (; started_ < workers_.size(); ++started_) {
       std::thread(&Worker::serve, &workers_[started_]).detach();
     }
@@ -47,7 +48,7 @@ class WorkerPool {
     released_.notify();
   }
 
-  /// `job` must not throw.
+  /// Hands a job to one thread of a reserved pool. The job must not throw.
   void post(int rank, std::function<void()> job) {
     Worker& worker = workers_[static_cast<std::size_t>(rank)];
     const std::lock_guard lock(worker.mutex);

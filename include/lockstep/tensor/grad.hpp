@@ -5,14 +5,14 @@
 #include <type_traits>
 #include <vector>
 
-#include "lockstep/distributed/engine.hpp"
+#include "lockstep/distributed/grad.hpp"
 #include "lockstep/tensor/tensor.hpp"
 
-// Gradients as results: these never touch `.grad()`. Inside a replica each is a meeting of all, and
-// the gradient of a parameter is the whole batch's.
+// These return gradients, and never touch `.grad()`. Inside a replica each is a collective, so all
+// replicas must call it, and the gradient of a parameter is that of the whole batch.
 namespace lockstep {
 
-/// The gradient of `y`, weighted by `grad_output`, with respect to `x`. The type of
+/// Returns the gradient of `y`, weighted by `grad_output`, with respect to `x`. The type of
 /// `grad_output` is deduced, so that `{...}` in third place always means options.
 template <class Y, class X, std::derived_from<Tensor<Y>> Weights>
 Tensor<X> grad(const Tensor<Y>& y, const Tensor<X>& x, const Weights& grad_output,
@@ -21,7 +21,7 @@ Tensor<X> grad(const Tensor<Y>& y, const Tensor<X>& x, const Weights& grad_outpu
       detail::grad(detail::var(y), {detail::var(x)}, detail::var(grad_output), options).front());
 }
 
-/// The gradient of the number `y` with respect to `x`.
+/// Returns the gradient of the number `y` with respect to `x`.
 template <class Y, class X>
 Tensor<X> grad(const Tensor<Y>& y, const Tensor<X>& x, const GradOptions& options = {}) {
   return grad(y, x, Tensor<Y>(), options);
@@ -34,7 +34,7 @@ auto grad(const Tensor<Y>& y, const std::vector<X>& inputs, const Weights& grad_
       detail::grad(detail::var(y), detail::vars_of(inputs), detail::var(grad_output), options));
 }
 
-/// One gradient for each input, from one pass.
+/// Returns one gradient for each input, from one pass.
 template <class Y, TensorLike X>
 auto grad(const Tensor<Y>& y, const std::vector<X>& inputs, const GradOptions& options = {}) {
   return grad(y, inputs, Tensor<Y>(), options);

@@ -24,10 +24,10 @@ LOCKSTEP_INLINE Var random(const char* operation, Draw draw, const Shape& shape,
       // The replicas must use the same draw count to get the same numbers. Their counts differ if
       // they have made different numbers of local draws, so all move on to the greatest.
       const std::vector<std::int64_t> counts =
-          exchange_numbers(operation, static_cast<std::int64_t>(replica->random.count));
+          all_gather_numbers(operation, static_cast<std::int64_t>(replica->random.count));
       replica->random.count = *std::max_element(counts.begin(), counts.end());
     } else {
-      draw.stream = replica_parts().own;
+      draw.stream = rank_info().rank;
     }
   }
   const RandomState state = take_draw();

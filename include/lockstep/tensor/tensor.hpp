@@ -9,9 +9,14 @@
 #include <utility>
 #include <vector>
 
-#include "lockstep/distributed/engine.hpp"
+#include "lockstep/autograd/primitives.hpp"
+#include "lockstep/distributed/backward.hpp"
+#include "lockstep/distributed/collectives.hpp"
 #include "lockstep/tensor/writes.hpp"
 
+// This folder has the typed tensors that users hold. `Tensor<T>` is a thin handle on a `Var`, so an
+// operation is compiled once for all element types. `Parameter<T>` and `Buffer<T>` add a role, by
+// which modules and wrappers find their state.
 namespace lockstep {
 
 class AnyTensor;
@@ -20,8 +25,8 @@ class Tensor;
 
 namespace detail {
 
-/// The way between the typed handles and the untyped core. `var` is an object, so that a call never
-/// finds the variance of that name through its argument.
+/// `var(tensor)` returns the untyped handle. It is an object and not a function, so that
+/// argument-dependent lookup never finds `lockstep::var`, the variance, in its place.
 struct VarOf {
   inline const Var& operator()(const AnyTensor& tensor) const;
 };
@@ -36,7 +41,7 @@ Tensor<T> typed(Var value) {
 }
 
 /// Copies the elements to the host in row-major order, and waits for them.
-LOCKSTEP_ENTRY void read_values(const Array& array, void* host) {
+inline void read_values(const Array& array, void* host) {
   context().has_read_raw_values = true;
   const Array dense = as_row_major(array);
   if (dense.numel() > 0) dense.queue().download(host, dense.data, extent_bytes(dense));
@@ -50,7 +55,7 @@ class AnyTensor {
  public:
   bool defined() const { return var_.defined(); }
   Shape shape() const { return var_.shape(); }
-  /// In elements.
+  /// Strides count elements, not bytes.
   Shape strides() const { return var_.array().strides; }
   int dim() const { return var_.dims(); }
   std::int64_t size(std::int64_t d) const {
@@ -68,7 +73,7 @@ class AnyTensor {
     return *this;
   }
 
-  /// The same tensor, typed. Throws if it holds another type.
+  /// Returns the same tensor with a static type. Throws if it holds another type.
   template <Element T>
   Tensor<T> as() const {
     if (dtype() != detail::dtype_of<T>) {
@@ -126,27 +131,28 @@ class Tensor : public AnyTensor {
 
   /// Adds this number's gradient to that of every leaf it was computed from.
   void backward(const BackwardOptions& options = {}) const { detail::backward(var_, {}, options); }
-  /// The same for a tensor of any shape, whose elements are weighted by `gradient`.
+  /// Does the same for a tensor of any shape, whose elements are weighted by `gradient`.
   template <std::derived_from<Tensor> Gradient>
   void backward(const Gradient& gradient, const BackwardOptions& options = {}) const {
     detail::backward(var_, detail::var(gradient), options);
   }
 
-  /// Absent, not zero, until a backward reaches this leaf. That of bfloat16 is float.
+  /// The gradient is absent, not zero, until a backward reaches this leaf. That of bfloat16 is
+  /// float.
   std::optional<Tensor<detail::Wide<T>>> grad() const {
     const detail::Array gradient = detail::gradient_of(var_);
     if (!gradient.defined()) return std::nullopt;
     return detail::typed<detail::Wide<T>>(detail::detach(detail::Var(gradient)));
   }
 
-  /// The same memory, outside the graph.
+  /// Returns the same memory, outside the graph.
   Tensor detach() const { return detail::typed<T>(detail::detach(var_)); }
   Tensor clone() const { return detail::typed<T>(detail::clone(var_)); }
   /// These two return the tensor itself if there is nothing to do.
   Tensor contiguous() const { return detail::typed<T>(detail::contiguous(var_)); }
   Tensor to(Device place) const { return detail::typed<T>(detail::transfer(var_, place)); }
 
-  /// The only element. Waits for the device.
+  /// Returns the only element, and waits for the device.
   T item() const {
     if (numel() != 1) {
       detail::fail<ShapeError>("item: a tensor of shape ", shape(), " is not a single number; ",
@@ -157,7 +163,7 @@ class Tensor : public AnyTensor {
     return value;
   }
 
-  /// The elements in row-major order. Waits for the device.
+  /// Returns the elements in row-major order, and waits for the device.
   std::vector<T> to_vector() const {
     // std::vector<bool> has no array of elements.
     std::vector<std::conditional_t<std::same_as<T, bool>, std::uint8_t, T>> values(
@@ -170,8 +176,9 @@ class Tensor : public AnyTensor {
     }
   }
 
-  /// The first element, in the device's memory; the others follow `strides()`. Backward cannot see
-  /// writes through it. Those to a parameter reach its copies before their next use.
+  /// Returns the address of the first element in the device's memory; the others follow
+  /// `strides()`. Backward cannot detect a write through it. A write to a parameter reaches the
+  /// other replicas before they next use it.
   T* data() const {
     detail::context().has_read_raw_values = true;
     detail::expose(var_.array());
@@ -187,7 +194,7 @@ class Tensor : public AnyTensor {
     detail::fill_in_place("zero_", var_, 0);
     return *this;
   }
-  /// From any device and element type.
+  /// `source` may have any device and element type.
   Tensor copy_(const AnyTensor& source) const {
     detail::copy_in_place("copy_", var_, detail::var(source));
     return *this;
@@ -205,7 +212,8 @@ class Tensor : public AnyTensor {
     return combine<detail::math::Div>("div_", detail::Linearity::quotient, value);
   }
 
-  // In place where no gradient is involved. Otherwise this handle moves on to the new result.
+  // These write in place if no gradient is involved. Otherwise they rebind this handle to a new
+  // result.
   Tensor& operator+=(const auto& value) {
     return *this = rebinds(value) ? *this + value : add_(value);
   }

@@ -1,0 +1,90 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <utility>
+
+#include "lockstep/autograd/var.hpp"
+
+namespace lockstep::detail {
+
+/// A gradient for one input. If `dim` is not negative, it covers only the slice from `start` along
+/// that dimension, and the rest is zero.
+struct Contribution {
+  Var value{};
+  int dim = -1;
+  std::int64_t start = 0;
+};
+
+/// What an operation's derivative reads and writes, like PyTorch's `ctx`. Results, inputs and saved
+/// values are numbered as they were given to `record`.
+class BackwardContext {
+ public:
+  struct Input {
+    bool is_needed = false;
+    const Array* destination = nullptr;  ///< From the input's `GradientSink`, if it offers memory.
+    Contribution gradient{};
+  };
+
+  BackwardContext(Node& node, std::span<Var> grads, std::span<Input> inputs)
+      : node_(node), grads_(grads), inputs_(inputs) {}
+
+  /// Returns the gradient of a result, with its shape, type and device, and any strides.
+  const Var& grad(int output = 0) const { return grads_[output]; }
+  /// Moves that gradient out for its last use, so that an operation may work in its memory.
+  Var take_grad(int output = 0) { return std::move(grads_[output]); }
+  /// In a collective node the answer is the same on all replicas, so it can decide on a collective.
+  bool needs(int input) const { return inputs_[input].is_needed; }
+  /// Whether the gradients will be differentiated in turn, and so must come from recorded
+  /// operations and not from a fused kernel.
+  static bool creates_graph() { return modes().record_graph; }
+
+  /// Returns a saved value, which may be undefined. Throws if it has been written since.
+  Var saved(int index) const {
+    const SavedVariable& kept = node_.saved[index];
+    if (!kept.unpack) {
+      if (!kept.array.defined()) return {};
+      if (kept.array.storage->version() != kept.version) fail_changed(kept.array);
+    }
+    Var value(kept.unpack ? kept.unpack() : kept.array);
+    if (creates_graph()) {
+      value->node = kept.is_result ? node_.share() : kept.edge.node;
+      value->output = kept.edge.output;
+      value->requires_grad = value->node != nullptr;
+    }
+    return value;
+  }
+
+  /// Sets an input's gradient, which has the input's shape and device, and any floating type.
+  void set(int input, Var gradient) { inputs_[input].gradient = {std::move(gradient)}; }
+  /// Sets the gradient of a slice of an input, without making the zeros around it. It must not be
+  /// used under `creates_graph`.
+  void set_stretch(int input, Var gradient, int dim, std::int64_t start) {
+    inputs_[input].gradient = {std::move(gradient), dim, start};
+  }
+
+  /// Returns memory for a kernel to write an input's gradient to, before `set`. That is the sink's
+  /// own memory if it has this layout and type, which saves a copy.
+  Array memory_for(int input, const Shape& shape, const Shape& strides, DType dtype) const {
+    const Array* place = inputs_[input].destination;
+    if (place == nullptr || place->dtype != dtype || !has_strides(*place, strides)) {
+      return empty_array(shape, strides, dtype, node_.result().device);
+    }
+    return with_strides(*place, strides);
+  }
+
+ private:
+  [[noreturn]] LOCKSTEP_COLD void fail_changed(const Array& value) const {
+    const std::string& label = value.storage->label;
+    fail("backward: ", label.empty() ? "a tensor" : "'" + label + "'", " of shape ", value.shape,
+         ", which ", node_.operation, " saved, has since been changed in place; call backward ",
+         "before the optimizer's step or any other write, or compute the loss again");
+  }
+
+  Node& node_;
+  std::span<Var> grads_;
+  std::span<Input> inputs_;
+};
+
+}  // namespace lockstep::detail

@@ -1,0 +1,122 @@
+#pragma once
+
+#include <algorithm>
+#include <map>
+#include <optional>
+#include <string>
+
+#include "lockstep/distributed/replicated_storage.hpp"
+
+namespace lockstep::detail {
+
+LOCKSTEP_INLINE void ReplicatedStorage::set_block(int rank, const std::shared_ptr<Storage>& block) {
+  if (blocks_[rank] != nullptr) blocks_[rank]->observer.reset();
+  blocks_[rank] = block;
+  block->observer = weak_from_this();
+  block->observer_index = rank;
+}
+
+LOCKSTEP_INLINE void ReplicatedStorage::broadcast(int root, CommScope scope) const {
+  broadcast(root, 0, blocks_[root]->bytes(), scope);
+}
+
+LOCKSTEP_INLINE void ReplicatedStorage::broadcast(int root, std::size_t offset, std::size_t bytes,
+                                                  CommScope scope) const {
+  DeviceMesh& mesh = group_.mesh();
+  if (group_.spans_processes() && scope == CommScope::world) {
+    const std::string text = concat("a write of ", bytes, " bytes to '", blocks_[root]->label, "'");
+    group_.process_rendezvous({RendezvousKind::broadcast, text});
+  }
+  std::vector<Array> buffers;
+  buffers.reserve(blocks_.size());
+  for (const std::shared_ptr<Storage>& block : blocks_) {
+    void* start = static_cast<std::byte*>(block->data()) + offset;
+    buffers.push_back({{start, DType::uint8, bytes, 1}, block});
+  }
+  const auto issue = [&] { mesh.broadcast(buffers, root, group_.timeout(), scope); };
+  if (!mesh.device(0).is_cuda()) return issue();
+
+  // An abort that voids the root's values voids the copies that are made of them.
+  if (bytes == blocks_[root]->bytes() || has_void_write(*blocks_[root])) {
+    const std::optional<DependentWrite> write = blocks_[root]->dependent_write;
+    for (const std::shared_ptr<Storage>& block : blocks_) block->dependent_write = write;
+  }
+  if (root == 0) return issue();
+  // The first copy is the one that is saved and that a repair trusts, so it must also record that
+  // its values now depend on this broadcast, whether or not that succeeds.
+  const AbortNumber before = last_known_abort(mesh.device(0));
+  try {
+    issue();
+  } catch (...) {
+    note_dependent_write(*blocks_.front(), before);
+    throw;
+  }
+  note_dependent_write(*blocks_.front(), before);
+}
+
+LOCKSTEP_INLINE void ReplicatedStorage::repair_after_abort() {
+  const AbortNumber now = latest_abort();
+  if (now == last_abort_) return;
+  refuse_void_write(*blocks_.front());
+  // An abort breaks a process group for good, so there is nothing to repair across processes.
+  if (!group_.spans_processes() && queue_of(group_.devices().front()).void_from(last_abort_)) {
+    broadcast(0, CommScope::process);
+  }
+  last_abort_ = now;
+}
+
+LOCKSTEP_INLINE void ReplicatedStorage::on_write(const Storage& storage, std::size_t offset,
+                                                 std::size_t bytes) {
+  for (const std::shared_ptr<Storage>& block : blocks_) {
+    if (block.get() != &storage) block->begin_write();
+  }
+  broadcast(storage.observer_index, offset, bytes, CommScope::world);
+}
+
+LOCKSTEP_INLINE void ReplicatedStorage::on_expose(const Storage& storage) {
+  exposed_rank_ = storage.observer_index;
+  for (const std::shared_ptr<Storage>& block : blocks_) block->expose();
+}
+
+LOCKSTEP_INLINE void ReplicatedStorage::on_replace(const Storage& before,
+                                                   const std::shared_ptr<Storage>& after) {
+  set_block(before.observer_index, after);
+}
+
+LOCKSTEP_INLINE void ReplicatedStorage::before_read() {
+  // Other processes cannot know of the pointer, so they would not join this broadcast.
+  const int root = exposed_rank_.load(std::memory_order_relaxed);
+  if (root >= 0) broadcast(root, CommScope::process);
+}
+
+LOCKSTEP_INLINE void reconcile_writes(ParallelApply& apply, CommScope scope) {
+  struct WriteCounts {
+    const ReplicatedStorage* storage;
+    std::vector<int> by_rank;
+    bool is_uniform;
+  };
+  const ActiveRanks& active = apply.active();
+  std::vector<WriteCounts>
+      written;  // In the order of first writes, which is the same in every run.
+  std::map<const ReplicatedStorage*, std::size_t> indices;
+  for (const int rank : active.ranks) {
+    for (const DeferredWrite& write : apply.replica(rank).writes) {
+      const auto* storage = dynamic_cast<const ReplicatedStorage*>(write.observer.get());
+      if (storage == nullptr || &storage->group().mesh() != active.mesh) continue;
+      const auto [entry, is_new] = indices.try_emplace(storage, written.size());
+      if (is_new) written.push_back({storage, std::vector<int>(active.mesh->size()), true});
+      WriteCounts& counts = written[entry->second];
+      ++counts.by_rank[rank];
+      counts.is_uniform = counts.is_uniform && write.is_uniform;
+    }
+  }
+  for (const auto& [storage, by_rank, is_uniform] : written) {
+    const auto most = std::ranges::max_element(by_rank);
+    if (is_uniform && std::ranges::min(by_rank) == *most) continue;
+    storage->broadcast(static_cast<int>(most - by_rank.begin()),
+                       is_uniform ? CommScope::process : scope);
+  }
+  for (const int rank : active.ranks) apply.replica(rank).writes.clear();
+}
+
+}  // namespace lockstep::detail

@@ -1,0 +1,120 @@
+#pragma once
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "lockstep/distributed/grad_bucket.hpp"
+#include "lockstep/distributed/replicated_tensor.hpp"
+
+namespace lockstep::detail {
+
+LOCKSTEP_INLINE std::shared_ptr<ReplicatedTensor> ReplicatedTensor::create(
+    std::vector<Var> copies, const ReplicaGroup& group) {
+  const std::shared_ptr<ReplicatedTensor> tensor(new ReplicatedTensor);
+  tensor->storage_ = std::make_shared<ReplicatedStorage>(group);
+  tensor->copies_ = std::move(copies);
+  for (int rank = 0; rank < group.size(); ++rank) {
+    tensor->storage_->set_block(rank, tensor->copies_[rank].array().storage);
+    tensor->copies_[rank]->owner = tensor;
+  }
+  tensor->storage_->broadcast(0, CommScope::world);
+  const Array& first = tensor->copies_.front().array();
+  if (first.storage->is_borrowed()) expose(first);
+  return tensor;
+}
+
+LOCKSTEP_INLINE ReplicatedTensor::~ReplicatedTensor() {
+  for (std::size_t rank = 0; rank < copies_.size(); ++rank) {
+    AccumulateGrad* leaf = copies_[rank].leaf();
+    if (leaf == nullptr || leaf->external_sink == nullptr) continue;
+    leaf->is_orphan = rank != 0;
+    if (rank == 0) {
+      leaf->own_gradient = leaf->sink().gradient();
+      leaf->own_health = leaf->sink().health();
+    }
+    leaf->external_sink = nullptr;
+  }
+}
+
+/// Chooses a bucket for each parameter in turn. The first layers' gradients come last in backward,
+/// when no work is left to hide their all-reduce, so the buckets start small and grow.
+class BucketAssigner {
+ public:
+  BucketAssigner(const ReplicaGroup& group, std::size_t total_bytes, std::size_t max_bytes)
+      : group_(group),
+        max_bytes_(max_bytes),
+        limit_(std::clamp<std::size_t>(total_bytes / 16, 4096, std::size_t{1} << 20U)) {}
+
+  std::shared_ptr<GradBucket> bucket_for(const ResultInfo& gradient) {
+    std::shared_ptr<GradBucket>& open = open_[gradient.dtype];
+    const auto bytes = static_cast<std::size_t>(gradient.shape.numel()) * size_of(gradient.dtype);
+    const std::size_t capacity = std::min(limit_, max_bytes_);
+    // A bias is not worth a collective of its own, or a place ahead of the next large weight.
+    const bool is_small = bytes <= capacity / 16;
+    if (open != nullptr && !is_small && open->bytes() + bytes > capacity) {
+      open = nullptr;
+      limit_ = std::min(limit_, max_bytes_ / 4 + 1) * 4;
+    }
+    if (open == nullptr) open = GradBucket::create(group_, gradient.dtype);
+    return open;
+  }
+
+ private:
+  ReplicaGroup group_;
+  std::size_t max_bytes_;
+  std::size_t limit_;
+  std::map<DType, std::shared_ptr<GradBucket>> open_;
+};
+
+LOCKSTEP_INLINE void assign_buckets(std::span<ReplicatedTensor* const> parameters,
+                                    std::size_t bucket_bytes) {
+  if (parameters.empty()) return;
+  std::size_t total_bytes = 0;
+  for (const ReplicatedTensor* parameter : parameters) {
+    total_bytes += parameter->storage().blocks().front()->bytes();
+  }
+  // A bucket must have all its slots before it takes memory for a gradient.
+  BucketAssigner assigner(parameters.front()->group(), total_bytes, bucket_bytes);
+  std::vector<BucketSink> sinks;
+  for (const ReplicatedTensor* parameter : parameters) {
+    const AccumulateGrad& first = *parameter->copies().front().leaf();
+    const std::shared_ptr<GradBucket> bucket = assigner.bucket_for(first.result());
+    sinks.emplace_back(bucket, bucket->add_slot(first), 0);
+  }
+  for (std::size_t i = 0; i < parameters.size(); ++i) {
+    BucketSink& sink = sinks[i];
+    AccumulateGrad& first = *parameters[i]->copies().front().leaf();
+    sink.health().is_spoiled = first.own_health.is_spoiled;
+    sink.health().last_abort = first.own_health.last_abort;
+    if (first.own_gradient.defined()) sink.accumulate(first.own_gradient, false);
+    first.own_gradient = {};
+    int rank = 0;
+    for (const Var& copy : parameters[i]->copies()) {
+      copy.leaf()->external_sink = std::make_unique<BucketSink>(sink.bucket, sink.slot, rank++);
+    }
+  }
+}
+
+LOCKSTEP_INLINE void set_requires_grad(const Var& x, bool wanted) {
+  if (wanted && !is_floating(x.dtype())) {
+    fail("requires_grad: a tensor of ", x.dtype(),
+         " has no gradient; convert it with cast<float>(x)");
+  }
+  if (x->node != nullptr && x.leaf() == nullptr) {
+    if (wanted) return;
+    fail("requires_grad: this tensor is the result of ", x->node->operation,
+         ", and only a leaf can be frozen; use detach()");
+  }
+  if (x->role == Role::buffer && wanted) {
+    fail("requires_grad: a Buffer is never trained; make it a Parameter");
+  }
+  if (wanted && x->node == nullptr) x->node = std::make_shared<AccumulateGrad>(x.array());
+  if (context().replica != nullptr) {
+    x->requires_grad = wanted;
+    return;
+  }
+  for (const Var& copy : copies_of(x)) copy->requires_grad = wanted;
+}
+
+}  // namespace lockstep::detail

@@ -1,0 +1,130 @@
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <optional>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "lockstep/optim/clip.hpp"
+#include "lockstep/optim/optimizer_core.hpp"
+#include "lockstep/optim/step.hpp"
+
+namespace lockstep::detail {
+
+inline std::string describe_settings(const Settings& settings) {
+  std::string text;
+  for_each_setting(settings, [&](const std::string& name, double value) {
+    text += concat(text.empty() ? "" : ", ", name, " ", all_digits(value));
+  });
+  return text;
+}
+
+/// Does all of a step that can fail, and writes no weight. Returns nothing if `skip_nonfinite`
+/// skips
+/// the step.
+inline std::optional<Step> plan_step(OptimizerCore& core) {
+  std::vector<Var> reached;
+  for (const ParameterGroup& group : core.groups) {
+    for (const ParamState& member : group.members) {
+      refuse_spoiled("step", member.parameter);
+      if (gradient_of(member.parameter).defined()) reached.push_back(member.parameter);
+    }
+  }
+  if (core.skips_nonfinite && !reached.empty()) {
+    double square = 0;
+    read_values(squared_gradient_norm(reached), &square);
+    if (!std::isfinite(square)) return std::nullopt;
+  }
+  Step launches(core.method, core.partition);
+  for (ParameterGroup& group : core.groups) {
+    for (ParamState& member : group.members) {
+      if (gradient_of(member.parameter).defined()) launches.add(group.settings, member);
+    }
+  }
+  return launches;
+}
+
+/// Returns the replicas of the first parameter that other processes hold too, or else the caller
+/// alone.
+inline ReplicaGroup group_across_processes(const OptimizerCore& core) {
+  for (const ParameterGroup& group : core.groups) {
+    for (const ParamState& member : group.members) {
+      const ReplicaGroup replicas = replica_group_of(member.parameter);
+      if (replicas.spans_processes()) return replicas;
+    }
+  }
+  return {};
+}
+
+/// Returns the text that the processes compare before a step, and that the error shows if they
+/// differ.
+inline std::string describe_step(const OptimizerCore& core, bool is_taken) {
+  std::string text = concat(is_taken ? "a step of " : "a skipped step of ", core.name);
+  for (const auto& [settings, members, initial_lr] : core.groups) {
+    const auto has_gradient = [](const ParamState& member) {
+      return gradient_of(member.parameter).defined();
+    };
+    text += concat(" (", std::ranges::count_if(members, has_gradient), " gradients, ",
+                   describe_settings(settings), ")");
+  }
+  return text;
+}
+
+inline void check_trainable(const char* name, const Var& parameter) {
+  if (parameter->node != nullptr && parameter.leaf() == nullptr) {
+    fail(name, ": a tensor of shape ", parameter.shape(), " is the result of ",
+         parameter->node->operation, ", and only a leaf can be trained; make it a Parameter");
+  }
+  if (!is_floating(parameter.dtype()) || !is_dense(parameter.array())) {
+    fail(name, ": a tensor of ", parameter.dtype(), " with shape ", parameter.shape(),
+         " and strides ", parameter.array().strides, " cannot be trained; make it a Parameter");
+  }
+}
+
+LOCKSTEP_INLINE void OptimizerCore::add_group(const ParameterList& parameters,
+                                              const Settings& settings) {
+  if (parameters.empty()) {
+    fail(name, ": the list of parameters is empty; pass module.parameters()");
+  }
+  std::set<const Variable*> known;
+  for (const ParameterGroup& group : groups) {
+    for (const ParamState& member : group.members) known.insert(member.parameter.identity());
+  }
+  ParameterGroup group{.settings = settings};
+  for (const Var& parameter : parameters) {
+    check_trainable(name, parameter);
+    if (known.contains(parameter.identity())) {
+      fail(name, ": the parameter '", parameter.array().storage->label, "' of shape ",
+           parameter.shape(), " is in two groups; list it in one");
+    }
+    group.members.push_back({.parameter = parameter});
+  }
+  groups.push_back(std::move(group));
+}
+
+LOCKSTEP_INLINE bool OptimizerCore::step() {
+  refuse_inside_replica("step", "call it after backward(), outside run()");
+  const ReplicaGroup processes = group_across_processes(*this);
+  std::optional<Step> launches = processes.reporting_failure([&] { return plan_step(*this); });
+  // Each process updates its own copies, which stay equal only if all take the same step.
+  if (processes.spans_processes()) {
+    processes.process_rendezvous(
+        {RendezvousKind::optimizer_step, describe_step(*this, launches.has_value())});
+  }
+  if (launches) launches->run();
+  return launches.has_value();
+}
+
+LOCKSTEP_INLINE void OptimizerCore::clear_gradients() const {
+  refuse_inside_replica("zero_grad", "call it outside run()");
+  for (const ParameterGroup& group : groups) {
+    for (const ParamState& member : group.members) {
+      if (AccumulateGrad* leaf = member.parameter.leaf()) leaf->sink().clear();
+    }
+  }
+}
+
+}  // namespace lockstep::detail

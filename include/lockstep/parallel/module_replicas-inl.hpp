@@ -1,0 +1,128 @@
+#pragma once
+
+#include <algorithm>
+#include <map>
+#include <sstream>
+#include <string>
+#include <utility>
+
+#include "lockstep/parallel/module_replicas.hpp"
+
+namespace lockstep::detail {
+
+inline void check_same_model(const Inventory& first, const ReplicaGroup& group,
+                             std::size_t bucket_bytes) {
+  std::ostringstream own;
+  for (const auto& [name, handle] : first.tensors) {
+    own << "'" << name << "' (" << handle->dtype() << ' ' << handle->shape()
+        << (handle->requires_grad() ? ", trained" : "") << ")\n";
+  }
+  own << "nothing more, with buckets of " << bucket_bytes << " bytes\n";
+  const std::vector<std::string> all =
+      group.process_rendezvous({RendezvousKind::new_model}, own.str());
+  for (std::size_t process = 1; process < all.size(); ++process) {
+    std::istringstream a(all.front());
+    std::istringstream b(all[process]);
+    for (std::string ours, theirs; std::getline(a, ours) && std::getline(b, theirs);) {
+      if (ours == theirs) continue;
+      fail<GroupError>("DataParallel: the processes disagree on the model: process 0 has ", ours,
+                       " where process ", process, " has ", theirs, "; build the same on all");
+    }
+  }
+}
+
+/// Two wrappers may share a tensor only if they have the same replicas.
+inline void check_available(const Inventory::TensorEntry& entry, const ReplicaGroup& group) {
+  const Var& state = *entry.handle;
+  const std::shared_ptr<ReplicatedTensor> taken = replicated_tensor_of(state);
+  if (taken != nullptr && (!taken->group().has_same_replicas(group) ||
+                           taken->copies().front().identity() != state.identity())) {
+    fail<DeviceError>("DataParallel: '", entry.name, "' already belongs to a wrapper on ",
+                      list_devices(taken->group().devices()),
+                      "; wrap clone(module), or unwrap() the other first");
+  }
+}
+
+inline std::shared_ptr<ReplicatedTensor> replicate(const Var& state, const ReplicaGroup& group) {
+  const Array& first = state.array();
+  refuse_void_write(*first.storage);
+  std::vector<Var> copies{state};
+  for (int rank = 1; rank < group.size(); ++rank) {
+    const Device device = group.devices()[rank];
+    copies.push_back(state_like(
+        state, empty_array(first.shape, dense_strides_like(first), first.dtype, device)));
+  }
+  return ReplicatedTensor::create(std::move(copies), group);
+}
+
+LOCKSTEP_INLINE void ModuleReplicas::adopt(const Inventory& first) {
+  first.label_tensors();
+  if (group_.spans_processes()) check_same_model(first, group_, bucket_bytes_);
+  std::vector<Var> states;
+  for (const Role role : {Role::parameter, Role::buffer}) {
+    for (const Inventory::TensorEntry& entry : first.distinct(role)) {
+      check_available(entry, group_);
+      if (AccumulateGrad* leaf = entry.handle->leaf()) leaf->is_orphan = false;
+      states.push_back(*entry.handle);
+    }
+  }
+  std::vector<std::shared_ptr<ReplicatedTensor>> kept;
+  std::vector<ReplicatedTensor*> fresh_parameters;
+  for (const Var& state : states) {
+    move_state("DataParallel", state, group_.devices().front());
+    if (group_.mesh().is_alone()) continue;
+    kept.push_back(replicated_tensor_of(state));
+    if (kept.back() != nullptr) continue;
+    kept.back() = replicate(state, group_);
+    if (state->role == Role::parameter) fresh_parameters.push_back(kept.back().get());
+  }
+  assign_buckets(fresh_parameters, bucket_bytes_);
+  tensors_ = std::move(kept);
+  group_.process_rendezvous({RendezvousKind::model_replicated});
+}
+
+LOCKSTEP_INLINE Substitution ModuleReplicas::copies_on(int rank, const Inventory& first) {
+  std::map<const Variable*, Var> listed;
+  for (const Inventory::TensorEntry& entry : first.tensors) {
+    const Var copy = copies_of(*entry.handle)[rank];
+    listed[entry.handle->identity()] = listed[copy.identity()] = copy;
+  }
+  return [listed = std::move(listed)](const Var& state) {
+    const auto found = listed.find(state.identity());
+    if (found != listed.end()) return found->second;
+    fail("DataParallel: the module holds a ",
+         state->role == Role::parameter ? "Parameter" : "Buffer", " of shape ", state.shape(),
+         " that LOCKSTEP_MODULE does not list, so it would be neither replicated nor saved; add "
+         "it, or the layer that holds it, to the list");
+  };
+}
+
+LOCKSTEP_INLINE void ModuleReplicas::link(int rank, const Inventory& first,
+                                          const Inventory& other) {
+  const auto same_name = [](const auto& a, const auto& b) { return a.name == b.name; };
+  if (!std::equal(first.tensors.begin(), first.tensors.end(), other.tensors.begin(),
+                  other.tensors.end(), same_name)) {
+    fail("update: replicas 0 and ", rank, " were left with different parameters or buffers; the ",
+         "function must do the same to each");
+  }
+  for (std::size_t i = 0; i < first.tensors.size(); ++i) {
+    const Var& state = *first.tensors[i].handle;
+    *other.tensors[i].handle = copies_of(state)[rank];
+    (*other.tensors[i].handle)->requires_grad = state->requires_grad;
+  }
+}
+
+LOCKSTEP_INLINE void ModuleReplicas::refresh() const {
+  for (const std::shared_ptr<ReplicatedTensor>& tensor : tensors_) {
+    tensor->storage().before_read();
+    tensor->storage().repair_after_abort();
+  }
+}
+
+LOCKSTEP_INLINE void ModuleReplicas::broadcast_from_first_process() const {
+  for (const std::shared_ptr<ReplicatedTensor>& tensor : tensors_) {
+    tensor->storage().broadcast(0, CommScope::world);
+  }
+}
+
+}  // namespace lockstep::detail
