@@ -22,16 +22,5 @@
 #define LOCKSTEP_INLINE inline
 #endif
 
-// Marks a way into the untyped core. The CMake targets compile all of these once, and g++ then
-// makes no code for them, or for what only they call, in a user's files. Otherwise it means
-// `inline`.
-#if defined(LOCKSTEP_COMPILES_CORE)
-#define LOCKSTEP_ENTRY __attribute__((used)) inline
-#elif defined(LOCKSTEP_LINKED_CORE) && !defined(__clang__) && !defined(__CUDACC__)
-#define LOCKSTEP_ENTRY __attribute__((gnu_inline, optimize("O0"))) inline
-#else
-#define LOCKSTEP_ENTRY inline
-#endif
-
-// Keeps the code that words an error out of its callers.
+// Keeps the code that builds an error message out of its callers.
 #define LOCKSTEP_COLD __attribute__((cold, noinline))
