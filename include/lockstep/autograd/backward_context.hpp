@@ -60,7 +60,7 @@ class BackwardContext {
   void set(int input, Var gradient) { inputs_[input].gradient = {std::move(gradient)}; }
   /// Sets the gradient of a slice of an input, without making the zeros around it. It must not be
   /// used under `creates_graph`.
-  void set_stretch(int input, Var gradient, int dim, std::int64_t start) {
+  void set_slice(int input, Var gradient, int dim, std::int64_t start) {
     inputs_[input].gradient = {std::move(gradient), dim, start};
   }
 

@@ -46,7 +46,7 @@ std::int64_t rows_of(const Argument& argument) {
   if constexpr (TensorLike<Argument>) {
     if (!argument.defined() || argument.dim() == 0) return -1;
     const Sharding& sharding = var(argument).sharding();
-    if (!sharding.is_marked) return var(argument).shape()[0];
+    if (!sharding.is_explicit) return var(argument).shape()[0];
     return sharding.kind == Sharding::shard ? var(argument).shape()[sharding.dim] : -1;
   } else if constexpr (requires { argument.lockstep_rows(); }) {
     return argument.lockstep_rows();

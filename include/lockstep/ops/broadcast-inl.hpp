@@ -79,12 +79,12 @@ LOCKSTEP_INLINE Var expand(const Var& x, const Shape& wanted) {
   const Shape shape = expanded_shape("expand", x, wanted);
   Sharding sharding = elementwise_sharding("expand", Linearity::sum, shape, {x});
   // A replicated tensor that is expanded to the local batch size may be combined with sharded ones
-  // later. `is_stretched` tells the sharding rules so.
+  // later. `is_expanded` tells the sharding rules so.
   if (tracks_sharding() && sharding.kind == Sharding::replicate) {
     const int lead = shape.dims() - x.dims();
     for (int d = 0; d < shape.dims(); ++d) {
       const bool is_repeated = d < lead || x.shape()[d - lead] == 1;
-      if (is_repeated && shape[d] == sharded_replica()->batch.size) sharding.is_stretched = true;
+      if (is_repeated && shape[d] == sharded_replica()->batch.size) sharding.is_expanded = true;
     }
   }
   return expanded(x, shape, sharding);

@@ -15,7 +15,7 @@ namespace lockstep::detail {
 inline void set_slice_gradient(BackwardContext& b, const Var& gradient, int dim, std::int64_t start,
                                std::int64_t size) {
   if (b.creates_graph()) return b.set(0, padded_with_zeros(gradient, dim, start, size));
-  b.set_stretch(0, gradient, dim, start);
+  b.set_slice(0, gradient, dim, start);
 }
 
 LOCKSTEP_INLINE Var sliced(const char* operation, const Var& x, int dim, std::int64_t start,

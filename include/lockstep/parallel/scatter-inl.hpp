@@ -9,7 +9,7 @@ namespace lockstep::detail {
 /// Returns the dimension along which an argument is split, or nothing if every replica gets all of
 /// it.
 inline std::optional<int> split_dim(const Var& x, std::int64_t dim) {
-  if (!x.sharding().is_marked) return static_cast<int>(dim < 0 ? dim + x.dims() : dim);
+  if (!x.sharding().is_explicit) return static_cast<int>(dim < 0 ? dim + x.dims() : dim);
   return x.sharding().kind == Sharding::shard ? std::optional(x.sharding().dim) : std::nullopt;
 }
 

@@ -58,8 +58,8 @@ enum class Phase : std::uint8_t {
 /// parallel apply has ended, since the other replicas are using their own copies until then.
 struct DeferredWrite {
   std::shared_ptr<StorageObserver> observer;
-  bool
-      is_uniform;  ///< Whether every replica that makes this write is known to write the same bits.
+  /// Whether every replica that makes this write is known to write the same bits.
+  bool is_uniform;
 };
 
 /// One replica during one parallel apply. Only the replica's own thread uses it meanwhile.

@@ -22,7 +22,7 @@ inline std::string describe_sharding(const Sharding& sharding) {
   return concat("the result of ", sharding.cause, ", which mixed the rows of one shard");
 }
 
-/// For a partial or mixed tag: how to get the whole batch's value.
+/// Returns advice on how to get the whole batch's value in place of a partial or mixed one.
 inline std::string cure_for(const Sharding& sharding) {
   if (sharding.cure != nullptr) return sharding.cure;
   const std::string_view cause = sharding.cause;

@@ -13,7 +13,7 @@ struct Factor {
 
   bool has_rows() const { return value.sharding().kind == Sharding::shard; }
   bool sums_rows() const { return has_rows_along(value, inner); }
-  /// Where its rows, which are not summed over, lie in the product with `other`.
+  /// Returns the product's dimension that holds this factor's rows, which must not be summed over.
   int rows_in_product(const Factor& other) const {
     const int dim = value.sharding().dim;
     if (other.value.dims() == 1) return dim > inner ? dim - 1 : dim;
@@ -21,7 +21,10 @@ struct Factor {
   }
 };
 
-/// For a product, of `shape`, in which `own` has rows.
+/// Returns the sharding of a product of `shape`, whose factor `own` is sharded. A sum over the rows
+/// is partial if the other factor has matching rows, or the same values for all. Otherwise both
+/// factors may be sharded only along the same batch dimension, since a product of every row with
+/// every other, as in `x @ x.T`, would need the other replicas' rows.
 inline Sharding product_sharding(const char* operation, const Factor& own, const Factor& other,
                                  const Shape& shape) {
   const Sharding& rows = own.value.sharding();
@@ -37,9 +40,9 @@ inline Sharding product_sharding(const char* operation, const Factor& own, const
     return rows.mixed_by(operation);
   }
   if (is_batch) {
-    check_row_partner(operation, own.value, rows.dim, shape[dim]);
-    check_row_partner(operation, other.value, dim - (shape.dims() - other.value.dims()),
-                      shape[dim]);
+    check_broadcast_to_rows(operation, own.value, rows.dim, shape[dim]);
+    check_broadcast_to_rows(operation, other.value, dim - (shape.dims() - other.value.dims()),
+                            shape[dim]);
   }
   return rows.moved_to(dim);
 }

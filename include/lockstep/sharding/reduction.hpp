@@ -35,7 +35,7 @@ class ReducedDims {
   bool has(int dim) const { return (mask_ >> dim & 1U) != 0; }
   ReducedDims kept() const { return {mask_, true}; }
 
-  /// How many elements go into each of the result's.
+  /// Returns how many input elements are reduced to each element of the result.
   std::int64_t count(const Shape& shape) const {
     std::int64_t product = 1;
     for (int d = 0; d < shape.dims(); ++d) product *= has(d) ? shape[d] : 1;
@@ -48,7 +48,7 @@ class ReducedDims {
     }
     return sizes;
   }
-  /// Where a dimension that is not reduced lies in the result.
+  /// Returns the result's index of a dimension that is not reduced.
   int place_of(int dim) const {
     int place = dim;
     for (int d = 0; d < dim && !keepdim_; ++d) place -= has(d) ? 1 : 0;
@@ -62,7 +62,7 @@ class ReducedDims {
   bool keepdim_;
 };
 
-/// For any reduction but a sum.
+/// The rule for any reduction but a sum. Over the sharded dimension it gives a mixed tensor.
 inline Sharding reduction_sharding(const char* operation, TensorSpec x, ReducedDims dims,
                                    bool is_linear) {
   const Sharding sharding = rowwise_sharding(operation, x, is_linear);
@@ -75,6 +75,7 @@ inline Sharding partial_sum_of(const char* operation, const Sharding& rows) {
   return {.kind = Sharding::partial, .dim = rows.dim, .cause = operation};
 }
 
+/// A sum over the sharded dimension is partial, so an all-reduce can still complete it.
 inline Sharding sum_sharding(const char* operation, TensorSpec x, ReducedDims dims) {
   const bool sums_rows =
       tracks_sharding() && x.sharding().kind == Sharding::shard && dims.has(x.sharding().dim);

@@ -5,7 +5,8 @@
 #include "lockstep/sharding/errors.hpp"
 #include "lockstep/sharding/tensor_spec.hpp"
 
-// How tags follow the common kinds of operation. Each rule gives shared where tags are not tracked.
+// The sharding rules of the common kinds of operation. Each returns the result's sharding, which is
+// the default one unless `tracks_sharding()`.
 namespace lockstep::detail {
 
 /// How an operation treats the terms of a sum that is spread over the replicas.
@@ -16,33 +17,35 @@ enum class Linearity : std::uint8_t {
   quotient,  ///< It is linear in the first operand.
 };
 
-/// The result's tag when no operand has rows. An undefined operand stands for a number.
+/// The rule for operands of which none is sharded. A partial sum stays one only if the operation is
+/// linear in it: a replicated term, for one, would be counted once for each replica. An undefined
+/// operand stands for a number.
 inline Sharding sharding_without_rows(const char* operation, Linearity linearity,
                                       TensorSpecs operands) {
   const Sharding* partial = nullptr;
   int partials = 0;
   bool has_local = false;
-  bool has_shared = false;
-  bool is_stretched = false;
+  bool has_replicated = false;
+  bool is_expanded = false;
   for (TensorSpec operand : operands) {
     const Sharding::Kind kind = operand.defined() ? operand.sharding().kind : Sharding::replicate;
     if (kind == Sharding::mixed) return operand.sharding();
     if (kind == Sharding::partial && partials++ == 0) partial = &operand.sharding();
     has_local = has_local || kind == Sharding::local;
-    has_shared = has_shared || kind == Sharding::replicate;
-    is_stretched = is_stretched || (operand.defined() && operand.sharding().is_stretched);
+    has_replicated = has_replicated || kind == Sharding::replicate;
+    is_expanded = is_expanded || (operand.defined() && operand.sharding().is_expanded);
   }
   if (partial == nullptr) {
-    return has_local ? Sharding{.kind = Sharding::local} : Sharding{.is_stretched = is_stretched};
+    return has_local ? Sharding{.kind = Sharding::local} : Sharding{.is_expanded = is_expanded};
   }
   const bool is_first = operands[0].defined() && &operands[0].sharding() == partial;
-  const bool stays_a_sum = (linearity == Linearity::sum && !has_shared) ||
+  const bool stays_a_sum = (linearity == Linearity::sum && !has_replicated) ||
                            (linearity == Linearity::product && partials == 1) ||
                            (linearity == Linearity::quotient && partials == 1 && is_first);
   return stays_a_sum ? *partial : partial->mixed_by(operation);
 }
 
-/// For an operation that keeps every element where it is, such as a copy.
+/// The rule for an operation that keeps every element where it is, such as a copy.
 inline Sharding kept_sharding(TensorSpec x) {
   return tracks_sharding() ? x.sharding() : Sharding{};
 }
@@ -51,7 +54,7 @@ inline bool has_rows_along(TensorSpec x, int dim) {
   return x.sharding().kind == Sharding::shard && x.sharding().dim == dim;
 }
 
-/// Whether `expand` made this dimension, so that every row meets the same values wherever it lies.
+/// Whether `expand` made this dimension, so that all its indices have the same values.
 inline bool is_repeated_along(TensorSpec x, int dim) { return x.strides()[dim] == 0; }
 
 inline void refuse_split_dependent(const char* operation, const Sharding& sharding) {
@@ -59,14 +62,15 @@ inline void refuse_split_dependent(const char* operation, const Sharding& shardi
     fail_split_dependent(operation, sharding);
 }
 
-/// Checks an operand whose dimension `dim`, negative if it has none, is broadcast to `rows` rows.
-inline void check_row_partner(const char* operation, TensorSpec operand, int dim,
-                              std::int64_t rows) {
+/// Checks an operand whose dimension `dim` is broadcast against a sharded one of `rows` rows. `dim`
+/// is negative if the operand has too few dimensions to reach it.
+inline void check_broadcast_to_rows(const char* operation, TensorSpec operand, int dim,
+                                    std::int64_t rows) {
   const Sharding& sharding = operand.sharding();
   refuse_split_dependent(operation, sharding);
   if (dim < 0) return;
   const std::int64_t size = operand.shape()[dim];
-  if (sharding.kind == Sharding::replicate && size != 1 && !sharding.is_stretched &&
+  if (sharding.kind == Sharding::replicate && size != 1 && !sharding.is_expanded &&
       !is_repeated_along(operand, dim)) {
     fail<ShapeError>(operation, ": a tensor of shape ", operand.shape(), " is the same on every ",
                      "replica, but its dimension ", dim, " meets one that is split into rows; ",
@@ -79,7 +83,7 @@ inline void check_row_partner(const char* operation, TensorSpec operand, int dim
   }
 }
 
-/// For operands that are broadcast to `shape`. An undefined operand stands for a number.
+/// The rule for operands that are broadcast to `shape`. An undefined operand stands for a number.
 inline Sharding elementwise_sharding(const char* operation, Linearity linearity, const Shape& shape,
                                      TensorSpecs operands) {
   if (!tracks_sharding()) return {};
@@ -89,45 +93,46 @@ inline Sharding elementwise_sharding(const char* operation, Linearity linearity,
     const Sharding rows =
         operand.sharding().moved_to(operand.sharding().dim + shape.dims() - operand.dims());
     if (result.kind == Sharding::shard && result.dim != rows.dim) return result.mixed_by(operation);
-    // Partners have equally many rows, so one that is regular speaks for all.
+    // Sharded operands have equal local sizes, so prefer one whose offset in the batch is known
+    // without communication.
     if (result.kind != Sharding::shard || rows.is_regular) result = rows;
   }
   if (result.kind != Sharding::shard) return sharding_without_rows(operation, linearity, operands);
   for (TensorSpec operand : operands) {
     if (!operand.defined()) continue;
-    check_row_partner(operation, operand, result.dim - (shape.dims() - operand.dims()),
-                      shape[result.dim]);
+    check_broadcast_to_rows(operation, operand, result.dim - (shape.dims() - operand.dims()),
+                            shape[result.dim]);
   }
   return result;
 }
 
-/// For an operation on `x` alone that leaves the rows apart, in order and in their dimension.
+/// The rule for an operation on `x` alone that treats each row separately, and moves none.
 inline Sharding rowwise_sharding(const char* operation, TensorSpec x, bool is_linear) {
   if (!tracks_sharding()) return {};
   return x.sharding().kind == Sharding::partial && !is_linear ? x.sharding().mixed_by(operation)
                                                               : x.sharding();
 }
 
-/// For an operation that slices, reorders or scans `x` along `dim`.
+/// The rule for an operation that slices, reorders or scans `x` along `dim`.
 inline Sharding sharding_along(const char* operation, TensorSpec x, int dim, bool is_linear) {
   const Sharding sharding = rowwise_sharding(operation, x, is_linear);
   return sharding.kind == Sharding::shard && sharding.dim == dim ? sharding.mixed_by(operation)
                                                                  : sharding;
 }
 
-/// Like `sharding_along`, for an operation that also removes `dim`.
+/// Does as `sharding_along` for an operation that also removes `dim`.
 inline Sharding sharding_without_dim(const char* operation, TensorSpec x, int dim, bool is_linear) {
   const Sharding sharding = sharding_along(operation, x, dim, is_linear);
   return sharding.dim > dim ? sharding.moved_to(sharding.dim - 1) : sharding;
 }
 
-/// For an operation that treats each index of `x`'s first `apart` dimensions on its own, and with
-/// the same `weights`, which may be undefined.
-inline Sharding layer_sharding(const char* operation, TensorSpec x, int apart, bool is_linear,
+/// The rule for a layer that treats each index of the first `batch_dims` dimensions of `x`
+/// separately, and with the same `weights`. Those may be undefined.
+inline Sharding layer_sharding(const char* operation, TensorSpec x, int batch_dims, bool is_linear,
                                TensorSpecs weights = {}) {
   if (!tracks_sharding()) return {};
   Sharding sharding = rowwise_sharding(operation, x, is_linear);
-  if (sharding.kind == Sharding::shard && sharding.dim >= apart)
+  if (sharding.kind == Sharding::shard && sharding.dim >= batch_dims)
     return sharding.mixed_by(operation);
   for (TensorSpec weight : weights) {
     if (!weight.defined() || sharding.kind == Sharding::mixed) continue;

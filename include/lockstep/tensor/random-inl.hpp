@@ -35,7 +35,7 @@ LOCKSTEP_INLINE Var random(const char* operation, Draw draw, const Shape& shape,
   draw.count = state.count;
   const Array values = empty_array(shape, dtype, device);
   if (values.numel() > 0) values.queue().random(values, draw);
-  // A replicated result drops `is_stretched`, because random rows differ from each other even if
+  // A replicated result drops `is_expanded`, because random rows differ from each other even if
   // the prototype's rows were repeats.
   return Var(values, tracks_sharding() && sharding.is_per_shard() ? sharding : Sharding{});
 }
