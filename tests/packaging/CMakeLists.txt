@@ -13,6 +13,7 @@ function(add_script_test name script)
 endfunction()
 
 add_script_test(include_layers layers.cmake)
+add_script_test(include_layers_planted layers_planted.cmake)
 add_script_test(vendor_libraries vendor_libraries.cmake)
 
 set(cuda OFF)

@@ -1,20 +1,57 @@
-# Checks that each folder under include/lockstep/ includes only itself and those before it, that
-# vendor headers stay in backend/, and that every macro has our prefix.
+# Checks that each folder under include/lockstep/ includes and forward-declares only what is in
+# itself or before it, that vendor headers stay in backend/, and that every macro has our prefix.
 
 cmake_minimum_required(VERSION 3.25)
 set(layers core backend replica sharding autograd distributed tensor ops nn optim parallel io data)
 
 file(GLOB_RECURSE headers RELATIVE ${ROOT}/include/lockstep ${ROOT}/include/lockstep/*)
-foreach(header IN LISTS headers)
+
+# Sets `rank` to the header's place among the layers, and `text` to its contents.
+macro(read_header header)
   list(LENGTH layers rank)  # The headers at the top may include anything.
-  if(header MATCHES "^([^/]+)/")
+  if(${header} MATCHES "^([^/]+)/")
     list(FIND layers ${CMAKE_MATCH_1} rank)
-    if(rank EQUAL -1)
-      message(SEND_ERROR "${header} is in no known layer")
+  endif()
+  file(READ ${ROOT}/include/lockstep/${${header}} text)
+endmacro()
+
+# Sets `types` to the names in those of the text's type declarations that `ending` follows.
+function(find_types ending)
+  string(REPLACE ";" "@" text "${text}")  # A semicolon would split the list of matches.
+  set(start "[ \n](class|struct|union|enum) (LOCKSTEP_VISIBLE |\\[\\[nodiscard]] )?")
+  string(REGEX MATCHALL "${start}[A-Za-z0-9_:]+${ending}" types "${text}")
+  list(TRANSFORM types REPLACE "^${start}([a-z]+::)*([A-Za-z0-9_]+).*" "\\4")
+  set(types ${types} PARENT_SCOPE)
+endfunction()
+
+foreach(header IN LISTS headers)
+  read_header(header)
+  find_types("( final)?( :[^@{]*)? {")
+  foreach(type IN LISTS types)
+    if(NOT DEFINED home_of_${type} OR rank LESS home_of_${type})
+      set(home_of_${type} ${rank})
     endif()
+  endforeach()
+endforeach()
+
+foreach(header IN LISTS headers)
+  read_header(header)
+  if(rank EQUAL -1)
+    message(SEND_ERROR "${header} is in no known layer")
+  endif()
+  find_types("( : [a-z0-9_:]+)?@")
+  foreach(type IN LISTS types)
+    if(home_of_${type} GREATER rank)
+      message(SEND_ERROR "${header} forward-declares a type of a later layer: ${type}")
+    endif()
+  endforeach()
+  if(header MATCHES "^(core|sharding|autograd)/" AND text MATCHES "[Bb]ucket|Replicated[A-Z][a-z]+")
+    message(SEND_ERROR "${header} names what belongs to distributed/: ${CMAKE_MATCH_0}")
+  endif()
+  if(header MATCHES "^(tensor|ops|nn|optim)/" AND text MATCHES "Bucket|DeviceMesh|mesh\\(\\)|->mesh")
+    message(SEND_ERROR "${header} must ask distributed/ in place of: ${CMAKE_MATCH_0}")
   endif()
 
-  file(READ ${ROOT}/include/lockstep/${header} text)
   # In a template, nvcc 13.0 drops the designators of `x = {.b = v}`, and so sets other members.
   if(text MATCHES "\n +([a-z_][^ \n]* = {[ \n]*\\.[a-z_]+)")
     message(SEND_ERROR "${header} must name the type in: ${CMAKE_MATCH_1}")
