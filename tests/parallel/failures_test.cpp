@@ -75,7 +75,7 @@ TEST_CASE("after a replica throws in backward, step is refused until zero_grad")
   t.check_recovery();
 }
 
-TEST_CASE("replicas that reach different crossings are both named") {
+TEST_CASE("replicas that reach different collectives are both named") {
   Training t(2);
   const auto refused = [&](const std::function<void(const Reals&)>& second,
                            std::initializer_list<std::string> phrases) {

@@ -166,7 +166,7 @@ TEST_CASE("random programs give one device's results, or are refused if they mix
   const int count = setting("LOCKSTEP_TEST_PROGRAMS", usual_count);
   const int first = setting("LOCKSTEP_TEST_FIRST_PROGRAM", 0);
   std::set<std::string> compared;
-  int crossing = 0;
+  int communicating = 0;
   int mixing = 0;
   int refused = 0;
   for (int number = first; number < first + count; ++number) {
@@ -185,12 +185,12 @@ TEST_CASE("random programs give one device's results, or are refused if they mix
     }
     if (refusal || !trial.is_split()) continue;
     compared.insert(trial.program.steps.begin(), trial.program.steps.end());
-    crossing += trial.program.state.crosses ? 1 : 0;
+    communicating += trial.program.state.communicates ? 1 : 0;
   }
-  MESSAGE(count, " programs: ", crossing, " crossed replicas, ", mixing, " mixed rows, ", refused,
-          " were refused");
+  MESSAGE(count, " programs: ", communicating, " used collectives, ", mixing, " mixed rows, ",
+          refused, " were refused");
   if (count < usual_count) return;
-  CHECK(2 * crossing >= count);
+  CHECK(2 * communicating >= count);
   CHECK(40 * refused >= count);
   for (const Operation& operation : all_operations()) {
     CHECK_MESSAGE(compared.contains(operation.name), std::string(operation.name),

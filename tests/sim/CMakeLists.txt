@@ -109,7 +109,7 @@ set(schedules needed 1 others 2)
 foreach(count schedule IN ZIP_LISTS counts schedules)
   simulate(${count} GPUS ${count} SCHEDULE ${schedule} SMS ${count}
     WITH LOCKSTEP_TEST_PROGRAMS=40 LOCKSTEP_TEST_FIRST_PROGRAM=${count}000
-    ARGS --source-file=*tests/backend/*,*tests/parallel/*,*tests/optim/*,*tests/io/*)
+    ARGS --source-file=*tests/backend/*,*tests/replica/*,*tests/distributed/*,*tests/parallel/*,*tests/optim/*,*tests/io/*)
 endforeach()
 
 # The example with kernels of its own, whose error must fall from 0.5 to below 0.001.

@@ -13,7 +13,7 @@ namespace lockstep::test::random_programs {
 /// Those that cross replicas come first.
 inline const Operations& all_operations() {
   static const Operations all = [] {
-    Operations list = crossing_operations();
+    Operations list = collective_operations();
     for (const Operations& family : {elementwise_operations(), shape_operations(),
                                      reducing_operations(), layer_operations()}) {
       list.insert(list.end(), family.begin(), family.end());
@@ -35,18 +35,18 @@ struct Program {
   LOCKSTEP_MODULE(state)
 
   Outputs forward(const Real& x, const Real& extra) {
-    static const auto crossings = std::ssize(crossing_operations());
+    static const auto collectives = std::ssize(collective_operations());
     const Operations& all = all_operations();
     Scope s(number, may_mix, state);
     s.values.push_back(s.value(x, rows_dim, 0));
     s.values.push_back(s.value(extra, -1, 0));
     s.values.push_back(s.like(s.values.front(), x * s.partner(s.values.front())));
     const int length = s.between(3, 10);
-    const int crossing_at = s.between(1, length - 1);
+    const int collective_at = s.between(1, length - 1);
     for (int step = 0; step < length; ++step) {
       // The first steps of successive programs go through the whole list.
       run_step(s, all[step == 0 ? number % std::ssize(all)
-                                : s.below(step == crossing_at ? crossings : std::ssize(all))]);
+                                : s.below(step == collective_at ? collectives : std::ssize(all))]);
       if (s.chance(0.08)) run_step(s, {"grad", &draw_gradient});
     }
     Outputs outputs{{"last", s.values.back()}};

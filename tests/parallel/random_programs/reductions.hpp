@@ -105,7 +105,7 @@ inline Operation class_loss(const char* name,
           }};
 }
 
-inline Operations crossing_operations() {
+inline Operations collective_operations() {
   using X = const Real&;
   return {
       {"batch_sum",

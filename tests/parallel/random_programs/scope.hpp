@@ -36,7 +36,7 @@ class Dice {
   std::mt19937_64 engine_;
 };
 
-/// A tensor, with the test's own account of it, which owes nothing to the library's tags.
+/// A tensor, with the test's own account of it, which owes nothing to the library's sharding rules.
 struct Value : Real {
   Shape whole;  ///< Its shape on one device.
   int rows;     ///< The dimension that holds them, or -1.
@@ -55,7 +55,7 @@ struct State {
   bool is_planned = false;
   // Of the first run.
   bool mixes_rows = false;
-  bool crosses = false;
+  bool communicates = false;
   LOCKSTEP_MODULE(weights, statistics, lstms, grus)
 };
 
@@ -94,7 +94,7 @@ class Scope : public Dice {
     return value(y, -1, 0);
   }
   void note_crossing(const Value& x) {
-    if (!state_.is_planned && x.has_rows()) state_.crosses = true;
+    if (!state_.is_planned && x.has_rows()) state_.communicates = true;
   }
 
   /// Whether to do something to the rows of `x` that a shard cannot do alone.

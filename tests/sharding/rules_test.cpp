@@ -2,7 +2,7 @@
 
 #include "ops/support.hpp"
 
-namespace lockstep::test::ops::tags {
+namespace lockstep::test::ops::sharding_rules {
 
 struct Net {
   Parameter<double> w{scattered({1, 2}, 5)};
@@ -120,4 +120,4 @@ TEST_CASE("a custom operation has rows only if it says so") {
       "inside own");
 }
 
-}  // namespace lockstep::test::ops::tags
+}  // namespace lockstep::test::ops::sharding_rules

@@ -139,7 +139,7 @@ TEST_CASE("replicas may use different parameters of one bucket") {
   }
 }
 
-TEST_CASE("buckets and crossings stay in one order when replicas take different branches") {
+TEST_CASE("buckets and collectives stay in one order when replicas take different branches") {
   DataParallel net(Three{}, {.devices = replicas(2), .bucket_bytes = 1});
   net.run(
          [](Three& m, const Reals& x) {
