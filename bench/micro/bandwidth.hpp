@@ -31,9 +31,9 @@ struct Activations {
     queue().reduce(Reduce::sum, empty_array(kept, DType::float32, device), a);
   }
   void update(const UpdateRule& rule) const {
-    const UpdateSlot slot{a.data,   b.data, nullptr, {c.data, d.data}, steps.as<std::int64_t>(),
-                          a.numel()};
-    queue().update(DType::float32, rule, {&slot, 1}, nullptr);
+    const UpdateEntry entry{a.data,   b.data, nullptr, {c.data, d.data}, steps.as<std::int64_t>(),
+                            a.numel()};
+    queue().update(DType::float32, rule, {&entry, 1}, nullptr);
   }
 };
 

@@ -36,6 +36,15 @@ TEST_CASE("a gradient crosses devices and types") {
   check_grad(x, {2, 4});
 }
 
+TEST_CASE("a parameter that moved between two uses gets the sum of both gradients") {
+  nn::Linear<double> layer(1, 2);
+  layer.to(device());
+  const Reals before = sum(layer.bias * 2);
+  layer.to(other_device());
+  (before.to(other_device()) + sum(layer.bias * 3)).backward();
+  check_grad(layer.bias, {5, 5});
+}
+
 TEST_CASE("a second backward needs retain_graph") {
   const Reals x = leaf({3});
   const Reals y = sum(x * x);

@@ -52,9 +52,9 @@ struct Twin {
     for (Array& array : state) array = input(Values(count), count, wide(dtype));
   }
 
-  UpdateSlot slot(const UpdateRule& rule, const Values& gradient) {
+  UpdateEntry entry(const UpdateRule& rule, const Values& gradient) {
     grad = input(gradient, weight.shape, master.dtype);
-    UpdateSlot result{weight.data, grad.data, nullptr, {}, steps.as<Index>(), weight.numel()};
+    UpdateEntry result{weight.data, grad.data, nullptr, {}, steps.as<Index>(), weight.numel()};
     if (weight.dtype == DType::bfloat16) result.master = master.data;
     const int used = rule.kernel == UpdateKernel::sgd ? rule.momentum != 0 : 2 + rule.amsgrad;
     for (int i = 0; i < used; ++i) result.state[i] = state[i].data;
@@ -67,15 +67,15 @@ void check_steps(const UpdateRule& rule, DType dtype, const std::vector<Index>& 
   twins.reserve(counts.size());
   for (const Index count : counts) twins.emplace_back(count, dtype, twins.size() % 2);
   for (Index step = 1; step <= 3; ++step) {
-    std::vector<UpdateSlot> slots;
+    std::vector<UpdateEntry> entries;
     for (Twin& twin : twins) {
-      const Values grad = sample(twin.weight.shape, dtype, 10 + step + slots.size());
-      slots.push_back(twin.slot(rule, grad));
+      const Values grad = sample(twin.weight.shape, dtype, 10 + step + entries.size());
+      entries.push_back(twin.entry(rule, grad));
       for (std::size_t i = 0; i < grad.size(); ++i) {
         reference_step(rule, step, twin.expected[i], grad[i], twin.expected_state[i]);
       }
     }
-    queue().update(dtype, rule, slots, nullptr);
+    queue().update(dtype, rule, entries, nullptr);
   }
   for (const Twin& twin : twins) {
     check_equal(twin.steps, {3});
@@ -118,12 +118,12 @@ LOCKSTEP_KERNEL_TEST("update takes long parameters and many of them") {
 
 LOCKSTEP_KERNEL_TEST("a skip flag skips the step and its count") {
   Twin twin(5, DType::float32, 0);
-  const UpdateSlot slot = twin.slot(rules[1], Values(5, 1));
-  queue().update(DType::float32, rules[1], {&slot, 1}, input({2}, {}, DType::float32).as<float>());
+  const UpdateEntry entry = twin.entry(rules[1], Values(5, 1));
+  queue().update(DType::float32, rules[1], {&entry, 1}, input({2}, {}, DType::float32).as<float>());
   check_equal(twin.weight, twin.expected);
   check_equal(twin.state[0], Values(5));
   check_equal(twin.steps, {0});
-  queue().update(DType::float32, rules[1], {&slot, 1}, input({0}, {}, DType::float32).as<float>());
+  queue().update(DType::float32, rules[1], {&entry, 1}, input({0}, {}, DType::float32).as<float>());
   check_equal(twin.state[0], Values(5, 1));
   check_equal(twin.steps, {1});
 }

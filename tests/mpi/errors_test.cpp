@@ -1,4 +1,5 @@
 #include <functional>
+#include <limits>
 #include <stdexcept>
 
 #include "mpi/world.hpp"
@@ -32,6 +33,27 @@ TEST_CASE("processes that reach different collectives are all told which") {
   };
   check_error([&] { twins.wrapped.run(branch, ones<double>({4})); },
               {"the processes disagree", "batch_sum", last_process() + " reached batch_mean"});
+  twins.step(0);
+}
+
+TEST_CASE("a process that has no memory for the result of all_gather tells the others at once") {
+  Twins twins;
+  const Device own = own_devices().back();
+  // Only the first process has many rows, so the last has room for its own and not for all.
+  const Tensor<double> rows = zeros<double>({rank() == 0 ? 4 << 20 : 4}, own_devices().front());
+  empty_cache();
+  if (rank() == last_rank()) set_memory_limit(own, memory_stats(own).reserved_bytes + (8U << 20U));
+  const auto gather = [](Net&, const Tensor<double>& x) { return sum(all_gather(x)); };
+  check_told([&] { twins.wrapped.run(gather, rows); }, "memory");
+  set_memory_limit(own, std::numeric_limits<std::size_t>::max());
+  twins.step(0);
+}
+
+TEST_CASE("a process that gives backward a bad gradient tells the others") {
+  Twins twins;
+  const Tensor<double> loss = group_loss(twins.wrapped, batch_of(splits[0].total(), 0));
+  const Shape shape = rank() == last_rank() ? Shape{2} : Shape{};
+  check_told([&] { loss.backward(ones<double>(shape, loss.device())); }, "[2]");
   twins.step(0);
 }
 

@@ -18,24 +18,42 @@ class AdagradMethod final : public detail::UpdateMethod {
   AdagradMethod() : UpdateMethod({"sum"}) {}
 
   void update(const detail::Settings& settings, std::span<const detail::ParameterShard> shards,
-              const Array& /*skip_flag*/) const override {
+              const Array& skip_flag) const override {
     using detail::map_into;
     using detail::Scalar;
     namespace math = detail::math;
+    // Writes `fresh` to `target`, unless the device finds the skip flag set.
+    const auto commit = [&](const Array& target, const Array& fresh) {
+      if (!skip_flag.defined()) return detail::copy_array(target, fresh);
+      const Array skips = detail::empty_array_like(target, target.dtype);
+      detail::copy_array(skips, broadcast_flag(skip_flag, target));
+      map_into<math::Where>(target, skips, target, fresh);
+    };
     for (const auto& [weight, gradient, state] : shards) {
-      const Array& squares = state->arrays[0];
       const Array& wide_weight = state->master.defined() ? state->master : weight;
-      const Array change = detail::empty_array_like(gradient, gradient.dtype);
-      map_into<math::Add>(state->steps, state->steps, Scalar(1));
-      map_into<math::Mul>(change, gradient, gradient);
-      map_into<math::Add>(squares, squares, change);
-      map_into<math::Sqrt>(change, squares);
-      map_into<math::Add>(change, change, Scalar(settings.number("eps")));
-      map_into<math::Div>(change, gradient, change);
-      map_into<math::Mul>(change, change, Scalar(settings.lr));
-      map_into<math::Sub>(wide_weight, wide_weight, change);
+      const Array steps = detail::empty_array_like(state->steps, DType::int64);
+      const Array squares = detail::empty_array_like(gradient, gradient.dtype);
+      const Array next = detail::empty_array_like(gradient, gradient.dtype);
+      map_into<math::Add>(steps, state->steps, Scalar(1));
+      map_into<math::Mul>(squares, gradient, gradient);
+      map_into<math::Add>(squares, state->arrays[0], squares);
+      map_into<math::Sqrt>(next, squares);
+      map_into<math::Add>(next, next, Scalar(settings.number("eps")));
+      map_into<math::Div>(next, gradient, next);
+      map_into<math::Mul>(next, next, Scalar(settings.lr));
+      map_into<math::Sub>(next, wide_weight, next);
+      commit(state->steps, steps);
+      commit(state->arrays[0], squares);
+      commit(wide_weight, next);
       if (state->master.defined()) detail::copy_array(weight, state->master);
     }
+  }
+
+ private:
+  static Array broadcast_flag(Array flag, const Array& like) {
+    flag.shape = like.shape;
+    flag.strides = Shape::filled(like.dims(), 0);
+    return flag;
   }
 };
 
@@ -98,6 +116,24 @@ TEST_CASE("an optimizer from outside the library takes its own steps, under a sc
   check_values(w, {1 - 0.5 * 3 / (3 + 1) - 0.25 * 4 / (5 + 1)});
   check_error([&] { optim::OneCycleLR(adagrad, {.max_lr = 1, .total_steps = 9}); },
               {"no momentum", "cycle_momentum"});
+}
+
+TEST_CASE("an optimizer from outside the library changes no weight after a bad label") {
+  DataParallel net(nn::Linear<double>(2, 3), {.devices = replicas(2)});
+  Adagrad adagrad(net.parameters(), 0.5, 1);
+  const Reals before = net.module().weight.clone();
+  const auto loss = [](auto& model, const Reals& x, const Labels& y) {
+    return cross_entropy(model(x), y);
+  };
+  // On a GPU the error comes only when the host waits, which may be after the step was queued.
+  check_error(
+      [&] {
+        net.run(loss, ones<double>({2, 2}), tensor<std::int64_t>({0, 7})).backward();
+        adagrad.step();
+        for (const Device place : net.devices()) synchronize(place);
+      },
+      {"7"});
+  for (const std::size_t rank : {0, 1}) check_same(net.replica(rank).weight, before, 0);
 }
 
 TEST_CASE_TEMPLATE("an optimizer from outside the library resumes bit for bit on two devices", T,

@@ -12,11 +12,11 @@ TEST_CASE("an optimizer step behind an aborted collective is skipped, and the ne
   const auto step = [&](Ring& ring) {
     ring.all_reduce(1, Overlap::yes);
     ring.communicator->wait();
-    const UpdateSlot slot{.weight = weights.data,
-                          .grad = ring.buffers[0].data,
-                          .steps = steps.as<Index>(),
-                          .count = 5};
-    weights.queue().update(DType::float32, {.lr = 1}, {&slot, 1}, nullptr);
+    const UpdateEntry entry{.weight = weights.data,
+                            .grad = ring.buffers[0].data,
+                            .steps = steps.as<Index>(),
+                            .count = 5};
+    weights.queue().update(DType::float32, {.lr = 1}, {&entry, 1}, nullptr);
     synchronize(gpu(0));
   };
   Ring stuck{gpus({0, 1})};

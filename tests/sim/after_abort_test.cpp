@@ -229,7 +229,7 @@ TEST_CASE("weights that a hand-written update took from half-summed gradients ar
   }
 }
 
-TEST_CASE("backward refuses a graph outside the wrapper that an aborted call has fed") {
+TEST_CASE("grad and backward refuse a graph outside the wrapper that an aborted call has fed") {
   Started training;
   Parameter<float> scale = ones<float>({}, gpu(0));
   const auto scaled_loss = [&] {
@@ -247,6 +247,7 @@ TEST_CASE("backward refuses a graph outside the wrapper that an aborted call has
     loss = scaled_loss();
     check_error<DeviceError>([&] { loss.item(); }, {"did not end within"});
   }
+  check_error<DeviceError>([&] { grad(loss, scale); }, {"all_reduce"});
   check_error<DeviceError>([&] { loss.backward(); }, {"all_reduce", "zero_grad()"});
   CHECK_NOTHROW(scaled_loss().backward());
 }

@@ -46,10 +46,10 @@ TEST_CASE("every elementwise kernel spreads a million elements over at least 100
     const Array x = blank(million, dtype);
     const Array state = blank(million, wide(dtype));
     const Array steps = blank({}, DType::int64);
-    const UpdateSlot slot{x.data, state.data, state.data, {}, steps.as<Index>(), million};
+    const UpdateEntry entry{x.data, state.data, state.data, {}, steps.as<Index>(), million};
     check_width("sequence", [&] { kernels().sequence(x, 0, 1); });
     check_width("random", [&] { kernels().random(x, {}); });
-    check_width("update", [&] { kernels().update(dtype, {}, {&slot, 1}, nullptr); });
+    check_width("update", [&] { kernels().update(dtype, {}, {&entry, 1}, nullptr); });
   }
 }
 

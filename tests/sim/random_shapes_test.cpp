@@ -181,18 +181,18 @@ TEST_CASE("an update of more parameters than one launch can list matches the CPU
     const Array state = full_array({2, weights.numel()}, 0, DType::float32, weights.device());
     t.kernels().fill(weights, 1);
     t.kernels().sequence(steps, 0, 1);
-    std::vector<UpdateSlot> slots;
-    for (Index i = 0, first = 0; i < steps.numel(); first += slots[i++].count) {
+    std::vector<UpdateEntry> entries;
+    for (Index i = 0, first = 0; i < steps.numel(); first += entries[i++].count) {
       float* mean = state.as<float>() + first;
-      slots.push_back({.weight = weights.as<float>() + first,
-                       .grad = grads.as<float>() + first,
-                       .state = {mean, mean + weights.numel()},
-                       .steps = steps.as<Index>() + i,
-                       .count = i == 7 ? 8192 + t.below(3) : t.below(100)});
+      entries.push_back({.weight = weights.as<float>() + first,
+                         .grad = grads.as<float>() + first,
+                         .state = {mean, mean + weights.numel()},
+                         .steps = steps.as<Index>() + i,
+                         .count = i == 7 ? 8192 + t.below(3) : t.below(100)});
     }
     const UpdateRule rule{
         .kernel = UpdateKernel::adam, .lr = 0.1, .beta1 = 0.9, .beta2 = 0.99, .eps = 1e-3};
-    t.kernels().update(DType::float32, rule, slots, nullptr);
+    t.kernels().update(DType::float32, rule, entries, nullptr);
   });
 }
 

@@ -32,11 +32,11 @@ inline void add_contribution(Var& total, const ResultInfo& info, Contribution pa
     if (!total.defined()) total = Var(full_array(info.shape, 0, info.dtype, term.device()));
     if (!total.owns_memory_alone()) total = Var(cloned(total.array()));
     const Array place = narrowed(total.array(), part.dim, part.start, term.shape()[part.dim]);
-    map_into<math::Add>(place, place, term.array());
+    map_into<math::Add>(place, place, transfer(term, total.device()).array());
   } else if (!total.defined()) {
     total = std::move(term);
   } else if (!is_in_graph && total.owns_memory_alone()) {
-    map_into<math::Add>(total.array(), total.array(), term.array());
+    map_into<math::Add>(total.array(), total.array(), transfer(term, total.device()).array());
   } else {
     total = add_gradients(total, transfer(term, total.device()));
   }
@@ -65,12 +65,13 @@ class GraphTaskHooks {
   virtual void on_failed() {}
 };
 
-/// One backward pass.
+/// One backward pass. Its `Plan` lists the nodes in the order in which they run, and holds the
+/// gradients that are on their way between them. A task is known by its index in that list.
 ///
-/// Nodes that were made outside a replica run on the caller's thread. The nodes of a parallel apply
-/// run in another one, each on the replica that made it. A gradient that leaves a replica's own
-/// nodes waits in that replica's outbox, and the caller adds the outboxes in rank order afterwards.
-/// So the pass needs no lock, and every run gives the same bits.
+/// Nodes that were made outside a replica run on the caller's thread. Those that a parallel apply
+/// recorded run in a new parallel apply, each on the replica that made it. A gradient that leaves a
+/// replica's own nodes waits in that replica's outbox, and the caller adds the outboxes in rank
+/// order afterwards. So the pass needs no lock, and every run gives the same bits.
 ///
 /// The replicas' threads share ownership of the task, since the caller may give up on one that
 /// stalls.

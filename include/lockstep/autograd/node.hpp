@@ -38,7 +38,7 @@ struct Order {
   std::uint64_t sequence_nr = 0;
   /// 2n + 1 for the parallel apply's collective n, and 2n for the nodes between it and the one
   /// before.
-  std::uint32_t step = 0;
+  std::uint32_t segment = 0;
   int rank = 0;
   std::uint64_t index = 0;  ///< Counts the nodes that the replica has made.
 

@@ -86,8 +86,8 @@ class Plan {
     return source >= 0 && tasks[source].is_wanted();
   }
 
-  /// Throws if an earlier backward has freed a node that this one needs. It comes before any
-  /// change.
+  /// Throws if an earlier backward has freed a node that this one needs. Call it before any
+  /// node runs.
   void check_not_freed(const char* operation) const {
     for (const NodeTask& task : tasks) {
       if (!task.runs || task.node->derivative != nullptr) continue;

@@ -37,9 +37,9 @@ inline void check_anomaly(const char* operation, const Var& result) {
 inline Order next_order(bool is_collective) {
   if (is_outside_replicas()) return {.sequence_nr = next_sequence_nr()};
   Replica* replica = context().replica;
-  const std::uint32_t step =
+  const std::uint32_t segment =
       is_collective ? 2 * replica->collectives_made++ + 1 : 2 * replica->collectives_made;
-  return {replica->sequence_nr, step, replica->local_rank, replica->nodes_made++};
+  return {replica->sequence_nr, segment, replica->local_rank, replica->nodes_made++};
 }
 
 inline void save_variable(SavedVariable& saved, const Var& value, std::span<const Var> results) {

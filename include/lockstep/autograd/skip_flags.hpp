@@ -45,7 +45,7 @@ class SkipFlags {
       auto each = std::make_shared<std::vector<Array>>();
       for (std::size_t rank = 0; rank < fresh->size(); ++rank) {
         each->push_back(empty_array_like((*fresh)[rank], DType::float32));
-        // A flag may be negative, so a sum of the two could cancel.
+        // After an abort, an all-reduced flag may be negative, so a sum of the two could cancel.
         map_into<math::Where>(each->back(), (*fresh)[rank], (*fresh)[rank], (*earlier)[rank]);
       }
       either = std::move(each);

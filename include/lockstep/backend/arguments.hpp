@@ -91,7 +91,7 @@ struct CrossEntropy {
 
 /// One parameter's memory for an optimizer step. The weight, the gradient, the master and the state
 /// are flat arrays of `count` elements in the same order.
-struct UpdateSlot {
+struct UpdateEntry {
   void* weight = nullptr;      ///< Holds T.
   const void* grad = nullptr;  ///< Holds Wide<T>, as `master` and `state` do.
   /// Only for a T of reduced precision. The step updates this, and rounds it into `weight`.

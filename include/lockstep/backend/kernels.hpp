@@ -31,7 +31,8 @@ class Kernels {
   /// Returns this device's optional kernels, which all decline unless `set_fused` has given others.
   FusedKernels& fused() { return fused_ != nullptr ? *fused_ : declining_; }
   /// Sets the optional kernels, which the caller keeps alive, and returns the previous pointer.
-  /// Nothing locks it, so a back end calls this before any other thread can use the device.
+  /// Nothing locks it, so a back end that has such kernels must call this in its queue's
+  /// constructor.
   FusedKernels* set_fused(FusedKernels* kernels) { return std::exchange(fused_, kernels); }
 
   virtual void fill(const View& out, Scalar value) = 0;
@@ -119,9 +120,9 @@ class Kernels {
   virtual void cross_entropy_backward(const View& dlogits, const View& grad,
                                       const CrossEntropy& in) = 0;
 
-  /// Raises each slot's `steps` and applies `math::SgdUpdate` or `math::AdamUpdate`, unless
+  /// Raises each entry's `steps` and applies `math::SgdUpdate` or `math::AdamUpdate`, unless
   /// `skip_flag` points to a float on the device that is not zero.
-  virtual void update(DType dtype, const UpdateRule& rule, std::span<const UpdateSlot> slots,
+  virtual void update(DType dtype, const UpdateRule& rule, std::span<const UpdateEntry> entries,
                       const float* skip_flag) = 0;
 
  private:

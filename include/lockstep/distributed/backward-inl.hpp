@@ -17,7 +17,7 @@ LOCKSTEP_INLINE void backward(const Var& y, const Var& gradient, const BackwardO
   const NoGrad no_grad;
   Plan nodes({y.edge()}, {});
   const ReplicaGroup processes = group_across_processes(nodes);
-  check_seed("backward", y, gradient);
+  processes.reporting_failure([&] { check_seed("backward", y, gradient); });
   const auto task = std::make_shared<GraphTask>(std::move(nodes), options.retain_graph,
                                                 std::make_unique<Reducer>(processes));
   try {

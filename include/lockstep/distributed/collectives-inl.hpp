@@ -21,7 +21,8 @@ struct CollectiveCall {
 
 /// Brings `own` to a rendezvous of the replicas, and of the processes if `scope` covers them. The
 /// last replica to arrive calls `issue(buffers, numbers)`. `buffers` has the inputs by local rank,
-/// undefined for a replica that is not running, and `issue` leaves the results there.
+/// and `issue` leaves the results there. A replica that is not running has zeros in an all-reduce,
+/// and otherwise an undefined buffer.
 template <class Issue>
 void run_collective(const CollectiveFingerprint& fingerprint, CommScope scope, CollectiveCall& own,
                     const Issue& issue) {
@@ -40,6 +41,12 @@ void run_collective(const CollectiveFingerprint& fingerprint, CommScope scope, C
           buffers[rank] = calls[rank]->buffer;
           numbers[rank] = calls[rank]->number;
           wants_graph = wants_graph || calls[rank]->wants_graph;
+        }
+        // This comes before the other processes go ahead, since it may run out of memory.
+        for (int rank = 0; rank < active.mesh->size(); ++rank) {
+          if (fingerprint.kind != RendezvousKind::all_reduce || buffers[rank].defined()) continue;
+          buffers[rank] =
+              full_array(own.buffer.shape, 0, own.buffer.dtype, active.mesh->device(rank));
         }
         ProcessGroupImpl* processes = active.mesh->process_group();
         if (processes != nullptr && scope == CommScope::world) {
@@ -65,17 +72,6 @@ inline std::int64_t total_of(const Numbers& numbers) {
   return std::accumulate(numbers.begin(), numbers.end(), std::int64_t{0});
 }
 
-/// Gives zeros like `model` to the replicas that are not running.
-inline void fill_missing(std::vector<Array>& buffers, const View& model, const DeviceMesh& mesh) {
-  for (int rank = 0; rank < mesh.size(); ++rank) {
-    if (buffers[rank].defined()) continue;
-    buffers[rank] = full_array(model.shape, 0, model.dtype, mesh.device(rank));
-  }
-}
-
-/// Sums are taken in a type that the communicators have, and that does not overflow or round early.
-inline DType sum_type(DType dtype) { return is_floating(dtype) ? wide(dtype) : DType::int64; }
-
 /// Returns a view in which `dim` and the first dimension have changed places.
 inline Array swapped_with_first(Array array, int dim) {
   std::swap(array.shape[0], array.shape[dim]);
@@ -83,10 +79,9 @@ inline Array swapped_with_first(Array array, int dim) {
   return array;
 }
 
-inline Array empty_with_rows(const View& model, std::int64_t rows, Device device) {
-  Shape shape = model.shape;
+inline Array empty_with_rows(Shape shape, std::int64_t rows, DType dtype, Device device) {
   shape[0] = rows;
-  return empty_array(shape, model.dtype, device);
+  return empty_array(shape, dtype, device);
 }
 
 LOCKSTEP_INLINE AllReduceResult all_reduce_(const char* operation, const Array& buffer,
@@ -95,7 +90,6 @@ LOCKSTEP_INLINE AllReduceResult all_reduce_(const char* operation, const Array& 
   CollectiveCall call{buffer, count, wants_graph};
   run_collective({RendezvousKind::all_reduce, public_name(operation), &buffer}, scope, call,
                  [&](std::vector<Array>& buffers, const Numbers& /*counts*/) {
-                   fill_missing(buffers, buffer, *active.mesh);
                    active.mesh->all_reduce(buffers, Overlap::no, active.timeout, scope);
                  });
   return {std::move(call.collective), total_of(call.numbers)};
@@ -123,15 +117,16 @@ LOCKSTEP_INLINE Var all_gather(const char* operation, const Var& x, int dim) {
   View common = x.array();
   common.shape[dim] = -1;
   CollectiveCall call{shard, length, needs_graph({x})};
-  run_collective({RendezvousKind::all_gather, public_name(operation), &common}, CommScope::world,
-                 call, [&](std::vector<Array>& buffers, const Numbers& lengths) {
-                   std::vector<Array> wholes;
-                   for (const Device device : mesh.devices()) {
-                     wholes.push_back(empty_with_rows(shard, total_of(lengths), device));
-                   }
-                   mesh.all_gather(wholes, buffers, lengths, active.timeout);
-                   buffers = std::move(wholes);
-                 });
+  run_collective(
+      {RendezvousKind::all_gather, public_name(operation), &common}, CommScope::world, call,
+      [&](std::vector<Array>& buffers, const Numbers& lengths) {
+        std::vector<Array> wholes;
+        for (const Device device : mesh.devices()) {
+          wholes.push_back(empty_with_rows(shard.shape, total_of(lengths), x.dtype(), device));
+        }
+        mesh.all_gather(wholes, buffers, lengths, active.timeout);
+        buffers = std::move(wholes);
+      });
   Var result(as_row_major(swapped_with_first(std::move(call.buffer), dim)));
   record_collective(operation, call.collective, result, {x}, {}, [=](BackwardContext& backward) {
     backward.set(0, reduce_scatter(operation, backward.grad(), dim, length));
@@ -143,16 +138,15 @@ LOCKSTEP_INLINE Var reduce_scatter(const char* operation, const Var& x, int dim,
                                    std::int64_t length) {
   const ActiveRanks& active = *context().replica->active;
   DeviceMesh& mesh = *active.mesh;
-  const Array swapped = swapped_with_first(x.array(), dim);
-  const Array whole = converted(swapped, row_major_strides(swapped.shape), sum_type(x.dtype()));
+  const Array whole = swapped_with_first(x.array(), dim);
   CollectiveCall call{whole, length, needs_graph({x})};
   run_collective({RendezvousKind::reduce_scatter, public_name(operation), &x.array()},
                  CommScope::world, call, [&](std::vector<Array>& buffers, const Numbers& lengths) {
-                   fill_missing(buffers, whole, mesh);
                    std::vector<Array> shards;
                    for (int rank = 0; rank < mesh.size(); ++rank) {
                      const std::int64_t rows = lengths[mesh.rank_offset() + rank];
-                     shards.push_back(empty_with_rows(whole, rows, mesh.device(rank)));
+                     shards.push_back(empty_with_rows(whole.shape, rows, sum_type(x.dtype()),
+                                                      mesh.device(rank)));
                    }
                    mesh.reduce_scatter(shards, buffers, lengths, active.timeout);
                    buffers = std::move(shards);

@@ -25,6 +25,9 @@ inline RankInfo rank_info(CommScope scope = CommScope::world) {
   return {mesh.world_size(), mesh.rank_offset() + replica.local_rank};
 }
 
+/// Sums are taken in a type that the communicators have, and that does not overflow or round early.
+inline DType sum_type(DType dtype) { return is_floating(dtype) ? wide(dtype) : DType::int64; }
+
 struct AllReduceResult {
   /// For `record_collective`. It is null if no replica wants a graph.
   std::shared_ptr<CollectiveNode> collective{};

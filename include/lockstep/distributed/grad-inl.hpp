@@ -46,6 +46,7 @@ inline std::vector<Var> grad_outside(const Var& y, const Var& seed, Vars inputs,
     fail("grad: the output comes from replicas in several processes; call grad() inside run()");
   }
   plan.check_not_freed("grad");
+  plan.check_not_aborted();
   check_not_orphaned("grad", plan);
   pass->deliver(plan.root(0), {seed});
   pass->run();

@@ -71,8 +71,9 @@ class GradBucket {
     return array;
   }
 
-  /// The bucket takes memory only now, so that frozen layers and inference need none. It takes new
-  /// memory if the user holds a view of the old, which may show a gradient that was since cleared.
+  /// Allocates on first use, so that frozen layers and inference need no memory. If the user still
+  /// holds a view from `grad()` and some slot is empty, the bucket moves to new memory, so that the
+  /// view keeps its values.
   void prepare_for_writes() {
     if (memory_ != nullptr) memory_->before_read();
     const auto is_viewed = [](const auto& block) { return block.use_count() > 1; };

@@ -21,13 +21,17 @@
 // that need the whole batch during the forward pass, such as batch norm, use collectives.hpp.
 namespace lockstep::detail {
 
-/// All-reduces the gradients of replicated parameters during one backward pass.
+/// All-reduces the gradients of replicated parameters during one backward pass. The loss is already
+/// the whole batch's, so the replicas' terms are summed and never averaged.
+///
+/// `on_planned` makes a `BucketReduction` for each bucket that the graph reaches. For each rank,
+/// its `ready_after` is the last task that adds to one of the bucket's gradients.
 ///
 /// Each replica's thread writes its terms to a bucket and comes to a rendezvous, where the last to
 /// arrive issues the all-reduce for all. On GPUs that runs on a second stream, ordered after those
 /// writes, while the replicas go on with earlier layers. `on_finished` orders the compute streams
-/// after the all-reduces, so the optimizer's kernels read complete sums. The host never waits for a
-/// GPU.
+/// after the all-reduces, so the optimizer's kernels read complete sums. The host does not wait
+/// for the sums.
 ///
 /// No lock is needed. A replica touches only its own rank's gradients and its own entry of `next_`,
 /// and all else is changed either inside a rendezvous or on the caller's thread while no replica

@@ -31,9 +31,9 @@ class CollectiveIo {
     }
   }
 
-  /// Runs `work` on the first process only. Its GPUs may have ended a collective with stale data
-  /// from a GPU that was aborted, so it starts only when every process has seen its own GPUs
-  /// finish. `gather`, if it is given, runs before `work` and on every process.
+  /// Waits for every process's GPUs, and then runs `work` on the first process only. The wait makes
+  /// any abort show first, since another process may have ended that collective with stale data.
+  /// `gather`, if it is given, runs before `work` and on every process.
   void write(const std::function<void()>& work, const std::function<void()>& gather = {}) const {
     group_.reporting_failure([&] {
       for (const Device device : devices_) queue_of(device).synchronize();

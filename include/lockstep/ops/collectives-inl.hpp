@@ -19,7 +19,7 @@ LOCKSTEP_INLINE bool prepare_collective(const char* operation, const Sharding& s
 LOCKSTEP_INLINE Var total_over_batch(const char* operation, const Var& x, const Sharding& sharding,
                                      ReducedDims dims, bool is_collective, bool is_mean) {
   const Composite composite(operation);
-  Var total = sum_as(operation, x, dims, is_floating(x.dtype()) ? wide(x.dtype()) : DType::int64);
+  Var total = sum_as(operation, x, dims, sum_type(x.dtype()));
   std::int64_t count = dims.count(x.shape());
   // The replicas of a partial sum hold terms of the same elements, so their counts do not add up.
   if (is_collective) {

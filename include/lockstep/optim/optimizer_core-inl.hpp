@@ -22,9 +22,8 @@ inline std::string describe_settings(const Settings& settings) {
   return text;
 }
 
-/// Does all of a step that can fail, and writes no weight. Returns nothing if `skip_nonfinite`
-/// skips
-/// the step.
+/// Checks the gradients and allocates the state, but writes no weight. Returns nothing if
+/// `skip_nonfinite` skips the step.
 inline std::optional<Step> plan_step(OptimizerCore& core) {
   std::vector<Var> reached;
   for (const ParameterGroup& group : core.groups) {

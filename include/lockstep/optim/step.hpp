@@ -8,6 +8,7 @@
 
 #include "lockstep/optim/param_state.hpp"
 #include "lockstep/optim/update_method.hpp"
+#include "lockstep/replica/void_writes.hpp"
 
 namespace lockstep::detail {
 
@@ -19,6 +20,7 @@ class Step {
   Step(std::shared_ptr<const UpdateMethod> method, Partition partition)
       : method_(std::move(method)), partition_(partition) {}
 
+  /// `Optimizer::step` calls this for each parameter, once it has checked the gradients' health.
   /// The parameter must have a gradient. It and `settings` must outlive the step.
   void add(const Settings& settings, ParamState& param) {
     std::vector<Var> copies = copies_of(param.parameter);
@@ -52,6 +54,10 @@ class Step {
     }
     for (const std::shared_ptr<Work>& work : works_) {
       work->group.for_each_replica([work](int rank) { issue(*work, rank); });
+    }
+    if (method_->checks_for_aborts()) return;
+    for (const auto& [param, copies] : written_) {
+      for (const Var& copy : copies) note_dependent_write(*copy.array().storage);
     }
   }
 

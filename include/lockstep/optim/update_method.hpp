@@ -31,9 +31,10 @@ class UpdateMethod {
     return state_names_.size();
   }
 
-  /// Queues one step for some shards of one group. There is at least one, and all have the same
-  /// device and element type. For each shard the step adds 1 to `steps`, and updates the state and
-  /// the weights. Where there are master weights, it updates those and rounds them into `weight`.
+  /// Queues one step for some shards of one parameter group. There is at least one, and all have
+  /// the same device and element type. For each shard the step adds 1 to `steps`, and updates the
+  /// state and the weights. Where there are master weights, it updates those and rounds them into
+  /// `weight`.
   ///
   /// `skip_flag`, if it is defined, is one float on the same device. If it is not zero when the
   /// work runs, the step must change nothing. Reading it on the host would stall the queue.
@@ -43,30 +44,38 @@ class UpdateMethod {
   virtual void update(const Settings& settings, std::span<const ParameterShard> shards,
                       const Array& skip_flag) const = 0;
 
+  /// Whether the queued work also changes nothing after an abort that came too late for the skip
+  /// flag. If not, such an abort voids the weights, and they are refused until they are loaded
+  /// again.
+  virtual bool checks_for_aborts() const { return false; }
+
  private:
   std::vector<std::string> state_names_;
 };
 
 /// A method that the back ends implement in `Kernels::update`, which takes many shards in one
-/// launch and allocates no device memory.
+/// launch and allocates no device memory. It has room for three arrays of state.
 class FusedMethod : public UpdateMethod {
  public:
   using UpdateMethod::UpdateMethod;
 
+  bool checks_for_aborts() const final { return true; }
+
   void update(const Settings& settings, std::span<const ParameterShard> shards,
               const Array& skip_flag) const final {
-    std::vector<UpdateSlot> slots;
-    slots.reserve(shards.size());
+    std::vector<UpdateEntry> entries;
+    entries.reserve(shards.size());
     for (const auto& [weight, gradient, state] : shards) {
-      UpdateSlot& slot = slots.emplace_back(UpdateSlot{.weight = weight.data,
-                                                       .grad = gradient.data,
-                                                       .master = state->master.data,
-                                                       .steps = state->steps.as<std::int64_t>(),
-                                                       .count = state->range.count});
-      for (std::size_t i = 0; i < state->arrays.size(); ++i) slot.state[i] = state->arrays[i].data;
+      UpdateEntry& entry =
+          entries.emplace_back(UpdateEntry{.weight = weight.data,
+                                           .grad = gradient.data,
+                                           .master = state->master.data,
+                                           .steps = state->steps.as<std::int64_t>(),
+                                           .count = state->range.count});
+      for (std::size_t i = 0; i < state->arrays.size(); ++i) entry.state[i] = state->arrays[i].data;
     }
     const Array& first = shards.front().weight;
-    first.queue().update(first.dtype, rule(settings), slots, skip_flag.as<float>());
+    first.queue().update(first.dtype, rule(settings), entries, skip_flag.as<float>());
   }
 
  private:

@@ -122,12 +122,13 @@ inline Replica* sharded_replica() {
   return replica != nullptr && replica->phase == Phase::forward ? replica : nullptr;
 }
 
-/// Independent work counts as outside, since no other replica takes part in it.
+/// Whether the thread's work involves no other replica, as is so for independent work too.
 inline bool is_outside_replicas() {
   const Replica* replica = context().replica;
   return replica == nullptr || replica->phase == Phase::independent;
 }
 
+/// Guards what only the caller of a parallel apply may do, whatever the phase.
 inline void refuse_inside_replica(const char* operation, const char* cure) {
   if (context().replica != nullptr) fail(operation, ": called inside a replica; ", cure);
 }

@@ -125,6 +125,7 @@ class DeviceMesh {
     const ShardLayout layout(rows, communicator_ranks_);
     std::vector<Array> padded(size());
     for (const int rank : leaders_) padded[rank] = layout.padded_like(wholes[rank]);
+    confirm_allocations(timeout);
     const std::lock_guard lock(issue_mutex());
     for (int rank = 0; rank < size(); ++rank) {
       if (!shards[rank].defined()) continue;
@@ -138,15 +139,16 @@ class DeviceMesh {
     copy_from_leaders(wholes);
   }
 
-  /// Sums the row-major `wholes` of all replicas, and leaves each rank's rows of the sum in its
-  /// entry of `shards`. `rows` is as for `all_gather`. The values in `wholes` are lost.
+  /// Sums the `wholes` of all replicas in the type of `shards`, and leaves each rank's rows of the
+  /// sum in its entry there. `rows` is as for `all_gather`. An undefined whole stands for zeros.
   void reduce_scatter(std::span<const Array> shards, std::span<const Array> wholes,
                       std::span<const std::int64_t> rows, Seconds timeout) {
-    if (wholes.front().numel() == 0) return;
     const ShardLayout layout(rows, communicator_ranks_);
-    add_to_leaders(wholes);
     std::vector<Array> padded(size());
-    for (const int rank : leaders_) padded[rank] = layout.pad(wholes[rank]);
+    for (int rank = 0; rank < size(); ++rank) padded[rank] = layout.pad(wholes[rank], shards[rank]);
+    if (padded.front().numel() == 0) return;
+    add_to_leaders(padded);
+    confirm_allocations(timeout);
     const std::lock_guard lock(issue_mutex());
     if (Communicator* link = communicator(CommScope::world, timeout)) {
       const Span span("reduce_scatter", distinct_, communication_row, extent_bytes(padded.front()));
@@ -206,6 +208,12 @@ class DeviceMesh {
   }
   HangAwareMutex& issue_mutex() {
     return device(0).is_cuda() ? gpu_issue_mutex() : cpu_issue_mutex_;
+  }
+
+  /// Call between the allocations for a collective and its launch. A process that ran out of memory
+  /// reports that here, so the others throw and do not wait for it inside the collective.
+  void confirm_allocations(Seconds timeout) const {
+    process_rendezvous(process_group(), {RendezvousKind::buffers_allocated}, timeout);
   }
 
   /// Learns which replicas each process has, and returns the new wrapper's number. A device list

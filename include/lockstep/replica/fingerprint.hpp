@@ -8,8 +8,8 @@
 
 namespace lockstep::detail {
 
-/// Every point at which replicas or processes wait for each other. A kind is used in one place, so
-/// parties that agree on the kind also agree on the type of what they exchange.
+/// Every point at which replicas or processes wait for each other. Parties with equal
+/// fingerprints have come from the same code, and so agree on the type of what they exchange.
 enum class RendezvousKind : std::uint8_t {
   new_group,
   new_wrapper,
@@ -26,6 +26,7 @@ enum class RendezvousKind : std::uint8_t {
   all_gather,
   reduce_scatter,
   all_gather_numbers,
+  buffers_allocated,
   broadcast,
   sync_buffers,
   grad,
@@ -59,6 +60,7 @@ constexpr const char* name_of(RendezvousKind kind) {
     case RendezvousKind::all_gather: return "an all-gather";
     case RendezvousKind::reduce_scatter: return "a reduce-scatter";
     case RendezvousKind::all_gather_numbers: return "an exchange of numbers";
+    case RendezvousKind::buffers_allocated: return "the start of a collective";
     case RendezvousKind::broadcast: return "a broadcast";
     case RendezvousKind::sync_buffers: return "a read of the first process's buffers";
     case RendezvousKind::grad: return "grad";

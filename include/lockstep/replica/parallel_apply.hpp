@@ -302,8 +302,8 @@ class ParallelApply : public std::enable_shared_from_this<ParallelApply> {
   std::mutex mutex_;
   std::vector<Participant> participants_;
   std::vector<void*> offers_;
-  Signal changed_;
-  Signal ended_;
+  PollingCondition changed_;
+  PollingCondition ended_;
   int running_ = 0;
   std::uint64_t rendezvous_count_ = 0;
   Clock::time_point deadline_{};

@@ -34,17 +34,13 @@ class ShardLayout {
 
   /// Returns memory in the padded layout for `whole`. That is `whole` itself if the two are the
   /// same.
-  Array padded_like(const Array& whole) const {
-    if (!needs_padding_) return whole;
-    Shape shape = whole.shape;
-    shape[0] = block_rows_ * block_count_;
-    return full_array(shape, 0, whole.dtype, whole.device());
-  }
+  Array padded_like(const Array& whole) const { return needs_padding_ ? zeros_like(whole) : whole; }
 
-  /// Returns the values of `whole` in the padded layout.
-  Array pad(const Array& whole) const {
-    Array padded = padded_like(whole);
-    for (std::size_t i = 0; needs_padding_ && i < shards_.size(); ++i) {
+  /// Returns a row-major copy of `whole` in the padded layout, with the type and the device of
+  /// `model`. An undefined `whole` stands for zeros.
+  Array pad(const Array& whole, const Array& model) const {
+    Array padded = zeros_like(model);
+    for (std::size_t i = 0; whole.defined() && i < shards_.size(); ++i) {
       copy_array(shard(padded, i), narrowed(whole, 0, shards_[i].start, shards_[i].rows));
     }
     return padded;
@@ -70,6 +66,12 @@ class ShardLayout {
     std::int64_t start;
     std::int64_t padded_start;
   };
+
+  Array zeros_like(const Array& model) const {
+    Shape shape = model.shape;
+    shape[0] = block_rows_ * block_count_;
+    return full_array(shape, 0, model.dtype, model.device());
+  }
 
   std::vector<Shard> shards_;
   std::int64_t block_count_;

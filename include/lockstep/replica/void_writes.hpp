@@ -12,9 +12,8 @@
 // is refused until it is overwritten.
 namespace lockstep::detail {
 
-/// Returns the latest abort that cannot affect the work that this thread now queues on `device`. An
-/// abort can still affect it if no caller has been told of it, or if it came during the current
-/// parallel apply.
+/// Returns the latest abort that a caller had been told of before the thread's current work began.
+/// Any later one voids what the thread now queues on `device`.
 inline AbortNumber last_known_abort(Device device) {
   if (latest_abort() == 0) return 0;
   const AbortNumber reported = queue_of(device).last_reported_abort();

@@ -9,7 +9,7 @@
 
 #include "lockstep/backend/registry.hpp"
 #include "lockstep/core/fork.hpp"
-#include "lockstep/replica/signal.hpp"
+#include "lockstep/replica/polling_condition.hpp"
 
 namespace lockstep::detail {
 
@@ -73,7 +73,7 @@ class WorkerPool {
     }
 
     std::mutex mutex;
-    Signal posted;
+    PollingCondition posted;
     std::function<void()> job;
   };
 
@@ -81,7 +81,7 @@ class WorkerPool {
   std::size_t started_ = 0;
   int generation_ = fork_generation();
   std::mutex mutex_;
-  Signal released_{false};
+  PollingCondition released_{false};
   bool reserved_ = false;
 };
 

@@ -17,14 +17,8 @@
 #include "lockstep/backend/cpu/pool.hpp"
 #include "lockstep/backend/cpu/reduce.hpp"
 #include "lockstep/backend/cpu/softmax.hpp"
-#include "lockstep/core/modes.hpp"
-
-// update.hpp spells LOCKSTEP_IN_LOOP as LOCKSTEP_INLINE.
-#pragma push_macro("LOCKSTEP_INLINE")
-#undef LOCKSTEP_INLINE
-#define LOCKSTEP_INLINE LOCKSTEP_IN_LOOP
 #include "lockstep/backend/cpu/update.hpp"
-#pragma pop_macro("LOCKSTEP_INLINE")
+#include "lockstep/core/modes.hpp"
 
 namespace lockstep::detail::cpu {
 
@@ -134,9 +128,9 @@ class CpuQueue final : public Queue {
                               const CrossEntropy& in) override {
     run<cpu::cross_entropy_backward>(dlogits, grad, in);
   }
-  void update(DType dtype, const UpdateRule& rule, std::span<const UpdateSlot> slots,
+  void update(DType dtype, const UpdateRule& rule, std::span<const UpdateEntry> entries,
               const float* skip_flag) override {
-    run<cpu::update>(dtype, rule, slots, skip_flag);
+    run<cpu::update>(dtype, rule, entries, skip_flag);
   }
 
  private:

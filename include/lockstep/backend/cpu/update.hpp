@@ -37,30 +37,30 @@ class FlushToZero {
 
 template <class T, class Update, class... State>
 void apply_update(const Update& step, Index count, T* weight, const T* grad, State*... state) {
-  vectorized<T>([=]() LOCKSTEP_INLINE {
+  vectorized<T>([=]() LOCKSTEP_IN_LOOP {
     for_each_lane(count, [&](Index i) { step(weight[i], grad[i], state[i]...); });
   });
 }
 
 template <class T>
-void update_slot(const UpdateRule& rule, const UpdateSlot& slot, T* weight) {
-  const auto* grad = static_cast<const T*>(slot.grad);
-  const auto state = [&](int i) { return static_cast<T*>(slot.state[i]); };
+void update_entry(const UpdateRule& rule, const UpdateEntry& entry, T* weight) {
+  const auto* grad = static_cast<const T*>(entry.grad);
+  const auto state = [&](int i) { return static_cast<T*>(entry.state[i]); };
   switch (rule.kernel) {
     case UpdateKernel::sgd: {
-      const math::SgdUpdate<T> step(rule, *slot.steps);
-      if (rule.momentum == 0) return apply_update(step, slot.count, weight, grad);
-      return apply_update(step, slot.count, weight, grad, state(0));
+      const math::SgdUpdate<T> step(rule, *entry.steps);
+      if (rule.momentum == 0) return apply_update(step, entry.count, weight, grad);
+      return apply_update(step, entry.count, weight, grad, state(0));
     }
     case UpdateKernel::adam: {
-      const math::AdamUpdate<T> step(rule, *slot.steps);
-      if (!rule.amsgrad) return apply_update(step, slot.count, weight, grad, state(0), state(1));
-      return apply_update(step, slot.count, weight, grad, state(0), state(1), state(2));
+      const math::AdamUpdate<T> step(rule, *entry.steps);
+      if (!rule.amsgrad) return apply_update(step, entry.count, weight, grad, state(0), state(1));
+      return apply_update(step, entry.count, weight, grad, state(0), state(1), state(2));
     }
   }
 }
 
-inline void update(DType dtype, const UpdateRule& rule, std::span<const UpdateSlot> slots,
+inline void update(DType dtype, const UpdateRule& rule, std::span<const UpdateEntry> entries,
                    const float* skip_flag) {
   if (skip_flag != nullptr && *skip_flag != 0) return;
   // Adam without eps must not flush, or it would divide by a square that has become zero.
@@ -68,10 +68,10 @@ inline void update(DType dtype, const UpdateRule& rule, std::span<const UpdateSl
   with_floating(dtype, [&]<class T>() {
     using W = Wide<T>;
     constexpr bool has_master = !std::is_same_v<T, W>;
-    for (const UpdateSlot& slot : slots) {
-      ++*slot.steps;
-      update_slot(rule, slot, static_cast<W*>(has_master ? slot.master : slot.weight));
-      if constexpr (has_master) move_run<T, W>(slot.weight, 1, slot.master, 1, slot.count);
+    for (const UpdateEntry& entry : entries) {
+      ++*entry.steps;
+      update_entry(rule, entry, static_cast<W*>(has_master ? entry.master : entry.weight));
+      if constexpr (has_master) move_run<T, W>(entry.weight, 1, entry.master, 1, entry.count);
     }
   });
 }

@@ -28,7 +28,7 @@ namespace lockstep::detail::cuda {
 /// compute stream; NCCL's kernel runs; and the compute stream waits for an event behind that
 /// kernel. `Overlap::yes` puts off the last step until `wait`. The host does not wait for the GPUs,
 /// so the watchdog enforces the deadline, from the `Collective` that is added to
-/// `Ranks::in_flight`.
+/// `NcclComms::in_flight`.
 class NcclCommunicator final : public Communicator {
  public:
   NcclCommunicator(std::vector<Gpu*> gpus, const Membership& membership, RetiredRanks& retired,
@@ -213,7 +213,7 @@ class NcclCommunicator final : public Communicator {
     last_unawaited_.reset();
   }
 
-  std::shared_ptr<Ranks> ranks_;
+  std::shared_ptr<NcclComms> ranks_;
   RetiredRanks& retired_;
   /// The latest collective, until the compute streams have been made to wait for it. The GPUs'
   /// locks guard this and `kinds_`.

@@ -51,9 +51,9 @@ inline std::string new_nccl_id() {
 /// for every collective. `NCCL_COMM_BLOCKING=0` overrides that, and everything here works in either
 /// mode. An abort frees the ranks, so it must not happen while a thread is inside NCCL with them.
 /// For that reason every NCCL call on them holds `mutex_`.
-class Ranks {
+class NcclComms {
  public:
-  Ranks(std::vector<Gpu*> gpus, Membership membership)
+  NcclComms(std::vector<Gpu*> gpus, Membership membership)
       : gpus_(std::move(gpus)), membership_(std::move(membership)), ranks_(gpus_.size(), nullptr) {
     for (const Gpu* gpu : gpus_) members_ |= gpu->bit();
   }
@@ -159,12 +159,12 @@ class Ranks {
 ///
 /// One NCCL group raises all the abort flags before anything is freed. Otherwise, freeing the first
 /// communicator would wait for ever for the kernel of a second on the same GPU.
-inline void abort_together(std::vector<std::shared_ptr<Ranks>> left) {
+inline void abort_together(std::vector<std::shared_ptr<NcclComms>> left) {
   CUcontext context = left.front()->gpus().front()->context;
   static_cast<void>(ncclGroupStart());
   for (const Poller poller; !left.empty(); poller.pause()) {
     refuse_after_hang();
-    std::erase_if(left, [](const std::shared_ptr<Ranks>& ranks) { return ranks->try_abort(); });
+    std::erase_if(left, [](const std::shared_ptr<NcclComms>& ranks) { return ranks->try_abort(); });
   }
   // A thread may hold this lock in a call that waits for NCCL's kernels. The flags have just ended
   // those kernels, so that thread will let go.

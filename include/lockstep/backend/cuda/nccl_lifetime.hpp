@@ -18,7 +18,7 @@ namespace lockstep::detail::cuda {
 
 /// Throws if CUDA_LAUNCH_BLOCKING=1 is set and this process has several ranks. The first rank's
 /// launch would wait for its kernel, and that kernel would wait for the second rank's launch.
-inline void refuse_blocking_launches(const Ranks& ranks) {
+inline void refuse_blocking_launches(const NcclComms& ranks) {
   const char* text = std::getenv("CUDA_LAUNCH_BLOCKING");
   if (ranks.gpus().size() == 1 || text == nullptr || std::string_view(text) != "1") return;
   fail<DeviceError>("CUDA_LAUNCH_BLOCKING=1 would deadlock NCCL among ", list_gpus(ranks.members()),
@@ -27,15 +27,15 @@ inline void refuse_blocking_launches(const Ranks& ranks) {
 }
 
 /// Closes the ranks and frees them on another thread. They must have no collective in flight.
-inline std::future<void> start_freeing(const std::shared_ptr<Ranks>& ranks) {
+inline std::future<void> start_freeing(const std::shared_ptr<NcclComms>& ranks) {
   ranks->close(nullptr);
   return run_detached([ranks] { abort_together({ranks}); });
 }
 
 /// Starts this process's ranks within `timeout`, and hands them to the watchdog to watch.
-inline std::shared_ptr<Ranks> start_ranks(std::vector<Gpu*> gpus, const Membership& membership,
-                                          Seconds timeout) {
-  auto ranks = std::make_shared<Ranks>(std::move(gpus), membership);
+inline std::shared_ptr<NcclComms> start_ranks(std::vector<Gpu*> gpus, const Membership& membership,
+                                              Seconds timeout) {
+  auto ranks = std::make_shared<NcclComms>(std::move(gpus), membership);
   refuse_blocking_launches(*ranks);
   allow_for(timeout);
   std::unique_lock allocates_memory(blocking_call_mutex());
@@ -63,7 +63,7 @@ inline std::shared_ptr<Ranks> start_ranks(std::vector<Gpu*> gpus, const Membersh
 /// to wait, and until then the watchdog keeps watching them.
 class RetiredRanks {
  public:
-  void add(std::shared_ptr<Ranks> ranks) {
+  void add(std::shared_ptr<NcclComms> ranks) {
     const std::lock_guard lock(mutex_);
     retired_.push_back(std::move(ranks));
   }
@@ -71,7 +71,7 @@ class RetiredRanks {
   /// Waits for the GPUs of the retired ranks, and frees those ranks. Ranks that were aborted are
   /// freed by their abort.
   void free_all() {
-    while (const std::shared_ptr<Ranks> ranks = take()) {
+    while (const std::shared_ptr<NcclComms> ranks = take()) {
       if (ranks->is_closed()) continue;
       try {
         drain(ranks->members());
@@ -88,16 +88,16 @@ class RetiredRanks {
   }
 
  private:
-  std::shared_ptr<Ranks> take() {
+  std::shared_ptr<NcclComms> take() {
     const std::lock_guard lock(mutex_);
     if (retired_.empty()) return nullptr;
-    std::shared_ptr<Ranks> last = std::move(retired_.back());
+    std::shared_ptr<NcclComms> last = std::move(retired_.back());
     retired_.pop_back();
     return last;
   }
 
   std::mutex mutex_;
-  std::vector<std::shared_ptr<Ranks>> retired_;
+  std::vector<std::shared_ptr<NcclComms>> retired_;
 };
 
 }  // namespace lockstep::detail::cuda

@@ -20,7 +20,7 @@ namespace lockstep::detail::cuda {
 class Probe {
  public:
   /// Queries the GPUs, and retires the collectives that have ended on all of them.
-  explicit Probe(Ranks& ranks) : ranks_(ranks), collectives_(ranks.in_flight().all()) {
+  explicit Probe(NcclComms& ranks) : ranks_(ranks), collectives_(ranks.in_flight().all()) {
     std::vector<std::future<Progress>> answers;
     if (collectives_.empty()) return;
     answers.reserve(ranks.gpus().size());
@@ -110,7 +110,7 @@ class Probe {
                        [](const Progress& progress) { return progress.trouble.empty(); });
   }
 
-  const Ranks& ranks_;
+  const NcclComms& ranks_;
   std::vector<CollectivePtr> collectives_;
   std::vector<Progress> progress_;
   std::size_t ended_ = 0;

@@ -166,9 +166,9 @@ class CudaQueue final : public Queue {
                               const CrossEntropy& in) override {
     cuda::cross_entropy_backward(launcher(), dlogits, grad, in);
   }
-  void update(DType dtype, const UpdateRule& rule, std::span<const UpdateSlot> slots,
+  void update(DType dtype, const UpdateRule& rule, std::span<const UpdateEntry> entries,
               const float* skip_flag) override {
-    cuda::update(launcher(), dtype, rule, slots, skip_flag);
+    cuda::update(launcher(), dtype, rule, entries, skip_flag);
   }
 
  private:

@@ -38,14 +38,14 @@ class Watchdog {
   }
 
   /// Enforces the deadlines of these ranks, and keeps them alive, until they are closed.
-  void watch(std::shared_ptr<Ranks> ranks) {
+  void watch(std::shared_ptr<NcclComms> ranks) {
     const std::lock_guard lock(mutex_);
     watched_.push_back(std::move(ranks));
   }
 
   /// Has the watchdog's thread abort the ranks. Returns when they are closed, which may be before
   /// their kernels have ended.
-  void abort(const std::shared_ptr<Ranks>& ranks, const std::string& error) {
+  void abort(const std::shared_ptr<NcclComms>& ranks, const std::string& error) {
     {
       const std::lock_guard lock(mutex_);
       requests_.push_back({ranks, failure_of(*ranks, error)});
@@ -97,7 +97,7 @@ class Watchdog {
     bool is_local;
   };
   struct Request {
-    std::shared_ptr<Ranks> ranks;
+    std::shared_ptr<NcclComms> ranks;
     Failure failure;
   };
   struct RunningAbort {
@@ -105,7 +105,7 @@ class Watchdog {
     Clock::time_point deadline;
   };
 
-  static Failure failure_of(const Ranks& ranks, const std::string& error) {
+  static Failure failure_of(const NcclComms& ranks, const std::string& error) {
     return {concat("the communicator of ", list_gpus(ranks.members()), " failed: ", error), true};
   }
 
@@ -130,8 +130,9 @@ class Watchdog {
     changed_.wait_for(lock, period, [&] { return is_awaited_; });
     is_awaited_ = false;
     ++rounds_begun_;
-    std::erase_if(watched_, [](const std::shared_ptr<Ranks>& ranks) { return ranks->is_closed(); });
-    const std::vector<std::shared_ptr<Ranks>> watched = watched_;
+    std::erase_if(watched_,
+                  [](const std::shared_ptr<NcclComms>& ranks) { return ranks->is_closed(); });
+    const std::vector<std::shared_ptr<NcclComms>> watched = watched_;
     const std::vector<Request> requests = std::exchange(requests_, {});
     const bool is_finishing = is_finishing_;
     lock.unlock();
@@ -141,7 +142,7 @@ class Watchdog {
       if (!ranks->is_closed()) start_abort(ranks, failure, watched, false);
     }
     bool is_busy = false;
-    for (const std::shared_ptr<Ranks>& ranks : watched) {
+    for (const std::shared_ptr<NcclComms>& ranks : watched) {
       if (!ranks->is_closed()) inspect(ranks, watched, now, is_finishing);
       if (!is_finishing || ranks->is_closed()) continue;
       is_busy = is_busy || ranks->in_flight().first_issued() < finish_time_;
@@ -158,8 +159,9 @@ class Watchdog {
 
   /// Aborts the ranks if NCCL reports an error or a collective is overdue. Their GPUs are probed
   /// only as a deadline nears, or at exit, so a healthy run costs no event query.
-  void inspect(const std::shared_ptr<Ranks>& ranks, const std::vector<std::shared_ptr<Ranks>>& all,
-               Clock::time_point now, bool is_finishing) {
+  void inspect(const std::shared_ptr<NcclComms>& ranks,
+               const std::vector<std::shared_ptr<NcclComms>>& all, Clock::time_point now,
+               bool is_finishing) {
     const std::vector<CollectivePtr> in_flight = ranks->in_flight().all();
     if (in_flight.empty()) return;
     try {
@@ -191,11 +193,11 @@ class Watchdog {
 
   /// Returns `first` and every open communicator that shares a GPU with it, directly or through
   /// others. NCCL can deadlock unless these are aborted together.
-  static std::vector<std::shared_ptr<Ranks>> sharing_gpus_with(
-      const std::shared_ptr<Ranks>& first, const std::vector<std::shared_ptr<Ranks>>& all) {
-    std::vector<std::shared_ptr<Ranks>> found{first};
+  static std::vector<std::shared_ptr<NcclComms>> sharing_gpus_with(
+      const std::shared_ptr<NcclComms>& first, const std::vector<std::shared_ptr<NcclComms>>& all) {
+    std::vector<std::shared_ptr<NcclComms>> found{first};
     for (std::size_t next = 0; next < found.size(); ++next) {
-      for (const std::shared_ptr<Ranks>& other : all) {
+      for (const std::shared_ptr<NcclComms>& other : all) {
         const bool is_new = std::find(found.begin(), found.end(), other) == found.end();
         const bool shares_gpu = (other->members() & found[next]->members()) != 0;
         if (is_new && shares_gpu && !other->is_closed()) found.push_back(other);
@@ -206,13 +208,13 @@ class Watchdog {
 
   /// Logs an abort, closes `failed` and the communicators that share its GPUs, and leaves NCCL's
   /// abort to another thread. `is_probed` says that `failed` has just been probed.
-  void start_abort(const std::shared_ptr<Ranks>& failed, const Failure& failure,
-                   const std::vector<std::shared_ptr<Ranks>>& all, bool is_probed) {
-    const std::vector<std::shared_ptr<Ranks>> aborted = sharing_gpus_with(failed, all);
+  void start_abort(const std::shared_ptr<NcclComms>& failed, const Failure& failure,
+                   const std::vector<std::shared_ptr<NcclComms>>& all, bool is_probed) {
+    const std::vector<std::shared_ptr<NcclComms>> aborted = sharing_gpus_with(failed, all);
     GpuSet members = 0;
     Clock::time_point first_issued = Clock::time_point::max();
     std::function<std::string()> broadcast_abort;
-    for (const std::shared_ptr<Ranks>& ranks : aborted) {
+    for (const std::shared_ptr<NcclComms>& ranks : aborted) {
       // A probe retires the collectives that have ended, so that the abort does not void the work
       // that depends only on them.
       if (ranks != failed || !is_probed) static_cast<void>(Probe(*ranks));
@@ -226,7 +228,7 @@ class Watchdog {
     }
     Abort& abort = AbortLog::instance().add(failure.reason, members,
                                             std::min(first_issued, Clock::now()), broadcast_abort);
-    for (const std::shared_ptr<Ranks>& ranks : aborted) {
+    for (const std::shared_ptr<NcclComms>& ranks : aborted) {
       ranks->close(&abort);
       ranks->in_flight().clear();
     }
@@ -263,7 +265,7 @@ class Watchdog {
   /// Guards the fields down to `finish_time_`. It is never held across a call to CUDA or NCCL.
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::vector<std::shared_ptr<Ranks>> watched_;
+  std::vector<std::shared_ptr<NcclComms>> watched_;
   std::vector<Request> requests_;
   std::uint64_t rounds_begun_ = 0;
   std::uint64_t rounds_ended_ = 0;

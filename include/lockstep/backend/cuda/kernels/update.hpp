@@ -13,45 +13,49 @@
 namespace lockstep::detail::cuda {
 
 /// Updates many parameters in one launch, as a multi-tensor apply does. Each block takes one chunk
-/// of one slot. The table of slots is passed in the kernel's arguments, which saves an upload.
+/// of one entry. The table of entries is passed in the kernel's arguments, which saves an upload.
 template <class T>
 struct UpdateBody {
   using W = Wide<T>;
   static constexpr int lanes = lanes_of<W>;
-  static constexpr int max_slots = 56;
+  static constexpr int max_entries = 56;
   static constexpr Index chunk = 8192;
 
   UpdateRule rule;
   const float* skip_flag;
   Signals* signals;
   int count = 0;
-  unsigned first_blocks[max_slots + 1] = {};  ///< The first block of each slot, and then the end.
-  UpdateSlot slots[max_slots] = {};
+  unsigned first_blocks[max_entries + 1] =
+      {};  ///< The first block of each entry, and then the end.
+  UpdateEntry entries[max_entries] = {};
 
   __device__ void operator()() const {
     if (signals->is_halted != 0 || (skip_flag != nullptr && *skip_flag != 0)) return;
-    const int own = slot_of_block();
-    const UpdateSlot& slot = slots[own];
+    const int own = entry_of_block();
+    const UpdateEntry& entry = entries[own];
     const Index first = Index{blockIdx.x - first_blocks[own]} * chunk;
     auto* adam = shared_cells<math::AdamUpdate<W>>();
-    const Index step = *slot.steps + 1;
+    const Index step = *entry.steps + 1;
     // The bias corrections need `pow` in double, which is slow, so one thread computes them into
     // shared memory. The barrier in `is_last_block` comes before the other threads read them.
     if (threadIdx.x == 0 && rule.kernel == UpdateKernel::adam) *adam = {rule, step};
     // The last block to arrive raises the step counts, since all others have read theirs by then.
     if (is_last_block(signals->tickets, gridDim.x) && static_cast<int>(threadIdx.x) < count) {
-      ++*slots[threadIdx.x].steps;
+      ++*entries[threadIdx.x].steps;
     }
-    if (rule.kernel == UpdateKernel::adam) {
-      const math::AdamUpdate<W> update = *adam;
-      rule.amsgrad ? apply<3>(update, slot, first) : apply<2>(update, slot, first);
-    } else {
-      const math::SgdUpdate<W> update(rule, step);
-      rule.momentum != 0 ? apply<1>(update, slot, first) : apply<0>(update, slot, first);
+    switch (rule.kernel) {
+      case UpdateKernel::sgd: {
+        const math::SgdUpdate<W> update(rule, step);
+        return rule.momentum != 0 ? apply<1>(update, entry, first) : apply<0>(update, entry, first);
+      }
+      case UpdateKernel::adam: {
+        const math::AdamUpdate<W> update = *adam;
+        return rule.amsgrad ? apply<3>(update, entry, first) : apply<2>(update, entry, first);
+      }
     }
   }
 
-  __device__ int slot_of_block() const {
+  __device__ int entry_of_block() const {
     int low = 0;
     for (int high = count; high - low > 1;) {
       const int middle = (low + high) / 2;
@@ -61,11 +65,11 @@ struct UpdateBody {
   }
 
   template <int States, class Update>
-  __device__ static void apply(const Update& update, const UpdateSlot& slot, Index first) {
+  __device__ static void apply(const Update& update, const UpdateEntry& entry, Index first) {
     constexpr bool has_master = !std::is_same_v<T, W>;
-    W* weights = static_cast<W*>(has_master ? slot.master : slot.weight);
-    const auto* grads = static_cast<const W*>(slot.grad);
-    const Index end = first + chunk < slot.count ? first + chunk : slot.count;
+    W* weights = static_cast<W*>(has_master ? entry.master : entry.weight);
+    const auto* grads = static_cast<const W*>(entry.grad);
+    const Index end = first + chunk < entry.count ? first + chunk : entry.count;
     LOCKSTEP_NO_UNROLL
     for (Index i = first + threadIdx.x * lanes; i < end; i += block_threads * lanes) {
       const int used = lanes_before(end, i, lanes);
@@ -74,7 +78,7 @@ struct UpdateBody {
       [[maybe_unused]] Pack<W> state[3];
       LOCKSTEP_UNROLL
       for (int k = 0; k != States; ++k) {
-        const W* values = static_cast<W*>(slot.state[k]);
+        const W* values = static_cast<W*>(entry.state[k]);
         state[k] = load<lanes>(values + i, used, access_to(values));
       }
       LOCKSTEP_UNROLL
@@ -88,12 +92,12 @@ struct UpdateBody {
       }
       LOCKSTEP_UNROLL
       for (int k = 0; k != States; ++k) {
-        W* values = static_cast<W*>(slot.state[k]);
+        W* values = static_cast<W*>(entry.state[k]);
         store(values + i, used, access_to(values), state[k]);
       }
       store(weights + i, used, access_to(weights), weight);
       if constexpr (has_master) {
-        T* rounded = static_cast<T*>(slot.weight);
+        T* rounded = static_cast<T*>(entry.weight);
         store(rounded + i, used, access_to(rounded), converted<T>(weight));
       }
     }
@@ -117,7 +121,7 @@ struct NoticeAbortBody {
 };
 
 inline void update(const Launcher& launcher, DType dtype, const UpdateRule& rule,
-                   std::span<const UpdateSlot> slots, const float* skip_flag) {
+                   std::span<const UpdateEntry> entries, const float* skip_flag) {
   Gpu& gpu = launcher.gpu();
   if (gpu.may_be_aborted.exchange(false)) {
     try {
@@ -129,11 +133,11 @@ inline void update(const Launcher& launcher, DType dtype, const UpdateRule& rule
   }
   with_floating(dtype, [&]<class T>() {
     using Body = UpdateBody<T>;
-    for (std::size_t done = 0; done < slots.size();) {
+    for (std::size_t done = 0; done < entries.size();) {
       Body body{rule, skip_flag, gpu.signals()};
-      for (; body.count < Body::max_slots && done < slots.size(); ++body.count, ++done) {
-        const Index blocks = std::max<Index>(ceil_div(slots[done].count, Body::chunk), 1);
-        body.slots[body.count] = slots[done];
+      for (; body.count < Body::max_entries && done < entries.size(); ++body.count, ++done) {
+        const Index blocks = std::max<Index>(ceil_div(entries[done].count, Body::chunk), 1);
+        body.entries[body.count] = entries[done];
         body.first_blocks[body.count + 1] =
             body.first_blocks[body.count] + static_cast<unsigned>(blocks);
       }

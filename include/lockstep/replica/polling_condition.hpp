@@ -13,9 +13,9 @@ namespace lockstep::detail {
 
 /// A condition variable that can poll before it sleeps, because waking a thread takes longer than
 /// most waits between replicas last.
-class Signal {
+class PollingCondition {
  public:
-  explicit Signal(bool polls) : polls_(polls) {}
+  explicit PollingCondition(bool polls) : polls_(polls) {}
 
   void notify() {
     changes_.fetch_add(1, std::memory_order_relaxed);
