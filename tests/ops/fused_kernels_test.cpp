@@ -210,7 +210,7 @@ TEST_CASE("layer_norm has the same sharding and summed gradients, fused or compo
             const detail::Sharding sharding = detail::var(layer_norm(in, in.size(-1))).sharding();
             codes.push_back(10 * static_cast<int>(sharding.kind) + sharding.dim);
           }
-          return local(tensor<double>(codes, {1, 4}, shard.device()));
+          return whole(tensor<double>(codes, {1, 4}, shard.device()));
         },
         x);
     return Reals{y, *x.grad(), net.module().weight.grad()->clone(),
