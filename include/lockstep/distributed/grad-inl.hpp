@@ -116,7 +116,7 @@ inline void plan_across_replicas(const Replica& planner, Offers<GradRequest> off
 /// Runs this replica's nodes, and returns its own term of each input's gradient, which is undefined
 /// if there is none.
 inline std::vector<Var> run_own_part(const Replica& replica, GraphTask& pass, Vars inputs,
-                                     Var seed) {
+                                     const Var& seed) {
   Plan& plan = pass.plan;
   const auto is_own = [&](int task) {
     const Order& order = plan.tasks[task].node->order;
@@ -124,9 +124,9 @@ inline std::vector<Var> run_own_part(const Replica& replica, GraphTask& pass, Va
   };
   GraphTask::ThreadState thread;
   if (const Plan::Link root = plan.root(replica.local_rank); root.task >= 0 && is_own(root.task)) {
-    pass.deliver(root, {std::move(seed)});
+    pass.deliver(root, {seed});
   } else if (root.task >= 0 && plan.tasks[root.task].is_target) {
-    thread.outbox.push_back({root, {std::move(seed)}});
+    thread.outbox.push_back({root, {seed}});
   }
   for (int task = 0; task < plan.size(); ++task) {
     if (plan.tasks[task].runs && is_own(task)) pass.run_task(task, thread);
@@ -155,8 +155,8 @@ inline std::vector<Var> run_own_part(const Replica& replica, GraphTask& pass, Va
 inline std::vector<Var> grad_inside(Replica& replica, const Var& y, const Var& seed, Vars inputs,
                                     const GradOptions& options) {
   // A replicated output counts once, so only the first replica seeds it.
-  GradRequest request{.root =
-                          y.sharding().is_per_shard() || replica.is_first() ? y.edge() : Edge{}};
+  GradRequest request;
+  if (y.sharding().is_per_shard() || replica.is_first()) request.root = y.edge();
   for (const Var& x : inputs) request.targets.push_back(x.edge().node.get());
   const bool keeps_graph = options.retain_graph.value_or(options.create_graph);
   const View count{.shape = inputs.size()};
