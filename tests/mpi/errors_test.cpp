@@ -54,7 +54,7 @@ TEST_CASE("a process that gives backward a bad gradient tells the others") {
   const Tensor<double> loss = group_loss(twins.wrapped, batch_of(splits[0].total(), 0));
   const Shape shape = rank() == last_rank() ? Shape{2} : Shape{};
   check_told([&] { loss.backward(ones<double>(shape, loss.device())); }, "[2]");
-  twins.step(0);
+  Twins().step(0);
 }
 
 TEST_CASE("processes that call different wrappers are told, however alike those are") {
