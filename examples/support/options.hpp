@@ -90,7 +90,8 @@ inline void parse(CLI::App& app, const std::vector<std::string>& arguments) {
       throw CLI::ValidationError("unknown option '" + name + "'");
     }
     const bool joined = name != *word;
-    if (!joined && (++word == arguments.end() || word->starts_with("--"))) {
+    if (!joined) ++word;
+    if (!joined && (word == arguments.end() || word->starts_with("--"))) {
       throw CLI::ValidationError(name + " needs a value");
     }
     words.push_back(name);
