@@ -36,8 +36,6 @@ class BestFit {
     blocks_.erase(segment);
   }
 
-  bool has_block(void* start) const { return blocks_.contains(static_cast<std::byte*>(start)); }
-
   /// Returns a block of at least `size` bytes, or null if no gap is large enough.
   std::byte* take(std::size_t size) {
     const auto gap = gaps_.lower_bound({size, nullptr});
