@@ -25,20 +25,22 @@ inline Var seed_for(const Var& y, const Var& given) {
 
 /// Adds a contribution to `total`, the gradient so far of the result that `info` describes.
 inline void add_contribution(Var& total, const ResultInfo& info, Contribution part) {
-  Var term = cast(part.value, info.dtype);
-  part.value = {};
+  Var term = std::move(part.value);
+  if (term.dtype() != info.dtype) term = cast(term, info.dtype);
+  // The terms of a leaf that moved between two uses are on different devices.
+  if (total.defined() && term.device() != total.device()) term = transfer(term, total.device());
   const bool is_in_graph = total.requires_grad() || term.requires_grad();
   if (part.dim >= 0) {
     if (!total.defined()) total = Var(full_array(info.shape, 0, info.dtype, term.device()));
     if (!total.owns_memory_alone()) total = Var(cloned(total.array()));
     const Array place = narrowed(total.array(), part.dim, part.start, term.shape()[part.dim]);
-    map_into<math::Add>(place, place, transfer(term, total.device()).array());
+    map_into<math::Add>(place, place, term.array());
   } else if (!total.defined()) {
     total = std::move(term);
   } else if (!is_in_graph && total.owns_memory_alone()) {
-    map_into<math::Add>(total.array(), total.array(), transfer(term, total.device()).array());
+    map_into<math::Add>(total.array(), total.array(), term.array());
   } else {
-    total = add_gradients(total, transfer(term, total.device()));
+    total = add_gradients(total, term);
   }
 }
 

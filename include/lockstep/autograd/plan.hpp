@@ -132,23 +132,26 @@ class Plan {
       }
     };
     for (const Edge& edge : roots_) follow(edge);
+    int buffer_count = 0;
     while (!frontier.empty()) {
       const Visit visit = frontier.top();
       frontier.pop();
       if (tasks.empty() || tasks.back().node != visit.node) {
         tasks.push_back({.node = visit.node,
                          .first_input = static_cast<int>(links_.size()),
-                         .first_buffer = static_cast<int>(buffers_.size())});
-        buffers_.resize(buffers_.size() + visit.node->result_count());
+                         .first_buffer = buffer_count});
+        buffer_count += visit.node->result_count();
         if (!visit.node->is_leaf()) first_leaf_ = size();
         for (const Edge& edge : visit.node->inputs) {
           if (edge.node != nullptr) check_direction(*visit.node, *edge.node);
           follow(edge);
         }
       }
-      if (visit.link < 0) continue;
-      links_[visit.link].task = size() - 1;
-      ++buffer(links_[visit.link]).contributions;
+      if (visit.link >= 0) links_[visit.link].task = size() - 1;
+    }
+    buffers_.resize(buffer_count);
+    for (const Link link : links_) {
+      if (link.task >= 0) ++buffer(link).contributions;
     }
   }
 

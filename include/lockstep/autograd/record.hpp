@@ -62,9 +62,9 @@ inline void attach_node(const char* operation, std::span<const Var> results, Var
                         Vars saved, std::unique_ptr<const Derivative> derivative,
                         CollectiveNode* collective) {
   const Context& here = context();
-  const std::shared_ptr<Node> node = collective != nullptr
-                                         ? collective->parts[here.replica->local_rank].share()
-                                         : std::make_shared<Node>();
+  std::shared_ptr<Node> node = collective != nullptr
+                                   ? collective->parts[here.replica->local_rank].share()
+                                   : std::make_shared<Node>();
   node->operation = public_name(operation);
   node->order = next_order(collective != nullptr);
   if (!is_outside_replicas()) node->active = here.replica->active;
@@ -78,11 +78,15 @@ inline void attach_node(const char* operation, std::span<const Var> results, Var
   int output = 0;
   for (const Var& result : results) {
     ResultInfo& info = output == 0 ? node->first_result : node->further_results.emplace_back();
-    info = ResultInfo{result.shape(), result.dtype(), result.device()};
-    result->node = node;
+    info.shape = result.shape();
+    info.dtype = result.dtype();
+    info.device = result.device();
     result->output = output++;
     result->requires_grad = true;
   }
+  // The first result takes this reference, which saves the usual node two atomic operations.
+  for (const Var& result : results.subspan(1)) result->node = node;
+  results.front()->node = std::move(node);
 }
 
 template <class Function>

@@ -58,10 +58,12 @@ struct Mapping {
 inline Var run_map(const char* operation, const Mapping& mapping, Vars tensors,
                    const Scalar* numbers) {
   const Shape shape = broadcast_shape(operation, tensors);
-  TensorSpec specs[3];
-  std::ranges::copy(tensors, specs);
-  const Sharding sharding =
-      elementwise_sharding(operation, mapping.linearity, shape, {specs, tensors.size()});
+  Sharding sharding;
+  if (tracks_sharding()) {
+    TensorSpec specs[3];
+    std::ranges::copy(tensors, specs);
+    sharding = elementwise_sharding(operation, mapping.linearity, shape, {specs, tensors.size()});
+  }
   View broadcast[3];
   Operand operands[3];
   const View* prototype = nullptr;
