@@ -84,7 +84,7 @@ struct Derivative {
 
 /// One operation in the graph. Its results and the nodes that used them own it.
 struct Node : std::enable_shared_from_this<Node> {
-  Node() = default;
+  Node();
   Node(const Node&) = delete;
   Node& operator=(const Node&) = delete;
   ~Node();
@@ -126,6 +126,10 @@ struct CollectiveNode : std::enable_shared_from_this<CollectiveNode> {
 
   std::vector<Node> parts;
 };
+
+// Defaulted here and not in the class, so that `make_shared` does not first fill the node with
+// zeros.
+inline Node::Node() = default;
 
 inline std::shared_ptr<Node> Node::share() {
   if (collective == nullptr) return shared_from_this();

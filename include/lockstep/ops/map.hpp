@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <concepts>
 #include <cstddef>
+#include <optional>
 #include <utility>
 
 #include "lockstep/ops/operands.hpp"
@@ -64,7 +65,7 @@ inline Var run_map(const char* operation, const Mapping& mapping, Vars tensors,
     std::ranges::copy(tensors, specs);
     sharding = elementwise_sharding(operation, mapping.linearity, shape, {specs, tensors.size()});
   }
-  View broadcast[3];
+  std::optional<View> broadcast[3];  // Left empty where shapes agree, which saves clearing them.
   Operand operands[3];
   const View* prototype = nullptr;
   Device device;
@@ -73,9 +74,9 @@ inline Var run_map(const char* operation, const Mapping& mapping, Vars tensors,
     const View*& view = operands[i].view;
     if (view == nullptr) continue;
     if (view->shape != shape) {
-      broadcast[i] = *view;
-      expand_view(broadcast[i], shape);
-      view = &broadcast[i];
+      View& expanded = broadcast[i].emplace(*view);
+      expand_view(expanded, shape);
+      view = &expanded;
     }
     if (prototype == nullptr || spanned_dims(*view) > spanned_dims(*prototype)) prototype = view;
     device = tensors[i].device();
