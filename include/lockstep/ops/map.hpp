@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <concepts>
 #include <cstddef>
-#include <optional>
 #include <utility>
 
 #include "lockstep/ops/operands.hpp"
@@ -65,7 +64,7 @@ inline Var run_map(const char* operation, const Mapping& mapping, Vars tensors,
     std::ranges::copy(tensors, specs);
     sharding = elementwise_sharding(operation, mapping.linearity, shape, {specs, tensors.size()});
   }
-  std::optional<View> broadcast[3];  // Left empty where shapes agree, which saves clearing them.
+  View broadcast[3];
   Operand operands[3];
   const View* prototype = nullptr;
   Device device;
@@ -74,9 +73,9 @@ inline Var run_map(const char* operation, const Mapping& mapping, Vars tensors,
     const View*& view = operands[i].view;
     if (view == nullptr) continue;
     if (view->shape != shape) {
-      View& expanded = broadcast[i].emplace(*view);
-      expand_view(expanded, shape);
-      view = &expanded;
+      broadcast[i] = *view;
+      expand_view(broadcast[i], shape);
+      view = &broadcast[i];
     }
     if (prototype == nullptr || spanned_dims(*view) > spanned_dims(*prototype)) prototype = view;
     device = tensors[i].device();
