@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <optional>
 #include <set>
 
 #include "parallel/random_programs/program.hpp"
 #include "support/devices.hpp"
+#include "support/warnings.hpp"
 
 namespace lockstep::test::random_programs {
 
@@ -47,14 +47,15 @@ class Trial {
     extra_ = randn<double>({2, dice.between(1, 3)}, device());
     program = {.number = number, .rows_dim = rows_dim, .may_mix = dice.chance(0.35)};
     program(along(rows_dim, input_.detach().requires_grad(true)),
-            extra_.detach().requires_grad(true));
+            extra_.detach().requires_grad(true), samples_of(input_.detach().requires_grad(true)));
     program.state.is_planned = true;
   }
 
   Observations on_one_device() const {
     Program bare = clone(program);
-    Observations seen = train(
-        [&](const Real& x, const Real& extra) { return bare(along(program.rows_dim, x), extra); });
+    Observations seen = train([&](const Real& x, const Real& extra) {
+      return bare(along(program.rows_dim, x), extra, samples_of(x));
+    });
     observe_state(seen, bare);
     return seen;
   }
@@ -64,8 +65,9 @@ class Trial {
     DataParallel net(clone(program), on_all_devices ? options_
                                                     : DataParallelOptions{.devices = replicas(1),
                                                                           .dim = options_.dim});
-    std::vector seen(net.devices().size(),
-                     train([&](const Real& x, const Real& extra) { return net(x, whole(extra)); }));
+    std::vector seen(net.devices().size(), train([&](const Real& x, const Real& extra) {
+                       return net(x, whole(extra), samples_of(x));
+                     }));
     for (std::size_t rank = 0; rank < seen.size(); ++rank) {
       observe_state(seen[rank], net.replica(rank));
     }
@@ -88,6 +90,8 @@ class Trial {
   Program program;
 
  private:
+  std::vector<Real> samples_of(const Real& x) const { return unbind(sin(x), program.rows_dim); }
+
   Observations train(const std::function<Outputs(const Real&, const Real&)>& forward) const {
     manual_seed(program.number);
     const Real x = input_.detach().requires_grad(true);
@@ -141,19 +145,25 @@ std::string difference(const Observations& expected, const Observations& found) 
   return {};
 }
 
-/// Checks a wrapped run against one device's, and returns the message if it is refused instead.
-std::optional<std::string> refusal_of(const Trial& trial, const Observations& expected,
-                                      bool on_all_devices) {
-  try {
-    for (const Observations& found : trial.wrapped(on_all_devices)) {
-      const std::string wrong = difference(expected, found);
-      CHECK_MESSAGE(wrong.empty(), wrong);
-      if (!wrong.empty()) break;
+/// How a wrapped run went, compared with one device's.
+struct Outcome {
+  std::string refusal;
+  std::string warnings;
+  std::string difference;
+};
+
+Outcome outcome_of(const Trial& trial, const Observations& expected, bool on_all_devices) {
+  Outcome outcome;
+  outcome.warnings = warnings_from([&] {
+    try {
+      for (const Observations& found : trial.wrapped(on_all_devices)) {
+        if (outcome.difference.empty()) outcome.difference = difference(expected, found);
+      }
+    } catch (const Error& error) {
+      outcome.refusal = error.what();
     }
-  } catch (const Error& error) {
-    return error.what();
-  }
-  return {};
+  });
+  return outcome;
 }
 
 int setting(const char* name, int fallback) {
@@ -161,7 +171,7 @@ int setting(const char* name, int fallback) {
   return text != nullptr ? std::stoi(text) : fallback;
 }
 
-TEST_CASE("random programs give one device's results, or are refused if they mix rows") {
+TEST_CASE("random programs give one device's results, or say that they may not") {
   constexpr int usual_count = 200;
   const int count = setting("LOCKSTEP_TEST_PROGRAMS", usual_count);
   const int first = setting("LOCKSTEP_TEST_FIRST_PROGRAM", 0);
@@ -169,29 +179,41 @@ TEST_CASE("random programs give one device's results, or are refused if they mix
   int communicating = 0;
   int mixing = 0;
   int refused = 0;
+  int warned = 0;
+  int warned_though_right = 0;
   for (int number = first; number < first + count; ++number) {
     INFO("LOCKSTEP_TEST_FIRST_PROGRAM=", number);
     const Trial trial(number);
     INFO(trial.description());
     const Observations expected = trial.on_one_device();
-    const std::optional<std::string> refusal = refusal_of(trial, expected, true);
+    const Outcome outcome = outcome_of(trial, expected, true);
+    const bool is_refused = !outcome.refusal.empty();
+    const bool is_warned = !outcome.warnings.empty();
     if (trial.program.state.mixes_rows) {
       ++mixing;
-      refused += refusal ? 1 : 0;
-      const std::optional<std::string> alone = refusal_of(trial, expected, false);
-      CHECK_MESSAGE((refusal || !alone), "only one device refuses: ", alone.value_or(""));
+      refused += is_refused ? 1 : 0;
+      warned += is_warned && !is_refused ? 1 : 0;
+      CHECK_MESSAGE((outcome.difference.empty() || is_refused || is_warned), outcome.difference);
+      const Outcome alone = outcome_of(trial, expected, false);
+      CHECK_MESSAGE(alone.difference.empty(), alone.difference);
+      CHECK_MESSAGE((is_refused || is_warned || alone.refusal.empty()),
+                    "only one device refuses: ", alone.refusal);
     } else {
-      CHECK_MESSAGE(!refusal, refusal.value_or(""));
+      CHECK_MESSAGE(!is_refused, outcome.refusal);
+      CHECK_MESSAGE(outcome.difference.empty(), outcome.difference);
+      warned_though_right += is_warned ? 1 : 0;
     }
-    if (refusal || !trial.is_split()) continue;
+    if (is_refused || !outcome.difference.empty() || !trial.is_split()) continue;
     compared.insert(trial.program.steps.begin(), trial.program.steps.end());
     communicating += trial.program.state.communicates ? 1 : 0;
   }
-  MESSAGE(count, " programs: ", communicating, " used collectives, ", mixing, " mixed rows, ",
-          refused, " were refused");
+  MESSAGE(count, " programs: ", communicating, " used collectives, ", mixing,
+          " were doubtful, of which ", refused, " were refused and ", warned, " warned of; ",
+          warned_though_right, " of the others were warned of");
   if (count < usual_count) return;
   CHECK(2 * communicating >= count);
   CHECK(40 * refused >= count);
+  CHECK(20 * warned_though_right <= count);
   for (const Operation& operation : all_operations()) {
     CHECK_MESSAGE(compared.contains(operation.name), std::string(operation.name),
                   " was never compared");

@@ -1,43 +1,6 @@
-#include <string>
+#include "sharding/support.hpp"
 
-#include "ops/support.hpp"
-
-namespace lockstep::test::ops::sharding_rules {
-
-struct Net {
-  Parameter<double> w{scattered({1, 2}, 5)};
-  LOCKSTEP_MODULE(w)
-};
-
-using Function = std::function<Real(const Net&, const Real&)>;
-
-/// Four rows make shards of four, of two, of two and one, and of one row each.
-const Shape input_shape{4, 2, 3};
-constexpr int device_counts[] = {1, 2, 3, 4};
-
-Real run_on(int devices, const Function& f, const Real& x) {
-  DataParallel net(Net{}, {.devices = replicas(devices)});
-  return net.run(f, x);
-}
-
-void check_like_one_device(const Function& f, const Real& x = scattered(input_shape)) {
-  const Real expected = f(Net{}, x);
-  for (const int devices : device_counts) {
-    INFO(devices, " devices");
-    check_values(run_on(devices, f, x), expected.shape(), expected.to_vector());
-  }
-}
-
-void check_refused(const Function& f, const std::string& phrase,
-                   const Real& x = scattered(input_shape)) {
-  for (const int devices : device_counts) {
-    INFO(devices, " devices");
-    check_error([&] { run_on(devices, f, x); }, {phrase});
-  }
-}
-
-using N = const Net&;
-using X = const Real&;
+namespace lockstep::test::ops::sharding {
 
 TEST_CASE("reshapes that keep the rows apart are followed on shards of any size") {
   check_like_one_device([](N, X x) { return reshape(x, {x.size(0), -1}); });
@@ -79,7 +42,7 @@ TEST_CASE("operations along the rows are refused by name on any number of device
   check_refused([](N, X x) { return x / sum(x); }, "batch_sum");
   check_refused([](N, X x) { return softmax(x, 0); }, "softmax");
   check_refused([](N, X x) { return narrow(x, 0, 0, 1); }, "narrow");
-  check_refused([](N, X x) { return cat({x, x}); }, "cat");
+  check_refused([](N, X x) { return cat({x, whole(ones_beside(x, {1, 2, 3}))}); }, "cat");
   check_refused([](N, X x) { return x * max(x); }, "max");
   check_refused([](N, X x) { return sum(x, {1, 2}) + sum(x, {1, 2}, true); }, "add");
   check_refused([](N, X x) { return matmul(sum(x, 2), transpose(sum(x, 2), 0, 1)); }, "matmul");
@@ -120,4 +83,4 @@ TEST_CASE("a custom operation has rows only if it says so") {
       "inside own");
 }
 
-}  // namespace lockstep::test::ops::sharding_rules
+}  // namespace lockstep::test::ops::sharding

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <utility>
+
 #include "lockstep/autograd/primitives.hpp"
 
 namespace lockstep::detail {
@@ -7,7 +9,7 @@ namespace lockstep::detail {
 LOCKSTEP_INLINE Var with_sharding(Var x, Sharding sharding) {
   // A temporary that nothing else holds is changed itself, which saves a node.
   if (x.is_only_handle() && x.leaf() == nullptr && x->role == Role::value) {
-    x->sharding = sharding;
+    x->set_sharding(sharding);
     return x;
   }
   Var result = view_of(x, x.array(), sharding);
@@ -43,8 +45,11 @@ LOCKSTEP_INLINE Var cast(const Var& x, DType dtype) {
 }
 
 LOCKSTEP_INLINE Var transfer(const Var& x, Device device, const Array& copy) {
-  if (x.device() == device) return x;
-  Var result(copy.defined() ? copy : transferred(x.array(), device), kept_sharding(x));
+  Sharding sharding = kept_sharding(x);
+  // A replica that moves a captured tensor to its own device works on any number of devices.
+  const bool was_captured = std::exchange(sharding.is_captured, false);
+  if (x.device() == device) return was_captured ? with_sharding(x, sharding) : x;
+  Var result(copy.defined() ? copy : transferred(x.array(), device), sharding);
   record("to", result, {x}, {}, [from = x.device()](BackwardContext& backward) {
     backward.set(0, transfer(backward.grad(), from));
   });

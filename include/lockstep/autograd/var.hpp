@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <initializer_list>
 #include <memory>
@@ -8,7 +9,7 @@
 #include <vector>
 
 #include "lockstep/autograd/accumulate_grad.hpp"
-#include "lockstep/sharding/tensor_spec.hpp"
+#include "lockstep/sharding/writes.hpp"
 
 namespace lockstep::detail {
 
@@ -16,10 +17,27 @@ enum class Role : std::uint8_t { value, parameter, buffer };
 
 /// The state that all handles to one tensor share.
 struct Variable {
-  Variable(Array values, Sharding relation) : array(std::move(values)), sharding(relation) {}
+  Variable(Array values, const Sharding& relation) : array(std::move(values)) {
+    set_sharding(relation);
+  }
+
+  /// `relation` accounts for all writes so far. What is made outside the replicas can enter one
+  /// only by being captured, unless the wrapper takes it as an argument or as the module's state.
+  void set_sharding(const Sharding& relation) {
+    sharding = relation;
+    sharding.is_captured = relation.is_captured || context().replica == nullptr;
+    writes_seen = array.defined() ? array.storage->logged_writes : 0;
+  }
+  const Sharding& current_sharding() {
+    if (array.defined() && writes_seen < array.storage->logged_writes) {
+      set_sharding(sharding_after_writes({array, sharding}, *array.storage, writes_seen));
+    }
+    return sharding;
+  }
 
   Array array;
-  Sharding sharding;
+  Sharding sharding;            ///< Read it through `current_sharding`.
+  std::size_t writes_seen = 0;  ///< How many of the storage's logged writes `sharding` reflects.
   /// The node that made the tensor, or its leaf node, which it keeps even while it is frozen.
   std::shared_ptr<Node> node{};
   int output = 0;  ///< Which of the node's results the tensor is.
@@ -38,7 +56,7 @@ struct Variable {
 class Var {
  public:
   Var() = default;
-  explicit Var(Array values, Sharding sharding = {})
+  explicit Var(Array values, const Sharding& sharding = {})
       : variable_(std::make_shared<Variable>(std::move(values), sharding)) {}
 
   bool defined() const { return variable_ != nullptr; }
@@ -54,9 +72,9 @@ class Var {
   std::int64_t numel() const { return array().numel(); }
   DType dtype() const { return array().dtype; }
   Device device() const { return array().device(); }
-  const Sharding& sharding() const { return (*this)->sharding; }
+  const Sharding& sharding() const { return (*this)->current_sharding(); }
   operator TensorSpec() const {
-    return defined() ? TensorSpec(variable_->array, variable_->sharding) : TensorSpec();
+    return defined() ? TensorSpec(variable_->array, variable_->current_sharding()) : TensorSpec();
   }
   /// Returns the view, or null for an undefined tensor, as optional arguments of `Kernels` want it.
   const View* if_defined() const { return defined() ? &variable_->array : nullptr; }
@@ -103,7 +121,7 @@ struct Vars : std::span<const Var> {
 inline std::vector<TensorSpec> specs_of(Vars tensors) { return {tensors.begin(), tensors.end()}; }
 
 /// Returns a tensor over the memory of `source`, with no graph node yet.
-inline Var view_of(const Var& source, const View& view, Sharding sharding) {
+inline Var view_of(const Var& source, const View& view, const Sharding& sharding) {
   Var result(Array{view, source.array().storage}, sharding);
   result.set_view_of(source);
   return result;

@@ -121,6 +121,10 @@ class Storage {
   int observer_index = 0;
   /// The latest write that an abort could void. Overwriting the whole block clears it.
   std::optional<DependentWrite> dependent_write;
+  /// The writes that have changed a sharding, and how many there have been. The log is opaque here:
+  /// see sharding/writes.hpp.
+  std::shared_ptr<void> write_log;
+  std::size_t logged_writes = 0;
 
  private:
   void await_readers() {

@@ -9,10 +9,11 @@
 
 namespace lockstep::detail {
 
-/// The warnings that this process has printed. Tests read and clear them.
+/// The warnings that this process has printed. Tests read, clear and mute them.
 struct Warnings {
   std::mutex mutex;
   std::set<std::string> printed;
+  bool is_muted = false;
 };
 
 LOCKSTEP_VISIBLE inline Warnings& warnings() {
@@ -25,7 +26,7 @@ LOCKSTEP_VISIBLE inline Warnings& warnings() {
 /// the warning.
 LOCKSTEP_COLD inline void warn_once(const std::string& message) {
   const std::lock_guard lock(warnings().mutex);
-  if (!warnings().printed.insert(message).second) return;
+  if (!warnings().printed.insert(message).second || warnings().is_muted) return;
   static_cast<void>(std::fprintf(stderr, "lockstep: warning: %s\n", message.c_str()));
 }
 

@@ -152,6 +152,30 @@ inline std::vector<Var> run_own_part(const Replica& replica, GraphTask& pass, Va
   return terms;
 }
 
+/// Returns the sharding of the gradient of `y` with respect to `x`, on a shard of `samples`.
+inline Sharding sharding_of_gradient(const Var& y, const Var& x, std::int64_t samples) {
+  const Sharding& own = x.sharding();
+  if (own.kind == Sharding::shard) return own;
+  // Every term of a partial sum has the gradient of the whole sum, which is replicated.
+  if (own.kind == Sharding::partial) return {};
+  if (own.kind == Sharding::replicate)
+    return {.hash = y.sharding().is_shared() ? y.sharding().hash : 0};
+  // No sum is taken for a constant, since it may hold the replica's own values. If it has no
+  // dimension for the rows and met them, its gradient is one shard's part.
+  const auto may_hold_rows = [samples](std::int64_t size) {
+    return samples == 1 ? size == 1 : samples == 0 || size % samples == 0;
+  };
+  const bool met_rows =
+      y.sharding().kind == Sharding::replicate || y.sharding().kind > Sharding::local;
+  if (own.kind == Sharding::constant && met_rows &&
+      std::ranges::none_of(x.shape(), may_hold_rows)) {
+    return {.kind = Sharding::partial, .is_inferred = true, .cause = "grad"};
+  }
+  return {.kind = own.kind == Sharding::sample ? own.kind : Sharding::local,
+          .position = own.position,
+          .cause = "grad"};
+}
+
 inline std::vector<Var> grad_inside(Replica& replica, const Var& y, const Var& seed, Vars inputs,
                                     const GradOptions& options) {
   // A replicated output counts once, so only the first replica seeds it.
@@ -178,21 +202,26 @@ inline std::vector<Var> grad_inside(Replica& replica, const Var& y, const Var& s
     if (!x.sharding().is_per_shard() && replica.has_peers()) {
       gradient = all_reduce("grad", gradient);
     }
-    // Every term of a partial sum has the gradient of the whole sum, which is replicated.
-    gradient = as_result(std::move(gradient), x,
-                         x.sharding().kind == Sharding::partial ? Sharding{} : x.sharding());
+    gradient = as_result(std::move(gradient), x, sharding_of_gradient(y, x, replica.batch.size));
   }
   return gradients;
 }
 
 inline void check_grad_shardings(const Var& y, const Var& given, Vars inputs) {
   refuse_mixed("grad", y.sharding());
-  for (const Var& x : inputs) refuse_mixed("grad", x.sharding());
+  for (const Var& x : inputs) {
+    refuse_mixed("grad", x.sharding());
+    if (x.sharding().is_per_shard()) continue;
+    // The replicas' gradients of a replicated tensor are added up.
+    warn_if_expanded("grad", x.sharding());
+    if (y.sharding().is_per_shard()) expect_own_term("grad", y.sharding());
+  }
   if (!given.defined()) return;
   const Sharding& sharding = given.sharding();
   const bool is_aligned = y.sharding().kind == Sharding::shard &&
-                          sharding.kind == Sharding::shard && sharding.dim == y.sharding().dim;
-  if (sharding.kind == Sharding::local || is_aligned) return;
+                          sharding.kind == Sharding::shard && sharding.dim == y.sharding().dim &&
+                          sharding.stretches == y.sharding().stretches;
+  if ((sharding.is_per_shard() && sharding.kind <= Sharding::local) || is_aligned) return;
   if (sharding.kind == Sharding::replicate && y.sharding().kind != Sharding::shard) return;
   fail("grad: the output is ", describe_sharding(y.sharding()), " but its gradient is ",
        describe_sharding(sharding), "; make the gradient with ones_like(y), or from the same rows");

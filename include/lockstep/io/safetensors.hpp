@@ -36,7 +36,7 @@ class SafetensorsFile {
   template <Element T>
   Tensor<T> get(const std::string& name, Device device = detail::default_device()) const {
     return detail::typed<T>(
-        detail::Var(read(name, detail::dtype_of<T>, device), detail::creation_sharding()));
+        detail::Var(read(name, detail::dtype_of<T>, device), detail::local_sharding("a file")));
   }
 
  private:

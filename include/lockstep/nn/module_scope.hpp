@@ -51,6 +51,13 @@ std::int64_t rows_of(const Argument& argument) {
   } else if constexpr (requires { argument.lockstep_rows(); }) {
     return argument.lockstep_rows();
   } else if constexpr (is_sequence<Argument>) {
+    if constexpr (TensorLike<typename Argument::value_type>) {
+      // A vector that `along` or `whole` has marked is not a list of samples.
+      const auto first = argument.begin();
+      if (first != argument.end() && first->defined() && var(*first).sharding().is_explicit) {
+        return rows_of(*first);
+      }
+    }
     return static_cast<std::int64_t>(argument.size());
   } else {
     return -1;

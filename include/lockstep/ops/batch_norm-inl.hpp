@@ -48,8 +48,13 @@ inline Sharding batch_norm_sharding(const Var& x, const BatchNormArguments& in) 
     fail<ShapeError>(name, ": the input, of shape ", x.shape(), ", is split along dimension 1, ",
                      "which must hold the channels; move the batch with transpose(x, 0, 1)");
   }
-  if (in.training && (sharding.kind == Sharding::partial || sharding.kind == Sharding::mixed)) {
-    fail_split_dependent(name, sharding);
+  if (in.training) {
+    if (!sharding.is_inferred) refuse_split_dependent(name, x);
+    refuse_mixed(name, sharding);
+    warn_if_averaging_samples(name, sharding);
+    // The running variance depends on the number of values, which a shared input would multiply.
+    if (sharding.kind == Sharding::constant) expect_own_term(name, sharding);
+    if (sharding.kind == Sharding::replicate) warn_if_expanded(name, sharding);
   }
   sharding = layer_sharding(name, x, x.dims(), false,
                             {in.weight, in.bias, in.running_mean, in.running_var});

@@ -78,13 +78,14 @@ LOCKSTEP_INLINE Shape expanded_shape(const char* operation, const Var& x, const 
 LOCKSTEP_INLINE Var expand(const Var& x, const Shape& wanted) {
   const Shape shape = expanded_shape("expand", x, wanted);
   Sharding sharding = elementwise_sharding("expand", Linearity::sum, shape, {x});
-  // A replicated tensor that is expanded to the local batch size may be combined with sharded ones
+  // A shared tensor that is expanded to the local batch size may be combined with sharded ones
   // later. `is_expanded` tells the sharding rules so.
-  if (tracks_sharding() && sharding.kind == Sharding::replicate) {
+  if (tracks_sharding() && sharding.is_shared()) {
     const int lead = shape.dims() - x.dims();
     for (int d = 0; d < shape.dims(); ++d) {
-      const bool is_repeated = d < lead || x.shape()[d - lead] == 1;
-      if (is_repeated && shape[d] == sharded_replica()->batch.size) sharding.is_expanded = true;
+      if (wanted[d] == -1 || (d >= lead && x.shape()[d - lead] != 1)) continue;
+      add_host_value(sharding, "expand", static_cast<double>(shape[d]));
+      sharding.is_expanded = sharding.is_expanded || shape[d] == local_batch_size();
     }
   }
   return expanded(x, shape, sharding);
@@ -93,8 +94,9 @@ LOCKSTEP_INLINE Var expand(const Var& x, const Shape& wanted) {
 LOCKSTEP_INLINE Var expand_as(const Var& x, const Var& other) {
   const Shape shape = expanded_shape("expand_as", x, other.shape());
   const Var sharded = other.sharding().kind == Sharding::shard ? other : Var();
-  return expanded(x, shape,
-                  elementwise_sharding("expand_as", Linearity::product, shape, {x, sharded}));
+  Sharding sharding = elementwise_sharding("expand_as", Linearity::product, shape, {x, sharded});
+  if (sharding.is_shared() && kept_sharding(other).is_expanded) sharding.is_expanded = true;
+  return expanded(x, shape, sharding);
 }
 
 }  // namespace lockstep::detail

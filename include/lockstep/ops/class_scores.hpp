@@ -52,7 +52,8 @@ inline Var class_weights(const char* operation, const Var& scores, const Var& we
   }
   if (needs_graph({weight})) fail(operation, ": class weights have no gradient; detach() them");
   const Sharding sharding = kept_sharding(weight);
-  if (sharding.kind != Sharding::replicate && sharding.kind != Sharding::local) {
+  expect_equal(operation, sharding);
+  if (sharding.kind > Sharding::local) {
     fail(operation, ": the class weights are ", describe_sharding(sharding),
          "; pass them as whole(weight), ", "or count the classes with batch_sum");
   }

@@ -180,7 +180,7 @@ LOCKSTEP_INLINE Var accuracy(const Var& logits, const Var& labels, const Accurac
   // The hits are counted as integers and divided in double, so that no batch is too large to be
   // counted exactly.
   const Var share = mean(cast(sum(hits), DType::float64), cast(sum(counts), DType::float64));
-  return cast(share, wide(logits.dtype()));
+  return with_sharding(cast(share, wide(logits.dtype())), mean.result_sharding());
 }
 
 }  // namespace lockstep::detail

@@ -13,6 +13,8 @@ namespace detail {
 
 /// Checks the sharding of a collective's input, and returns whether the other replicas are needed.
 bool prepare_collective(const char* operation, const Sharding& sharding);
+/// Returns the sharding of a sum or mean over the whole batch of a tensor with this sharding.
+Sharding reduced_batch_sharding(const Sharding& sharding, bool is_mean);
 /// Returns the sum or mean over `dims` of all shards, in the wide type, with one all-reduce. The
 /// caller passes the sharding, since `x` may come from a composite operation and so carry none.
 Var total_over_batch(const char* operation, const Var& x, const Sharding& sharding,
@@ -20,6 +22,7 @@ Var total_over_batch(const char* operation, const Var& x, const Sharding& shardi
 Var batch_sum(const Var& x, ReducedDims dims = ReducedDims::all());
 Var batch_mean(const Var& x, ReducedDims dims = ReducedDims::all());
 Var all_gather(const Var& x);
+Var own_rows(const Var& x, std::int64_t along);
 
 inline LocalBatch local_batch(const char* operation) {
   if (const Replica* replica = sharded_replica()) return replica->batch;
@@ -64,6 +67,14 @@ Tensor<T> batch_mean(const Tensor<T>& x, const Shape& dims, bool keepdim = false
 template <class T>
 Tensor<T> all_gather(const Tensor<T>& x) {
   return detail::typed<T>(detail::all_gather(detail::var(x)));
+}
+
+/// Returns this replica's rows of a tensor that has the whole batch's along `dim`, such as one
+/// computed from `all_gather`. Every sample must have equally many there. Without a wrapper that is
+/// all of `t`.
+template <class T>
+Tensor<T> own_rows(const Tensor<T>& t, std::int64_t dim = 0) {
+  return detail::typed<T>(detail::own_rows(detail::var(t), dim));
 }
 
 /// Returns the number of samples in the whole batch. In a module that is not wrapped, that is

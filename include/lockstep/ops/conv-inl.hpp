@@ -50,7 +50,7 @@ inline Sharding conv_sharding(const char* operation, const Var& x, const Var& we
   const int channel_dim = x.dims() - weight.dims() + 1;
   const auto is_sharded_along = [](const Var& value, int dim) {
     return value.sharding().kind == Sharding::shard && value.sharding().dim == dim &&
-           value.sharding().is_regular;
+           value.sharding().is_regular && value.sharding().stretches == 1;
   };
   // A program can give each sample its own filters by folding the batch into the channels, with one
   // or more groups per sample. The weight is then sharded too, and the result is sharded like `x`.

@@ -23,7 +23,12 @@ inline Sharding custom_sharding(const char* operation, Vars inputs, const Var& y
                             "if it treats each row by itself, give custom_op {.is_rowwise = true}");
   }
   for (const Var& input : inputs) {
-    if (input.defined()) refuse_split_dependent(operation, input.sharding());
+    if (!input.defined()) continue;
+    refuse_beside_rows(operation, input);
+    const Sharding& own = input.sharding();
+    if (own.kind == Sharding::shard && own.stretches != sharded.stretches) {
+      return sharded.mixed_by(operation);
+    }
   }
   if (y.dims() <= sharded.dim || y.shape()[sharded.dim] != first_sharded->shape()[sharded.dim]) {
     fail<ShapeError>(operation, ": the rows of ", first_sharded->shape(), " lie along dimension ",

@@ -50,9 +50,12 @@ inline Sharding gather_sharding(const Var& x, int dim, const Var& index) {
     return lookup_sharding("gather", x, index);
   const Sharding sharded = is_index_sharded ? index.sharding() : x.sharding();
   const Var& other = is_index_sharded ? x : index;
-  refuse_split_dependent("gather", other.sharding());
-  if (has_rows_along(x, dim)) return x.sharding().mixed_by("gather");
   bool is_aligned = other.sharding().kind != Sharding::shard;
+  refuse_beside_rows("gather", other);
+  if (sharded.dim == dim) expect_equal("gather", other.sharding());
+  if (has_rows_along(x, dim) || (!is_aligned && other.sharding().stretches != sharded.stretches)) {
+    return x.sharding().mixed_by("gather");
+  }
   if (sharded.dim != dim) {
     const bool follows =
         other.sharding().kind == Sharding::replicate
@@ -91,13 +94,13 @@ inline Sharding index_select_sharding(const char* operation, const Var& x, int d
   if (!tracks_sharding()) return {};
   const Sharding& table = x.sharding();
   if (index.sharding().kind == Sharding::shard) {
-    refuse_split_dependent(operation, table);
+    check_beside_rows(operation, x);
     return table.kind == Sharding::shard ? table.mixed_by(operation)
                                          : index.sharding().moved_to(dim + index.sharding().dim);
   }
   if (table.kind != Sharding::shard) return lookup_sharding(operation, x, index);
   if (table.dim == dim) return table.mixed_by(operation);
-  refuse_split_dependent(operation, index.sharding());
+  check_beside_rows(operation, index);
   return table.dim > dim ? table.moved_to(table.dim + index.dims() - 1) : table;
 }
 

@@ -7,6 +7,7 @@
 
 #include "lockstep/ops/joining.hpp"
 #include "lockstep/ops/map.hpp"
+#include "lockstep/sharding/joining.hpp"
 
 namespace lockstep::detail {
 
@@ -32,17 +33,9 @@ inline Shape joined_shape(const char* operation, Vars parts, int dim) {
   return shape;
 }
 
-inline Sharding joined_sharding(const char* operation, Vars parts, int dim, const Shape& shape) {
-  if (!tracks_sharding()) return {};
-  for (const Var& part : parts) {
-    if (has_rows_along(part, dim)) return part.sharding().mixed_by(operation);
-  }
-  return elementwise_sharding(operation, Linearity::sum, shape, specs_of(parts));
-}
-
-inline Var joined(const char* operation, Vars parts, int dim) {
+inline Var joined(const char* operation, Vars parts, int dim, bool is_stack) {
   const Shape shape = joined_shape(operation, parts, dim);
-  const Sharding sharding = joined_sharding(operation, parts, dim, shape);
+  const Sharding sharding = joined_sharding(operation, specs_of(parts), dim, shape, is_stack);
   // The result's layout is chosen as in an elementwise operation, so channels-last is kept.
   const Array* prototype = &parts.front().array();
   for (const Var& part : parts) {
@@ -68,7 +61,8 @@ inline Var joined(const char* operation, Vars parts, int dim) {
 }
 
 LOCKSTEP_INLINE Var cat(Vars parts, std::int64_t dim) {
-  return joined("cat", parts, checked_dim(public_name("cat"), dim, first_of("cat", parts).dims()));
+  const int dims = first_of("cat", parts).dims();
+  return joined("cat", parts, checked_dim(public_name("cat"), dim, dims), false);
 }
 
 LOCKSTEP_INLINE Var stack(Vars parts, std::int64_t new_dim) {
@@ -84,7 +78,7 @@ LOCKSTEP_INLINE Var stack(Vars parts, std::int64_t new_dim) {
     }
     slices.push_back(unsqueeze(part, dim));
   }
-  return joined("stack", slices, dim);
+  return joined("stack", slices, dim, true);
 }
 
 }  // namespace lockstep::detail

@@ -72,7 +72,7 @@ inline void linear_gradients(BackwardContext& b) {
   if (b.needs(2)) b.set(2, sum_to(rows, rows.shape().back()));
 }
 
-/// Returns whether the result simply has the sharding of `x`.
+/// Returns whether `layer_sharding` gives the result's sharding.
 inline bool is_plain_linear(const Var& x, const Var& weight, const Var& bias) {
   if (!tracks_sharding()) return true;
   return !weight.sharding().is_per_shard() && !(bias.defined() && bias.sharding().is_per_shard()) &&
@@ -90,7 +90,8 @@ LOCKSTEP_INLINE Var linear(const Var& x, const Var& weight, const Var& bias, boo
   const Array offsets = bias.defined() ? as_row_major(bias.array()) : Array{};
   Shape shape = x.shape();
   shape[shape.dims() - 1] = weight.shape()[0];
-  Var y(empty_array(shape, x.dtype(), x.device()), kept_sharding(x));
+  Var y(empty_array(shape, x.dtype(), x.device()),
+        layer_sharding("linear", x, x.dims() - 1, !bias.defined() && !then_relu, {weight, bias}));
   rows.queue().matmul(relabelled(y.array(), {1, rows.shape[1], shape.back()}), rows,
                       transposed_matrices(as_one_matrix(weight.array())),
                       {.bias = offsets.if_defined(), .relu = then_relu});

@@ -63,6 +63,9 @@ inline Var run_map(const char* operation, const Mapping& mapping, Vars tensors,
     TensorSpec specs[3];
     std::ranges::copy(tensors, specs);
     sharding = elementwise_sharding(operation, mapping.linearity, shape, {specs, tensors.size()});
+    for (std::size_t i = 0; sharding.is_shared() && i < tensors.size(); ++i) {
+      if (!tensors[i].defined()) add_host_value(sharding, operation, numbers[i].as<double>());
+    }
   }
   View broadcast[3];
   Operand operands[3];

@@ -10,7 +10,10 @@
 namespace lockstep {
 namespace detail {
 
-inline Var whole(const Var& x) { return with_sharding(x, {.is_explicit = is_outside_replicas()}); }
+inline Var whole(const Var& x) {
+  return with_sharding(
+      x, {.is_explicit = is_outside_replicas(), .is_captured = x.sharding().is_captured});
+}
 
 inline Var along(std::int64_t sharded_dim, const Var& x) {
   const int dim = checked_dim("along", sharded_dim, x.dims());
@@ -21,7 +24,7 @@ inline Var along(std::int64_t sharded_dim, const Var& x) {
   return with_sharding(x, {.kind = Sharding::shard, .dim = dim, .is_regular = false});
 }
 
-inline Var local(const Var& x) { return with_sharding(x, creation_sharding()); }
+inline Var local(const Var& x) { return with_sharding(x, local_sharding("local")); }
 
 }  // namespace detail
 

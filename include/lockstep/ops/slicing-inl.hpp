@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "lockstep/ops/slicing.hpp"
+#include "lockstep/sharding/joining.hpp"
 
 namespace lockstep::detail {
 
@@ -22,7 +23,7 @@ LOCKSTEP_INLINE Var sliced(const char* operation, const Var& x, int dim, std::in
                            std::int64_t length) {
   View view = x.array();
   narrow_view(view, dim, start, length);
-  Var y = view_of(x, view, sharding_along(operation, x, dim, true));
+  Var y = view_of(x, view, sliced_sharding(operation, x, dim, start, length));
   record(operation, y, {x}, {}, [dim, start, size = x.shape()[dim]](BackwardContext& b) {
     set_slice_gradient(b, b.grad(), dim, start, size);
   });
@@ -73,7 +74,7 @@ LOCKSTEP_INLINE Var select(const Var& x, std::int64_t along, std::int64_t index)
   narrow_view(view, dim, start, 1);
   view.shape.erase(dim);
   view.strides.erase(dim);
-  Var y = view_of(x, view, sharding_without_dim("select", x, dim, true));
+  Var y = view_of(x, view, selected_sharding(x, dim, start));
   record("select", y, {x}, {}, [dim, start, size](BackwardContext& b) {
     set_slice_gradient(b, unsqueeze(b.grad(), dim), dim, start, size);
   });
@@ -98,6 +99,12 @@ LOCKSTEP_INLINE std::vector<Var> split(const Var& x, const std::vector<std::int6
                      x.shape(), "; they must add up to ", size, ", and none be negative",
                      note_on_shard(x, dim));
   }
+  // Samples of different lengths that were joined come apart in their order.
+  if (std::ssize(parts) == local_batch_size() && has_rows_along(x, dim)) {
+    for (int i = 0; i < std::ssize(parts); ++i) {
+      if (parts[i].sharding().kind == Sharding::sample) parts[i]->sharding.position = i;
+    }
+  }
   return parts;
 }
 
@@ -114,12 +121,17 @@ LOCKSTEP_INLINE std::vector<Var> split_evenly(const Var& x, std::int64_t length,
 }
 
 LOCKSTEP_INLINE std::vector<Var> chunk(const Var& x, std::int64_t chunks, std::int64_t along) {
-  const std::int64_t size = x.shape()[checked_dim("chunk", along, x.dims())];
+  const int dim = checked_dim("chunk", along, x.dims());
+  const std::int64_t size = x.shape()[dim];
   if (chunks <= 0) {
     fail<ShapeError>("chunk: the number of parts is ", chunks, "; it must be positive");
   }
-  if (size == 0) return split(x, std::vector<std::int64_t>(chunks), along);
-  return split_evenly(x, (size - 1) / chunks + 1, along);
+  std::vector<Var> parts = size == 0 ? split(x, std::vector<std::int64_t>(chunks), along)
+                                     : split_evenly(x, (size - 1) / chunks + 1, along);
+  if (kept_sharding(x).stretches > 1 && has_rows_along(x, dim)) {
+    for (const Var& part : parts) part->set_sharding(chunked_sharding(x.sharding(), chunks));
+  }
+  return parts;
 }
 
 LOCKSTEP_INLINE std::vector<Var> unbind(const Var& x, std::int64_t along) {

@@ -15,6 +15,7 @@
 
 #include "lockstep/core/member_names.hpp"
 #include "lockstep/nn/module_scope.hpp"
+#include "lockstep/ops/sharding.hpp"
 
 // The types that can pass into and out of a replica, and the functions that visit their members.
 namespace lockstep::detail {
@@ -98,7 +99,38 @@ void visit_tensors(T& value, const Visitor& visit) {
   }
 }
 
+/// Whether a vector argument is one structure, whose tensors `along` or `whole` has marked, and not
+/// a list of samples.
+template <class Vector>
+bool is_marked(Vector& vector) {
+  int marked = 0;
+  int plain = 0;
+  visit_tensors(vector, [&](const Var& x) { ++(x.sharding().is_explicit ? marked : plain); });
+  return marked > 0 && plain == 0;
+}
+
 }  // namespace lockstep::detail
+
+namespace lockstep {
+
+/// Marks every tensor in a vector, at any depth. As an argument of a parallel call, the vector is
+/// then not a list of samples: every replica gets all its entries, and each is split along `dim`.
+template <class T>
+  requires(!detail::PlainValue<T>)
+std::vector<T> along(std::int64_t dim, std::vector<T> entries) {
+  detail::visit_tensors(entries, [dim](detail::Var& x) { x = detail::along(dim, x); });
+  return entries;
+}
+
+/// Does the same for a vector of tensors that every replica gets in full.
+template <class T>
+  requires(!detail::PlainValue<T>)
+std::vector<T> whole(std::vector<T> entries) {
+  detail::visit_tensors(entries, [](detail::Var& x) { x = detail::whole(x); });
+  return entries;
+}
+
+}  // namespace lockstep
 
 /// Lets a struct pass into and out of a DataParallel member by member. Members that it does not
 /// list are copied to every replica, and taken back from the first.

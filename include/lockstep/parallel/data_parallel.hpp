@@ -190,7 +190,8 @@ class DataParallel {
       std::vector<Result*> parts;
       parts.reserve(split.active.ranks.size());
       for (const int rank : split.active.ranks) parts.push_back(&*job->results[rank]);
-      detail::Gather(split.active, output_device()).merge("the result", parts);
+      const detail::Gather gather(split.active, output_device());
+      core.gather([&] { gather.merge("the result", parts); }, gather.shared_uses());
       return Result(std::move(*parts.front()));
     }
   }

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "lockstep/parallel/data_parallel_impl.hpp"
+#include "lockstep/parallel/shared_uses.hpp"
 #include "lockstep/replica/generator.hpp"
 
 namespace lockstep::detail {
@@ -83,6 +84,13 @@ LOCKSTEP_INLINE void DataParallelImpl::run(const Split& split, ParallelApply::Wo
   }
 }
 
+LOCKSTEP_INLINE void DataParallelImpl::gather(const std::function<void()>& merge,
+                                              const std::vector<SharedUse>& uses) const {
+  group_.reporting_failure(merge);
+  if (!group_.spans_processes()) return;
+  compare_shared_uses(uses, group_.process_rendezvous({RendezvousKind::gather_end}, encoded(uses)));
+}
+
 LOCKSTEP_INLINE void DataParallelImpl::update(const std::function<void(int)>& change,
                                               const std::function<void()>& relink) {
   recover("update");
@@ -139,12 +147,25 @@ LOCKSTEP_INLINE RandomState DataParallelImpl::begin_forward(ParallelApply& apply
   return all.front().random;
 }
 
-/// Returns the greatest number of draws that any replica of any process has reached.
+/// Compares what the replicas of all processes took for granted of shared tensors. Returns the
+/// greatest number of draws that any has reached.
 LOCKSTEP_INLINE std::uint64_t DataParallelImpl::end_forward(ParallelApply& apply) const {
   std::uint64_t count = 0;
-  for (const int rank : apply.active().ranks)
+  std::vector<Numbers> lists;
+  for (const int rank : apply.active().ranks) {
     count = std::max(count, apply.replica(rank).random.count);
-  return std::ranges::max(group_.process_rendezvous({RendezvousKind::forward_end}, count));
+    lists.push_back(encoded(apply.replica(rank).shared_uses));
+  }
+  // A process sends its first replica's list, followed by its count.
+  Numbers own = lists.front();
+  own.push_back(static_cast<std::int64_t>(count));
+  for (Numbers& theirs : group_.process_rendezvous({RendezvousKind::forward_end}, own)) {
+    count = std::max(count, static_cast<std::uint64_t>(theirs.back()));
+    theirs.pop_back();
+    lists.push_back(std::move(theirs));
+  }
+  compare_shared_uses(apply.replica(apply.active().ranks.front()).shared_uses, lists);
+  return count;
 }
 
 /// Makes the replicas' copies equal again after an error. A second error is dropped so that the

@@ -40,6 +40,10 @@ class DataParallelImpl {
   /// Runs `work` on each replica that has samples.
   void run(const Split& split, ParallelApply::Work work);
 
+  /// Runs `merge`, which fills `uses` with the shared results, and compares those between
+  /// processes.
+  void gather(const std::function<void()>& merge, const std::vector<SharedUse>& uses) const;
+
   /// Runs `change(rank)` for each replica in turn, on this thread, each from the same random state.
   /// `relink` runs afterwards even if `change` throws, since it may have replaced parameters by
   /// then.

@@ -36,6 +36,9 @@ class Gather {
     }
   }
 
+  /// The hashes of the shared tensors among the results, which other processes must have too.
+  const std::vector<SharedUse>& shared_uses() const { return shared_uses_; }
+
  private:
   using Members = std::map<std::string, void*>;
 
@@ -73,15 +76,13 @@ class Gather {
     using Value = typename Vector::value_type;
     Vector& first = *parts.front();
     if constexpr (!PlainValue<Value>) {
-      std::map<Sharding::Kind, int> kinds;
+      std::vector<std::vector<Var>> tensors(parts.size());
       std::size_t odd_length = 0;
       for (std::size_t i = 0; i < parts.size(); ++i) {
-        visit_tensors(*parts[i], [&](const Var& x) { ++kinds[x.sharding().kind]; });
+        visit_tensors(*parts[i], [&](const Var& x) { tensors[i].push_back(x); });
         if (parts[i]->size() != first.size()) odd_length = i;
       }
-      const bool is_one_structure = kinds.contains(Sharding::replicate) && odd_length == 0;
-      if (kinds.contains(Sharding::shard) ||
-          (is_one_structure && !kinds.contains(Sharding::local))) {
+      if (is_one_structure(name, tensors, odd_length == 0)) {
         if (odd_length != 0) fail_disagreement(name, odd_length, "have different lengths");
         for (std::size_t index = 0; index < first.size(); ++index) {
           std::vector<Value*> same;
@@ -96,13 +97,17 @@ class Gather {
       first.insert(first.end(), parts[i]->begin(), parts[i]->end());
     }
     visit_tensors(first, [&](Var& x) {
-      if (x.sharding().kind == Sharding::partial || x.sharding().kind == Sharding::mixed)
+      if (x.sharding().is_split_dependent() && !x.sharding().is_inferred)
         fail_ungatherable(name, x);
       x = on_output_device(x);
     });
   }
 
+  /// `tensors` are those in each replica's vector.
+  static bool is_one_structure(const std::string& name,
+                               const std::vector<std::vector<Var>>& tensors, bool have_one_length);
   Var on_output_device(const Var& x) const;
+  Var merge_shared(const std::string& name, const std::vector<Var>& shards) const;
   Var merge_tensors(const std::string& name, std::vector<Var>& shards) const;
   void check_alike(const std::string& name, std::size_t part, const Var& a, const Var& b) const;
   void check_same_members(const std::string& name, const std::vector<Members>& members) const;
@@ -114,6 +119,7 @@ class Gather {
 
   const ActiveRanks& active_;
   Device output_;
+  mutable std::vector<SharedUse> shared_uses_;
 };
 
 }  // namespace lockstep::detail

@@ -76,6 +76,9 @@ LOCKSTEP_INLINE void ModuleReplicas::adopt(const Inventory& first) {
     kept.back() = replicate(state, group_);
     if (state->role == Role::parameter) fresh_parameters.push_back(kept.back().get());
   }
+  for (const Var& state : states) {
+    for (const Var& copy : copies_of(state)) copy->sharding.is_captured = false;
+  }
   assign_buckets(fresh_parameters, bucket_bytes_);
   tensors_ = std::move(kept);
   group_.process_rendezvous({RendezvousKind::model_replicated});

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "lockstep/core/hash.hpp"
 #include "lockstep/parallel/scatter.hpp"
 
 namespace lockstep::detail {
@@ -32,12 +33,12 @@ LOCKSTEP_INLINE void BatchInfo::check_batch_size(const std::string& name, std::i
   if (size == *rows_) return;
   fail<ShapeError>("DataParallel: the batch size is ", *rows_, " in ", first_name_, " but ", size,
                    " in ", name, "; pass a tensor that every replica needs in full as whole(t), ",
-                   "and one whose rows lie along another dimension as along(d, t)");
+                   "one whose rows lie along another dimension as along(d, t), and a vector ",
+                   "whose tensors each hold all the rows as along(d, vector)");
 }
 
 LOCKSTEP_INLINE void BatchInfo::hash_shape(const Shape& shape) {
-  constexpr std::uint64_t fnv_prime = 0x100000001b3;
-  for (const std::int64_t size : shape) signature_ = (signature_ ^ size) * fnv_prime;
+  for (const std::int64_t size : shape) signature_ = hash_combine(signature_, size);
 }
 
 LOCKSTEP_INLINE void Scatter::split(Var& x) const {
@@ -59,6 +60,7 @@ LOCKSTEP_INLINE Var Scatter::placed(const Var& x, Sharding sharding, bool writes
     own = clone(x);
   }
   own = with_sharding(std::move(own), sharding);
+  own->sharding.is_captured = false;
   if (writes_back) write_back.note_shard(x.array(), own.array());
   if (spans_processes && sharding.is_per_shard() && own.requires_grad()) {
     own->node->boundary = Boundary::scatter;

@@ -22,6 +22,14 @@ class BatchInfo {
     if constexpr (TensorLike<T>) {
       if (value.defined()) add_tensor(name, var(value));
     } else if constexpr (SampleVector<T>) {
+      if (is_marked(value)) {
+        return visit_tensors(value, [&](const Var& x) { add_tensor("a tensor of " + name, x); });
+      }
+      // An empty vector of tensors may be a cache that has no entries yet, and so has no mark.
+      if (value.empty() && !PlainValue<typename T::value_type>) {
+        has_empty_vector_ = true;
+        return;
+      }
       check_batch_size(name, static_cast<std::int64_t>(value.size()));
       visit_tensors(value, [this](const Var& x) { hash_shape(x.shape()); });
     } else if constexpr (!PlainValue<T>) {
@@ -31,7 +39,7 @@ class BatchInfo {
   }
 
   /// Returns the batch size, or nothing if no argument is split.
-  std::optional<std::int64_t> rows() const { return rows_; }
+  std::optional<std::int64_t> rows() const { return !rows_ && has_empty_vector_ ? 0 : rows_; }
   /// Returns a hash of the shapes of the call's tensors.
   std::uint64_t signature() const { return signature_; }
 
@@ -42,6 +50,7 @@ class BatchInfo {
 
   std::int64_t dim_;
   std::optional<std::int64_t> rows_;
+  bool has_empty_vector_ = false;
   std::string first_name_;
   std::uint64_t signature_ = 1;
 };
@@ -63,9 +72,17 @@ struct Scatter {
     if constexpr (TensorLike<T>) {
       if (value.defined()) split(mutable_var(value));
     } else if constexpr (SampleVector<T>) {
+      if (value.empty() || is_marked(value))
+        return visit_tensors(value, [this](Var& x) { split(x); });
       const auto first = value.begin() + static_cast<std::ptrdiff_t>(shard.offset);
       value = T(first, first + static_cast<std::ptrdiff_t>(shard.size));
-      visit_tensors(value, [this](Var& x) { x = placed(x, {.kind = Sharding::local}, true); });
+      if constexpr (!PlainValue<typename T::value_type>) {
+        Sharding sample{.kind = Sharding::sample, .position = 0, .cause = "a vector argument"};
+        for (auto& element : value) {
+          visit_tensors(element, [&](Var& x) { x = placed(x, sample, true); });
+          ++sample.position;
+        }
+      }
     } else if constexpr (!PlainValue<T>) {
       visit_members(value, [this](const std::string&, auto& member) { (*this)(member); });
     }

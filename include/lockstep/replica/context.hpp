@@ -62,6 +62,21 @@ struct DeferredWrite {
   bool is_uniform;
 };
 
+/// What an operation has taken for granted of a tensor that was made from host values.
+enum class Expectation : std::uint8_t {
+  equal,  ///< It is the same on all replicas.
+  state,  ///< The same, and it was written to a parameter or buffer.
+  own,    ///< It is this replica's own term of a sum.
+};
+
+/// A use of such a tensor, which is compared with the other replicas' when the call ends.
+struct SharedUse {
+  Expectation expectation;
+  const char* operation;
+  const char* cause;  ///< The operation that was given the host values.
+  std::uint64_t hash;
+};
+
 /// One replica during one parallel apply. Only the replica's own thread uses it meanwhile.
 struct Replica {
   ParallelApply* apply = nullptr;
@@ -75,6 +90,7 @@ struct Replica {
   std::uint64_t nodes_made = 0;
   std::uint32_t collectives_made = 0;
   std::vector<DeferredWrite> writes{};
+  std::vector<SharedUse> shared_uses{};
 
   /// Whether this is the first active replica of the first process.
   bool is_first() const {

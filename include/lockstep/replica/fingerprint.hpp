@@ -21,6 +21,7 @@ enum class RendezvousKind : std::uint8_t {
   new_loader,
   forward_begin,
   forward_end,
+  gather_end,
   update_end,
   all_reduce,
   all_gather,
@@ -55,6 +56,7 @@ constexpr const char* name_of(RendezvousKind kind) {
     case RendezvousKind::new_loader: return "a new Loader";
     case RendezvousKind::forward_begin: return "a call of a wrapper";
     case RendezvousKind::forward_end: return "the end of its call";
+    case RendezvousKind::gather_end: return "the results of its call";
     case RendezvousKind::update_end: return "the end of update";
     case RendezvousKind::all_reduce: return "an all-reduce";
     case RendezvousKind::all_gather: return "an all-gather";

@@ -1,46 +1,36 @@
 #pragma once
 
 #include <string>
-#include <string_view>
 
-#include "lockstep/sharding/sharding.hpp"
+#include "lockstep/sharding/tensor_spec.hpp"
 
+// The words of errors and warnings about a tensor's sharding.
 namespace lockstep::detail {
 
-inline std::string describe_sharding(const Sharding& sharding) {
-  switch (sharding.kind) {
-    case Sharding::replicate: return "the same on every replica";
-    case Sharding::shard: return concat("split into rows along dimension ", sharding.dim);
-    case Sharding::local: return "local to one replica";
-    case Sharding::partial: return concat("one shard's part of a sum, from ", sharding.cause);
-    case Sharding::mixed: break;
-  }
-  if (sharding.summed_by != nullptr) {
-    return concat("the result of ", sharding.cause, " on one shard's part of a ",
-                  sharding.summed_by);
-  }
-  return concat("the result of ", sharding.cause, ", which mixed the rows of one shard");
+/// Says what a tensor is, and which operation made it so. The text completes "the tensor is ...".
+std::string describe_sharding(const Sharding& sharding);
+
+/// Returns advice on how to get the whole batch's value from a tensor that is not rows or shared.
+std::string cure_for(const Sharding& sharding);
+
+[[noreturn]] void fail_split_dependent(const char* operation, TensorSpec x);
+
+/// Warns that `operation` was given a tensor with this sharding. `problem` ends with the cure.
+void warn_of_operand(const char* operation, const Sharding& sharding, const char* problem);
+
+inline void refuse_split_dependent(const char* operation, TensorSpec x) {
+  if (x.sharding().is_split_dependent()) fail_split_dependent(operation, x);
 }
 
-/// Returns advice on how to get the whole batch's value in place of a partial or mixed one.
-inline std::string cure_for(const Sharding& sharding) {
-  if (sharding.cure != nullptr) return sharding.cure;
-  const std::string_view cause = sharding.cause;
-  if (sharding.kind == Sharding::partial || sharding.summed_by != nullptr) {
-    return concat("use batch_sum(x, {", sharding.dim, "}), or batch_sum on the shard's sum, first");
-  }
-  if (cause == "mean") return concat("use batch_mean(x, {", sharding.dim, "}) in place of mean");
-  return concat("apply ", cause, " to all_gather(x)");
-}
+/// Call before a mean over the replicas. On one sample's tensor, which is in a loop over the shard,
+/// it would take in the samples that the other replicas have reached.
+void warn_if_averaging_samples(const char* operation, const Sharding& sharding);
 
-[[noreturn]] inline void fail_split_dependent(const char* operation, const Sharding& sharding) {
-  fail(operation, ": an argument is ", describe_sharding(sharding),
-       ", so it depends on how the batch is ", "split; ", cure_for(sharding),
-       ", or say what is meant with along(d, t) or local(t)");
-}
-
-inline void refuse_mixed(const char* operation, const Sharding& sharding) {
-  if (sharding.kind == Sharding::mixed) fail_split_dependent(operation, sharding);
-}
+/// Throws for a mixed tensor, or warns if its rows were only inferred.
+void refuse_mixed(const char* operation, const Sharding& sharding);
 
 }  // namespace lockstep::detail
+
+#ifndef LOCKSTEP_LINKED_CORE
+#include "lockstep/sharding/errors-inl.hpp"
+#endif

@@ -65,14 +65,20 @@ class ReducedDims {
 /// The rule for any reduction but a sum. Over the sharded dimension it gives a mixed tensor.
 inline Sharding reduction_sharding(const char* operation, TensorSpec x, ReducedDims dims,
                                    bool is_linear) {
-  const Sharding sharding = rowwise_sharding(operation, x, is_linear);
+  Sharding sharding = rowwise_sharding(operation, x, is_linear);
+  for (int d = 0; sharding.is_expanded && d < x.dims(); ++d) {
+    if (dims.has(d)) note_reduced_dim(sharding, x, d);
+  }
   if (sharding.kind != Sharding::shard) return sharding;
   return dims.has(sharding.dim) ? sharding.mixed_by(operation)
                                 : sharding.moved_to(dims.place_of(sharding.dim));
 }
 
 inline Sharding partial_sum_of(const char* operation, const Sharding& rows) {
-  return {.kind = Sharding::partial, .dim = rows.dim, .cause = operation};
+  return {.kind = Sharding::partial,
+          .dim = rows.dim,
+          .is_inferred = rows.is_inferred,
+          .cause = operation};
 }
 
 /// A sum over the sharded dimension is partial, so an all-reduce can still complete it.

@@ -36,7 +36,7 @@ inline int rows_after_reshape(const Sharding& rows, Shape from, Shape to, int in
   const bool is_spelled_out = to[dim] == from[rows.dim] && dim + 1 < to.dims();
   if (inferred >= 0 && inferred < dim && !is_spelled_out) return -1;
   // The new size must be a multiple of `unit`, or a sample would be split between two rows.
-  std::int64_t unit = sharded_replica()->batch.size;
+  std::int64_t unit = local_batch_size() * rows.stretches;
   if (!rows.is_regular) {
     if (is_multiple(to[dim], from[rows.dim]) || !is_multiple(to[dim], unit)) unit = from[rows.dim];
     if (inferred == dim && !is_multiple(to[dim], unit)) return dim;

@@ -8,19 +8,28 @@
 //
 // Inside a replica every tensor has a `Sharding`. Before an operation computes, it passes its
 // operands' `TensorSpec`s to a rule, which returns the result's sharding, or throws if the result
-// would depend on how the batch is split. rules.hpp covers the common kinds of operation, and
-// reduction.hpp, reshape.hpp and matmul.hpp cover those that can move or remove the sharded
-// dimension. The indices along that dimension are called rows.
+// would depend on how the batch is split. Where a right program could look the same, it warns.
+//
+// rules.hpp covers the common kinds of operation. reduction.hpp, reshape.hpp, matmul.hpp and
+// joining.hpp cover those that can move or remove the sharded dimension, whose indices are called
+// rows. without_rows.hpp combines operands that have none. shared.hpp watches the tensors that are
+// taken to be equal on all replicas, and writes.hpp follows a write to the other views of its
+// memory.
 namespace lockstep::detail {
 
 /// How a tensor inside a replica relates to the tensor that one device would have in its place.
 struct Sharding {
+  /// Among operands without rows, the result takes the kind that comes last here.
   enum Kind : std::uint8_t {
     replicate,  ///< It is equal on all replicas.
-    shard,      ///< It is this replica's slice, along `dim`, of one device's tensor.
-    local,      ///< It is this replica's own value, and is meant to be.
-    partial,    ///< It is this replica's term of a sum over the replicas.
-    mixed,      ///< It depends on the split, and so has no counterpart on one device.
+    /// It was made from host values, and perhaps replicated tensors. It is equal on all replicas
+    /// if those values are, which `hash` tells. A collective treats it as the replica's own.
+    constant,
+    sample,   ///< It belongs to one sample, as an element of a vector argument does.
+    local,    ///< It is this replica's own value, and is meant to be.
+    shard,    ///< It is this replica's slice, along `dim`, of one device's tensor.
+    partial,  ///< It is this replica's term of a sum over the replicas.
+    mixed,    ///< It depends on the split, and so has no counterpart on one device.
   };
 
   Kind kind = replicate;
@@ -31,17 +40,51 @@ struct Sharding {
   bool is_regular = true;
   /// Set outside a replica, when `whole` or `along` has said how to scatter this tensor.
   bool is_explicit = false;
-  /// Whether a replicated tensor was expanded to the shard's size. All its rows are equal, so it
-  /// may be combined with a sharded one.
+  /// Whether the tensor was made outside the replicas, and is neither an argument nor the module's.
+  /// It then stays on its one device.
+  bool is_captured = false;
+  /// Whether the rows, or the sum, were put together from samples or by writes. A program may know
+  /// more about those than the rules do, so a collective on a mixed result only warns.
+  bool is_inferred = false;
+
+  /// Whether a shared tensor was given the shard's size, as by `expand` or `ones`. That dimension
+  /// may stand for the rows, or have their number by chance.
   bool is_expanded = false;
-  /// The operation that made the tensor partial or mixed.
+  /// Whether all elements are zero, so that adding the tensor on every replica does no harm.
+  bool is_zero = false;
+  /// Whether a replicated tensor comes from a collective over rows. It cannot be one sample's term.
+  bool is_whole_batch = false;
+  /// Whether a replicated tensor comes from a mean over tensors that are not known to hold rows.
+  bool is_mean_of_local = false;
+  /// Whether the tensor is a running sum: it began as zeros, and has only been added to or scaled.
+  bool is_total = false;
+  /// Whether a term that may be the same on all replicas was added. A sum over the replicas would
+  /// count it once for each.
+  bool has_shared_term = false;
+
+  /// The rows are this many equal stretches, as `cat` along them makes. One device's tensor has the
+  /// first stretch of all replicas, then the second, and so on.
+  int stretches = 1;
+  /// A sample's position in the local batch, or -1 if that is not known.
+  int position = -1;
+  /// A hash of the host values that a shared tensor was made from. It is 0 for the module's state.
+  std::uint64_t hash = 0;
+
+  /// The operation that gave the tensor its kind, or a shared tensor its host values.
   const char* cause = "";
   /// If `cause` mixed a partial sum, this is the operation that made that sum.
   const char* summed_by = nullptr;
-  /// Replaces the usual advice in an error about a mixed tensor.
+  /// Replaces the usual advice in a message about this tensor.
   const char* cure = nullptr;
+  /// Says why a shared tensor may differ from one device's, and what to do. It is printed as a
+  /// warning when the tensor reaches the rows or the result.
+  const char* doubt = nullptr;
 
   bool is_per_shard() const { return kind != replicate; }
+  /// Whether the tensor counts as equal on all replicas when it meets rows or is returned.
+  bool is_shared() const { return kind <= constant; }
+  bool is_split_dependent() const { return kind >= partial; }
+
   Sharding moved_to(int new_dim) const {
     Sharding sharding = *this;
     if (kind == shard) sharding.dim = new_dim;
@@ -52,6 +95,7 @@ struct Sharding {
   Sharding mixed_by(const char* operation, const char* advice = nullptr) const {
     return {.kind = mixed,
             .dim = dim,
+            .is_inferred = is_inferred || kind == sample,
             .cause = operation,
             .summed_by = kind == partial ? cause : nullptr,
             .cure = advice};
@@ -63,10 +107,15 @@ inline bool tracks_sharding() {
   return context().composite == nullptr && sharded_replica() != nullptr;
 }
 
-/// Returns the sharding of a new tensor. It is local, since each replica may have passed its own
-/// sizes or values.
-inline Sharding creation_sharding() {
-  return tracks_sharding() ? Sharding{.kind = Sharding::local} : Sharding{};
+/// Returns the number of samples in the calling replica's shard, or -1 outside a forward pass.
+inline std::int64_t local_batch_size() {
+  const Replica* replica = sharded_replica();
+  return replica != nullptr ? replica->batch.size : -1;
+}
+
+/// Returns the sharding of a tensor whose values only `operation`'s caller knows.
+inline Sharding local_sharding(const char* operation) {
+  return tracks_sharding() ? Sharding{.kind = Sharding::local, .cause = operation} : Sharding{};
 }
 
 /// Whether a sum over the whole batch of a tensor with this sharding needs the other replicas.

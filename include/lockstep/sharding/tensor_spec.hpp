@@ -23,9 +23,12 @@ class TensorSpec {
 
   bool defined() const { return view_ != nullptr; }
   const Sharding& sharding() const { return *checked(sharding_); }
+  const View& view() const { return *checked(view_); }
   const Shape& shape() const { return checked(view_)->shape; }
   const Shape& strides() const { return checked(view_)->strides; }
   int dims() const { return shape().dims(); }
+  /// Returns the same view with another sharding, which must outlive the result.
+  TensorSpec with(const Sharding& other) const { return {view(), other}; }
 
  private:
   template <class T>

@@ -4,6 +4,7 @@
 #include <initializer_list>
 
 #include "lockstep/autograd/record.hpp"
+#include "lockstep/core/warning.hpp"
 
 // Checks of arguments that many operations have in common.
 namespace lockstep::detail {
@@ -14,23 +15,36 @@ struct Argument {
   const Var& value;
 };
 
+inline constexpr const char* captured_cure =
+    "make a tensor member a Buffer that LOCKSTEP_MODULE lists, so that every replica has it, list "
+    "a frozen network there too, and pass other tensors as arguments, with whole(t)";
+
 [[noreturn]] LOCKSTEP_COLD inline void fail_devices(const char* operation, const Argument& a,
                                                     const Argument& b) {
   fail<DeviceError>(public_name(operation), ": ", a.name, " is on ", a.value.device(), " but ",
                     b.name, " is on ", b.value.device(), "; ",
-                    context().replica == nullptr
-                        ? "move one with to(device)"
-                        : "make a tensor member a Buffer that LOCKSTEP_MODULE lists, so that every "
-                          "replica has it, and pass other tensors as arguments, with whole(t)");
+                    context().replica == nullptr ? "move one with to(device)" : captured_cure);
 }
 
-/// Throws unless all arguments that are defined are on one device.
+LOCKSTEP_COLD inline void warn_of_captured(const char* operation, const Argument& a,
+                                           const Argument& b) {
+  warn_once(concat(operation, ": ", a.value.sharding().is_captured ? a.name : b.name,
+                   " was made outside the wrapper and stays on one device, so this call fails on ",
+                   "any other; ", captured_cure));
+}
+
+/// Throws unless all arguments that are defined are on one device. It warns if they would not be in
+/// another replica.
 inline void check_same_device(const char* operation, std::initializer_list<Argument> arguments) {
   const Argument* first = nullptr;
   for (const Argument& argument : arguments) {
     if (!argument.value.defined()) continue;
     if (first == nullptr) first = &argument;
     if (argument.value.device() != first->value.device()) fail_devices(operation, *first, argument);
+    if (argument.value->sharding.is_captured != first->value->sharding.is_captured &&
+        tracks_sharding()) {
+      warn_of_captured(operation, *first, argument);
+    }
   }
 }
 

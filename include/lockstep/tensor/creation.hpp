@@ -17,10 +17,11 @@ Var from_host(const void* values, std::size_t count, const Shape& shape, DType d
 
 Var full(const char* operation, const Shape& shape, Scalar value, DType dtype, Device device);
 
-/// Returns the sharding of a new tensor that takes only its shape from `prototype`. It is that of
-/// `prototype`, except that a partial sum gives a local tensor, since the new values are not terms
-/// of that sum.
-Sharding sharding_like(const Var& prototype);
+Var empty(const Shape& shape, DType dtype, Device device);
+
+/// Returns the sharding of a new tensor that takes only its shape from `prototype`, and is filled
+/// with `value`. Memory that is not initialised counts as zeros, since it must be overwritten.
+Sharding sharding_like(const Var& prototype, Scalar value = 0);
 
 Var full_like(const Var& prototype, Scalar value);
 
@@ -55,8 +56,7 @@ Tensor<T> tensor(const std::vector<T>& values) {
 /// Makes a tensor whose memory is not initialised.
 template <class T = float>
 Tensor<T> empty(const Shape& shape, Device device = detail::default_device()) {
-  return detail::typed<T>(detail::Var(detail::empty_array(shape, detail::dtype_of<T>, device),
-                                      detail::creation_sharding()));
+  return detail::typed<T>(detail::empty(shape, detail::dtype_of<T>, device));
 }
 
 template <class T = float>

@@ -48,7 +48,7 @@ LOCKSTEP_INLINE Var from_blob(void* data, DType dtype, const Shape& shape, Devic
     };
   }
   auto storage = std::make_shared<Storage>(device, data, extent_bytes(view), std::move(release));
-  return Var(Array{view, std::move(storage)}, creation_sharding());
+  return Var(Array{view, std::move(storage)}, local_sharding("from_blob"));
 }
 
 }  // namespace lockstep::detail

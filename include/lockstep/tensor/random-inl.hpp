@@ -16,8 +16,9 @@ LOCKSTEP_INLINE Var random(const char* operation, Draw draw, const Shape& shape,
     if (sharding.kind == Sharding::shard) {
       // Tell the kernel where this shard lies in the whole tensor.
       const std::int64_t inner = shape.product(sharding.dim + 1, shape.dims());
-      const RowSpan span = row_span(operation, sharding, shape[sharding.dim]);
-      draw.run_length = shape[sharding.dim] * inner;
+      const std::int64_t rows = shape[sharding.dim] / sharding.stretches;
+      const RowSpan span = row_span(operation, sharding, rows);
+      draw.run_length = rows * inner;
       draw.whole_run_length = span.whole * inner;
       draw.run_offset = span.offset * inner;
     } else if (sharding.kind == Sharding::replicate) {
@@ -35,17 +36,30 @@ LOCKSTEP_INLINE Var random(const char* operation, Draw draw, const Shape& shape,
   draw.count = state.count;
   const Array values = empty_array(shape, dtype, device);
   if (values.numel() > 0) values.queue().random(values, draw);
-  // A replicated result drops `is_expanded`, because random rows differ from each other even if
-  // the prototype's rows were repeats.
-  return Var(values, tracks_sharding() && sharding.is_per_shard() ? sharding : Sharding{});
+  return Var(values, tracks_sharding() ? sharding : Sharding{});
 }
 
 /// Returns the sharding of a draw that is shaped like `prototype`. Unlike `rowwise_sharding`, it
 /// keeps the sharding inside a composite operation too, because the numbers depend on the shard's
 /// position in the batch.
 inline Sharding sharding_of_draw(const char* operation, const Var& prototype) {
-  return prototype.sharding().kind == Sharding::partial ? prototype.sharding().mixed_by(operation)
-                                                        : prototype.sharding();
+  const Sharding& own = prototype.sharding();
+  if (sharded_replica() == nullptr || own.kind == Sharding::shard) return own;
+  if (own.kind == Sharding::replicate) warn_if_expanded(operation, own);
+  if (own.kind == Sharding::constant) {
+    warn_of_operand(operation, own,
+                    "gets other random numbers on each replica; write whole(t) if it is one "
+                    "constant, along(d, t) if it holds rows, or local(t) if that is meant");
+    return local_draw;
+  }
+  if (own.kind == Sharding::sample) {
+    warn_of_operand(operation, own,
+                    "gets random numbers that depend on how the batch is split; stack all the "
+                    "samples first, or write local(t) if that is meant");
+  }
+  Sharding sharding = sharding_without_rows(operation, Linearity::none, {prototype});
+  sharding.is_expanded = false;  // Random rows differ, even if the prototype's were repeats.
+  return sharding;
 }
 
 LOCKSTEP_INLINE Var random_like(const char* operation, const Draw& draw, const Var& prototype) {

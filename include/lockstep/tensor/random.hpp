@@ -26,9 +26,9 @@ Tensor<T> typed_random(Var values) {
   return typed<T>(std::move(values));
 }
 
-/// `rand` and `randn` give each replica different numbers. `creation_sharding()` would not do for
+/// `rand` and `randn` give each replica different numbers. `local_sharding` would not do for
 /// this, because it is replicated inside a composite operation.
-inline constexpr Sharding local_draw{.kind = Sharding::local};
+inline constexpr Sharding local_draw{.kind = Sharding::local, .cause = "a random draw"};
 inline constexpr Draw unit_uniform{.distribution = Distribution::uniform};
 inline constexpr Draw unit_normal{.distribution = Distribution::normal};
 

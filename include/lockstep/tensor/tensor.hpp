@@ -181,6 +181,7 @@ class Tensor : public AnyTensor {
   /// other replicas before they next use it.
   T* data() const {
     detail::context().has_read_raw_values = true;
+    detail::note_raw_access(var_);
     detail::expose(var_.array());
     return var_.array().template as<T>();
   }

@@ -34,32 +34,67 @@ inline void check_writable(const char* operation, const Var& target, const Var& 
 
 LOCKSTEP_INLINE void refuse_per_shard_state(const char* operation, const Var& target,
                                             const Sharding& value) {
-  if (!tracks_sharding() || !value.is_per_shard()) return;
+  if (!tracks_sharding()) return;
+  if (value.is_shared()) {
+    warn_if_expanded(operation, value);
+    return expect_equal(operation, value,
+                        value.kind == Sharding::constant ? Expectation::state : Expectation::equal);
+  }
   const std::string& label = target.array().storage->label;
   fail(operation, ": ", label.empty() ? "the tensor" : "'" + label + "'", " must be the same on ",
-       "every replica, but the value is ", describe_sharding(value),
-       "; reduce it with batch_mean or ", "batch_sum, or use whole(t) if it is equal everywhere");
+       "every replica, but the value is ", describe_sharding(value), "; ",
+       value.kind == Sharding::shard ? "reduce it with batch_mean or batch_sum" : cure_for(value));
+}
+
+/// Whether a write must leave the tensor replicated, because it may belong to the module or to the
+/// caller.
+inline bool stays_replicated(const Var& target) {
+  return (target->is_view || target->role != Role::value) && !target.sharding().is_per_shard();
 }
 
 /// Returns the sharding that `target` has after it is combined with `source`, which may be
-/// undefined.
+/// undefined. With `overwrites`, its old values do not count.
 inline Sharding sharding_after_write(const char* operation, Linearity linearity, const Var& target,
-                                     const Var& source) {
-  if (!tracks_sharding()) return target.sharding();
-  const bool is_seen_elsewhere = target->is_view || target->role != Role::value;
-  if (is_seen_elsewhere && source.defined() && !target.sharding().is_per_shard()) {
-    refuse_per_shard_state(operation, target, source.sharding());
+                                     const Var& source, bool overwrites = false) {
+  Sharding before = target.sharding();
+  if (!tracks_sharding()) return before;
+  if (stays_replicated(target)) {
+    if (source.defined()) refuse_per_shard_state(operation, target, source.sharding());
+    before.is_zero = false;
+    return before;
   }
-  const Sharding sharding =
-      elementwise_sharding(operation, linearity, target.shape(), {target, source});
-  // The base of a view would keep its old sharding, which would then be wrong.
-  const bool is_split_dependent =
-      sharding.kind == Sharding::partial || sharding.kind == Sharding::mixed;
-  if (is_seen_elsewhere && is_split_dependent &&
-      (sharding.kind != target.sharding().kind || sharding.kind == Sharding::mixed)) {
-    fail_split_dependent(operation, sharding);
+  if (overwrites && (before.kind == Sharding::constant || before.kind == Sharding::sample)) {
+    before = {.kind = Sharding::constant,
+              .is_expanded = before.is_expanded,
+              .is_zero = true,
+              .cause = before.cause};
   }
-  return sharding;
+  const TensorSpec old(target.array(), before);
+  Sharding after = elementwise_sharding(operation, linearity, target.shape(), {old, source});
+  if (target->is_view && after.is_split_dependent() && !after.is_inferred &&
+      (after.kind != before.kind || after.kind == Sharding::mixed)) {
+    fail_split_dependent(operation, old.with(after));
+  }
+  after.is_captured = before.is_captured;
+  return after;
+}
+
+/// Gives `target` its sharding after a write, and lets the other views of its memory know.
+inline void set_written_sharding(const char* operation, const Var& target, const Sharding& after) {
+  if (!tracks_sharding()) return;
+  const Sharding& before = target.sharding();
+  const bool is_unchanged = before.kind == Sharding::shard && after.kind == Sharding::shard;
+  if (is_unchanged || (stays_replicated(target) && !before.is_zero)) return;
+  const Array& array = target.array();
+  if (array.storage.use_count() > 1) log_write(operation, *array.storage, array, after);
+  target->set_sharding(after);
+}
+
+LOCKSTEP_INLINE void note_raw_access(const Var& x) {
+  Sharding sharding = kept_sharding(x);
+  if (sharding.kind != Sharding::constant && !sharding.is_zero) return;
+  sharding.is_zero = false;
+  set_written_sharding("data", x, sharding.is_per_shard() ? local_sharding("data") : sharding);
 }
 
 /// Broadcasts `source` to the shape of `target`, after copying it if the two could overlap.
@@ -73,29 +108,31 @@ LOCKSTEP_INLINE void fill_in_place(const char* operation, const Var& target, Sca
   check_writable(operation, target, {});
   check_fits(operation, value, target.dtype());
   const bool is_zero = value.as<double>() == 0;
-  const Sharding sharding =
-      sharding_after_write(operation, is_zero ? Linearity::product : Linearity::sum, target, {});
+  Sharding sharding = sharding_after_write(operation, is_zero ? Linearity::product : Linearity::sum,
+                                           target, {}, true);
+  add_host_value(sharding, operation, value.as<double>());
   const Array& array = target.array();
   array.storage->begin_write();
   array.queue().fill(array, value);
   note_overwritten(array);
   end_write(array);
-  target->sharding = sharding;
+  set_written_sharding(operation, target, sharding);
 }
 
 LOCKSTEP_INLINE void copy_in_place(const char* operation, const Var& target, const Var& source) {
   const Array& values = source.array();  // Throws if it is undefined.
   check_writable(operation, target, source);
-  const Sharding sharding = sharding_after_write(operation, Linearity::sum, target, source);
+  const Sharding sharding = sharding_after_write(operation, Linearity::sum, target, source, true);
   overwrite(target.array(), operand_for(target.array(), values));
-  target->sharding = sharding;
+  set_written_sharding(operation, target, sharding);
 }
 
 LOCKSTEP_INLINE void combine_in_place(const char* operation, int function, Linearity linearity,
                                       const Var& target, const Var& source, Scalar number) {
   check_writable(operation, target, source);
   check_same_device(operation, {{"the tensor", target}, {"the value", source}});
-  const Sharding sharding = sharding_after_write(operation, linearity, target, source);
+  Sharding sharding = sharding_after_write(operation, linearity, target, source);
+  if (!source.defined()) add_host_value(sharding, operation, number.as<double>());
   const Array& array = target.array();
   const Array other = source.defined() ? operand_for(array, source.array()) : Array{};
   const Operand operands[] = {operand(array), {other.if_defined(), number}};
@@ -103,7 +140,7 @@ LOCKSTEP_INLINE void combine_in_place(const char* operation, int function, Linea
   array.queue().map(function, array, operands);
   if (source.defined()) note_dependent_write(*array.storage);
   end_write(array);
-  target->sharding = sharding;
+  set_written_sharding(operation, target, sharding);
 }
 
 LOCKSTEP_INLINE void replace_memory(const Var& state, Array fresh) {

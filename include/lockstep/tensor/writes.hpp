@@ -15,6 +15,9 @@ void copy_in_place(const char* operation, const Var& target, const Var& source);
 void combine_in_place(const char* operation, int function, Linearity linearity, const Var& target,
                       const Var& source, Scalar number);
 
+/// Call when the user gets a pointer to `x`. What is written through it is not known, so a constant
+/// becomes local.
+void note_raw_access(const Var& x);
 /// Throws if a value that differs between replicas is about to be written to replicated state.
 void refuse_per_shard_state(const char* operation, const Var& target, const Sharding& value);
 /// Gives a parameter or buffer new memory, and leaves the old to the graphs that saved it.

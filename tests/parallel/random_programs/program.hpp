@@ -5,17 +5,18 @@
 #include <string>
 
 #include "parallel/random_programs/elementwise.hpp"
+#include "parallel/random_programs/idioms.hpp"
 #include "parallel/random_programs/layers.hpp"
 #include "parallel/random_programs/reductions.hpp"
 
 namespace lockstep::test::random_programs {
 
-/// Those that cross replicas come first.
+/// Those that cross replicas come first, and the idioms last.
 inline const Operations& all_operations() {
   static const Operations all = [] {
     Operations list = collective_operations();
     for (const Operations& family : {elementwise_operations(), shape_operations(),
-                                     reducing_operations(), layer_operations()}) {
+                                     reducing_operations(), layer_operations(), idioms()}) {
       list.insert(list.end(), family.begin(), family.end());
     }
     return list;
@@ -34,10 +35,12 @@ struct Program {
   std::vector<std::string> steps{};
   LOCKSTEP_MODULE(state)
 
-  Outputs forward(const Real& x, const Real& extra) {
+  Outputs forward(const Real& x, const Real& extra, const std::vector<Real>& samples) {
     static const auto collectives = std::ssize(collective_operations());
+    static const auto idiom_count = std::ssize(idioms());
     const Operations& all = all_operations();
     Scope s(number, may_mix, state);
+    s.samples = samples;
     s.values.push_back(s.value(x, rows_dim, 0));
     s.values.push_back(s.value(extra, -1, 0));
     s.values.push_back(s.like(s.values.front(), x * s.partner(s.values.front())));
@@ -47,6 +50,7 @@ struct Program {
       // The first steps of successive programs go through the whole list.
       run_step(s, all[step == 0 ? number % std::ssize(all)
                                 : s.below(step == collective_at ? collectives : std::ssize(all))]);
+      if (s.chance(0.15)) run_step(s, all[std::ssize(all) - 1 - s.below(idiom_count)]);
       if (s.chance(0.08)) run_step(s, {"grad", &draw_gradient});
     }
     Outputs outputs{{"last", s.values.back()}};

@@ -40,7 +40,7 @@ class Dice {
 struct Value : Real {
   Shape whole;  ///< Its shape on one device.
   int rows;     ///< The dimension that holds them, or -1.
-  int filter;   ///< Says which samples have been left out; 0 for none.
+  int filter;   ///< Says which samples have been left out or repeated; 0 for none.
 
   bool has_rows() const { return rows >= 0; }
 };
@@ -66,6 +66,7 @@ class Scope : public Dice {
       : Dice(seed), may_mix_(may_mix), state_(state) {}
 
   std::vector<Value> values;
+  std::vector<Real> samples;  ///< The input's rows, which came as a vector.
 
   /// What `observe` gave in the first run.
   Shape noted(const std::function<Shape()>& observe) {
@@ -98,8 +99,10 @@ class Scope : public Dice {
   }
 
   /// Whether to do something to the rows of `x` that a shard cannot do alone.
-  bool mixes(const Value& x) {
-    if (!may_mix_ || !x.has_rows() || x.filter != 0 || !chance(0.5)) return false;
+  bool mixes(const Value& x) { return x.has_rows() && x.filter == 0 && slips(); }
+  /// Whether to do anything else that depends on the split, or that cannot be told from it.
+  bool slips() {
+    if (!may_mix_ || !chance(0.5)) return false;
     if (!state_.is_planned) state_.mixes_rows = true;
     return has_mixed_ = true;
   }

@@ -136,6 +136,15 @@ inline Value draw_positions_in_batch(Scope& s) {
   return s.like(x, x + reshape(places, shape) / batch_size());
 }
 
+/// Along the rows, the result holds every sample twice.
+inline Value draw_cat(Scope& s) {
+  const Value x = s.with_features();
+  const int dim = s.below(x.dim());
+  if (dim != x.rows && !s.has_mixed()) return s.like(x, cat({x, cos(x)}, dim));
+  if (x.filter != 0 || s.has_mixed()) return x;
+  return s.value(cat({x, cos(x)}, dim), dim, static_cast<int>(s.values.size()));
+}
+
 inline Operations shape_operations() {
   using X = const Value&;
   return {
@@ -164,7 +173,7 @@ inline Operations shape_operations() {
       along_dim("split", [](Scope&, X x, int dim) { return split(x, 2, dim).back(); }),
       along_dim("unbind", [](Scope&, X x, int dim) { return unbind(x, dim).back(); }),
       along_dim("chunk", [](Scope&, X x, int dim) { return chunk(x, 2, dim).front(); }),
-      along_dim("cat", [](Scope&, X x, int dim) { return cat({x, cos(x)}, dim); }),
+      {"cat", &draw_cat},
       along_dim("expand_as", &prepend_token),
       along_dim("index_select",
                 [](Scope& s, X x, int dim) { return index_select(x, dim, positions(s, x, dim)); }),

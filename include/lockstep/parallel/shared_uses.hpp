@@ -1,0 +1,76 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "lockstep/core/warning.hpp"
+#include "lockstep/replica/context.hpp"
+#include "lockstep/replica/process_rendezvous.hpp"
+
+// When a call ends, the replicas' lists of the shared tensors that they relied on are compared. See
+// sharding/shared.hpp.
+namespace lockstep::detail {
+
+/// Returns a list in a form that can go to another process: an expectation, then a hash, and so on.
+inline Numbers encoded(const std::vector<SharedUse>& uses) {
+  Numbers numbers;
+  for (const SharedUse& use : uses) {
+    numbers.insert(numbers.end(), {static_cast<std::int64_t>(use.expectation),
+                                   static_cast<std::int64_t>(use.hash)});
+  }
+  return numbers;
+}
+
+inline std::vector<std::uint64_t> hashes_with(Expectation expectation, const Numbers& uses) {
+  std::vector<std::uint64_t> hashes;
+  for (std::size_t i = 0; i < uses.size(); i += 2) {
+    if (uses[i] == static_cast<std::int64_t>(expectation)) hashes.push_back(uses[i + 1]);
+  }
+  return hashes;
+}
+
+inline void report(const SharedUse& use) {
+  const std::string tensor =
+      concat(use.operation, ": a tensor", *use.cause != '\0' ? " from " : "", use.cause);
+  if (use.expectation == Expectation::own) {
+    return warn_once(tensor + " was made from the same host values on every replica, and is " +
+                     "counted once for each; write whole(t) if it is one constant, or local(t) " +
+                     "if it is each replica's own term");
+  }
+  const std::string message =
+      tensor + " was made from host values that differ between the replicas, such as x.size(0) " +
+      "or batch_offset(), but is used as if it were the same on all; use batch_size(), take this " +
+      "replica's rows with own_rows(t, dim), or write local(t) if the difference is meant";
+  if (use.expectation == Expectation::state) fail(message);
+  warn_once(message);
+}
+
+/// Reports each of the first replica's `uses` that the lists of `all` replicas contradict. Replicas
+/// whose lists have different lengths took different branches, and cannot be compared.
+inline void compare_shared_uses(const std::vector<SharedUse>& uses,
+                                const std::vector<Numbers>& all) {
+  for (const Expectation expectation : {Expectation::own, Expectation::equal, Expectation::state}) {
+    std::vector<const SharedUse*> listed;
+    for (const SharedUse& use : uses) {
+      if (use.expectation == expectation) listed.push_back(&use);
+    }
+    std::vector<bool> differs(listed.size());
+    for (const Numbers& other : all) {
+      const std::vector<std::uint64_t> hashes = hashes_with(expectation, other);
+      const bool is_comparable = hashes.size() == listed.size();
+      for (std::size_t i = 0; i < listed.size(); ++i) {
+        if (is_comparable ? hashes[i] != listed[i]->hash : expectation == Expectation::own) {
+          differs[i] = true;
+        }
+      }
+    }
+    for (std::size_t i = 0; i < listed.size(); ++i) {
+      if (differs[i] != (expectation == Expectation::own)) report(*listed[i]);
+    }
+  }
+}
+
+}  // namespace lockstep::detail

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "lockstep/core/warning.hpp"
+#include "lockstep/sharding/errors.hpp"
+
+namespace lockstep::detail {
+
+LOCKSTEP_INLINE std::string describe_sharding(const Sharding& sharding) {
+  const std::string source = *sharding.cause != '\0' ? concat(", from ", sharding.cause) : "";
+  switch (sharding.kind) {
+    case Sharding::replicate: return "the same on every replica" + source;
+    case Sharding::constant: return "made inside the replica" + source;
+    case Sharding::sample: return "one sample's" + source;
+    case Sharding::local: return "local to one replica" + source;
+    case Sharding::shard:
+      return concat(
+          "split into rows along dimension ", sharding.dim,
+          sharding.stretches > 1 ? concat(", in ", sharding.stretches, " stretches") : "");
+    case Sharding::partial: return "one shard's part of a sum" + source;
+    case Sharding::mixed: break;
+  }
+  if (sharding.summed_by != nullptr) {
+    return concat("the result of ", sharding.cause, " on one shard's part of a sum, from ",
+                  sharding.summed_by);
+  }
+  return concat("the result of ", sharding.cause, ", which mixed the rows of one shard");
+}
+
+LOCKSTEP_INLINE std::string cure_for(const Sharding& sharding) {
+  if (sharding.cure != nullptr) return sharding.cure;
+  if (sharding.kind == Sharding::sample) {
+    return "stack all the samples to get rows, or add up a term for each and call batch_sum";
+  }
+  if (sharding.kind == Sharding::local) {
+    return "write along(d, t) if it holds this replica's rows along d, batch_sum(t, {}) if it is "
+           "this replica's part of a sum, or whole(t) if it is equal everywhere";
+  }
+  if (sharding.kind == Sharding::partial) {
+    return "complete the sum with batch_sum(t, {}), and for a mean divide that by batch_size()";
+  }
+  if (sharding.summed_by != nullptr) {
+    return concat("complete the sum with batch_sum(t, {}) before ", sharding.cause);
+  }
+  if (std::string_view(sharding.cause) == "mean") {
+    return concat("use batch_mean(x, {", sharding.dim, "}), or batch_mean(x), in place of mean");
+  }
+  return concat("apply ", sharding.cause, " to all_gather(x), and where the result has the ",
+                "batch's rows, take this replica's with own_rows");
+}
+
+LOCKSTEP_INLINE void fail_split_dependent(const char* operation, TensorSpec x) {
+  fail(operation, ": an argument of shape ", x.shape(), " is ", describe_sharding(x.sharding()),
+       ", so it depends on how the batch is split; ", cure_for(x.sharding()),
+       ". If that dependence is meant, say so with along(d, t) or local(t)");
+}
+
+LOCKSTEP_INLINE void warn_of_operand(const char* operation, const Sharding& sharding,
+                                     const char* problem) {
+  warn_once(concat(operation, ": a tensor that is ", describe_sharding(sharding), ", ", problem));
+}
+
+LOCKSTEP_INLINE void warn_if_averaging_samples(const char* operation, const Sharding& sharding) {
+  if (sharding.kind != Sharding::sample) return;
+  warn_of_operand(operation, sharding,
+                  "is averaged with a sample of each other replica; stack all the samples first, "
+                  "give a loss Reduction::sum and call batch_sum after the loop, or write "
+                  "local(t) if that is meant");
+}
+
+LOCKSTEP_INLINE void refuse_mixed(const char* operation, const Sharding& sharding) {
+  if (sharding.kind != Sharding::mixed) return;
+  const std::string message =
+      concat(operation, ": an argument is ", describe_sharding(sharding),
+             ", so it depends on how the batch is split; ", cure_for(sharding),
+             ". If that dependence is meant, say so with along(d, t) or local(t)");
+  if (!sharding.is_inferred) fail(message);
+  warn_once(message);
+}
+
+}  // namespace lockstep::detail
