@@ -150,6 +150,16 @@ TEST_CASE("the gradient of a constant that met the rows is one shard's part") {
                [&](N, X x) { return square(batch_sum(slope(x), {})); });
 }
 
+TEST_CASE("grad of a constant that holds a value of the whole batch needs to be told so") {
+  const auto slope = [](X x, bool is_marked) {
+    const Real rows = x.detach().requires_grad(true);
+    const Real y = batch_mean(square(rows)) * ones_beside(x);
+    return grad(is_marked ? whole(y) : y, rows);
+  };
+  check_advice([&](N, X x) { return slope(x, false); }, "write whole(t)",
+               [&](N, X x) { return slope(x, true); });
+}
+
 TEST_CASE("own_rows takes a replica's rows of a gathered tensor") {
   const auto slice = [](X all, X x) { return narrow(all, 0, batch_offset(), x.size(0)); };
   check_advice([&](N, X x) { return slice(all_gather(x), x); }, "own_rows",

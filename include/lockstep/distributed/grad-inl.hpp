@@ -211,10 +211,14 @@ inline void check_grad_shardings(const Var& y, const Var& given, Vars inputs) {
   refuse_mixed("grad", y.sharding());
   for (const Var& x : inputs) {
     refuse_mixed("grad", x.sharding());
-    if (x.sharding().is_per_shard()) continue;
-    // The replicas' gradients of a replicated tensor are added up.
-    warn_if_expanded("grad", x.sharding());
-    if (y.sharding().is_per_shard()) expect_own_term("grad", y.sharding());
+    const Sharding& own = x.sharding();
+    if (!own.is_per_shard()) warn_if_expanded("grad", own);
+    // Every replica seeds an output that is not replicated. Their gradients add up at a replicated
+    // input, and on the way back through a collective.
+    const bool stays_apart = own.is_per_shard() && own.kind <= Sharding::local;
+    if (y.sharding().is_per_shard() && (!stays_apart || y.sharding().is_whole_batch)) {
+      expect_own_term("grad", y.sharding());
+    }
   }
   if (!given.defined()) return;
   const Sharding& sharding = given.sharding();
