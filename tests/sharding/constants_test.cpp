@@ -58,7 +58,7 @@ TEST_CASE("a total of mean losses is the whole batch's, with or without batch_su
     Real losses = zeros_beside(x);
     losses += 0.1 * sum(square(net.w));
     for (const Real& head : unbind(x, 1)) losses += cross_entropy(head, argmax(-head, 1));
-    return losses / 2;
+    return batch_sum(losses) / 2;
   });
   check_like_one_device([](N, X x) {
     const Real losses = zeros_beside(x, {5});

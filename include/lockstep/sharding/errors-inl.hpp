@@ -39,13 +39,16 @@ LOCKSTEP_INLINE std::string cure_for(const Sharding& sharding) {
            "this replica's part of a sum, or whole(t) if it is equal everywhere";
   }
   if (sharding.kind == Sharding::partial) {
-    return "complete the sum with batch_sum(t, {}), and for a mean divide that by batch_size()";
+    return "complete the sum with batch_sum(t, {}); for a mean use batch_mean, or divide the sum "
+           "by "
+           "batch_size() and not by x.size(0)";
   }
   if (sharding.summed_by != nullptr) {
     return concat("complete the sum with batch_sum(t, {}) before ", sharding.cause);
   }
   if (std::string_view(sharding.cause) == "mean") {
-    return concat("use batch_mean(x, {", sharding.dim, "}), or batch_mean(x), in place of mean");
+    return concat("use batch_mean in place of mean, as batch_mean(x) or batch_mean(x, {",
+                  sharding.dim, "})");
   }
   return concat("apply ", sharding.cause, " to all_gather(x), and where the result has the ",
                 "batch's rows, take this replica's with own_rows");

@@ -121,7 +121,7 @@ class RowlessOperands {
   /// value leaves it a constant, since a loop may add that once for each sample. The answer must
   /// not depend on the shard's size, so zeros that could have been broadcast do not count.
   bool is_zeros_plus_whole_batch() const {
-    if (!is_sum() || operands_.size() != 2 || !lead().is_zero) return false;
+    if (!is_sum() || operands_.size() != 2 || !(lead().is_zero || lead().is_total)) return false;
     const TensorSpec other = operands_[1 - lead_];
     if (of(other).kind != Sharding::replicate || !of(other).is_whole_batch) return false;
     const Shape& shape = operands_[lead_].shape();
