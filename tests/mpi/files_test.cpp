@@ -40,6 +40,38 @@ TEST_CASE("loaders that differ between processes are refused") {
               {"batches of 6", "batches of 7"});
 }
 
+TEST_CASE("a float file that one process has loaded starts the master weights of all") {
+  nn::Linear<bfloat16> model(1, 1, {.bias = false});
+  if (rank() == 0) {
+    write_safetensors(shared_path("fine"), {{"weight", full({1, 1}, 2 + 7 * 0x1p-10)}});
+    load(shared_path("fine"), model);
+  }
+  DataParallel net(model, in_group());
+  optim::SGD sgd(net.parameters(), {.lr = 2 * 0x1p-10 / world().size()});
+  net.run([](auto& m, const auto& x) { return batch_sum(-m(x)); }, ones<bfloat16>({1, 1}))
+      .backward();
+  sgd.step();
+  // Only from the file's value does the step pass the midpoint between two values of bfloat16.
+  for (std::size_t index = 0; index < net.devices().size(); ++index) {
+    CHECK(static_cast<float>(net.replica(index).weight.item()) == 2 + 0x1p-6F);
+  }
+}
+
+TEST_CASE("a NaN in one process leaves the running statistics of all as they were") {
+  for (const bool per_process : {false, true}) {
+    DataParallel net(nn::BatchNorm1d<double>(1, {.per_process = per_process}), in_group());
+    optim::SGD sgd(net.parameters(), {.skip_nonfinite = true});
+    const auto x = tensor<double>({1, rank() == last_rank() ? std::nan("") : 2.0}, {2, 1});
+    net.run([](auto& m, const auto& rows) { return batch_sum(m(rows)); }, x).backward();
+    CHECK_FALSE(sgd.step());
+    for (std::size_t index = 0; index < net.devices().size(); ++index) {
+      CHECK(net.replica(index).running_mean.item() == 0);
+      CHECK(net.replica(index).running_var.item() == 1);
+      CHECK(net.replica(index).num_batches_tracked.item() == 0);
+    }
+  }
+}
+
 TEST_CASE("the first process writes a checkpoint, which resumes in a group or without one") {
   const std::string path = shared_path("resume.safetensors");
   Twins twins;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -19,6 +20,8 @@ struct GradientHealth {
   /// On a GPU, the latest abort from before the first backward that added to the gradient. A later
   /// abort voids the gradient.
   std::optional<AbortNumber> last_abort{};
+  /// What the forward passes behind the gradient have changed since the last step. It may be null.
+  std::shared_ptr<const UndoList> undos{};
 };
 
 /// The place where a leaf's gradient is kept between backward and the optimizer.
@@ -66,6 +69,11 @@ struct AccumulateGrad final : Node, private GradientSink {
   std::unique_ptr<GradientSink> external_sink{};
   bool is_made_in_replica = sharded_replica() != nullptr;
   bool is_orphan = false;  ///< The tensor's owner has gone, so nothing would read its gradient.
+  /// Set from a load into a tensor of reduced precision until an optimizer makes its master
+  /// weights. It holds the file's values in host memory, or is undefined if the tensor has all
+  /// their digits.
+  std::optional<Array> loaded_values{};
+  std::uint64_t cloned_from = 0;  ///< The `order.index` of the leaf that this is a clone of, or 0.
 
  private:
   Array gradient() const override { return own_gradient; }

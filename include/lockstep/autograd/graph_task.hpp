@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <map>
 #include <memory>
 #include <utility>
 #include <vector>
@@ -23,15 +24,17 @@ inline Var seed_for(const Var& y, const Var& given) {
   return modes().record_graph ? given : Var(given.array());
 }
 
-/// Adds a contribution to `total`, the gradient so far of the result that `info` describes.
-inline void add_contribution(Var& total, const ResultInfo& info, Contribution part) {
+/// Adds a contribution to `total`, the gradient so far of a result of this shape. The sum is taken
+/// in `dtype`.
+inline void add_contribution(Var& total, const Shape& shape, DType dtype, Contribution part) {
   Var term = std::move(part.value);
-  if (term.dtype() != info.dtype) term = cast(term, info.dtype);
+  if (term.dtype() != dtype) term = cast(term, dtype);
+  if (total.defined() && total.dtype() != dtype) total = cast(total, dtype);
   // The terms of a leaf that moved between two uses are on different devices.
   if (total.defined() && term.device() != total.device()) term = transfer(term, total.device());
   const bool is_in_graph = total.requires_grad() || term.requires_grad();
   if (part.dim >= 0) {
-    if (!total.defined()) total = Var(full_array(info.shape, 0, info.dtype, term.device()));
+    if (!total.defined()) total = Var(full_array(shape, 0, dtype, term.device()));
     if (!total.owns_memory_alone()) total = Var(cloned(total.array()));
     const Array place = narrowed(total.array(), part.dim, part.start, term.shape()[part.dim]);
     map_into<math::Add>(place, place, term.array());
@@ -42,6 +45,23 @@ inline void add_contribution(Var& total, const ResultInfo& info, Contribution pa
   } else {
     total = add_gradients(total, term);
   }
+}
+
+/// Notes the arrival of `part` at a result of reduced precision, and returns the type in which to
+/// add it. That is the wide type, so that the gradient is rounded only once, unless the narrow one
+/// gives the same: for the last of two terms, as in a residual block, and for slices that lie
+/// apart.
+inline DType type_for_sum(InputBuffer& buffer, DType narrow, const Contribution& part) {
+  const bool is_first = !buffer.grad.defined();
+  const bool is_last = ++buffer.arrived == buffer.contributions;
+  const bool is_apart = part.dim >= 0 && part.dim == buffer.sliced_dim &&
+                        part.start + part.value.shape()[part.dim] <= buffer.sliced_from;
+  buffer.sliced_dim = is_first || is_apart ? part.dim : -1;
+  buffer.sliced_from = part.start;
+  if (is_first && is_last) return narrow;
+  const bool are_narrow =
+      part.value.dtype() == narrow && (is_first || buffer.grad.dtype() == narrow);
+  return are_narrow && (is_first || is_last || is_apart) ? narrow : wide(narrow);
 }
 
 /// Lets a higher layer act during a backward pass. The defaults do nothing.
@@ -97,14 +117,18 @@ class GraphTask : public std::enable_shared_from_this<GraphTask> {
 
   /// Adds to the gradient of a node's result. A pass starts with such a gradient for its root.
   void deliver(Plan::Link to, Contribution gradient) {
-    add_contribution(plan.buffer(to).grad, plan.tasks[to.task].node->result(to.output),
-                     std::move(gradient));
+    InputBuffer& buffer = plan.buffer(to);
+    const ResultInfo& info = plan.tasks[to.task].node->result(to.output);
+    const DType dtype =
+        is_reduced_precision(info.dtype) ? type_for_sum(buffer, info.dtype, gradient) : info.dtype;
+    add_contribution(buffer.grad, info.shape, dtype, std::move(gradient));
   }
 
   /// Runs every task, and hands each leaf's gradient to its sink. This is `backward`.
   void run_and_accumulate() {
     hooks_->on_planned(plan);
     collect_destinations();
+    pass_undos_on();
     run();
     hooks_->on_finished(plan, skip_flags_);
     for (int task = plan.size() - 1; task >= plan.first_leaf(); --task) {
@@ -182,6 +206,28 @@ class GraphTask : public std::enable_shared_from_this<GraphTask> {
     }
   }
 
+  /// Adds the nodes' undos to every leaf's gradient. Leaves that shared a list go on sharing one.
+  void pass_undos_on() const {
+    UndoList own;
+    for (const NodeTask& task : plan.tasks) {
+      if (task.node->undo != nullptr) own.push_back(task.node->undo);
+    }
+    if (own.empty()) return;
+    std::map<std::shared_ptr<const UndoList>, std::shared_ptr<const UndoList>> extended;
+    for (int task = plan.first_leaf(); task < plan.size(); ++task) {
+      std::shared_ptr<const UndoList>& undos = plan.leaf(task).sink().health().undos;
+      std::shared_ptr<const UndoList>& both = extended[undos];
+      if (both == nullptr) {
+        UndoList all = own;
+        if (undos != nullptr) all.insert(all.end(), undos->begin(), undos->end());
+        keep_earliest(all);
+        both = std::make_shared<const UndoList>(std::move(all));
+        extended[both] = both;  // The copies of a replicated parameter have one health.
+      }
+      undos = both;
+    }
+  }
+
   /// Moves the gradients of a node's results to `grads`, with zeros for any that are missing.
   /// Returns false if all are missing, unless the node is part of a collective that other replicas
   /// will run.
@@ -196,6 +242,7 @@ class GraphTask : public std::enable_shared_from_this<GraphTask> {
     for (int output = 0; output < node.result_count(); ++output) {
       const auto& [shape, dtype, device] = node.result(output);
       if (!grads[output].defined()) grads[output] = Var(full_array(shape, 0, dtype, device));
+      if (grads[output].dtype() != dtype) grads[output] = cast(grads[output], dtype);
     }
     return true;
   }

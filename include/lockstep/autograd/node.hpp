@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "lockstep/autograd/undo.hpp"
 #include "lockstep/backend/array.hpp"
 #include "lockstep/core/modes.hpp"
 #include "lockstep/replica/context.hpp"
@@ -100,6 +101,7 @@ struct Node : std::enable_shared_from_this<Node> {
   void release() {
     saved.clear();
     derivative.reset();
+    undo.reset();
   }
 
   const char* operation = "";
@@ -111,6 +113,7 @@ struct Node : std::enable_shared_from_this<Node> {
   std::vector<SavedVariable> saved{};
   std::unique_ptr<const Derivative> derivative{};
   std::unique_ptr<const std::string> module{};  ///< The module's name, under DetectAnomaly.
+  std::shared_ptr<const Undo> undo{};  ///< Set if the operation changed state that a skip restores.
   /// The first result is held apart, so that the usual node allocates no list.
   ResultInfo first_result{};
   std::vector<ResultInfo> further_results{};

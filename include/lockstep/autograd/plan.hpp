@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <queue>
 #include <span>
 #include <utility>
@@ -15,6 +16,11 @@ namespace lockstep::detail {
 struct InputBuffer {
   Var grad{};
   int contributions = 0;  ///< The number of roots and edges that lead to the result.
+  // The rest is kept only for a result of reduced precision.
+  int arrived = 0;
+  /// While all contributions are slices along one dimension, that dimension, and the least start.
+  int sliced_dim = -1;
+  std::int64_t sliced_from = 0;
 };
 
 /// One node's part in a backward pass.

@@ -58,7 +58,7 @@ inline std::vector<Var> grad_outside(const Var& y, const Var& seed, Vars inputs,
       const int task = plan.find(copy.edge().node.get());
       const Var term = task >= 0 ? plan.buffer({task, copy->output}).grad : Var();
       if (!term.defined()) continue;
-      add_contribution(total, x->node->result(x->output), {transfer(term, x.device())});
+      add_contribution(total, x.shape(), term.dtype(), {transfer(term, x.device())});
     }
     gradients.push_back(total.defined() ? as_result(std::move(total), x, {})
                                         : unused_input(gradients.size(), options));
@@ -146,7 +146,7 @@ inline std::vector<Var> run_own_part(const Replica& replica, GraphTask& pass, Va
     }
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       if (inputs[i]->node.get() != node || inputs[i]->output != to.output) continue;
-      add_contribution(terms[i], node->result(to.output), gradient);
+      add_contribution(terms[i], inputs[i].shape(), wide(inputs[i].dtype()), gradient);
     }
   }
   return terms;
@@ -173,10 +173,9 @@ inline std::vector<Var> grad_inside(Replica& replica, const Var& y, const Var& s
       gradient = unused_input(i, options);
       continue;
     }
-    if (!gradient.defined())
-      gradient = Var(full_array(x.shape(), 0, x->node->result(x->output).dtype, x.device()));
+    if (!gradient.defined()) gradient = Var(full_array(x.shape(), 0, wide(x.dtype()), x.device()));
     if (!x.sharding().is_per_shard() && replica.has_peers()) {
-      gradient = all_reduce("grad", gradient);
+      gradient = all_reduce("grad", cast(gradient, wide(x.dtype())));
     }
     // Every term of a partial sum has the gradient of the whole sum, which is replicated.
     gradient = as_result(std::move(gradient), x,

@@ -8,9 +8,11 @@
 #include <functional>
 #include <system_error>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "lockstep/io/reader.hpp"
+#include "lockstep/optim/master_weights.hpp"
 #include "lockstep/replica/writes.hpp"
 
 namespace lockstep::detail::io {
@@ -24,6 +26,18 @@ class LoadPlan {
   void add(const StoredEntry& entry, const Array& to) {
     targets_.push_back({&entry, to});
     bytes_ += entry.second.bytes;
+  }
+
+  /// Makes the master weights of `parameter`, if it needs any, start again once the plan has run:
+  /// from the values of `finer`, or from the parameter's own if that is null.
+  void restart_master(const Var& parameter, const StoredEntry* finer) {
+    if (parameter.leaf() == nullptr || !is_reduced_precision(parameter.dtype())) return;
+    Array values;
+    if (finer != nullptr) {
+      values = empty_loaded_values(parameter.array());
+      add(*finer, values);
+    }
+    masters_.emplace_back(parameter, std::move(values));
   }
 
   /// A second source for the memory that `first` fills.
@@ -62,6 +76,7 @@ class LoadPlan {
     });
     for (const Target& target : targets_) note_overwritten(target.to);
     for (const Target& target : targets_) end_write(target.to);
+    for (const auto& [parameter, values] : masters_) loaded_values_of(parameter) = values;
   }
 
  private:
@@ -107,6 +122,7 @@ class LoadPlan {
 
   std::vector<Target> targets_;
   std::vector<Tie> ties_;
+  std::vector<std::pair<Var, Array>> masters_;  ///< Parameters, each with its loaded values.
   std::int64_t bytes_ = 0;
 };
 

@@ -113,6 +113,9 @@ class KeyMatch {
       const StoredEntry* first = sources_.at(state->identity());
       if (first == entry) {
         plan.add(*entry, state->array());
+        const StoredType& type = *entry->second.type;
+        const bool is_finer = type.bits >= 16 && type.held_as != state->dtype();
+        plan.restart_master(*state, is_finer && options_.master_weights ? entry : nullptr);
       } else {
         plan.add_tied(*first, *entry, state->dtype());
       }

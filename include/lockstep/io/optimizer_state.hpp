@@ -71,9 +71,16 @@ inline void save_optimizer(TensorWriter& writer, const std::string& label,
       metadata.set(settings + name, value);
     });
     if (group.initial_lr) metadata.set(settings + "initial_lr", *group.initial_lr);
+    if (group.initial_lr && group.rate_source == RateSource::user) {
+      metadata.set(settings + "lr_is_set", true);
+    }
     for (const ParamState& member : group.members) {
       const std::string& key = key_of(keys, member.parameter);
       metadata.set(concat(label, ".group_of.", key), index);
+      if (const AccumulateGrad* leaf = member.parameter.leaf()) {
+        const Array loaded = leaf->loaded_values.value_or(Array{});
+        if (loaded.defined()) writer.add(concat(label, ".", key, ".loaded"), loaded);
+      }
       const auto state = gathered.find(&member);
       if (state == gathered.end()) continue;
       for_each_array(*core.method, state->second, [&](const std::string& name, const Array& array) {
@@ -90,7 +97,7 @@ class OptimizerLoad {
  public:
   OptimizerLoad(const Header& header, const std::string& label, OptimizerCore& core,
                 const TensorKeys& keys, LoadPlan& plan)
-      : core_(&core), groups_(core.groups) {
+      : core_(&core), groups_(core.groups), schedules_resumed_(core.schedules_resumed) {
     const State saved = header.metadata.under(label + ".");
     check_parameters(saved.under("group_of."), keys);
     for (ParameterGroup& group : groups_) {
@@ -98,15 +105,22 @@ class OptimizerLoad {
       for (ParamState& member : group.members) {
         const std::string prefix = concat(label, ".", key_of(keys, member.parameter), ".");
         plan_state(header.tensors, prefix, member, plan);
+        plan_loaded_values(header.tensors, prefix + "loaded", member.parameter, plan);
       }
     }
   }
 
   void commit() {
-    // The plan has written the weights too, and the loaded master weights belong to that version.
+    const bool has_schedule = core_->schedules_resumed != schedules_resumed_;
     for (ParameterGroup& group : groups_) {
+      if (has_schedule && group.rate_source == RateSource::checkpoint) {
+        group.rate_source = RateSource::schedule;
+      }
       for (ParamState& member : group.members) {
-        if (member.shards.empty()) continue;
+        if (member.shards.empty() || !member.shards[0].master.defined()) continue;
+        // The plan has written the weights too, and the saved master weights belong to that
+        // version.
+        if (AccumulateGrad* leaf = member.parameter.leaf()) leaf->loaded_values.reset();
         member.shards[0].master_version = member.parameter.array().storage->version();
       }
     }
@@ -152,6 +166,18 @@ class OptimizerLoad {
     } else {
       group.initial_lr.reset();
     }
+    const bool is_scheduled = group.initial_lr && !settings.contains("lr_is_set");
+    group.note_rate_from(is_scheduled ? RateSource::checkpoint : RateSource::user);
+  }
+
+  /// A parameter that had taken no step since a load was saved with that load's finer values.
+  static void plan_loaded_values(const StoredTensors& stored, const std::string& key,
+                                 const Var& parameter, LoadPlan& plan) {
+    const auto entry = stored.find(key);
+    if (entry == stored.end()) return;
+    const std::string difference = misfit(entry->second, parameter.array());
+    if (!difference.empty()) fail_damaged(concat("'", key, "' does not fit", difference));
+    plan.restart_master(parameter, &*entry);
   }
 
   /// Plans to load the state as one whole shard on the first copy's device, into that shard's old
@@ -187,6 +213,7 @@ class OptimizerLoad {
 
   OptimizerCore* core_;
   std::vector<ParameterGroup> groups_;
+  std::int64_t schedules_resumed_;  ///< The optimizer's count from before the load.
 };
 
 }  // namespace lockstep::detail::io

@@ -3,12 +3,14 @@
 #include <cxxabi.h>
 
 #include <cstdlib>
+#include <map>
 #include <memory>
 #include <set>
 #include <string>
 #include <typeinfo>
 #include <vector>
 
+#include "lockstep/core/warning.hpp"
 #include "lockstep/nn/inventory.hpp"
 
 namespace lockstep::detail {
@@ -32,11 +34,29 @@ LOCKSTEP_INLINE std::vector<Inventory::TensorEntry> Inventory::distinct(Role rol
 }
 
 LOCKSTEP_INLINE void Inventory::label_tensors() const {
+  warn_of_broken_ties();
   for (const Role role : {Role::parameter, Role::buffer}) {
     for (const TensorEntry& entry : distinct(role)) {
       std::string& label = entry.handle->array().storage->label;
       if (entry.name.size() > label.size()) label = entry.name;
     }
+  }
+}
+
+LOCKSTEP_INLINE void Inventory::warn_of_broken_ties() const {
+  if (former_.empty()) return;
+  std::map<std::uint64_t, std::size_t> holders;
+  for (std::size_t i = 0; i < tensors.size(); ++i)
+    holders.emplace(parameter_id(*tensors[i].handle), i);
+  for (const auto& [index, id] : former_) {
+    const TensorEntry& replaced = tensors[index];
+    const TensorEntry& other = tensors[holders.emplace(id, index).first->second];
+    if (replaced.handle->identity() == other.handle->identity()) continue;
+    warn_once(concat("'", replaced.name, "', of shape ", replaced.handle->shape(),
+                     ", has been replaced, and is no longer tied to '", other.name, "', of shape ",
+                     other.handle->shape(), "; assign one to the other to tie them again, or, to ",
+                     "untie them on purpose, assign {} to the parameter before replacing it"));
+    return;  // One assignment to a block may part hundreds of parameters.
   }
 }
 
@@ -52,6 +72,12 @@ LOCKSTEP_INLINE void Inventory::move_to(Device device) const {
 LOCKSTEP_INLINE void Inventory::clear_gradients() const {
   for (const TensorEntry& entry : tensors) {
     if (AccumulateGrad* leaf = entry.handle->leaf()) leaf->sink().clear();
+  }
+}
+
+LOCKSTEP_INLINE void Inventory::add_former(const FormerParameters& former) {
+  for (const std::uint64_t id : former.ids) {
+    if (id != 0) former_.emplace_back(tensors.size(), id);
   }
 }
 

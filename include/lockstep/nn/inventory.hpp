@@ -3,6 +3,7 @@
 #include <array>
 #include <concepts>
 #include <cstddef>
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -84,6 +85,9 @@ class Inventory {
   template <class Member>
   void add(const std::string& name, Member& member) {
     if constexpr (is_state<Member>) {
+      if constexpr (std::is_same_v<Member, Parameter<typename Member::value_type>>) {
+        if (member.defined()) add_former(former_parameters(member));
+      }
       add_tensor(name, mutable_var(member));
     } else if constexpr (Module<Member>) {
       const std::string prefix = add_module(name, member.lockstep_state, typeid(Member), &member);
@@ -126,8 +130,11 @@ class Inventory {
   std::vector<TensorEntry> distinct(Role role) const;
 
   /// Stores each tensor's name in its storage, for error messages. A longer name replaces a shorter
-  /// one, since the longest is the path from the outermost module.
+  /// one, since the longest is the path from the outermost module. It also warns of broken ties.
   void label_tensors() const;
+
+  /// Warns if two members were tied until an assignment gave one of them another parameter.
+  void warn_of_broken_ties() const;
 
   void set_training(bool is_training) const;
 
@@ -136,7 +143,12 @@ class Inventory {
   void clear_gradients() const;
 
  private:
+  /// For the members that have held other parameters, their indices in `tensors` with those ids.
+  std::vector<std::pair<std::size_t, std::uint64_t>> former_;
+
   void add_tensor(const std::string& name, Var& handle);
+  /// Notes the former parameters of the member that is added next.
+  void add_former(const FormerParameters& former);
 
   /// Returns the prefix for the names of the module's members.
   std::string add_module(const std::string& name, ModuleState& state, const std::type_info& type,

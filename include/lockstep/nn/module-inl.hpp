@@ -25,6 +25,7 @@ LOCKSTEP_INLINE Substitution deep_copies() {
     Var& copy = made[state.identity()];
     if (!copy.defined()) {
       copy = state_like(state, cloned(state.array()));
+      note_clone(copy, state);
       made[copy.identity()] = copy;  // A user's copy constructor may copy the copy again.
     }
     return copy;

@@ -59,6 +59,7 @@ std::vector<Handle> handles(const Inventory& inventory, Role role) {
 
 template <class M, class... Arguments>
 decltype(auto) call_forward(M& module, Arguments&&... arguments) {
+  if (std::exchange(has_replaced_parameter(), false)) inventory_of(module).warn_of_broken_ties();
   const ModuleScope scope(module, first_rows_of(arguments...));
   return module.forward(std::forward<Arguments>(arguments)...);
 }
@@ -96,12 +97,17 @@ M copy_module(const M& module, const Substitution& substitute) {
 /// Returns a substitution that copies each tensor once, so that tied tensors stay tied.
 Substitution deep_copies();
 
+/// Is `M` if that is the class whose LOCKSTEP_MODULE declared `Self`, or one that inherits it.
+template <class M, class Self>
+using ModuleWith = std::enable_if_t<std::is_same_v<typename M::LockstepSelf, Self>, M>;
+
 }  // namespace detail
 
 /// Returns a deep copy on the same devices. Tied parameters stay tied, and gradients are not
 /// copied. An ordinary copy of a module shares its parameters and buffers instead.
 template <Module M>
 M clone(const M& module) {
+  detail::inventory_of(module).warn_of_broken_ties();
   return detail::copy_module(module, detail::deep_copies());
 }
 
@@ -126,6 +132,9 @@ Tensor<T> clone(const Tensor<T>& x) {
 
 // The methods of every module. A layer that defines `lockstep_list` and `lockstep_listed` itself
 // uses this macro in place of LOCKSTEP_MODULE, after those two functions.
+//
+// The friend `clone` is for a call without `lockstep::`, which would otherwise find only the C
+// library's function. Its empty pack makes it yield to any other `clone` that fits.
 #define LOCKSTEP_DETAIL_MODULE_INTERFACE                                                       \
   ::lockstep::detail::ModuleState lockstep_state{};                                            \
   template <class... LockstepArguments>                                                        \
@@ -167,6 +176,11 @@ Tensor<T> clone(const Tensor<T>& x) {
   [[maybe_unused]] friend std::ostream& operator<<(                                            \
       std::ostream& lockstep_out, ::lockstep::detail::Printed<LockstepSelf> lockstep_module) { \
     return lockstep_out << lockstep_module.text;                                               \
+  }                                                                                            \
+  template <class LockstepModule, class... LockstepNone>                                       \
+  friend ::lockstep::detail::ModuleWith<LockstepModule, LockstepSelf> clone(                   \
+      const LockstepModule& lockstep_module, LockstepNone&... lockstep_none) {                 \
+    return ::lockstep::clone(lockstep_module, lockstep_none...);                               \
   }                                                                                            \
   bool is_training() const { return lockstep_state.is_training; }                              \
   void zero_grad() const { ::lockstep::detail::inventory_of(*this).clear_gradients(); }

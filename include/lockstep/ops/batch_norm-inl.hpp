@@ -1,7 +1,10 @@
 #pragma once
 
+#include <memory>
 #include <optional>
+#include <utility>
 
+#include "lockstep/distributed/running_statistics.hpp"
 #include "lockstep/ops/batch_norm.hpp"
 #include "lockstep/ops/batch_norm_backward.hpp"
 
@@ -67,11 +70,7 @@ class RunningValue {
       : state_(state.defined() ? state.array() : Array{}), dense_(dense_if_defined(state)) {}
 
   const View* view() const { return dense_.if_defined(); }
-  void begin_update() const {
-    if (!state_.defined()) return;
-    refuse_while_recomputing("batch_norm");
-    state_.storage->begin_write();
-  }
+  const Array& state() const { return state_; }
   void end_update(CommScope scope) const {
     if (!state_.defined()) return;
     if (dense_.storage != state_.storage) copy_array(state_, dense_);
@@ -127,6 +126,7 @@ LOCKSTEP_INLINE Var batch_norm(const Var& input, const BatchNormArguments& in) {
                                   RunningValue(in.batches_seen)};
 
   BatchMoments moments;
+  std::shared_ptr<const Undo> undo;
   if (in.training) {
     moments = batch_moments(rows, is_collective, in.scope,
                             needs_graph({x, in.weight, in.bias, in.residual}));
@@ -137,7 +137,7 @@ LOCKSTEP_INLINE Var batch_norm(const Var& input, const BatchNormArguments& in) {
           ", has one value per channel, and so no variance; train on larger batches, "
           "leave out a last short one with {.drop_last = true}, or call eval()");
     }
-    for (const RunningValue& value : running) value.begin_update();
+    undo = begin_statistics_update({running[0].state(), running[1].state(), running[2].state()});
   }
   // If the all-reduce is aborted, the kernel behind it still runs, on meaningless moments. It then
   // sees an abort later than this number, and leaves the running statistics as they are.
@@ -158,6 +158,7 @@ LOCKSTEP_INLINE Var batch_norm(const Var& input, const BatchNormArguments& in) {
       "batch_norm", moments.reduced.collective, result, {x, in.weight, in.bias, in.residual},
       {x, in.weight, statistics, in.relu ? result : Var()},
       BatchNormDerivative{in.training, is_collective, moments.reduced.count, in.eps, in.scope});
+  if (result.requires_grad()) result->node->undo = std::move(undo);
   return result;
 }
 

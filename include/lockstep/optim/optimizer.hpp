@@ -38,7 +38,7 @@ class Optimizer {
   virtual ~Optimizer() = default;
 
   /// Updates every copy of each parameter that has a gradient. Returns false if the step was
-  /// skipped because of `skip_nonfinite`.
+  /// skipped because of `skip_nonfinite`, which also puts batch norms' running statistics back.
   bool step() { return core_->step(); }
   /// Removes the gradients, as PyTorch's `set_to_none=True` does.
   void zero_grad() { core_->clear_gradients(); }
@@ -52,6 +52,7 @@ class Optimizer {
   void set_lr(double rate, std::size_t group) {
     detail::check_setting("set_lr", "lr", rate);
     settings("set_lr", group).lr = rate;
+    core_->groups[group].note_rate_from(detail::RateSource::user);
   }
 
  protected:

@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "lockstep/distributed/running_statistics.hpp"
 #include "lockstep/optim/clip.hpp"
 #include "lockstep/optim/optimizer_core.hpp"
 #include "lockstep/optim/step.hpp"
@@ -62,14 +63,35 @@ inline ReplicaGroup group_across_processes(const OptimizerCore& core) {
 /// differ.
 inline std::string describe_step(const OptimizerCore& core, bool is_taken) {
   std::string text = concat(is_taken ? "a step of " : "a skipped step of ", core.name);
-  for (const auto& [settings, members, initial_lr] : core.groups) {
+  for (const ParameterGroup& group : core.groups) {
     const auto has_gradient = [](const ParamState& member) {
       return gradient_of(member.parameter).defined();
     };
-    text += concat(" (", std::ranges::count_if(members, has_gradient), " gradients, ",
-                   describe_settings(settings), ")");
+    text += concat(" (", std::ranges::count_if(group.members, has_gradient), " gradients, ",
+                   describe_settings(group.settings), ")");
   }
   return text;
+}
+
+/// Settles what the forward passes behind the gradients have changed: a step that is taken keeps
+/// it, and a skipped one undoes it.
+inline void settle_forward_passes(const OptimizerCore& core, bool is_taken) {
+  std::set<std::shared_ptr<const UndoList>> lists;
+  for (const ParameterGroup& group : core.groups) {
+    for (const ParamState& member : group.members) {
+      AccumulateGrad* leaf = member.parameter.leaf();
+      if (leaf == nullptr || leaf->sink().health().undos == nullptr) continue;
+      lists.insert(std::exchange(leaf->sink().health().undos, nullptr));
+    }
+  }
+  if (!is_taken) {
+    UndoList undos;
+    for (const auto& list : lists) undos.insert(undos.end(), list->begin(), list->end());
+    keep_earliest(undos);
+    for (const std::shared_ptr<const Undo>& undo : undos) undo->run();
+    restore_nonfinite_statistics();
+  }
+  end_statistics_step();
 }
 
 inline void check_trainable(const char* name, const Var& parameter) {
@@ -102,6 +124,7 @@ LOCKSTEP_INLINE void OptimizerCore::add_group(const ParameterList& parameters,
     group.members.push_back({.parameter = parameter});
   }
   groups.push_back(std::move(group));
+  if (skips_nonfinite && statistics_copies == nullptr) statistics_copies = keep_statistics_copies();
 }
 
 LOCKSTEP_INLINE bool OptimizerCore::step() {
@@ -114,6 +137,7 @@ LOCKSTEP_INLINE bool OptimizerCore::step() {
         {RendezvousKind::optimizer_step, describe_step(*this, launches.has_value())});
   }
   if (launches) launches->run();
+  if (skips_nonfinite) settle_forward_passes(*this, launches.has_value());
   return launches.has_value();
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -10,10 +11,28 @@
 
 namespace lockstep::detail {
 
+/// What gave a group its present rate. That decides the rate from which a new schedule starts.
+enum class RateSource : std::uint8_t {
+  user,          ///< The optimizer's options, or `set_lr`.
+  new_schedule,  ///< A schedule that has taken no step.
+  schedule,
+  checkpoint,  ///< A schedule in a saved run, which has not been resumed.
+};
+
 struct ParameterGroup {
+  void note_rate_from(RateSource source) {
+    rate_source = source;
+    before_restart.reset();
+    is_restart_in_doubt = false;
+  }
+
   Settings settings{};
   std::vector<ParamState> members{};
-  std::optional<double> initial_lr{};  ///< The rate from before the first schedule changed it.
+  std::optional<double> initial_lr{};  ///< The user's rate, from before the schedules changed it.
+  RateSource rate_source = RateSource::user;
+  /// What a new schedule found here when it went back to `initial_lr`. `resume_at` puts it back.
+  std::optional<Settings> before_restart{};
+  bool is_restart_in_doubt = false;  ///< The user may have meant to go on with a saved run.
 };
 
 /// All of an optimizer's state. Schedules share the ownership, so the `Optimizer` may be moved or
@@ -24,6 +43,8 @@ struct OptimizerCore {
   Partition partition = whole_copies;
   bool skips_nonfinite = false;
   std::vector<ParameterGroup> groups{};
+  std::int64_t schedules_resumed = 0;         ///< Counts the calls of `Schedule::resume_at`.
+  std::shared_ptr<void> statistics_copies{};  ///< From `keep_statistics_copies`, if steps may skip.
 
   void add_group(const ParameterList& parameters, const Settings& settings);
   /// Returns false if the step was skipped. With a process group, every process must call this.

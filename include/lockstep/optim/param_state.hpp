@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <utility>
 #include <vector>
 
 #include "lockstep/distributed/replicated_tensor.hpp"
+#include "lockstep/optim/master_weights.hpp"
 #include "lockstep/optim/shard.hpp"
 
 namespace lockstep::detail {
@@ -28,6 +30,8 @@ struct ParamState {
         now != last_abort && copies.size() > 1 && parameter.array().queue().void_from(last_abort);
     const std::vector<ShardRange> ranges =
         partition(parameter.numel(), static_cast<int>(copies.size()));
+    const bool has_master = is_reduced_precision(parameter.dtype());
+    const bool is_written = has_master && may_be_written(copies);
     if (may_differ || !is_placed_on(copies, ranges)) place_on(copies, ranges);
     last_abort = now;
     for (ShardState& shard : shards) {
@@ -39,8 +43,15 @@ struct ParamState {
         shard.arrays[i] = empty_array_like(shard_of(copy, shard.range), wide(copy.dtype));
         copy.queue().fill(shard.arrays[i], 0);
       }
-      if (is_reduced_precision(copy.dtype)) refresh_master(shard, shard_of(copy, shard.range));
+      if (!has_master) continue;
+      refresh_master(shard, may_differ ? copies.front().array() : copy, is_written);
     }
+    if (!has_master) return;
+    // This comes last, so that a call that runs out of memory can be repeated.
+    for (ShardState& shard : shards) {
+      shard.master_version = copies[shard.range.rank].array().storage->version();
+    }
+    if (AccumulateGrad* leaf = parameter.leaf()) leaf->loaded_values.reset();
   }
 
   /// Returns the state of the whole parameter, of which there must be some. If the first shard is
@@ -65,10 +76,6 @@ struct ParamState {
   /// loaded state is not held twice. If this throws, the old shards are still there.
   void place_on(const std::vector<Var>& copies, const std::vector<ShardRange>& ranges) {
     const bool has_state = !shards.empty() && shards.front().steps.defined();
-    if (has_state && shards.front().master_version != parameter.array().storage->version()) {
-      // The parameter has been written, so `prepare` makes new master weights from it.
-      for (ShardState& shard : shards) shard.master = {};
-    }
     std::vector<ShardState> placed;
     for (const ShardRange& range : ranges) {
       const Array& weight = copies[range.rank].array();
@@ -79,7 +86,7 @@ struct ParamState {
       } else {
         placed.push_back(copy_state(range, weight.device()));
       }
-      placed.back().master_version = weight.storage->version();
+      if (has_state) placed.back().master_version = shards.front().master_version;
     }
     shards = std::move(placed);
   }
@@ -119,22 +126,35 @@ struct ParamState {
     return copy;
   }
 
-  /// Makes the master weights, or takes into them what was written to `weight` since the last step.
-  static void refresh_master(ShardState& state, const Array& weight) {
-    if (!state.master.defined()) {
-      state.master = converted(weight, dense_strides_like(weight), wide(weight.dtype));
-    } else if (state.master_version != weight.storage->version()) {
-      weight.queue().copy(state.master, weight);
-    } else if (weight.storage->is_exposed()) {
-      // A write through a pointer does not change the version. So take the elements that differ
-      // from their rounded master weights, and keep the precision of the others.
-      const Array change = converted(state.master, state.master.strides, weight.dtype);
-      map_into<math::Sub>(change, change, weight);
-      const Array differs = converted(change, state.master.strides, state.master.dtype);
-      const Array written = converted(weight, state.master.strides, state.master.dtype);
-      map_into<math::Where>(state.master, differs, written, state.master);
+  /// Whether the parameter may have been written since the last step. One copy's version speaks
+  /// for all, since a replica that had no samples gets the others' writes under its old version. A
+  /// write through a pointer changes no version at all.
+  bool may_be_written(const std::vector<Var>& copies) const {
+    return std::ranges::any_of(shards, [&](const ShardState& shard) {
+      if (shard.range.rank >= std::ssize(copies)) return false;
+      const Storage& storage = *copies[shard.range.rank].array().storage;
+      return storage.is_exposed() || storage.version() != shard.master_version;
+    });
+  }
+
+  /// Makes a shard's master weights, or takes into them what was loaded or written to `copy`.
+  void refresh_master(ShardState& state, const Array& copy, bool is_written) const {
+    std::optional<Array> loaded;
+    if (const AccumulateGrad* leaf = parameter.leaf()) loaded = leaf->loaded_values;
+    if (state.master.defined() && !loaded) {
+      if (is_written) merge_write(state.master, shard_of(copy, state.range));
+      return;
     }
-    state.master_version = weight.storage->version();
+    const Array weight = shard_of(copy, state.range);
+    Array master = state.master;
+    if (!master.defined()) {
+      master = empty_array(weight.shape, dense_strides_like(weight), wide(weight.dtype),
+                           state.steps.device());
+    }
+    const bool has_finer_values = loaded && loaded->defined();
+    copy_array(master, has_finer_values ? shard_of(*loaded, state.range) : weight);
+    if (has_finer_values) merge_write(master, weight);
+    state.master = std::move(master);
   }
 };
 

@@ -10,6 +10,9 @@ namespace lockstep::optim {
 /// Changes an optimizer's rates over time. As in PyTorch, constructing a schedule sets the rates
 /// for step 0. Most schedules scale the current rate, so the factors of two on one optimizer
 /// multiply.
+///
+/// A new schedule goes back to the rate that the user set if the present one comes from a
+/// checkpoint, or is one that it could not lower, as when an earlier cosine has ended at 0.
 class Schedule {
  public:
   Schedule(const Schedule&) = delete;
@@ -22,8 +25,9 @@ class Schedule {
   void step() { apply(steps_ + 1); }
   /// Returns how often `step` has been called.
   std::int64_t steps() const { return steps_; }
-  /// Sets that count. It does not change the rates, which are part of the optimizer's state.
-  void resume_at(std::int64_t steps_taken) { steps_ = steps_taken; }
+  /// Sets that count. The rates are part of the optimizer's state, so they stay as they are, or go
+  /// back to the loaded ones if the schedule was built after `load_checkpoint`.
+  void resume_at(std::int64_t steps_taken);
   const char* name() const { return name_; }
 
  protected:
@@ -34,22 +38,27 @@ class Schedule {
   virtual void adjust(detail::Settings& settings, double initial_lr, std::int64_t t) const = 0;
 
   /// Sets every group for step `t`. Each schedule's constructor ends with `apply(0)`.
-  void apply(std::int64_t t) {
-    for (detail::ParameterGroup& group : core_->groups) {
-      if (!group.initial_lr) group.initial_lr = group.settings.lr;
-      adjust(group.settings, *group.initial_lr, t);
-    }
-    steps_ = t;
-  }
+  void apply(std::int64_t t);
 
   void check_count(const char* option, std::int64_t count) const {
     if (count < 1) detail::fail(name_, ": ", option, " is ", count, "; set it to 1 or more");
   }
 
  private:
+  /// The rate towards which the schedule falls.
+  virtual double lowest_rate() const { return 0; }
+  /// Whether `adjust` derives each rate from the one before.
+  virtual bool scales_current_rate() const { return true; }
+
+  void choose_first_rate(detail::ParameterGroup& group) const;
+
   const char* name_;
   std::shared_ptr<detail::OptimizerCore> core_;
   std::int64_t steps_ = 0;
 };
 
 }  // namespace lockstep::optim
+
+#ifndef LOCKSTEP_LINKED_CORE
+#include "lockstep/optim/schedule-inl.hpp"
+#endif

@@ -26,6 +26,7 @@ class CosineAnnealingLR final : public Schedule {
   }
 
  private:
+  double lowest_rate() const override { return options_.eta_min; }
   double height(std::int64_t t) const {
     const double turn = static_cast<double>(t) / static_cast<double>(options_.T_max);
     return (1 + std::cos(std::numbers::pi * turn)) / 2;
@@ -108,6 +109,7 @@ class LambdaLR final : public Schedule {
   }
 
  private:
+  bool scales_current_rate() const override { return false; }
   void adjust(detail::Settings& settings, double initial_lr, std::int64_t t) const override {
     const double factor = factor_(t);
     detail::check_setting(name(), "the factor", factor);
@@ -147,6 +149,7 @@ class OneCycleLR final : public Schedule {
   }
 
  private:
+  bool scales_current_rate() const override { return false; }
   void adjust(detail::Settings& settings, double /*initial_lr*/, std::int64_t t) const override {
     const auto total = static_cast<double>(options_.total_steps);
     const double now = std::fmin(static_cast<double>(t), total - 1);

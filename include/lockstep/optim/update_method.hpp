@@ -23,7 +23,7 @@ class UpdateMethod {
   virtual ~UpdateMethod() = default;
 
   /// The names of the arrays that the method keeps for each parameter, which end their keys in a
-  /// checkpoint. The arrays start as zeros. The names "step" and "master" are taken.
+  /// checkpoint. The arrays start as zeros. The names "step", "master" and "loaded" are taken.
   const std::vector<std::string>& state_names() const { return state_names_; }
 
   /// Returns how many of those arrays, from the first on, are needed with these settings.

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <map>
+#include <optional>
 #include <sstream>
 #include <string>
 #include <utility>
 
+#include "lockstep/optim/master_weights.hpp"
 #include "lockstep/parallel/module_replicas.hpp"
 
 namespace lockstep::detail {
@@ -55,6 +57,43 @@ inline std::shared_ptr<ReplicatedTensor> replicate(const Var& state, const Repli
   return ReplicatedTensor::create(std::move(copies), group);
 }
 
+/// Wrapping gives every process the first one's weights. If that has loaded them from a file, the
+/// others need its loaded values too, or their master weights would start elsewhere.
+inline void broadcast_loaded_values(const std::vector<ReplicatedTensor*>& parameters,
+                                    const ReplicaGroup& group) {
+  enum Loaded : std::int64_t { nothing, own_digits, finer_values };
+  std::vector<Var> reduced;
+  Numbers own;
+  for (const ReplicatedTensor* parameter : parameters) {
+    const Var& state = parameter->copies().front();
+    if (!is_reduced_precision(state.dtype())) continue;
+    const std::optional<Array>& loaded = loaded_values_of(reduced.emplace_back(state));
+    own.push_back(!loaded ? nothing : loaded->defined() ? finer_values : own_digits);
+  }
+  if (reduced.empty()) return;
+  const Numbers first =
+      group.process_rendezvous({RendezvousKind::broadcast, "the loaded weights"}, own).front();
+  for (std::size_t i = 0; i < reduced.size(); ++i) {
+    std::optional<Array>& loaded = loaded_values_of(reduced[i]);
+    if (first[i] != finer_values) {
+      loaded.reset();
+      if (first[i] == own_digits) loaded.emplace();
+      continue;
+    }
+    // A clone may share the old values, so they are not overwritten.
+    const Array values = empty_loaded_values(reduced[i].array());
+    std::vector<Array> buffers;
+    for (const Device device : group.devices()) {
+      buffers.push_back(empty_array(values.shape, values.strides, values.dtype, device));
+    }
+    if (group.rank_offset() == 0) copy_array(buffers.front(), *loaded);
+    group.process_rendezvous({RendezvousKind::buffers_allocated});
+    group.mesh().broadcast(buffers, 0, group.timeout(), CommScope::world);
+    copy_array(values, buffers.front());
+    loaded = values;
+  }
+}
+
 LOCKSTEP_INLINE void ModuleReplicas::adopt(const Inventory& first) {
   first.label_tensors();
   if (group_.spans_processes()) check_same_model(first, group_, bucket_bytes_);
@@ -78,6 +117,7 @@ LOCKSTEP_INLINE void ModuleReplicas::adopt(const Inventory& first) {
   }
   assign_buckets(fresh_parameters, bucket_bytes_);
   tensors_ = std::move(kept);
+  if (group_.spans_processes()) broadcast_loaded_values(fresh_parameters, group_);
   group_.process_rendezvous({RendezvousKind::model_replicated});
 }
 

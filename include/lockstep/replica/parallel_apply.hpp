@@ -10,6 +10,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -63,6 +64,8 @@ class ParallelApply : public std::enable_shared_from_this<ParallelApply> {
                                             .phase = phase};
     }
   }
+
+  const std::thread::id caller = std::this_thread::get_id();  ///< The thread that made this.
 
   const ActiveRanks& active() const { return active_; }
   /// The caller may use a replica before `run`, and after it unless `has_stragglers`.

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <utility>
@@ -82,6 +84,31 @@ LOCKSTEP_INLINE void move_state(const char* operation, const Var& state, Device 
     leaf->describe(values);
   }
   replace_memory(state, std::move(values));
+}
+
+LOCKSTEP_INLINE std::uint64_t parameter_id(const Var& state) {
+  return state.defined() && state.leaf() != nullptr ? state.leaf()->order.index : 0;
+}
+
+LOCKSTEP_INLINE void note_clone(const Var& copy, const Var& source) {
+  if (copy.leaf() == nullptr) return;
+  copy.leaf()->cloned_from = parameter_id(source);
+  copy.leaf()->loaded_values = copies_of(source).front().leaf()->loaded_values;
+}
+
+LOCKSTEP_INLINE void FormerParameters::note_assignment(std::uint64_t before, const Var& after,
+                                                       const FormerParameters& source) {
+  const std::uint64_t id = parameter_id(after);
+  // Whoever empties a member, or replaces its parameter with a clone of it, means to untie it.
+  if (id == 0 || (before != 0 && after.leaf()->cloned_from == before)) {
+    ids.fill(0);
+  } else if (before == 0) {
+    ids = source.ids;
+  } else if (before != id) {
+    std::shift_right(ids.begin(), ids.end(), 1);
+    ids.front() = before;
+    has_replaced_parameter() = true;
+  }
 }
 
 }  // namespace lockstep::detail

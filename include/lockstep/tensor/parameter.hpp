@@ -1,7 +1,10 @@
 #pragma once
 
+#include <array>
 #include <concepts>
+#include <cstdint>
 #include <functional>
+#include <utility>
 
 #include "lockstep/tensor/tensor.hpp"
 
@@ -31,6 +34,31 @@ Var state_from(const Var& value, Role role);
 void assign_state(Var& state, const Var& value, Role role);
 /// Moves a parameter or buffer with its gradient, and keeps its identity.
 void move_state(const char* operation, const Var& state, Device device);
+/// Returns a number that no other parameter of this process has, or 0 for anything else.
+std::uint64_t parameter_id(const Var& state);
+/// Gives a fresh clone what it must know of its source.
+void note_clone(const Var& copy, const Var& source);
+
+/// The last few parameters that one member of a module has held. If another member holds or held
+/// one of them too, the two were tied, and an assignment has parted them.
+struct FormerParameters {
+  /// Call when the member that held the parameter `before` gets `after`, from a member whose own
+  /// record is `source`.
+  void note_assignment(std::uint64_t before, const Var& after, const FormerParameters& source);
+
+  std::array<std::uint64_t, 4> ids{};  ///< The latest comes first, and 0 stands for none.
+};
+
+/// Whether this thread has replaced a parameter since it last called a module.
+LOCKSTEP_VISIBLE inline bool& has_replaced_parameter() {
+  static thread_local constinit bool has_replaced = false;
+  return has_replaced;
+}
+
+template <class Handle>
+const FormerParameters& former_parameters(const Handle& parameter) {
+  return parameter.former_;
+}
 
 }  // namespace detail
 
@@ -43,21 +71,39 @@ class Parameter : public Tensor<T> {
  public:
   Parameter() = default;
   Parameter(Tensor<T> value) { this->var_ = detail::state_from(detail::var(value), role); }
-  Parameter(const Parameter& other) : Tensor<T>() { this->var_ = detail::copied_state(other.var_); }
+  Parameter(const Parameter& other) : Tensor<T>() {
+    this->var_ = detail::copied_state(other.var_);
+    if (detail::substitution() == nullptr) former_ = other.former_;
+  }
   Parameter(Parameter&&) noexcept = default;
-  Parameter& operator=(const Parameter&) = default;
-  Parameter& operator=(Parameter&&) noexcept = default;
+  // NOLINTNEXTLINE(bugprone-unhandled-self-assignment): both lines allow for it.
+  Parameter& operator=(const Parameter& other) {
+    former_.note_assignment(detail::parameter_id(this->var_), other.var_, other.former_);
+    this->var_ = other.var_;
+    return *this;
+  }
+  Parameter& operator=(Parameter&& other) noexcept {
+    former_.note_assignment(detail::parameter_id(this->var_), other.var_, other.former_);
+    this->var_ = std::move(other.var_);
+    return *this;
+  }
   /// The type is deduced, so that `= {}` means an undefined parameter.
   template <std::derived_from<Tensor<T>> Value>
     requires(!std::same_as<Value, Parameter>)
   Parameter& operator=(const Value& value) {
+    const std::uint64_t before = detail::parameter_id(this->var_);
     detail::assign_state(this->var_, detail::var(value), role);
+    former_.note_assignment(before, this->var_, {});
     return *this;
   }
   ~Parameter() = default;
 
  private:
+  template <class Handle>
+  friend const detail::FormerParameters& detail::former_parameters(const Handle& parameter);
+
   static constexpr detail::Role role = detail::Role::parameter;
+  detail::FormerParameters former_;
 };
 
 /// A tensor that is saved, moved and replicated with its module, but not trained.

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <utility>
+
+#include "lockstep/core/warning.hpp"
+#include "lockstep/optim/schedule.hpp"
+
+namespace lockstep::detail {
+
+/// Allows for the rounding that a schedule gathers as it scales the rate step by step.
+inline bool is_same_rate(double a, double b) { return std::abs(a - b) <= 1e-9 * std::abs(b); }
+
+}  // namespace lockstep::detail
+
+namespace lockstep::optim {
+
+LOCKSTEP_INLINE void Schedule::resume_at(std::int64_t steps_taken) {
+  steps_ = steps_taken;
+  ++core_->schedules_resumed;
+  for (detail::ParameterGroup& group : core_->groups) {
+    group.is_restart_in_doubt = false;
+    if (steps_taken == 0) continue;
+    if (group.before_restart) group.settings = *std::exchange(group.before_restart, std::nullopt);
+    if (group.rate_source != detail::RateSource::user) {
+      group.rate_source = detail::RateSource::schedule;
+    }
+  }
+}
+
+LOCKSTEP_INLINE void Schedule::apply(std::int64_t t) {
+  for (detail::ParameterGroup& group : core_->groups) {
+    if (!group.initial_lr) group.initial_lr = group.settings.lr;
+    if (t == 0) {
+      choose_first_rate(group);
+    } else if (std::exchange(group.is_restart_in_doubt, false)) {
+      detail::warn_once(detail::concat(
+          name_, ": built after load_checkpoint, it has started again from the initial rate of ",
+          *group.initial_lr, "; to go on with the saved run, build it first and pass it to ",
+          "load_checkpoint, or call resume_at(steps); resume_at(0) confirms the new start"));
+    }
+    adjust(group.settings, *group.initial_lr, t);
+    group.rate_source = t == 0 ? detail::RateSource::new_schedule : detail::RateSource::schedule;
+    if (t != 0) group.before_restart.reset();
+  }
+  steps_ = t;
+}
+
+LOCKSTEP_INLINE void Schedule::choose_first_rate(detail::ParameterGroup& group) const {
+  using detail::RateSource;
+  const double rate = group.settings.lr;
+  const bool has_changed = !detail::is_same_rate(rate, *group.initial_lr);
+  const bool is_spent = has_changed && (rate == 0 || detail::is_same_rate(rate, lowest_rate()));
+  if (group.rate_source == RateSource::user) {
+    group.initial_lr = rate;
+  } else if (group.rate_source == RateSource::checkpoint ||
+             (group.rate_source == RateSource::schedule && is_spent)) {
+    group.before_restart = group.settings;
+    group.is_restart_in_doubt = group.rate_source == RateSource::checkpoint && has_changed;
+    group.settings.lr = *group.initial_lr;
+  } else if (group.rate_source == RateSource::schedule && has_changed && scales_current_rate()) {
+    // A program may well mean one schedule to go on from where another has left the rate.
+    detail::warn_once(detail::concat(
+        name_, ": it starts from the rate that an earlier schedule has left, and not from ",
+        *group.initial_lr, "; before building it, call set_lr with the rate to start from, which ",
+        "may be the optimizer's lr()"));
+  }
+}
+
+}  // namespace lockstep::optim
