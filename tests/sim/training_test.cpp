@@ -77,6 +77,26 @@ TEST_CASE("a steady step allocates, frees and plans nothing, and waits for no GP
   }
 }
 
+TEST_CASE("master weights and copies of running statistics make the host wait for no GPU") {
+  DataParallel net(nn::BatchNorm1d<bfloat16>(2), {.devices = gpus({0, 1})});
+  optim::SGD sgd({net.module().weight});
+  const optim::SGD skipping({net.module().bias}, {.skip_nonfinite = true});
+  const Tensor<bfloat16> x = randn<bfloat16>({4, 2}, net.devices().front());
+  const auto step = [&] {
+    net.zero_grad();
+    net.run([](auto& m, const auto& rows) { return batch_sum(m(rows)); }, x).backward();
+    sgd.step();
+    net.parameters().front() = clamp(net.module().weight.detach(), 0, 2);
+  };
+  for (int i = 0; i < 3; ++i) step();
+  for (const Device gpu : net.devices()) synchronize(gpu);
+  sim::reset_counters();
+  step();
+  CHECK(sim::counters().host_waits == 0);
+  CHECK(sim::counters().bytes_downloaded == 0);
+  CHECK(sim::counters().raw_allocations == 0);
+}
+
 TEST_CASE("nine tenths of the gradients are being summed before backward's last convolution") {
   DataParallel net(FashionNet<float>{}, {.devices = gpus({0, 1, 2, 3}), .bucket_bytes = 1U << 20U});
   const WithFaults only_tracing({.skips_kernels = true});
