@@ -1,5 +1,6 @@
 #include <functional>
 
+#include "io/files.hpp"
 #include "support/values.hpp"
 #include "support/warnings.hpp"
 
@@ -21,8 +22,10 @@ using Change = std::function<void(Language&)>;
 std::vector<std::string> warnings_after(const Change& change) {
   const std::vector<Change> uses{[](Language& m) { m(tensor<std::int64_t>({1})); },
                                  [](Language& m) { m.parameters(); }, [](Language& m) { clone(m); },
+                                 [](Language& m) { save(ScratchFolder() / "weights", m); },
                                  [](Language& m) { DataParallel(m, {.devices = replicas(2)}); }};
   std::vector<std::string> all;
+  all.reserve(uses.size() + 2);
   for (const Change& use : uses) {
     all.push_back(warnings_from([&] {
       Language model;

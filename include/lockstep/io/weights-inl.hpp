@@ -28,7 +28,6 @@ inline std::string module_prefix(const Header& header) {
 
 LOCKSTEP_INLINE void save_module(const std::string& path, const Inventory& module) {
   refuse_inside_replica("save", "call it outside run()");
-  module.warn_of_broken_ties();
   naming_file("save", path, [&] {
     CollectiveIo collective("save");
     collective.include(module);
@@ -66,7 +65,6 @@ inline LoadReport read_module(const std::string& path, const Inventory& module,
 LOCKSTEP_INLINE LoadReport load_module(const std::string& path, const Inventory& module,
                                        const LoadOptions& options) {
   refuse_inside_replica("load", "call it outside run(), where it reaches every replica");
-  module.warn_of_broken_ties();
   LoadReport report;
   naming_file("load", path, [&] {
     CollectiveIo collective("load");

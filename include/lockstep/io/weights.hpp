@@ -38,7 +38,9 @@ concept Wrapper = requires(const M& wrapper) {
 template <class M>
 Inventory saved_inventory(const M& module) {
   if constexpr (Module<M>) {
-    return inventory_of(module);
+    Inventory inventory = inventory_of(module);
+    inventory.warn_of_broken_ties();
+    return inventory;
   } else {
     static_assert(Wrapper<M>,
                   "lockstep: save and load take a struct with LOCKSTEP_MODULE, or a DataParallel; "
