@@ -65,6 +65,12 @@ TEST_CASE("a total of mean losses is the whole batch's, with or without batch_su
     for (int i = 0; i < 3; ++i) select(losses, 0, i).add_(batch_mean(select(x, 2, i)));
     return losses;
   });
+  check_like_one_device([](N, X x) {
+    Real losses = zeros_beside(x, {1});
+    const Real all = all_gather(flatten(x, 1));
+    losses += cross_entropy(all, tensor<std::int64_t>({0, 1, 2, 3}, x.device()));
+    return batch_sum(losses);
+  });
   check_like_one_device([](N net, X x) {
     Real sums = zeros_like(Real(net.w));
     sums += sum(x, {0, 2});
@@ -125,6 +131,8 @@ TEST_CASE("a tensor with the shard's size does not pass for a shared one in sile
   check_says([&](N net, X x) { return sum(x, 2) * softmax(rows(net, x), 0); }, "expand_as");
   check_says([&](N net, X x) { return x * sum(flatten(rows(net, x))); }, "expand_as");
   check_says([&](N net, X x) { return mse_loss(rows(net, x), net.w * 2, {Reduction::sum}); },
+             "expand_as");
+  check_says([](N net, X x) { return batch_sum(expand(net.w, {flatten(x).size(0), -1})); },
              "expand_as");
   // A size that only happens to be the shard's keeps its meaning, and the marker ends the warning.
   const auto fixed = [](N net, X) { return expand(net.w, {2, -1}); };

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <utility>
 #include <vector>
 
@@ -78,7 +79,7 @@ TEST_CASE("mixing a shard's samples is refused or warned of") {
 
 TEST_CASE("a loop over the samples may add up their terms, and nothing else") {
   check_list([](N, V v) { return batch_sum(total_of(v, zeros_beside(v[0]))); }, ragged());
-  check_list([](N, V v) { return batch_mean(total_of(v, zeros_beside(v[0]))); }, ragged());
+  check_list_says([](N, V v) { return batch_mean(total_of(v, zeros_beside(v[0]))); }, "averaged");
   check_list([](N net, V v) {
     Real total = zeros_beside(v[0]);
     for (const Real& sample : v) total += 1 - sum(square(sample - net.w));
@@ -120,6 +121,64 @@ TEST_CASE("samples that are written at their own positions make rows") {
         return batch - mean(batch, 0);
       },
       "batch_mean");
+}
+
+TEST_CASE("a program that knows more of its joined samples than the rules do is believed") {
+  // Each sample's rows are summed by a matrix, and each row gains its sample's first.
+  const auto by_sample = [](V v, bool pools) {
+    const Real rows = cat(v);
+    Values matrix(v.size() * rows.size(0));
+    std::vector<std::int64_t> firsts;
+    for (std::size_t i = 0; i < v.size(); ++i) {
+      const auto first = std::ssize(firsts);
+      std::fill_n(&matrix[i * rows.size(0) + first], v[i].size(0), 1);
+      firsts.insert(firsts.end(), v[i].size(0), first);
+    }
+    const Device place = rows.device();
+    return pools ? matmul(tensor<double>(matrix, {std::ssize(v), rows.size(0)}, place), rows)
+                 : along(0, rows + index_select(rows, 0, tensor<std::int64_t>(firsts, place)));
+  };
+  check_list([&](N, V v) { return batch_mean(by_sample(v, true)); },
+             split(scattered({14, 2}), {5, 3, 4, 2}));
+  check_list([&](N, V v) { return by_sample(v, false); }, ragged());
+  check_list(
+      [](N, V v) {
+        const Real rows = cat(v);
+        List pooled;
+        std::int64_t start = 0;
+        for (const Real& sample : v) {
+          const Real own =
+              narrow(rows, 0, std::exchange(start, start + sample.size(0)), sample.size(0));
+          pooled.push_back(cat({sum(own, 0), mean(own, 0)}));
+        }
+        return stack(pooled);
+      },
+      ragged());
+}
+
+TEST_CASE("samples that are mixed, or picked by their place in a shard, are warned of") {
+  DataParallel net(Net{}, {.devices = replicas(2)});
+  const auto softened = [](N, V v) { return unbind(softmax(stack(v), 0)); };
+  check_mentions(messages_from([&] { net.run(softened, unbind(column())); }), "softmax");
+  const auto without_first = [](N, V v) {
+    Real rows = stack(v);
+    select(rows, 0, 0).fill_(0);
+    return rows;
+  };
+  check_mentions(messages_from([&] { net.run(without_first, unbind(column())); }),
+                 "by their position");
+}
+
+TEST_CASE("a write to the samples leaves the caller's tensor an ordinary one") {
+  const Real data = column();
+  DataParallel net(Net{}, {.devices = replicas(2)});
+  net.run(
+      [](N, V v) {
+        for (const Real& sample : v) sample.mul_(2);
+      },
+      unbind(data));
+  check_like_one_device([&](N, X x) { return x * sum(data.to(x.device())); });
+  CHECK(sum(data).item() == 20);
 }
 
 TEST_CASE("along splits every tensor of a vector, and whole none") {

@@ -19,6 +19,13 @@ TEST_CASE("tensors joined along the rows come back in one device's order") {
   });
 }
 
+TEST_CASE("labels that are marked as rows follow the order of the joined views") {
+  check_like_one_device([](N, X x) {
+    const Real labels = cat({ones_beside(x, x.shape()), zeros_beside(x, x.shape())});
+    return mse_loss(along(0, two_views(x)), along(0, labels));
+  });
+}
+
 TEST_CASE("joined rows come apart at the bounds of their stretches") {
   const auto difference = [](const std::vector<Real>& h) { return h[0] - h[1]; };
   check_like_one_device([&](N, X x) { return difference(chunk(tanh(two_views(x)), 2, 0)); });

@@ -65,6 +65,36 @@ TEST_CASE("zeros stop being neutral when a view of them is written") {
       "before add");
 }
 
+TEST_CASE("a write through a view that is marked as rows reaches the base too") {
+  check_refused(
+      [](N, X x) {
+        const Real copy = zeros_beside(x, x.shape());
+        along(0, copy).copy_(x);
+        return x - mean(copy);
+      },
+      "batch_mean");
+}
+
+TEST_CASE("where a constant was written is one of its host values") {
+  check_says(
+      [](N, X x) {
+        Real marks = zeros_beside(x, {5});
+        select(marks, 0, batch_offset()).fill_(1);
+        return marks;
+      },
+      "host values that differ");
+}
+
+TEST_CASE("two batches may be written to the halves of one tensor") {
+  check_like_one_device([](N, X x) {
+    const std::int64_t rows = x.size(0);
+    const Real both = zeros_beside(x, {2 * rows, 2, 3});
+    narrow(both, 0, 0, rows).copy_(x);
+    narrow(both, 0, rows, rows).copy_(x * x);
+    return batch_mean(along(0, both));
+  });
+}
+
 TEST_CASE("rows written to a part of a dimension mix it") {
   check_refused(
       [](N, X x) {

@@ -29,8 +29,10 @@ struct Variable {
     writes_seen = array.defined() ? array.storage->logged_writes : 0;
   }
   const Sharding& current_sharding() {
-    if (array.defined() && writes_seen < array.storage->logged_writes) {
-      set_sharding(sharding_after_writes({array, sharding}, *array.storage, writes_seen));
+    // The caller's tensors keep their sharding, whatever a replica writes to their memory.
+    if (!sharding.is_captured && array.defined() && writes_seen < array.storage->logged_writes) {
+      sharding = sharding_after_writes({array, sharding}, *array.storage, writes_seen);
+      writes_seen = array.storage->logged_writes;
     }
     return sharding;
   }

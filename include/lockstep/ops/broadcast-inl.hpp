@@ -85,7 +85,7 @@ LOCKSTEP_INLINE Var expand(const Var& x, const Shape& wanted) {
     for (int d = 0; d < shape.dims(); ++d) {
       if (wanted[d] == -1 || (d >= lead && x.shape()[d - lead] != 1)) continue;
       add_host_value(sharding, "expand", static_cast<double>(shape[d]));
-      sharding.is_expanded = sharding.is_expanded || shape[d] == local_batch_size();
+      sharding.is_expanded = sharding.is_expanded || is_row_count(shape[d]);
     }
   }
   return expanded(x, shape, sharding);

@@ -21,7 +21,8 @@ LOCKSTEP_INLINE bool prepare_collective(const char* operation, const Sharding& s
 
 LOCKSTEP_INLINE Sharding reduced_batch_sharding(const Sharding& sharding, bool is_mean) {
   if (sharding.kind == Sharding::replicate) return sharding;
-  const bool may_be_per_sample = is_mean && sharding.kind <= Sharding::local;
+  const bool may_be_per_sample =
+      is_mean && sharding.kind <= Sharding::local && !sharding.is_whole_batch;
   return {.is_whole_batch = !may_be_per_sample, .is_mean_of_local = may_be_per_sample};
 }
 
@@ -31,8 +32,9 @@ LOCKSTEP_INLINE Var total_over_batch(const char* operation, const Var& x, const 
   Var total = sum_as(operation, x, dims, sum_type(x.dtype()));
   std::int64_t count = dims.count(x.shape());
   // The replicas of a partial sum hold terms of the same elements, so their counts do not add up.
+  const bool has_own_elements = sharding.kind != Sharding::partial || sharding.is_inferred;
   if (is_collective) {
-    total = all_reduce(operation, total, sharding.kind != Sharding::partial ? &count : nullptr);
+    total = all_reduce(operation, total, has_own_elements ? &count : nullptr);
   }
   return is_mean ? div(total, count) : total;
 }
@@ -40,8 +42,7 @@ LOCKSTEP_INLINE Var total_over_batch(const char* operation, const Var& x, const 
 inline Var reduce_batch(const char* operation, const Var& x, ReducedDims dims, bool is_mean) {
   Sharding sharding = kept_sharding(x);
   const bool is_collective = prepare_collective(operation, sharding);
-  // A total over a shard of one sample must be treated as those of larger shards are.
-  if (sharding.kind == Sharding::sample && sharding.is_total) sharding.kind = Sharding::partial;
+
   if (is_mean) warn_if_averaging_samples(operation, sharding);
   if (sharding.kind == Sharding::replicate) {
     sharding = reduction_sharding(operation, x, dims, true);

@@ -36,6 +36,7 @@ inline Shape joined_shape(const char* operation, Vars parts, int dim) {
 inline Var joined(const char* operation, Vars parts, int dim, bool is_stack) {
   const Shape shape = joined_shape(operation, parts, dim);
   const Sharding sharding = joined_sharding(operation, specs_of(parts), dim, shape, is_stack);
+  note_row_count(sharding, shape);
   // The result's layout is chosen as in an elementwise operation, so channels-last is kept.
   const Array* prototype = &parts.front().array();
   for (const Var& part : parts) {

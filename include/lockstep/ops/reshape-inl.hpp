@@ -47,6 +47,7 @@ LOCKSTEP_INLINE Var record_reshape(const char* operation, Var y, const Var& x) {
 
 LOCKSTEP_INLINE Var reshaped(const char* operation, const Var& x, const Shape& shape,
                              Sharding sharding) {
+  note_row_count(sharding, shape);
   Var y(reshaped_array(x.array(), shape), sharding);
   if (y.array().storage == x.array().storage) y.set_view_of(x);
   return record_reshape(operation, std::move(y), x);

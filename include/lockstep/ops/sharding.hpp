@@ -19,7 +19,8 @@ inline Var along(std::int64_t sharded_dim, const Var& x) {
   const int dim = checked_dim("along", sharded_dim, x.dims());
   if (is_outside_replicas())
     return with_sharding(x, {.kind = Sharding::shard, .dim = dim, .is_explicit = true});
-  if (!tracks_sharding() || has_rows_along(x, dim)) return with_sharding(x, kept_sharding(x));
+  const bool is_known = has_rows_along(x, dim) && !x.sharding().is_inferred;
+  if (!tracks_sharding() || is_known) return with_sharding(x, kept_sharding(x));
   // The number of rows is arbitrary, so finding their offset in the batch will take a collective.
   return with_sharding(x, {.kind = Sharding::shard, .dim = dim, .is_regular = false});
 }

@@ -155,6 +155,7 @@ LOCKSTEP_INLINE std::uint64_t DataParallelImpl::end_forward(ParallelApply& apply
   for (const int rank : apply.active().ranks) {
     count = std::max(count, apply.replica(rank).random.count);
     lists.push_back(encoded(apply.replica(rank).shared_uses));
+    check_sliced_samples(apply.replica(rank));
   }
   // A process sends its first replica's list, followed by its count.
   Numbers own = lists.front();

@@ -43,6 +43,15 @@ LOCKSTEP_INLINE bool Gather::is_one_structure(const std::string& name,
   return false;
 }
 
+LOCKSTEP_INLINE void Gather::check_joinable(const std::string& name, const Var& x) {
+  const Sharding& own = x.sharding();
+  if (!own.is_split_dependent()) return;
+  if (!own.is_inferred) fail_ungatherable(name, x);
+  warn_once(concat("DataParallel: an element of ", name, " is ", describe_sharding(own),
+                   ", so it depends on how the batch is split; ", cure_for(own),
+                   ". If that dependence is meant, say so with local(t)"));
+}
+
 LOCKSTEP_INLINE Var Gather::on_output_device(const Var& x) const {
   Var result = with_sharding(transfer(x, output_), {});
   if (active_.mesh->process_group() != nullptr && x.sharding().is_per_shard() &&

@@ -97,8 +97,7 @@ class Gather {
       first.insert(first.end(), parts[i]->begin(), parts[i]->end());
     }
     visit_tensors(first, [&](Var& x) {
-      if (x.sharding().is_split_dependent() && !x.sharding().is_inferred)
-        fail_ungatherable(name, x);
+      check_joinable(name, x);
       x = on_output_device(x);
     });
   }
@@ -106,6 +105,7 @@ class Gather {
   /// `tensors` are those in each replica's vector.
   static bool is_one_structure(const std::string& name,
                                const std::vector<std::vector<Var>>& tensors, bool have_one_length);
+  static void check_joinable(const std::string& name, const Var& x);
   Var on_output_device(const Var& x) const;
   Var merge_shared(const std::string& name, const std::vector<Var>& shards) const;
   Var merge_tensors(const std::string& name, std::vector<Var>& shards) const;

@@ -48,6 +48,16 @@ inline void report(const SharedUse& use) {
   warn_once(message);
 }
 
+/// A position within a shard stands for no fixed sample, so only code that visits all of them does
+/// the same on any split.
+inline void check_sliced_samples(const Replica& replica) {
+  if (std::ranges::count(replica.sliced_samples, false) == 0) return;
+  warn_once(
+      "DataParallel: select or narrow took some of a replica's samples by their position, which "
+      "depends on how the batch is split; use batch_offset() to find a sample of the whole batch, "
+      "and write local(t) on the tensor that is sliced");
+}
+
 /// Reports each of the first replica's `uses` that the lists of `all` replicas contradict. Replicas
 /// whose lists have different lengths took different branches, and cannot be compared.
 inline void compare_shared_uses(const std::vector<SharedUse>& uses,

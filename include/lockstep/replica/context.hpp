@@ -91,6 +91,10 @@ struct Replica {
   std::uint32_t collectives_made = 0;
   std::vector<DeferredWrite> writes{};
   std::vector<SharedUse> shared_uses{};
+  /// The numbers of rows that its tensors have had, apart from the local batch's size.
+  std::vector<std::int64_t> row_counts{};
+  /// Which samples it has sliced out of rows that were made from samples. Empty if none.
+  std::vector<bool> sliced_samples{};
 
   /// Whether this is the first active replica of the first process.
   bool is_first() const {

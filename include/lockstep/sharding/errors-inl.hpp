@@ -66,6 +66,11 @@ LOCKSTEP_INLINE void warn_of_operand(const char* operation, const Sharding& shar
 }
 
 LOCKSTEP_INLINE void warn_if_averaging_samples(const char* operation, const Sharding& sharding) {
+  if (sharding.kind == Sharding::partial && sharding.is_inferred) {
+    warn_of_operand(operation, sharding,
+                    "is averaged over the replicas, whose number depends on the split; use "
+                    "batch_sum, or write local(t) if that is meant");
+  }
   if (sharding.kind != Sharding::sample) return;
   warn_of_operand(operation, sharding,
                   "is averaged with a sample of each other replica; stack all the samples first, "

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <utility>
 
 #include "lockstep/sharding/rules.hpp"
 
@@ -30,9 +31,12 @@ inline Sharding joined_rows_sharding(const char* operation, TensorSpecs parts, i
 /// Whether the parts are the shard's samples, each once and in order.
 inline bool are_all_samples(TensorSpecs parts) {
   int position = 0;
+  int last_slice = -1;
   for (TensorSpec part : parts) {
     const Sharding& own = part.sharding();
-    if (own.kind != Sharding::sample || (own.position >= 0 && own.position != position)) break;
+    const bool is_next = own.position >= 0 ? own.position == position
+                                           : own.position < std::exchange(last_slice, own.position);
+    if (own.kind != Sharding::sample || !is_next) break;
     ++position;
   }
   return position == std::ssize(parts) && position == local_batch_size();
@@ -53,7 +57,7 @@ inline Sharding joined_sharding(const char* operation, TensorSpecs parts, int di
   Sharding result = elementwise_sharding(operation, Linearity::sum, shape, parts);
   const bool has_several_samples =
       result.kind == Sharding::partial && std::ranges::any_of(parts, [](TensorSpec part) {
-        return part.sharding().kind == Sharding::sample && !part.sharding().is_total;
+        return part.sharding().kind == Sharding::sample;
       });
   if (has_several_samples) {
     return Sharding{.is_inferred = true}.mixed_by(
@@ -80,6 +84,8 @@ inline Sharding sliced_sharding(const char* operation, TensorSpec x, int dim, st
   if (sharding.is_shared() && tracks_sharding()) {
     add_host_value(sharding, operation, static_cast<double>(start));
     add_host_value(sharding, operation, static_cast<double>(length));
+    // A loop may pick a slice for each sample, so a total of such is not the whole batch's.
+    sharding.is_whole_batch = false;
     if (is_own_range(size, start, length)) {
       sharding.cure = "take this replica's rows of a whole-batch tensor with own_rows(t, dim)";
     }
@@ -96,12 +102,15 @@ inline Sharding sliced_sharding(const char* operation, TensorSpec x, int dim, st
   }
   if (!sharding.is_inferred) return sharding.mixed_by(operation);
   const std::int64_t samples = local_batch_size();
-  if (!sharding.is_regular) return {.kind = Sharding::sample, .cause = operation};
+  if (!sharding.is_regular) {
+    return {.kind = Sharding::sample, .position = static_cast<int>(-2 - start), .cause = operation};
+  }
   if (length == 0 || length * samples != size || start % length != 0) {
     return sharding.mixed_by(operation);
   }
-  return {
-      .kind = Sharding::sample, .position = static_cast<int>(start / length), .cause = operation};
+  const auto position = static_cast<int>(start / length);
+  note_sliced_sample(position);
+  return {.kind = Sharding::sample, .position = position, .cause = operation};
 }
 
 /// The rule for `chunk` along rows that have several stretches. It goes by their number, since on a

@@ -33,6 +33,10 @@ inline Sharding product_sharding(const char* operation, const Factor& own, const
   if (other.has_rows() && partner.stretches != rows.stretches) return rows.mixed_by(operation);
   if (own.sums_rows()) {
     const bool is_own = partner.kind == Sharding::local || partner.kind == Sharding::constant;
+    // A matrix made on the host, such as one that pools each sample's rows, may keep samples apart.
+    if (is_own && rows.is_inferred && other.value.dims() > 1 && !partner.is_expanded) {
+      return local_sharding(operation);
+    }
     const bool is_aligned = other.sums_rows() || is_own ||
                             (partner.is_shared() && is_repeated_along(other.value, other.inner));
     return is_aligned ? partial_sum_of(operation, rows) : rows.mixed_by(operation);

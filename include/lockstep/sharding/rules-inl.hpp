@@ -50,6 +50,8 @@ LOCKSTEP_INLINE Sharding elementwise_sharding(const char* operation, Linearity l
   if (!tracks_sharding()) return {};
   const Sharding* first = nullptr;
   const Sharding* sample = nullptr;
+  const Sharding* guess = nullptr;  // An operand that mixed rows which were only inferred.
+  int stretches = 1;
   int dim = 0;
   bool is_regular = false;
   bool is_inferred = true;
@@ -57,13 +59,15 @@ LOCKSTEP_INLINE Sharding elementwise_sharding(const char* operation, Linearity l
     if (!operand.defined()) continue;
     const Sharding& own = operand.sharding();
     if (own.kind == Sharding::sample) sample = &own;
+    if (own.is_split_dependent() && own.is_inferred) guess = &own;
     if (own.kind != Sharding::shard) continue;
     const int own_dim = own.dim + shape.dims() - operand.dims();
     if (first == nullptr) {
       first = &own;
       dim = own_dim;
     }
-    if (own_dim != dim || own.stretches != first->stretches) {
+    // Rows that `along` marked are irregular, and take the other operands' order.
+    if (own_dim != dim || (is_regular && own.is_regular && own.stretches != stretches)) {
       return (first->is_inferred ? own : *first)
           .mixed_by(operation,
                     "give both operands their rows along the same dimension and in the same "
@@ -71,9 +75,12 @@ LOCKSTEP_INLINE Sharding elementwise_sharding(const char* operation, Linearity l
     }
     // Sharded operands have equal local sizes, so one known offset in the batch serves for all.
     is_regular = is_regular || own.is_regular;
+    if (own.is_regular) stretches = own.stretches;
     is_inferred = is_inferred && own.is_inferred;
   }
   if (first == nullptr) return sharding_without_rows(operation, linearity, operands);
+  if (guess != nullptr && is_inferred)
+    return guess->kind == Sharding::mixed ? *guess : guess->mixed_by(operation);
   // With one sample in the shard, a tensor built from it may have been meant as that sample's.
   if (sample != nullptr && is_inferred && local_batch_size() == 1) return *sample;
   for (TensorSpec operand : operands) {
@@ -84,7 +91,7 @@ LOCKSTEP_INLINE Sharding elementwise_sharding(const char* operation, Linearity l
           .dim = dim,
           .is_regular = is_regular,
           .is_inferred = is_inferred,
-          .stretches = first->stretches};
+          .stretches = stretches};
 }
 
 LOCKSTEP_INLINE Sharding rowwise_sharding(const char* operation, TensorSpec x, bool is_linear) {

@@ -65,7 +65,8 @@ struct Sharding {
   /// The rows are this many equal stretches, as `cat` along them makes. One device's tensor has the
   /// first stretch of all replicas, then the second, and so on.
   int stretches = 1;
-  /// A sample's position in the local batch, or -1 if that is not known.
+  /// A sample's position in the local batch. It is negative if that is not known, and then lower
+  /// for a slice that starts later in the joined samples.
   int position = -1;
   /// A hash of the host values that a shared tensor was made from. It is 0 for the module's state.
   std::uint64_t hash = 0;

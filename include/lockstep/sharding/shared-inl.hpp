@@ -10,6 +10,18 @@
 
 namespace lockstep::detail {
 
+LOCKSTEP_INLINE bool is_row_count(std::int64_t size) {
+  const Replica* replica = sharded_replica();
+  return replica != nullptr &&
+         (size == replica->batch.size || std::ranges::count(replica->row_counts, size) > 0);
+}
+
+LOCKSTEP_INLINE void note_row_count(const Sharding& sharding, const Shape& shape) {
+  if (sharding.kind != Sharding::shard || !tracks_sharding()) return;
+  const std::int64_t rows = shape[sharding.dim];
+  if (!is_row_count(rows)) sharded_replica()->row_counts.push_back(rows);
+}
+
 LOCKSTEP_INLINE Sharding constant_sharding(const char* operation, std::uint64_t hash,
                                            bool is_zero) {
   if (!tracks_sharding()) return {};
@@ -23,7 +35,7 @@ LOCKSTEP_INLINE Sharding filled_sharding(const char* operation, const Shape& sha
   for (const Scalar number : numbers) add_host_value(sharding, operation, number.as<double>());
   for (const std::int64_t size : shape) {
     sharding.hash = hash_combine(sharding.hash, size);
-    sharding.is_expanded = sharding.is_expanded || size == local_batch_size();
+    sharding.is_expanded = sharding.is_expanded || is_row_count(size);
   }
   return sharding;
 }
@@ -38,8 +50,7 @@ LOCKSTEP_INLINE void note_reduced_dim(Sharding& result, TensorSpec x, int dim) {
   if (!result.is_expanded || result.is_zero || dim >= x.dims()) return;
   // Which dimension was expanded is not tracked. It is one that has the shard's size, or any if a
   // reshape has merged that one with another.
-  const std::int64_t size = local_batch_size();
-  if (x.shape()[dim] != size && std::ranges::count(x.shape(), size) > 0) return;
+  if (!is_row_count(x.shape()[dim]) && std::ranges::any_of(x.shape(), is_row_count)) return;
   result.doubt = reduced_rows_doubt;
 }
 

@@ -19,6 +19,19 @@ Sharding constant_sharding(const char* operation, std::uint64_t hash, bool is_ze
 Sharding filled_sharding(const char* operation, const Shape& shape, std::span<const Scalar> numbers,
                          bool is_zero);
 
+/// Call when a reshape or a join gives a tensor with this sharding a new shape.
+void note_row_count(const Sharding& sharding, const Shape& shape);
+/// Whether `size` is the shard's number of samples, or a number of rows that one of its tensors
+/// had.
+bool is_row_count(std::int64_t size);
+
+/// Call when a slice of rows stands for the sample at `position` in the shard.
+inline void note_sliced_sample(int position) {
+  Replica& replica = *sharded_replica();
+  replica.sliced_samples.resize(replica.batch.size);
+  if (position >= 0 && position < replica.batch.size) replica.sliced_samples[position] = true;
+}
+
 /// Adds an argument of `operation` to the hash of its result, if that is shared.
 void add_host_value(Sharding& result, const char* operation, double value);
 

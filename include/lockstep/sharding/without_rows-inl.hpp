@@ -80,6 +80,7 @@ class RowlessOperands {
     Sharding result{.kind = Sharding::sample, .cause = lead().cause};
     for (TensorSpec operand : operands_) {
       const int position = of(operand).position;
+      if (result.position == -1) result.position = position;
       if (position < 0 || position == result.position) continue;
       if (result.position >= 0) {
         if (!is_sum()) return lead().mixed_by(operation_, "stack all the samples, and all_gather");
@@ -91,9 +92,10 @@ class RowlessOperands {
   }
 
   Sharding of_shared() const {
-    Sharding result{.kind = is_zeros_plus_whole_batch() ? Sharding::replicate : lead().kind,
+    const bool is_whole_total = is_total_plus_whole_batch();
+    Sharding result{.kind = is_whole_total ? Sharding::replicate : lead().kind,
                     .is_captured = all(&Sharding::is_captured),
-                    .is_expanded = stays_expanded(),
+                    .is_expanded = !is_whole_total && stays_expanded(),
                     .is_zero = is_sum() ? all(&Sharding::is_zero)
                                         : is_linear_in([](const Sharding& s) { return s.is_zero; }),
                     .is_whole_batch = any(&Sharding::is_whole_batch),
@@ -118,14 +120,15 @@ class RowlessOperands {
   }
 
   /// A total that starts as zeros and gains a value of the whole batch is replicated. A parameter's
-  /// value leaves it a constant, since a loop may add that once for each sample. The answer must
-  /// not depend on the shard's size, so zeros that could have been broadcast do not count.
-  bool is_zeros_plus_whole_batch() const {
+  /// value leaves it a constant, since a loop may add that once for each sample. Zeros that
+  /// could have been broadcast to the rows do not count.
+  bool is_total_plus_whole_batch() const {
     if (!is_sum() || operands_.size() != 2 || !(lead().is_zero || lead().is_total)) return false;
     const TensorSpec other = operands_[1 - lead_];
     if (of(other).kind != Sharding::replicate || !of(other).is_whole_batch) return false;
     const Shape& shape = operands_[lead_].shape();
-    return shape.empty() || (shape == other.shape() && std::ranges::count(shape, 1) == 0);
+    if (shape.empty() || shape == Shape(1)) return true;
+    return shape == other.shape() && std::ranges::count(shape, 1) == 0;
   }
 
   /// An operand of the same shape that was not expanded shows that the sizes are fixed.

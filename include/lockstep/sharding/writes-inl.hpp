@@ -32,6 +32,7 @@ inline int dim_of_written_rows(const View& alias, const LoggedWrite& write) {
   const int written = write.sharding.dim;
   const std::int64_t rows = write.view.shape[written];
   const std::int64_t stride = write.view.strides[written];
+  if (alias.strides == write.view.strides) return alias.shape[written] == rows ? written : -1;
   int best = -1;
   int best_score = 0;
   for (int d = 0; d < alias.dims(); ++d) {
@@ -68,6 +69,10 @@ inline Sharding sharding_after(const LoggedWrite& write, std::int64_t samples, T
   const Sharding& written = write.sharding;
   const bool is_empty_shard = written.kind == Sharding::shard && write.view.numel() == 0;
   if (own.kind == Sharding::local || !(is_empty_shard || may_overlap(alias, write.view)))
+    return own;
+  // Samples that lie in one block do not overlap, though their strides may not show that.
+  const bool is_other_sample = written.kind == Sharding::sample && written.position != own.position;
+  if (own.kind == Sharding::sample && (is_other_sample || written.kind == Sharding::shard))
     return own;
   if (written.kind == Sharding::shard) {
     if (own.kind == Sharding::shard || own.kind == Sharding::mixed) return own;

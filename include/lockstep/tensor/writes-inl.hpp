@@ -63,10 +63,13 @@ inline Sharding sharding_after_write(const char* operation, Linearity linearity,
     before.is_zero = false;
     return before;
   }
-  if (overwrites && (before.kind == Sharding::constant || before.kind == Sharding::sample)) {
+  const bool is_guess = before.is_inferred && before.is_split_dependent();
+  if (overwrites &&
+      (before.kind == Sharding::constant || before.kind == Sharding::sample || is_guess)) {
     before = {.kind = Sharding::constant,
               .is_expanded = before.is_expanded,
               .is_zero = true,
+              .hash = before.hash,
               .cause = before.cause};
   }
   const TensorSpec old(target.array(), before);
@@ -82,9 +85,10 @@ inline Sharding sharding_after_write(const char* operation, Linearity linearity,
 /// Gives `target` its sharding after a write, and lets the other views of its memory know.
 inline void set_written_sharding(const char* operation, const Var& target, const Sharding& after) {
   if (!tracks_sharding()) return;
-  const Sharding& before = target.sharding();
-  const bool is_unchanged = before.kind == Sharding::shard && after.kind == Sharding::shard;
-  if (is_unchanged || (stays_replicated(target) && !before.is_zero)) return;
+  if (stays_replicated(target) && !target.sharding().is_zero) return;
+  // The first sample that is written to a batch of zeros goes to a slice that has no rows yet.
+  if (target->is_view && target.sharding().is_shared() && after.position == 0)
+    note_sliced_sample(0);
   const Array& array = target.array();
   if (array.storage.use_count() > 1) log_write(operation, *array.storage, array, after);
   target->set_sharding(after);
