@@ -38,6 +38,28 @@ TEST_CASE("a NaN whose payload is in the lower half stays NaN in bfloat16") {
   CHECK(std::isnan(through_bfloat16(std::bit_cast<float>(0xffffffffU))));
 }
 
+TEST_CASE("numeric_limits describes bfloat16") {
+  using Limits = std::numeric_limits<bfloat16>;
+  static_assert(Limits::max() == 0x1.fep127F && Limits::lowest() == -0x1.fep127F);
+  static_assert(Limits::min() == 0x1p-126F && Limits::epsilon() == 0x1p-7F);
+  static_assert(Limits::round_error() == 0.5F);
+  static_assert(Limits::is_specialized && Limits::is_signed && Limits::is_bounded);
+  static_assert(!Limits::is_integer && !Limits::is_exact && !Limits::is_modulo &&
+                !Limits::is_iec559);
+  static_assert(Limits::has_infinity && Limits::has_quiet_NaN && Limits::has_signaling_NaN);
+  static_assert(Limits::radix == 2 && Limits::round_style == std::round_to_nearest);
+  static_assert(Limits::digits == 8 && Limits::digits10 == 2 && Limits::max_digits10 == 4);
+  static_assert(Limits::min_exponent == -125 && Limits::min_exponent10 == -37);
+  static_assert(Limits::max_exponent == 128 && Limits::max_exponent10 == 38);
+  CHECK(float(Limits::denorm_min()) == 0x1p-133F);
+  CHECK(float(Limits::infinity()) == INFINITY);
+  // The first bit of the fraction tells the two kinds of NaN apart.
+  CHECK(std::isnan(Limits::quiet_NaN()));
+  CHECK((Limits::quiet_NaN().bits & 0x40) != 0);
+  CHECK(std::isnan(Limits::signaling_NaN()));
+  CHECK((Limits::signaling_NaN().bits & 0x40) == 0);
+}
+
 TEST_CASE("a scalar keeps all 64 bits of an integer") {
   constexpr std::int64_t large = std::numeric_limits<std::int64_t>::max();
   CHECK(Scalar(large).as<std::int64_t>() == large);
