@@ -53,7 +53,10 @@ LOCKSTEP_KERNEL_TEST("random numbers have their distribution's mean and variance
 LOCKSTEP_KERNEL_TEST("uniform numbers stay below 1 in bfloat16") {
   const Values values = drawn({}, 2048, DType::bfloat16);
   CHECK(*std::max_element(values.begin(), values.end()) == 1 - 0x1p-8);
-  CHECK(*std::min_element(values.begin(), values.end()) == 0);
+  // The least of 2048 draws is close to 1 / 2048, which is between 0 and the next multiple of 2^-8.
+  const double least = *std::min_element(values.begin(), values.end());
+  CHECK(least > 0);
+  CHECK(least < 0x1p-8);
 }
 
 LOCKSTEP_KERNEL_TEST("a shard draws its own part of the whole tensor's numbers") {

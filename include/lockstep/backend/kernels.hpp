@@ -35,6 +35,7 @@ class Kernels {
   /// constructor.
   FusedKernels* set_fused(FusedKernels* kernels) { return std::exchange(fused_, kernels); }
 
+  /// Writes `value.saturated(out.dtype)`, so a finite number stays finite.
   virtual void fill(const View& out, Scalar value) = 0;
   /// Copies between views of equal shape and any two types, converting as `math::convert` does.
   virtual void copy(const View& out, const View& in) = 0;

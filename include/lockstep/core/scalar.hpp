@@ -1,7 +1,9 @@
 #pragma once
 
+#include <cmath>
 #include <concepts>
 #include <cstdint>
+#include <limits>
 #include <type_traits>
 
 #include "lockstep/core/dtype.hpp"
@@ -13,6 +15,11 @@ template <class T>
 concept Number = std::is_arithmetic_v<T> || std::same_as<T, bfloat16>;
 
 namespace detail {
+
+/// Returns the greatest finite value of a real type.
+inline double greatest_finite(DType dtype) {
+  return with_floating(dtype, []<class T>() -> double { return std::numeric_limits<T>::max(); });
+}
 
 /// Holds a number of any type. An integer keeps all of its 64 bits, which a double would not.
 class Scalar {
@@ -33,6 +40,15 @@ class Scalar {
     } else {
       return static_cast<T>(static_cast<Wide<T>>(real_));
     }
+  }
+
+  /// Returns the nearest finite value of `dtype` if this number is finite and beyond the range of
+  /// that real type, and otherwise this number. A mask's lowest float thus stays finite in
+  /// bfloat16.
+  Scalar saturated(DType dtype) const {
+    if (!is_floating(dtype) || !std::isfinite(real_)) return *this;
+    const double limit = greatest_finite(dtype);
+    return std::fabs(real_) > limit ? Scalar(std::copysign(limit, real_)) : *this;
   }
 
  private:

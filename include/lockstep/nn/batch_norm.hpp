@@ -34,6 +34,7 @@ class BatchNorm {
   BatchNorm(std::int64_t features, const nn::BatchNormOptions& settings)
       : num_features(features), options(settings) {
     check_layer_size(name, "num_features", features);
+    if (options.momentum) check_momentum(name, *options.momentum);
     if (options.affine) {
       weight = ones<T>(features);
       bias = zeros<T>(features);

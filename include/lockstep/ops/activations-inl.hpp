@@ -100,7 +100,8 @@ LOCKSTEP_INLINE Var gelu(const Var& x, std::string_view approximate) {
   const Sharding sharding = rowwise_sharding("gelu", x, false);
   const Composite composite("gelu");
   const Var v = widened(x);
-  const Var cubic = mul(v, add(mul(square(v), 0.044715), 1));
+  // Where the square overflows, the sigmoid is flat, and its gradient of 0 must stay 0.
+  const Var cubic = mul_no_nan(v, add(mul(square(v), 0.044715), 1));
   // (1 + tanh(z)) / 2 is sigmoid(2z).
   Var y = mul(v, sigmoid(mul(cubic, 4 * math::inverse_sqrt_two_pi)));
   y = cast(y, x.dtype());

@@ -20,6 +20,16 @@ LOCKSTEP_INLINE Var mul(const Term& a, const Term& b) {
   return y;
 }
 
+LOCKSTEP_INLINE Var mul_no_nan(const Var& a, const Var& b) {
+  Var y = mapped<math::MulNoNan>("mul", a, b, Linearity::product);
+  record("mul", y, {a, b}, {if_needed_by(b, a), if_needed_by(a, b)},
+         [left = a.shape(), right = b.shape()](BackwardContext& back) {
+           if (back.needs(0)) back.set(0, sum_to(mul_no_nan(back.grad(), back.saved(1)), left));
+           if (back.needs(1)) back.set(1, sum_to(mul_no_nan(back.grad(), back.saved(0)), right));
+         });
+  return y;
+}
+
 LOCKSTEP_INLINE Var neg(const Var& x) { return mul(x, -1); }
 LOCKSTEP_INLINE Var square(const Var& x) { return mul(x, x); }
 
@@ -49,7 +59,9 @@ LOCKSTEP_INLINE Var div(const Term& a, const Term& b) {
          [left = CapturedTerm(a), right = CapturedTerm(b)](BackwardContext& back) {
            const Var scaled = div(back.grad(), right.with(back.saved(0)));
            if (back.needs(0)) back.set(0, sum_to(scaled, left.shape));
-           if (back.needs(1)) back.set(1, neg(sum_to(mul(scaled, back.saved(1)), right.shape)));
+           if (!back.needs(1)) return;
+           // Dividing by a subnormal overflows `scaled`, even where the result is 0.
+           back.set(1, neg(sum_to(mul_no_nan(scaled, back.saved(1)), right.shape)));
          });
   return y;
 }

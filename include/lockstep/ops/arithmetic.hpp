@@ -11,6 +11,9 @@ Var neg(const Var& x);
 Var square(const Var& x);
 Var add(const Term& a, const Term& b);
 Var sub(const Term& a, const Term& b);
+/// A product in which 0 times an infinity is 0, in its gradients too. A term of a loss that has no
+/// weight thus adds nothing, however large it is.
+Var mul_no_nan(const Var& a, const Var& b);
 Var div(const Term& a, const Term& b);
 
 template <class A, class B>

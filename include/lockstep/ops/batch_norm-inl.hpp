@@ -7,6 +7,12 @@
 
 namespace lockstep::detail {
 
+LOCKSTEP_INLINE void check_momentum(const char* operation, double momentum) {
+  if (momentum >= 0 && momentum <= 1) return;
+  fail(operation, ": momentum is ", momentum,
+       "; give the new batch's share of the running statistics, from 0 to 1");
+}
+
 inline void check_batch_norm(const Var& x, const BatchNormArguments& in) {
   constexpr const char* name = "batch_norm";
   if (x.dims() < 2) {
@@ -36,6 +42,7 @@ inline void check_batch_norm(const Var& x, const BatchNormArguments& in) {
     fail(name, ": the running statistics require a gradient, but get none; detach() them");
   }
   if (!(in.eps >= 0)) fail(name, ": eps is ", in.eps, "; give 0 or more");
+  check_momentum(name, in.momentum);
 }
 
 /// Returns the result's sharding. Throws if the channels are sharded, or if training would take

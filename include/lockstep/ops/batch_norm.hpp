@@ -21,6 +21,9 @@ struct BatchNormArguments {
   CommScope scope = CommScope::world;  ///< The replicas that the statistics cover.
 };
 
+/// Throws unless `momentum` makes the running statistics an average.
+void check_momentum(const char* operation, double momentum);
+
 Var batch_norm(const Var& input, const BatchNormArguments& in);
 
 }  // namespace detail

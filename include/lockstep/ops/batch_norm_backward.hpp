@@ -119,7 +119,9 @@ struct BatchNormDerivative {
       return Var(relabelled(narrowed(all, 0, which * channels, channels), each));
     };
 
-    const Var centred = sub(x, uses_batch ? batch_mean(own_sum(x)) : statistic(0));
+    // The saved mean is exact for a constant channel, which a mean of `x` itself would not be.
+    const Var moved = sub(x, statistic(0));
+    const Var centred = uses_batch ? sub(moved, batch_mean(own_sum(moved))) : moved;
     const Var scale =
         uses_batch ? pow(add(batch_mean(own_sum(mul(centred, centred))), eps), -0.5) : statistic(1);
     const Var normalised = mul(centred, scale);

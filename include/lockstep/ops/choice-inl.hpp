@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <optional>
+#include <utility>
 
 #include "lockstep/ops/choice.hpp"
 #include "lockstep/ops/map.hpp"
@@ -17,8 +18,16 @@ inline DType checked_dtype(const char* operation, const Term& a, const Term& b) 
   return dtype;
 }
 
+/// Returns `term`, with a finite number brought into the range of `dtype`.
+inline Term saturated(Term term, DType dtype) {
+  term.number = term.number.saturated(dtype);
+  return term;
+}
+
 LOCKSTEP_INLINE Var where(const Var& condition, const Term& a, const Term& b) {
-  Var y = mapped<math::Where>("where", cast(condition, checked_dtype("where", a, b)), a, b);
+  const DType dtype = checked_dtype("where", a, b);
+  Var y = mapped<math::Where>("where", cast(condition, dtype), saturated(a, dtype),
+                              saturated(b, dtype));
   record("where", y, {a.tensor, b.tensor}, {condition},
          [left = CapturedTerm(a), right = CapturedTerm(b)](BackwardContext& back) {
            const Var chosen = back.saved(0);
@@ -28,20 +37,20 @@ LOCKSTEP_INLINE Var where(const Var& condition, const Term& a, const Term& b) {
   return y;
 }
 
-/// Takes the greater or the lesser of each pair of elements. With `splits_ties`, two equal elements
-/// get half of the gradient each. Without it, `a` gets all of it, and `b` must be a number.
-inline Var extreme_of_pair(const char* operation, const Term& a, const Term& b, bool is_greater,
-                           bool splits_ties) {
-  checked_dtype(operation, a, b);
+/// Takes the greater or the lesser of each pair of elements. Two equal elements get half of the
+/// gradient each.
+inline Var extreme_of_pair(const char* operation, Term a, Term b, bool is_greater) {
+  const DType dtype = checked_dtype(operation, a, b);
+  a = saturated(std::move(a), dtype);
+  b = saturated(std::move(b), dtype);
   Var y =
       is_greater ? mapped<math::Maximum>(operation, a, b) : mapped<math::Minimum>(operation, a, b);
   record(operation, y, {a.tensor, b.tensor}, {a.tensor, b.tensor},
-         [left = CapturedTerm(a), right = CapturedTerm(b), is_greater,
-          splits_ties](BackwardContext& back) {
+         [left = CapturedTerm(a), right = CapturedTerm(b), is_greater](BackwardContext& back) {
            const Term first = left.with(back.saved(0));
            const Term second = right.with(back.saved(1));
            const Var& g = back.grad();
-           const Var share = splits_ties ? where(eq(first, second), mul(g, 0.5), g) : g;
+           const Var share = where(eq(first, second), mul(g, 0.5), g);
            if (back.needs(0)) {
              const Var lost = is_greater ? lt(first, second) : gt(first, second);
              back.set(0, sum_to(where(lost, 0, share), left.shape));
@@ -55,11 +64,25 @@ inline Var extreme_of_pair(const char* operation, const Term& a, const Term& b, 
 }
 
 LOCKSTEP_INLINE Var maximum(const Term& a, const Term& b) {
-  return extreme_of_pair("maximum", a, b, true, true);
+  return extreme_of_pair("maximum", a, b, true);
 }
 
 LOCKSTEP_INLINE Var minimum(const Term& a, const Term& b) {
-  return extreme_of_pair("minimum", a, b, false, true);
+  return extreme_of_pair("minimum", a, b, false);
+}
+
+/// Clamps at one bound. An element that equals the bound keeps its gradient, and its sign if it is
+/// 0, since both kernels return their second operand in a tie. A NaN gets no gradient.
+inline Var bounded(const Var& x, Scalar number, bool is_lower) {
+  check_fits("clamp", number, x.dtype());
+  const Scalar bound = number.saturated(x.dtype());
+  Var y = is_lower ? mapped<math::Maximum>("clamp", bound, x)
+                   : mapped<math::Minimum>("clamp", bound, x);
+  record("clamp", y, {x}, {x}, [bound, is_lower](BackwardContext& b) {
+    const Var input = b.saved(0);
+    b.set(0, where(is_lower ? ge(input, bound) : le(input, bound), b.grad(), 0));
+  });
+  return y;
 }
 
 LOCKSTEP_INLINE Var clamp(const Var& x, std::optional<Scalar> low, std::optional<Scalar> high) {
@@ -70,8 +93,8 @@ LOCKSTEP_INLINE Var clamp(const Var& x, std::optional<Scalar> low, std::optional
     fail("clamp: a tensor of ", x.dtype(), " cannot take the bound ", value,
          "; use cast<float>(x)");
   }
-  const Var raised = low ? extreme_of_pair("clamp", x, *low, true, false) : x;
-  return high ? extreme_of_pair("clamp", raised, *high, false, false) : raised;
+  const Var raised = low ? bounded(x, *low, true) : x;
+  return high ? bounded(raised, *high, false) : raised;
 }
 
 }  // namespace lockstep::detail

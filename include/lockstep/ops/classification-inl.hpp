@@ -136,7 +136,7 @@ inline Var cross_entropy_with_probabilities(const Var& logits, const Var& target
                              sharding_without_dim("cross_entropy", pairs, dim, false));
   const Composite composite("cross_entropy");
   const Var wanted = weighted_targets(widened(targets), dim, weights, options.label_smoothing);
-  return reduce(neg(sum(mul(log_softmax(widened(logits), dim), wanted), dim)));
+  return reduce(neg(sum(mul_no_nan(log_softmax(widened(logits), dim), wanted), dim)));
 }
 
 LOCKSTEP_INLINE Var cross_entropy(const Var& logits, const Var& target,
@@ -166,7 +166,7 @@ LOCKSTEP_INLINE Var nll_loss(const Var& scores, const Var& labels, const NllLoss
   if (by_class.defined()) {
     weights = mul(weights, reshaped("reshape", slices_at("nll_loss", by_class, 0, index, {}),
                                     labels.shape()));
-    losses = mul(losses, weights);
+    losses = mul_no_nan(losses, weights);
   }
   return reduce(where(counts, losses, 0), weights);
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <limits>
 #include <numbers>
 
 #include "lockstep/ops/elementary.hpp"
@@ -73,12 +74,14 @@ LOCKSTEP_INLINE Var abs(const Var& x) {
 
 inline Var derivative_by_base(const Var& base, const Term& exponent) {
   if (exponent.tensor.defined()) {
-    const Var lowered = where(logical_and(eq(base, 0), eq(exponent, 0)), 1, sub(exponent, 1));
-    return mul(pow(base, lowered), exponent);
+    // The reciprocal of a subnormal or of NaN is no more finite than that of 0.
+    const Var has_reciprocal = ge(abs(base), std::numeric_limits<float>::min());
+    const Var is_flat = logical_and(logical_not(has_reciprocal), eq(exponent, 0));
+    return mul(pow(where(is_flat, 0, base), where(is_flat, 1, sub(exponent, 1))), exponent);
   }
   const auto power = exponent.number.as<double>();
   if (power == 0) return full_like(base, 0);
-  return mul(power == 2 ? base : pow(base, power - 1), power);
+  return mul(pow(base, power - 1), power);
 }
 
 inline Var derivative_by_exponent(const Term& base, const Var& exponent, const Var& result) {
@@ -90,19 +93,22 @@ LOCKSTEP_INLINE Var pow(const Term& base, const Term& exponent) {
   const bool is_square = !exponent.tensor.defined() && exponent.number.as<double>() == 2;
   Var y =
       is_square ? mapped<math::Mul>("pow", base, base) : mapped<math::Pow>("pow", base, exponent);
-  record("pow", y, {base.tensor, exponent.tensor},
-         {base.tensor, exponent.tensor, if_needed_by(exponent.tensor, y)},
-         [left = CapturedTerm(base), right = CapturedTerm(exponent)](BackwardContext& b) {
-           const Term x = left.with(b.saved(0));
-           const Term power = right.with(b.saved(1));
-           if (b.needs(0)) {
-             b.set(0, sum_to(mul(b.grad(), derivative_by_base(x.tensor, power)), left.shape));
-           }
-           if (b.needs(1)) {
-             const Var slope = derivative_by_exponent(x, power.tensor, b.saved(2));
-             b.set(1, sum_to(mul(b.grad(), slope), right.shape));
-           }
-         });
+  record(
+      "pow", y, {base.tensor, exponent.tensor},
+      {base.tensor, exponent.tensor, if_needed_by(exponent.tensor, y)},
+      [left = CapturedTerm(base), right = CapturedTerm(exponent), is_square](BackwardContext& b) {
+        const Term x = left.with(b.saved(0));
+        const Term power = right.with(b.saved(1));
+        // Doubling the gradient and not the base keeps a base near the limit finite.
+        if (is_square) return b.set(0, mul(x.tensor, mul(b.grad(), 2)));
+        if (b.needs(0)) {
+          b.set(0, sum_to(mul(b.grad(), derivative_by_base(x.tensor, power)), left.shape));
+        }
+        if (b.needs(1)) {
+          const Var slope = derivative_by_exponent(x, power.tensor, b.saved(2));
+          b.set(1, sum_to(mul(b.grad(), slope), right.shape));
+        }
+      });
   return y;
 }
 

@@ -45,8 +45,9 @@ LOCKSTEP_INLINE Var smooth_l1_loss(const Var& input, const Var& target,
   const Var difference = sub(widened(input), widened(target));
   const Var distance = abs(difference);
   if (beta == 0) return reduce(distance);
-  return reduce(
-      where(lt(distance, beta), div(square(difference), 2 * beta), sub(distance, beta / 2)));
+  // The square gets a gradient of 0 where it is not chosen, even at an infinite difference.
+  const Var quadratic = div(mul_no_nan(difference, difference), 2 * beta);
+  return reduce(where(lt(distance, beta), quadratic, sub(distance, beta / 2)));
 }
 
 LOCKSTEP_INLINE Var binary_cross_entropy_with_logits(const Var& input, const Var& target,
@@ -68,10 +69,10 @@ LOCKSTEP_INLINE Var binary_cross_entropy_with_logits(const Var& input, const Var
   const Var y = widened(target);
   // The loss is written as two terms of the same sign, so that nothing cancels when a logit is
   // large.
-  Var positive = mul(softplus(neg(x)), y);
-  if (pos_weight.defined()) positive = mul(positive, cast(pos_weight, x.dtype()));
-  const Var losses = add(positive, mul(softplus(x), sub(1, y)));
-  return reduce(weight.defined() ? mul(losses, cast(weight, x.dtype())) : losses);
+  Var positive = mul_no_nan(softplus(neg(x)), y);
+  if (pos_weight.defined()) positive = mul_no_nan(positive, cast(pos_weight, x.dtype()));
+  const Var losses = add(positive, mul_no_nan(softplus(x), sub(1, y)));
+  return reduce(weight.defined() ? mul_no_nan(losses, cast(weight, x.dtype())) : losses);
 }
 
 }  // namespace lockstep::detail

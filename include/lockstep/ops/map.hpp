@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <concepts>
 #include <cstddef>
 #include <utility>
@@ -53,6 +54,13 @@ struct Mapping {
   bool overwrites_first = false;  ///< The result reuses the first operand's memory.
 };
 
+/// Returns `number` as an operand beside a tensor of reduced precision. One that only the wide type
+/// holds, such as a mask's lowest float, becomes the nearest finite value of `dtype`.
+inline Scalar narrowed_number(Scalar number, DType dtype) {
+  const bool is_held = std::fabs(number.as<double>()) <= greatest_finite(wide(dtype));
+  return is_held ? number.saturated(dtype) : number;
+}
+
 /// Operand `i` is `tensors[i]`, or `numbers[i]` if that tensor is undefined. The result gets the
 /// layout of the operand with the most `spanned_dims`, and of the first one in a tie.
 inline Var run_map(const char* operation, const Mapping& mapping, Vars tensors,
@@ -81,6 +89,9 @@ inline Var run_map(const char* operation, const Mapping& mapping, Vars tensors,
     device = tensors[i].device();
   }
   const DType dtype = mapping.gives_bool ? DType::boolean : prototype->dtype;
+  if (is_reduced_precision(dtype)) {
+    for (Operand& operand : operands) operand.constant = narrowed_number(operand.constant, dtype);
+  }
   Array result = mapping.overwrites_first
                      ? recycled(tensors.front())
                      : empty_array(shape, strides_for_result(*prototype), dtype, device);
@@ -117,8 +128,8 @@ Var mapped(const char* operation, const Term& a, const Term& b, const Term& c) {
 }
 
 /// Works as `mapped` does, but writes the result into the memory of `x` if nothing else refers to
-/// that memory. The caller must not need the values of `x` afterwards. `other` has the shape of
-/// `x`.
+/// that memory. The caller must not need the values of `x` afterwards. `other` broadcasts to the
+/// shape of `x`.
 template <class F, std::same_as<Var>... Other>
 Var mapped_over(const char* operation, const Var& x, const Other&... other) {
   Mapping mapping = mapping_of<F>(Linearity::none);

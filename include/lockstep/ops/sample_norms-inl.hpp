@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "lockstep/backend/fused_kernels.hpp"
+#include "lockstep/ops/rescaling.hpp"
 #include "lockstep/ops/sample_norms.hpp"
 #include "lockstep/ops/statistics.hpp"
 
@@ -13,13 +14,30 @@ inline void check_eps(double eps) {
   if (!(eps >= 0)) fail(public_name("norm"), ": eps is ", eps, "; give 0 or more");
 }
 
+/// The deviations from the mean over some dimensions, and the root of their variance plus `eps`.
+/// Both are divided by `unit`.
+struct Spread {
+  Var unit;
+  Var centred;
+  Var deviation;
+
+  Spread(const Var& x, const Shape& list, double eps) {
+    const ReducedDims dims = ReducedDims::listed_or_all("norm", x, list, true);
+    const Bounds bounds(x, dims);
+    // Small values are not scaled up, because `eps` would overflow, and it outweighs their squares.
+    unit = unit_for(bounds.width(eps > 0 ? 1 : 0), 2);
+    centred = deviations(x, dims, bounds, unit);
+    deviation = sqrt(add(mean(square(centred), dims), div(div(eps, unit), unit)));
+  }
+};
+
 /// The composed form of a norm: gives `x` a mean of 0 and a variance of 1 over `dims`, and then
 /// applies `weight` and `bias`, which broadcast to `x` or are undefined.
 inline Var standardised(const Var& x, const Shape& dims, const Var& weight, const Var& bias,
                         double eps) {
   const Var values = widened(x);
-  const Var centred = sub(values, mean(values, dims, true));
-  Var result = div(centred, sqrt(add(mean(square(centred), dims, true), eps)));
+  const Spread spread(values, dims, eps);
+  Var result = div(spread.centred, spread.deviation);
   if (weight.defined()) result = mul(result, cast(weight, values.dtype()));
   if (bias.defined()) result = add(result, cast(bias, values.dtype()));
   return cast(result, x.dtype());
@@ -63,10 +81,9 @@ struct LayerNormDerivative {
   /// graph although they depend on `x`, so they are computed again.
   void composed(BackwardContext& b, const Var& x, const Var& weight) const {
     const Var grad = widened(b.grad());
-    const Var values = widened(x);
-    const Var centred = sub(values, mean(values, dims, true));
-    const Var scale = pow(add(mean(square(centred), dims, true), eps), -0.5);
-    const Var normalised = mul(centred, scale);
+    const Spread spread(widened(x), dims, eps);
+    const Var scale = div(div(1, spread.deviation), spread.unit);
+    const Var normalised = div(spread.centred, spread.deviation);
     if (b.needs(input_bias)) b.set(input_bias, sum_to(grad, sample_shape));
     if (b.needs(input_weight)) b.set(input_weight, sum_to(mul(grad, normalised), sample_shape));
     if (!b.needs(input_x)) return;

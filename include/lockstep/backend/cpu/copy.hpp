@@ -102,7 +102,7 @@ inline AnyElement element_of(Scalar value, DType dtype) {
 }
 
 inline void fill(const View& out, Scalar value) {
-  AnyElement element = element_of(value, out.dtype);
+  AnyElement element = element_of(value.saturated(out.dtype), out.dtype);
   copy(out, {element.bytes, out.dtype, out.shape, Shape::filled(out.dims(), 0)});
 }
 

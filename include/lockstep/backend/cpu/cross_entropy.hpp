@@ -6,6 +6,7 @@
 #include "lockstep/backend/arguments.hpp"
 #include "lockstep/backend/cpu/softmax.hpp"
 #include "lockstep/backend/faults.hpp"
+#include "lockstep/backend/math/elementwise.hpp"
 
 namespace lockstep::detail::cpu {
 
@@ -52,9 +53,9 @@ void cross_entropy_as(T* rows, const T* logits, const CrossEntropy& in) {
     if (!targets.is_ignored(row)) {
       const Index label = targets.label(row);
       weight = targets.weight(label);
-      loss -= targets.hit(label) * log_probability(label);
+      loss -= math::MulNoNan::apply(targets.hit(label), log_probability(label));
       for (Index c = 0; targets.is_smoothed() && c < classes; ++c) {
-        loss -= targets.spread(c) * log_probability(c);
+        loss -= math::MulNoNan::apply(targets.spread(c), log_probability(c));
       }
     }
     rows[row] = T(loss);

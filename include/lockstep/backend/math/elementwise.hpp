@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cfloat>
 #include <cmath>
 #include <cstdint>
 #include <type_traits>
@@ -66,6 +67,13 @@ struct Sub : Function<2, Domain::numbers> {
 struct Mul : Function<2, Domain::numbers> {
   LOCKSTEP_APPLY(T x, T y) { return T(Wrapping<T>(x) * Wrapping<T>(y)); }
 };
+/// A product in which 0 times an infinity is 0. A NaN operand still gives NaN.
+struct MulNoNan : Function<2> {
+  LOCKSTEP_APPLY(T x, T y) {
+    const T product = x * y;
+    return is_nan(product) && !is_nan(x) && !is_nan(y) ? T(0) : product;
+  }
+};
 struct Div : Function<2> { LOCKSTEP_APPLY(T x, T y) { return x / y; } };
 struct Pow : Function<2> { LOCKSTEP_APPLY(T x, T y) { return std::pow(x, y); } };
 struct Minimum : Function<2, Domain::all> {
@@ -103,6 +111,30 @@ struct Softplus : Function<1> {
 /// Computes leaky_relu when `value` is `x`, and its gradient when `value` is the incoming gradient.
 struct Leak : Function<3> {
   LOCKSTEP_APPLY(T value, T x, T slope) { return value * (x > 0 ? T(1) : slope); }
+};
+
+// These move and scale values before a variance or a norm; see ops/rescaling.hpp.
+struct Rescale : Function<3> {
+  LOCKSTEP_APPLY(T x, T origin, T unit) { return (x - origin) / unit; }
+};
+/// Values that lie close together, far from 0, are taken relative to the least, which is exact.
+struct Origin : Function<2> {
+  LOCKSTEP_APPLY(T low, T high) { return high - low < std::fabs(low) / 16 ? low : T(0); }
+};
+struct Width : Function<3> {
+  LOCKSTEP_APPLY(T low, T high, T least) {
+    const T greatest = sizeof(T) == sizeof(float) ? T(FLT_MAX) : T(DBL_MAX);
+    return Minimum::apply(Maximum::apply(high - low, least), greatest);
+  }
+};
+/// The unit is 1 while `size^order` leaves ample room for a sum. Beyond that it is a little closer to
+/// 1 than `size` is, since gradients are multiplied by it on their way.
+struct Unit : Function<2> {
+  LOCKSTEP_APPLY(T size, T order) {
+    const T room = sizeof(T) == sizeof(float) ? 80 : 900;
+    const T exponent = std::fabs(std::log2(size)) * order;
+    return exponent > room && exponent < T(INFINITY) ? std::pow(size, 1 - 1 / (2 * order)) : T(1);
+  }
 };
 
 // These fused gradients take the incoming gradient, and the function's result `y` or argument `x`.
@@ -148,7 +180,8 @@ struct FunctionList {
 using Functions =
     FunctionList<Add, Sub, Mul, Div, Pow, Minimum, Maximum, Equal, NotEqual, Less, LessEqual, Where,
                  Abs, Sign, Sin, Cos, Erf, Exp, Log, Log1p, Sqrt, Tanh, Sigmoid, Relu, Silu, Gelu,
-                 Softplus, Leak, TanhGrad, SigmoidGrad, ReluGrad, SiluGrad, GeluGrad>;
+                 Softplus, Leak, TanhGrad, SigmoidGrad, ReluGrad, SiluGrad, GeluGrad, MulNoNan,
+                 Rescale, Origin, Width, Unit>;
 
 /// Applies F to the first `F::arity` operands, and ignores the rest.
 template <class F, class T>

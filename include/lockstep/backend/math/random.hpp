@@ -35,16 +35,31 @@ struct Draw {
 
 namespace math {
 
-/// Turns random bits into a number in [0, 1). It uses only as many bits as T holds exactly, so that
-/// rounding to T never gives 1.
+/// Turns random bits into a float or double in [0, 1). It uses only as many bits as T holds
+/// exactly, so that rounding never gives 1.
 template <class T>
-LOCKSTEP_HOST_DEVICE Wide<T> unit_interval(std::uint64_t bits) {
-  constexpr unsigned digits = std::is_same_v<T, bfloat16> ? 8 : std::numeric_limits<T>::digits;
-  static_assert(digits > 0, "state how many significant bits this real type has");
+LOCKSTEP_HOST_DEVICE T unit_interval(std::uint64_t bits) {
+  constexpr unsigned digits = std::numeric_limits<T>::digits;
   // Most vector units can convert 32-bit integers to reals, but not 64-bit integers.
   using Integer = std::conditional_t<(digits < 32), std::int32_t, std::int64_t>;
-  return static_cast<Wide<T>>(static_cast<Integer>(bits >> (64 - digits))) /
-         static_cast<Wide<T>>(std::uint64_t{1} << digits);
+  return static_cast<T>(static_cast<Integer>(bits >> (64 - digits))) /
+         static_cast<T>(std::uint64_t{1} << digits);
+}
+
+/// Rounds a uniform draw from [low, high) to T. If the nearest value of a narrow T is outside that
+/// interval, it takes the next one inside. Such types draw in float, since their few digits would
+/// otherwise leave out nearly all of the values close to 0.
+template <class T>
+LOCKSTEP_HOST_DEVICE T rounded_within(Wide<T> value, [[maybe_unused]] Wide<T> low,
+                                      [[maybe_unused]] Wide<T> high) {
+  const T nearest = value;
+  if constexpr (!std::is_same_v<T, Wide<T>>) {
+    const bool is_above = nearest >= high;
+    T next = nearest;
+    next.bits = static_cast<std::uint16_t>(next.bits + (is_above == (nearest < 0) ? 1 : -1));
+    if ((is_above || nearest < low) && next >= low && next < high) return next;
+  }
+  return nearest;
 }
 
 /// Returns the value of the element at row-major position `index` in the local tensor.
@@ -58,7 +73,10 @@ LOCKSTEP_HOST_DEVICE T random_element(const Draw& draw, std::int64_t index) {
       philox(draw.seed, static_cast<std::uint64_t>(position), (draw.stream << 48U) | draw.count);
   const auto shift = static_cast<W>(draw.shift);
   const auto scale = static_cast<W>(draw.scale);
-  if (draw.distribution == Distribution::uniform) return shift + scale * unit_interval<T>(bits.low);
+  if (draw.distribution == Distribution::uniform) {
+    return rounded_within<T>(shift + scale * unit_interval<W>(bits.low), shift,
+                             static_cast<W>(draw.shift + draw.scale));
+  }
   if (draw.distribution == Distribution::bernoulli) {
     // The comparison is in float for every T, so that a model gets the same dropout masks in any
     // precision.

@@ -41,7 +41,7 @@ inline void fill(const Launcher& launcher, const View& out, Scalar value) {
     launcher.for_each(runs.packs(), CopyBody<T>{.runs = runs,
                                                 .out = out.as<T>(),
                                                 .out_access = runs.access(0, out),
-                                                .constant = value.as<T>()});
+                                                .constant = value.saturated(out.dtype).as<T>()});
   });
 }
 

@@ -69,7 +69,7 @@ struct CrossEntropyBody {
       if (targets.faults.accepts(label, targets.classes)) {
         weight = targets.weight(label);
         const W logit = logits.data[row * targets.classes + label];
-        loss = targets.hit * weight * (log_sum - (logit - sums.maximum));
+        loss = math::MulNoNan::apply(targets.hit * weight, log_sum - (logit - sums.maximum));
         if (logits.is_weighted) {
           loss += targets.spread * (sums.weights * log_sum - sums.weighted_gaps);
         }

@@ -5,6 +5,7 @@
 
 #include "lockstep/backend/cuda/kernels/runs.hpp"
 #include "lockstep/backend/cuda/kernels/tiling.hpp"
+#include "lockstep/backend/math/elementwise.hpp"
 
 namespace lockstep::detail::cuda {
 
@@ -78,7 +79,7 @@ struct Logits {
         sums->exponentials += std::exp(x[lane] - sums->maximum);
         if (!is_weighted || lane >= count) continue;
         sums->weights += weight(first + lane);
-        sums->weighted_gaps += weight(first + lane) * (x[lane] - sums->maximum);
+        sums->weighted_gaps += math::MulNoNan::apply(weight(first + lane), x[lane] - sums->maximum);
       }
     });
     const auto merge = [](LogitSums<W> a, LogitSums<W> b) { return LogitSums<W>::merged(a, b); };
