@@ -99,7 +99,11 @@ def flat(results):
     return [results] if torch.is_tensor(results) else [y for part in results for y in flat(part)]
 
 
-def expected_of(function, arguments):
+def loss_weights(count, number):
+    return (7 * torch.arange(count) + 3 * number) % 11 / 4 - 1.125
+
+
+def expected_of(function, arguments, change_weights=lambda weights: weights):
     """What request.hpp replies: `function`'s results, and the gradients of their weighted sum."""
     leaves = {
         key: value.values.clone().requires_grad_(
@@ -110,7 +114,7 @@ def expected_of(function, arguments):
     }
     outputs = flat(function({**arguments, **leaves}))
     terms = [
-        (y.flatten() * ((7 * torch.arange(y.numel()) + 3 * number) % 11 / 4 - 1.125)).sum()
+        (y.flatten().double() * change_weights(loss_weights(y.numel(), number))).sum()
         for number, y in enumerate(outputs)
         if y.requires_grad
     ]

@@ -14,7 +14,10 @@ namespace peer {
 
 template <class T, class Function>
 auto with_operands(Typed<T>& a, Function function) {
-  const auto is_number = [&](int key) { return a.text(key).find_first_of("-0123456789") == 0; };
+  const auto is_number = [&](int key) {
+    const std::string text = a.text(key);
+    return text.find_first_of("-0123456789") == 0 || text == "inf" || text == "nan";
+  };
   if (is_number(0)) return function(a.real(0), a.x(1));
   return is_number(1) ? function(a.x(0), a.real(1)) : function(a.x(0), a.x(1));
 }
@@ -93,6 +96,7 @@ void add_reductions(Handlers<T>& handlers) {
   OPERATION(argmax, argmax(a.x(), a.maybe(1), a.flag(2)));
   OPERATION(argmin, argmin(a.x(), a.maybe(1), a.flag(2)));
   OPERATION(topk, topk(a.x(), a.n(1), a.n(2), a.flag(3)));
+  OPERATION(topk_values, topk(a.x(), a.n(1), a.n(2), a.flag(3)).values.detach());
   OPERATION(var, var(a.x(), a.list(1), a.real(2), a.flag(3)));
   OPERATION(stddev, stddev(a.x(), a.list(1), a.real(2), a.flag(3)));
   OPERATION(norm, norm(a.x(), a.real(1), a.list(2), a.flag(3)));

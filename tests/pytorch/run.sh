@@ -6,7 +6,8 @@ if [[ ${1:-} == -h || ${1:-} == --help ]]; then
   cat <<'TEXT'
 usage: tests/run.sh pytorch [-k PATTERN] [other options of python -m unittest]
 
-Compares files, operations, layers, optimizers and the published ResNet-18 with PyTorch.
+Compares files, operations, layers, optimizers and the published ResNet-18 with PyTorch, and
+sweeps the operations with special values (-k SpecialValues).
 
   LOCKSTEP_PYTHON        a Python with torch, torchvision and safetensors; without it, they are
                          installed into build/pytorch-env, with micromamba, conda or pip
