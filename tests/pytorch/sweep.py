@@ -183,7 +183,7 @@ def size_of_terms(case, key):
     """
     if key != "grad.0":
         return 0
-    if case.name in ("layer_norm", "group_norm") and case.kind == "huge":
+    if case.name.endswith("_norm") and case.kind == "huge":
         return 1e-20
     return 0.1 if case.name in ("cross_entropy", "soft_cross_entropy") else 0
 

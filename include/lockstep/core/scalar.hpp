@@ -18,7 +18,7 @@ namespace detail {
 
 /// Returns the greatest finite value of a real type.
 inline double greatest_finite(DType dtype) {
-  return with_floating(dtype, []<class T>() -> double { return std::numeric_limits<T>::max(); });
+  return with_floating(dtype, [&]<class T>() -> double { return std::numeric_limits<T>::max(); });
 }
 
 /// Holds a number of any type. An integer keeps all of its 64 bits, which a double would not.
