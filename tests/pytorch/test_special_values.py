@@ -21,7 +21,7 @@ from test_operations import ELEMENTWISE, PRODUCTS, REDUCTIONS, SHAPES
 UNARY = "relu tanh sigmoid silu softplus exp log log1p sqrt rsqrt sin cos erf sign abs square neg"
 BINARY = "add sub mul div pow maximum minimum eq ne lt le gt ge"
 
-# The number of tensors that an elementwise operation takes, and the choices for its other arguments.
+# How many tensors an elementwise operation takes, and the choices for its other arguments.
 GRIDS = {
     **{name: (1, [[]]) for name in [*UNARY.split(), "clone", "cast"]},
     **{name: (2, [[]]) for name in BINARY.split()},
@@ -30,7 +30,7 @@ GRIDS = {
     "dropout": (1, [[0.0, True], [1.0, True]]),
     "clamp": (
         1,
-        [[-0.5, 1.0], [0.0, None], [None, -0.0], [-math.inf, math.inf], [1.0, -1.0], [math.nan, 1.0]],
+        [[-0.5, 1], [0.0, None], [None, -0.0], [-math.inf, math.inf], [1, -1], [math.nan, 1]],
     ),
     "mse_loss": (2, [["none"]]),
     "l1_loss": (2, [["none"]]),

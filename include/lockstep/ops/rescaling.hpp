@@ -1,9 +1,8 @@
 #pragma once
 
-#include <utility>
-
+#include "lockstep/ops/arithmetic.hpp"
+#include "lockstep/ops/broadcast.hpp"
 #include "lockstep/ops/map.hpp"
-#include "lockstep/ops/statistics.hpp"
 
 // Variances and norms take differences and powers, which cancel, overflow or vanish although the
 // result is an ordinary number. So they first move and scale the values that need it. All other
@@ -39,6 +38,8 @@ struct Bounds {
     high = bound(Reduce::max);
   }
 
+  /// Returns an origin from which the mean of the elements is accurate, and exact for a constant.
+  Var origin() const { return mapped<math::Origin>("sub", low, high); }
   /// Returns the distance between the bounds, but no less than `least`, and finite.
   Var width(double least = 0) const { return mapped<math::Width>("sub", low, high, least); }
 };
@@ -46,12 +47,6 @@ struct Bounds {
 /// Returns a unit in which the `order`th powers of numbers up to `size` can be summed.
 inline Var unit_for(const Var& size, double order) {
   return mapped<math::Unit>("pow", size, order);
-}
-
-/// Returns the deviations of `x` from its mean, divided by `unit`. They are 0 if `x` is constant.
-inline Var deviations(const Var& x, ReducedDims dims, const Bounds& bounds, const Var& unit) {
-  const Var values = rescaled(x, mapped<math::Origin>("sub", bounds.low, bounds.high), unit);
-  return sub(values, mean(values, dims.kept()));
 }
 
 }  // namespace lockstep::detail

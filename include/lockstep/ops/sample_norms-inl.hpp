@@ -26,7 +26,8 @@ struct Spread {
     const Bounds bounds(x, dims);
     // Small values are not scaled up, because `eps` would overflow, and it outweighs their squares.
     unit = unit_for(bounds.width(eps > 0 ? 1 : 0), 2);
-    centred = deviations(x, dims, bounds, unit);
+    const Var moved = rescaled(x, bounds.origin(), unit);
+    centred = sub(moved, mean(moved, dims));
     deviation = sqrt(add(mean(square(centred), dims), div(div(eps, unit), unit)));
   }
 };

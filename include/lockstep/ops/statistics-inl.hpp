@@ -63,7 +63,8 @@ LOCKSTEP_INLINE Var variance(const char* operation, const Var& x, const Shape& l
       std::max(static_cast<double>(dims.count(x.shape())) - correction, 0.0);
   const Bounds bounds(values, dims);
   const Var unit = takes_root ? unit_for(bounds.width(), 2) : variance_unit(bounds.width());
-  const Var y = div(sum(square(deviations(values, dims, bounds, unit)), dims), degrees_of_freedom);
+  const Var moved = rescaled(values, bounds.origin(), unit);
+  const Var y = div(sum(square(sub(moved, mean(moved, dims.kept()))), dims), degrees_of_freedom);
   const Var factor = reshaped(operation, unit, y.shape());
   return finish_composite(takes_root ? mul(root(y, 2), factor) : mul(y, square(factor)), x.dtype(),
                           sharding);
