@@ -92,12 +92,14 @@ struct Classifier {
 double accuracy_on(ls::DataParallel<Classifier>& net, const Sequences& sequences) {
   const ls::NoGrad no_grad;
   net.eval();
-  double right = 0;
+  const auto count_right = [](Classifier& m, const Batch& batch) {
+    return ls::batch_sum(argmax(m(batch), 1) == batch.labels);
+  };
+  std::int64_t right = 0;
   for (const Batch& batch : ls::data::Loader(sequences, {.batch_size = 256})) {
-    const auto labels = batch.labels.to(net.output_device());
-    right += accuracy(net(batch), labels).item() * double(labels.size(0));
+    right += net.run(count_right, batch).item();
   }
-  return right / double(sequences.size());
+  return double(right) / double(sequences.size());
 }
 
 int lstm(const Options& options) {

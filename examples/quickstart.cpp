@@ -41,11 +41,14 @@ double accuracy_on(ls::DataParallel<Net<T>>& net, const ls::data::LabelledImages
                    std::int64_t batch_size) {
   const ls::NoGrad no_grad;
   net.eval();
-  double right = 0;
+  const auto count_right = [](Net<T>& m, auto pixels, auto labels) {
+    return ls::batch_sum(argmax(m(pixels), 1) == labels);
+  };
+  std::int64_t right = 0;
   for (auto [x, y] : ls::data::Loader(images, {.batch_size = batch_size})) {
-    right += ls::accuracy(net(x), y.to(net.output_device())).item() * double(y.size(0));
+    right += net.run(count_right, x, y).item();
   }
-  return right / double(images.size());
+  return double(right) / double(images.size());
 }
 
 template <class T>

@@ -108,11 +108,14 @@ void classify(const Options& options) {
 double accuracy_on(ls::DataParallel<Net>& net, const example::ImageFiles& images,
                    std::int64_t batch_size) {
   const ls::NoGrad no_grad;
-  double right = 0;
+  const auto count_right = [](Net& m, auto pixels, auto labels) {
+    return ls::batch_sum(argmax(logits_of(m, pixels), 1) == labels);
+  };
+  std::int64_t right = 0;
   for (auto [x, y] : ls::data::Loader(images, {.batch_size = batch_size, .workers = 2})) {
-    right += accuracy(net.run(logits_of, x), y.to(net.output_device())).item() * double(y.size(0));
+    right += net.run(count_right, x, y).item();
   }
-  return right / double(images.size());
+  return double(right) / double(images.size());
 }
 
 void save(const std::string& path, const ls::DataParallel<Net>& net,

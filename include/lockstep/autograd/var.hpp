@@ -25,6 +25,8 @@ struct Variable {
   int output = 0;  ///< Which of the node's results the tensor is.
   bool requires_grad = false;
   bool is_view = false;  ///< Whether it uses another tensor's memory, as a result of `narrow` does.
+  /// Whether a wrapper with a group returned it, and it holds only this process's rows of a batch.
+  bool is_process_rows = false;
   Role role = Role::value;
   /// The tensor at the start of a chain of views. As in PyTorch, `detach` starts a new chain. Only
   /// a view that is made while the graph is recorded has a base, since only its writes can matter

@@ -106,7 +106,7 @@ inline Var fused_cross_entropy(const LabelledLogits& in, const LossReduction& re
 inline Var cross_entropy_with_labels(const Var& logits, const Var& labels, const Var& weights,
                                      const CrossEntropyOptions& options) {
   const LossReduction reduce("cross_entropy", options.reduction,
-                             labelled_sharding("cross_entropy", logits, labels));
+                             labelled_sharding("cross_entropy", logits, labels), logits);
   const Composite composite("cross_entropy");
   Var y = fused_cross_entropy({contiguous(as_score_table(logits)), contiguous(flatten(labels)),
                                weights, options.ignore_index, options.label_smoothing},
@@ -133,7 +133,7 @@ inline Var cross_entropy_with_probabilities(const Var& logits, const Var& target
       logits, logits.array(),
       elementwise_sharding("cross_entropy", Linearity::none, logits.shape(), {logits, targets}));
   const LossReduction reduce("cross_entropy", options.reduction,
-                             sharding_without_dim("cross_entropy", pairs, dim, false));
+                             sharding_without_dim("cross_entropy", pairs, dim, false), logits);
   const Composite composite("cross_entropy");
   const Var wanted = weighted_targets(widened(targets), dim, weights, options.label_smoothing);
   return reduce(neg(sum(mul(log_softmax(widened(logits), dim), wanted), dim)));
@@ -153,7 +153,7 @@ LOCKSTEP_INLINE Var cross_entropy(const Var& logits, const Var& target,
 
 LOCKSTEP_INLINE Var nll_loss(const Var& scores, const Var& labels, const NllLossOptions& options) {
   const LossReduction reduce("nll_loss", options.reduction,
-                             labelled_sharding("nll_loss", scores, labels));
+                             labelled_sharding("nll_loss", scores, labels), scores);
   const Var by_class = class_weights("nll_loss", scores, var(options.weight));
   const Composite composite("nll_loss");
   const int dim = class_dim("nll_loss", scores);
@@ -173,7 +173,7 @@ LOCKSTEP_INLINE Var nll_loss(const Var& scores, const Var& labels, const NllLoss
 
 LOCKSTEP_INLINE Var accuracy(const Var& logits, const Var& labels, const AccuracyOptions& options) {
   const LossReduction mean("accuracy", lockstep::Reduction::mean,
-                           labelled_sharding("accuracy", logits, labels));
+                           labelled_sharding("accuracy", logits, labels), logits);
   const Composite composite("accuracy");
   const Var counts = ne(labels, options.ignore_index);
   const Var hits = logical_and(counts, eq(argmax(logits, class_dim("accuracy", logits)), labels));

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <utility>
 
+#include "lockstep/core/warning.hpp"
 #include "lockstep/ops/collectives.hpp"
 #include "lockstep/ops/joining.hpp"
 
@@ -14,14 +15,29 @@ enum class Reduction : std::uint8_t { none, mean, sum };
 
 namespace detail {
 
+/// Returns the reduction to apply to `input`. Outside `run`, a mean of the rows that a process of a
+/// group has gathered is not the whole batch's. A right program weights it by the number of rows
+/// and sums over the processes, so it only gets a warning, and the mean of no rows is 0 and not
+/// NaN.
+inline lockstep::Reduction reduction_for(const char* operation, lockstep::Reduction kind,
+                                         const Var& input) {
+  if (kind != lockstep::Reduction::mean || !input.defined() || !input->is_process_rows) return kind;
+  if (!is_outside_replicas()) return kind;
+  warn_once(concat(operation, ": outside run, this is the mean of one process's rows and not of ",
+                   "the whole batch; compute it inside run, where batch_size() is its weight, or ",
+                   "if the process's own mean is meant, pass local(t) and skip a t of no rows"));
+  return input.numel() == 0 ? lockstep::Reduction::sum : kind;
+}
+
 /// The last step of a loss, which reduces its elements and sets the result's sharding. Construct it
 /// before the loss opens its `Composite` scope, since shardings are not tracked inside that.
 class LossReduction {
  public:
-  /// `elements` is the sharding of the unreduced loss.
-  LossReduction(const char* operation, lockstep::Reduction kind, const Sharding& elements)
+  /// `elements` is the sharding of the unreduced loss, and `input` holds the predictions.
+  LossReduction(const char* operation, lockstep::Reduction kind, const Sharding& elements,
+                const Var& input = {})
       : operation_(operation),
-        kind_(kind),
+        kind_(reduction_for(operation, kind, input)),
         elements_(elements),
         is_collective_(is_mean() && prepare_collective(operation, elements)) {}
 

@@ -20,7 +20,7 @@ inline LossReduction elementwise_loss(const char* operation, lockstep::Reduction
                      "; give them one shape, with squeeze or unsqueeze");
   }
   return {operation, kind,
-          elementwise_sharding(operation, Linearity::none, shape, specs_of(operands))};
+          elementwise_sharding(operation, Linearity::none, shape, specs_of(operands)), input};
 }
 
 LOCKSTEP_INLINE Var mse_loss(const Var& input, const Var& target, const LossOptions& options) {

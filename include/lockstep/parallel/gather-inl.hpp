@@ -25,10 +25,11 @@ LOCKSTEP_INLINE Var Gather::merge_tensors(const std::string& name, std::vector<V
     check_alike(name, i, first, shards[i]);
   }
   if (!first.defined()) return {};
-  if (first.sharding().kind == Sharding::replicate || shards.size() == 1)
-    return on_output_device(first);
+  if (first.sharding().kind == Sharding::replicate) return on_output_device(first);
   for (Var& shard : shards) shard = on_output_device(shard);
-  return cat(shards, first.sharding().dim);
+  Var rows = shards.size() == 1 ? shards.front() : cat(shards, first.sharding().dim);
+  rows->is_process_rows = active_.mesh->process_group() != nullptr;
+  return rows;
 }
 
 LOCKSTEP_INLINE void Gather::check_alike(const std::string& name, std::size_t part, const Var& a,
