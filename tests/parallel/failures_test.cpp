@@ -112,6 +112,21 @@ TEST_CASE("a replica that stalls is named at the deadline, and the wrapper works
   }
 }
 
+TEST_CASE("a timeout holds on one device too") {
+  DataParallel net(Scale{}, {.devices = replicas(1), .timeout = std::chrono::milliseconds(500)});
+  std::promise<void> release;
+  const auto stalling = [released = release.get_future().share()](Scale& m, const Reals& x) {
+    released.wait_for(Seconds(60));
+    return m(x);
+  };
+  check_error<ReplicaError>([&] { net.run(stalling, reals({1, 2})); },
+                            {"replica 0", "deadline of 0.5 s"});
+  check_error<DeviceError>([&] { net(reals({1, 2})); }, {"still running"});
+  release.set_value();
+  Training(1, Seconds(300)).check_recovery();  // Waits, with a longer deadline.
+  net.train();
+}
+
 TEST_CASE("a bad label is named, and changes no weight even if the error comes after the step") {
   for (const bool is_gathered : {false, true}) {
     Training t(2);

@@ -35,7 +35,7 @@ class Offers {
 /// Runs one function on every active replica at once, and lets the replicas wait for each other.
 ///
 /// - The caller blocks in `run`, and each replica runs on its thread of the mesh's worker pool. A
-///   mesh of one device uses the caller's thread.
+///   mesh of one device uses the caller's thread, unless it has a timeout to keep.
 /// - At a rendezvous, the last replica to arrive acts for all. That is how collectives are issued:
 ///   by one thread, for all devices, in one order.
 /// - The first exception, mismatch or missed deadline releases all that wait, and `run` throws it.
@@ -79,7 +79,10 @@ class ParallelApply : public std::enable_shared_from_this<ParallelApply> {
   void run(Work work) {
     active_.mesh->throw_if_aborted(active_.last_abort);
     work_ = std::move(work);
-    if (active_.mesh->size() == 1) {
+    // A caller can give up only on work that another thread does. A lone replica pays for that
+    // thread only if the user has set a timeout. In a group, the other processes keep the deadline.
+    const bool keeps_deadline = active_.mesh->is_alone() && active_.timeout != default_timeout;
+    if (active_.mesh->size() == 1 && !keeps_deadline) {
       running_ = 1;
       serve(0);
     } else {

@@ -17,6 +17,9 @@ class PollingCondition {
  public:
   explicit PollingCondition(bool polls) : polls_(polls) {}
 
+  /// The caller holds the lock that the waiters use.
+  void set_polls(bool polls) { polls_ = polls; }
+
   void notify() {
     changes_.fetch_add(1, std::memory_order_relaxed);
     sleepers_.notify_all();
