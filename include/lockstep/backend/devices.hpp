@@ -47,7 +47,8 @@ inline std::string existing_devices() {
 
 /// Reads a list of devices, separated by commas, in any case and with any spaces.
 ///
-/// "auto" is every GPU, or else a CPU device for each core. "cuda" is every GPU, and "cpu" is
+/// "auto" is every GPU, or else a CPU device for each core that the affinity mask and the CPU quota
+/// allow. "cuda" is every GPU, and "cpu" is
 /// `cpu:0`. A bare number is that device of the kind that "auto" picks. Devices may repeat.
 std::vector<Device> devices(std::string_view spec = "auto");
 

@@ -6,7 +6,6 @@
 #include <cstddef>
 #include <map>
 #include <string>
-#include <thread>
 #include <utility>
 #include <vector>
 
@@ -26,16 +25,18 @@ inline Claim own_claim() {
     names.push_back(backend_of(gpu).identify(gpu.index()));
   }
   if (!names.empty()) return names;
+  // Under a CPU quota only as many cores are claimed as it allows, so the processes divide that.
+  const int usable = backend_of(Device()).device_count();
 #ifdef __linux__
   cpu_set_t cores;
   if (sched_getaffinity(0, sizeof cores, &cores) == 0) {
-    for (int core = 0; core < CPU_SETSIZE; ++core) {
+    for (int core = 0; core < CPU_SETSIZE && std::ssize(names) < usable; ++core) {
       if (CPU_ISSET(core, &cores)) names.push_back(concat("core ", core));
     }
     return names;
   }
 #endif
-  for (unsigned core = 0; core < std::thread::hardware_concurrency(); ++core) {
+  for (int core = 0; core < usable; ++core) {
     names.push_back(concat("core ", core));
   }
   return names;

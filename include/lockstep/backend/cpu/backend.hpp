@@ -1,7 +1,6 @@
 #pragma once
 
 #include <pthread.h>
-#include <sched.h>
 
 #include <algorithm>
 #include <array>
@@ -11,10 +10,10 @@
 #include <mutex>
 #include <span>
 #include <string>
-#include <thread>
 
 #include "lockstep/backend/backend.hpp"
 #include "lockstep/backend/cpu/communicator.hpp"
+#include "lockstep/backend/cpu/cores.hpp"
 #include "lockstep/backend/cpu/queue.hpp"
 #include "lockstep/core/config.hpp"
 
@@ -29,15 +28,6 @@
 // - product.hpp is the blocked matrix product under matmul.hpp and the convolutions (conv.hpp).
 // - scratch.hpp gives a kernel temporary memory from its device's allocator.
 namespace lockstep::detail::cpu {
-
-/// Returns the number of cores that this thread may run on.
-inline int usable_cores() {
-#ifdef __linux__
-  cpu_set_t cores;
-  if (sched_getaffinity(0, sizeof cores, &cores) == 0) return CPU_COUNT(&cores);
-#endif
-  return static_cast<int>(std::thread::hardware_concurrency());
-}
 
 /// Creates a device's queue when it is first used, and never destroys it. Looking up an existing
 /// queue takes no lock; `mutex_` only guards the creation.
@@ -56,7 +46,8 @@ class CpuBackend final : public Backend {
     const char* vectors = chosen == InstructionSet::avx512 ? " with AVX-512"
                           : chosen == InstructionSet::avx2 ? " with AVX2"
                                                            : "";
-    return concat("cpu: ", cores, cores == 1 ? " core" : " cores", vectors,
+    const char* quota = usable_cores() < allowed_cores() ? " (the CPU quota)" : "";
+    return concat("cpu: ", cores, cores == 1 ? " core" : " cores", quota, vectors,
                   "; BLAS: ", describe_blas());
   }
 
