@@ -1,4 +1,5 @@
 #include <cmath>
+#include <cstdlib>
 #include <numeric>
 #include <utility>
 
@@ -7,6 +8,7 @@
 #include "sim/scopes.hpp"
 #include "sim/simulator/card.hpp"
 #include "sim/simulator/choices.hpp"
+#include "support/errors.hpp"
 
 namespace lockstep::test::plans_test {
 
@@ -54,6 +56,50 @@ TEST_CASE("a plan is built once") {
   convolved(5);
   multiplied(5);
   CHECK(sim::counters().plans_built == 0);
+}
+
+/// While it lives, LOCKSTEP_PLAN_CACHE is set.
+struct PlanLimit {
+  explicit PlanLimit(const char* count) { ::setenv("LOCKSTEP_PLAN_CACHE", count, 1); }
+  ~PlanLimit() { ::unsetenv("LOCKSTEP_PLAN_CACHE"); }
+};
+
+bool builds_a_plan(const auto& work) {
+  sim::reset_counters();
+  work();
+  return sim::counters().plans_built > 0;
+}
+
+TEST_CASE("a full cache drops the plans that were used longest ago, after their work has run") {
+  const PlanLimit limit("8");
+  const auto check_cache = [](const auto& run) {
+    std::vector<Array> results;
+    run(100);
+    for (Index size = 101; size < 125; ++size) {
+      results.push_back(run(size));
+      CHECK_FALSE(builds_a_plan([&] { run(100); }));
+    }
+    // The simulator runs work only when the host waits, so the eviction has had to wait.
+    sim::reset_counters();
+    for (Index size = 125; size < 128; ++size) results.push_back(run(size));
+    CHECK(sim::counters().host_waits > 0);
+    for (const Array& result : results) CHECK(holds(result, 16 * nearly_one));
+    CHECK_FALSE(builds_a_plan([&] { run(123); }));
+    CHECK(builds_a_plan([&] { run(119); }));
+  };
+  check_cache([](Index width) { return convolved(width); });
+  check_cache([](Index rows) { return multiplied(rows); });
+}
+
+TEST_CASE("a cache holds 1,024 plans, unless its variable gives another number") {
+  for (Index rows = 200; rows < 200 + 1025; ++rows) multiplied(rows);
+  CHECK_FALSE(builds_a_plan([] { multiplied(200 + 1025 - 768); }));
+  CHECK(builds_a_plan([] { multiplied(200); }));
+  Index rows = 2000;
+  for (const char* wrong : {"0", "", "-1", "1k"}) {
+    const PlanLimit limit(wrong);
+    check_error<DeviceError>([&] { multiplied(++rows); }, {"LOCKSTEP_PLAN_CACHE", "above 0"});
+  }
 }
 
 TEST_CASE("an engine that fails at its first run gives way to the next") {
@@ -158,6 +204,12 @@ TEST_CASE("a convolution's gradients repeat bit for bit") {
       CHECK_MESSAGE(gradients_repeat(shape, dtype), dtype, " ", shape);
     }
   }
+}
+
+TEST_CASE("a plan that was dropped is built again with the same bits") {
+  const PlanLimit limit("1");  // Each of the two gradients' plans then drops the other's.
+  for (const DType dtype : real_types) CHECK(gradients_repeat({3, 16, 7, 7}, dtype));
+  CHECK(builds_a_plan([] { gradients_repeat({3, 16, 7, 7}, DType::float32); }));
 }
 
 }  // namespace lockstep::test::plans_test

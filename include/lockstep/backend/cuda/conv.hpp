@@ -131,7 +131,7 @@ class Convolutions {
   static ConvProblem::HeightWidth height_width(Pair pair) { return {pair.height, pair.width}; }
 
   /// Runs the problem with its cached plan, or searches for one. Returns false if there is none. If
-  /// the cached plan's workspace no longer fits, the plan is replaced for good, because each failed
+  /// the cached plan's workspace no longer fits, the plan is replaced, because each failed
   /// allocation empties the allocator's cache and waits for the GPU.
   bool try_run(const Launcher& launcher, const ConvProblem& problem, const ConvData& data) {
     unavailable_bytes_ = PlanSearch::no_shortage;
