@@ -1,16 +1,21 @@
+#include <sched.h>
+#include <sys/mount.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <cerrno>
 #include <csignal>
 #include <cstdlib>
+#include <fstream>
 #include <functional>
 #include <string>
 #include <vector>
 
 #include "io/files.hpp"
 #include "lockstep/io/checkpoint.hpp"
+#include "lockstep/io/replace_file.hpp"
 #include "lockstep/nn/module.hpp"
 #include "lockstep/tensor/creation.hpp"
 #include "support/devices.hpp"
@@ -98,7 +103,7 @@ TEST_CASE_FIXTURE(Saved,
           const FileSizeLimit limit(offset, SIG_IGN);
           write_version(2);
         },
-        {"save_checkpoint", "File too large", "earlier file is untouched"});
+        {"save_checkpoint", "File too large", "earlier file is untouched", "free some space"});
     CHECK(version() == 1);
     CHECK(names() == Names{"run"});
   }
@@ -146,6 +151,58 @@ TEST_CASE_FIXTURE(Saved, "a save to what cannot be a file says why") {
   REQUIRE(::mkfifo((*this / "pipe").c_str(), 0600) == 0);
   test::check_error<CheckpointError>([&] { save(*this / "pipe", Net{}); }, {"no ordinary file"});
   CHECK(names() == Names{"pipe", "run"});
+}
+
+TEST_CASE("only a lack of space gets the advice to free some") {
+  const auto advises = [](int code, const char* phrase) {
+    return std::string(detail::io::cure_for_save(code)).find(phrase) != std::string::npos;
+  };
+  for (const int code : {ENOSPC, EDQUOT}) CHECK(advises(code, "free some space"));
+  for (const int code : {EBUSY, EROFS, EPERM, EIO}) CHECK_FALSE(advises(code, "space"));
+  CHECK(advises(EBUSY, "mount its folder"));
+  CHECK(advises(EROFS, "mount it for writing"));
+  CHECK(advises(EPERM, "owner"));
+}
+
+/// Gives this process mounts that no other sees, as a container without privileges has.
+bool enter_own_namespaces() {
+  const std::string user = detail::concat("0 ", ::geteuid(), " 1");
+  const std::string group = detail::concat("0 ", ::getegid(), " 1");
+  const auto write = [](const char* path, const std::string& text) {
+    return static_cast<bool>(std::ofstream(path) << text << std::flush);
+  };
+  return ::unshare(CLONE_NEWUSER | CLONE_NEWNS) == 0 && write("/proc/self/setgroups", "deny") &&
+         write("/proc/self/uid_map", user) && write("/proc/self/gid_map", group);
+}
+
+TEST_CASE_FIXTURE(Saved, "a save to a bind-mounted file says to mount its folder, which works") {
+  constexpr int not_allowed = 77;
+  const test::ScratchFolder inside;
+  const test::ScratchFolder report;
+  const std::string target = inside.write("run", "");
+  const pid_t child = start_child([&] {
+    const auto bind = [](const std::string& from, const std::string& to) {
+      return ::mount(from.c_str(), to.c_str(), nullptr, MS_BIND, nullptr) == 0;
+    };
+    if (!enter_own_namespaces() || !bind(file, target)) std::_Exit(not_allowed);
+    try {
+      save_checkpoint(target, Net{2}, 2);
+    } catch (const CheckpointError& error) {
+      report.write("error", error.what());
+    }
+    if (version() != 1 || !bind(path(), inside.path())) std::_Exit(1);
+    save_checkpoint(target, Net{3}, 3);
+  });
+  int status = -1;
+  REQUIRE(::waitpid(child, &status, 0) == child);
+  if (WEXITSTATUS(status) == not_allowed) {
+    MESSAGE("this system allows no mounts in a user namespace, so none was tried");
+    return;
+  }
+  CHECK(status == 0);
+  CHECK(test::contents_of(report / "error").find("mount its folder") != std::string::npos);
+  CHECK(inside.names() == Names{"run"});
+  CHECK(version() == 3);
 }
 
 }  // namespace atomic_save_test

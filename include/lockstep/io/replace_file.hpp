@@ -16,6 +16,23 @@
 
 namespace lockstep::detail::io {
 
+/// Returns what to do when a save has failed with the system's error `code`.
+inline const char* cure_for_save(int code) {
+  switch (code) {
+    case ENOSPC:
+    case EDQUOT:
+    case EFBIG: return "free some space, or save elsewhere";
+    case EBUSY:
+    case EXDEV:
+      return "a file that is mounted by itself, as into a container, cannot be replaced in one "
+             "step, so mount its folder instead, or save elsewhere";
+    case EROFS: return "mount it for writing, or save elsewhere";
+    case EACCES:
+    case EPERM: return "change the permissions or the owner, or save elsewhere";
+    default: return "check the disk, or save elsewhere";
+  }
+}
+
 /// The new contents of a file. They are written to a temporary file in the same folder, which
 /// `commit` renames over the target atomically. Without a commit the temporary is removed. Where
 /// the file system has O_TMPFILE, the temporary has no name until it is complete, so that even a
@@ -31,7 +48,9 @@ class Replacement {
     }
     // A rename ignores the target's permissions, so they are checked here.
     if (exists && ::access(target_.c_str(), W_OK) != 0) {
-      fail_system("it is write-protected", "change its permissions, or save elsewhere");
+      fail_system("it is write-protected", errno == EACCES
+                                               ? "change its permissions, or save elsewhere"
+                                               : cure_for_save(errno));
     }
     // The dot makes this a path to the folder, and also starts the temporary's name, to hide it.
     const std::string folder = folder_of(target_) + ".";
@@ -46,7 +65,12 @@ class Replacement {
 #endif
     if (!file_.is_open()) {
       file_ = Descriptor(::open(temporary_.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0666));
-      if (!file_.is_open()) fail_system("cannot write in its folder", "choose another folder");
+      if (!file_.is_open()) {
+        fail_system("cannot write in its folder",
+                    exists ? "a save writes a new file beside the old one, so make the folder "
+                             "writable, or choose another folder"
+                           : "choose another folder");
+      }
       is_named_ = true;
     }
     // The old file's mode is kept. A failure is ignored, since not every file system has modes.
@@ -63,7 +87,7 @@ class Replacement {
       const ssize_t count = ::pwrite(file_.get(), static_cast<const char*>(data) + done,
                                      bytes - done, offset + static_cast<std::int64_t>(done));
       if (count < 0 && errno == EINTR) continue;
-      if (count <= 0) fail_system("cannot write it", untouched);
+      if (count <= 0) fail_unsaved("cannot write it");
       done += static_cast<std::size_t>(count);
     }
     start_writeback(offset + static_cast<std::int64_t>(bytes));
@@ -73,14 +97,14 @@ class Replacement {
   /// survives a power failure. An unnamed temporary is first linked into the folder, because a link
   /// cannot replace an existing file.
   void commit() {
-    if (::fsync(file_.get()) != 0) fail_system("cannot write it", untouched);
+    if (::fsync(file_.get()) != 0) fail_unsaved("cannot write it");
     if (!is_named_) {
       const std::string unnamed = "/proc/self/fd/" + std::to_string(file_.get());
       is_named_ =
           ::linkat(AT_FDCWD, unnamed.c_str(), AT_FDCWD, temporary_.c_str(), AT_SYMLINK_FOLLOW) == 0;
     }
     if (!is_named_ || ::rename(temporary_.c_str(), target_.c_str()) != 0) {
-      fail_system("cannot put it in place", untouched);
+      fail_unsaved("cannot put it in place");
     }
     is_named_ = false;
     if (::fsync(folder_.get()) != 0 && errno != EINVAL) {
@@ -89,8 +113,12 @@ class Replacement {
   }
 
  private:
-  static constexpr const char* untouched =
-      "any earlier file is untouched; free some space, or save elsewhere";
+  [[noreturn]] static void fail_unsaved(const char* problem) {
+    const int code = errno;
+    const std::string cure = concat("any earlier file is untouched; ", cure_for_save(code));
+    errno = code;
+    fail_system(problem, cure.c_str());
+  }
 
   /// Follows symbolic links, so that saving to a link replaces the file that it points to.
   static std::string resolve_links(std::string path) {
