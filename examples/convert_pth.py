@@ -11,6 +11,23 @@ from pathlib import Path
 
 USUAL_KEYS = ("state_dict", "model_state_dict", "model", "model_state", "net", "module", "weights")
 
+# What NumPy's pickles of scalars and arrays name, before and since NumPy 2.
+NUMPY_NAMES = [("numpy", "dtype"), ("numpy", "ndarray")] + [
+    (f"numpy.{core}.multiarray", name)
+    for core in ("core", "_core")
+    for name in ("scalar", "_reconstruct")
+]
+
+
+class Ignored:
+    """Stands in for a NumPy value, such as a best score, so that none of NumPy's code runs."""
+
+    def __init__(self, *arguments):
+        pass
+
+    def __setstate__(self, state):
+        pass
+
 
 def state_dicts(value, path=""):
     """Yields each mapping of names to tensors in `value`, with the keys that lead to it."""
@@ -52,8 +69,10 @@ def main():
     except ImportError as error:
         sys.exit(f"error: {error}; install torch and safetensors")
 
+    harmless = [argparse.Namespace]  # Many keep their options.
+    harmless += [type(name, (Ignored,), {"__module__": module}) for module, name in NUMPY_NAMES]
     try:
-        with torch.serialization.safe_globals([argparse.Namespace]):  # Many keep their options.
+        with torch.serialization.safe_globals(harmless):
             contents = torch.load(options.input, map_location="cpu", weights_only=True)
     except OSError as error:
         sys.exit(f"error: cannot read {options.input}: {error.strerror}")

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import unittest
 
+import numpy
 import torch
 from safetensors.torch import load_file, save_file
 
@@ -120,6 +121,20 @@ class Files(unittest.TestCase):
             }
         ).check_returncode()
         self.check_import(FILE)
+
+    def test_numpy_values_beside_the_weights_are_passed_over(self):
+        extras = {
+            "best": numpy.float64(0.9),
+            "step": numpy.int32(7),
+            "history": [numpy.float32(2), numpy.bool_(True), numpy.arange(6.0).reshape(2, 3)],
+            "by_class": {numpy.int64(1): numpy.str_("cat")},
+            "random": numpy.random.RandomState(0).get_state(),
+        }
+        for zipped in (True, False):
+            self.convert(
+                {"model": self.net.state_dict(), **extras}, _use_new_zipfile_serialization=zipped
+            ).check_returncode()
+            self.check_import(FILE)
 
     def test_the_converter_asks_which_model_and_runs_no_code(self):
         both = {"generator": self.net.state_dict(), "critic": Net().state_dict()}
