@@ -39,9 +39,10 @@ struct SharedProgress {
 };
 
 void train(Network& net, ls::Device device, const Images& images, std::int64_t epochs,
-           SharedProgress& progress) {
+           std::int64_t seed, SharedProgress& progress) {
   net.to(device);
-  ls::data::Loader loader(images, {.batch_size = batch_size, .shuffle = true});
+  // With a seed of its own, the order does not depend on which thread comes first.
+  ls::data::Loader loader(images, {.batch_size = batch_size, .shuffle = true, .seed = seed});
   ls::optim::Adam adam(net.parameters(), {.lr = 2e-3});
   ls::optim::CosineAnnealingLR schedule(adam, {.T_max = epochs * loader.size()});
   for (std::int64_t epoch = 0; epoch < epochs; ++epoch) {
@@ -87,9 +88,10 @@ int two_models(const Options& options) {
 
   const std::int64_t steps = epochs * ((train_set.size() + batch_size - 1) / batch_size);
   SharedProgress progress{{"both models", 0, 2 * steps}};
-  auto other = std::async(std::launch::async,
-                          [&] { train(convnet, devices.back(), train_set, epochs, progress); });
-  train(perceptron, devices.front(), train_set, epochs, progress);
+  auto other = std::async(std::launch::async, [&] {
+    train(convnet, devices.back(), train_set, epochs, options.seed, progress);
+  });
+  train(perceptron, devices.front(), train_set, epochs, options.seed, progress);
   other.get();
   progress.bar.finish();
 

@@ -18,7 +18,8 @@
 namespace lockstep::mpi {
 
 struct GroupOptions {
-  /// How long to wait for the others when the group is made, and again when it is destroyed.
+  /// How long to wait for the others when the group or a loader of it is made, and when the group
+  /// is destroyed.
   Seconds timeout = detail::default_timeout;
 };
 
@@ -76,7 +77,7 @@ class Group {
     }
     detail::mpi::Library::instance().start();
     return std::make_shared<detail::mpi::ProcessGroupMpi>(
-        detail::mpi::Link::open(communicator, timeout));
+        detail::mpi::Link::open(communicator, timeout), timeout);
   }
 
   /// Divides each machine's devices among its processes. The constructor does this, so that

@@ -57,6 +57,30 @@ TEST_CASE("without a seed of its own, a loader takes that of manual_seed") {
   CHECK(first_epoch({20}, {.shuffle = true}) == first_epoch({20}, {.shuffle = true, .seed = 7}));
 }
 
+TEST_CASE(
+    "the order for a seed is that of a plain Fisher-Yates shuffle, which saved runs rely on") {
+  for (const std::int64_t size : {1, 2, 32, 33, 34, 65, 1000, 1'100'000}) {
+    constexpr std::uint64_t seed = 9;
+    constexpr std::uint64_t stream = ~std::uint64_t{8};  // That of the third epoch's order.
+    Indices expected = up_to(size);
+    for (std::size_t count = expected.size(); count > 1; --count) {
+      std::swap(expected[count - 1], expected[detail::philox(seed, count, stream).low % count]);
+    }
+    const detail::EpochPlan plan({.batch_size = size, .shuffle = true, .seed = seed}, size, {2, 0});
+    CHECK((plan.local_batch(0) == expected));
+    if (size > 1000) continue;
+    // This is the form for 2^32 samples and more.
+    CHECK(detail::shuffled_indices<std::int64_t>(expected.size(), seed, stream) == expected);
+  }
+}
+
+TEST_CASE("samples in order need no list of their indices") {
+  constexpr std::int64_t size = std::int64_t{1} << 50;
+  data::Loader loader(Numbers{size}, {.batch_size = 4});
+  loader.seek({0, size - 2});
+  CHECK(epoch_of(loader) == Batches{{size - 2, size - 1}});
+}
+
 TEST_CASE("a loop that is left early ends its epoch") {
   const data::LoaderOptions options{.batch_size = 3, .shuffle = true, .seed = 4, .workers = 2};
   data::Loader whole(Numbers{30}, options);
@@ -122,7 +146,9 @@ TEST_CASE("processes read their own rows of each batch, with none padded in or d
 struct SecondProcess final : detail::ProcessGroupImpl {
   int rank() const override { return 1; }
   int size() const override { return 2; }
-  std::vector<std::string> exchange(const std::string& message, Seconds /*timeout*/) override {
+  Seconds timeout() const override { return Seconds(7); }
+  std::vector<std::string> exchange(const std::string& message, Seconds timeout) override {
+    deadline = timeout;
     if (first_said.empty()) first_said = message;
     return {first_said, message};
   }
@@ -132,7 +158,16 @@ struct SecondProcess final : detail::ProcessGroupImpl {
   }
 
   std::string first_said;
+  Seconds deadline{};
 };
+
+TEST_CASE("a loader waits for its group by the group's timeout, unless it has one of its own") {
+  const auto process = std::make_shared<SecondProcess>();
+  first_epoch({4}, {.group = ProcessGroup(process)});
+  CHECK(process->deadline == Seconds(7));
+  first_epoch({4}, {.group = ProcessGroup(process), .timeout = Seconds(30)});
+  CHECK(process->deadline == Seconds(30));
+}
 
 TEST_CASE("a group's loaders take the first process's seed, and must agree on the rest") {
   const ProcessGroup group(std::make_shared<SecondProcess>());

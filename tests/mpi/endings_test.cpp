@@ -145,4 +145,15 @@ TEST_CASE("each process keeps to the GPUs that the scheduler shows it" * doctest
   }
 }
 
+TEST_CASE("a loader that one process never makes fails by the group's timeout" * doctest::skip()) {
+  world();
+  finalize_at_exit();
+  const mpi::Group hasty({.timeout = Seconds(3)});
+  if (rank() == 0) {
+    check_error<DeviceError>([&] { data::Loader(std::vector{1, 2}, {.group = hasty}); },
+                             {"a Loader of 2", "process 1 did not answer", "(3 s"});
+  }
+  from_all("the second process waits here");
+}
+
 }  // namespace lockstep::test::processes::endings

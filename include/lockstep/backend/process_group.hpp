@@ -22,6 +22,8 @@ class ProcessGroupImpl {
 
   virtual int rank() const = 0;
   virtual int size() const = 0;
+  /// Returns the deadline for a wait that has none of its own.
+  virtual Seconds timeout() const { return default_timeout; }
   /// Sends `message` to all, and returns every process's message in rank order. Messages may differ
   /// in length and hold any bytes.
   virtual std::vector<std::string> exchange(const std::string& message, Seconds timeout) = 0;

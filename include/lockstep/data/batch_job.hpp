@@ -18,6 +18,9 @@ struct BatchJob {
   /// Set when the loop ends early. The worker checks it before each sample.
   std::atomic<bool> cancelled{false};
 
+  /// Whether making the batch drew random numbers. The consumer reads it once the job is done.
+  bool has_drawn = false;
+
   // The prefetcher's mutex guards these three. The worker sets them together when it finishes.
   bool done = false;
   std::shared_ptr<void> result{};

@@ -3,13 +3,11 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <numeric>
-#include <span>
-#include <utility>
 #include <vector>
 
 #include "lockstep/core/philox.hpp"
 #include "lockstep/data/options.hpp"
+#include "lockstep/data/sample_order.hpp"
 #include "lockstep/replica/generator.hpp"
 
 namespace lockstep {
@@ -40,35 +38,32 @@ class EpochPlan {
  public:
   /// `options.seed` must be set.
   EpochPlan(const data::LoaderOptions& options, std::int64_t samples, data::Position start)
-      : options_(options), start_(start), order_(static_cast<std::size_t>(samples)) {
+      : options_(options), samples_(samples), start_(start) {
     start_.samples = std::min(start.samples, samples);
-    std::iota(order_.begin(), order_.end(), 0);
-    if (options.shuffle) shuffle();
+    if (!options.shuffle) return;
+    order_.shuffle(static_cast<std::size_t>(samples), *options.seed, stream_for(Use::order));
   }
 
   const data::LoaderOptions& options() const { return options_; }
-  std::int64_t batches() const {
-    return count_batches(std::ssize(order_) - start_.samples, options_);
-  }
+  std::int64_t batches() const { return count_batches(samples_ - start_.samples, options_); }
 
-  /// Returns the indices of a batch's samples, over all processes.
-  std::span<const std::int64_t> whole_batch(std::int64_t batch) const {
-    const auto rest = std::span(order_).subspan(first_of(batch));
-    return rest.first(std::min(std::ssize(rest), options_.batch_size));
+  /// Returns the index of a batch's first sample, over all processes.
+  std::int64_t first_sample(std::int64_t batch) const {
+    return order_.slice(first_of(batch), 1).front();
   }
 
   /// Returns the indices of this process's local batch. If the batch does not divide evenly, the
   /// first processes take one more sample each, as the first devices do in `DataParallel`.
-  std::span<const std::int64_t> local_batch(std::int64_t batch) const {
-    const std::span<const std::int64_t> whole = whole_batch(batch);
+  std::vector<std::int64_t> local_batch(std::int64_t batch) const {
     const std::int64_t rank = options_.group.rank;
-    const std::int64_t each = std::ssize(whole) / options_.group.size;
-    const std::int64_t spare = std::ssize(whole) % options_.group.size;
-    return whole.subspan(rank * each + std::min(rank, spare), each + (rank < spare ? 1 : 0));
+    const std::int64_t each = rows_of(batch) / options_.group.size;
+    const std::int64_t spare = rows_of(batch) % options_.group.size;
+    return order_.slice(first_of(batch) + rank * each + std::min(rank, spare),
+                        each + (rank < spare ? 1 : 0));
   }
 
   data::Position position_after(std::int64_t batch) const {
-    return {start_.epoch, first_of(batch) + std::ssize(whole_batch(batch))};
+    return {start_.epoch, first_of(batch) + rows_of(batch)};
   }
   data::Position next_epoch() const { return {start_.epoch + 1, 0}; }
 
@@ -86,25 +81,24 @@ class EpochPlan {
     return start_.samples + batch * options_.batch_size;
   }
 
-  std::uint64_t draw(Use use, std::uint64_t index) const {
-    // Tensors' draws count their Philox streams up from 0. These count down from the top, so that
-    // the two do not collide when they have the same seed.
-    const std::uint64_t stream =
-        ~(static_cast<std::uint64_t>(start_.epoch) * 4 + static_cast<std::uint64_t>(use));
-    return philox(*options_.seed, index, stream).low;
+  std::int64_t rows_of(std::int64_t batch) const {
+    return std::min(samples_ - first_of(batch), options_.batch_size);
   }
 
-  /// Does a Fisher-Yates shuffle. `std::shuffle` would give another order under each standard
-  /// library.
-  void shuffle() {
-    for (std::size_t count = order_.size(); count > 1; --count) {
-      std::swap(order_[count - 1], order_[draw(Use::order, count) % count]);
-    }
+  /// Tensors' draws count their Philox streams up from 0. These count down from the top, so that
+  /// the two do not collide when they have the same seed.
+  std::uint64_t stream_for(Use use) const {
+    return ~(static_cast<std::uint64_t>(start_.epoch) * 4 + static_cast<std::uint64_t>(use));
+  }
+
+  std::uint64_t draw(Use use, std::uint64_t index) const {
+    return philox(*options_.seed, index, stream_for(use)).low;
   }
 
   data::LoaderOptions options_;
+  std::int64_t samples_;
   data::Position start_;
-  std::vector<std::int64_t> order_;
+  SampleOrder order_;
 };
 
 }  // namespace detail

@@ -5,7 +5,6 @@
 #include <cstdint>
 #include <iterator>
 #include <memory>
-#include <span>
 #include <type_traits>
 #include <utility>
 #include <vector>
@@ -23,7 +22,7 @@
 // samples from the data set (dataset.hpp, transformed.hpp) and joins them (collate.hpp,
 // stacking.hpp). A `Prefetcher` (prefetcher.hpp) runs `make_batch` on worker threads and returns
 // the batches in order. `LoaderState` (loader_state.hpp) keeps the position that a checkpoint
-// saves.
+// saves, and the seed (default_seed.hpp).
 //
 // One thread at a time may use a loader and its iterator. The workers never touch the loader. They
 // share only the plan, which is constant, and the data set, which they call concurrently and with
@@ -58,11 +57,13 @@ using BatchOf = decltype(join_samples(std::declval<D&>(), {}, {}));
 /// own, so the result does not depend on the thread. Returns null if the job is cancelled.
 template <class D>
 std::shared_ptr<BatchOf<D>> make_batch(D& dataset, const EpochPlan& plan, BatchJob& job) {
-  Stacker stacker{.indices = plan.local_batch(job.batch), .pinned = plan.options().pin_memory};
-  if (stacker.indices.empty()) {
-    // An empty local batch still needs the samples' shapes, so one sample is read to learn them.
-    stacker = Stacker{.indices = plan.whole_batch(job.batch).first(1), .shapes_only = true};
-  }
+  std::vector<std::int64_t> indices = plan.local_batch(job.batch);
+  // An empty local batch still needs the samples' shapes, so one sample is read to learn them.
+  const bool is_empty = indices.empty();
+  if (is_empty) indices.push_back(plan.first_sample(job.batch));
+  const Stacker stacker{.indices = indices,
+                        .pinned = !is_empty && plan.options().pin_memory,
+                        .shapes_only = is_empty};
   std::vector<SampleOf<D>> samples;
   samples.reserve(stacker.indices.size());
   for (const std::int64_t index : stacker.indices) {
@@ -70,9 +71,12 @@ std::shared_ptr<BatchOf<D>> make_batch(D& dataset, const EpochPlan& plan, BatchJ
     job.sample = index;
     const Generators::Scope draws(plan.sample_state(index));
     samples.push_back(sample_at(dataset, index));
+    if (random_state().count > 0) job.has_drawn = true;
   }
   const Generators::Scope draws(plan.batch_state(job.batch));
-  return std::make_shared<BatchOf<D>>(join_samples(dataset, std::move(samples), stacker));
+  auto batch = std::make_shared<BatchOf<D>>(join_samples(dataset, std::move(samples), stacker));
+  if (random_state().count > 0) job.has_drawn = true;
+  return batch;
 }
 
 }  // namespace detail

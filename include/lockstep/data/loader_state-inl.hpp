@@ -2,16 +2,42 @@
 
 #include <cstdint>
 #include <memory>
+#include <string>
 #include <utility>
+#include <vector>
 
+#include "lockstep/data/default_seed.hpp"
 #include "lockstep/data/loader_state.hpp"
 #include "lockstep/data/prefetcher.hpp"
+#include "lockstep/replica/process_rendezvous.hpp"
 
 namespace lockstep::detail {
 
+LOCKSTEP_INLINE LoaderState::LoaderState(const data::LoaderOptions& options, std::int64_t samples)
+    : options_(options),
+      // All replicas run the same code, so loaders that they make take the one seed as it is.
+      has_default_seed_(!options.seed && context().replica == nullptr) {
+  check_loader_options(options);
+  std::vector<DefaultSeed::Choices> all{{.own = options.seed.value_or(random_state().seed)}};
+  if (has_default_seed_) {
+    default_seed_ = std::make_shared<DefaultSeed>(samples, options.group.size);
+    all.front() = default_seed_->choices();
+  }
+  if (const std::shared_ptr<ProcessGroupImpl> group = impl_of(options.group.group)) {
+    const std::string text = concat("a Loader of ", samples, options.shuffle ? " shuffled" : "",
+                                    " samples in batches of ", options.batch_size,
+                                    options.drop_last ? " with drop_last" : "");
+    const Seconds timeout = options.timeout == default_timeout ? group->timeout() : options.timeout;
+    all = process_rendezvous(group.get(), {RendezvousKind::new_loader, text}, timeout, all.front());
+    if (default_seed_ != nullptr) default_seed_->agree_with(all);
+  }
+  options_.seed = default_seed_ != nullptr ? default_seed_->value() : all.front().own;
+}
+
 LOCKSTEP_INLINE State LoaderState::state_dict() const {
   State state;
-  state.set("seed", *options_.seed).set("shuffle", options_.shuffle).set("size", sample_count());
+  state.set("seed", default_seed_ != nullptr ? default_seed_->value() : *options_.seed);
+  state.set("shuffle", options_.shuffle).set("size", sample_count());
   return state.set("epoch", position_.epoch).set("samples", position_.samples);
 }
 
@@ -32,12 +58,21 @@ LOCKSTEP_INLINE void LoaderState::load_state_dict(const State& state) {
   if (!is_valid(saved)) fail<CheckpointError>("Loader: the saved position ", refusal(saved));
   seek(saved);
   options_.seed = seed;
+  default_seed_ = nullptr;
 }
 
 LOCKSTEP_INLINE std::shared_ptr<const EpochPlan> LoaderState::plan_epoch() {
   if (sample_count() < 0) fail("Loader: the data set's size() is ", sample_count());
   if (has_begun_) position_ = {position_.epoch + 1, 0};
   has_begun_ = true;
+  if (has_default_seed_ && default_seed_ == nullptr) {
+    // A loader that was saved before its first batch has yet to use up its seed's number.
+    default_seed_ = DefaultSeed::if_next(*options_.seed, sample_count(), options_.group.size);
+  }
+  if (default_seed_ != nullptr) {
+    default_seed_->settle();
+    options_.seed = default_seed_->value();
+  }
   return std::make_shared<const EpochPlan>(options_, sample_count(), position_);
 }
 
@@ -61,6 +96,8 @@ LOCKSTEP_INLINE void LoaderState::Epoch::advance() {
   const std::int64_t number = next_++;
   batch_ = prefetcher_->next();
   loader_.position_ = plan_->position_after(number);
+  DefaultSeed* seed = loader_.default_seed_.get();
+  if (seed != nullptr && (plan_->options().shuffle || prefetcher_->has_drawn())) seed->use();
 }
 
 }  // namespace lockstep::detail

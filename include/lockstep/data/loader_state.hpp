@@ -10,6 +10,7 @@
 
 namespace lockstep::detail {
 
+class DefaultSeed;
 class Prefetcher;
 
 /// The part of a loader that does not depend on the data set's type: its options, and its position
@@ -77,8 +78,8 @@ class LoaderState {
     std::shared_ptr<void> batch_;
   };
 
-  LoaderState(const data::LoaderOptions& options, std::int64_t samples)
-      : options_(settled(options, samples)) {}
+  /// Checks the options and chooses the seed, which all processes take from the first.
+  LoaderState(const data::LoaderOptions& options, std::int64_t samples);
   LoaderState(const LoaderState&) = default;
   LoaderState& operator=(const LoaderState&) = default;
 
@@ -107,6 +108,10 @@ class LoaderState {
   }
 
   data::LoaderOptions options_;
+  /// Whether the options gave no seed.
+  bool has_default_seed_;
+  /// Null if the seed was given or loaded. Copies of the loader share it.
+  std::shared_ptr<DefaultSeed> default_seed_;
   data::Position position_;
   /// Whether a loop has started on the epoch of `position_`, with no `seek` since.
   bool has_begun_ = false;

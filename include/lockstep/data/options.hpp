@@ -2,14 +2,11 @@
 
 #include <concepts>
 #include <cstdint>
-#include <memory>
 #include <optional>
-#include <string>
 
+#include "lockstep/backend/process_group.hpp"
 #include "lockstep/core/deadline.hpp"
 #include "lockstep/core/error.hpp"
-#include "lockstep/replica/generator.hpp"
-#include "lockstep/replica/process_rendezvous.hpp"
 
 namespace lockstep {
 namespace data {
@@ -32,7 +29,8 @@ struct LoaderOptions {
   /// The whole batch, over all devices and processes.
   std::int64_t batch_size = 1;
   bool shuffle = false;
-  /// Of the order and the samples' random numbers. By default, that of `manual_seed`.
+  /// Of the order and the samples' random numbers. By default it follows from `manual_seed`, and a
+  /// loader does not repeat one that has been used and destroyed.
   std::optional<std::uint64_t> seed{};
   bool drop_last = false;
   /// Threads that make batches ahead. With none, the caller makes each when it needs it.
@@ -43,7 +41,8 @@ struct LoaderOptions {
   int prefetch = 2;
   /// Once a GPU is in use, batches are made in memory that uploads while the host goes on.
   bool pin_memory = true;
-  /// The longest wait for a worker.
+  /// The longest wait for a worker, and for the group's other processes. Unless it is set, the
+  /// latter wait has the group's timeout.
   Seconds timeout = detail::default_timeout;
 };
 
@@ -69,21 +68,6 @@ inline void check_loader_options(const data::LoaderOptions& options) {
     fail("Loader: a group of ", options.group.size, " has no rank ", options.group.rank,
          "; ranks count from 0");
   }
-}
-
-/// Checks the options, and returns them with a seed, which all processes take from the first.
-inline data::LoaderOptions settled(data::LoaderOptions options, std::int64_t samples) {
-  check_loader_options(options);
-  if (!options.seed) options.seed = random_state().seed;
-  if (const std::shared_ptr<ProcessGroupImpl> process_group = impl_of(options.group.group)) {
-    const std::string text = concat("a Loader of ", samples, options.shuffle ? " shuffled" : "",
-                                    " samples in batches of ", options.batch_size,
-                                    options.drop_last ? " with drop_last" : "");
-    options.seed = process_rendezvous(process_group.get(), {RendezvousKind::new_loader, text},
-                                      options.timeout, *options.seed)
-                       .front();
-  }
-  return options;
 }
 
 }  // namespace detail

@@ -42,7 +42,9 @@ class Prefetcher {
     Shared& shared = *shared_;
     if (threads_->empty()) {
       BatchJob job(shared.started++);
-      return shared.make(job);
+      std::shared_ptr<void> result = shared.make(job);
+      has_drawn_ = job.has_drawn;
+      return result;
     }
     if (is_forked_child()) {
       fail("Loader: this process was forked during an epoch, and the workers stayed in its ",
@@ -53,11 +55,15 @@ class Prefetcher {
     if (!shared.progress.wait_until(lock, deadline_after(timeout_), is_ready)) fail_at_deadline();
     std::shared_ptr<void> result = std::move(shared.jobs.front().result);
     const std::exception_ptr error = shared.jobs.front().error;
+    has_drawn_ = shared.jobs.front().has_drawn;
     shared.jobs.pop_front();
     shared.room.notify_one();
     if (error) std::rethrow_exception(error);
     return result;
   }
+
+  /// Whether the latest batch from `next` drew random numbers.
+  bool has_drawn() const { return has_drawn_; }
 
  private:
   /// The state that the consumer and the workers have in common. Each worker holds a `shared_ptr`
@@ -152,6 +158,7 @@ class Prefetcher {
 
   std::shared_ptr<Shared> shared_;
   Seconds timeout_;
+  bool has_drawn_ = false;
   int generation_ = fork_generation();
   /// Held by pointer so that a forked child can leak it.
   std::unique_ptr<std::vector<std::thread>> threads_ = std::make_unique<std::vector<std::thread>>();

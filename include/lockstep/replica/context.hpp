@@ -44,7 +44,8 @@ struct LocalBatch {
 
 struct RandomState {
   std::uint64_t seed = 0;
-  std::uint64_t count = 0;  ///< The number of draws made so far.
+  std::uint64_t count = 0;    ///< The number of draws made so far.
+  std::uint64_t loaders = 0;  ///< The number of default seeds that loaders have used.
 };
 
 /// What a replica's thread is running.

@@ -5,6 +5,7 @@
 #include <memory>
 #include <mutex>
 #include <utility>
+#include <vector>
 
 #include "lockstep/core/error.hpp"
 #include "lockstep/replica/context.hpp"
@@ -12,12 +13,29 @@
 namespace lockstep {
 namespace detail {
 
+/// A default seed that living loaders use: see data/default_seed.hpp.
+struct SeedInUse {
+  SeedInUse(std::uint64_t value, std::int64_t sample_count, int process_count)
+      : seed(value), samples(sample_count), processes(process_count) {}
+
+  const std::uint64_t seed;
+  const std::int64_t samples;
+  const int processes;
+  /// Set when one of those loaders is destroyed. No new loader takes the seed after that.
+  std::atomic<bool> is_spent{false};
+};
+
 /// A counter-based generator: the seed and the number of a draw determine its values.
 struct Generator {
-  explicit Generator(RandomState state) : seed(state.seed), count(state.count) {}
+  explicit Generator(RandomState state)
+      : seed(state.seed), count(state.count), loaders(state.loaders) {}
 
   const std::uint64_t seed;
   std::atomic<std::uint64_t> count;
+  /// Guards changes to the two members that follow.
+  std::mutex mutex;
+  std::atomic<std::uint64_t> loaders;
+  std::vector<std::shared_ptr<SeedInUse>> seeds_in_use;
 };
 
 /// Finds a thread's generator. A thread that has called `manual_seed` keeps its own, so that two
@@ -67,7 +85,7 @@ class LOCKSTEP_VISIBLE Generators {
 inline RandomState random_state() {
   if (const Replica* replica = context().replica) return replica->random;
   const std::shared_ptr<Generator> generator = Generators::current();
-  return {generator->seed, generator->count.load()};
+  return {generator->seed, generator->count.load(), generator->loaders.load()};
 }
 
 inline void set_random_state(RandomState state) {
@@ -94,7 +112,8 @@ inline void skip_draws(std::uint64_t draws) {
 }  // namespace detail
 
 /// Restarts the random numbers of this thread, and of every thread that has not seeded its own.
-/// Without it the seed is 0.
+/// Without it the seed is 0. Under MPI, `manual_seed(seed + world.rank())` gives each process a
+/// stream of its own for what it draws outside `run`.
 inline void manual_seed(std::uint64_t seed) { detail::set_random_state({seed, 0}); }
 
 }  // namespace lockstep

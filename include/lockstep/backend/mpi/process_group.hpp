@@ -22,10 +22,12 @@ namespace lockstep::detail::mpi {
 
 class ProcessGroupMpi final : public ProcessGroupImpl {
  public:
-  explicit ProcessGroupMpi(std::shared_ptr<Link> link) : link_(std::move(link)) {}
+  ProcessGroupMpi(std::shared_ptr<Link> link, Seconds timeout)
+      : link_(std::move(link)), timeout_(timeout) {}
 
   int rank() const override { return link_->rank(); }
   int size() const override { return link_->size(); }
+  Seconds timeout() const override { return timeout_; }
 
   std::vector<std::string> exchange(const std::string& message, Seconds timeout) override {
     for (const Communicator* gpus : attached_) gpus->throw_if_broken();
@@ -55,6 +57,7 @@ class ProcessGroupMpi final : public ProcessGroupImpl {
 
  private:
   std::shared_ptr<Link> link_;
+  Seconds timeout_;
   std::vector<Communicator*> attached_;
 };
 
