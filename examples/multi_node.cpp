@@ -26,12 +26,21 @@ struct Options {
   std::int64_t epochs = 2;
   std::int64_t batch_size = 128;
   std::int64_t seed = 0;
+  double noise = 0;
   std::optional<std::string> data;
   std::string checkpoint;
 };
 
 using Net = example::FashionNet<float>;
 
+/// Adds normal noise to this process's rows, from the process's own random stream.
+ls::Tensor<std::uint8_t> with_noise(const ls::Tensor<std::uint8_t>& pixels, double deviation) {
+  if (deviation == 0) return pixels;
+  const auto noisy = ls::cast<float>(pixels) + deviation * ls::randn(pixels.shape());
+  return ls::cast<std::uint8_t>(clamp(noisy + 0.5, 0, 255));
+}
+
+/// The count is taken inside `run`, so it covers all processes, also when one has no rows.
 double accuracy_on(ls::DataParallel<Net>& net, const ls::data::LabelledImages& images,
                    const ls::data::LoaderOptions& options) {
   const ls::NoGrad no_grad;
@@ -50,7 +59,9 @@ int train(const Options& options) {
   const std::int64_t epochs = options.epochs;
   const std::int64_t batch_size = options.batch_size;
   const std::string& checkpoint = options.checkpoint;
-  ls::manual_seed(options.seed);
+  // Each process has a random stream of its own, which a checkpoint keeps. The initial weights, the
+  // order of the samples and the draws inside `run` all come from the first process's.
+  ls::manual_seed(static_cast<std::uint64_t>(options.seed) + world.rank());
 
   const auto train_set = example::fashion_mnist(options.data, ls::data::Split::train);
   const auto test_set = example::fashion_mnist(options.data, ls::data::Split::test);
@@ -86,7 +97,7 @@ int train(const Options& options) {
         loader.size() - loader.batches_left(), loader.size());
     for (auto [x, y] : loader) {
       sgd.zero_grad();
-      const auto [loss, samples] = net.run(loss_of, x, y);
+      const auto [loss, samples] = net.run(loss_of, with_noise(x, options.noise), y);
       loss.backward();
       sgd.step();
       schedule.step();
@@ -117,6 +128,8 @@ int main(int argc, char** argv) {
   example::add_integer(app, "--seed", options.seed,
                        "of the initial weights and the order of samples (default: 0)", 0,
                        std::numeric_limits<std::int64_t>::max());
+  example::add_positive(app, "--noise", "DEVIATION", options.noise,
+                        "add normal noise to the training images' bytes (default: none)");
   example::add_text(app, "--data", "DIR", options.data,
                     "the folder of the four IDX files (default: as for quickstart)");
   example::add_text(app, "--checkpoint", "FILE", options.checkpoint,

@@ -8,12 +8,10 @@
 #include "lockstep/io/checkpoint.hpp"
 #include "lockstep/io/collective_io.hpp"
 #include "lockstep/io/optimizer_state.hpp"
+#include "lockstep/io/random_state.hpp"
 #include "lockstep/replica/generator.hpp"
 
 namespace lockstep::detail::io {
-
-inline constexpr const char* seed_key = "lockstep.random.seed";
-inline constexpr const char* draws_key = "lockstep.random.draws";
 
 /// Checks the user's labels, and makes the others unique by numbering them: "model", "model2"...
 inline void assign_labels(std::vector<Part>& parts) {
@@ -55,8 +53,8 @@ inline CollectiveIo collective_io_for(const char* operation, const std::vector<P
   return collective;
 }
 
-inline void write_parts(const std::string& path, std::vector<Part>& parts,
-                        GatheredState& gathered) {
+inline void write_parts(const std::string& path, std::vector<Part>& parts, GatheredState& gathered,
+                        const std::vector<RandomState>& random) {
   assign_labels(parts);
   const TensorKeys keys = tensor_keys(parts);
   TensorWriter writer;
@@ -70,8 +68,7 @@ inline void write_parts(const std::string& path, std::vector<Part>& parts,
       save_optimizer(writer, part.label, *part.optimizer, keys, gathered);
     if (part.store) part.store(metadata, part.label);
   }
-  const RandomState random = random_state();
-  metadata.set(seed_key, random.seed).set(draws_key, random.count);
+  store_random_states(metadata, random);
   writer.write(path, true);
 }
 
@@ -79,13 +76,15 @@ LOCKSTEP_INLINE void save_parts(const std::string& path, std::vector<Part> parts
   refuse_inside_replica("save_checkpoint", "call it outside run()");
   naming_file("save_checkpoint", path, [&] {
     GatheredState gathered;
+    std::vector<RandomState> random;
+    const CollectiveIo collective = collective_io_for("save_checkpoint", parts);
     const auto gather = [&] {
+      random = collective.all_states(random_state());
       for (const Part& part : parts) {
         if (part.optimizer != nullptr) gather_state(*part.optimizer, gathered);
       }
     };
-    collective_io_for("save_checkpoint", parts)
-        .write([&] { write_parts(path, parts, gathered); }, gather);
+    collective.write([&] { write_parts(path, parts, gathered, random); }, gather);
   });
 }
 
@@ -143,11 +142,11 @@ inline void restore_parts(const Header& header, const std::vector<Part>& parts,
 /// Does one process's part of `load_checkpoint`. The tensors are checked before anything changes.
 inline void read_parts(const std::string& path, std::vector<Part>& parts,
                        const CollectiveIo& collective) {
+  const std::vector<RandomState> present = collective.all_states(random_state());
   assign_labels(parts);
   const Header header = open_tensors(path);
   check_kinds(header, parts);
-  const RandomState random{header.metadata.get<std::uint64_t>(seed_key),
-                           header.metadata.get<std::uint64_t>(draws_key)};
+  const RandomState random = resumed_random_state(header.metadata, collective.rank(), present);
   LoadPlan plan;
   for (const Part& part : parts) {
     if (part.kind == "module" || part.kind == "tensor") plan_tensors(header, part, plan);

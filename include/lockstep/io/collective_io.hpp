@@ -56,6 +56,16 @@ class CollectiveIo {
     }
   }
 
+  std::size_t rank() const {
+    return group_.spans_processes() ? static_cast<std::size_t>(group_.process_group()->rank()) : 0;
+  }
+
+  /// Returns every process's random state. Call it inside `read`, or the `gather` of `write`.
+  std::vector<RandomState> all_states(RandomState own) const {
+    return group_.process_rendezvous({RendezvousKind::all_gather_numbers, "the random states"},
+                                     own);
+  }
+
   /// Call between checking a file and the first change, so that a refusal by one process stops all.
   void accept(const Header& header) const {
     if (!group_.spans_processes()) return;
