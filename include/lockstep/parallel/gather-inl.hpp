@@ -18,6 +18,19 @@ inline std::string cure_for_shared(const Sharding& sharding) {
          "it is equal everywhere";
 }
 
+/// Joins the replicas' rows in one device's order, which is stretch by stretch.
+inline Var joined_shards(const std::vector<Var>& shards, const Sharding& rows) {
+  if (rows.stretches == 1) return cat(shards, rows.dim);
+  std::vector<Var> pieces;
+  for (int stretch = 0; stretch < rows.stretches; ++stretch) {
+    for (const Var& shard : shards) {
+      const std::int64_t length = shard.shape()[rows.dim] / rows.stretches;
+      pieces.push_back(narrow(shard, rows.dim, stretch * length, length));
+    }
+  }
+  return cat(pieces, rows.dim);
+}
+
 LOCKSTEP_INLINE bool Gather::is_one_structure(const std::string& name,
                                               const std::vector<std::vector<Var>>& tensors,
                                               bool have_one_length) {
@@ -73,19 +86,12 @@ LOCKSTEP_INLINE Var Gather::merge_tensors(const std::string& name, std::vector<V
     check_alike(name, i, first, shards[i]);
   }
   if (!first.defined()) return {};
-  const Sharding rows = first.sharding();
-  if (rows.is_shared()) return merge_shared(name, shards);
-  if (shards.size() == 1) return on_output_device(first);
+  const Sharding sharding = first.sharding();
+  if (sharding.is_shared()) return merge_shared(name, shards);
   for (Var& shard : shards) shard = on_output_device(shard);
-  if (rows.stretches == 1) return cat(shards, rows.dim);
-  std::vector<Var> pieces;
-  for (int stretch = 0; stretch < rows.stretches; ++stretch) {
-    for (const Var& shard : shards) {
-      const std::int64_t length = shard.shape()[rows.dim] / rows.stretches;
-      pieces.push_back(narrow(shard, rows.dim, stretch * length, length));
-    }
-  }
-  return cat(pieces, rows.dim);
+  Var rows = shards.size() == 1 ? shards.front() : joined_shards(shards, sharding);
+  rows->is_process_rows = active_.mesh->process_group() != nullptr;
+  return rows;
 }
 
 /// Returns the first replica's tensor, once the hashes have shown that it stands for all.
