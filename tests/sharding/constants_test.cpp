@@ -158,6 +158,16 @@ TEST_CASE("the gradient of a constant that met the rows is one shard's part") {
                [&](N, X x) { return square(batch_sum(slope(x), {})); });
 }
 
+TEST_CASE("the gradient of a constant that may hold rows needs to be told whether it does") {
+  const auto perturbed = [](X x, X blank) {
+    const Real shift = blank.detach().requires_grad(true);
+    return x + grad(mse_loss(x + shift, 0 * x), shift);
+  };
+  check_advice([&](N, X x) { return perturbed(x, zeros_beside(x, x.shape())); }, "along(d, t)",
+               [&](N, X x) { return perturbed(x, along(0, zeros_beside(x, x.shape()))); });
+  check_like_one_device([&](N, X x) { return perturbed(x, whole(zeros_beside(x, {2, 3}))); });
+}
+
 TEST_CASE("grad of a constant that holds a value of the whole batch needs to be told so") {
   const auto slope = [](X x, bool is_marked) {
     const Real rows = x.detach().requires_grad(true);

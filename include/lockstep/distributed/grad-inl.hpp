@@ -152,24 +152,29 @@ inline std::vector<Var> run_own_part(const Replica& replica, GraphTask& pass, Va
   return terms;
 }
 
-/// Returns the sharding of the gradient of `y` with respect to `x`, on a shard of `samples`.
-inline Sharding sharding_of_gradient(const Var& y, const Var& x, std::int64_t samples) {
+/// Returns the sharding of the gradient of `y` with respect to `x`.
+inline Sharding sharding_of_gradient(const Var& y, const Var& x) {
   const Sharding& own = x.sharding();
   if (own.kind == Sharding::shard) return own;
   // Every term of a partial sum has the gradient of the whole sum, which is replicated.
   if (own.kind == Sharding::partial) return {};
   if (own.kind == Sharding::replicate)
     return {.hash = y.sharding().is_shared() ? y.sharding().hash : 0};
-  // No sum is taken for a constant, since it may hold the replica's own values. If it has no
-  // dimension for the rows and met them, its gradient is one shard's part.
-  const auto may_hold_rows = [samples](std::int64_t size) {
-    return samples == 1 ? size == 1 : samples == 0 || size % samples == 0;
-  };
-  const bool met_rows =
-      y.sharding().kind == Sharding::replicate || y.sharding().kind > Sharding::local;
-  if (own.kind == Sharding::constant && met_rows &&
-      std::ranges::none_of(x.shape(), may_hold_rows)) {
-    return {.kind = Sharding::partial, .is_inferred = true, .cause = "grad"};
+  // No sum is taken for a constant, since it may hold the replica's own values. If it met the rows
+  // and has no dimension for them, its gradient is one shard's part.
+  const Sharding::Kind output = y.sharding().kind;
+  const bool may_have_met_rows =
+      output == Sharding::replicate || output >= Sharding::shard || y.sharding().is_whole_batch;
+  if (own.kind == Sharding::constant && may_have_met_rows) {
+    const std::int64_t samples = std::max<std::int64_t>(local_batch_size(), 1);
+    const bool may_hold_rows =
+        std::ranges::any_of(x.shape(), [&](auto size) { return size % samples == 0; });
+    if (output != Sharding::constant && !may_hold_rows) {
+      return {.kind = Sharding::partial, .is_inferred = true, .cause = "grad"};
+    }
+    warn_of_operand("grad", own,
+                    "gets only this replica's part of its gradient; write whole(t) if it is one "
+                    "constant, or along(d, t) if it holds rows");
   }
   return {.kind = own.kind == Sharding::sample ? own.kind : Sharding::local,
           .position = own.position,
@@ -188,6 +193,8 @@ inline std::vector<Var> grad_inside(Replica& replica, const Var& y, const Var& s
       replica.local_rank, {RendezvousKind::grad, {}, &count}, request,
       [&](Offers<GradRequest> offers) { plan_across_replicas(replica, offers, keeps_graph); });
 
+  std::vector<Sharding> shardings;
+  for (const Var& x : inputs) shardings.push_back(sharding_of_gradient(y, x));
   const Scoped phase(replica.phase, Phase::backward);
   std::vector<Var> gradients = run_own_part(replica, *request.pass, inputs, seed);
   for (std::size_t i = 0; i < inputs.size(); ++i) {
@@ -201,7 +208,7 @@ inline std::vector<Var> grad_inside(Replica& replica, const Var& y, const Var& s
     if (!x.sharding().is_per_shard() && replica.has_peers()) {
       gradient = all_reduce("grad", cast(gradient, wide(x.dtype())));
     }
-    gradient = as_result(std::move(gradient), x, sharding_of_gradient(y, x, replica.batch.size));
+    gradient = as_result(std::move(gradient), x, shardings[i]);
   }
   return gradients;
 }

@@ -159,10 +159,11 @@ class Scope : public Dice {
     if (!state_.is_planned) {
       Parameter<double> made(rand<double>(shape, place()) - 0.4);
       made.requires_grad(!is_frozen);
+      const Parameter<double>* chosen = &made;
       for (const Parameter<double>& earlier : state_.weights) {
-        if (is_tied && earlier.shape() == shape) made = earlier;
+        if (is_tied && earlier.shape() == shape) chosen = &earlier;
       }
-      state_.weights.push_back(made);
+      state_.weights.push_back(*chosen);
     }
     return state_.weights.at(next_weight_++);
   }
