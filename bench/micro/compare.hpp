@@ -10,6 +10,7 @@
 
 #include "lockstep/backend/array.hpp"
 #include "lockstep/backend/devices.hpp"
+#include "lockstep/io/json.hpp"
 #include "lockstep/io/trace.hpp"
 
 namespace bench {

@@ -13,6 +13,7 @@
 #include "lockstep/backend/builtin.hpp"
 #include "lockstep/backend/mpi/process_group.hpp"
 #include "lockstep/backend/sharing.hpp"
+#include "lockstep/core/modes.hpp"
 #include "lockstep/replica/process_rendezvous.hpp"
 
 namespace lockstep::mpi {

@@ -10,6 +10,7 @@
 #include "io/files.hpp"
 #include "io/format_1.hpp"
 #include "lockstep/lockstep.hpp"
+#include "lockstep/optim/param_state.hpp"
 #include "support/devices.hpp"
 #include "support/errors.hpp"
 

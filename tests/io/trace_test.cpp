@@ -6,6 +6,7 @@
 #include <string>
 
 #include "io/traces.hpp"
+#include "lockstep/backend/timeline.hpp"
 #include "lockstep/lockstep.hpp"
 #include "support/devices.hpp"
 #include "support/errors.hpp"

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "io/files.hpp"
+#include "lockstep/optim/param_state.hpp"
 #include "support/values.hpp"
 
 namespace lockstep::test::update_methods {

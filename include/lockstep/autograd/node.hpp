@@ -1,6 +1,7 @@
 #pragma once
 
 #include <compare>
+#include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -120,7 +121,7 @@ struct Node : std::enable_shared_from_this<Node> {
 /// The nodes of one collective, with a part for each local rank. Every result depends on every
 /// replica's input, so the parts are freed together, and backward runs all of them or none.
 struct CollectiveNode : std::enable_shared_from_this<CollectiveNode> {
-  explicit CollectiveNode(const ActiveRanks& active) : parts(active.mesh->size()) {
+  explicit CollectiveNode(std::size_t ranks) : parts(ranks) {
     for (Node& part : parts) part.collective = this;
   }
 

@@ -12,6 +12,32 @@
 namespace lockstep {
 namespace detail {
 
+LOCKSTEP_INLINE std::vector<Device> all_devices(DeviceKind kind) {
+  std::vector<Device> found;
+  Backend* backend = find_backend(kind);
+  const int count = backend != nullptr ? backend->device_count() : 0;
+  found.reserve(static_cast<std::size_t>(count));
+  for (int i = 0; i < count; ++i) found.emplace_back(kind, i);
+  return found;
+}
+
+LOCKSTEP_INLINE std::vector<Device> best_devices() {
+  std::vector<Device> gpus = all_devices(DeviceKind::cuda);
+  return gpus.empty() ? all_devices(DeviceKind::cpu) : gpus;
+}
+
+LOCKSTEP_INLINE std::string list_devices(const std::vector<Device>& devices) {
+  std::string text;
+  for (const Device device : devices) text += (text.empty() ? "" : ", ") + device.str();
+  return text;
+}
+
+LOCKSTEP_INLINE std::string existing_devices() {
+  const std::vector<Device> gpus = all_devices(DeviceKind::cuda);
+  return concat("this machine has ", gpus.empty() ? "no GPU" : list_devices(gpus), " and ",
+                list_devices(all_devices(DeviceKind::cpu)));
+}
+
 /// Returns the devices that one entry of a device list names, or none if the entry is not valid.
 inline std::vector<Device> devices_named(const std::string& entry) {
   if (entry == "auto") return best_devices();

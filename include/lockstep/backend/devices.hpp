@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstddef>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -15,33 +14,15 @@ std::string describe();
 
 namespace detail {
 
-inline std::vector<Device> all_devices(DeviceKind kind) {
-  std::vector<Device> found;
-  Backend* backend = find_backend(kind);
-  const int count = backend != nullptr ? backend->device_count() : 0;
-  found.reserve(static_cast<std::size_t>(count));
-  for (int i = 0; i < count; ++i) found.emplace_back(kind, i);
-  return found;
-}
+std::vector<Device> all_devices(DeviceKind kind);
 
 /// Returns what "auto" names: every GPU, or a CPU device for each core if there is no GPU.
-inline std::vector<Device> best_devices() {
-  std::vector<Device> gpus = all_devices(DeviceKind::cuda);
-  return gpus.empty() ? all_devices(DeviceKind::cpu) : gpus;
-}
+std::vector<Device> best_devices();
 
-inline std::string list_devices(const std::vector<Device>& devices) {
-  std::string text;
-  for (const Device device : devices) text += (text.empty() ? "" : ", ") + device.str();
-  return text;
-}
+std::string list_devices(const std::vector<Device>& devices);
 
 /// Returns a phrase for error messages that lists this machine's devices.
-inline std::string existing_devices() {
-  const std::vector<Device> gpus = all_devices(DeviceKind::cuda);
-  return concat("this machine has ", gpus.empty() ? "no GPU" : list_devices(gpus), " and ",
-                list_devices(all_devices(DeviceKind::cpu)));
-}
+std::string existing_devices();
 
 }  // namespace detail
 

@@ -77,7 +77,7 @@ class Device {
   constexpr int index() const { return index_; }
   constexpr bool is_cpu() const { return kind_ == DeviceKind::cpu; }
   constexpr bool is_cuda() const { return kind_ == DeviceKind::cuda; }
-  std::string str() const { return (is_cpu() ? "cpu:" : "cuda:") + std::to_string(index_); }
+  std::string str() const { return detail::concat(is_cpu() ? "cpu:" : "cuda:", index_); }
 
   // `==` is declared explicitly, because nvcc leaves the `==` that `<=>` implies undefined.
   friend constexpr bool operator==(const Device&, const Device&) = default;

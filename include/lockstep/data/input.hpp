@@ -94,17 +94,7 @@ class Input {
 
   /// Drops the consumed bytes, and unpacks until `count` are ready or the data ends. Each step at
   /// most doubles the buffer, once it has passed `least_step`.
-  void unpack(std::size_t count) {
-    constexpr std::size_t least_step = std::size_t{1} << 16U;
-    std::size_t filled = ahead_.size();
-    unpacked_.erase(unpacked_.begin(), unpacked_.end() - static_cast<std::ptrdiff_t>(filled));
-    while (filled < count && filled == unpacked_.size()) {
-      unpacked_.resize(filled + std::min(count - filled, std::max(filled, least_step)));
-      filled += unpacker_->read(std::span(unpacked_).subspan(filled));
-    }
-    unpacked_.resize(filled);
-    ahead_ = unpacked_;
-  }
+  void unpack(std::size_t count);
 
   std::string label_;
   std::string head_;
@@ -115,3 +105,7 @@ class Input {
 };
 
 }  // namespace lockstep::detail
+
+#ifndef LOCKSTEP_LINKED_CORE
+#include "lockstep/data/input-inl.hpp"
+#endif

@@ -6,8 +6,21 @@
 #include <string>
 
 #include "lockstep/data/mapped_file.hpp"
-#include "lockstep/data/npy_header.hpp"
+#include "lockstep/data/stored_array.hpp"
 #include "lockstep/io/path.hpp"
+
+namespace lockstep::detail {
+
+struct NpyHeader {
+  Encoding type{};
+  bool fortran_order = false;
+  Shape shape{};
+};
+
+/// Reads the magic string, the version and the header, and leaves `input` at the first element.
+NpyHeader read_npy_header(Input& input);
+
+}  // namespace lockstep::detail
 
 namespace lockstep::data {
 
@@ -35,3 +48,7 @@ Tensor<T> read_npy(const Path& path) {
 }
 
 }  // namespace lockstep::data
+
+#ifndef LOCKSTEP_LINKED_CORE
+#include "lockstep/data/npy-inl.hpp"
+#endif

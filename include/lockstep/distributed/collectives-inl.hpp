@@ -7,8 +7,16 @@
 #include "lockstep/autograd/record.hpp"
 #include "lockstep/distributed/collectives.hpp"
 #include "lockstep/distributed/replicated_storage.hpp"
+#include "lockstep/replica/parallel_apply.hpp"
 
 namespace lockstep::detail {
+
+LOCKSTEP_INLINE RankInfo rank_info(CommScope scope) {
+  const Replica& replica = *context().replica;
+  const DeviceMesh& mesh = *replica.active->mesh;
+  if (scope == CommScope::process) return {mesh.size(), replica.local_rank};
+  return {mesh.world_size(), mesh.rank_offset() + replica.local_rank};
+}
 
 /// What a replica brings to a collective's rendezvous, and takes away from it.
 struct CollectiveCall {
@@ -59,7 +67,8 @@ void run_collective(const CollectiveFingerprint& fingerprint, CommScope scope, C
           }
         }
         issue(buffers, numbers);
-        const auto collective = wants_graph ? std::make_shared<CollectiveNode>(active) : nullptr;
+        const auto collective =
+            wants_graph ? std::make_shared<CollectiveNode>(buffers.size()) : nullptr;
         for (const int rank : active.ranks) {
           calls[rank]->buffer = std::move(buffers[rank]);
           calls[rank]->numbers = numbers;

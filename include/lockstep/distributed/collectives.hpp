@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "lockstep/autograd/var.hpp"
+#include "lockstep/replica/process_rendezvous.hpp"
 
 // The collectives that an operation calls inside a replica, in its forward pass or its derivative.
 // Each waits at a rendezvous, so all replicas must call them in the same order, and each needs
@@ -18,12 +19,7 @@ struct RankInfo {
 };
 
 /// Returns the number of replicas in `scope`, and the calling one's rank among them.
-inline RankInfo rank_info(CommScope scope = CommScope::world) {
-  const Replica& replica = *context().replica;
-  const DeviceMesh& mesh = *replica.active->mesh;
-  if (scope == CommScope::process) return {mesh.size(), replica.local_rank};
-  return {mesh.world_size(), mesh.rank_offset() + replica.local_rank};
-}
+RankInfo rank_info(CommScope scope = CommScope::world);
 
 /// Sums are taken in a type that the communicators have, and that does not overflow or round early.
 inline DType sum_type(DType dtype) { return is_floating(dtype) ? wide(dtype) : DType::int64; }

@@ -12,6 +12,7 @@
 
 #include "lockstep/autograd/accumulate_grad.hpp"
 #include "lockstep/distributed/replicated_storage.hpp"
+#include "lockstep/replica/device_mesh.hpp"
 
 namespace lockstep::detail {
 

@@ -1,12 +1,12 @@
 #pragma once
 
-#include <algorithm>
 #include <functional>
-#include <memory>
+#include <string>
 #include <utility>
 #include <vector>
 
-#include "lockstep/replica/parallel_apply.hpp"
+#include "lockstep/replica/context.hpp"
+#include "lockstep/replica/process_rendezvous.hpp"
 
 namespace lockstep::detail {
 
@@ -20,17 +20,15 @@ class ReplicaGroup {
   bool is_replicated() const { return mesh_ != nullptr; }
   /// These two need `is_replicated`.
   DeviceMesh& mesh() const { return *mesh_; }
-  const std::vector<Device>& devices() const { return mesh_->devices(); }
+  const std::vector<Device>& devices() const;
 
   Seconds timeout() const { return timeout_; }
   /// The number of replicas in this process.
-  int size() const { return mesh_ != nullptr ? mesh_->size() : 1; }
+  int size() const;
   /// The global rank of this process's first replica.
-  int rank_offset() const { return mesh_ != nullptr ? mesh_->rank_offset() : 0; }
+  int rank_offset() const;
   /// Returns null unless other processes take part.
-  ProcessGroupImpl* process_group() const {
-    return mesh_ != nullptr ? mesh_->process_group() : nullptr;
-  }
+  ProcessGroupImpl* process_group() const;
   bool spans_processes() const { return process_group() != nullptr; }
   bool has_same_replicas(const ReplicaGroup& other) const { return mesh_ == other.mesh_; }
 
@@ -46,16 +44,7 @@ class ReplicaGroup {
 
   /// Calls `work(local_rank)` for each replica of this process. `work` may use no collective, and
   /// must own what it uses, since a thread that misses the deadline goes on running it.
-  void for_each_replica(std::function<void(int)> work) const {
-    // A launch on a GPU returns sooner than another thread would wake.
-    if (mesh_ == nullptr || mesh_->device(0).is_cuda()) {
-      for (int rank = 0; rank < size(); ++rank) work(rank);
-      return;
-    }
-    const ActiveRanks active = all_ranks(*mesh_, std::max(timeout_, default_timeout));
-    std::make_shared<ParallelApply>(active, Phase::independent)
-        ->run([own = std::move(work)](Replica& replica) { own(replica.local_rank); });
-  }
+  void for_each_replica(std::function<void(int)> work) const;
 
  private:
   DeviceMesh* mesh_ = nullptr;
@@ -63,3 +52,7 @@ class ReplicaGroup {
 };
 
 }  // namespace lockstep::detail
+
+#ifndef LOCKSTEP_LINKED_CORE
+#include "lockstep/distributed/replica_group-inl.hpp"
+#endif

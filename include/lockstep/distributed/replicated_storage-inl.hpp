@@ -6,6 +6,7 @@
 #include <string>
 
 #include "lockstep/distributed/replicated_storage.hpp"
+#include "lockstep/replica/parallel_apply.hpp"
 
 namespace lockstep::detail {
 

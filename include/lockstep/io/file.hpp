@@ -16,14 +16,14 @@
 
 namespace lockstep::detail::io {
 
-/// Runs `action`. If that throws a `CheckpointError`, throws it again with the operation and the
+/// Runs `action`. If that throws a `CheckpointError`, throws a `Kind` with the operation and the
 /// path in front of its message, so that inner code need not know either.
-template <class Action>
+template <class Kind = CheckpointError, class Action>
 decltype(auto) naming_file(const char* operation, const std::string& path, Action&& action) {
   try {
     return action();
   } catch (const CheckpointError& error) {
-    fail<CheckpointError>(operation, ": '", path, "': ", error.what());
+    fail<Kind>(operation, ": '", path, "': ", error.what());
   }
 }
 

@@ -201,4 +201,16 @@ inline std::string json_string(std::string_view text) {
   return json += '"';
 }
 
+/// Returns `text` as a JSON string, with U+FFFD for each byte that is not UTF-8, so that a bad name
+/// does not cost the whole trace.
+inline std::string json_label(std::string_view text) {
+  std::string valid;
+  while (!text.empty()) {
+    const std::size_t length = utf8_length(text);
+    valid += length > 0 ? text.substr(0, length) : "\xEF\xBF\xBD";
+    text.remove_prefix(length > 0 ? length : 1);
+  }
+  return json_string(valid);
+}
+
 }  // namespace lockstep::detail::io

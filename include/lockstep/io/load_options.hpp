@@ -16,20 +16,9 @@
 namespace lockstep {
 namespace detail::io {
 
-/// Strips a trailing "." or ".*", so that "fc", "fc." and "fc.*" all name the same member.
-inline std::string_view member_path(std::string_view prefix) {
-  if (prefix.ends_with('*')) prefix.remove_suffix(1);
-  if (prefix.ends_with('.')) prefix.remove_suffix(1);
-  return prefix;
-}
-
 /// Whether `key` is the member that `prefix` names, or lies inside it: "fc" covers "fc.bias", and
 /// not "fc2.bias".
-inline bool covers(std::string_view prefix, std::string_view key) {
-  const std::string_view member = member_path(prefix);
-  return key.starts_with(member) &&
-         (member.empty() || key.size() == member.size() || key[member.size()] == '.');
-}
+bool covers(std::string_view prefix, std::string_view key);
 
 }  // namespace detail::io
 
@@ -47,17 +36,7 @@ class Rename {
   template <std::invocable<const std::string&> Function>
   Rename(Function function) : function_(std::move(function)) {}
 
-  std::string operator()(const std::string& key) const {
-    if (function_) return function_(key);
-    for (const auto& [from, to] : pairs_) {
-      if (!detail::io::covers(from, key)) continue;
-      std::string_view rest = std::string_view(key).substr(detail::io::member_path(from).size());
-      if (rest.starts_with('.')) rest.remove_prefix(1);
-      std::string renamed(detail::io::member_path(to));
-      return renamed.append(renamed.empty() || rest.empty() ? "" : ".").append(rest);
-    }
-    return key;
-  }
+  std::string operator()(const std::string& key) const;
 
  private:
   Pairs pairs_;
@@ -89,29 +68,17 @@ struct LoadReport {
 
   /// Returns a summary such as "loaded 120 of 122 tensors", and lists the keys that were not
   /// loaded.
-  std::string str() const {
-    const std::string prefix = "; removed the prefix '" + removed_prefix + "'";
-    return detail::concat("loaded ", loaded.size(), " of ", total(), " tensors") +
-           (removed_prefix.empty() ? "" : prefix) + list("skipped", skipped) + problems();
-  }
+  std::string str() const;
   /// Lists the missing, mismatched and unexpected keys. The text is empty if there are none.
-  std::string problems() const {
-    return list("missing", missing) + list("mismatched", mismatched) +
-           list("unexpected", unexpected);
-  }
+  std::string problems() const;
 
   friend std::ostream& operator<<(std::ostream& out, const LoadReport& report) {
     return out << report.str();
   }
-
- private:
-  static std::string list(const char* title, const std::vector<std::string>& keys) {
-    std::string text;
-    for (const std::string& key : keys) {
-      text += (text.empty() ? std::string("; ") + title + ": " : ", ") + key;
-    }
-    return text;
-  }
 };
 
 }  // namespace lockstep
+
+#ifndef LOCKSTEP_LINKED_CORE
+#include "lockstep/io/load_options-inl.hpp"
+#endif

@@ -11,6 +11,7 @@
 #include "lockstep/io/match.hpp"
 #include "lockstep/io/writer.hpp"
 #include "lockstep/optim/optimizer_core.hpp"
+#include "lockstep/optim/param_state.hpp"
 
 // Saves and loads an optimizer. A state array is a tensor with the key
 // `<label>.<parameter's key>.<PyTorch's name>`, and the groups' settings are in the metadata. The

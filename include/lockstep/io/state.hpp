@@ -20,10 +20,7 @@ concept StateValue = std::is_arithmetic_v<T> || std::same_as<T, std::string>;
 /// written with the fewest digits that read back bit for bit.
 class State {
  public:
-  State& set(std::string name, std::string text) {
-    values_.insert_or_assign(std::move(name), std::move(text));
-    return *this;
-  }
+  State& set(std::string name, std::string text);
 
   template <class T>
     requires std::is_arithmetic_v<T>
@@ -40,14 +37,7 @@ class State {
   bool contains(const std::string& name) const { return values_.contains(name); }
 
   /// Returns a value's text. Throws `CheckpointError` if there is no such value.
-  const std::string& at(const std::string& name) const {
-    const auto found = values_.find(name);
-    if (found == values_.end()) {
-      detail::fail<CheckpointError>("no value '", name,
-                                    "' was saved; load the parts that were saved, in their order");
-    }
-    return found->second;
-  }
+  const std::string& at(const std::string& name) const;
 
   /// Returns a value as a `T`. Throws `CheckpointError` if it is missing or a `T` cannot hold it.
   template <StateValue T>
@@ -73,13 +63,7 @@ class State {
   auto end() const { return values_.end(); }
 
   /// Returns the values whose names start with `prefix`, with the prefix removed.
-  State under(const std::string& prefix) const {
-    State part;
-    for (auto i = values_.lower_bound(prefix); i != end() && i->first.starts_with(prefix); ++i) {
-      part.set(i->first.substr(prefix.size()), i->second);
-    }
-    return part;
-  }
+  State under(const std::string& prefix) const;
 
  private:
   [[noreturn]] void refuse(const std::string& name, const char* expected) const {
@@ -100,3 +84,7 @@ concept Stateful = requires(Part& part, const State& state) {
 };
 
 }  // namespace lockstep
+
+#ifndef LOCKSTEP_LINKED_CORE
+#include "lockstep/io/state-inl.hpp"
+#endif

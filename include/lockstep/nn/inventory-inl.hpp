@@ -65,13 +65,4 @@ LOCKSTEP_INLINE std::string Inventory::add_module(const std::string& name, Modul
   return name.empty() ? name : name + ".";
 }
 
-LOCKSTEP_INLINE ModuleNames names_of_modules(const Inventory& inventory) {
-  ModuleNames names;
-  for (const Inventory::ModuleEntry& entry : inventory.modules) {
-    const std::string type = short_type_name(*entry.type);
-    names[entry.state] = entry.name.empty() ? type : concat("'", entry.name, "' (", type, ")");
-  }
-  return names;
-}
-
 }  // namespace lockstep::detail

@@ -143,9 +143,6 @@ class Inventory {
                          const void* module);
 };
 
-/// Returns the name that DetectAnomaly reports for each module in the inventory.
-ModuleNames names_of_modules(const Inventory& inventory);
-
 /// Lists a module. It takes a const one because parameters and buffers are handles, which a const
 /// module may hand out.
 template <Module M>

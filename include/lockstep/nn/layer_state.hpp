@@ -34,8 +34,8 @@ inline constexpr bool fuses_relu = false;
 
 /// Formats an option for `extra_repr` as ", name=value". Returns "" if it has its default value.
 template <class Value>
-std::string setting(const char* name, const Value& value,
-                    const std::type_identity_t<Value>& default_value) {
+LOCKSTEP_COLD std::string setting(const char* name, const Value& value,
+                                  const std::type_identity_t<Value>& default_value) {
   return value == default_value ? "" : concat(", ", name, "=", value);
 }
 

@@ -1,16 +1,25 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <utility>
+#include <vector>
 
 #include "lockstep/nn/module.hpp"
 
 namespace lockstep::detail {
 
-LOCKSTEP_INLINE void check_listed_type(const Inventory::TensorEntry& entry, DType declared) {
-  if (entry.handle->dtype() == declared) return;
-  fail("parameters: '", entry.name, "' holds ", entry.handle->dtype(), " inside a Sequential of ",
-       declared, "; make layers of different types the members of a struct with LOCKSTEP_MODULE");
+LOCKSTEP_INLINE std::vector<Inventory::TensorEntry> listed_state(const Inventory& inventory,
+                                                                 Role role,
+                                                                 std::optional<DType> declared) {
+  if (context().replica == nullptr) inventory.label_tensors();
+  std::vector<Inventory::TensorEntry> entries = inventory.distinct(role);
+  for (const auto& [name, handle] : entries) {
+    if (!declared || handle->dtype() == *declared) continue;
+    fail("parameters: '", name, "' holds ", handle->dtype(), " inside a Sequential of ", *declared,
+         "; make layers of different types the members of a struct with LOCKSTEP_MODULE");
+  }
+  return entries;
 }
 
 LOCKSTEP_INLINE Var state_like(const Var& state, Array values) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstddef>
+#include <optional>
 #include <ostream>
 #include <string>
 #include <type_traits>
@@ -26,31 +28,31 @@
 namespace lockstep {
 namespace detail {
 
-/// Throws unless the parameter has the `declared` type. This needs a check at run time because a
-/// `Sequential` declares one element type but cannot see the types inside its layers.
-void check_listed_type(const Inventory::TensorEntry& entry, DType declared);
-
 /// Returns each tensor of a role once, with its name. Outside a replica it also stores the names in
-/// the tensors, so that later errors can show them.
+/// the tensors, so that later errors can show them. It throws unless all have the `declared` type,
+/// since a `Sequential` declares one element type but cannot see the types inside its layers.
+std::vector<Inventory::TensorEntry> listed_state(const Inventory& inventory, Role role,
+                                                 std::optional<DType> declared);
+
+template <class Handle>
+inline constexpr std::optional<DType> declared_type = dtype_of<typename Handle::value_type>;
+template <>
+inline constexpr std::optional<DType> declared_type<AnyTensor> = std::nullopt;
+
 template <class Handle>
 std::vector<std::pair<std::string, Handle>> named_handles(const Inventory& inventory, Role role) {
-  if (context().replica == nullptr) inventory.label_tensors();
-  std::vector<std::pair<std::string, Handle>> handles;
-  for (const Inventory::TensorEntry& entry : inventory.distinct(role)) {
-    if constexpr (!std::is_same_v<Handle, AnyTensor>) {
-      check_listed_type(entry, dtype_of<typename Handle::value_type>);
-    }
-    mutable_var(handles.emplace_back(entry.name, Handle()).second) = *entry.handle;
+  std::vector<std::pair<std::string, Handle>> named;
+  for (const auto& entry : listed_state(inventory, role, declared_type<Handle>)) {
+    mutable_var(named.emplace_back(entry.name, Handle()).second) = *entry.handle;
   }
-  return handles;
+  return named;
 }
 
 template <class Handle>
 std::vector<Handle> handles(const Inventory& inventory, Role role) {
-  std::vector<Handle> unnamed;
-  for (auto& named : named_handles<Handle>(inventory, role)) {
-    unnamed.push_back(std::move(named.second));
-  }
+  const auto entries = listed_state(inventory, role, declared_type<Handle>);
+  std::vector<Handle> unnamed(entries.size());
+  for (std::size_t i = 0; i < entries.size(); ++i) mutable_var(unnamed[i]) = *entries[i].handle;
   return unnamed;
 }
 

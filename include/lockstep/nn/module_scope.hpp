@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
 
 #include "lockstep/nn/inventory.hpp"
 
@@ -14,30 +13,20 @@ class ModuleScope {
  public:
   /// `rows` is the batch size of the call's arguments, or -1 if they have none.
   template <Module M>
-  ModuleScope(const M& module, std::int64_t rows) : before_(context()) {
-    if (modes().detect_anomaly && !enter(module.lockstep_state)) {
-      names_ = std::make_unique<ModuleNames>(names_of_modules(inventory_of(module)));
-      context().module_names = names_.get();
-      enter(module.lockstep_state);
-    }
-    if (before_.unwrapped_batch < 0) context().unwrapped_batch = rows;
-  }
+  ModuleScope(const M& module, std::int64_t rows)
+      : ModuleScope(module.lockstep_state, rows, &module,
+                    [](const void* own) { return inventory_of(*static_cast<const M*>(own)); }) {}
   ModuleScope(const ModuleScope&) = delete;
   ModuleScope& operator=(const ModuleScope&) = delete;
-  ~ModuleScope() { context() = before_; }
+  ~ModuleScope();
 
  private:
-  /// Makes this module the one that DetectAnomaly names. Returns false if no enclosing call has
-  /// listed it, in which case the caller lists this module and its children.
-  static bool enter(const ModuleState& state) {
-    const ModuleNames* known = context().module_names;
-    if (known == nullptr || !known->contains(&state)) return false;
-    context().module = &known->at(&state);
-    return true;
-  }
+  /// `list(module)` is called only under DetectAnomaly.
+  ModuleScope(const ModuleState& state, std::int64_t rows, const void* module,
+              Inventory (*list)(const void*));
 
   Context before_;
-  std::unique_ptr<ModuleNames> names_;
+  ModuleNames names_;
 };
 
 /// Returns the size along which `DataParallel` would split this argument, or -1 if it would not.
@@ -66,3 +55,7 @@ std::int64_t first_rows_of(const Arguments&... arguments) {
 }
 
 }  // namespace lockstep::detail
+
+#ifndef LOCKSTEP_LINKED_CORE
+#include "lockstep/nn/module_scope-inl.hpp"
+#endif

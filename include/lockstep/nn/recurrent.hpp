@@ -7,10 +7,33 @@
 #include <vector>
 
 #include "lockstep/nn/layer_state.hpp"
-#include "lockstep/nn/recurrent_stack.hpp"
+#include "lockstep/ops/recurrence.hpp"
 
 namespace lockstep {
+namespace nn {
+
+struct RecurrentOptions {
+  std::int64_t num_layers = 1;
+  bool bias = true;
+  bool batch_first = false;  ///< Applies to the input and the output, but not to the state.
+  double dropout = 0;        ///< Applies between layers, in training only.
+  bool bidirectional = false;
+};
+
+}  // namespace nn
+
 namespace detail {
+
+struct RecurrentResult {
+  Var output;
+  CellState state;
+};
+
+/// Runs all layers and directions of an LSTM or a GRU. `initial` is the state before the first
+/// step. It and `lengths` may be undefined.
+RecurrentResult run_recurrent(Cell cell, const nn::RecurrentOptions& options, bool is_training,
+                              const std::vector<CellWeights>& weights, const Var& x,
+                              const CellState& initial, const Var& lengths);
 
 /// Holds the options and parameters of an `LSTM` or a `GRU`.
 template <Floating T>
@@ -72,13 +95,14 @@ class Recurrent {
     }
   }
 
-  std::vector<CellWeights> cell_weights() const {
+  RecurrentResult run(Cell cell, bool is_training, const Tensor<T>& x, const CellState& initial,
+                      const Tensor<std::int64_t>& lengths) const {
     std::vector<CellWeights> weights;
     weights.reserve(all_weights.size());
     for (const Weights& w : all_weights) {
       weights.push_back({var(w.weight_ih), var(w.weight_hh), var(w.bias_ih), var(w.bias_hh)});
     }
-    return weights;
+    return run_recurrent(cell, options, is_training, weights, var(x), initial, var(lengths));
   }
 };
 
@@ -105,10 +129,8 @@ class LSTM : public detail::Recurrent<T> {
   std::tuple<Tensor<T>, State> forward(const Tensor<T>& x, const State& state = {},
                                        const Tensor<std::int64_t>& lengths = {}) const {
     using detail::typed, detail::var;
-    const detail::RecurrentStack stack{"LSTM", &detail::lstm_cell, this->options, is_training(),
-                                       this->cell_weights()};
-    const auto [output, last] =
-        stack.run(var(x), {var(std::get<0>(state)), var(std::get<1>(state))}, var(lengths));
+    const detail::CellState initial{var(std::get<0>(state)), var(std::get<1>(state))};
+    const auto [output, last] = this->run(&detail::lstm_cell, is_training(), x, initial, lengths);
     return {typed<T>(output), State(typed<T>(last.h), typed<T>(last.c))};
   }
   std::tuple<Tensor<T>, State> forward(const Tensor<T>& x,
@@ -129,9 +151,8 @@ class GRU : public detail::Recurrent<T> {
   std::tuple<Tensor<T>, Tensor<T>> forward(const Tensor<T>& x, const Tensor<T>& state = {},
                                            const Tensor<std::int64_t>& lengths = {}) const {
     using detail::typed, detail::var;
-    const detail::RecurrentStack stack{"GRU", &detail::gru_cell, this->options, is_training(),
-                                       this->cell_weights()};
-    const auto [output, last] = stack.run(var(x), {var(state)}, var(lengths));
+    const detail::CellState initial{var(state)};
+    const auto [output, last] = this->run(&detail::gru_cell, is_training(), x, initial, lengths);
     return {typed<T>(output), typed<T>(last.h)};
   }
   std::tuple<Tensor<T>, Tensor<T>> forward(const Tensor<T>& x,
@@ -144,3 +165,7 @@ class GRU : public detail::Recurrent<T> {
 
 }  // namespace nn
 }  // namespace lockstep
+
+#ifndef LOCKSTEP_LINKED_CORE
+#include "lockstep/nn/recurrent-inl.hpp"
+#endif

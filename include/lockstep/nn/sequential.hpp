@@ -71,9 +71,7 @@ class LayerOf final : public AnyLayer {
 class LayerList {
  public:
   LayerList() = default;
-  LayerList(const LayerList& other) {
-    for (const auto& layer : other.layers_) layers_.push_back(layer->copy());
-  }
+  LayerList(const LayerList& other);
   LayerList(LayerList&&) noexcept = default;
   LayerList& operator=(LayerList other) noexcept {
     layers_.swap(other.layers_);
@@ -84,32 +82,11 @@ class LayerList {
   std::size_t size() const { return layers_.size(); }
   void push_back(std::unique_ptr<AnyLayer> layer) { layers_.push_back(std::move(layer)); }
 
-  void list(Inventory& inventory, const std::string& prefix) const {
-    for (std::size_t i = 0; i < size(); ++i) {
-      layers_[i]->list(inventory, prefix + std::to_string(i));
-    }
-  }
+  void list(Inventory& inventory, const std::string& prefix) const;
 
-  AnyTensor run(AnyTensor x) const {
-    for (std::size_t i = 0; i < size(); ++i) {
-      // Nothing is fused under DetectAnomaly, which must name the exact layer that made a NaN.
-      const bool relu_follows =
-          i + 1 < size() && layers_[i + 1]->type() == typeid(nn::ReLU) && !modes().detect_anomaly;
-      const AnyTensor fused = relu_follows ? layers_[i]->run_with_relu(x) : AnyTensor();
-      x = fused.defined() ? fused : layers_[i]->run(x);
-      if (fused.defined()) ++i;
-    }
-    return x;
-  }
+  AnyTensor run(AnyTensor x) const;
 
-  void* checked_address(std::size_t index, const std::type_info& type) const {
-    if (index >= size()) {
-      fail("Sequential: there is no layer ", index, ", only ", size(), " in all");
-    }
-    if (layers_[index]->type() == type) return layers_[index]->address();
-    fail("Sequential: layer ", index, ", a ", short_type_name(layers_[index]->type()),
-         ", was asked for as another type; give its own, with its element type");
-  }
+  void* checked_address(std::size_t index, const std::type_info& type) const;
 
  private:
   std::vector<std::unique_ptr<AnyLayer>> layers_;
@@ -181,3 +158,7 @@ Sequential(Layers...) -> Sequential<typename detail::ParameterOf<Layers...>::val
 
 }  // namespace nn
 }  // namespace lockstep
+
+#ifndef LOCKSTEP_LINKED_CORE
+#include "lockstep/nn/sequential-inl.hpp"
+#endif

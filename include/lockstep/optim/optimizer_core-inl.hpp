@@ -83,6 +83,9 @@ inline void check_trainable(const char* name, const Var& parameter) {
   }
 }
 
+LOCKSTEP_INLINE OptimizerCore::OptimizerCore() = default;
+LOCKSTEP_INLINE OptimizerCore::~OptimizerCore() = default;
+
 LOCKSTEP_INLINE void OptimizerCore::add_group(const ParameterList& parameters,
                                               const Settings& settings) {
   if (parameters.empty()) {
@@ -92,7 +95,7 @@ LOCKSTEP_INLINE void OptimizerCore::add_group(const ParameterList& parameters,
   for (const ParameterGroup& group : groups) {
     for (const ParamState& member : group.members) known.insert(member.parameter.identity());
   }
-  ParameterGroup group{.settings = settings};
+  ParameterGroup group{.settings = settings, .members = {}};
   for (const Var& parameter : parameters) {
     check_trainable(name, parameter);
     if (known.contains(parameter.identity())) {

@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "lockstep/backend/timeline.hpp"
 #include "lockstep/optim/param_state.hpp"
 #include "lockstep/optim/update_method.hpp"
 #include "lockstep/replica/void_writes.hpp"

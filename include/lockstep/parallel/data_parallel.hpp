@@ -155,26 +155,26 @@ class DataParallel {
     };
     detail::DataParallelImpl& core = impl("DataParallel");
     core.recover("DataParallel");
-    const auto job = std::make_shared<Job>(Job{std::move(function), replicas_, {}, {}});
-    job->shards.resize(replicas_->size());
-    job->results.resize(replicas_->size());
+    const auto job = std::make_shared<Job>(Job{std::move(function), replicas_,
+                                               decltype(Job::shards)(replicas_->size()),
+                                               decltype(Job::results)(replicas_->size())});
 
-    const detail::Split split = core.group().reporting_failure([&] {
+    const auto split = core.group().reporting_failure([&] {
       detail::BatchInfo batch(core.options().dim);
       [[maybe_unused]] int position = 0;
       (batch.add("argument " + std::to_string(++position), arguments), ...);
-      detail::Split planned = core.split(batch);
-      for (const int rank : planned.active.ranks) {
+      auto planned = core.split(batch);
+      for (const int rank : planned->active.ranks) {
         // A NaN in the input is then reported by the replica that uses it, and not by the scatter.
         const detail::Scoped quiet(detail::modes().detect_anomaly, false);
-        [[maybe_unused]] const detail::Scatter scatter = core.scatter_to(rank, planned);
+        [[maybe_unused]] const detail::Scatter scatter = core.scatter_to(rank, *planned);
         std::apply([&](auto&... each) { (scatter(each), ...); },
                    job->shards[rank].emplace(arguments...));
       }
       return planned;
     });
 
-    core.run(split, [job](detail::Replica& replica) {
+    core.run(*split, [job](detail::Replica& replica) {
       M& own = (*job->replicas)[replica.local_rank];
       const detail::ModuleScope scope(own, -1);
       const auto call = [&](auto&... shards) { return std::invoke(job->function, own, shards...); };
@@ -188,9 +188,9 @@ class DataParallel {
 
     if constexpr (!std::is_void_v<Returned>) {
       std::vector<Result*> parts;
-      parts.reserve(split.active.ranks.size());
-      for (const int rank : split.active.ranks) parts.push_back(&*job->results[rank]);
-      detail::Gather(split.active, output_device()).merge("the result", parts);
+      parts.reserve(split->active.ranks.size());
+      for (const int rank : split->active.ranks) parts.push_back(&*job->results[rank]);
+      detail::Gather(split->active, output_device()).merge("the result", parts);
       return Result(std::move(*parts.front()));
     }
   }

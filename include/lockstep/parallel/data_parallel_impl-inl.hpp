@@ -7,6 +7,7 @@
 
 #include "lockstep/parallel/data_parallel_impl.hpp"
 #include "lockstep/replica/generator.hpp"
+#include "lockstep/replica/parallel_apply.hpp"
 
 namespace lockstep::detail {
 
@@ -21,6 +22,8 @@ LOCKSTEP_INLINE DataParallelImpl::DataParallelImpl(DataParallelOptions given)
   call_name_ = concat("a call of wrapper ", group_.mesh().connect(options_.timeout));
 }
 
+LOCKSTEP_INLINE DataParallelImpl::~DataParallelImpl() = default;
+
 LOCKSTEP_INLINE void DataParallelImpl::recover(const char* operation) {
   refuse_inside_replica(operation, nesting_cure);
   if (failed_apply_ == nullptr) return;
@@ -33,7 +36,7 @@ LOCKSTEP_INLINE void DataParallelImpl::recover(const char* operation) {
   failed_apply_ = nullptr;
 }
 
-LOCKSTEP_INLINE Split DataParallelImpl::split(const BatchInfo& batch) {
+LOCKSTEP_INLINE std::shared_ptr<Split> DataParallelImpl::split(const BatchInfo& batch) {
   Split result{.active = {.mesh = &group_.mesh(), .timeout = options_.timeout},
                .shards = split_batch(batch.rows().value_or(0), options_.shares)};
   for (int rank = 0; rank < size(); ++rank) {
@@ -46,7 +49,7 @@ LOCKSTEP_INLINE Split DataParallelImpl::split(const BatchInfo& batch) {
     if (trained_shapes_.size() == most_remembered) trained_shapes_.clear();
     result.active.is_warmed_up = !trained_shapes_.insert(batch.signature()).second;
   }
-  return result;
+  return std::make_shared<Split>(std::move(result));
 }
 
 LOCKSTEP_INLINE Scatter DataParallelImpl::scatter_to(int rank, Split& split) const {

@@ -25,6 +25,7 @@ struct Split {
 class DataParallelImpl {
  public:
   explicit DataParallelImpl(DataParallelOptions given);
+  ~DataParallelImpl();
 
   const DataParallelOptions& options() const { return options_; }
   const ReplicaGroup& group() const { return group_; }
@@ -35,10 +36,11 @@ class DataParallelImpl {
   /// they still use their modules, and then makes the copies that they wrote to equal again.
   void recover(const char* operation);
 
-  Split split(const BatchInfo& batch);
+  /// The pointer keeps the code that destroys a `Split` out of users' files.
+  std::shared_ptr<Split> split(const BatchInfo& batch);
   Scatter scatter_to(int rank, Split& split) const;
   /// Runs `work` on each replica that has samples.
-  void run(const Split& split, ParallelApply::Work work);
+  void run(const Split& split, std::function<void(Replica&)> work);
 
   /// Runs `change(rank)` for each replica in turn, on this thread, each from the same random state.
   /// `relink` runs afterwards even if `change` throws, since it may have replaced parameters by

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "lockstep/backend/devices.hpp"
+#include "lockstep/backend/process_group.hpp"
 #include "lockstep/replica/context.hpp"
 
 namespace lockstep {

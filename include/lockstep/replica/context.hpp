@@ -10,11 +10,11 @@
 #include "lockstep/core/deadline.hpp"
 #include "lockstep/core/device.hpp"
 #include "lockstep/core/storage.hpp"
-#include "lockstep/replica/device_mesh.hpp"
 
 // The thread-local state that tells an operation whether it runs in a replica, and in which.
 namespace lockstep::detail {
 
+class DeviceMesh;
 class ParallelApply;
 
 /// Returns a number above all earlier ones, on any thread. These numbers order parallel applies,
@@ -77,14 +77,9 @@ struct Replica {
   std::vector<DeferredWrite> writes{};
 
   /// Whether this is the first active replica of the first process.
-  bool is_first() const {
-    return local_rank == active->ranks.front() && active->mesh->rank_offset() == 0;
-  }
+  bool is_first() const;
   /// Whether a collective would involve another replica, in this process or in another.
-  bool has_peers() const {
-    return phase != Phase::independent &&
-           (active->ranks.size() > 1 || active->mesh->process_group() != nullptr);
-  }
+  bool has_peers() const;
 };
 
 /// What DetectAnomaly calls each module, by the address of the module's state.
@@ -147,3 +142,7 @@ inline Device default_device() {
 }
 
 }  // namespace lockstep::detail
+
+#ifndef LOCKSTEP_LINKED_CORE
+#include "lockstep/replica/context-inl.hpp"
+#endif

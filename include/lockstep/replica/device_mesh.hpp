@@ -27,9 +27,6 @@
 // to arrive does the same with the other processes (`process_rendezvous`), and then calls the mesh.
 namespace lockstep::detail {
 
-/// The replicas that a collective covers: those of all processes, or those of this one.
-enum class CommScope : std::uint8_t { world, process };
-
 /// The threads and the communicators of one device list, shared by every wrapper on that list.
 ///
 /// A local rank is a place in the list. A communicator needs distinct devices, so where a device is

@@ -4,7 +4,6 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
-#include <exception>
 #include <span>
 #include <string>
 #include <type_traits>
@@ -18,6 +17,9 @@
 // them learn of a mismatch or a failure in the same round, and none waits in a collective that the
 // others will never issue.
 namespace lockstep::detail {
+
+/// The replicas that a collective covers: those of all processes, or those of this one.
+enum class CommScope : std::uint8_t { world, process };
 
 using Numbers = std::vector<std::int64_t>;
 
@@ -33,40 +35,10 @@ class LOCKSTEP_VISIBLE GroupError : public Error {
   using Error::Error;
 };
 
-/// A message is the kind in one byte, the fingerprint's text and a zero byte. The payload follows.
-inline std::string message_header(const CollectiveFingerprint& fingerprint) {
-  return static_cast<char>(fingerprint.kind) + fingerprint.str() + '\0';
-}
-
 /// Returns every process's payload in rank order, or throws `GroupError` on all of them.
-inline std::vector<std::string> exchange_payloads(ProcessGroupImpl& group,
-                                                  const CollectiveFingerprint& fingerprint,
-                                                  std::span<const char> payload, Seconds timeout) {
-  const std::string own = message_header(fingerprint).append(payload.begin(), payload.end());
-  std::vector<std::string> messages =
-      naming_operation(fingerprint.str(), [&] { return group.exchange(own, timeout); });
-  std::vector<RendezvousKind> kinds;
-  std::vector<std::string> texts;
-  for (std::string& message : messages) {
-    kinds.push_back(static_cast<RendezvousKind>(message.front()));
-    texts.emplace_back(message.c_str() + 1);
-    message.erase(0, texts.back().size() + 2);
-    if (kinds.back() != RendezvousKind::failed) continue;
-    fail<GroupError>("process ", kinds.size() - 1, " failed: ", texts.back());
-  }
-  if (const auto gone = std::ranges::find(kinds, RendezvousKind::leaving); gone != kinds.end()) {
-    fail<GroupError>("process ", gone - kinds.begin(),
-                     " has left the group, while this one reached ", fingerprint.str(),
-                     "; it ended early or threw an exception, so see its output");
-  }
-  for (std::size_t process = 1; process < kinds.size(); ++process) {
-    if (kinds[process] == kinds.front() && texts[process] == texts.front()) continue;
-    fail<GroupError>("the processes disagree: process 0 reached ", texts.front(), ", but process ",
-                     process, " reached ", texts[process], "; all must make the same calls in ",
-                     "the same order, also those that have no rows");
-  }
-  return messages;
-}
+std::vector<std::string> exchange_payloads(ProcessGroupImpl& group,
+                                           const CollectiveFingerprint& fingerprint,
+                                           std::span<const char> payload, Seconds timeout);
 
 template <Payload T>
 std::span<char> bytes_of(T& payload) {
@@ -93,28 +65,9 @@ std::vector<T> process_rendezvous(ProcessGroupImpl* group, const CollectiveFinge
   return all;
 }
 
-inline bool is_known_to_all(const std::exception_ptr& error) {
-  try {
-    std::rethrow_exception(error);
-  } catch (const ReplicaError& replica) {
-    return is_known_to_all(replica.cause());
-  } catch (const GroupError&) {
-    return true;
-  } catch (...) {
-    return false;
-  }
-}
-
 /// Sends the exception that is being handled to the other processes, which throw at their next
 /// rendezvous.
-inline void report_failure(ProcessGroupImpl* group, Seconds timeout) {
-  const std::exception_ptr error = std::current_exception();
-  if (group == nullptr || is_known_to_all(error)) return;
-  try {
-    group->exchange(message_header({RendezvousKind::failed, message_of(error)}), timeout);
-  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the caller rethrows the first error.
-  }
-}
+void report_failure(ProcessGroupImpl* group, Seconds timeout);
 
 /// Runs `work`. If it throws, the other processes are told before the exception goes on.
 template <class Work>
@@ -129,10 +82,10 @@ decltype(auto) reporting_failure(ProcessGroupImpl* group, Seconds timeout, const
 
 /// At shutdown, answers each rendezvous with "leaving" until all processes do, so that the others
 /// throw and do not time out.
-inline void leave_group(ProcessGroupImpl& group, Seconds timeout) {
-  const std::string message = message_header({RendezvousKind::leaving});
-  while (std::ranges::count(group.exchange(message, timeout), message) < group.size()) {
-  }
-}
+void leave_group(ProcessGroupImpl& group, Seconds timeout);
 
 }  // namespace lockstep::detail
+
+#ifndef LOCKSTEP_LINKED_CORE
+#include "lockstep/replica/process_rendezvous-inl.hpp"
+#endif

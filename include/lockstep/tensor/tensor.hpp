@@ -41,11 +41,7 @@ Tensor<T> typed(Var value) {
 }
 
 /// Copies the elements to the host in row-major order, and waits for them.
-inline void read_values(const Array& array, void* host) {
-  context().has_read_raw_values = true;
-  const Array dense = as_row_major(array);
-  if (dense.numel() > 0) dense.queue().download(host, dense.data, extent_bytes(dense));
-}
+void read_values(const Array& array, void* host);
 
 }  // namespace detail
 
@@ -273,3 +269,7 @@ Tensor<To> cast(const Tensor<From>& x) {
 }
 
 }  // namespace lockstep
+
+#ifndef LOCKSTEP_LINKED_CORE
+#include "lockstep/tensor/tensor-inl.hpp"
+#endif

@@ -5,43 +5,24 @@
 #include <utility>
 #include <vector>
 
+#include "lockstep/nn/recurrent.hpp"
 #include "lockstep/ops/arange.hpp"
 #include "lockstep/ops/dropout.hpp"
 #include "lockstep/ops/layer_checks.hpp"
-#include "lockstep/ops/recurrence.hpp"
 #include "lockstep/ops/reshape.hpp"
 
-namespace lockstep {
-namespace nn {
+namespace lockstep::detail {
 
-struct RecurrentOptions {
-  std::int64_t num_layers = 1;
-  bool bias = true;
-  bool batch_first = false;  ///< Applies to the input and the output, but not to the state.
-  double dropout = 0;        ///< Applies between layers, in training only.
-  bool bidirectional = false;
-};
-
-}  // namespace nn
-
-namespace detail {
-
-/// Runs all layers and directions of an LSTM or a GRU. A layer builds one of these for each call.
+/// Runs all layers and directions of an LSTM or a GRU. One is made for each call.
 class RecurrentStack {
  public:
-  struct Result {
-    Var output;
-    CellState state;
-  };
-
   const char* name;
   Cell cell;
   const nn::RecurrentOptions& options;
   bool is_training;
-  std::vector<CellWeights> weights;  ///< Layer by layer, with the reverse direction second.
+  const std::vector<CellWeights>& weights;
 
-  /// `initial` is the state before the first step. It and `lengths` may be undefined.
-  Result run(const Var& x, CellState initial, const Var& lengths) const {
+  RecurrentResult run(const Var& x, CellState initial, const Var& lengths) const {
     check_input(x);
     const bool is_batch = x.dims() == 3;
     const int batch_dim = !is_batch ? -1 : options.batch_first ? 0 : 1;
@@ -56,7 +37,7 @@ class RecurrentStack {
     initial.h = as_state(initial.h, x.dtype());
     if (cell == &lstm_cell) initial.c = as_state(initial.c, wide(x.dtype()));
     const Var sequence = !is_batch ? unsqueeze(x, 1) : batch_dim == 0 ? transpose(x, 0, 1) : x;
-    Result result =
+    RecurrentResult result =
         run_layers(sequence, initial, step_mask(sequence, lengths), sharding.moved_to(1));
 
     if (batch_dim == 0) result.output = transpose(result.output, 0, 1);
@@ -155,8 +136,8 @@ class RecurrentStack {
     return lt(reshape(narrow(counts, 0, 0, steps), {steps, 1, 1}), unsqueeze(Var(checked), 1));
   }
 
-  Result run_layers(Var x, const CellState& initial, const Var& is_live,
-                    const Sharding& sharding) const {
+  RecurrentResult run_layers(Var x, const CellState& initial, const Var& is_live,
+                             const Sharding& sharding) const {
     // The padding may hold anything, even NaN, which would reach the weights' gradients.
     if (is_live.defined()) x = where(is_live, x, 0);
     std::vector<Var> last_h;
@@ -179,5 +160,13 @@ class RecurrentStack {
   }
 };
 
-}  // namespace detail
-}  // namespace lockstep
+LOCKSTEP_INLINE RecurrentResult run_recurrent(Cell cell, const nn::RecurrentOptions& options,
+                                              bool is_training,
+                                              const std::vector<CellWeights>& weights, const Var& x,
+                                              const CellState& initial, const Var& lengths) {
+  const RecurrentStack stack{cell == &lstm_cell ? "LSTM" : "GRU", cell, options, is_training,
+                             weights};
+  return stack.run(x, initial, lengths);
+}
+
+}  // namespace lockstep::detail

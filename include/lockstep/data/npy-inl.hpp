@@ -11,15 +11,9 @@
 #include <string_view>
 #include <system_error>
 
-#include "lockstep/data/stored_array.hpp"
+#include "lockstep/data/npy.hpp"
 
 namespace lockstep::detail {
-
-struct NpyHeader {
-  Encoding type{};
-  bool fortran_order = false;
-  Shape shape{};
-};
 
 /// Reads the Python literal `{'descr': '<f4', 'fortran_order': False, 'shape': (3, 4), }`.
 class NpyHeaderParser {
@@ -131,8 +125,7 @@ class NpyHeaderParser {
   std::string_view rest_;
 };
 
-/// Reads the magic string, the version and the header, and leaves `input` at the first element.
-inline NpyHeader read_npy_header(Input& input) {
+LOCKSTEP_INLINE NpyHeader read_npy_header(Input& input) {
   constexpr std::uint64_t longest = 65535;
   if (as_text(input.take_up_to(6)) != "\x93NUMPY") {
     input.refuse_format("a .npy file", "it does not start with NumPy's magic string");

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <span>
+
+#include "lockstep/data/input.hpp"
+
+namespace lockstep::detail {
+
+LOCKSTEP_INLINE void Input::unpack(std::size_t count) {
+  constexpr std::size_t least_step = std::size_t{1} << 16U;
+  std::size_t filled = ahead_.size();
+  unpacked_.erase(unpacked_.begin(), unpacked_.end() - static_cast<std::ptrdiff_t>(filled));
+  while (filled < count && filled == unpacked_.size()) {
+    unpacked_.resize(filled + std::min(count - filled, std::max(filled, least_step)));
+    filled += unpacker_->read(std::span(unpacked_).subspan(filled));
+  }
+  unpacked_.resize(filled);
+  ahead_ = unpacked_;
+}
+
+}  // namespace lockstep::detail

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "lockstep/replica/context.hpp"
+#include "lockstep/replica/device_mesh.hpp"
+
+namespace lockstep::detail {
+
+LOCKSTEP_INLINE bool Replica::is_first() const {
+  return local_rank == active->ranks.front() && active->mesh->rank_offset() == 0;
+}
+
+LOCKSTEP_INLINE bool Replica::has_peers() const {
+  return phase != Phase::independent &&
+         (active->ranks.size() > 1 || active->mesh->process_group() != nullptr);
+}
+
+}  // namespace lockstep::detail

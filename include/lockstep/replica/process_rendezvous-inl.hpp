@@ -1,0 +1,75 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <exception>
+#include <string>
+#include <vector>
+
+#include "lockstep/replica/process_rendezvous.hpp"
+
+namespace lockstep::detail {
+
+/// A message is the kind in one byte, the fingerprint's text and a zero byte. The payload follows.
+inline std::string message_header(const CollectiveFingerprint& fingerprint) {
+  return static_cast<char>(fingerprint.kind) + fingerprint.str() + '\0';
+}
+
+LOCKSTEP_INLINE std::vector<std::string> exchange_payloads(ProcessGroupImpl& group,
+                                                           const CollectiveFingerprint& fingerprint,
+                                                           std::span<const char> payload,
+                                                           Seconds timeout) {
+  const std::string own = message_header(fingerprint).append(payload.begin(), payload.end());
+  std::vector<std::string> messages =
+      naming_operation(fingerprint.str(), [&] { return group.exchange(own, timeout); });
+  std::vector<RendezvousKind> kinds;
+  std::vector<std::string> texts;
+  for (std::string& message : messages) {
+    kinds.push_back(static_cast<RendezvousKind>(message.front()));
+    texts.emplace_back(message.c_str() + 1);
+    message.erase(0, texts.back().size() + 2);
+    if (kinds.back() != RendezvousKind::failed) continue;
+    fail<GroupError>("process ", kinds.size() - 1, " failed: ", texts.back());
+  }
+  if (const auto gone = std::ranges::find(kinds, RendezvousKind::leaving); gone != kinds.end()) {
+    fail<GroupError>("process ", gone - kinds.begin(),
+                     " has left the group, while this one reached ", fingerprint.str(),
+                     "; it ended early or threw an exception, so see its output");
+  }
+  for (std::size_t process = 1; process < kinds.size(); ++process) {
+    if (kinds[process] == kinds.front() && texts[process] == texts.front()) continue;
+    fail<GroupError>("the processes disagree: process 0 reached ", texts.front(), ", but process ",
+                     process, " reached ", texts[process], "; all must make the same calls in ",
+                     "the same order, also those that have no rows");
+  }
+  return messages;
+}
+
+inline bool is_known_to_all(const std::exception_ptr& error) {
+  try {
+    std::rethrow_exception(error);
+  } catch (const ReplicaError& replica) {
+    return is_known_to_all(replica.cause());
+  } catch (const GroupError&) {
+    return true;
+  } catch (...) {
+    return false;
+  }
+}
+
+LOCKSTEP_INLINE void report_failure(ProcessGroupImpl* group, Seconds timeout) {
+  const std::exception_ptr error = std::current_exception();
+  if (group == nullptr || is_known_to_all(error)) return;
+  try {
+    group->exchange(message_header({RendezvousKind::failed, message_of(error)}), timeout);
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the caller rethrows the first error.
+  }
+}
+
+LOCKSTEP_INLINE void leave_group(ProcessGroupImpl& group, Seconds timeout) {
+  const std::string message = message_header({RendezvousKind::leaving});
+  while (std::ranges::count(group.exchange(message, timeout), message) < group.size()) {
+  }
+}
+
+}  // namespace lockstep::detail
