@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <utility>
 
 #include "lockstep/core/dtype.hpp"
 #include "lockstep/core/shape.hpp"
@@ -51,14 +52,17 @@ inline Shape row_major_strides(const Shape& shape) {
   return strides_in_order(shape, identity_order(shape.dims()));
 }
 
-/// Returns dense strides with dimension 1 innermost, which is NHWC memory for an NCHW shape. The
-/// shape must have at least two dimensions.
-inline Shape channels_last_strides(const Shape& shape) {
+/// Returns dense strides with `dim` innermost, and the other dimensions in row-major order.
+inline Shape strides_with_innermost(const Shape& shape, int dim) {
   Shape order = identity_order(shape.dims());
-  order.erase(1);
-  order.push_back(1);
+  order.erase(dim);
+  order.push_back(dim);
   return strides_in_order(shape, order);
 }
+
+/// Returns dense strides with dimension 1 innermost, which is NHWC memory for an NCHW shape. The
+/// shape must have at least two dimensions.
+inline Shape channels_last_strides(const Shape& shape) { return strides_with_innermost(shape, 1); }
 
 /// Returns the dimensions, sorted from the largest stride to the smallest. A dimension of size 1 or
 /// stride 0 says nothing about the layout, and keeps its place.
@@ -68,9 +72,7 @@ inline Shape memory_order(const View& view) {
   for (int i = 0; i < order.dims(); ++i) {
     for (int j = i + 1; j < order.dims() && counts(i); ++j) {
       if (counts(j) && view.strides[order[j]] > view.strides[order[i]]) {
-        const std::int64_t outer = order[j];
-        order[j] = order[i];
-        order[i] = outer;
+        std::swap(order[i], order[j]);
       }
     }
   }

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <initializer_list>
 
+#include "lockstep/backend/axes.hpp"
 #include "lockstep/backend/cuda/kernels/pack.hpp"
 #include "lockstep/core/view.hpp"
 
@@ -56,13 +57,13 @@ struct PackOffsets {
 /// so dense arrays are a single run and need no division.
 class Runs {
  public:
-  static constexpr int max_arrays = 4;
+  static constexpr int max_arrays = Axis::max_arrays;
 
   /// `arrays` holds each array's strides, where null means all zeros. `shape` must have elements. A
   /// pack has one lane until `set_lanes` is called.
   Runs(const Shape& shape, std::initializer_list<const Shape*> arrays) {
-    Dimension all[max_dims];
-    const int count = merge(all, shape, arrays);
+    Axis all[max_dims] = {{1, {}}};
+    const int count = merged_axes(all, shape, arrays);
     length_ = all[0].size;
     std::copy_n(all[0].strides, max_arrays, steps_);
     for (int d = 1; d < count; ++d, ++outer_dims_) {
@@ -115,43 +116,6 @@ class Runs {
   }
 
  private:
-  struct Dimension {
-    Index size = 1;
-    Index strides[max_arrays] = {};
-
-    /// Subtracting 1 makes a stride of 0 wrap around, so that it sorts as the outermost.
-    std::uint64_t sort_key() const { return static_cast<std::uint64_t>(strides[0]) - 1; }
-
-    bool is_continued_by(const Dimension& outer) const {
-      return std::equal(strides, strides + max_arrays, outer.strides,
-                        [&](Index own, Index next) { return own * size == next; });
-    }
-  };
-
-  /// Writes the merged dimensions to `all`, innermost first, and returns their number.
-  static int merge(Dimension* all, const Shape& shape, std::initializer_list<const Shape*> arrays) {
-    int count = 0;
-    for (int d = shape.dims() - 1; d >= 0; --d) {
-      if (shape[d] == 1) continue;
-      Dimension next{.size = shape[d]};
-      std::transform(arrays.begin(), arrays.end(), next.strides,
-                     [&](const Shape* strides) { return strides != nullptr ? (*strides)[d] : 0; });
-      int place = count++;
-      for (; place > 0 && all[place - 1].sort_key() > next.sort_key(); --place)
-        all[place] = all[place - 1];
-      all[place] = next;
-    }
-    int last = 0;
-    for (int d = 1; d < count; ++d) {
-      if (all[last].is_continued_by(all[d])) {
-        all[last].size *= all[d].size;
-      } else {
-        all[++last] = all[d];
-      }
-    }
-    return last + 1;
-  }
-
   int lanes_ = 1;
   int outer_dims_ = 0;
   Index length_ = 1;

@@ -115,11 +115,8 @@ class SortedLines {
  public:
   /// `in` must not be empty, and `keys` must read its data.
   SortedLines(const Launcher& launcher, const View& in, int dim, const KeyReader& keys)
-      : memory_(launcher.scratch<Key>(4 * in.numel())) {
-    Shape order = identity_order(in.dims());
-    order.erase(dim);
-    order.push_back(dim);
-    strides_ = strides_in_order(in.shape, order);
+      : memory_(launcher.scratch<Key>(4 * in.numel())),
+        strides_(strides_with_innermost(in.shape, dim)) {
     const Index count = in.numel();
     lines_ = {memory_.as<Key>(), memory_.as<Index>() + count};
     KeyedLines spare{lines_.keys + 2 * count, lines_.positions + 2 * count};

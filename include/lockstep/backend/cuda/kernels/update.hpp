@@ -25,8 +25,8 @@ struct UpdateBody {
   const float* skip_flag;
   Signals* signals;
   int count = 0;
-  unsigned first_blocks[max_entries + 1] =
-      {};  ///< The first block of each entry, and then the end.
+  /// The first block of each entry, and then the end.
+  unsigned first_blocks[max_entries + 1] = {};
   UpdateEntry entries[max_entries] = {};
 
   __device__ void operator()() const {
