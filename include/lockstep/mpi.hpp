@@ -85,8 +85,7 @@ class Group {
   void share_devices() {
     char name[MPI_MAX_PROCESSOR_NAME] = "";
     int length = 0;
-    detail::mpi::call("MPI_Get_processor_name",
-                      [&] { return MPI_Get_processor_name(name, &length); });
+    detail::mpi::call("MPI_Get_processor_name", MPI_Get_processor_name, name, &length);
     const std::string machine = std::string(name) + '\n';
     std::string own = machine;
     for (const std::string& unit : detail::own_claim()) own += unit + '\n';

@@ -88,13 +88,13 @@ TEST_CASE("a message that timed out reaches a late peer whole" * doctest::skip()
     const std::shared_ptr<Link> link = Link::open(MPI_COMM_WORLD, patience);
     std::string buffer = sent;
     if (link->rank() == 0) {
-      check_error<DeviceError>([&] { link->pass(Lane::data, 1, buffer, nobody, Seconds(0.05)); },
+      check_error<DeviceError>([&] { link->pass(Channel::data, 1, buffer, nobody, Seconds(0.05)); },
                                {"process 1 did not answer"});
       std::ranges::fill(buffer, 'z');
     }
     MPI_Barrier(MPI_COMM_WORLD);
     try {
-      if (link->rank() == 1) CHECK((link->pass(Lane::data, nobody, {}, 0, patience) == sent));
+      if (link->rank() == 1) CHECK((link->pass(Channel::data, nobody, {}, 0, patience) == sent));
       has_arrived = 1;
     } catch (const DeviceError&) {
       has_arrived = 0;

@@ -27,8 +27,7 @@ class FailureExchange {
   /// Returns whether another process has given up. The notice is left for `run` to receive.
   static bool has_notice(MPI_Comm comm) {
     int found = 0;
-    call("MPI_Iprobe",
-         [&] { return MPI_Iprobe(MPI_ANY_SOURCE, notice_tag, comm, &found, MPI_STATUS_IGNORE); });
+    call("MPI_Iprobe", MPI_Iprobe, MPI_ANY_SOURCE, notice_tag, comm, &found, MPI_STATUS_IGNORE);
     return found != 0;
   }
 
@@ -40,11 +39,9 @@ class FailureExchange {
       if (process == rank) continue;
       silent_.push_back(process);
       MPI_Request request = MPI_REQUEST_NULL;
-      call("MPI_Isend", [&] {
-        return MPI_Isend(own_report_.data(), static_cast<int>(own_report_.size()), MPI_BYTE,
-                         process, notice_tag, comm, &request);
-      });
-      call("MPI_Request_free", [&] { return MPI_Request_free(&request); });
+      call("MPI_Isend", MPI_Isend, own_report_.data(), static_cast<int>(own_report_.size()),
+           MPI_BYTE, process, notice_tag, comm, &request);
+      call("MPI_Request_free", MPI_Request_free, &request);
     }
     const Clock::time_point end = deadline_after(patience);
     while (!silent_.empty() && Clock::now() < end) {
@@ -91,19 +88,16 @@ class FailureExchange {
       MPI_Message message = MPI_MESSAGE_NULL;
       MPI_Status status{};
       int found = 0;
-      call("MPI_Improbe",
-           [&] { return MPI_Improbe(process, notice_tag, comm, &found, &message, &status); });
+      call("MPI_Improbe", MPI_Improbe, process, notice_tag, comm, &found, &message, &status);
       if (found == 0) return false;
       int length = 0;
-      call("MPI_Get_count", [&] { return MPI_Get_count(&status, MPI_BYTE, &length); });
+      call("MPI_Get_count", MPI_Get_count, &status, MPI_BYTE, &length);
       Notice& notice = notices_[process];
       notice.report.resize(static_cast<std::size_t>(length));
-      call("MPI_Imrecv", [&] {
-        return MPI_Imrecv(notice.report.data(), length, MPI_BYTE, &message, &notice.request);
-      });
+      call("MPI_Imrecv", MPI_Imrecv, notice.report.data(), length, MPI_BYTE, &message,
+           &notice.request);
     }
-    call("MPI_Test",
-         [&] { return MPI_Test(&notices_[process].request, &is_done, MPI_STATUS_IGNORE); });
+    call("MPI_Test", MPI_Test, &notices_[process].request, &is_done, MPI_STATUS_IGNORE);
     return is_done != 0;
   }
 

@@ -2,6 +2,7 @@
 
 #include <mpi.h>
 
+#include <atomic>
 #include <cstdlib>
 #include <memory>
 #include <mutex>
@@ -26,11 +27,11 @@ class Library {
 
   /// Makes one MPI call, and throws `DeviceError` if it fails. A lock lets one thread in at a time,
   /// as MPI_THREAD_SERIALIZED requires, so the call must not block.
-  template <class Call>
-  void call(const char* name, const Call& make) {
+  template <class Function, class... Arguments>
+  void call(const char* name, const Function& function, Arguments... arguments) {
     const std::lock_guard lock(mutex_);
     if (const char* reason = why_unusable()) fail<DeviceError>("mpi: ", reason);
-    const int status = make();
+    const int status = function(arguments...);
     if (status == MPI_SUCCESS) return;
     char text[MPI_MAX_ERROR_STRING] = "";
     int length = 0;
@@ -63,8 +64,8 @@ class Library {
   /// These count the open groups. MPI_Finalize waits for all processes without a deadline, so it is
   /// called only if the processes have agreed to close every group. Otherwise the launcher ends the
   /// job when this process exits.
-  void note_opened() { change_open_groups(1); }
-  void note_closed() { change_open_groups(-1); }
+  void note_opened() { ++open_groups_; }
+  void note_closed() { --open_groups_; }
 
   /// Keeps memory that an abandoned request may still write to.
   void keep_forever(std::shared_ptr<void> memory) {
@@ -84,7 +85,7 @@ class Library {
 
   void check_thread_level() {
     int level = 0;
-    call("MPI_Query_thread", [&] { return MPI_Query_thread(&level); });
+    call("MPI_Query_thread", MPI_Query_thread, &level);
     if (level >= MPI_THREAD_SERIALIZED) return;
     fail("mpi::Group: MPI runs at ",
          level == MPI_THREAD_SINGLE ? "MPI_THREAD_SINGLE" : "MPI_THREAD_FUNNELED",
@@ -98,7 +99,7 @@ class Library {
   /// files.
   void check_launcher() {
     int size = 0;
-    call("MPI_Comm_size", [&] { return MPI_Comm_size(MPI_COMM_WORLD, &size); });
+    call("MPI_Comm_size", MPI_Comm_size, MPI_COMM_WORLD, &size);
     for (const char* name : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"}) {
       const char* started = std::getenv(name);
       if (started == nullptr) continue;
@@ -109,11 +110,6 @@ class Library {
     }
   }
 
-  void change_open_groups(int change) {
-    const std::lock_guard lock(mutex_);
-    open_groups_ += change;
-  }
-
   void finish() {
     if (!is_usable()) return;
     const std::lock_guard lock(mutex_);
@@ -122,13 +118,13 @@ class Library {
 
   const int fork_generation_ = fork_generation();
   std::mutex mutex_;
-  int open_groups_ = 0;
+  std::atomic<int> open_groups_{0};
   std::vector<std::shared_ptr<void>> kept_;
 };
 
-template <class Call>
-void call(const char* name, const Call& make) {
-  Library::instance().call(name, make);
+template <class Function, class... Arguments>
+void call(const char* name, const Function& function, Arguments... arguments) {
+  Library::instance().call(name, function, arguments...);
 }
 
 }  // namespace lockstep::detail::mpi

@@ -26,7 +26,6 @@ namespace lockstep::detail::mpi {
 /// What a message is for. Each channel has its own MPI communicator, so that a rendezvous cannot
 /// receive a collective's data, nor the reverse.
 enum class Channel : std::uint8_t { rendezvous, data };
-using Lane = Channel;
 
 inline constexpr int nobody = -1;
 
@@ -38,8 +37,8 @@ class Link : public std::enable_shared_from_this<Link> {
   /// Opens a link on duplicates of `parent`. Every process of `parent` must call this.
   static std::shared_ptr<Link> open(MPI_Comm parent, Seconds timeout) {
     auto link = std::make_shared<Link>();
-    call("MPI_Comm_rank", [&] { return MPI_Comm_rank(parent, &link->rank_); });
-    call("MPI_Comm_size", [&] { return MPI_Comm_size(parent, &link->size_); });
+    call("MPI_Comm_rank", MPI_Comm_rank, parent, &link->rank_);
+    call("MPI_Comm_size", MPI_Comm_size, parent, &link->size_);
     Library::instance().note_opened();
     link->or_break([&] {
       for (MPI_Comm& channel : link->channels_) link->duplicate(parent, channel, timeout);
@@ -107,8 +106,7 @@ class Link : public std::enable_shared_from_this<Link> {
   void close(const std::string& reason) {
     const auto lock = acquire();
     why_unusable_ = reason;
-    for (MPI_Comm& channel : channels_)
-      call("MPI_Comm_free", [&] { return MPI_Comm_free(&channel); });
+    for (MPI_Comm& channel : channels_) call("MPI_Comm_free", MPI_Comm_free, &channel);
     Library::instance().note_closed();
   }
 
@@ -134,10 +132,9 @@ class Link : public std::enable_shared_from_this<Link> {
 
   void duplicate(MPI_Comm parent, MPI_Comm& channel, Seconds timeout) {
     MPI_Request request = MPI_REQUEST_NULL;
-    call("MPI_Comm_idup", [&] { return MPI_Comm_idup(parent, &channel, &request); });
+    call("MPI_Comm_idup", MPI_Comm_idup, parent, &channel, &request);
     complete(request, timeout);
-    call("MPI_Comm_set_errhandler",
-         [&] { return MPI_Comm_set_errhandler(channel, MPI_ERRORS_RETURN); });
+    call("MPI_Comm_set_errhandler", MPI_Comm_set_errhandler, channel, MPI_ERRORS_RETURN);
   }
 
   void send(MPI_Comm comm, int to, std::string_view message, MPI_Request& request) {
@@ -145,10 +142,8 @@ class Link : public std::enable_shared_from_this<Link> {
       fail<DeviceError>("mpi: a message has ", message.size(), " bytes, and MPI's limit is 2 GiB");
     }
     outbox_.assign(message);
-    call("MPI_Isend", [&] {
-      return MPI_Isend(outbox_.data(), static_cast<int>(outbox_.size()), MPI_BYTE, to, message_tag,
-                       comm, &request);
-    });
+    call("MPI_Isend", MPI_Isend, outbox_.data(), static_cast<int>(outbox_.size()), MPI_BYTE, to,
+         message_tag, comm, &request);
   }
 
   /// Starts to receive the next message, and returns its length.
@@ -159,10 +154,9 @@ class Link : public std::enable_shared_from_this<Link> {
       return MPI_Improbe(from, message_tag, comm, found, &message, &status);
     });
     int length = 0;
-    call("MPI_Get_count", [&] { return MPI_Get_count(&status, MPI_BYTE, &length); });
+    call("MPI_Get_count", MPI_Get_count, &status, MPI_BYTE, &length);
     inbox_.resize(std::max(inbox_.size(), static_cast<std::size_t>(length)));
-    call("MPI_Imrecv",
-         [&] { return MPI_Imrecv(inbox_.data(), length, MPI_BYTE, &message, &request); });
+    call("MPI_Imrecv", MPI_Imrecv, inbox_.data(), length, MPI_BYTE, &message, &request);
     return length;
   }
 
