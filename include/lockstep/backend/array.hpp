@@ -98,7 +98,9 @@ inline void copy_bytes(Device to_device, void* to, Device from_device, const voi
   } else if (to_device.is_cpu()) {
     queue_of(from_device).download(to, from, bytes);
   } else {
-    queue_of(to_device).copy_from(to, queue_of(from_device), from, bytes);
+    Queue& source = queue_of(from_device);
+    queue_of(to_device).start_copy_from(to, source, from, bytes);
+    source.join_copies();
   }
 }
 

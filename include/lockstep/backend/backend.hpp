@@ -43,14 +43,10 @@ class Queue : public Kernels, public Allocator {
   virtual void upload(void* to, const void* host, std::size_t bytes) = 0;
   /// Copies to host memory. It waits, and throws faults, as `synchronize` does.
   virtual void download(void* host, const void* from, std::size_t bytes) = 0;
-  /// Copies from another device of this back end. The copy runs after the earlier work of both
-  /// devices, and precedes the later work of both.
-  virtual void copy_from(void* to, Queue& source, const void* from, std::size_t bytes) = 0;
-  /// Like `copy_from`, but the source's later work does not wait for the copy. The caller must keep
-  /// `from` alive until `source.join_copies()`, and call `before_write` before changing it.
-  virtual void start_copy_from(void* to, Queue& source, const void* from, std::size_t bytes) {
-    copy_from(to, source, from, bytes);
-  }
+  /// Copies from another device of this back end, after the earlier work of both devices. The
+  /// source's later work does not wait for the copy. So the caller must keep `from` alive until
+  /// `source.join_copies()`, and call `before_write` before changing it.
+  virtual void start_copy_from(void* to, Queue& source, const void* from, std::size_t bytes) = 0;
   /// Orders this queue's later work after the copies that were started with it as their source.
   virtual void join_copies() {}
   /// Waits, with a deadline, for the work queued so far. Then it throws any fault that was recorded

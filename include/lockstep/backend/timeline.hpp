@@ -42,7 +42,7 @@ class Timeline {
 
   /// Returns the running timeline, or null. It takes no lock while no trace runs.
   static std::shared_ptr<Timeline> running() {
-    if (!has_running().load(std::memory_order_relaxed)) return nullptr;
+    if (!slot().is_taken.load(std::memory_order_relaxed)) return nullptr;
     const std::lock_guard lock(slot().mutex);
     return slot().timeline;
   }
@@ -52,7 +52,7 @@ class Timeline {
     const std::lock_guard lock(slot().mutex);
     if (slot().timeline != nullptr) return nullptr;
     slot().timeline = std::make_shared<Timeline>();
-    has_running().store(true);
+    slot().is_taken.store(true);
     return slot().timeline;
   }
 
@@ -97,7 +97,7 @@ class Timeline {
   std::vector<TimedSpan> finish() {
     {
       const std::scoped_lock lock(slot().mutex, mutex_);
-      has_running().store(false);
+      slot().is_taken.store(false);
       slot().timeline = nullptr;
       is_finished_ = true;
     }
@@ -128,12 +128,9 @@ class Timeline {
   struct Slot {
     std::mutex mutex;
     std::shared_ptr<Timeline> timeline;
+    std::atomic<bool> is_taken{false};  ///< Whether `timeline` is set. Reading it needs no lock.
   };
 
-  LOCKSTEP_VISIBLE static std::atomic<bool>& has_running() {
-    static constinit std::atomic<bool> flag{false};
-    return flag;
-  }
   /// The slot is never destroyed, because a static object's destructor may still use it.
   LOCKSTEP_VISIBLE static Slot& slot() {
     static auto* const instance = new Slot;

@@ -43,7 +43,7 @@ class CpuQueue final : public Queue {
   void download(void* host, const void* from, std::size_t bytes) override {
     move(host, from, bytes);
   }
-  void copy_from(void* to, Queue& /*source*/, const void* from, std::size_t bytes) override {
+  void start_copy_from(void* to, Queue& /*source*/, const void* from, std::size_t bytes) override {
     move(to, from, bytes);
   }
   void synchronize() override {}

@@ -91,13 +91,14 @@ class CudaBackend final : public Backend {
     // waits for its end.
     for (const Gpu* gpu : gpus) throw_unreported_abort(*gpu);
     retired_.free_all();
-    std::vector<LinkCheck> checks = link_checks(ends, membership);
+    const auto ranks = std::make_shared<NcclComms>(gpus, membership);
+    std::vector<LinkCheck> checks = link_checks(ends, *ranks);
     for (LinkCheck& links : checks) links.check_copies();
-    auto communicator = std::make_unique<NcclCommunicator>(gpus, membership, retired_, timeout);
+    auto communicator = std::make_unique<NcclCommunicator>(ranks, retired_, timeout);
     for (LinkCheck& links : checks) links.check_sum(*communicator, timeout);
     if (checks.size() > 1) {
       const std::lock_guard lock(mutex_);
-      checked_.insert(set_of(ends));
+      checked_.insert(ranks->members());
     }
     return communicator;
   }
@@ -128,27 +129,21 @@ class CudaBackend final : public Backend {
     return *found;
   }
 
-  static GpuSet set_of(std::span<const Endpoint> ends) {
-    GpuSet set = 0;
-    for (const Endpoint& end : ends) set |= end.gpu.bit();
-    return set;
-  }
-
   /// Returns the tests for a new communicator: one with a small buffer, and one with a buffer of a
   /// gradient bucket's size, for which NCCL may take another path. Within one process, the large
   /// test runs once for each set of GPUs, and is skipped if memory is short. Across processes it
   /// always runs, because they must all issue the same collectives.
-  std::vector<LinkCheck> link_checks(std::span<const Endpoint> ends, const Membership& membership) {
+  std::vector<LinkCheck> link_checks(std::span<const Endpoint> ends, const NcclComms& ranks) {
     std::vector<LinkCheck> checks;
-    checks.emplace_back(ends, membership, LinkCheck::small_bytes);
-    const bool spans_processes = membership.ranks > std::ssize(ends);
-    if (const std::lock_guard lock(mutex_); !spans_processes && checked_.contains(set_of(ends))) {
+    checks.emplace_back(ends, ranks, LinkCheck::small_bytes);
+    if (const std::lock_guard lock(mutex_);
+        !ranks.spans_processes() && checked_.contains(ranks.members())) {
       return checks;
     }
     try {
-      checks.emplace_back(ends, membership, LinkCheck::bucket_bytes);
+      checks.emplace_back(ends, ranks, LinkCheck::bucket_bytes);
     } catch (const OutOfMemory&) {
-      if (spans_processes) throw;
+      if (ranks.spans_processes()) throw;
     }
     return checks;
   }

@@ -31,13 +31,10 @@ namespace lockstep::detail::cuda {
 /// `NcclComms::in_flight`.
 class NcclCommunicator final : public Communicator {
  public:
-  NcclCommunicator(std::vector<Gpu*> gpus, const Membership& membership, RetiredRanks& retired,
-                   Seconds timeout)
-      : retired_(retired) {
-    GpuSet members = 0;
-    for (const Gpu* gpu : gpus) members |= gpu->bit();
-    const Locks locks = lock_gpus(members);
-    ranks_ = start_ranks(std::move(gpus), membership, timeout);
+  NcclCommunicator(std::shared_ptr<NcclComms> ranks, RetiredRanks& retired, Seconds timeout)
+      : ranks_(std::move(ranks)), retired_(retired) {
+    const Locks locks = lock_gpus(ranks_->members());
+    start_ranks(ranks_, timeout);
   }
   NcclCommunicator(const NcclCommunicator&) = delete;
   NcclCommunicator& operator=(const NcclCommunicator&) = delete;

@@ -60,36 +60,28 @@ struct EngineConfig {
   }
 };
 
-/// Accepts only the engines that are as accurate and as deterministic as a problem demands.
-class EngineFilter {
- public:
-  explicit EngineFilter(const ConvProblem& problem) : problem_(problem) {}
-
-  bool admits(const EngineConfig& config) const {
-    for (const auto note : config.numerical_notes()) {
-      if (!is_tolerable(note)) return false;
-    }
-    if (!problem_.is_fused()) return true;
-    // Fusing saves only one pass over the result, which does not pay for a slower convolution.
-    const bool wants_tensor_cores = is_reduced_precision(problem_.dtype) || problem_.allow_tf32;
-    return !config.is_catch_all() && (!wants_tensor_cores || config.uses_tensor_cores());
+inline bool tolerates(const ConvProblem& problem, cudnnBackendNumericalNote_t note) {
+  switch (note) {
+    case CUDNN_NUMERICAL_NOTE_TENSOR_CORE:
+      return problem.dtype != DType::float32 || problem.allow_tf32;
+    case CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC: return problem.allow_nondeterministic;
+    case CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS:
+    case CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION:
+    case CUDNN_NUMERICAL_NOTE_FFT:
+    case CUDNN_NUMERICAL_NOTE_WINOGRAD: return false;
+    default: return true;
   }
+}
 
- private:
-  bool is_tolerable(cudnnBackendNumericalNote_t note) const {
-    switch (note) {
-      case CUDNN_NUMERICAL_NOTE_TENSOR_CORE:
-        return problem_.dtype != DType::float32 || problem_.allow_tf32;
-      case CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC: return problem_.allow_nondeterministic;
-      case CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS:
-      case CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION:
-      case CUDNN_NUMERICAL_NOTE_FFT:
-      case CUDNN_NUMERICAL_NOTE_WINOGRAD: return false;
-      default: return true;
-    }
+/// Whether an engine is as accurate and as deterministic as a problem demands.
+inline bool suits(const EngineConfig& config, const ConvProblem& problem) {
+  for (const auto note : config.numerical_notes()) {
+    if (!tolerates(problem, note)) return false;
   }
-
-  ConvProblem problem_;
-};
+  if (!problem.is_fused()) return true;
+  // Fusing saves only one pass over the result, which does not pay for a slower convolution.
+  const bool wants_tensor_cores = is_reduced_precision(problem.dtype) || problem.allow_tf32;
+  return !config.is_catch_all() && (!wants_tensor_cores || config.uses_tensor_cores());
+}
 
 }  // namespace lockstep::detail::cuda

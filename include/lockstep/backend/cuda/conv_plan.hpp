@@ -26,10 +26,7 @@ struct ConvPlan {
 
   /// Allocates the plan's workspace, or returns nothing if there is no room.
   std::optional<Scratch> try_workspace(const Launcher& launcher) const {
-    if (workspace_bytes == 0) return Scratch();
-    Scratch workspace = launcher.try_scratch(static_cast<std::size_t>(workspace_bytes));
-    if (workspace.as() == nullptr) return std::nullopt;
-    return workspace;
+    return Scratch::try_allocate(launcher.allocator(), static_cast<std::size_t>(workspace_bytes));
   }
 
   cudnnStatus_t try_run(cudnnHandle_t handle, const ConvData& data, void* workspace) const {
@@ -50,15 +47,9 @@ struct ConvPlan {
   float milliseconds(const Launcher& launcher, cudnnHandle_t handle, const ConvData& data,
                      void* workspace) const {
     constexpr int runs = 3;
-    const auto record = [&] {
-      OwnedEvent event;
-      check(cudaEventCreateWithFlags(event.put(), cudaEventDefault), "cudaEventCreateWithFlags");
-      check(cudaEventRecord(event.get(), launcher.stream()), "cudaEventRecord");
-      return event;
-    };
-    const OwnedEvent start = record();
+    const OwnedEvent start = launcher.gpu().compute.record_timed();
     for (int i = 0; i < runs; ++i) run(handle, data, workspace);
-    const OwnedEvent end = record();
+    const OwnedEvent end = launcher.gpu().compute.record_timed();
     wait_for(launcher.gpu().compute.record());
     float time = 0;
     check(cudaEventElapsedTime(&time, start.get(), end.get()), "cudaEventElapsedTime");

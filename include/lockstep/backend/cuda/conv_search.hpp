@@ -15,7 +15,7 @@
 
 namespace lockstep::detail::cuda {
 
-/// Goes through cuDNN's engines, best first, until one passes the `EngineFilter` and runs without
+/// Goes through cuDNN's engines, best first, until one `suits` the problem and runs without
 /// an error. If the problem `is_timed`, it times several and keeps the fastest. Unless it is timed
 /// or memory is short, the choice depends only on the problem and the model of GPU, so runs repeat
 /// bit for bit.
@@ -36,7 +36,7 @@ class PlanSearch {
   /// Returns the chosen plan, which has already been queued on the data, or nothing.
   std::optional<ConvPlan> run() {
     if (!accepts(graph_->try_finalize(handle_))) return std::nullopt;
-    DeviceAllocator& allocator = launcher_.scratch(0).allocator();
+    DeviceAllocator& allocator = launcher_.allocator();
     const std::uint64_t segments = allocator.segments_added();
     search();
     // The workspaces of the rejected plans would otherwise stay in the allocator's cache, where
@@ -127,7 +127,7 @@ class PlanSearch {
   /// catch-all engine is deferred to the end of the search. So are the engines that take seconds to
   /// compile, unless the search is timed, in which case the user has accepted a slow start.
   std::optional<ConvPlan> plan_or_defer(EngineConfig config) {
-    if (!filter_.admits(config)) return std::nullopt;
+    if (!suits(config, problem_)) return std::nullopt;
     if (config.is_catch_all()) {
       if (!catch_all_) catch_all_ = std::move(config);
     } else if (!problem_.is_timed && config.is_compiled_at_run_time()) {
@@ -201,7 +201,6 @@ class PlanSearch {
   ConvProblem problem_;
   ConvData data_;
   Index unavailable_bytes_;
-  EngineFilter filter_{problem_};
   std::shared_ptr<ConvGraph> graph_ = std::make_shared<ConvGraph>(problem_);
   std::vector<ConvPlan> large_plans_;
   std::optional<EngineConfig> catch_all_;

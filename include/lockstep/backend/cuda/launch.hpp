@@ -61,16 +61,13 @@ class Launcher {
   }
 
   Gpu& gpu() const { return gpu_; }
+  DeviceAllocator& allocator() const { return allocator_; }
   cudaStream_t stream() const { return gpu_.compute.get(); }
 
   /// Allocates temporary device memory for `count` elements of T, or throws `OutOfMemory`.
   template <class T = std::byte>
   Scratch scratch(Index count) const {
     return {allocator_, static_cast<std::size_t>(count) * sizeof(T)};
-  }
-  /// Returns a `Scratch` with a null address if there is no room.
-  Scratch try_scratch(std::size_t bytes) const {
-    return {allocator_, Scratch::Block{allocator_.try_allocate(bytes, Use::scratch), bytes}};
   }
 
   /// Returns about how many blocks the GPU runs at once.

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "lockstep/backend/backend.hpp"
+#include "lockstep/backend/cuda/nccl.hpp"
 #include "lockstep/backend/cuda/peer_copies.hpp"
 #include "lockstep/backend/cuda/scratch.hpp"
 #include "lockstep/backend/cuda/transfers.hpp"
@@ -34,9 +35,9 @@ class LinkCheck {
   static constexpr std::size_t small_bytes = std::size_t{8} << 10U;
   static constexpr std::size_t bucket_bytes = std::size_t{25} << 20U;
 
-  LinkCheck(std::span<const Endpoint> ends, const Membership& membership, std::size_t bytes)
+  LinkCheck(std::span<const Endpoint> ends, const NcclComms& ranks, std::size_t bytes)
       : ends_(ends),
-        membership_(membership),
+        ranks_(ranks),
         bytes_(bytes),
         copied_bytes_(std::min(bytes, most_copied_bytes)) {
     for (const Endpoint& end : ends_) memory_.emplace_back(end.allocator, bytes_ + copied_bytes_);
@@ -71,22 +72,20 @@ class LinkCheck {
   /// sends, so it must come second.
   void check_sum(Communicator& communicator, Seconds timeout) {
     std::vector<View> buffers;
-    GpuSet members = 0;
     for (std::size_t rank = 0; rank < ends_.size(); ++rank) {
       buffers.push_back({terms(rank), DType::float32, bytes_ / sizeof(float), 1});
-      members |= ends_[rank].gpu.bit();
     }
     Numbers sums(period);
-    for (int rank = 0; rank < membership_.ranks; ++rank) {
+    for (int rank = 0; rank < ranks_.membership().ranks; ++rank) {
       const Numbers more = pattern_among_all(rank);
       for (std::size_t i = 0; i < period; ++i) sums[i] += more[i];
     }
     communicator.all_reduce(buffers, Overlap::no, timeout);
     for (std::size_t rank = 0; rank < ends_.size(); ++rank) {
       if (holds(rank, terms(rank), bytes_, sums)) continue;
-      fail<DeviceError>("a test all-reduce of ", bytes_, " bytes among ", list_gpus(members),
-                        " reported success but left a wrong sum on ", ends_[rank].gpu.device(),
-                        "; set NCCL_P2P_DISABLE=1, or ", cure);
+      fail<DeviceError>("a test all-reduce of ", bytes_, " bytes among ",
+                        list_gpus(ranks_.members()), " reported success but left a wrong sum on ",
+                        ends_[rank].gpu.device(), "; set NCCL_P2P_DISABLE=1, or ", cure);
     }
   }
 
@@ -106,7 +105,7 @@ class LinkCheck {
   /// hold an earlier check's numbers.
   Numbers pattern_among_all(int rank) const {
     std::uint64_t state = bytes_ + static_cast<std::uint64_t>(rank);
-    for (const char byte : membership_.unique_id) state = state * 257 + (byte & 0xFF);
+    for (const char byte : ranks_.membership().unique_id) state = state * 257 + (byte & 0xFF);
     Numbers numbers(period);
     for (float& number : numbers) {
       state = state * 6364136223846793005U + 1442695040888963407U;  // Knuth's MMIX generator.
@@ -116,7 +115,7 @@ class LinkCheck {
   }
   /// Returns the same for a local rank.
   Numbers pattern(std::size_t rank) const {
-    return pattern_among_all(membership_.first_rank + static_cast<int>(rank));
+    return pattern_among_all(ranks_.membership().first_rank + static_cast<int>(rank));
   }
 
   std::byte* terms(std::size_t rank) const { return memory_[rank].as<std::byte>(); }
@@ -155,7 +154,7 @@ class LinkCheck {
   }
 
   std::span<const Endpoint> ends_;
-  const Membership& membership_;
+  const NcclComms& ranks_;
   std::size_t bytes_;
   std::size_t copied_bytes_;
   std::vector<Scratch> memory_;

@@ -61,6 +61,7 @@ class NcclComms {
   const std::vector<Gpu*>& gpus() const { return gpus_; }
   GpuSet members() const { return members_; }
   const Membership& membership() const { return membership_; }
+  bool spans_processes() const { return membership_.ranks > std::ssize(gpus_); }
   InFlight& in_flight() { return in_flight_; }
 
   /// Returns when the ranks of all processes have started. In blocking mode nothing can interrupt

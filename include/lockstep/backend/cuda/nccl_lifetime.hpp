@@ -33,9 +33,7 @@ inline std::future<void> start_freeing(const std::shared_ptr<NcclComms>& ranks) 
 }
 
 /// Starts this process's ranks within `timeout`, and hands them to the watchdog to watch.
-inline std::shared_ptr<NcclComms> start_ranks(std::vector<Gpu*> gpus, const Membership& membership,
-                                              Seconds timeout) {
-  auto ranks = std::make_shared<NcclComms>(std::move(gpus), membership);
+inline void start_ranks(const std::shared_ptr<NcclComms>& ranks, Seconds timeout) {
   refuse_blocking_launches(*ranks);
   allow_for(timeout);
   std::unique_lock allocates_memory(blocking_call_mutex());
@@ -55,7 +53,6 @@ inline std::shared_ptr<NcclComms> start_ranks(std::vector<Gpu*> gpus, const Memb
     fail<DeviceError>("NCCL did not start on ", list_gpus(ranks->members()), ": ", error.what());
   }
   Watchdog::instance().watch(ranks);
-  return ranks;
 }
 
 /// The ranks of communicators that have been destroyed. A destructor may run after the CUDA runtime

@@ -64,10 +64,6 @@ class CudaQueue final : public Queue {
     if (bytes == 0) return synchronize();
     wait_and_throw_faults(gpu_, [&] { transfers_.download(host, from, bytes); });
   }
-  void copy_from(void* to, Queue& source, const void* from, std::size_t bytes) override {
-    start_copy_from(to, source, from, bytes);
-    source.join_copies();
-  }
   void start_copy_from(void* to, Queue& source, const void* from, std::size_t bytes) override {
     static_cast<CudaQueue&>(source).copies_.start(gpu_, to, from, bytes);
   }

@@ -1,49 +1,49 @@
 #pragma once
 
 #include <cstddef>
-#include <utility>
+#include <memory>
+#include <optional>
 
 #include "lockstep/backend/cuda/allocator.hpp"
 
 namespace lockstep::detail::cuda {
+
+struct ReleaseScratch {
+  DeviceAllocator* allocator = nullptr;
+  std::size_t bytes = 0;
+
+  void operator()(void* block) const { allocator->release(block, bytes, Use::scratch); }
+};
 
 /// Temporary device memory for work that is queued on the compute stream while this object lives.
 /// It may be destroyed before that work has run, because the block's next owner uses the same
 /// stream.
 class Scratch {
  public:
-  struct Block {
-    void* start;
-    std::size_t bytes;
-  };
-
   Scratch() = default;
-  /// Takes ownership of a block from `try_allocate`, which may be null.
-  Scratch(DeviceAllocator& allocator, Block block) : allocator_(&allocator), block_(block) {}
+  /// Throws `OutOfMemory` if there is no room.
   Scratch(DeviceAllocator& allocator, std::size_t bytes)
-      : Scratch(allocator,
-                Block{bytes > 0 ? allocator.allocate(bytes, Use::scratch) : nullptr, bytes}) {}
-  Scratch(Scratch&& other) noexcept
-      : allocator_(other.allocator_), block_(std::exchange(other.block_, Block{})) {}
-  Scratch& operator=(Scratch&& other) noexcept {
-    std::swap(allocator_, other.allocator_);
-    std::swap(block_, other.block_);
-    return *this;
-  }
-  ~Scratch() {
-    if (block_.start != nullptr) allocator_->release(block_.start, block_.bytes, Use::scratch);
-  }
+      : block_(bytes > 0 ? allocator.allocate(bytes, Use::scratch) : nullptr,
+               ReleaseScratch{&allocator, bytes}) {}
 
-  DeviceAllocator& allocator() const { return *allocator_; }
+  /// Returns nothing if there is no room.
+  static std::optional<Scratch> try_allocate(DeviceAllocator& allocator, std::size_t bytes) {
+    Scratch scratch;
+    if (bytes == 0) return scratch;
+    scratch.block_ =
+        Block(allocator.try_allocate(bytes, Use::scratch), ReleaseScratch{&allocator, bytes});
+    if (scratch.block_ == nullptr) return std::nullopt;
+    return scratch;
+  }
 
   template <class T = void>
   T* as() const {
-    return static_cast<T*>(block_.start);
+    return static_cast<T*>(block_.get());
   }
 
  private:
-  DeviceAllocator* allocator_ = nullptr;
-  Block block_{};
+  using Block = std::unique_ptr<void, ReleaseScratch>;
+  Block block_;
 };
 
 }  // namespace lockstep::detail::cuda

@@ -62,6 +62,14 @@ class Stream {
     return result;
   }
 
+  /// Records an event that the GPU dates, for `cudaEventElapsedTime`. The device must be current.
+  OwnedEvent record_timed() const {
+    OwnedEvent event;
+    check(cudaEventCreateWithFlags(event.put(), cudaEventDefault), "cudaEventCreateWithFlags");
+    check(cudaEventRecord(event.get(), get()), "cudaEventRecord");
+    return event;
+  }
+
   /// Makes this stream's later work wait for an event, which may be another device's. The host does
   /// not wait.
   void wait(const EventPtr& earlier) const {

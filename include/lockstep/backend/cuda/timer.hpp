@@ -4,7 +4,6 @@
 
 #include <chrono>
 #include <cstddef>
-#include <utility>
 #include <vector>
 
 #include "lockstep/backend/backend.hpp"
@@ -33,7 +32,9 @@ class EventTimer final : public Timer {
     // The collective will wait for the compute stream too, and that wait must not count as its
     // time.
     if (moment == Moment::before_collective) gpu_.communication.wait(gpu_.compute.record());
-    return record(moment == Moment::after_work ? gpu_.compute : gpu_.communication);
+    events_.push_back(
+        (moment == Moment::after_work ? gpu_.compute : gpu_.communication).record_timed());
+    return events_.size() - 1;
   }
 
   Clock::time_point read(std::size_t number) override {
@@ -51,14 +52,6 @@ class EventTimer final : public Timer {
   }
 
  private:
-  std::size_t record(const Stream& stream) {
-    OwnedEvent event;
-    check(cudaEventCreateWithFlags(event.put(), cudaEventDefault), "cudaEventCreateWithFlags");
-    check(cudaEventRecord(event.get(), stream.get()), "cudaEventRecord");
-    events_.push_back(std::move(event));
-    return events_.size() - 1;
-  }
-
   /// Relates the GPU's clock to the host's, and so to the other GPUs' clocks. An event on an idle
   /// stream completes between two readings of the host's clock, and the closest of several such
   /// pairs is kept. This runs at the first `read`, so that the traced steps never wait for it.
@@ -68,7 +61,7 @@ class EventTimer final : public Timer {
     Clock::duration closest = Clock::duration::max();
     for (int i = 0; i < tries; ++i) {
       const Clock::time_point before = Clock::now();
-      const std::size_t number = record(gpu_.compute);
+      const std::size_t number = stamp(Moment::after_work);
       wait_for(gpu_.compute.record());
       const Clock::duration gap = Clock::now() - before;
       if (gap >= closest) continue;

@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstring>
 #include <mutex>
+#include <optional>
 #include <utility>
 
 #include "lockstep/backend/cuda/faults.hpp"
@@ -96,13 +97,13 @@ class HostTransfers {
     if (bytes <= buffer_bytes_) return true;
     drop_buffers();
     for (Buffer& buffer : buffers_) {
-      const Scratch::Block block{allocator_.try_allocate(bytes, Use::scratch), bytes};
-      if (block.start == nullptr) {
+      std::optional<Scratch> block = Scratch::try_allocate(allocator_, bytes);
+      if (!block) {
         drop_buffers();
         return false;
       }
       // The block's last owner may still have work queued on the compute stream.
-      buffer = {Scratch(allocator_, block), gpu_.compute.record()};
+      buffer = {std::move(*block), gpu_.compute.record()};
     }
     buffer_bytes_ = bytes;
     return true;

@@ -180,14 +180,13 @@ class Watchdog {
     const CollectivePtr overdue = probe.overdue(now);
     if (overdue == nullptr && !(is_finishing && probe.found_failure())) return;
     const std::string missing_ranks = probe.missing_ranks();
-    const bool spans_processes = ranks->membership().ranks > std::ssize(ranks->gpus());
-    const std::string reason =
-        concat(probe.stuck()->name, " among ", list_gpus(ranks->members()),
-               spans_processes ? " and the GPUs of other processes" : "", " did not end",
-               overdue != nullptr ? concat(" within ", overdue->timeout.count(), " s") : "", ": ",
-               !missing_ranks.empty() ? missing_ranks
-               : spans_processes      ? "every rank of this process arrived"
-                                      : "every rank arrived, so check the links between the GPUs");
+    const std::string reason = concat(
+        probe.stuck()->name, " among ", list_gpus(ranks->members()),
+        ranks->spans_processes() ? " and the GPUs of other processes" : "", " did not end",
+        overdue != nullptr ? concat(" within ", overdue->timeout.count(), " s") : "", ": ",
+        !missing_ranks.empty()     ? missing_ranks
+        : ranks->spans_processes() ? "every rank of this process arrived"
+                                   : "every rank arrived, so check the links between the GPUs");
     start_abort(ranks, {reason, !missing_ranks.empty()}, all, true);
   }
 
