@@ -77,13 +77,12 @@ struct GradRequest {
 /// Makes one plan from the roots of all replicas, since a collective node links their graphs.
 inline void plan_across_replicas(const Replica& planner, Offers<GradRequest> offers,
                                  bool keeps_graph) {
-  std::vector<GradRequest*> requests;
-  std::vector<Edge> roots(planner.active->mesh->size());
+  const ActiveRanks& active = *planner.active;
+  std::vector<Edge> roots(active.mesh->size());
   std::vector<const Node*> targets;
-  for (const int rank : planner.active->ranks) {
-    requests.push_back(offers[rank]);
-    roots[rank] = requests.back()->root;
-    targets.insert(targets.end(), requests.back()->targets.begin(), requests.back()->targets.end());
+  for (const int rank : active.ranks) {
+    roots[rank] = offers[rank]->root;
+    targets.insert(targets.end(), offers[rank]->targets.begin(), offers[rank]->targets.end());
   }
   const auto pass = std::make_shared<GraphTask>(Plan(std::move(roots), targets), keeps_graph);
   const Plan& plan = pass->plan;
@@ -93,13 +92,12 @@ inline void plan_across_replicas(const Replica& planner, Offers<GradRequest> off
     fail("grad: the way to an input leads through ", task.node->operation, ", which ran before ",
          "this call; take this gradient outside the replicas, or detach() that result");
   }
-  const std::size_t inputs = requests.front()->targets.size();
+  const std::size_t inputs = offers[planner.local_rank]->targets.size();
   Numbers reached(inputs + 1);  // One for each input, and the last for any node at all.
   for (std::size_t i = 0; i < targets.size(); ++i) {
     if (plan.find(targets[i]) >= 0) reached[i % inputs] = 1;
   }
   reached.back() = plan.size();
-  const ActiveRanks& active = *planner.active;
   const std::string text = concat("grad of ", inputs, " inputs");
   std::vector<bool> is_used(reached.size());
   for (const Numbers& theirs : process_rendezvous(
@@ -107,9 +105,9 @@ inline void plan_across_replicas(const Replica& planner, Offers<GradRequest> off
     for (std::size_t i = 0; i < theirs.size(); ++i) is_used[i] = is_used[i] || theirs[i] != 0;
   }
   if (!is_used.back()) fail_no_graph("grad");
-  for (GradRequest* request : requests) {
-    request->pass = pass;
-    request->is_used = is_used;
+  for (const int rank : active.ranks) {
+    offers[rank]->pass = pass;
+    offers[rank]->is_used = is_used;
   }
 }
 

@@ -171,17 +171,11 @@ struct LOCKSTEP_VISIBLE BucketSink final : GradientSink {
   Array gradient() const override { return has_gradient() ? bucket->view(slot, rank) : Array{}; }
   Array destination() const override { return has_gradient() ? Array{} : bucket->view(slot, rank); }
 
-  /// Adds a gradient that needs no all-reduce, such as one from before the module was wrapped, to
-  /// every copy. In backward, the `Reducer` takes the gradients before they get here.
+  /// Puts a gradient from before the module was wrapped, which needs no all-reduce, in every copy's
+  /// empty slot. In backward, the `Reducer` takes the gradients before they get here.
   void accumulate(const Array& term, bool /*may_keep*/) override {
     bucket->prepare_for_writes();
-    const Array place = bucket->view(slot, rank);
-    if (has_gradient()) {
-      map_into<math::Add>(place, place, term);
-      end_write(place);
-    } else {
-      overwrite(place, term);
-    }
+    overwrite(bucket->view(slot, rank), term);
     bucket->slot(slot).has_gradient = true;
   }
 

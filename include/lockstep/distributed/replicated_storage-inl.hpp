@@ -97,8 +97,8 @@ LOCKSTEP_INLINE void reconcile_writes(ParallelApply& apply, CommScope scope) {
     bool is_uniform;
   };
   const ActiveRanks& active = apply.active();
-  std::vector<WriteCounts>
-      written;  // In the order of first writes, which is the same in every run.
+  // This is in the order of first writes, which is the same in every run.
+  std::vector<WriteCounts> written;
   std::map<const ReplicatedStorage*, std::size_t> indices;
   for (const int rank : active.ranks) {
     for (const DeferredWrite& write : apply.replica(rank).writes) {

@@ -48,8 +48,8 @@ class LOCKSTEP_VISIBLE ReplicatedStorage final
   ReplicaGroup group_;
   std::vector<std::shared_ptr<Storage>> blocks_;
   std::atomic<int> exposed_rank_{-1};  ///< The rank whose pointer the user got last, or -1.
-  AbortNumber last_abort_ =
-      latest_abort();  ///< The copies were known to be equal after this abort.
+  /// The copies were known to be equal after this abort.
+  AbortNumber last_abort_ = latest_abort();
 };
 
 /// Returns null unless `storage` is one of a set of copies.

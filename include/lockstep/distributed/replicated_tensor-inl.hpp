@@ -37,36 +37,6 @@ LOCKSTEP_INLINE ReplicatedTensor::~ReplicatedTensor() {
   }
 }
 
-/// Chooses a bucket for each parameter in turn. The first layers' gradients come last in backward,
-/// when no work is left to hide their all-reduce, so the buckets start small and grow.
-class BucketAssigner {
- public:
-  BucketAssigner(const ReplicaGroup& group, std::size_t total_bytes, std::size_t max_bytes)
-      : group_(group),
-        max_bytes_(max_bytes),
-        limit_(std::clamp<std::size_t>(total_bytes / 16, 4096, std::size_t{1} << 20U)) {}
-
-  std::shared_ptr<GradBucket> bucket_for(const ResultInfo& gradient) {
-    std::shared_ptr<GradBucket>& open = open_[gradient.dtype];
-    const auto bytes = static_cast<std::size_t>(gradient.shape.numel()) * size_of(gradient.dtype);
-    const std::size_t capacity = std::min(limit_, max_bytes_);
-    // A bias is not worth a collective of its own, or a place ahead of the next large weight.
-    const bool is_small = bytes <= capacity / 16;
-    if (open != nullptr && !is_small && open->bytes() + bytes > capacity) {
-      open = nullptr;
-      limit_ = std::min(limit_, max_bytes_ / 4 + 1) * 4;
-    }
-    if (open == nullptr) open = GradBucket::create(group_, gradient.dtype);
-    return open;
-  }
-
- private:
-  ReplicaGroup group_;
-  std::size_t max_bytes_;
-  std::size_t limit_;
-  std::map<DType, std::shared_ptr<GradBucket>> open_;
-};
-
 LOCKSTEP_INLINE void assign_buckets(std::span<ReplicatedTensor* const> parameters,
                                     std::size_t bucket_bytes) {
   if (parameters.empty()) return;
@@ -74,14 +44,27 @@ LOCKSTEP_INLINE void assign_buckets(std::span<ReplicatedTensor* const> parameter
   for (const ReplicatedTensor* parameter : parameters) {
     total_bytes += parameter->storage().blocks().front()->bytes();
   }
-  // A bucket must have all its slots before it takes memory for a gradient.
-  BucketAssigner assigner(parameters.front()->group(), total_bytes, bucket_bytes);
+  // The first layers' gradients come last in backward, when no work is left to hide their
+  // all-reduce, so the buckets start small and grow.
+  std::size_t limit = std::clamp<std::size_t>(total_bytes / 16, 4096, std::size_t{1} << 20U);
+  std::map<DType, std::shared_ptr<GradBucket>> open;
   std::vector<BucketSink> sinks;
   for (const ReplicatedTensor* parameter : parameters) {
     const AccumulateGrad& first = *parameter->copies().front().leaf();
-    const std::shared_ptr<GradBucket> bucket = assigner.bucket_for(first.result());
+    const DType dtype = first.result().dtype;
+    const auto bytes = static_cast<std::size_t>(first.result().shape.numel()) * size_of(dtype);
+    const std::size_t capacity = std::min(limit, bucket_bytes);
+    std::shared_ptr<GradBucket>& bucket = open[dtype];
+    // A bias is not worth a collective of its own, or a place ahead of the next large weight.
+    const bool is_small = bytes <= capacity / 16;
+    if (bucket != nullptr && !is_small && bucket->bytes() + bytes > capacity) {
+      bucket = nullptr;
+      limit = std::min(limit, bucket_bytes / 4 + 1) * 4;
+    }
+    if (bucket == nullptr) bucket = GradBucket::create(parameters.front()->group(), dtype);
     sinks.emplace_back(bucket, bucket->add_slot(first), 0);
   }
+  // A bucket must have all its slots before it takes memory for a gradient.
   for (std::size_t i = 0; i < parameters.size(); ++i) {
     BucketSink& sink = sinks[i];
     AccumulateGrad& first = *parameters[i]->copies().front().leaf();

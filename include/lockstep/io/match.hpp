@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <map>
 #include <string>
@@ -123,10 +124,7 @@ class KeyMatch {
 
  private:
   bool is_skipped(const std::string& name) const {
-    for (const std::string& prefix : options_.skip) {
-      if (covers(prefix, name)) return true;
-    }
-    return false;
+    return std::ranges::any_of(options_.skip, [&](const auto& skip) { return covers(skip, name); });
   }
 
   /// Removes the key of `entry` from `keys_`, and reports it as loaded, skipped or mismatched.
@@ -142,7 +140,7 @@ class KeyMatch {
     if (difference.empty()) {
       report.loaded.push_back(entry.name);
       sources_.try_emplace(entry.handle->identity(), found.mapped());
-      pairs_.push_back({found.mapped(), entry.handle});
+      pairs_.emplace_back(found.mapped(), entry.handle);
     } else {
       report.mismatched.push_back(entry.name + difference);
     }
@@ -161,14 +159,9 @@ class KeyMatch {
     }
   }
 
-  struct Pairing {
-    const StoredEntry* entry;
-    const Var* state;
-  };
-
   const LoadOptions& options_;
   RenamedKeys keys_;
-  std::vector<Pairing> pairs_;
+  std::vector<std::pair<const StoredEntry*, const Var*>> pairs_;
   /// For each of the module's tensors, the first entry of the file that matched it.
   std::map<const Variable*, const StoredEntry*> sources_;
 };

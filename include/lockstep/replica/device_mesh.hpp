@@ -175,8 +175,8 @@ class DeviceMesh {
   void assist(int rank) {
     if (device(0).is_cuda()) return;
     std::unique_lock lock(issue_mutex());
-    Communicator* link =
-        within_process_.get();  // The CPU's is never replaced, so it outlives the lock.
+    // The CPU's communicator is never replaced, so it outlives the lock.
+    Communicator* link = within_process_.get();
     lock.unlock();
     if (link == nullptr) return;
     const Span span("share of all_reduce", device(rank), rank);
