@@ -11,7 +11,6 @@
 #include "lockstep/backend/array.hpp"
 #include "lockstep/backend/devices.hpp"
 #include "lockstep/io/json.hpp"
-#include "lockstep/io/trace.hpp"
 
 namespace bench {
 

@@ -232,6 +232,9 @@ class GraphTask : public std::enable_shared_from_this<GraphTask> {
     // A derivative may pass through NaN on its way to a sound result.
     const Scoped quiet(modes().detect_anomaly, false);
     BackwardContext backward(node, thread.grads, thread.inputs);
+    // This is the function that the operation gave to `record`. It reads its results' gradients and
+    // its saved values from `backward`, and sets the gradient of each input that needs one. Where
+    // an input has a `destination`, its kernel may write the gradient there.
     node.derivative->apply(backward);
   }
 

@@ -15,6 +15,7 @@ LOCKSTEP_INLINE void backward(const Var& y, const Var& gradient, const BackwardO
   if (y->node == nullptr || !y.requires_grad()) fail_no_graph("backward");
   const Span span("backward", y.device(), caller_row);
   const NoGrad no_grad;
+  // The plan lists the nodes that `y` depends on, from the last recorded to the leaves.
   Plan nodes({y.edge()}, {});
   const ReplicaGroup processes = group_across_processes(nodes);
   processes.reporting_failure([&] { check_seed("backward", y, gradient); });
@@ -25,8 +26,11 @@ LOCKSTEP_INLINE void backward(const Var& y, const Var& gradient, const BackwardO
     task->plan.check_not_aborted();
     check_not_orphaned("backward", task->plan);
     if (processes.spans_processes()) check_same_on_all_processes(task->plan);
-    // Every process holds the same loss, and their gradients are summed. So only the first starts
-    // from the seed, and the others from zero.
+    // Every replica of every process holds a copy of the loss, which an all-reduce of their terms
+    // made. The loss must count once, so one copy gets the seed: `y` is this process's first, and
+    // the other processes start from zero. That all-reduce's derivative is an all-reduce too, which
+    // gives every replica seed + 0 + ... + 0. Each then differentiates its own samples' terms, so
+    // the sum of their gradients is the whole batch's.
     const bool is_first = processes.rank_offset() == 0;
     task->deliver(task->plan.root(0), {is_first ? seed_for(y, gradient) : constant_like(y, 0)});
     task->run_and_accumulate();

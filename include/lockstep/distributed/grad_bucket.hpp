@@ -20,6 +20,10 @@ namespace lockstep::detail {
 /// one all-reduce sums them all. Each parameter has a slot. During backward, a slot holds one
 /// rank's term of the sum. Between backward passes it holds the whole sum on every rank, and the
 /// optimizer reads it there.
+///
+/// The buckets are made once, when a module is wrapped: `assign_buckets` takes the parameters in
+/// the model's order, gives each a slot in the open bucket of its type, and opens a new bucket when
+/// that one is full. It then gives the leaf of every copy a `BucketSink` for that slot.
 class GradBucket {
  public:
   struct Slot {

@@ -25,7 +25,8 @@ namespace lockstep::detail {
 /// the whole batch's, so the replicas' terms are summed and never averaged.
 ///
 /// `on_planned` makes a `BucketReduction` for each bucket that the graph reaches. For each rank,
-/// its `ready_after` is the last task that adds to one of the bucket's gradients.
+/// its `ready_after` is the last task that adds to one of the bucket's gradients. Its `leaves` map
+/// each slot to the task of that parameter's leaf on each rank, whose buffer holds the rank's term.
 ///
 /// Each replica's thread writes its terms to a bucket and comes to a rendezvous, where the last to
 /// arrive issues the all-reduce for all. On GPUs that runs on a second stream, ordered after those
@@ -42,7 +43,11 @@ class Reducer final : public GraphTaskHooks {
   explicit Reducer(const ReplicaGroup& processes) : processes_(processes) {}
 
   void on_planned(Plan& plan) override {
+    // This only reads the plan. It groups the leaves by bucket, finds the task after which each
+    // bucket is complete on each rank, and sorts the buckets by their last task.
     reductions_ = plan_reductions(plan);
+    // If the processes' graphs reach different parameters, each takes the union, and sums it at
+    // the end of the pass.
     if (processes_.spans_processes()) agree_on_reductions(plan, reductions_, processes_);
     for (const BucketReduction& reduction : reductions_) {
       reduction.bucket->prepare_for_writes();
@@ -68,6 +73,8 @@ class Reducer final : public GraphTaskHooks {
     }
   }
 
+  /// Sums the buckets that no replica issued, such as one with a gradient from outside the
+  /// replicas.
   void on_finished(Plan& plan, SkipFlags& flags) override {
     for (BucketReduction& reduction : reductions_) {
       if (reduction.is_issued) continue;
@@ -94,6 +101,7 @@ class Reducer final : public GraphTaskHooks {
   }
 
  private:
+  /// Writes this replica's terms, and then waits for the others, of which the last issues the sum.
   static void all_reduce_with_others(Plan& plan, Replica& replica, BucketReduction& reduction) {
     write_terms(plan, reduction, replica.local_rank);
     const auto issue_for_all = [&](Offers<BucketReduction> arrived) {

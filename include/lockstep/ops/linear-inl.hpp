@@ -33,7 +33,7 @@ inline Array as_one_matrix(const Array& array) {
 
 /// Computes the gradients without recording a graph. The kernels write the parameters' gradients
 /// straight to their gradient buckets, where they have any.
-inline void fused_linear_gradients(BackwardContext& b, const Array& gradient) {
+inline void unrecorded_linear_gradients(BackwardContext& b, const Array& gradient) {
   const Array rows = as_one_matrix(gradient);
   const std::int64_t outputs = rows.shape[2];
   Queue& queue = rows.queue();
@@ -62,7 +62,7 @@ inline void fused_linear_gradients(BackwardContext& b, const Array& gradient) {
 inline void linear_gradients(BackwardContext& b) {
   const Var activated = b.saved(2);
   const Var gradient = activated.defined() ? relu_gradient(b.take_grad(), activated) : b.grad();
-  if (!b.creates_graph()) return fused_linear_gradients(b, gradient.array());
+  if (!b.creates_graph()) return unrecorded_linear_gradients(b, gradient.array());
   const Var rows = reshaped("linear", gradient, as_table(gradient.shape()));
   if (b.needs(0)) b.set(0, matmul(gradient, b.saved(1)));
   if (b.needs(1)) {

@@ -9,10 +9,10 @@
 
 namespace lockstep::detail {
 
-class AdamMethod final : public FusedMethod {
+class AdamMethod final : public MultiTensorMethod {
  public:
   explicit AdamMethod(bool decouples_decay)
-      : FusedMethod({"exp_avg", "exp_avg_sq", "max_exp_avg_sq"}),
+      : MultiTensorMethod({"exp_avg", "exp_avg_sq", "max_exp_avg_sq"}),
         decouples_decay_(decouples_decay) {}
 
   std::size_t state_count(const Settings& settings) const override {

@@ -8,9 +8,9 @@
 
 namespace lockstep::detail {
 
-class SgdMethod final : public FusedMethod {
+class SgdMethod final : public MultiTensorMethod {
  public:
-  SgdMethod() : FusedMethod({"momentum_buffer"}) {}
+  SgdMethod() : MultiTensorMethod({"momentum_buffer"}) {}
 
   std::size_t state_count(const Settings& settings) const override {
     return settings.number("momentum") != 0 ? 1 : 0;

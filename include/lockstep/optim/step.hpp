@@ -14,21 +14,30 @@
 namespace lockstep::detail {
 
 /// One optimizer step, in two phases. `add` allocates a parameter's state and sorts its shards into
-/// launches, and `run` issues those. So with a fused method, running out of device memory leaves
-/// every weight unchanged.
+/// launches, and `run` issues those. So with a method that allocates nothing, such as SGD or Adam,
+/// running out of device memory leaves every weight unchanged.
+///
+/// `optimizer.step()` is a short driver of this class, `OptimizerCore::step`. It refuses gradients
+/// that are spoiled or void, and under `skip_nonfinite` skips the step if one is not finite. It
+/// then calls `add` for each parameter that has a gradient, checks that all processes are about to
+/// take the same step, and calls `run`.
 class Step {
  public:
+  /// `partition` is the function that divides a parameter's copies into shards, the ranges of
+  /// elements that one update covers. By default each replica's whole copy is one shard.
   Step(std::shared_ptr<const UpdateMethod> method, Partition partition)
       : method_(std::move(method)), partition_(partition) {}
 
-  /// `Optimizer::step` calls this for each parameter, once it has checked the gradients' health.
-  /// The parameter must have a gradient. It and `settings` must outlive the step.
+  /// Pairs each shard of a parameter with its gradient, which for a wrapped parameter is the
+  /// bucket's slot on the shard's own device. The parameter must have a gradient. It and `settings`
+  /// must outlive the step.
   void add(const Settings& settings, ParamState& param) {
     std::vector<Var> copies = copies_of(param.parameter);
     AccumulateGrad& first = *param.parameter.leaf();
     // A write through a pointer has changed only one copy. These bring it to the other replicas.
     before_read(param.parameter.array());
     before_read(gradient_of(param.parameter));
+    // This gives `param.shards` an entry for each shard, with its state on the shard's device.
     param.prepare(copies, partition_, method_->state_count(settings));
     const auto& skip_flag = first.sink().health().skip_flag;
     Work& work = work_for(replica_group_of(param.parameter));

@@ -55,7 +55,7 @@ class UpdateMethod {
 
 /// A method that the back ends implement in `Kernels::update`, which takes many shards in one
 /// launch and allocates no device memory. It has room for three arrays of state.
-class FusedMethod : public UpdateMethod {
+class MultiTensorMethod : public UpdateMethod {
  public:
   using UpdateMethod::UpdateMethod;
 
