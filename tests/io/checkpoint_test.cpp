@@ -9,6 +9,7 @@
 
 #include "io/files.hpp"
 #include "io/format_1.hpp"
+#include "lockstep/io/file.hpp"
 #include "lockstep/lockstep.hpp"
 #include "lockstep/optim/param_state.hpp"
 #include "support/devices.hpp"
