@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "lockstep/backend/cuda/heartbeat.hpp"
+#include "lockstep/backend/hang.hpp"
 #include "sim/child.hpp"
 #include "sim/scopes.hpp"
 #include "sim/training.hpp"

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "io/traces.hpp"
+#include "lockstep/replica/device_mesh.hpp"
 #include "sim/scopes.hpp"
 #include "sim/training.hpp"
 #include "support/errors.hpp"

@@ -1,5 +1,6 @@
 #include <functional>
 
+#include "lockstep/replica/device_mesh.hpp"
 #include "sim/scopes.hpp"
 #include "sim/training.hpp"
 #include "support/errors.hpp"
