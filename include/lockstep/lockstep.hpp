@@ -2,6 +2,11 @@
 
 // The whole library.
 
+// Released programs may rely on this header for these three, which no declaration needs.
+#include <condition_variable>
+#include <deque>
+#include <thread>
+
 #include "lockstep/backend/array.hpp"
 #include "lockstep/backend/builtin.hpp"
 #include "lockstep/backend/cuda/interop.hpp"
