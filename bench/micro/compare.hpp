@@ -10,7 +10,7 @@
 
 #include "lockstep/backend/array.hpp"
 #include "lockstep/backend/devices.hpp"
-#include "lockstep/io/trace.hpp"
+#include "lockstep/io/json.hpp"
 
 namespace bench {
 

@@ -13,6 +13,7 @@
 #include "lockstep/backend/builtin.hpp"
 #include "lockstep/backend/mpi/process_group.hpp"
 #include "lockstep/backend/sharing.hpp"
+#include "lockstep/core/modes.hpp"
 #include "lockstep/replica/process_rendezvous.hpp"
 
 namespace lockstep::mpi {
@@ -85,8 +86,7 @@ class Group {
   void share_devices() {
     char name[MPI_MAX_PROCESSOR_NAME] = "";
     int length = 0;
-    detail::mpi::call("MPI_Get_processor_name",
-                      [&] { return MPI_Get_processor_name(name, &length); });
+    detail::mpi::call("MPI_Get_processor_name", MPI_Get_processor_name, name, &length);
     const std::string machine = std::string(name) + '\n';
     std::string own = machine;
     for (const std::string& unit : detail::own_claim()) own += unit + '\n';

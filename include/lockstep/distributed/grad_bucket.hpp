@@ -12,6 +12,7 @@
 
 #include "lockstep/autograd/accumulate_grad.hpp"
 #include "lockstep/distributed/replicated_storage.hpp"
+#include "lockstep/replica/device_mesh.hpp"
 
 namespace lockstep::detail {
 
@@ -19,6 +20,10 @@ namespace lockstep::detail {
 /// one all-reduce sums them all. Each parameter has a slot. During backward, a slot holds one
 /// rank's term of the sum. Between backward passes it holds the whole sum on every rank, and the
 /// optimizer reads it there.
+///
+/// The buckets are made once, when a module is wrapped: `assign_buckets` takes the parameters in
+/// the model's order, gives each a slot in the open bucket of its type, and opens a new bucket when
+/// that one is full. It then gives the leaf of every copy a `BucketSink` for that slot.
 class GradBucket {
  public:
   struct Slot {
@@ -170,17 +175,11 @@ struct LOCKSTEP_VISIBLE BucketSink final : GradientSink {
   Array gradient() const override { return has_gradient() ? bucket->view(slot, rank) : Array{}; }
   Array destination() const override { return has_gradient() ? Array{} : bucket->view(slot, rank); }
 
-  /// Adds a gradient that needs no all-reduce, such as one from before the module was wrapped, to
-  /// every copy. In backward, the `Reducer` takes the gradients before they get here.
+  /// Puts a gradient from before the module was wrapped, which needs no all-reduce, in every copy's
+  /// empty slot. In backward, the `Reducer` takes the gradients before they get here.
   void accumulate(const Array& term, bool /*may_keep*/) override {
     bucket->prepare_for_writes();
-    const Array place = bucket->view(slot, rank);
-    if (has_gradient()) {
-      map_into<math::Add>(place, place, term);
-      end_write(place);
-    } else {
-      overwrite(place, term);
-    }
+    overwrite(bucket->view(slot, rank), term);
     bucket->slot(slot).has_gradient = true;
   }
 

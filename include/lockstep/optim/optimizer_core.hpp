@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "lockstep/optim/clip.hpp"
-#include "lockstep/optim/param_state.hpp"
 #include "lockstep/optim/update_method.hpp"
 
 namespace lockstep::detail {
@@ -19,6 +18,8 @@ enum class RateSource : std::uint8_t {
   checkpoint,  ///< A schedule in a saved run, which has not been resumed.
 };
 
+struct ParamState;  // Defined in param_state.hpp, which users' files need not read.
+
 struct ParameterGroup {
   void note_rate_from(RateSource source) {
     rate_source = source;
@@ -27,7 +28,7 @@ struct ParameterGroup {
   }
 
   Settings settings{};
-  std::vector<ParamState> members{};
+  std::vector<ParamState> members;
   std::optional<double> initial_lr{};  ///< The user's rate, from before the schedules changed it.
   RateSource rate_source = RateSource::user;
   /// What a new schedule found here when it went back to `initial_lr`. `resume_at` puts it back.
@@ -38,11 +39,14 @@ struct ParameterGroup {
 /// All of an optimizer's state. Schedules share the ownership, so the `Optimizer` may be moved or
 /// destroyed before them.
 struct OptimizerCore {
+  OptimizerCore();
+  ~OptimizerCore();
+
   const char* name = "";  ///< The class's name, for messages and checkpoints.
   std::shared_ptr<const UpdateMethod> method{};
   Partition partition = whole_copies;
   bool skips_nonfinite = false;
-  std::vector<ParameterGroup> groups{};
+  std::vector<ParameterGroup> groups;
   std::int64_t schedules_resumed = 0;         ///< Counts the calls of `Schedule::resume_at`.
   std::shared_ptr<void> statistics_copies{};  ///< From `keep_statistics_copies`, if steps may skip.
 

@@ -27,9 +27,6 @@
 // to arrive does the same with the other processes (`process_rendezvous`), and then calls the mesh.
 namespace lockstep::detail {
 
-/// The replicas that a collective covers: those of all processes, or those of this one.
-enum class CommScope : std::uint8_t { world, process };
-
 /// The worker pool and the communicators of one device list, shared by every wrapper on that list.
 ///
 /// A local rank is a place in the list. A communicator needs distinct devices, so where a device is
@@ -178,8 +175,8 @@ class DeviceMesh {
   void assist(int rank) {
     if (device(0).is_cuda()) return;
     std::unique_lock lock(issue_mutex());
-    Communicator* link =
-        within_process_.get();  // The CPU's is never replaced, so it outlives the lock.
+    // The CPU's communicator is never replaced, so it outlives the lock.
+    Communicator* link = within_process_.get();
     lock.unlock();
     if (link == nullptr) return;
     const Span span("share of all_reduce", device(rank), rank);
