@@ -56,6 +56,7 @@
 #include "lockstep/optim/adam.hpp"
 #include "lockstep/optim/schedules.hpp"
 #include "lockstep/optim/sgd.hpp"
+#include "lockstep/parallel/check.hpp"
 #include "lockstep/parallel/data_parallel.hpp"
 #include "lockstep/tensor/creation.hpp"
 #include "lockstep/tensor/from_blob.hpp"

@@ -56,6 +56,7 @@ class Models(unittest.TestCase):
         result = subprocess.run([EXAMPLES / name, "--devices=cpu:0,cpu:1", *arguments], text=True,
                                 capture_output=True, timeout=600, env=self.environment)
         self.assertEqual(result.returncode, status, result.stderr)
+        self.assertNotIn("could not check", result.stderr)
         return result
 
     def accuracies(self, result):

@@ -25,6 +25,7 @@ class MultiNode(unittest.TestCase):
         result = subprocess.run(command, capture_output=True, text=True, timeout=600,
                                 env={**os.environ, **LOOPBACK})
         self.assertEqual(result.returncode, 0, result.stderr)
+        self.assertNotIn("could not check", result.stderr)
         [accuracy] = re.findall(r"test accuracy (\S+)", result.stdout)
         return result.stdout, float(accuracy)
 

@@ -38,6 +38,7 @@ class Quickstart(unittest.TestCase):
         result = subprocess.run([*self.command, *arguments], capture_output=True, text=True,
                                 timeout=600)
         self.assertEqual(result.returncode, status, result.stderr)
+        self.assertNotIn("could not check", result.stderr)
         return result.stderr if status else result.stdout
 
     def accuracy(self, output):

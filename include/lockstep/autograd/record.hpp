@@ -9,6 +9,7 @@
 
 #include "lockstep/autograd/anomaly.hpp"
 #include "lockstep/autograd/backward_context.hpp"
+#include "lockstep/autograd/observer.hpp"
 #include "lockstep/replica/void_writes.hpp"
 
 // How an operation adds its node to the graph.
@@ -107,6 +108,7 @@ template <class Function>
 void record(const char* operation, const Var& result, Vars inputs, Vars saved,
             Function derivative) {
   check_anomaly(operation, result);
+  observe_result(operation, result, inputs, saved);
   if (!needs_graph(inputs) || !is_floating(result.dtype())) return;
   attach_node(operation, {&result, 1}, inputs, saved, derivative_from(std::move(derivative)),
               nullptr);
@@ -118,7 +120,10 @@ void record(const char* operation, const Var& result, Vars inputs, Vars saved,
 template <class Function>
 void record_results(const char* operation, Vars results, Vars inputs, Vars saved,
                     Function derivative) {
-  for (const Var& result : results) check_anomaly(operation, result);
+  for (const Var& result : results) {
+    check_anomaly(operation, result);
+    observe_result(operation, result, inputs, saved);
+  }
   if (!needs_graph(inputs)) return;
   attach_node(operation, results, inputs, saved, derivative_from(std::move(derivative)), nullptr);
 }
@@ -131,6 +136,7 @@ void record_collective(const char* operation, const std::shared_ptr<CollectiveNo
                        const Var& result, Vars inputs, Vars saved, Function derivative) {
   if (collective == nullptr) return record(operation, result, inputs, saved, std::move(derivative));
   check_anomaly(operation, result);
+  observe_result(operation, result, inputs, saved);
   attach_node(operation, {&result, 1}, inputs, saved, derivative_from(std::move(derivative)),
               collective.get());
 }

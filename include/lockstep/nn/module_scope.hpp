@@ -3,19 +3,21 @@
 #include <cstdint>
 #include <memory>
 
+#include "lockstep/autograd/observer.hpp"
 #include "lockstep/nn/inventory.hpp"
 
 namespace lockstep::detail {
 
 /// Records in the thread's context, for the length of one call, that a module is running. The
-/// context keeps the outermost module's batch size, and under DetectAnomaly the current module's
-/// name.
+/// context keeps the outermost module's batch size, and under DetectAnomaly or `check_parallel`
+/// the current module's name.
 class ModuleScope {
  public:
   /// `rows` is the batch size of the call's arguments, or -1 if they have none.
   template <Module M>
   ModuleScope(const M& module, std::int64_t rows) : before_(context()) {
-    if (modes().detect_anomaly && !enter(module.lockstep_state)) {
+    const bool needs_names = modes().detect_anomaly || operation_observer() != nullptr;
+    if (needs_names && !enter(module.lockstep_state)) {
       names_ = std::make_unique<ModuleNames>(names_of_modules(inventory_of(module)));
       context().module_names = names_.get();
       enter(module.lockstep_state);

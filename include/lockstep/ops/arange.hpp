@@ -27,7 +27,7 @@ inline Var arange(Scalar start, Scalar end, Scalar step, bool is_integral, DType
   }
   const Array values = empty_array(static_cast<std::int64_t>(count), dtype, device);
   values.queue().sequence(values, start, step);
-  return Var(values, creation_sharding());
+  return observed("arange", Var(values, creation_sharding()));
 }
 
 /// The element type of a range is `T` if that is given. Otherwise it is std::int64_t if all

@@ -85,6 +85,8 @@ inline Var run_map(const char* operation, const Mapping& mapping, Vars tensors,
                      ? recycled(tensors.front())
                      : empty_array(shape, strides_for_result(*prototype), dtype, device);
   result.queue().map(mapping.function, result, {operands, tensors.size()});
+  // A comparison has no derivative, so no call of `record` will show it to an observer.
+  if (mapping.gives_bool) return observed(operation, Var(std::move(result), sharding), tensors);
   return Var(std::move(result), sharding);
 }
 

@@ -11,6 +11,7 @@
 #include <variant>
 #include <vector>
 
+#include "lockstep/parallel/check_call.hpp"
 #include "lockstep/parallel/data_parallel_impl.hpp"
 #include "lockstep/parallel/gather.hpp"
 
@@ -31,6 +32,8 @@ template <class T>
 struct Passed<T> {
   using type = Tensor<typename T::value_type>;
 };
+
+struct CheckParallel;
 
 }  // namespace detail
 
@@ -74,8 +77,8 @@ class DataParallel {
   /// device holds more than its own shard.
   template <class Function, class... Arguments>
   auto run(Function&& function, Arguments&&... arguments) {
-    return scatter_and_run<std::decay_t<Function>,
-                           typename detail::Passed<std::decay_t<Arguments>>::type...>(
+    return check_and_run<std::decay_t<Function>,
+                         typename detail::Passed<std::decay_t<Arguments>>::type...>(
         std::forward<Function>(function), std::forward<Arguments>(arguments)...);
   }
 
@@ -122,6 +125,8 @@ class DataParallel {
   }
 
  private:
+  friend struct detail::CheckParallel;
+
   detail::DataParallelImpl& impl(const char* operation) const {
     if (impl_ == nullptr) {
       detail::fail(operation,
@@ -140,7 +145,40 @@ class DataParallel {
   }
 
   template <class Function, class... Arguments>
-  auto scatter_and_run(Function function, Arguments... arguments) {
+  auto check_and_run(Function function, Arguments... arguments) {
+    // The trials share the function with the real call, since it need not be copyable.
+    const auto shared = std::make_shared<Function>(std::move(function));
+    if (first_calls_ != nullptr) {
+      const auto trial = [&](detail::Trial& each) {
+        run_trial(each, module(), shared, arguments...);
+      };
+      detail::DataParallelImpl& core = impl("DataParallel");
+      detail::check_first_calls(*first_calls_, core, is_training(), detail::CheckedCall(trial));
+    }
+    return scatter_and_run(shared, arguments...);
+  }
+
+  /// Makes the call on a wrapper of its own, for `check_parallel` or LOCKSTEP_CHECK_PARALLEL.
+  template <class Function, class... Arguments>
+  LOCKSTEP_COLD static void run_trial(detail::Trial& trial, const M& original,
+                                      const std::shared_ptr<Function>& function,
+                                      Arguments... arguments) {
+    [[maybe_unused]] int position = 0;
+    (detail::add_values(trial, detail::concat("argument ", ++position), arguments), ...);
+    DataParallel net(detail::copy_module(original, detail::deep_copies()),
+                     trial.options_for(detail::inventory_of(original)));
+    trial.begin(*net.impl_);
+    if constexpr (std::is_void_v<decltype(net.scatter_and_run(function, arguments...))>) {
+      net.scatter_and_run(function, arguments...);
+    } else {
+      auto result = net.scatter_and_run(function, arguments...);
+      detail::add_values(trial, "the result", result);
+    }
+    trial.end(detail::inventory_of(net.module()));
+  }
+
+  template <class Function, class... Arguments>
+  auto scatter_and_run(const std::shared_ptr<Function>& function, Arguments&... arguments) {
     static_assert(std::is_invocable_v<Function&, M&, Arguments&...>,
                   "lockstep: run's function must take the module by reference, then the arguments");
     using Returned = std::decay_t<std::invoke_result_t<Function&, M&, Arguments&...>>;
@@ -148,14 +186,14 @@ class DataParallel {
                                       typename detail::Passed<Returned>::type>;
     // The replicas own what they use, since the caller may give up on one that stalls.
     struct Job {
-      Function function;
+      std::shared_ptr<Function> function;
       std::shared_ptr<std::vector<M>> replicas;
       std::vector<std::optional<std::tuple<Arguments...>>> shards;
       std::vector<std::optional<Result>> results;
     };
     detail::DataParallelImpl& core = impl("DataParallel");
     core.recover("DataParallel");
-    const auto job = std::make_shared<Job>(Job{std::move(function), replicas_, {}, {}});
+    const auto job = std::make_shared<Job>(Job{function, replicas_, {}, {}});
     job->shards.resize(replicas_->size());
     job->results.resize(replicas_->size());
 
@@ -177,7 +215,9 @@ class DataParallel {
     core.run(split, [job](detail::Replica& replica) {
       M& own = (*job->replicas)[replica.local_rank];
       const detail::ModuleScope scope(own, -1);
-      const auto call = [&](auto&... shards) { return std::invoke(job->function, own, shards...); };
+      const auto call = [&](auto&... shards) {
+        return std::invoke(*job->function, own, shards...);
+      };
       if constexpr (std::is_void_v<Returned>) {
         std::apply(call, *job->shards[replica.local_rank]);
       } else {
@@ -195,6 +235,7 @@ class DataParallel {
     }
   }
 
+  std::shared_ptr<detail::FirstCalls> first_calls_ = detail::first_calls_to_check();
   std::unique_ptr<detail::DataParallelImpl> impl_;
   std::shared_ptr<std::vector<M>> replicas_;
 };

@@ -61,6 +61,11 @@ LOCKSTEP_INLINE Scatter DataParallelImpl::scatter_to(int rank, Split& split) con
 }
 
 LOCKSTEP_INLINE void DataParallelImpl::run(const Split& split, ParallelApply::Work work) {
+  if (around_) {
+    work = [around = around_, inner = std::move(work)](Replica& replica) {
+      around(replica, inner);
+    };
+  }
   replicas_.refresh();
   const auto apply = std::make_shared<ParallelApply>(split.active, Phase::forward);
   const RandomState start = begin_forward(*apply, split);
@@ -82,6 +87,8 @@ LOCKSTEP_INLINE void DataParallelImpl::run(const Split& split, ParallelApply::Wo
     throw;
   }
 }
+
+LOCKSTEP_INLINE void DataParallelImpl::run_through(Around around) { around_ = std::move(around); }
 
 LOCKSTEP_INLINE void DataParallelImpl::update(const std::function<void(int)>& change,
                                               const std::function<void()>& relink) {

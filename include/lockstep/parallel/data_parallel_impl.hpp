@@ -39,6 +39,9 @@ class DataParallelImpl {
   Scatter scatter_to(int rank, Split& split) const;
   /// Runs `work` on each replica that has samples.
   void run(const Split& split, ParallelApply::Work work);
+  /// Makes each replica of a later `run` call `around(replica, work)` in place of `work(replica)`.
+  using Around = std::function<void(Replica&, const ParallelApply::Work&)>;
+  void run_through(Around around);
 
   /// Runs `change(rank)` for each replica in turn, on this thread, each from the same random state.
   /// `relink` runs afterwards even if `change` throws, since it may have replaced parameters by
@@ -55,6 +58,7 @@ class DataParallelImpl {
   ModuleReplicas replicas_;
   std::shared_ptr<ParallelApply> failed_apply_;  ///< Its writes have yet to reach all copies.
   std::set<std::uint64_t> trained_shapes_;       ///< The `BatchInfo::signature`s seen in training.
+  Around around_;
   std::string call_name_;  ///< Tells the wrappers apart at a process rendezvous.
   /// Set after a failure, which all processes see, but at which their writes may have got unequally
   /// far.

@@ -101,7 +101,7 @@ struct Context {
   bool has_read_raw_values = false;
   /// Set while backward runs a part of the forward pass again: see `ForwardState`.
   bool is_recomputing = false;
-  // These two are set only under DetectAnomaly.
+  // These two are set only under DetectAnomaly and `check_parallel`.
   const ModuleNames* module_names = nullptr;
   const std::string* module = nullptr;
 };

@@ -15,14 +15,14 @@ LOCKSTEP_INLINE Var from_host(const void* values, std::size_t count, const Shape
   }
   const Array array = empty_array(shape, dtype, device);
   if (count > 0) array.queue().upload(array.data, values, extent_bytes(array));
-  return Var(array, creation_sharding());
+  return observed("tensor", Var(array, creation_sharding()));
 }
 
 LOCKSTEP_INLINE Var full(const char* operation, const Shape& shape, Scalar value, DType dtype,
                          Device device) {
   checked_numel(operation, shape);
   check_fits(operation, value, dtype);
-  return Var(full_array(shape, value, dtype, device), creation_sharding());
+  return observed(operation, Var(full_array(shape, value, dtype, device), creation_sharding()));
 }
 
 LOCKSTEP_INLINE Sharding sharding_like(const Var& prototype) {
@@ -35,7 +35,7 @@ LOCKSTEP_INLINE Var full_like(const Var& prototype, Scalar value) {
   check_fits("full_like", value, prototype.dtype());
   const Array array = empty_array_like(prototype.array(), prototype.dtype());
   array.queue().fill(array, value);
-  return Var(array, sharding_like(prototype));
+  return observed("full_like", Var(array, sharding_like(prototype)));
 }
 
 }  // namespace lockstep::detail

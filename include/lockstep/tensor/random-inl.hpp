@@ -37,7 +37,8 @@ LOCKSTEP_INLINE Var random(const char* operation, Draw draw, const Shape& shape,
   if (values.numel() > 0) values.queue().random(values, draw);
   // A replicated result drops `is_expanded`, because random rows differ from each other even if
   // the prototype's rows were repeats.
-  return Var(values, tracks_sharding() && sharding.is_per_shard() ? sharding : Sharding{});
+  return observed(
+      operation, Var(values, tracks_sharding() && sharding.is_per_shard() ? sharding : Sharding{}));
 }
 
 /// Returns the sharding of a draw that is shaped like `prototype`. Unlike `rowwise_sharding`, it

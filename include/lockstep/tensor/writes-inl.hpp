@@ -30,6 +30,7 @@ inline void check_writable(const char* operation, const Var& target, const Var& 
     fail<ShapeError>(operation, ": a value of shape ", source.shape(), " does not fit a tensor of ",
                      "shape ", array.shape, "; it must broadcast to that shape");
   }
+  observe_write(operation, target, source);
 }
 
 LOCKSTEP_INLINE void refuse_per_shard_state(const char* operation, const Var& target,

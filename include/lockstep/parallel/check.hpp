@@ -1,0 +1,52 @@
+#pragma once
+
+#include <memory>
+#include <ostream>
+#include <string>
+#include <type_traits>
+#include <utility>
+
+#include "lockstep/parallel/data_parallel.hpp"
+
+namespace lockstep {
+
+/// Converts to true if every split gave what one device gives. Otherwise `message` says what
+/// differs, where the difference began, and the likely cure.
+struct [[nodiscard]] CheckParallelResult {
+  std::string message{};
+
+  operator bool() const { return message.empty(); }
+  friend std::ostream& operator<<(std::ostream& out, const CheckParallelResult& result) {
+    return out << (result ? "check_parallel: the splits agree with one device" : result.message);
+  }
+};
+
+namespace detail {
+
+struct CheckParallel {
+  template <class M, class Function, class... Arguments>
+  static std::string run(const M& module, Function function, Arguments... arguments) {
+    const auto shared = std::make_shared<Function>(std::move(function));
+    const auto trial = [&](Trial& each) {
+      DataParallel<M>::run_trial(each, module, shared, arguments...);
+    };
+    return check_call(CheckedCall(trial));
+  }
+};
+
+}  // namespace detail
+
+/// Tests by experiment that `DataParallel(module).run(function, arguments...)` does not depend on
+/// how the batch is split. It runs `function` on one device and on several splits, and compares the
+/// results, gradients and buffers up to rounding. All replicas are on the module's own device.
+///
+/// Each run gets copies of the module and the arguments, and starts from the caller's random state.
+/// All three are left as they were.
+template <Module M, class Function, class... Arguments>
+CheckParallelResult check_parallel(const M& module, Function&& function, Arguments&&... arguments) {
+  return {detail::CheckParallel::run<M, std::decay_t<Function>,
+                                     typename detail::Passed<std::decay_t<Arguments>>::type...>(
+      module, std::forward<Function>(function), std::forward<Arguments>(arguments)...)};
+}
+
+}  // namespace lockstep
