@@ -121,7 +121,8 @@ target_link_libraries(sim_custom_kernel PRIVATE
 add_dependencies(lockstep_sim_suite sim_custom_kernel)
 add_test(NAME sim.custom_kernel COMMAND sim_custom_kernel --devices cuda:1,cuda:2 --steps 150 --points 33)
 set_tests_properties(sim.custom_kernel PROPERTIES
-  LABELS sim TIMEOUT 600 PASS_REGULAR_EXPRESSION "mean squared error 0\\.000[0-9]*\n$")
+  LABELS sim TIMEOUT 600 ENVIRONMENT LOCKSTEP_CHECK_PARALLEL=1
+  PASS_REGULAR_EXPRESSION "mean squared error 0\\.000[0-9]*\n$")
 
 # The quickstart's own source must give the CPU's losses on two GPUs of every card.
 add_executable(sim_quickstart ${PROJECT_SOURCE_DIR}/examples/quickstart.cpp)

@@ -73,7 +73,7 @@ class ParallelCheck {
               "the function uses rows that an earlier call left in a plain member or a capture, "
               "and those cannot be split anew; pass them as an argument, and return the new ones"};
     }
-    return {.rows = expected_.rows};
+    return CheckVerdict{.rows = expected_.rows};
   }
 
  private:

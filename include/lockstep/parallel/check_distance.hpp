@@ -60,14 +60,18 @@ inline double greatest_of(const HostValues& values) {
 /// may be a difference of large terms, so this is the greatest one, unless that dwarfs the common
 /// ones as a mask of -1e9 does.
 inline double scale_of(const HostValues& values) {
+  const double greatest = greatest_of(values);
+  // A sample will do. Its stride is odd, so that it does not keep to a few columns.
+  const std::size_t stride = values.elements.size() / 8192 * 2 + 1;
   std::vector<double> sizes;
-  for (const double value : values.elements) {
+  for (std::size_t i = 0; i < values.elements.size(); i += stride) {
+    const double value = values.elements[i];
     if (std::isfinite(value) && value != 0) sizes.push_back(std::fabs(value));
   }
-  if (sizes.empty()) return 1e-100;
+  if (sizes.empty()) return std::max(greatest, 1e-100);
   const auto quartile = sizes.begin() + (std::ssize(sizes) - 1) / 4;
   std::nth_element(sizes.begin(), quartile, sizes.end());
-  return std::min(greatest_of(values), 1000 * *quartile);
+  return std::min(greatest, 1000 * *quartile);
 }
 
 /// The relative differences between two tensors' elements. It is infinite if the shapes differ.

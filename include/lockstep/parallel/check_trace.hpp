@@ -43,12 +43,16 @@ class OperationTrace {
     operations_[place].value = result;
     for (const Vars list : {inputs, saved}) {
       for (const Var& input : list) {
-        const auto maker = makers_.find(input.identity());
-        if (maker == makers_.end() || maker->second.second == place) continue;
-        operations_[place].operands.push_back(maker->second.second);
+        if (!input.defined()) continue;
+        // An operation may put a new handle on its operand's memory, as on an index.
+        auto maker = makers_.find(input.identity());
+        if (maker == makers_.end()) maker = makers_.find(input.array().storage.get());
+        if (maker == makers_.end() || maker->second == place) continue;
+        operations_[place].operands.push_back(maker->second);
       }
     }
-    makers_[result.identity()] = {result, place};
+    makers_[result.identity()] = makers_[result.array().storage.get()] = place;
+    held_.push_back(result);
   }
 
   /// Copies the values that a write in place is about to change.
@@ -61,8 +65,9 @@ class OperationTrace {
 
  private:
   std::vector<TracedOperation> operations_;
-  /// Each entry holds its tensor, so that no other can take its address.
-  std::map<const Variable*, std::pair<Var, std::size_t>> makers_;
+  /// The latest operation that gave each tensor, and each storage, by its address.
+  std::map<const void*, std::size_t> makers_;
+  std::vector<Var> held_;  ///< Keeps those addresses from being reused.
   bool is_in_composite_ = false;
 };
 
@@ -181,7 +186,7 @@ class TraceComparison {
   }
 
   /// Says at which site a replica first makes another number of calls than one device, or returns
-  /// "". Operations that copy a tensor only if its layout asks for that are left out.
+  /// "".
   std::string first_miscount(const std::vector<OperationTrace>& replicas) const {
     const Calls own = calls_of(expected_);
     for (std::size_t rank = 0; rank < replicas.size(); ++rank) {
@@ -191,7 +196,7 @@ class TraceComparison {
           const std::string& name = operation.site.first;
           const std::size_t there = count_at(theirs, operation.site);
           const std::size_t here = count_at(own, operation.site);
-          if (here == there || name == "contiguous" || name == "clone" || name == "view") continue;
+          if (here == there || may_be_skipped(name)) continue;
           return concat("the number of calls of ", name, " in module ", operation.site.second,
                         " is ", there, " on replica ", rank, ", but ", here, " on one device");
         }
@@ -203,6 +208,11 @@ class TraceComparison {
  private:
   using Calls = std::map<OperationSite, std::vector<std::size_t>>;
 
+  /// Whether an operation does nothing for some layouts, or on one device.
+  static bool may_be_skipped(const std::string& name) {
+    return name == "contiguous" || name == "clone" || name == "view" || name == "all_gather" ||
+           name == "own_rows";
+  }
   static Calls calls_of(const std::vector<TracedOperation>& operations) {
     Calls calls;
     for (std::size_t i = 0; i < operations.size(); ++i) calls[operations[i].site].push_back(i);

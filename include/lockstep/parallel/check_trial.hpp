@@ -77,9 +77,9 @@ class TrialObserver final : public OperationObserver {
     }
     if (!result->is_view) made_.insert(result.array().storage);
     for (const Var& input : inputs) {
-      if (input.defined() && input.sharding().kind == Sharding::shard) {
-        rows_read_.insert(input.array().storage);
-      }
+      if (!input.defined()) continue;
+      // The first use decides, since `along` may go on to make rows of a parameter.
+      came_as_rows_.try_emplace(input.array().storage, input.sharding().kind == Sharding::shard);
     }
     if (OperationTrace* trace = own_trace()) trace->add(operation, result, inputs, saved);
   }
@@ -117,14 +117,14 @@ class TrialObserver final : public OperationObserver {
       copy_array(write.place, write.before);
       write.target->sharding = write.sharding;
     }
-    outcome.uses_earlier_rows = std::ranges::any_of(rows_read_, [&](const auto& storage) {
-      return !storage.expired() && !made_.contains(storage);
+    outcome.uses_earlier_rows = std::ranges::any_of(came_as_rows_, [&](const auto& entry) {
+      const auto& [storage, is_rows] = entry;
+      return is_rows && !storage.expired() && !made_.contains(storage);
     });
     outcome.traces = std::exchange(traces_, {});
   }
 
  private:
-  using Storages = std::set<std::weak_ptr<Storage>, std::owner_less<>>;
   struct Write {
     Var target;
     Sharding sharding;
@@ -142,8 +142,8 @@ class TrialObserver final : public OperationObserver {
   std::optional<RoundingNoise> noise_;
   std::vector<OperationTrace> traces_;
   std::int64_t rows_ = -1;
-  Storages made_;
-  Storages rows_read_;
+  std::set<std::weak_ptr<Storage>, std::owner_less<>> made_;
+  std::map<std::weak_ptr<Storage>, bool, std::owner_less<>> came_as_rows_;
   std::vector<Write> writes_;
 };
 
