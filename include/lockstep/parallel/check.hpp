@@ -36,17 +36,17 @@ struct CheckParallel {
 
 }  // namespace detail
 
-/// Tests by experiment that `DataParallel(module).run(function, arguments...)` does not depend on
+/// Tests by experiment that `DataParallel(model).run(function, arguments...)` does not depend on
 /// how the batch is split. It runs `function` on one device and on several splits, and compares the
 /// results, gradients and buffers up to rounding. All replicas are on the module's own device.
 ///
 /// Each run gets copies of the module and the arguments, and starts from the caller's random state.
 /// All three are left as they were.
 template <Module M, class Function, class... Arguments>
-CheckParallelResult check_parallel(const M& module, Function&& function, Arguments&&... arguments) {
+CheckParallelResult check_parallel(const M& model, Function&& function, Arguments&&... arguments) {
   return {detail::CheckParallel::run<M, std::decay_t<Function>,
                                      typename detail::Passed<std::decay_t<Arguments>>::type...>(
-      module, std::forward<Function>(function), std::forward<Arguments>(arguments)...)};
+      model, std::forward<Function>(function), std::forward<Arguments>(arguments)...)};
 }
 
 }  // namespace lockstep

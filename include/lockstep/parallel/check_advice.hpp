@@ -36,9 +36,9 @@ inline std::string cure_for(const Departure& departure) {
 
 /// Completes "It begins ...".
 inline std::string describe_departure(const Departure& departure) {
-  const auto& [operation, module] = departure.site;
+  const auto& [operation, caller] = departure.site;
   return concat("at ", operation == "view" ? "whole, along or local" : operation, ", in module ",
-                module, ", whose value ", departure.difference);
+                caller, ", whose value ", departure.difference);
 }
 
 inline std::string vector_cure(const std::string& name, std::int64_t dim) {
