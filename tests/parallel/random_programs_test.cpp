@@ -74,6 +74,14 @@ class Trial {
     return seen;
   }
 
+  CheckParallelResult checked() const {
+    const Real x = input_.detach().requires_grad(true);
+    manual_seed(program.number);
+    const auto forward = [](Program& own, const auto&... arguments) { return own(arguments...); };
+    return check_parallel(program, forward, along(program.rows_dim, x),
+                          whole(extra_.detach().requires_grad(true)), samples_of(x));
+  }
+
   bool is_split() const {
     DataParallel net(State{}, options_);
     return net.run([](State&, const Real&) { return std::vector{0}; }, input_).size() > 1;
@@ -217,6 +225,20 @@ TEST_CASE("random programs give one device's results, or say that they may not")
   for (const Operation& operation : all_operations()) {
     CHECK_MESSAGE(compared.contains(operation.name), std::string(operation.name),
                   " was never compared");
+  }
+}
+
+TEST_CASE("random programs that are right pass check_parallel") {
+  const int count = setting("LOCKSTEP_TEST_PROGRAMS", 200) / 5;
+  const int first = setting("LOCKSTEP_TEST_FIRST_PROGRAM", 0);
+  for (int number = first; number < first + count; ++number) {
+    const Trial trial(number);
+    if (trial.program.state.mixes_rows) continue;
+    INFO(trial.description());
+    warnings_from([&] {
+      const CheckParallelResult result = trial.checked();
+      CHECK_MESSAGE(bool(result), result.message);
+    });
   }
 }
 

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string>
 
+#include "lockstep/autograd/observer.hpp"
 #include "lockstep/nn/module_scope.hpp"
 
 namespace lockstep::detail {
@@ -10,7 +11,7 @@ namespace lockstep::detail {
 LOCKSTEP_INLINE ModuleScope::ModuleScope(const ModuleState& state, std::int64_t rows,
                                          const void* module, Inventory (*list)(const void*))
     : before_(context()) {
-  if (modes().detect_anomaly) {
+  if (modes().detect_anomaly || operation_observer() != nullptr) {
     // An enclosing call has usually named this module, as one of its children.
     if (before_.module_names == nullptr || !before_.module_names->contains(&state)) {
       for (const Inventory::ModuleEntry& entry : list(module).modules) {

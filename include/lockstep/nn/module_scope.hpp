@@ -7,8 +7,8 @@
 namespace lockstep::detail {
 
 /// Records in the thread's context, for the length of one call, that a module is running. The
-/// context keeps the outermost module's batch size, and under DetectAnomaly the current module's
-/// name.
+/// context keeps the outermost module's batch size, and under DetectAnomaly or `check_parallel`
+/// the current module's name.
 class ModuleScope {
  public:
   /// `rows` is the batch size of the call's arguments, or -1 if they have none.
@@ -21,7 +21,7 @@ class ModuleScope {
   ~ModuleScope();
 
  private:
-  /// `list(module)` is called only under DetectAnomaly.
+  /// `list(module)` is called only under DetectAnomaly or `check_parallel`.
   ModuleScope(const ModuleState& state, std::int64_t rows, const void* module,
               Inventory (*list)(const void*));
 

@@ -32,7 +32,8 @@ LOCKSTEP_INLINE std::string describe_sharding(const Sharding& sharding) {
 LOCKSTEP_INLINE std::string cure_for(const Sharding& sharding) {
   if (sharding.cure != nullptr) return sharding.cure;
   if (sharding.kind == Sharding::sample) {
-    return "stack all the samples to get rows, or add up a term for each and call batch_sum";
+    return "stack all the samples to get rows, or add up a term for each and call batch_sum; "
+           "if each of the vector's tensors holds the whole batch, pass along(d, vector)";
   }
   if (sharding.kind == Sharding::local) {
     return "write along(d, t) if it holds this replica's rows along d, batch_sum(t, {}) if it is "

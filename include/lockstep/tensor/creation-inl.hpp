@@ -17,10 +17,11 @@ LOCKSTEP_INLINE Var from_host(const void* values, std::size_t count, const Shape
   }
   const Array array = empty_array(shape, dtype, device);
   if (count > 0) array.queue().upload(array.data, values, extent_bytes(array));
-  if (!tracks_sharding()) return Var(array);
+  if (!tracks_sharding()) return observed("tensor", Var(array));
   const std::string_view bytes(static_cast<const char*>(values), extent_bytes(array));
   const bool is_zero = bytes.find_first_not_of('\0') == std::string_view::npos;
-  return Var(array, constant_sharding("tensor", std::hash<std::string_view>{}(bytes), is_zero));
+  const std::size_t hash = std::hash<std::string_view>{}(bytes);
+  return observed("tensor", Var(array, constant_sharding("tensor", hash, is_zero)));
 }
 
 LOCKSTEP_INLINE Var empty(const Shape& shape, DType dtype, Device device) {
@@ -31,8 +32,8 @@ LOCKSTEP_INLINE Var full(const char* operation, const Shape& shape, Scalar value
                          Device device) {
   checked_numel(operation, shape);
   check_fits(operation, value, dtype);
-  return Var(full_array(shape, value, dtype, device),
-             filled_sharding(operation, shape, {&value, 1}, value.as<double>() == 0));
+  const Sharding sharding = filled_sharding(operation, shape, {&value, 1}, value.as<double>() == 0);
+  return observed(operation, Var(full_array(shape, value, dtype, device), sharding));
 }
 
 LOCKSTEP_INLINE Sharding sharding_like(const Var& prototype, Scalar value) {
@@ -57,7 +58,7 @@ LOCKSTEP_INLINE Var full_like(const Var& prototype, Scalar value) {
   check_fits("full_like", value, prototype.dtype());
   const Array array = empty_array_like(prototype.array(), prototype.dtype());
   array.queue().fill(array, value);
-  return Var(array, sharding_like(prototype, value));
+  return observed("full_like", Var(array, sharding_like(prototype, value)));
 }
 
 }  // namespace lockstep::detail

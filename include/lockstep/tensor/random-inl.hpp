@@ -36,7 +36,7 @@ LOCKSTEP_INLINE Var random(const char* operation, Draw draw, const Shape& shape,
   draw.count = state.count;
   const Array values = empty_array(shape, dtype, device);
   if (values.numel() > 0) values.queue().random(values, draw);
-  return Var(values, tracks_sharding() ? sharding : Sharding{});
+  return observed(operation, Var(values, tracks_sharding() ? sharding : Sharding{}));
 }
 
 /// Returns the sharding of a draw that is shaped like `prototype`. Unlike `rowwise_sharding`, it
