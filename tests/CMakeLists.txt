@@ -62,6 +62,20 @@ lockstep_add_doctest(cpu.long_random_programs lockstep_tests LABELS slow
 set_tests_properties(cpu.long_random_programs PROPERTIES
   ENVIRONMENT LOCKSTEP_TEST_PROGRAMS=20000 TIMEOUT 7200)
 
+add_custom_target(lockstep_slow_suite)
+foreach(type float bfloat16)
+  add_executable(random_programs_${type} EXCLUDE_FROM_ALL
+    parallel/random_programs_test.cpp support/builtin.cpp)
+  target_compile_definitions(random_programs_${type} PRIVATE LOCKSTEP_TEST_FLOAT=${type})
+  target_link_libraries(random_programs_${type} PRIVATE lockstep_test_main lockstep::lockstep)
+  set_target_properties(random_programs_${type} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+  add_dependencies(lockstep_slow_suite random_programs_${type})
+  lockstep_add_doctest(cpu.check_random_programs.${type} random_programs_${type} LABELS slow
+    ARGS "--test-case=*pass check_parallel")
+  set_tests_properties(cpu.check_random_programs.${type} PROPERTIES
+    ENVIRONMENT LOCKSTEP_TEST_PROGRAMS=5000)
+endforeach()
+
 add_subdirectory(compile_fail)
 add_subdirectory(packaging)
 add_subdirectory(pytorch)

@@ -116,7 +116,7 @@ suite_sanitize() {
 suite_full() {
   prepare clang-19 libclang-rt-19-dev
   configure_default -DLOCKSTEP_STRICT=ON -DLOCKSTEP_NVCC_TESTS=ON -DLOCKSTEP_BENCH=ON
-  build default
+  build default all lockstep_slow_suite
   note_what_is_left_out
   left_out+=("tests/run.sh mutants, pytorch, fuzz and toolchains")
   trap say_what_is_left_out EXIT

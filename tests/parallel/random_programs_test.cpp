@@ -13,8 +13,9 @@ namespace lockstep::test::random_programs {
 /// Everything that a training step gives or changes, by name.
 using Observations = std::map<std::string, std::vector<double>>;
 
-void observe(Observations& seen, const std::string& name, const Real& tensor) {
-  seen[name] = tensor.to_vector();
+template <class T>
+void observe(Observations& seen, const std::string& name, const Tensor<T>& tensor) {
+  seen[name] = cast<double>(tensor).to_vector();
   seen[name + "'s shape"].assign(tensor.shape().size(), 0);
   std::ranges::copy(tensor.shape(), seen[name + "'s shape"].begin());
 }
@@ -43,8 +44,8 @@ class Trial {
     has_penalty_ = dice.chance(0.25);
 
     manual_seed(number);
-    input_ = randn<double>(shape, device());
-    extra_ = randn<double>({2, dice.between(1, 3)}, device());
+    input_ = randn<Float>(shape, device());
+    extra_ = randn<Float>({2, dice.between(1, 3)}, device());
     program = {.number = number, .rows_dim = rows_dim, .may_mix = dice.chance(0.35)};
     program(along(rows_dim, input_.detach().requires_grad(true)),
             extra_.detach().requires_grad(true), samples_of(input_.detach().requires_grad(true)));
@@ -124,7 +125,7 @@ class Trial {
       if (weight.grad()) observe(seen, "the gradient of " + name, *weight.grad());
     }
     for (const auto& [name, buffer] : trained.named_buffers()) {
-      observe(seen, name, buffer.as<double>());
+      observe(seen, name, buffer.as<Float>());
     }
   }
 

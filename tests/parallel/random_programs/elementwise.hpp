@@ -50,7 +50,7 @@ inline Operations elementwise_operations() {
       binary("logic",
              [](X a, X b) {
                const Real c = generic(a);
-               return a * cast<double>(((c > b && c <= 1) || !(c >= -1)) ^ ((c == b) != (c < 0)));
+               return a * cast<Float>(((c > b && c <= 1) || !(c >= -1)) ^ ((c == b) != (c < 0)));
              }),
       unary("numbers", [](X x) { return 1 - -x / 2 + 2 / positive(x); }),
       unary("exp", [](X x) { return exp(x); }),
@@ -73,7 +73,7 @@ inline Operations elementwise_operations() {
       unary("gelu", [](X x) { return gelu(x) + gelu(x, "tanh"); }),
       unary("dropout", [](X x) { return dropout(x, 0.3); }),
       unary("randn_like", [](X x) { return x * randn_like(x); }),
-      unary("cast", [](X x) { return x + cast<double>(cast<std::int64_t>(generic(x))); }),
+      unary("cast", [](X x) { return x + cast<Float>(cast<std::int64_t>(generic(x))); }),
       unary("clone", [](X x) { return x.contiguous().clone(); }),
       unary("detach", [](X x) { return x * x.detach(); }),
       unary("in place", &in_place),

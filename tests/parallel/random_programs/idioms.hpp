@@ -14,10 +14,10 @@ inline Value marked_constant(Scope& s, const Real& y) {
 }
 
 inline Real made_constant(Scope& s, const Shape& shape) {
-  if (s.chance(0.5)) return full<double>(shape, s.between(1, 3), s.place());
-  std::vector<double> values(shape.numel());
-  for (double& value : values) value = s.between(-4, 4) / 4.0;
-  return tensor<double>(values, shape, s.place());
+  if (s.chance(0.5)) return full<Float>(shape, s.between(1, 3), s.place());
+  std::vector<Float> values(shape.numel());
+  for (Float& value : values) value = static_cast<Float>(static_cast<float>(s.between(-4, 4)) / 4);
+  return tensor<Float>(values, shape, s.place());
 }
 
 inline Value draw_constant_table(Scope& s) {
@@ -31,15 +31,16 @@ inline Value draw_constant_table(Scope& s) {
 
 inline Value draw_total_of_losses(Scope& s) {
   const Value x = s.with_rows();
-  Real total = zeros<double>({}, s.place());
-  for (int term = s.between(1, 3); term > 0; --term) total += mse_loss(x, sin(x * term)) / term;
+  Real total = zeros<Float>({}, s.place());
+  for (int term = s.between(1, 3); term > 0; --term)
+    total += cast<Float>(mse_loss(x, sin(x * term))) / term;
   if (s.has_mixed()) return s.crossed(x, total);
   return s.crossed(x, s.chance(0.5) ? batch_sum(total) : total);
 }
 
 inline Value draw_penalty(Scope& s) {
   const Value x = s.with_rows();
-  Real penalty = s.chance(0.7) ? zeros<double>({}, s.place()) : made_constant(s, {});
+  Real penalty = s.chance(0.7) ? zeros<Float>({}, s.place()) : made_constant(s, {});
   for (int term = s.between(0, 2); term > 0; --term) penalty += sum(square(s.weight({2})));
   s.note_crossing(x);
   if (!s.slips()) return marked_constant(s, batch_sum(sum(x)) + penalty);
@@ -51,7 +52,7 @@ inline Value draw_expand_by_size(Scope& s) {
   if (!x.has_rows()) return x;
   const Real weight = s.weight({1, 2});
   Real rows = s.chance(0.7) ? expand(weight, {x.size(0), -1})
-                            : ones<double>({x.size(0), 2}, s.place()) * weight;
+                            : ones<Float>({x.size(0), 2}, s.place()) * weight;
   const bool has_samples = x.filter == 0 && x.whole[0] == batch_size();
   if (!has_samples) return s.like(x, x * rows);
   if (s.chance(0.5)) rows = tanh(rows);
@@ -68,8 +69,8 @@ inline Value draw_expand_by_size(Scope& s) {
 inline Value draw_write_through_view(Scope& s) {
   const Value x = s.shaped({2});
   if (!x.has_rows() || s.has_mixed()) return x;
-  const Real table = s.chance(0.5) ? zeros<double>({x.size(0), 3}, s.place())
-                                   : ones<double>({x.size(0), 3}, s.place());
+  const Real table = s.chance(0.5) ? zeros<Float>({x.size(0), 3}, s.place())
+                                   : ones<Float>({x.size(0), 3}, s.place());
   const Real earlier_view = transpose(table, 0, 1);
   const Real columns = narrow(table, 1, s.below(2), 2);
   if (s.chance(0.5)) {
@@ -96,9 +97,10 @@ inline Value draw_stacked_samples(Scope& s) {
 inline Value draw_loop_over_samples(Scope& s) {
   const int slip = s.slips() ? s.below(4) : -1;
   const Real weight = s.weight({});
-  Real total = full<double>({}, slip == 0 ? 1 : 0, s.place());
+  Real total = full<Float>({}, slip == 0 ? 1 : 0, s.place());
   for (const Real& sample : s.samples) {
-    total += mse_loss(sample * weight, cos(sample), {slip == 1 ? Reduction::mean : Reduction::sum});
+    const Reduction kind = slip == 1 ? Reduction::mean : Reduction::sum;
+    total += cast<Float>(mse_loss(sample * weight, cos(sample), {kind}));
   }
   if (slip == 2) total = total + weight;
   if (slip == 3) total = tanh(total);
@@ -117,8 +119,8 @@ inline Value draw_own_rows(Scope& s) {
 inline Value draw_two_views(Scope& s) {
   const Value x = s.shaped({2});
   if (!x.has_rows() || x.filter != 0 || s.has_mixed()) return x;
-  const Real mean = s.buffer({2});
-  const Real variance = s.buffer({2});
+  const Statistic mean = s.statistic({2});
+  const Statistic variance = s.statistic({2});
   s.note_crossing(x);
   const Real both = dropout(batch_norm(cat({x, sin(x)}), mean, variance, {}, {}, true, 0.1, 0.1));
   const std::vector<Real> views = s.chance(0.5) ? chunk(both, 2) : split(both, x.size(0));

@@ -42,8 +42,8 @@ inline Value draw_batched_matmul(Scope& s) {
 inline Value draw_batch_norm(Scope& s) {
   const Value x = s.shaped(s.one_of({Shape{2}, Shape{2, 3}, Shape{2, 2, 2}}));
   const bool training = x.whole.numel() > 2 && s.chance(0.8);
-  const Real running_mean = s.buffer({2});
-  const Real running_var = s.buffer({2});
+  const Statistic running_mean = s.statistic({2});
+  const Statistic running_var = s.statistic({2});
   const Real weight = s.optional_weight({2});
   if (training) s.note_crossing(x);
   return s.like(x, batch_norm(x, running_mean, running_var, weight, s.optional_weight({2}),

@@ -77,7 +77,8 @@ inline Value draw_buffer_update(Scope& s) {
 }
 
 /// Calls `loss` with a drawn reduction. A sum is one shard's part, and is completed here.
-inline Value reduced(Scope& s, const Value& x, const std::function<Real(Reduction)>& loss) {
+inline Value reduced(Scope& s, const Value& x, const std::function<Statistic(Reduction)>& wide) {
+  const auto loss = [&](Reduction kind) { return cast<Float>(wide(kind)); };
   if (s.chance(0.2)) return s.like(x, loss(Reduction::none));
   if (s.chance(0.3)) return s.crossed(x, batch_sum(loss(Reduction::sum)));
   const Real average = loss(Reduction::mean);  // NaN if all labels are ignored.
@@ -85,7 +86,7 @@ inline Value reduced(Scope& s, const Value& x, const std::function<Real(Reductio
 }
 
 inline Operation elementwise_loss(const char* name,
-                                  Real (*f)(const Real&, const Real&, Reduction)) {
+                                  Statistic (*f)(const Real&, const Real&, Reduction)) {
   return {name, [f](Scope& s) {
             const Value x = s.with_rows();
             const Real target = generic(x * s.partner(x));
@@ -95,7 +96,7 @@ inline Operation elementwise_loss(const char* name,
 
 /// Many labels are ignored, and so often all those of a shard.
 inline Operation class_loss(const char* name,
-                            Real (*f)(const Real&, const Labels&, const Real&, Reduction)) {
+                            Statistic (*f)(const Real&, const Labels&, const Real&, Reduction)) {
   return {name, [f](Scope& s) {
             const Value x = s.shaped(s.one_of({Shape{3}, Shape{3, 2}}));
             const Labels target =
@@ -158,7 +159,7 @@ inline Operations collective_operations() {
       {"accuracy",
        [](Scope& s) {
          const Value x = s.shaped({3});
-         return s.crossed(x, accuracy(generic(x), argmax(randn_like(x), 1)));
+         return s.crossed(x, cast<Float>(accuracy(generic(x), argmax(randn_like(x), 1))));
        }},
   };
 }

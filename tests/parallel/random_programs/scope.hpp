@@ -13,7 +13,14 @@
 // know of a tensor was noted in a first run on the whole batch, so all replicas draw alike.
 namespace lockstep::test::random_programs {
 
-using Real = Tensor<double>;
+// The slow suite builds the programs for the other element types too.
+#ifdef LOCKSTEP_TEST_FLOAT
+using Float = LOCKSTEP_TEST_FLOAT;
+#else
+using Float = double;
+#endif
+using Real = Tensor<Float>;
+using Statistic = Tensor<detail::Wide<Float>>;
 using Labels = Tensor<std::int64_t>;
 
 class Dice {
@@ -47,10 +54,10 @@ struct Value : Real {
 
 /// What the first run of a program makes, and the later ones use in the same order.
 struct State {
-  std::vector<Parameter<double>> weights;
-  std::vector<Buffer<double>> statistics;
-  std::vector<nn::LSTM<double>> lstms;
-  std::vector<nn::GRU<double>> grus;
+  std::vector<Parameter<Float>> weights;
+  std::vector<Buffer<Float>> statistics;
+  std::vector<nn::LSTM<Float>> lstms;
+  std::vector<nn::GRU<Float>> grus;
   std::vector<Shape> notes;
   bool is_planned = false;
   // Of the first run.
@@ -157,10 +164,10 @@ class Scope : public Dice {
     const bool is_tied = chance(0.4);
     const bool is_frozen = chance(0.1);
     if (!state_.is_planned) {
-      Parameter<double> made(rand<double>(shape, place()) - 0.4);
+      Parameter<Float> made(rand<Float>(shape, place()) - 0.4);
       made.requires_grad(!is_frozen);
-      const Parameter<double>* chosen = &made;
-      for (const Parameter<double>& earlier : state_.weights) {
+      const Parameter<Float>* chosen = &made;
+      for (const Parameter<Float>& earlier : state_.weights) {
         if (is_tied && earlier.shape() == shape) chosen = &earlier;
       }
       state_.weights.push_back(*chosen);
@@ -170,14 +177,16 @@ class Scope : public Dice {
   Real optional_weight(const Shape& shape) { return chance(0.7) ? weight(shape) : Real(); }
   /// A buffer of positive values.
   Real buffer(const Shape& shape) {
-    if (!state_.is_planned) state_.statistics.emplace_back(rand<double>(shape, place()) + 0.5);
+    if (!state_.is_planned) state_.statistics.emplace_back(rand<Float>(shape, place()) + 0.5);
     return state_.statistics.at(next_buffer_++);
   }
-  const nn::LSTM<double>& lstm(std::int64_t inputs, const nn::RecurrentOptions& options) {
+  /// The same, in the type of a batch norm's running statistics.
+  Statistic statistic(const Shape& shape) { return cast<detail::Wide<Float>>(buffer(shape)); }
+  const nn::LSTM<Float>& lstm(std::int64_t inputs, const nn::RecurrentOptions& options) {
     if (!state_.is_planned) state_.lstms.emplace_back(inputs, 2, options).to(place());
     return state_.lstms.at(next_lstm_++);
   }
-  const nn::GRU<double>& gru(std::int64_t inputs, const nn::RecurrentOptions& options) {
+  const nn::GRU<Float>& gru(std::int64_t inputs, const nn::RecurrentOptions& options) {
     if (!state_.is_planned) state_.grus.emplace_back(inputs, 2, options).to(place());
     return state_.grus.at(next_gru_++);
   }

@@ -132,7 +132,7 @@ inline Value draw_positions_in_batch(Scope& s) {
   const Value x = s.values.front();
   Shape shape = Shape::filled(x.dim(), 1);
   shape[x.rows] = -1;
-  const Real places = arange<double>(batch_offset(), batch_offset() + x.size(x.rows), s.place());
+  const Real places = arange<Float>(batch_offset(), batch_offset() + x.size(x.rows), s.place());
   return s.like(x, x + reshape(places, shape) / batch_size());
 }
 
