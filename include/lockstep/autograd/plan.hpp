@@ -78,12 +78,11 @@ class Plan {
   /// node, or the task alone.
   std::pair<int, int> parts_of(int index) const {
     const CollectiveNode* collective = tasks[index].node->collective;
+    if (collective == nullptr) return {index, index + 1};
     int first = index;
     int last = index + 1;
-    while (collective != nullptr && first > 0 && tasks[first - 1].node->collective == collective)
-      --first;
-    while (collective != nullptr && last < size() && tasks[last].node->collective == collective)
-      ++last;
+    while (first > 0 && tasks[first - 1].node->collective == collective) --first;
+    while (last < size() && tasks[last].node->collective == collective) ++last;
     return {first, last};
   }
 

@@ -37,11 +37,9 @@ inline Rescaling rescaling(const Shape& shape, int dim, const InterpolateOptions
 }
 
 inline std::vector<std::int64_t> nearest_positions(std::int64_t size, const Rescaling& to) {
-  std::vector<std::int64_t> positions;
-  positions.reserve(to.size);
+  std::vector<std::int64_t> positions(to.size);
   for (std::int64_t i = 0; i < to.size; ++i) {
-    positions.push_back(
-        std::min(static_cast<std::int64_t>(static_cast<float>(i) * to.step), size - 1));
+    positions[i] = std::min(static_cast<std::int64_t>(static_cast<float>(i) * to.step), size - 1);
   }
   return positions;
 }

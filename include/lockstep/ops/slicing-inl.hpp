@@ -136,9 +136,8 @@ LOCKSTEP_INLINE std::vector<Var> chunk(const Var& x, std::int64_t chunks, std::i
 
 LOCKSTEP_INLINE std::vector<Var> unbind(const Var& x, std::int64_t along) {
   const std::int64_t size = x.shape()[checked_dim("unbind", along, x.dims())];
-  std::vector<Var> slices;
-  slices.reserve(size);
-  for (std::int64_t index = 0; index < size; ++index) slices.push_back(select(x, along, index));
+  std::vector<Var> slices(size);
+  for (std::int64_t index = 0; index < size; ++index) slices[index] = select(x, along, index);
   return slices;
 }
 
