@@ -7,9 +7,8 @@
 
 #include "ops/support.hpp"
 
-namespace lockstep::test::special_values_test {
+namespace lockstep::test::ops::special_values {
 
-using namespace ops;
 using Floats = Tensor<float>;
 
 template <class T = float>
@@ -241,4 +240,4 @@ TEST_CASE("batch norm refuses a momentum that gives no average") {
   }
 }
 
-}  // namespace lockstep::test::special_values_test
+}  // namespace lockstep::test::ops::special_values

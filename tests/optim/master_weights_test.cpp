@@ -1,6 +1,7 @@
 #include <functional>
 
 #include "io/files.hpp"
+#include "lockstep/optim/param_state.hpp"
 #include "support/values.hpp"
 
 namespace lockstep::test::master_weights {
