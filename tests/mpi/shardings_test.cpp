@@ -12,17 +12,16 @@ struct Stateless {
   LOCKSTEP_MODULE()
 };
 
-/// Runs `f` with one replica in each process, so that only the processes can be compared.
 Real run_in_group(const std::function<Real(const Real&)>& f, const Real& own_rows) {
-  DataParallel net(Stateless{},
-                   {.devices = {own_devices().front()}, .timeout = patience, .group = world()});
+  DataParallel net(Stateless{}, in_group());
   return net.run([&](Stateless&, const Real& x) { return f(x); }, own_rows);
 }
 
 TEST_CASE("processes compare the host values of a constant") {
-  const Real x = ones<double>({2});
+  // With one row, a process runs one replica, so only the processes can be compared.
+  const Real x = ones<double>({1});
   const auto table = [](const Real& rows) { return batch_sum(rows) * tensor<double>({1, 2, 3}); };
-  const double count = 2.0 * world().size();
+  const double count = world().size();
   check_same(run_in_group(table, x), tensor<double>({count, 2 * count, 3 * count}));
   check_error([&] { run_in_group([](const Real&) { return full<double>({}, rank()); }, x); },
               {"from full", "differ between the replicas"});

@@ -47,7 +47,10 @@ TEST_CASE("check_parallel passes a ReLU and a maximum that rounding alone tips")
     const auto gradient_on = [&](int count) {
       return grad(wrapped(Stateless{}, count).run(f, x), x);
     };
-    tipped += max(abs(gradient_on(1) - gradient_on(7))).item() > 0.5 ? 1 : 0;
+    // On some device lists, one split adds in the order of one device's kernel.
+    for (const int count : {3, 7}) {
+      tipped += max(abs(gradient_on(1) - gradient_on(count))).item() > 0.5 ? 1 : 0;
+    }
   }
   CHECK(tipped > 0);
 }

@@ -67,11 +67,11 @@ inline Sharding sharding_after_write(const char* operation, Linearity linearity,
   const bool is_guess = before.is_inferred && before.is_split_dependent();
   if (overwrites &&
       (before.kind == Sharding::constant || before.kind == Sharding::sample || is_guess)) {
-    before = {.kind = Sharding::constant,
-              .is_expanded = before.is_expanded,
-              .is_zero = true,
-              .hash = before.hash,
-              .cause = before.cause};
+    before = Sharding{.kind = Sharding::constant,
+                      .is_expanded = before.is_expanded,
+                      .is_zero = true,
+                      .hash = before.hash,
+                      .cause = before.cause};
   }
   const TensorSpec old(target.array(), before);
   Sharding after = elementwise_sharding(operation, linearity, target.shape(), {old, source});
