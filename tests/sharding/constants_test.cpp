@@ -185,6 +185,18 @@ TEST_CASE("own_rows takes a replica's rows of a gathered tensor") {
   check_advice([&](N, X x) { return batch_sum(exp(slice(all_gather(x), x))); }, "own_rows",
                [](N, X x) { return batch_sum(exp(own_rows(all_gather(x)))); });
   check_says([&](N, X x) { return x * sum(slice(all_gather(x), x)); }, "own_rows");
+  check_says(
+      [&](N, X x) {
+        const Real rows = x.detach().requires_grad(true);
+        return grad(sum(square(slice(all_gather(rows), x))), rows);
+      },
+      "own_rows");
+  check_says(
+      [&](N, X x) {
+        batch_norm(slice(all_gather(x), x), Real(), Real(), Real(), Real(), true);
+        return x;
+      },
+      "batch_norm: a tensor from narrow");
   check_like_one_device([](N, X x) { return x * own_rows(softmax(all_gather(x), 0)); });
   check_like_one_device([](N, X x) { return own_rows(transpose(all_gather(x), 0, 2), -1); });
   check_like_one_device([](N, X x) { return own_rows(flatten(all_gather(x))) * flatten(x); });

@@ -213,6 +213,11 @@ inline std::vector<Var> grad_inside(Replica& replica, const Var& y, const Var& s
 
 inline void check_grad_shardings(const Var& y, const Var& given, Vars inputs) {
   refuse_mixed("grad", y.sharding());
+  if (!y.sharding().is_per_shard()) {
+    // Only the first replica's output is seeded, so it must stand for all.
+    expect_equal("grad", y.sharding());
+    warn_if_expanded("grad", y.sharding());
+  }
   for (const Var& x : inputs) {
     refuse_mixed("grad", x.sharding());
     const Sharding& own = x.sharding();

@@ -64,7 +64,10 @@ inline Sharding batch_norm_sharding(const Var& x, const BatchNormArguments& in) 
     warn_if_averaging_samples(name, sharding);
     // The running variance depends on the number of values, which a shared input would multiply.
     if (sharding.kind == Sharding::constant) expect_own_term(name, sharding);
-    if (sharding.kind == Sharding::replicate) warn_if_expanded(name, sharding);
+    if (sharding.kind == Sharding::replicate) {
+      expect_equal(name, sharding);
+      warn_if_expanded(name, sharding);
+    }
   }
   sharding = layer_sharding(name, x, x.dims(), false,
                             {in.weight, in.bias, in.running_mean, in.running_var});

@@ -10,7 +10,7 @@ namespace lockstep::test::random_programs {
 
 /// A value that is the same everywhere. Unmarked, a later draw or sum could not tell that.
 inline Value marked_constant(Scope& s, const Real& y) {
-  return s.value(s.slips() ? y : whole(y), -1, 0);
+  return s.value(s.slips() || s.has_mixed() ? y : whole(y), -1, 0);
 }
 
 inline Real made_constant(Scope& s, const Shape& shape) {
@@ -84,6 +84,7 @@ inline Value draw_write_through_view(Scope& s) {
 
 inline Value draw_stacked_samples(Scope& s) {
   std::vector<Real> terms;
+  terms.reserve(s.samples.size());
   const Real weight = s.weight({});
   for (const Real& sample : s.samples) terms.push_back(tanh(sample * weight));
   const int dim = s.below(terms.front().dim() + 1);

@@ -72,6 +72,7 @@ class LinkCheck {
   /// sends, so it must come second.
   void check_sum(Communicator& communicator, Seconds timeout) {
     std::vector<View> buffers;
+    buffers.reserve(ends_.size());
     for (std::size_t rank = 0; rank < ends_.size(); ++rank) {
       buffers.push_back({terms(rank), DType::float32, bytes_ / sizeof(float), 1});
     }
