@@ -11,7 +11,7 @@ import test_operations
 import test_training
 
 # These say how a tensor relates to the batch, which PyTorch has no word for.
-WITHOUT_COUNTERPART = {"whole", "along", "local", "all_gather"}
+WITHOUT_COUNTERPART = {"whole", "along", "local", "all_gather", "own_rows"}
 
 
 def public_names(pattern, folder):
