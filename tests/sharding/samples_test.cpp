@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <array>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -201,6 +203,30 @@ TEST_CASE("along splits every tensor of a vector, and whole none") {
     CHECK(kept.at(0).to_vector() == scattered({3, 5}).to_vector());
     check_error([&] { net.run([](N, X, V) {}, column(), scales); }, {"along(d, vector)"});
   }
+}
+
+struct Counter {
+  template <class... Arguments>
+  std::int64_t forward(const Arguments&... /*arguments*/) const {
+    return batch_size();
+  }
+  LOCKSTEP_MODULE()
+};
+
+TEST_CASE("a bare module finds the batch size that a wrapper finds") {
+  const auto check = [](const auto&... arguments) {
+    CHECK(Counter{}(arguments...) == 4);
+    CHECK(DataParallel(Counter{}, {.devices = replicas(3)})(arguments...) == 4);
+  };
+  const Real x = column();
+  check(along(0, std::vector{std::pair(x, x)}));
+  check(along(1, std::vector{List{scattered({3, 4})}}));
+  check(whole(std::vector{std::pair(x, x)}), x);
+  check(List{}, x);
+  check(std::array{x, x});
+  check(std::pair(2.0, std::optional(x)));
+  check(std::vector(4, std::pair(scattered({2}), 1)));
+  CHECK(Counter{}(List{}) == 0);
 }
 
 TEST_CASE("a returned vector of constants is not joined in silence") {

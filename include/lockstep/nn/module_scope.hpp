@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "lockstep/nn/arguments.hpp"
 #include "lockstep/nn/inventory.hpp"
 
 namespace lockstep::detail {
@@ -28,38 +29,6 @@ class ModuleScope {
   Context before_;
   ModuleNames names_;
 };
-
-/// Returns the size along which `DataParallel` would split this argument, or -1 if it would not.
-template <class Argument>
-std::int64_t rows_of(const Argument& argument) {
-  if constexpr (TensorLike<Argument>) {
-    if (!argument.defined() || argument.dim() == 0) return -1;
-    const Sharding& sharding = var(argument).sharding();
-    if (!sharding.is_explicit) return var(argument).shape()[0];
-    return sharding.kind == Sharding::shard ? var(argument).shape()[sharding.dim] : -1;
-  } else if constexpr (requires { argument.lockstep_rows(); }) {
-    return argument.lockstep_rows();
-  } else if constexpr (is_sequence<Argument>) {
-    if constexpr (TensorLike<typename Argument::value_type>) {
-      // A vector that `along` or `whole` has marked is not a list of samples.
-      const auto first = argument.begin();
-      if (first != argument.end() && first->defined() && var(*first).sharding().is_explicit) {
-        return rows_of(*first);
-      }
-    }
-    return static_cast<std::int64_t>(argument.size());
-  } else {
-    return -1;
-  }
-}
-
-/// Returns the batch size of the first argument that has one, or -1.
-template <class... Arguments>
-std::int64_t first_rows_of(const Arguments&... arguments) {
-  std::int64_t rows = -1;
-  static_cast<void>((((rows = rows_of(arguments)) >= 0) || ...));
-  return rows;
-}
 
 }  // namespace lockstep::detail
 
