@@ -101,7 +101,20 @@ TEST_CASE("a constant may be written to a buffer only if all replicas made the s
   CHECK(net.replica(2).level.item() == 10);
   check_error(
       [&] { net.run([](Tracker& m, X x) { m.level.add_(ones_beside(x) * x.size(0)); }, column()); },
-      {"add_", "differ between the replicas", "batch_size()"});
+      {"add_", "differ between the replicas", "batch_size()", "batch_sum(t, {})"});
+}
+
+TEST_CASE("both cures for a buffer's differing constant count the whole batch") {
+  for (const int devices : device_counts) {
+    DataParallel net(Tracker{}, {.devices = replicas(devices)});
+    net.run(
+        [](Tracker& m, X x) {
+          m.level.add_(ones_beside(x) * batch_size());
+          m.level.add_(batch_sum(local(ones_beside(x) * x.size(0)), {}));
+        },
+        column());
+    CHECK(net.replica(devices - 1).level.item() == 8);
+  }
 }
 
 TEST_CASE("a shared tensor whose host values differ between replicas is named") {

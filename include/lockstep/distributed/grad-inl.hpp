@@ -162,7 +162,7 @@ inline Sharding sharding_of_gradient(const Var& y, const Var& x) {
   // and has no dimension for them, its gradient is one shard's part.
   const Sharding::Kind output = y.sharding().kind;
   const bool may_have_met_rows =
-      output == Sharding::replicate || output >= Sharding::shard || y.sharding().is_whole_batch;
+      output == Sharding::replicate || y.sharding().is_from_rows() || y.sharding().is_whole_batch;
   if (own.kind == Sharding::constant && may_have_met_rows) {
     const std::int64_t samples = std::max<std::int64_t>(local_batch_size(), 1);
     const bool may_hold_rows =
@@ -224,7 +224,7 @@ inline void check_grad_shardings(const Var& y, const Var& given, Vars inputs) {
     if (!own.is_per_shard()) warn_if_expanded("grad", own);
     // Every replica seeds an output that is not replicated. Their gradients add up at a replicated
     // input, and on the way back through a collective.
-    const bool stays_apart = own.is_per_shard() && own.kind <= Sharding::local;
+    const bool stays_apart = own.is_per_shard() && !own.is_from_rows();
     if (y.sharding().is_per_shard() && (!stays_apart || y.sharding().is_whole_batch)) {
       expect_own_term("grad", y.sharding());
     }
@@ -234,7 +234,7 @@ inline void check_grad_shardings(const Var& y, const Var& given, Vars inputs) {
   const bool is_aligned = y.sharding().kind == Sharding::shard &&
                           sharding.kind == Sharding::shard && sharding.dim == y.sharding().dim &&
                           sharding.stretches == y.sharding().stretches;
-  if ((sharding.is_per_shard() && sharding.kind <= Sharding::local) || is_aligned) return;
+  if ((sharding.is_per_shard() && !sharding.is_from_rows()) || is_aligned) return;
   if (sharding.kind == Sharding::replicate && y.sharding().kind != Sharding::shard) return;
   fail("grad: the output is ", describe_sharding(y.sharding()), " but its gradient is ",
        describe_sharding(sharding), "; make the gradient with ones_like(y), or from the same rows");

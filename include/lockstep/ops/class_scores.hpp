@@ -53,7 +53,7 @@ inline Var class_weights(const char* operation, const Var& scores, const Var& we
   if (needs_graph({weight})) fail(operation, ": class weights have no gradient; detach() them");
   const Sharding sharding = kept_sharding(weight);
   expect_equal(operation, sharding);
-  if (sharding.kind > Sharding::local) {
+  if (sharding.is_from_rows()) {
     fail(operation, ": the class weights are ", describe_sharding(sharding),
          "; pass them as whole(weight), ", "or count the classes with batch_sum");
   }

@@ -21,8 +21,7 @@ LOCKSTEP_INLINE bool prepare_collective(const char* operation, const Sharding& s
 
 LOCKSTEP_INLINE Sharding reduced_batch_sharding(const Sharding& sharding, bool is_mean) {
   if (sharding.kind == Sharding::replicate) return sharding;
-  const bool may_be_per_sample =
-      is_mean && sharding.kind <= Sharding::local && !sharding.is_whole_batch;
+  const bool may_be_per_sample = is_mean && !sharding.is_from_rows() && !sharding.is_whole_batch;
   return {.is_whole_batch = !may_be_per_sample, .is_mean_of_local = may_be_per_sample};
 }
 

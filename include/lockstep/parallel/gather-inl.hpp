@@ -60,9 +60,7 @@ LOCKSTEP_INLINE void Gather::check_joinable(const std::string& name, const Var& 
   const Sharding& own = x.sharding();
   if (!own.is_split_dependent()) return;
   if (!own.is_inferred) fail_ungatherable(name, x);
-  warn_once(concat("DataParallel: an element of ", name, " is ", describe_sharding(own),
-                   ", so it depends on how the batch is split; ", cure_for(own),
-                   ". If that dependence is meant, say so with local(t)"));
+  warn_once(concat("DataParallel: an element of ", name, " is ", describe_split_dependence(own)));
 }
 
 LOCKSTEP_INLINE Var Gather::on_output_device(const Var& x) const {

@@ -40,12 +40,15 @@ inline void report(const SharedUse& use) {
                      "counted once for each; write whole(t) if it is one constant, or local(t) " +
                      "if it is each replica's own term");
   }
-  const std::string message =
+  const std::string problem =
       tensor + " was made from host values that differ between the replicas, such as x.size(0) " +
-      "or batch_offset(), but is used as if it were the same on all; use batch_size(), take this " +
-      "replica's rows with own_rows(t, dim), or write local(t) if the difference is meant";
-  if (use.expectation == Expectation::state) fail(message);
-  warn_once(message);
+      "or batch_offset(), but is used as if it were the same on all; use batch_size(), ";
+  // A buffer or a result cannot be local, so those get another cure.
+  if (use.expectation == Expectation::state) {
+    fail(problem, "or add up the replicas' own terms with batch_sum(t, {})");
+  }
+  warn_once(problem + "take this replica's rows with own_rows(t, dim), or write local(t) if the " +
+            "difference is meant");
 }
 
 /// A position within a shard stands for no fixed sample, so only code that visits all of them does

@@ -40,9 +40,8 @@ LOCKSTEP_INLINE std::string cure_for(const Sharding& sharding) {
            "this replica's part of a sum, or whole(t) if it is equal everywhere";
   }
   if (sharding.kind == Sharding::partial) {
-    return "complete the sum with batch_sum(t, {}); for a mean use batch_mean, or divide the sum "
-           "by "
-           "batch_size() and not by x.size(0)";
+    return "complete the sum with batch_sum(t, {}); for a mean use batch_mean, or divide the "
+           "sum by batch_size() and not by x.size(0)";
   }
   if (sharding.summed_by != nullptr) {
     return concat("complete the sum with batch_sum(t, {}) before ", sharding.cause);
@@ -55,10 +54,15 @@ LOCKSTEP_INLINE std::string cure_for(const Sharding& sharding) {
                 "batch's rows, take this replica's with own_rows");
 }
 
+LOCKSTEP_INLINE std::string describe_split_dependence(const Sharding& sharding) {
+  return concat(describe_sharding(sharding), ", so it depends on how the batch is split; ",
+                cure_for(sharding),
+                ". If that dependence is meant, say so with along(d, t) or local(t)");
+}
+
 LOCKSTEP_INLINE void fail_split_dependent(const char* operation, TensorSpec x) {
-  fail(operation, ": an argument of shape ", x.shape(), " is ", describe_sharding(x.sharding()),
-       ", so it depends on how the batch is split; ", cure_for(x.sharding()),
-       ". If that dependence is meant, say so with along(d, t) or local(t)");
+  fail(operation, ": an argument of shape ", x.shape(), " is ",
+       describe_split_dependence(x.sharding()));
 }
 
 LOCKSTEP_INLINE void warn_of_operand(const char* operation, const Sharding& sharding,
@@ -82,9 +86,7 @@ LOCKSTEP_INLINE void warn_if_averaging_samples(const char* operation, const Shar
 LOCKSTEP_INLINE void refuse_mixed(const char* operation, const Sharding& sharding) {
   if (sharding.kind != Sharding::mixed) return;
   const std::string message =
-      concat(operation, ": an argument is ", describe_sharding(sharding),
-             ", so it depends on how the batch is split; ", cure_for(sharding),
-             ". If that dependence is meant, say so with along(d, t) or local(t)");
+      concat(operation, ": an argument is ", describe_split_dependence(sharding));
   if (!sharding.is_inferred) fail(message);
   warn_once(message);
 }

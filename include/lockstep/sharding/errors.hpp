@@ -13,6 +13,9 @@ std::string describe_sharding(const Sharding& sharding);
 /// Returns advice on how to get the whole batch's value from a tensor that is not rows or shared.
 std::string cure_for(const Sharding& sharding);
 
+/// Does what `describe_sharding` does for a partial or mixed tensor, and adds the cure.
+std::string describe_split_dependence(const Sharding& sharding);
+
 [[noreturn]] void fail_split_dependent(const char* operation, TensorSpec x);
 
 /// Warns that `operation` was given a tensor with this sharding. `problem` ends with the cure.

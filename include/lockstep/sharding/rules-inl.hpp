@@ -50,7 +50,7 @@ LOCKSTEP_INLINE Sharding elementwise_sharding(const char* operation, Linearity l
   if (!tracks_sharding()) return {};
   const Sharding* first = nullptr;
   const Sharding* sample = nullptr;
-  const Sharding* guess = nullptr;  // An operand that mixed rows which were only inferred.
+  const Sharding* inferred_mix = nullptr;  // An operand that mixed rows which were only inferred.
   int stretches = 1;
   int dim = 0;
   bool is_regular = false;
@@ -59,7 +59,7 @@ LOCKSTEP_INLINE Sharding elementwise_sharding(const char* operation, Linearity l
     if (!operand.defined()) continue;
     const Sharding& own = operand.sharding();
     if (own.kind == Sharding::sample) sample = &own;
-    if (own.is_split_dependent() && own.is_inferred) guess = &own;
+    if (own.is_split_dependent() && own.is_inferred) inferred_mix = &own;
     if (own.kind != Sharding::shard) continue;
     const int own_dim = own.dim + shape.dims() - operand.dims();
     if (first == nullptr) {
@@ -79,8 +79,9 @@ LOCKSTEP_INLINE Sharding elementwise_sharding(const char* operation, Linearity l
     is_inferred = is_inferred && own.is_inferred;
   }
   if (first == nullptr) return sharding_without_rows(operation, linearity, operands);
-  if (guess != nullptr && is_inferred)
-    return guess->kind == Sharding::mixed ? *guess : guess->mixed_by(operation);
+  if (inferred_mix != nullptr && is_inferred)
+    return inferred_mix->kind == Sharding::mixed ? *inferred_mix
+                                                 : inferred_mix->mixed_by(operation);
   // With one sample in the shard, a tensor built from it may have been meant as that sample's.
   if (sample != nullptr && is_inferred && local_batch_size() == 1) return *sample;
   for (TensorSpec operand : operands) {

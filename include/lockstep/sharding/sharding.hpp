@@ -84,6 +84,8 @@ struct Sharding {
   bool is_per_shard() const { return kind != replicate; }
   /// Whether the tensor counts as equal on all replicas when it meets rows or is returned.
   bool is_shared() const { return kind <= constant; }
+  /// Whether the tensor holds rows, or was made from them by a sum or a mixing operation.
+  bool is_from_rows() const { return kind >= shard; }
   bool is_split_dependent() const { return kind >= partial; }
 
   Sharding moved_to(int new_dim) const {

@@ -64,9 +64,9 @@ inline Sharding sharding_after_write(const char* operation, Linearity linearity,
     before.is_zero = false;
     return before;
   }
-  const bool is_guess = before.is_inferred && before.is_split_dependent();
+  const bool is_inferred_mix = before.is_inferred && before.is_split_dependent();
   if (overwrites &&
-      (before.kind == Sharding::constant || before.kind == Sharding::sample || is_guess)) {
+      (before.kind == Sharding::constant || before.kind == Sharding::sample || is_inferred_mix)) {
     before = Sharding{.kind = Sharding::constant,
                       .is_expanded = before.is_expanded,
                       .is_zero = true,
