@@ -9,6 +9,7 @@
 #include "lockstep/backend/cpu/conv.hpp"
 #include "lockstep/backend/cpu/copy.hpp"
 #include "lockstep/backend/cpu/cross_entropy.hpp"
+#include "lockstep/backend/cpu/fused.hpp"
 #include "lockstep/backend/cpu/indexing.hpp"
 #include "lockstep/backend/cpu/map.hpp"
 #include "lockstep/backend/cpu/matmul.hpp"
@@ -27,7 +28,7 @@ namespace lockstep::detail::cpu {
 /// has its own lock, so any number of threads may use one queue.
 class CpuQueue final : public Queue {
  public:
-  explicit CpuQueue(Device device) : allocator_(device) {}
+  explicit CpuQueue(Device device) : allocator_(device) { set_fused(&fused_kernels_); }
 
   CachingAllocator& allocator() { return allocator_; }
 
@@ -146,6 +147,7 @@ class CpuQueue final : public Queue {
   }
 
   CachingAllocator allocator_;
+  CpuFusedKernels fused_kernels_{allocator_};
 };
 
 }  // namespace lockstep::detail::cpu

@@ -9,6 +9,7 @@
 #include "lockstep/backend/cuda/borrowing.hpp"
 #include "lockstep/backend/cuda/conv.hpp"
 #include "lockstep/backend/cuda/faults.hpp"
+#include "lockstep/backend/cuda/fused.hpp"
 #include "lockstep/backend/cuda/kernels/copy.hpp"
 #include "lockstep/backend/cuda/kernels/cross_entropy.hpp"
 #include "lockstep/backend/cuda/kernels/generate.hpp"
@@ -33,7 +34,9 @@ namespace lockstep::detail::cuda {
 class CudaQueue final : public Queue {
  public:
   CudaQueue(Gpu& gpu, PinnedAllocator& pinned)
-      : gpu_(gpu), allocator_(gpu), transfers_(gpu, allocator_, pinned), copies_(gpu, pinned) {}
+      : gpu_(gpu), allocator_(gpu), transfers_(gpu, allocator_, pinned), copies_(gpu, pinned) {
+    set_fused(&fused_kernels_);
+  }
 
   Endpoint endpoint() { return {gpu_, allocator_, transfers_, copies_}; }
 
@@ -176,6 +179,7 @@ class CudaQueue final : public Queue {
   OutgoingCopies copies_;
   Matmuls matmuls_;
   Convolutions convolutions_;
+  CudaFusedKernels fused_kernels_{gpu_, allocator_};
 };
 
 }  // namespace lockstep::detail::cuda
