@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -11,6 +12,7 @@
 #include <vector>
 
 #include "lockstep/autograd/accumulate_grad.hpp"
+#include "lockstep/core/modes.hpp"
 #include "lockstep/distributed/replicated_storage.hpp"
 #include "lockstep/replica/device_mesh.hpp"
 
@@ -23,14 +25,19 @@ namespace lockstep::detail {
 ///
 /// The buckets are made once, when a module is wrapped: `assign_buckets` takes the parameters in
 /// the model's order, gives each a slot in the open bucket of its type, and opens a new bucket when
-/// that one is full. It then gives the leaf of every copy a `BucketSink` for that slot.
+/// that one is full. It then gives the leaf of every copy a `BucketSink` for that slot. A frozen
+/// parameter's slot is left out of the buffer, so it costs neither memory nor traffic.
 class GradBucket {
  public:
   struct Slot {
-    View layout{};            ///< It has no address.
-    std::int64_t offset = 0;  ///< In elements.
+    View layout{};             ///< It has no address.
+    std::int64_t offset = -1;  ///< In elements. It is negative while the slot is left out.
+    bool is_frozen = false;
     bool has_gradient = false;
     GradientHealth health{};
+
+    bool has_memory() const { return offset >= 0; }
+    bool needs_memory() const { return !is_frozen || has_gradient; }
   };
 
   static std::shared_ptr<GradBucket> create(const ReplicaGroup& group, DType dtype) {
@@ -55,16 +62,15 @@ class GradBucket {
   std::uint64_t id() const { return id_; }
   /// Names the bucket to the other processes of its group, which make theirs in the same order.
   std::int64_t index() const { return index_; }
-  std::size_t bytes() const { return static_cast<std::size_t>(length_) * size_of(dtype_); }
+  /// Returns the size of all slots, frozen or not.
+  std::size_t bytes() const { return bytes_; }
   Slot& slot(int index) { return slots_[index]; }
 
-  /// Returns the new slot's index. All slots must be added before the first `prepare_for_writes`.
-  int add_slot(const AccumulateGrad& leaf) {
-    constexpr std::size_t alignment = 256;  // The vendors' fastest kernels ask this of an output.
-    const auto unit = static_cast<std::int64_t>(alignment / size_of(dtype_));
-    const Shape& shape = leaf.result().shape;
-    slots_.push_back({.layout = {nullptr, dtype_, shape, leaf.strides}, .offset = length_});
-    length_ += (shape.numel() + unit - 1) / unit * unit;
+  /// Returns the new slot's index.
+  int add_slot(const AccumulateGrad& leaf, bool is_frozen) {
+    const View layout{nullptr, dtype_, leaf.result().shape, leaf.strides};
+    slots_.push_back({.layout = layout, .is_frozen = is_frozen});
+    bytes_ += static_cast<std::size_t>(length_of(slots_.back())) * size_of(dtype_);
     return static_cast<int>(slots_.size()) - 1;
   }
 
@@ -76,17 +82,29 @@ class GradBucket {
     return array;
   }
 
-  /// Allocates on first use, so that frozen layers and inference need no memory. If the user still
-  /// holds a view from `grad()` and some slot is empty, the bucket moves to new memory, so that the
-  /// view keeps its values.
+  /// Allocates on first use, so that inference needs no memory. The bucket moves to new memory if
+  /// parameters have been frozen or unfrozen. It also does so if the user still holds a view from
+  /// `grad()` and some slot is empty, so that the view keeps its values.
   void prepare_for_writes() {
     if (memory_ != nullptr) memory_->before_read();
+    const auto is_misplaced = [](const Slot& s) { return s.has_memory() != s.needs_memory(); };
+    const auto is_empty = [](const Slot& s) { return s.has_memory() && !s.has_gradient; };
     const auto is_viewed = [](const auto& block) { return block.use_count() > 1; };
-    if (memory_ == nullptr || (std::ranges::any_of(memory_->blocks(), is_viewed) &&
-                               !std::ranges::all_of(slots_, &Slot::has_gradient))) {
-      reallocate();
+    if (memory_ == nullptr || std::ranges::any_of(slots_, is_misplaced)) {
+      lay_out();
+    } else if (std::ranges::any_of(memory_->blocks(), is_viewed) &&
+               std::ranges::any_of(slots_, is_empty)) {
+      reallocate([this](int rank) { return cloned(flat(rank)); });
     }
     for (const std::shared_ptr<Storage>& block : memory_->blocks()) block->begin_write();
+  }
+
+  /// Frees the buffers if all parameters are frozen and have no gradients, since no backward pass
+  /// will then come to shrink them.
+  void release_if_unneeded() {
+    if (memory_ == nullptr || std::ranges::any_of(slots_, &Slot::needs_memory)) return;
+    memory_ = nullptr;
+    for (Slot& slot : slots_) slot.offset = -1;
   }
 
   /// Writes one rank's gradient to its slot before the all-reduce, or zeros if `term` is undefined.
@@ -106,7 +124,9 @@ class GradBucket {
   /// are sent too, since that is cheaper than a further collective. A slot that already holds a sum
   /// must not be summed again, so it splits the range.
   void all_reduce(std::span<const int> indices, Overlap overlap) {
-    group_.process_rendezvous({RendezvousKind::bucket_all_reduce});
+    // The buffers' lengths differ if the processes have frozen different parameters.
+    const View buffer = flat(0);
+    group_.process_rendezvous({.kind = RendezvousKind::bucket_all_reduce, .buffer = &buffer});
     for (std::size_t first = 0, last = 0; last < indices.size(); ++last) {
       const auto after = slots_.begin() + indices[last] + 1;
       if (last + 1 < indices.size() &&
@@ -136,15 +156,41 @@ class GradBucket {
     return {{block->data(), dtype_, length_, 1}, block};
   }
 
-  void reallocate() {
+  /// Returns a slot's number of elements, with the padding that aligns the next slot.
+  std::int64_t length_of(const Slot& slot) const {
+    constexpr std::size_t alignment = 256;  // The vendors' fastest kernels ask this of an output.
+    const auto unit = static_cast<std::int64_t>(alignment / size_of(dtype_));
+    return (slot.layout.numel() + unit - 1) / unit * unit;
+  }
+
+  /// Nothing changes unless `make_buffer` succeeds for every local rank.
+  void reallocate(const std::function<Array(int)>& make_buffer) {
     const auto fresh = std::make_shared<ReplicatedStorage>(group_);
     for (int rank = 0; rank < group_.size(); ++rank) {
-      const Array block = memory_ != nullptr
-                              ? cloned(flat(rank))
-                              : full_array(length_, 0, dtype_, group_.devices()[rank]);
-      fresh->set_block(rank, block.storage);
+      fresh->set_block(rank, make_buffer(rank).storage);
     }
     memory_ = fresh;
+  }
+
+  /// Packs the slots that need memory into new buffers, with the values that they hold.
+  void lay_out() {
+    std::vector<Slot> packed = slots_;
+    std::int64_t length = 0;
+    for (Slot& slot : packed) {
+      slot.offset = slot.needs_memory() ? std::exchange(length, length + length_of(slot)) : -1;
+    }
+    reallocate([&](int rank) {
+      Array buffer = full_array(length, 0, dtype_, group_.devices()[rank]);
+      for (std::size_t i = 0; i < packed.size(); ++i) {
+        if (!slots_[i].has_memory() || !packed[i].has_memory()) continue;
+        const std::int64_t count = packed[i].layout.numel();
+        buffer.queue().copy(narrowed(buffer, 0, packed[i].offset, count),
+                            narrowed(flat(rank), 0, slots_[i].offset, count));
+      }
+      return buffer;
+    });
+    for (std::size_t i = 0; i < packed.size(); ++i) slots_[i].offset = packed[i].offset;
+    length_ = length;
   }
 
   void all_reduce_range(const Slot& first, const Slot& last, Overlap overlap) {
@@ -162,7 +208,8 @@ class GradBucket {
   std::uint64_t id_ = next_sequence_nr();
   std::int64_t index_ = -1;
   std::vector<Slot> slots_;
-  std::int64_t length_ = 0;
+  std::size_t bytes_ = 0;
+  std::int64_t length_ = 0;  ///< Of each buffer, in elements.
   std::shared_ptr<ReplicatedStorage> memory_;
 };
 
@@ -178,6 +225,7 @@ struct LOCKSTEP_VISIBLE BucketSink final : GradientSink {
   /// Puts a gradient from before the module was wrapped, which needs no all-reduce, in every copy's
   /// empty slot. In backward, the `Reducer` takes the gradients before they get here.
   void accumulate(const Array& term, bool /*may_keep*/) override {
+    const Scoped needs_memory(bucket->slot(slot).is_frozen, false);
     bucket->prepare_for_writes();
     overwrite(bucket->view(slot, rank), term);
     bucket->slot(slot).has_gradient = true;
@@ -186,6 +234,12 @@ struct LOCKSTEP_VISIBLE BucketSink final : GradientSink {
   void clear() override {
     bucket->slot(slot).has_gradient = false;
     health() = {};
+    if (bucket->slot(slot).is_frozen) bucket->release_if_unneeded();
+  }
+
+  void set_frozen(bool is_frozen) const {
+    bucket->slot(slot).is_frozen = is_frozen;
+    bucket->release_if_unneeded();
   }
 
   GradientHealth& health() override { return bucket->slot(slot).health; }

@@ -50,6 +50,10 @@ class Reducer final : public GraphTaskHooks {
     // the end of the pass.
     if (processes_.spans_processes()) agree_on_reductions(plan, reductions_, processes_);
     for (const BucketReduction& reduction : reductions_) {
+      // A parameter that was frozen after the forward pass still gets this gradient.
+      for (const auto& [slot, tasks] : reduction.leaves) {
+        reduction.bucket->slot(slot).is_frozen = false;
+      }
       reduction.bucket->prepare_for_writes();
       next_.resize(std::max<std::size_t>(next_.size(), reduction.bucket->group().size()));
     }

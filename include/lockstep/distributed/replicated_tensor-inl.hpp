@@ -62,7 +62,8 @@ LOCKSTEP_INLINE void assign_buckets(std::span<ReplicatedTensor* const> parameter
       limit = std::min(limit, bucket_bytes / 4 + 1) * 4;
     }
     if (bucket == nullptr) bucket = GradBucket::create(parameters.front()->group(), dtype);
-    sinks.emplace_back(bucket, bucket->add_slot(first), 0);
+    sinks.emplace_back(bucket,
+                       bucket->add_slot(first, !parameter->copies().front().requires_grad()), 0);
   }
   // A bucket must have all its slots before it takes memory for a gradient.
   for (std::size_t i = 0; i < parameters.size(); ++i) {
@@ -98,6 +99,8 @@ LOCKSTEP_INLINE void set_requires_grad(const Var& x, bool wanted) {
     return;
   }
   for (const Var& copy : copies_of(x)) copy->requires_grad = wanted;
+  if (x->node == nullptr) return;
+  if (const BucketSink* sink = bucket_sink_of(*x->node)) sink->set_frozen(!wanted);
 }
 
 }  // namespace lockstep::detail

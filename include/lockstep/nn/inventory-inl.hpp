@@ -64,6 +64,11 @@ LOCKSTEP_INLINE void Inventory::set_training(bool is_training) const {
   for (const ModuleEntry& entry : modules) entry.state->is_training = is_training;
 }
 
+LOCKSTEP_INLINE void Inventory::set_parameters_require_grad(bool wanted) const {
+  for (const TensorEntry& entry : distinct(Role::parameter))
+    set_requires_grad(*entry.handle, wanted);
+}
+
 LOCKSTEP_INLINE void Inventory::move_to(Device device) const {
   queue_of(device);
   for (const TensorEntry& entry : tensors) move_state("to", *entry.handle, device);

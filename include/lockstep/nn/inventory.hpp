@@ -138,6 +138,8 @@ class Inventory {
 
   void set_training(bool is_training) const;
 
+  void set_parameters_require_grad(bool wanted) const;
+
   void move_to(Device device) const;
 
   void clear_gradients() const;

@@ -136,7 +136,8 @@ Tensor<T> clone(const Tensor<T>& x) {
 // uses this macro in place of LOCKSTEP_MODULE, after those two functions.
 //
 // The friend `clone` is for a call without `lockstep::`, which would otherwise find only the C
-// library's function. Its empty pack makes it yield to any other `clone` that fits.
+// library's function. Its empty pack makes it yield to any other `clone` that fits. Likewise,
+// `requires_grad` is a template so that it yields to a method of the user's with that name.
 #define LOCKSTEP_DETAIL_MODULE_INTERFACE                                                       \
   ::lockstep::detail::ModuleState lockstep_state{};                                            \
   template <class... LockstepArguments>                                                        \
@@ -174,6 +175,11 @@ Tensor<T> clone(const Tensor<T>& x) {
     return *this;                                                                              \
   }                                                                                            \
   auto& eval() { return train(false); }                                                        \
+  template <class LockstepDeferred = void>                                                     \
+  const auto& requires_grad(bool lockstep_wanted) const {                                      \
+    ::lockstep::detail::inventory_of(*this).set_parameters_require_grad(lockstep_wanted);      \
+    return *this;                                                                              \
+  }                                                                                            \
   struct LockstepSelf;                                                                         \
   [[maybe_unused]] friend std::ostream& operator<<(                                            \
       std::ostream& lockstep_out, ::lockstep::detail::Printed<LockstepSelf> lockstep_module) { \

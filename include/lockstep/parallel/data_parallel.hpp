@@ -102,6 +102,10 @@ class DataParallel {
   auto buffers() const { return module().buffers(); }
   auto named_buffers() const { return module().named_buffers(); }
   void zero_grad() const { module().zero_grad(); }
+  const DataParallel& requires_grad(bool wanted) const {
+    module().requires_grad(wanted);
+    return *this;
+  }
 
   /// Returns the first replica. A write to one of its parameters or buffers reaches all.
   const M& module() const { return replica(0); }

@@ -118,7 +118,13 @@ LOCKSTEP_INLINE void ModuleReplicas::adopt(const Inventory& first) {
   for (const Var& state : states) {
     for (const Var& copy : copies_of(state)) copy->sharding.is_captured = false;
   }
-  assign_buckets(fresh_parameters, bucket_bytes_);
+  // Frozen parameters get buckets of their own, so that they do not scatter the others over many.
+  const auto frozen = std::stable_partition(fresh_parameters.begin(), fresh_parameters.end(),
+                                            [](const ReplicatedTensor* parameter) {
+                                              return parameter->copies().front().requires_grad();
+                                            });
+  assign_buckets({fresh_parameters.begin(), frozen}, bucket_bytes_);
+  assign_buckets({frozen, fresh_parameters.end()}, bucket_bytes_);
   tensors_ = std::move(kept);
   if (group_.spans_processes()) broadcast_loaded_values(fresh_parameters, group_);
   group_.process_rendezvous({RendezvousKind::model_replicated});
