@@ -25,7 +25,8 @@ struct Embedding {
       detail::fail<ShapeError>("Embedding: padding_idx is ", *padding, "; choose one from ",
                                -entries, " to ", entries - 1);
     }
-    weight = randn<T>({entries, width});
+    weight = detail::typed<T>(detail::initial_values(
+        "Embedding", {detail::Distribution::normal, 0, 1}, {entries, width}, detail::dtype_of<T>));
     if (padding) init::zeros_(select(weight.detach(), 0, *padding));
   }
 

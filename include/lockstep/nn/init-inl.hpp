@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <cstdint>
+#include <limits>
 #include <string_view>
 
 #include "lockstep/nn/init.hpp"
@@ -26,8 +27,22 @@ LOCKSTEP_INLINE double chosen_fan(const char* operation, const Shape& shape,
   fail(operation, ": there is no mode '", mode, "'; use fan_in or fan_out");
 }
 
+/// Moves the generator past one draw, and returns the value that stands for the draw's numbers.
+inline double skipped_draw() {
+  take_draw();
+  return std::numeric_limits<double>::quiet_NaN();
+}
+
+LOCKSTEP_INLINE Var initial_values(const char* operation, const Draw& draw, const Shape& shape,
+                                   DType dtype) {
+  if (!skips_init()) return random(operation, draw, shape, dtype, default_device(), {});
+  checked_numel(operation, shape);
+  return Var(full_array(shape, skipped_draw(), dtype, default_device()));
+}
+
 LOCKSTEP_INLINE void draw_into(const char* operation, const Var& target, const Draw& draw) {
   const NoGrad no_grad;
+  if (skips_init()) return fill_in_place(operation, target, skipped_draw());
   copy_in_place(operation, target, random_like(operation, draw, target));
 }
 
@@ -35,7 +50,7 @@ LOCKSTEP_INLINE Var uniform_state(const Shape& shape, DType dtype, std::int64_t 
                                   bool is_channels_last) {
   const double bound = fan > 0 ? 1 / std::sqrt(static_cast<double>(fan)) : 0;
   const Draw draw{Distribution::uniform, -bound, 2 * bound};
-  const Array values = random("uniform_", draw, shape, dtype, default_device(), {}).array();
+  const Array values = initial_values("uniform_", draw, shape, dtype).array();
   return new_state(is_channels_last ? as_channels_last(values) : values, Role::parameter);
 }
 

@@ -1,9 +1,12 @@
 #pragma once
 
 #include <cmath>
+#include <concepts>
 #include <cstdint>
 #include <string_view>
+#include <utility>
 
+#include "lockstep/core/modes.hpp"
 #include "lockstep/tensor/random.hpp"
 
 namespace lockstep::detail {
@@ -22,11 +25,34 @@ double chosen_fan(const char* operation, const Shape& shape, std::string_view mo
 /// but not on the device or the memory layout.
 void draw_into(const char* operation, const Var& target, const Draw& draw);
 
+/// Whether this thread is building a module for `skip_init`.
+LOCKSTEP_VISIBLE inline bool& skips_init() {
+  static thread_local constinit bool skips = false;
+  return skips;
+}
+
+/// Returns a new parameter's random values on the default device, or NaN under `skip_init`.
+Var initial_values(const char* operation, const Draw& draw, const Shape& shape, DType dtype);
+
 /// Makes a parameter that is uniform between -1 / sqrt(fan) and 1 / sqrt(fan), which is how PyTorch
 /// initialises linear, convolutional and recurrent layers.
 Var uniform_state(const Shape& shape, DType dtype, std::int64_t fan, bool is_channels_last);
 
 }  // namespace lockstep::detail
+
+namespace lockstep::nn {
+
+/// Builds `M(arguments...)` without drawing its weights, for a module that is about to be loaded.
+/// Whatever a layer or a function of `nn::init` would draw is NaN instead, so a weight that no file
+/// fills does not go unnoticed. Later random numbers are the same as after an ordinary build.
+template <class M, class... Arguments>
+  requires std::constructible_from<M, Arguments...>
+M skip_init(Arguments&&... arguments) {
+  const detail::Scoped skipping(detail::skips_init(), true);
+  return M(std::forward<Arguments>(arguments)...);
+}
+
+}  // namespace lockstep::nn
 
 // PyTorch's initialisers. Each overwrites a tensor on every replica and returns it. Autograd does
 // not record the write.
