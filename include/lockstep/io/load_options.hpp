@@ -52,6 +52,8 @@ struct LoadOptions {
   /// Whether a bfloat16 parameter keeps the finer values of a float file in host memory, until an
   /// optimizer starts its master weights from them. A program that does not train can save that.
   bool master_weights = true;
+  /// Matrices that the file holds transposed, by the ends of the module's names: "c_fc.weight".
+  std::vector<std::string> transpose{};
 };
 
 /// What `load` did. Each of the module's keys is in exactly one of the first four lists.

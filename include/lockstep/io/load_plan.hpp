@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "lockstep/io/reader.hpp"
+#include "lockstep/io/transposed.hpp"
 #include "lockstep/optim/master_weights.hpp"
 #include "lockstep/replica/writes.hpp"
 
@@ -30,12 +31,12 @@ class LoadPlan {
 
   /// Makes the master weights of `parameter`, if it needs any, start again once the plan has run:
   /// from the values of `finer`, or from the parameter's own if that is null.
-  void restart_master(const Var& parameter, const StoredEntry* finer) {
+  void restart_master(const Var& parameter, const StoredEntry* finer, bool transposes = false) {
     if (parameter.leaf() == nullptr || !is_reduced_precision(parameter.dtype())) return;
     Array values;
     if (finer != nullptr) {
       values = empty_loaded_values(parameter.array());
-      add(*finer, values);
+      add(*finer, as_stored(values, transposes));
     }
     masters_.emplace_back(parameter, std::move(values));
   }

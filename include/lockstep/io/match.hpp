@@ -96,6 +96,7 @@ class KeyMatch {
   KeyMatch(const StoredTensors& stored, const std::string& part, const Inventory& module,
            const LoadOptions& options)
       : options_(options), keys_(best_renaming(stored, part, module, options.rename)) {
+    check_transposed(module, options.transpose);
     report.removed_prefix = keys_.removed_prefix;
     std::vector<const Inventory::TensorEntry*> absent;
     for (const Inventory::TensorEntry& entry : module.tensors) {
@@ -110,13 +111,14 @@ class KeyMatch {
   /// Adds the pairs to `plan`. A tensor that the module has under several names (tied weights) is
   /// filled from the first matching entry, and the plan checks that the other entries are equal.
   void add_to(LoadPlan& plan) const {
-    for (const auto& [entry, state] : pairs_) {
+    for (const auto& [entry, state, transposes] : pairs_) {
       const StoredEntry* first = sources_.at(state->identity());
       if (first == entry) {
-        plan.add(*entry, state->array());
+        plan.add(*entry, as_stored(state->array(), transposes));
         const StoredType& type = *entry->second.type;
         const bool is_finer = type.bits >= 16 && type.held_as != state->dtype();
-        plan.restart_master(*state, is_finer && options_.master_weights ? entry : nullptr);
+        plan.restart_master(*state, is_finer && options_.master_weights ? entry : nullptr,
+                            transposes);
       } else {
         plan.add_tied(*first, *entry, state->dtype());
       }
@@ -126,6 +128,12 @@ class KeyMatch {
   LoadReport report;
 
  private:
+  struct Match {
+    const StoredEntry* entry;
+    const Var* state;
+    bool transposes;
+  };
+
   bool is_skipped(const std::string& name) const {
     return std::ranges::any_of(options_.skip, [&](const auto& skip) { return covers(skip, name); });
   }
@@ -139,11 +147,13 @@ class KeyMatch {
       return true;
     }
     if (found.empty()) return false;
-    const std::string difference = misfit(found.mapped()->second, entry.handle->array());
+    const bool transposes = is_transposed(entry.name, options_.transpose);
+    const std::string difference =
+        misfit(found.mapped()->second, as_stored(entry.handle->array(), transposes));
     if (difference.empty()) {
       report.loaded.push_back(entry.name);
       sources_.try_emplace(entry.handle->identity(), found.mapped());
-      pairs_.emplace_back(found.mapped(), entry.handle);
+      pairs_.push_back({found.mapped(), entry.handle, transposes});
     } else {
       report.mismatched.push_back(entry.name + difference);
     }
@@ -164,7 +174,7 @@ class KeyMatch {
 
   const LoadOptions& options_;
   RenamedKeys keys_;
-  std::vector<std::pair<const StoredEntry*, const Var*>> pairs_;
+  std::vector<Match> pairs_;
   /// For each of the module's tensors, the first entry of the file that matched it.
   std::map<const Variable*, const StoredEntry*> sources_;
 };

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <string>
 #include <utility>
 
@@ -26,16 +27,30 @@ inline std::string module_prefix(const Header& header) {
   return prefix;
 }
 
-LOCKSTEP_INLINE void save_module(const std::string& path, const Inventory& module) {
+inline void write_module(const std::string& path, const Inventory& module,
+                         const SaveOptions& options) {
+  check_transposed(module, options.transpose);
+  TensorWriter writer;
+  std::set<const Variable*> written;
+  for (const auto& [name, handle] : module.tensors) {
+    if (options.trainable_only && !handle->requires_grad()) continue;
+    if (!written.insert(handle->identity()).second && options.tied_once) continue;
+    writer.add(name, as_stored(handle->array(), is_transposed(name, options.transpose)));
+  }
+  if (options.trainable_only && written.empty()) {
+    fail<CheckpointError>(".trainable_only leaves none of the module's ", module.tensors.size(),
+                          " tensors; save before freezing them, or leave the option out");
+  }
+  writer.write(path, false);
+}
+
+LOCKSTEP_INLINE void save_module(const std::string& path, const Inventory& module,
+                                 const SaveOptions& options) {
   refuse_inside_replica("save", "call it outside run()");
   naming_file("save", path, [&] {
     CollectiveIo collective("save");
     collective.include(module);
-    collective.write([&] {
-      TensorWriter writer;
-      for (const auto& entry : module.tensors) writer.add(entry.name, entry.handle->array());
-      writer.write(path, false);
-    });
+    collective.write([&] { write_module(path, module, options); });
   });
 }
 
@@ -51,8 +66,9 @@ inline LoadReport read_module(const std::string& path, const Inventory& module,
                           problems, "; check that it is this model's file, or use .rename");
   }
   if (options.strict && !problems.empty()) {
-    fail<CheckpointError>("it does not fit the module", problems,
-                          "; use .skip or .rename, or load what fits with {.strict = false}");
+    fail<CheckpointError>(
+        "it does not fit the module", problems,
+        "; use .skip, .rename or .transpose, or load what fits with {.strict = false}");
   }
   LoadPlan plan;
   match.add_to(plan);

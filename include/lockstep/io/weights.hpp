@@ -2,6 +2,7 @@
 
 #include <string>
 #include <type_traits>
+#include <vector>
 
 #include "lockstep/io/load_options.hpp"
 #include "lockstep/io/path.hpp"
@@ -20,10 +21,20 @@
 // refused file changes nothing. With a process group, `CollectiveIo` (collective_io.hpp) makes all
 // processes succeed or fail together.
 namespace lockstep {
+
+struct SaveOptions {
+  /// Whether to write only the parameters that require a gradient, such as an adapter's.
+  bool trainable_only = false;
+  /// Whether to write tied weights only under their first name. `load` fills all names from one.
+  bool tied_once = false;
+  /// Matrices to write transposed, by the ends of the module's names: "c_fc.weight".
+  std::vector<std::string> transpose{};
+};
+
 namespace detail::io {
 
 /// These two do the work of `save` and `load`, without the module's type.
-void save_module(const std::string& path, const Inventory& module);
+void save_module(const std::string& path, const Inventory& module, const SaveOptions& options);
 LoadReport load_module(const std::string& path, const Inventory& module,
                        const LoadOptions& options);
 
@@ -55,8 +66,8 @@ Inventory saved_inventory(const M& module) {
 /// whole old file or the whole new one. With a process group, every process must call this, and
 /// process 0 writes.
 template <class M>
-void save(const Path& path, const M& module) {
-  detail::io::save_module(path.str(), detail::io::saved_inventory(module));
+void save(const Path& path, const M& module, const SaveOptions& options = {}) {
+  detail::io::save_module(path.str(), detail::io::saved_inventory(module), options);
 }
 
 /// Fills a module, bare or wrapped, in place. `path` is a safetensors file, the `.index.json` of a
