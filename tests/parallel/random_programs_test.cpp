@@ -75,12 +75,33 @@ class Trial {
     return seen;
   }
 
-  CheckParallelResult checked() const {
+  /// A replica that has only part of the batch multiplies its outputs by `slip`.
+  CheckParallelResult checked(double slip = 1) const {
     const Real x = input_.detach().requires_grad(true);
     manual_seed(program.number);
-    const auto forward = [](Program& own, const auto&... arguments) { return own(arguments...); };
+    const auto forward = [slip](Program& own, const Real& rows, const auto&... others) {
+      Outputs outputs = own(rows, others...);
+      if (slip == 1 || rows.size(own.rows_dim) == batch_size()) return outputs;
+      for (auto& [name, y] : outputs) y = y * slip;
+      return outputs;
+    };
     return check_parallel(program, forward, along(program.rows_dim, x),
                           whole(extra_.detach().requires_grad(true)), samples_of(x));
+  }
+
+  /// Whether the batch can be split, and an output has an element that is more than rounding error.
+  bool would_show_a_slip() const {
+    manual_seed(program.number);
+    const Real x = input_.detach().requires_grad(true);
+    const Outputs outputs = clone(program)(along(program.rows_dim, x),
+                                           extra_.detach().requires_grad(true), samples_of(x));
+    const auto is_sizeable = [](double value) {
+      return std::isfinite(value) && std::fabs(value) > 1e-3;
+    };
+    return input_.size(program.rows_dim) > 1 &&
+           std::ranges::any_of(outputs, [&](const auto& output) {
+             return std::ranges::any_of(output.second.to_vector(), is_sizeable);
+           });
   }
 
   bool is_split() const {
@@ -239,6 +260,19 @@ TEST_CASE("random programs that are right pass check_parallel") {
     warnings_from([&] {
       const CheckParallelResult result = trial.checked();
       CHECK_MESSAGE(bool(result), result.message);
+    });
+  }
+}
+
+TEST_CASE("check_parallel finds a slip in any random program whose outputs can show it") {
+  const int count = setting("LOCKSTEP_TEST_PROGRAMS", 200) / 20;
+  const int first = setting("LOCKSTEP_TEST_FIRST_PROGRAM", 0);
+  for (int number = first; number < first + count; ++number) {
+    const Trial trial(number);
+    if (trial.program.state.mixes_rows) continue;
+    INFO(trial.description());
+    warnings_from([&] {
+      if (trial.would_show_a_slip()) CHECK_FALSE(bool(trial.checked(100)));
     });
   }
 }
