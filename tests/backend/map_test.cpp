@@ -18,7 +18,8 @@ void check_function() {
   const Shape shape{37};
   Values values[3];
   Array arrays[3];
-  Operand operands[3];
+  Operand operands[4];
+  operands[3] = operand(Scalar(1));
   for (int i = 0; i < 3; ++i) {
     values[i] = sample(shape, dtype, i + 1);
     values[i][0] = 1;
@@ -29,7 +30,7 @@ void check_function() {
   for (Index i = 0; i < shape.numel(); ++i) {
     using Exact = std::conditional_t<Floating<T>, double, T>;
     expected.push_back(static_cast<double>(
-        math::call<F>(Exact(values[0][i]), Exact(values[1][i]), Exact(values[2][i]))));
+        math::call<F>(Exact(values[0][i]), Exact(values[1][i]), Exact(values[2][i]), Exact(1))));
   }
   const Array out = output(shape, dtype_of<math::Result<F, T>>);
   queue().map(math::Functions::index_of<F>(), out, {operands, F::arity});

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "lockstep/ops/activations.hpp"
+#include "lockstep/ops/choice.hpp"
 #include "lockstep/ops/map.hpp"
 
 namespace lockstep::detail {
@@ -73,7 +74,8 @@ LOCKSTEP_INLINE Var silu(const Var& x) {
   Var y = mapped<math::Silu>("silu", x);
   record("silu", y, {x}, {x}, [](BackwardContext& b) {
     const Var input = b.saved(0);
-    if (!b.creates_graph()) return b.set(0, mapped<math::SiluGrad>("silu", b.grad(), input));
+    if (!b.creates_graph())
+      return b.set(0, mapped_over<math::SiluGrad>("silu", b.take_grad(), input));
     const Var gate = sigmoid(input);
     b.set(0, mul(b.grad(), mul(gate, add(mul(input, sub(1, gate)), 1))));
   });
@@ -84,7 +86,8 @@ inline Var exact_gelu(const Var& x) {
   Var y = mapped<math::Gelu>("gelu", x);
   record("gelu", y, {x}, {x}, [](BackwardContext& b) {
     const Var input = b.saved(0);
-    if (!b.creates_graph()) return b.set(0, mapped<math::GeluGrad>("gelu", b.grad(), input));
+    if (!b.creates_graph())
+      return b.set(0, mapped_over<math::GeluGrad>("gelu", b.take_grad(), input));
     const Var cdf = div(add(erf(mul(input, math::inverse_sqrt_two)), 1), 2);
     const Var density = mul(exp(div(square(input), -2)), math::inverse_sqrt_two_pi);
     b.set(0, mul(b.grad(), add(cdf, mul(input, density))));
@@ -92,20 +95,30 @@ inline Var exact_gelu(const Var& x) {
   return y;
 }
 
+/// Computes the derivative of `tanh_gelu` with recorded operations, for `create_graph`.
+inline Var tanh_gelu_slope(const Var& x) {
+  // Beyond these bounds the gate is exactly 0 or 1, and a square might overflow.
+  const Var near = clamp(x, -30, 30);
+  const Var excess = mul(square(near), math::gelu_cubic);
+  const Var gate = sigmoid(mul(mul(near, add(excess, 1)), math::gelu_scale));
+  const Var bend = mul(x, mul(gate, sub(1, gate)));
+  return add(gate, mul(bend, mul(add(mul(excess, 3), 1), math::gelu_scale)));
+}
+
+inline Var tanh_gelu(const Var& x) {
+  Var y = mapped<math::TanhGelu>("gelu", x);
+  record("gelu", y, {x}, {x}, [](BackwardContext& b) {
+    const Var input = b.saved(0);
+    b.set(0, b.creates_graph() ? mul(widened(b.grad()), tanh_gelu_slope(widened(input)))
+                               : mapped_over<math::TanhGeluGrad>("gelu", b.take_grad(), input));
+  });
+  return y;
+}
+
 LOCKSTEP_INLINE Var gelu(const Var& x, std::string_view approximate) {
   if (approximate == "none") return exact_gelu(x);
-  if (approximate != "tanh") {
-    fail("gelu: approximate is '", approximate, "'; choose 'none' or 'tanh'");
-  }
-  const Sharding sharding = rowwise_sharding("gelu", x, false);
-  const Composite composite("gelu");
-  const Var v = widened(x);
-  // Where the square overflows, the sigmoid is flat, and its gradient of 0 must stay 0.
-  const Var cubic = mul_no_nan(v, add(mul(square(v), 0.044715), 1));
-  // (1 + tanh(z)) / 2 is sigmoid(2z).
-  Var y = mul(v, sigmoid(mul(cubic, 4 * math::inverse_sqrt_two_pi)));
-  y = cast(y, x.dtype());
-  return with_sharding(std::move(y), sharding);
+  if (approximate == "tanh") return tanh_gelu(x);
+  fail("gelu: approximate is '", approximate, "'; choose 'none' or 'tanh'");
 }
 
 /// Computes in the input's memory order, so that no layout needs a transposed copy.

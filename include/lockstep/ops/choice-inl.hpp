@@ -71,20 +71,6 @@ LOCKSTEP_INLINE Var minimum(const Term& a, const Term& b) {
   return extreme_of_pair("minimum", a, b, false);
 }
 
-/// Clamps at one bound. An element that equals the bound keeps its gradient, and its sign if it is
-/// 0, since both kernels return their second operand in a tie. A NaN gets no gradient.
-inline Var bounded(const Var& x, Scalar number, bool is_lower) {
-  check_fits("clamp", number, x.dtype());
-  const Scalar bound = number.saturated(x.dtype());
-  Var y = is_lower ? mapped<math::Maximum>("clamp", bound, x)
-                   : mapped<math::Minimum>("clamp", bound, x);
-  record("clamp", y, {x}, {x}, [bound, is_lower](BackwardContext& b) {
-    const Var input = b.saved(0);
-    b.set(0, where(is_lower ? ge(input, bound) : le(input, bound), b.grad(), 0));
-  });
-  return y;
-}
-
 LOCKSTEP_INLINE Var clamp(const Var& x, std::optional<Scalar> low, std::optional<Scalar> high) {
   if (!low && !high) fail("clamp: neither min nor max is given; give at least one");
   for (const std::optional<Scalar>& bound : {low, high}) {
@@ -93,8 +79,22 @@ LOCKSTEP_INLINE Var clamp(const Var& x, std::optional<Scalar> low, std::optional
     fail("clamp: a tensor of ", x.dtype(), " cannot take the bound ", value,
          "; use cast<float>(x)");
   }
-  const Var raised = low ? bounded(x, *low, true) : x;
-  return high ? bounded(raised, *high, false) : raised;
+  if (low) check_fits("clamp", *low, x.dtype());
+  if (high) check_fits("clamp", *high, x.dtype());
+  const Scalar least = low.value_or(-INFINITY).saturated(x.dtype());
+  const Scalar most = high.value_or(INFINITY).saturated(x.dtype());
+  // An integer cannot stand for a missing bound's infinity. In a tie, `Maximum` and `Minimum`
+  // return their second operand, as `Clamp` does.
+  Var y = !high  ? mapped<math::Maximum>("clamp", least, x)
+          : !low ? mapped<math::Minimum>("clamp", most, x)
+                 : mapped<math::Clamp>("clamp", x, least, most);
+  // An element that equals a bound keeps its gradient. A NaN gets none.
+  record("clamp", y, {x}, {x}, [least, most](BackwardContext& b) {
+    const Var input = b.saved(0);
+    b.set(0, b.creates_graph() ? where(logical_and(ge(input, least), le(input, most)), b.grad(), 0)
+                               : mapped<math::ClampGrad>("clamp", b.grad(), input, least, most));
+  });
+  return y;
 }
 
 }  // namespace lockstep::detail

@@ -68,15 +68,15 @@ inline Var run_map(const char* operation, const Mapping& mapping, Vars tensors,
   const Shape shape = broadcast_shape(operation, tensors);
   Sharding sharding;
   if (tracks_sharding()) {
-    TensorSpec specs[3];
+    TensorSpec specs[4];
     std::ranges::copy(tensors, specs);
     sharding = elementwise_sharding(operation, mapping.linearity, shape, {specs, tensors.size()});
     for (std::size_t i = 0; sharding.is_shared() && i < tensors.size(); ++i) {
       if (!tensors[i].defined()) add_host_value(sharding, operation, numbers[i].as<double>());
     }
   }
-  View broadcast[3];
-  Operand operands[3];
+  View broadcast[4];
+  Operand operands[4];
   const View* prototype = nullptr;
   Device device;
   for (std::size_t i = 0; i < tensors.size(); ++i) {
@@ -130,6 +130,12 @@ Var mapped(const char* operation, const Term& a, const Term& b, const Term& c) {
   const Scalar numbers[] = {a.number, b.number, c.number};
   return run_map(operation, mapping_of<F>(Linearity::none), {a.tensor, b.tensor, c.tensor},
                  numbers);
+}
+
+template <class F>
+Var mapped(const char* operation, const Var& a, const Var& b, Scalar c, Scalar d) {
+  const Scalar numbers[] = {{}, {}, c, d};
+  return run_map(operation, mapping_of<F>(Linearity::none), {a, b, Var(), Var()}, numbers);
 }
 
 /// Works as `mapped` does, but writes the result into the memory of `x` if nothing else refers to

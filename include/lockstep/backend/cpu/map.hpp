@@ -27,7 +27,8 @@ void map_dense(void* out, const void* const* operands, Index count) {
   const auto* x = static_cast<const T*>(operands[0]);
   const auto* y = static_cast<const T*>(operands[F::arity > 1 ? 1 : 0]);
   const auto* z = static_cast<const T*>(operands[F::arity > 2 ? 2 : 0]);
-  vectorized<T>([=]() LOCKSTEP_IN_LOOP {
+  const T w = F::arity > 3 ? *static_cast<const T*>(operands[3]) : T();
+  const auto loop = [=]() LOCKSTEP_IN_LOOP {
     constexpr Index piece = 64;
     const bool is_long = count > 16 * piece;
     for (Index first = 0; first < count; first += piece) {
@@ -35,10 +36,15 @@ void map_dense(void* out, const void* const* operands, Index count) {
       if (is_long && F::arity > 1) prefetch_ahead(y + first, piece);
       for_each_lane(std::min(piece, count - first), [&](Index lane) {
         const Index i = first + lane;
-        result[i] = Result(math::call<F>(x[i], y[i], z[i]));
+        result[i] = Result(math::call<F>(x[i], y[i], z[i], w));
       });
     }
-  });
+  };
+  if constexpr (F::is_compute_bound) {
+    vectorized_widest<T>(loop);
+  } else {
+    vectorized<T>(loop);
+  }
 }
 
 template <class F>
@@ -67,7 +73,7 @@ inline DenseLoop dense_loop(int function, DType dtype) {
 inline void map(int function, const View& out, std::span<const Operand> operands) {
   if (out.numel() == 0) return;
   constexpr Index buffered = 512;
-  const int arity = static_cast<int>(operands.size());
+  const int arity = std::min(static_cast<int>(operands.size()), 3);
   const Shape* layouts[3] = {};
   DType dtype = out.dtype;
   for (int i = 0; i < arity; ++i) {
@@ -92,11 +98,13 @@ inline void map(int function, const View& out, std::span<const Operand> operands
     mover(computed, computed)(buffers[i], 1, &constant, 0, std::min(buffered, runs.length()));
   }
   const Mover store = writes_directly ? nullptr : mover(out.dtype, loop.result);
+  const AnyElement fourth =
+      operands.size() > 3 ? element_of(operands[3].constant, computed) : AnyElement{};
 
   do {
     for (Index start = 0; start < runs.length(); start += chunk) {
       const Index count = std::min(chunk, runs.length() - start);
-      const void* inputs[3] = {buffers[0], buffers[1], buffers[2]};
+      const void* inputs[] = {buffers[0], buffers[1], buffers[2], &fourth};
       for (int i = 0; i < arity; ++i) {
         if (operands[i].view == nullptr) continue;
         const Index step = runs.step(i + 1);

@@ -95,6 +95,16 @@ void vectorized(const Body& body) {
   }
 }
 
+/// Does as `vectorized` for loops that are limited by arithmetic, as those over exp are. These also
+/// get an AVX-512 version.
+template <class T, class Body>
+void vectorized_widest(const Body& body) {
+  if constexpr (std::is_same_v<T, float>) {
+    if (instruction_set() == InstructionSet::avx512) return run_avx512(body);
+  }
+  vectorized<T>(body);
+}
+
 /// Returns the number of elements of T in the vectors that `with_lanes` uses by default.
 template <class T>
 Index vector_lanes() {

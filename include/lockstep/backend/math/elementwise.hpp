@@ -22,13 +22,20 @@ namespace lockstep::detail::math {
 enum class Domain : std::uint8_t { floating, numbers, all };
 
 /// The base of an elementwise function, which states how many operands it takes, and of which
-/// types.
+/// types. A fourth operand must be a number.
 template <int Arity, Domain Types = Domain::floating>
 struct Function {
   static constexpr int arity = Arity;
+  static constexpr bool is_compute_bound = false;
   template <class T>
   static constexpr bool accepts =
       Floating<T> || Types == Domain::all || (Types == Domain::numbers && !std::is_same_v<T, bool>);
+};
+
+/// The base of a common function whose arithmetic takes a CPU longer than its memory traffic does.
+template <int Arity>
+struct ComputeBound : Function<Arity> {
+  static constexpr bool is_compute_bound = true;
 };
 
 template <class T>
@@ -47,6 +54,10 @@ using Wrapping = std::conditional_t<std::is_integral_v<T>, std::uint64_t, T>;
 
 inline constexpr double inverse_sqrt_two = 0.7071067811865476;
 inline constexpr double inverse_sqrt_two_pi = 0.3989422804014327;
+/// Since (1 + tanh(z)) / 2 is sigmoid(2z), GELU's tanh approximation is `x` times the gate
+/// `sigmoid(gelu_scale * x * (1 + gelu_cubic * x^2))`.
+inline constexpr double gelu_scale = 4 * inverse_sqrt_two_pi;
+inline constexpr double gelu_cubic = 0.044715;
 
 template <class T>
 LOCKSTEP_HOST_DEVICE T normal_cdf(T x) {
@@ -82,6 +93,10 @@ struct Minimum : Function<2, Domain::all> {
 struct Maximum : Function<2, Domain::all> {
   LOCKSTEP_APPLY(T x, T y) { return x > y || is_nan(x) ? x : y; }
 };
+/// An element that equals a bound stays as it is, so a zero keeps its sign.
+struct Clamp : Function<3, Domain::numbers> {
+  LOCKSTEP_APPLY(T x, T low, T high) { return Minimum::apply(high, Maximum::apply(low, x)); }
+};
 
 struct Equal : Function<2, Domain::all> { LOCKSTEP_APPLY(T x, T y) { return x == y; } };
 struct NotEqual : Function<2, Domain::all> { LOCKSTEP_APPLY(T x, T y) { return x != y; } };
@@ -103,8 +118,15 @@ struct Sqrt : Function<1> { LOCKSTEP_APPLY(T x) { return std::sqrt(x); } };
 struct Tanh : Function<1> { LOCKSTEP_APPLY(T x) { return hyperbolic_tangent(x); } };
 struct Sigmoid : Function<1> { LOCKSTEP_APPLY(T x) { return 1 / (1 + exponential(-x)); } };
 struct Relu : Function<1> { LOCKSTEP_APPLY(T x) { return x < 0 ? T(0) : x; } };
-struct Silu : Function<1> { LOCKSTEP_APPLY(T x) { return x * Sigmoid::apply(x); } };
-struct Gelu : Function<1> { LOCKSTEP_APPLY(T x) { return x * normal_cdf(x); } };
+struct Silu : ComputeBound<1> { LOCKSTEP_APPLY(T x) { return x * Sigmoid::apply(x); } };
+struct Gelu : ComputeBound<1> { LOCKSTEP_APPLY(T x) { return x * normal_cdf(x); } };
+struct TanhGelu : ComputeBound<1> {
+  template <class T>
+  LOCKSTEP_HOST_DEVICE static T gate(T x) {
+    return Sigmoid::apply(x * (T(gelu_scale) + T(gelu_scale * gelu_cubic) * x * x));
+  }
+  LOCKSTEP_APPLY(T x) { return x * gate(x); }
+};
 struct Softplus : Function<1> {
   LOCKSTEP_APPLY(T x) { return Relu::apply(x) + std::log1p(exponential(-std::fabs(x))); }
 };
@@ -141,15 +163,29 @@ struct Unit : Function<2> {
 struct TanhGrad : Function<2> { LOCKSTEP_APPLY(T grad, T y) { return grad * (1 - y * y); } };
 struct SigmoidGrad : Function<2> { LOCKSTEP_APPLY(T grad, T y) { return grad * y * (1 - y); } };
 struct ReluGrad : Function<2> { LOCKSTEP_APPLY(T grad, T y) { return y <= 0 ? T(0) : grad; } };
-struct SiluGrad : Function<2> {
+struct SiluGrad : ComputeBound<2> {
   LOCKSTEP_APPLY(T grad, T x) {
     const T gate = Sigmoid::apply(x);
     return grad * gate * (1 + x * (1 - gate));
   }
 };
-struct GeluGrad : Function<2> {
+struct GeluGrad : ComputeBound<2> {
   LOCKSTEP_APPLY(T grad, T x) {
     return grad * (normal_cdf(x) + x * T(inverse_sqrt_two_pi) * exponential(x * x / -2));
+  }
+};
+struct TanhGeluGrad : ComputeBound<2> {
+  LOCKSTEP_APPLY(T grad, T x) {
+    const T gate = TanhGelu::gate(x);
+    // This is 0 wherever the square of `x` would overflow, so it is multiplied in first.
+    const T bend = x * gate * (1 - gate);
+    return grad * (gate + T(gelu_scale) * (bend + T(3 * gelu_cubic) * bend * x * x));
+  }
+};
+struct ClampGrad : Function<4> {
+  LOCKSTEP_APPLY(T grad, T x, T low, T high) {
+    const T if_not_high = x <= high ? grad : T(0);
+    return x >= low ? if_not_high : T(0);
   }
 };
 // clang-format on
@@ -181,22 +217,25 @@ using Functions =
     FunctionList<Add, Sub, Mul, Div, Pow, Minimum, Maximum, Equal, NotEqual, Less, LessEqual, Where,
                  Abs, Sign, Sin, Cos, Erf, Exp, Log, Log1p, Sqrt, Tanh, Sigmoid, Relu, Silu, Gelu,
                  Softplus, Leak, TanhGrad, SigmoidGrad, ReluGrad, SiluGrad, GeluGrad, MulNoNan,
-                 Rescale, Origin, Width, Unit>;
+                 Rescale, Origin, Width, Unit, TanhGelu, TanhGeluGrad, Clamp, ClampGrad>;
 
 /// Applies F to the first `F::arity` operands, and ignores the rest.
 template <class F, class T>
-LOCKSTEP_HOST_DEVICE auto call(T x, [[maybe_unused]] T y, [[maybe_unused]] T z) {
+LOCKSTEP_HOST_DEVICE auto call(T x, [[maybe_unused]] T y, [[maybe_unused]] T z,
+                               [[maybe_unused]] T w) {
   if constexpr (F::arity == 1) {
     return F::apply(x);
   } else if constexpr (F::arity == 2) {
     return F::apply(x, y);
-  } else {
+  } else if constexpr (F::arity == 3) {
     return F::apply(x, y, z);
+  } else {
+    return F::apply(x, y, z, w);
   }
 }
 
 template <class F>
-inline constexpr bool is_predicate = std::is_same_v<decltype(call<F>(0.F, 0.F, 0.F)), bool>;
+inline constexpr bool is_predicate = std::is_same_v<decltype(call<F>(0.F, 0.F, 0.F, 0.F)), bool>;
 
 /// The element type that F writes for operands of type T.
 template <class F, class T>

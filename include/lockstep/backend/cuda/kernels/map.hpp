@@ -11,7 +11,8 @@ namespace lockstep::detail::cuda {
 
 /// Applies an elementwise function. One kernel serves all functions of a type and arity: they are
 /// limited by memory bandwidth, so choosing among them at run time costs nothing, and it saves
-/// compiling and loading hundreds of kernels.
+/// compiling and loading hundreds of kernels. A function with a fourth operand, which is a number,
+/// shares the kernel for three.
 template <class T, int Arity, class List = math::Functions>
 struct MapBody;
 
@@ -31,6 +32,7 @@ struct MapBody<T, Arity, math::FunctionList<Functions...>> {
   void* out;
   Access out_access;
   Input inputs[Arity] = {};
+  Wide<T> fourth{};
 
   __device__ void operator()() const {
     for (Index i = thread_in_grid(); i < runs.packs(); i += threads_in_grid()) {
@@ -74,11 +76,12 @@ struct MapBody<T, Arity, math::FunctionList<Functions...>> {
   __device__ bool try_apply([[maybe_unused]] int number, [[maybe_unused]] Values& y,
                             [[maybe_unused]] bool& is_predicate,
                             [[maybe_unused]] const Values (&x)[Arity]) const {
-    if constexpr (F::arity == Arity && F::template accepts<T>) {
+    if constexpr ((F::arity < 3 ? F::arity : 3) == Arity && F::template accepts<T>) {
       if (number != function) return false;
       LOCKSTEP_UNROLL
       for (int lane = 0; lane < lanes; ++lane) {
-        y[lane] = Wide<T>(math::call<F>(x[0][lane], x[1 % Arity][lane], x[2 % Arity][lane]));
+        y[lane] =
+            Wide<T>(math::call<F>(x[0][lane], x[1 % Arity][lane], x[2 % Arity][lane], fourth));
       }
       is_predicate = math::is_predicate<F>;
       return true;
@@ -106,6 +109,7 @@ void map_as(const Launcher& launcher, int function, const View& out,
       body.inputs[k].constant = operands[k].constant.template as<Wide<T>>();
     }
   }
+  if (operands.size() > 3) body.fourth = operands[3].constant.template as<Wide<T>>();
   launcher.for_each(runs.packs(), body);
 }
 
@@ -117,7 +121,7 @@ inline void map(const Launcher& launcher, int function, const View& out,
   with_element(dtype, [&]<class T>() {
     decltype(&map_as<float, 1>) run = nullptr;
     math::Functions::with(function, [&]<class F>() {
-      if constexpr (F::template accepts<T>) run = map_as<T, F::arity>;
+      if constexpr (F::template accepts<T>) run = map_as<T, (F::arity < 3 ? F::arity : 3)>;
     });
     if (run == nullptr) {
       fail("elementwise function ", function, " does not take ", dtype,
