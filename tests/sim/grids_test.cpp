@@ -1,3 +1,4 @@
+#include "lockstep/backend/tensor_table.hpp"
 #include "sim/gpus.hpp"
 #include "sim/scopes.hpp"
 
@@ -50,6 +51,10 @@ TEST_CASE("every elementwise kernel spreads a million elements over at least 100
     check_width("sequence", [&] { kernels().sequence(x, 0, 1); });
     check_width("random", [&] { kernels().random(x, {}); });
     check_width("update", [&] { kernels().update(dtype, {}, {&entry, 1}, nullptr); });
+    const TensorTable table({&state, 1}, gpu(0));
+    const Array norm = blank({}, DType::float64);
+    check_width("sum_squares", [&] { kernels().sum_squares(norm, table.list()); });
+    check_width("clip", [&] { kernels().clip(table.list(), norm, 1); });
   }
 }
 
@@ -72,6 +77,9 @@ TEST_CASE("every kernel along a dimension spreads a million elements over at lea
           dim == 0 ? Shape{1, x.shape[0], x.shape[1]} : Shape{x.shape[0], x.shape[1], 1};
       check_width("softmax",
                   [&] { kernels().softmax(relabelled(y, around), relabelled(x, around), false); });
+      const Array lines = relabelled(x, around);
+      check_width("softmax_backward",
+                  [&] { kernels().softmax_backward(relabelled(y, around), lines, lines, false); });
       check_width("scatter_add", [&] { kernels().scatter_add(y, x, dim, index, "gather"); });
     });
   }
@@ -96,9 +104,10 @@ TEST_CASE("every norm and loss kernel spreads a million elements over at least 1
     const Array per_row = blank({2, rows}, wide(x.dtype));
     const Array labels = blank(rows, DType::int64);
     const CrossEntropy loss{.logits = &x, .targets = &labels};
-    check_width("cross_entropy", [&] { kernels().cross_entropy(per_row, loss); });
-    check_width("cross_entropy_backward",
-                [&] { kernels().cross_entropy_backward(y, relabelled(per_row, rows), loss); });
+    check_width("cross_entropy", [&] { kernels().cross_entropy(per_row, per_row, loss); });
+    check_width("cross_entropy_backward", [&] {
+      kernels().cross_entropy_backward(y, relabelled(per_row, rows), per_row, loss);
+    });
   });
 }
 
@@ -120,6 +129,20 @@ TEST_CASE("every pooling kernel spreads a million elements over at least 100 blo
       }
     }
   }
+}
+
+TEST_CASE("the clipping kernels take more arrays than their grid has blocks") {
+  constexpr Index count = 4100;
+  const Array whole = input(Values(count, 3), count, DType::float32);
+  std::vector<Array> arrays;
+  arrays.reserve(count);
+  for (Index i = 0; i < count; ++i) arrays.push_back(narrowed(whole, 0, i, 1));
+  const TensorTable table(arrays, device());
+  const Array square = output({}, DType::float64);
+  queue().sum_squares(square, table.list());
+  check_equal(square, {9 * count});
+  queue().clip(table.list(), input({1e9}, {}, DType::float64), 5e8);
+  check_equal(whole, Values(count, 1.5));
 }
 
 }  // namespace lockstep::test::grids_test

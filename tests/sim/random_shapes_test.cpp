@@ -136,6 +136,8 @@ TEST_CASE("softmax and cross-entropy of random shapes match the CPU") {
     const DType dtype = t.real();
     const Array lines = t.dense(t.shape(3), dtype);
     t.kernels().softmax(t.result(lines.shape, dtype), lines, true);
+    t.kernels().softmax_backward(t.result(lines.shape, dtype, Layout::row_major, lines.shape[1]),
+                                 t.dense(lines.shape, dtype), lines, false);
 
     const Array logits = t.dense(t.shape(2), dtype);
     const Index count = logits.shape[0];
@@ -145,9 +147,10 @@ TEST_CASE("softmax and cross-entropy of random shapes match the CPU") {
     const CrossEntropy loss{&logits, &labels, t.below(2) == 0 ? &weights : nullptr, 1,
                             t.below(2) == 0 ? 0.25 : 0};
     const Array rows = t.result({2, count}, wide(dtype));
-    t.kernels().cross_entropy(rows, loss);
+    const Array statistics = t.dense({2, count}, wide(dtype));
+    t.kernels().cross_entropy(rows, statistics, loss);
     t.kernels().cross_entropy_backward(t.result(logits.shape, dtype), t.dense(count, wide(dtype)),
-                                       loss);
+                                       statistics, loss);
   });
 }
 

@@ -27,8 +27,8 @@ class BackwardContext {
     Contribution gradient{};
   };
 
-  BackwardContext(Node& node, std::span<Var> grads, std::span<Input> inputs)
-      : node_(node), grads_(grads), inputs_(inputs) {}
+  BackwardContext(Node& node, std::span<Var> grads, std::span<Input> inputs, bool keeps_graph)
+      : node_(node), grads_(grads), inputs_(inputs), keeps_graph_(keeps_graph) {}
 
   /// Returns the gradient of a result, with its shape, type and device, and any strides.
   const Var& grad(int output = 0) const { return grads_[output]; }
@@ -54,6 +54,15 @@ class BackwardContext {
       value->requires_grad = value->node != nullptr;
     }
     return value;
+  }
+
+  /// Whether a kernel may write over a saved value, because no later backward will need it and
+  /// nothing else refers to its memory. Ask before `saved`, whose result is such a reference.
+  bool may_overwrite_saved(int index) const {
+    const Array& value = node_.saved[index].array;
+    return !keeps_graph_ && !creates_graph() && value.storage.use_count() == 1 &&
+           !value.storage->is_exposed() && is_dense(value) &&
+           extent_bytes(value) == value.storage->bytes();
   }
 
   /// Sets an input's gradient, which has the input's shape and device, and any floating type.
@@ -85,6 +94,7 @@ class BackwardContext {
   Node& node_;
   std::span<Var> grads_;
   std::span<Input> inputs_;
+  bool keeps_graph_;
 };
 
 }  // namespace lockstep::detail

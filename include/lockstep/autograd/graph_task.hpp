@@ -273,12 +273,12 @@ class GraphTask : public std::enable_shared_from_this<GraphTask> {
     gradient.value = Var(*destination);
   }
 
-  static void differentiate(Node& node, ThreadState& thread) {
+  void differentiate(Node& node, ThreadState& thread) const {
     const Scoped name(context().composite, node.operation);
     const Scoped module(context().module, node.module.get());
     // A derivative may pass through NaN on its way to a sound result.
     const Scoped quiet(modes().detect_anomaly, false);
-    BackwardContext backward(node, thread.grads, thread.inputs);
+    BackwardContext backward(node, thread.grads, thread.inputs, keeps_graph_);
     // This is the function that the operation gave to `record`. It reads its results' gradients and
     // its saved values from `backward`, and sets the gradient of each input that needs one. Where
     // an input has a `destination`, its kernel may write the gradient there.

@@ -102,4 +102,21 @@ struct UpdateEntry {
   std::int64_t count = 0;
 };
 
+/// Any number of flat arrays of float or double, for a multi-tensor kernel. Each is cut into
+/// chunks, and has at least one. The chunks are numbered through the whole list.
+struct TensorList {
+  static constexpr std::int64_t chunk_size = 8192;
+
+  struct Entry {
+    void* data = nullptr;
+    std::int64_t count = 0;
+    std::int64_t first_chunk = 0;
+    DType dtype = DType::float32;
+  };
+
+  const Entry* entries = nullptr;  ///< In the device's memory. There is at least one.
+  std::int64_t size = 0;
+  std::int64_t chunks = 0;
+};
+
 }  // namespace lockstep::detail

@@ -18,8 +18,8 @@ namespace lockstep::detail {
 ///
 /// - Callers have checked devices, types and shapes. Outputs come first and are fully overwritten.
 /// - A view may have any strides unless its kernel says otherwise, is aligned only to its element,
-///   and may be empty. An output overlaps no input, except that it may be exactly an input in `map`
-///   and `norm_backward`.
+///   and may be empty. An output overlaps no input, except that it may be exactly an input in
+///   `map`, `norm_backward`, `softmax_backward` and `cross_entropy_backward`.
 /// - The same call gives the same bits every time.
 /// - An index or label that is out of range is a fault. The CPU throws `Error` at once. A GPU
 ///   touches no memory for that index, records the fault, and throws the same error from the next
@@ -40,7 +40,7 @@ class Kernels {
   /// Copies between views of equal shape and any two types, converting as `math::convert` does.
   virtual void copy(const View& out, const View& in) = 0;
   /// Applies the entry `function` of `math::Functions`. At least one operand is a view, and all
-  /// views among them have one type.
+  /// views among them have one type. A fourth operand is a number.
   virtual void map(int function, const View& out, std::span<const Operand> operands) = 0;
   /// Writes `start + i * step` to the dense vector `out`. It computes in int64_t for integers, and
   /// in double otherwise.
@@ -60,6 +60,9 @@ class Kernels {
                            bool nan_wins) = 0;
   /// Takes the softmax, or its log, along the middle dimension of row-major [outer, size, inner].
   virtual void softmax(const View& out, const View& in, bool log) = 0;
+  /// Writes the gradient of that softmax's input, given its result `y` and the gradient of `y`. All
+  /// three are of T, and laid out alike.
+  virtual void softmax_backward(const View& dx, const View& grad, const View& y, bool log) = 0;
 
   /// Computes `out[.., i, ..] = in[.., index[.., i, ..], ..]` for any type. `index` has the shape
   /// of `out`, often by broadcasting, and so has `in` except along `dim`. `operation` names the
@@ -114,12 +117,20 @@ class Kernels {
 
   /// Fills `rows`, which is row-major [2, N] of Wide<T>, with each sample's weighted loss and then
   /// its weight in the mean. Both are 0 for an ignored label. A label that is out of range gets a
-  /// loss of NaN.
-  virtual void cross_entropy(const View& rows, const CrossEntropy& in) = 0;
+  /// loss of NaN. `statistics`, of the same shape and type, gets what backward needs: each row's
+  /// greatest logit, and then the sum of its weighted targets over that of exp(logit - greatest).
+  virtual void cross_entropy(const View& rows, const View& statistics, const CrossEntropy& in) = 0;
   /// `grad` is [N] of Wide<T>, and often broadcast. The rows of ignored labels get exact zeros,
   /// whatever `grad` holds. A label that is out of range is a fault here too.
-  virtual void cross_entropy_backward(const View& dlogits, const View& grad,
+  virtual void cross_entropy_backward(const View& dlogits, const View& grad, const View& statistics,
                                       const CrossEntropy& in) = 0;
+
+  /// Writes the sum of the squares of all the list's elements to the one double of `out`. The
+  /// squares are double too.
+  virtual void sum_squares(const View& out, const TensorList& list) = 0;
+  /// Multiplies the list's elements by `math::clip_factor`, rounded to their type. `norm` is one
+  /// double.
+  virtual void clip(const TensorList& list, const View& norm, double max_norm) = 0;
 
   /// Raises each entry's `steps` and applies `math::SgdUpdate` or `math::AdamUpdate`, unless
   /// `skip_flag` points to a float on the device that is not zero.

@@ -121,23 +121,47 @@ LOCKSTEP_INLINE Var gelu(const Var& x, std::string_view approximate) {
   fail("gelu: approximate is '", approximate, "'; choose 'none' or 'tanh'");
 }
 
-/// Computes in the input's memory order, so that no layout needs a transposed copy.
+/// Returns a dense array that has elements as row-major [outer, size, inner], with `dim` in the
+/// middle. So the softmax works in any memory order, and no layout needs a transposed copy.
+inline Array around_dim(const Array& x, int dim) {
+  const std::int64_t size = x.dims() > 0 ? x.shape[dim] : 1;
+  const std::int64_t inner = size > 1 ? x.strides[dim] : 1;
+  return relabelled(x, {x.numel() / (size * inner), size, inner});
+}
+
 inline Array softmax_array(const Array& x, int dim, bool is_log) {
   const Array input = with_strides(x, strides_for_result(x));
   Array result = empty_array(x.shape, input.strides, x.dtype, x.device());
   if (x.numel() == 0) return result;
-  const std::int64_t size = x.dims() > 0 ? x.shape[dim] : 1;
-  const std::int64_t inner = x.dims() > 0 ? input.strides[dim] : 1;
-  const Shape blocks{x.numel() / (size * inner), size, inner};
-  result.queue().softmax(relabelled(result, blocks), relabelled(input, blocks), is_log);
+  result.queue().softmax(around_dim(result, dim), around_dim(input, dim), is_log);
   return result;
+}
+
+/// Computes the input's gradient with one kernel, in the memory of `gradient` if nothing else
+/// refers to that.
+inline Var fused_softmax_gradient(Var gradient, const Array& result, int dim, bool is_log) {
+  const Array y = with_strides(result, strides_for_result(result));
+  if (!has_strides(gradient.array(), y.strides)) {
+    gradient = Var(converted(gradient.array(), y.strides, y.dtype));
+  }
+  Array dx = gradient.owns_memory_alone() ? recycled(gradient)
+                                          : empty_array(y.shape, y.strides, y.dtype, y.device());
+  if (y.numel() > 0) {
+    y.queue().softmax_backward(around_dim(dx, dim), around_dim(gradient.array(), dim),
+                               around_dim(y, dim), is_log);
+  }
+  return Var(std::move(dx));
 }
 
 inline Var softmax_along(const char* operation, const Var& x, std::int64_t along, bool is_log) {
   const int dim = checked_dim(public_name(operation), along, std::max(x.dims(), 1));
   const Sharding sharding = sharding_along(operation, x, dim, false);
   Var y(softmax_array(x.array(), dim, is_log), sharding);
-  record(operation, y, {x}, {y}, [dims = ReducedDims::only(dim, true), is_log](BackwardContext& b) {
+  record(operation, y, {x}, {y}, [dim, is_log](BackwardContext& b) {
+    if (!b.creates_graph()) {
+      return b.set(0, fused_softmax_gradient(b.take_grad(), b.saved(0).array(), dim, is_log));
+    }
+    const auto dims = ReducedDims::only(dim, true);
     const Var gradient = widened(b.grad());
     const Var result = widened(b.saved(0));
     b.set(0, is_log ? sub(gradient, mul(exp(result), sum(gradient, dims)))

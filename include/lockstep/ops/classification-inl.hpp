@@ -51,12 +51,15 @@ inline Var composed_logit_gradient(const LabelledLogits& in, const Var& gradient
   return mul(sub(predicted, targets), where(is_ignored, 0, unsqueeze(gradient, -1)));
 }
 
-/// Computes the same gradient with one kernel.
-inline Var fused_logit_gradient(const LabelledLogits& in, const Var& gradient) {
+/// Computes the same gradient with one kernel, from the `statistics` that forward kept of each row.
+/// If it `overwrites` the logits, backward needs no second array of their size.
+inline Var fused_logit_gradient(const LabelledLogits& in, const Var& statistics,
+                                const Var& gradient, bool overwrites) {
   View each_row = gradient.array();
   expand_view(each_row, in.labels.shape());
-  Array result = empty_array(in.logits.shape(), in.logits.dtype(), in.logits.device());
-  result.queue().cross_entropy_backward(result, each_row, in.for_kernel());
+  Array result = overwrites ? recycled(in.logits)
+                            : empty_array(in.logits.shape(), in.logits.dtype(), in.logits.device());
+  result.queue().cross_entropy_backward(result, each_row, statistics.array(), in.for_kernel());
   return Var(std::move(result));
 }
 
@@ -69,7 +72,8 @@ inline Array entry_of(const Array& vector, std::int64_t index) {
 inline Var fused_cross_entropy(const LabelledLogits& in, const LossReduction& reduce) {
   const std::int64_t count = in.labels.numel();
   const Array rows = empty_array({2, count}, wide(in.logits.dtype()), in.logits.device());
-  rows.queue().cross_entropy(rows, in.for_kernel());
+  const Var statistics(empty_array_like(rows, rows.dtype));
+  rows.queue().cross_entropy(rows, statistics.array(), in.for_kernel());
 
   Array loss = relabelled(rows, count);
   Var total_weight;
@@ -89,16 +93,18 @@ inline Var fused_cross_entropy(const LabelledLogits& in, const LossReduction& re
 
   Var y(std::move(loss));
   record_collective(
-      "cross_entropy", collective, y, {in.logits}, {in.logits, in.labels, in.weights, total_weight},
+      "cross_entropy", collective, y, {in.logits},
+      {in.logits, in.labels, in.weights, total_weight, statistics},
       [ignored = in.ignore_index, smoothing = in.smoothing,
        is_collective = reduce.is_collective()](BackwardContext& b) {
+        const bool overwrites = b.may_overwrite_saved(0);
         const LabelledLogits saved{b.saved(0), b.saved(1), b.saved(2), ignored, smoothing};
         Var gradient = is_collective ? all_reduce("cross_entropy", b.grad()) : b.grad();
         if (const Var weight = b.saved(3); weight.defined()) {
           gradient = div(gradient, weight);
         }
         b.set(0, b.creates_graph() ? composed_logit_gradient(saved, gradient)
-                                   : fused_logit_gradient(saved, gradient));
+                                   : fused_logit_gradient(saved, b.saved(4), gradient, overwrites));
       });
   return y;
 }

@@ -1,10 +1,9 @@
 #pragma once
 
-#include <cstdint>
-#include <map>
-#include <utility>
+#include <cstddef>
 #include <vector>
 
+#include "lockstep/backend/tensor_table.hpp"
 #include "lockstep/optim/clip.hpp"
 
 namespace lockstep {
@@ -27,20 +26,21 @@ LOCKSTEP_INLINE void refuse_spoiled(const char* operation, const Var& parameter)
 }
 
 LOCKSTEP_INLINE Array squared_gradient_norm(const std::vector<Var>& parameters) {
-  const Array squares = empty_array(parameters.size(), DType::float64, parameters.front().device());
-  std::int64_t index = 0;
+  std::vector<Array> gradients;
   for (const Var& parameter : parameters) {
     before_read(gradient_of(parameter));
-    const Array gradient = relabelled(gradient_of(parameter), parameter.numel());
-    const Array place = narrowed(squares, 0, index++, 1);
-    const bool is_same_device = gradient.device() == squares.device();
-    const Array square = is_same_device ? place : empty_array(1, DType::float64, gradient.device());
-    gradient.queue().reduce(Reduce::sum_squares, square, gradient);
-    if (!is_same_device) copy_array(place, square);
+    gradients.push_back(gradient_of(parameter));
   }
-  const Array total = empty_array(1, DType::float64, squares.device());
-  total.queue().reduce(Reduce::sum, total, squares);
-  return relabelled(total, {});
+  std::vector<Array> squares;
+  for (const TensorTable& table : tables_by_device(gradients)) {
+    const Array& square = squares.emplace_back(empty_array({}, DType::float64, table.device()));
+    square.queue().sum_squares(square, table.list());
+  }
+  const Array& total = squares.front();
+  for (std::size_t i = 1; i < squares.size(); ++i) {
+    map_into<math::Add>(total, total, transferred(squares[i], total.device()));
+  }
+  return total;
 }
 
 }  // namespace detail
@@ -60,29 +60,25 @@ LOCKSTEP_INLINE GradientNorm clip_grad_norm(const ParameterList& parameters, dou
   const Array norm = reached.empty() ? detail::full_array({}, 0, DType::float64, Device())
                                      : detail::squared_gradient_norm(reached);
   detail::map_into<math::Sqrt>(norm, norm);
-  const Array factor = detail::empty_array_like(norm, norm.dtype);
-  detail::map_into<math::Add>(factor, norm, detail::Scalar(1e-6));
-  detail::map_into<math::Div>(factor, detail::Scalar(max_norm), factor);
-  detail::map_into<math::Minimum>(factor, factor, detail::Scalar(1));
 
-  // The factor is copied to every device before the first gradient is scaled, so that running out
-  // of memory changes none of them.
-  std::map<std::pair<Device, DType>, Array> factors;
   std::vector<Array> gradients;
   for (const detail::Var& parameter : reached) {
     for (const detail::Var& copy : detail::copies_of(parameter)) {
-      const Array& gradient = gradients.emplace_back(detail::gradient_of(copy));
-      Array& placed = factors[{gradient.device(), gradient.dtype}];
-      if (placed.defined()) continue;
-      placed = detail::empty_array({}, gradient.dtype, gradient.device());
-      detail::copy_array(placed, factor);
+      gradients.push_back(detail::gradient_of(copy));
     }
   }
-  for (const Array& gradient : gradients) {
-    Array expanded = factors[{gradient.device(), gradient.dtype}];
-    detail::expand_view(expanded, gradient.shape);
-    gradient.storage->begin_write();
-    detail::map_into<math::Mul>(gradient, gradient, expanded);
+  // Every device gets its table and a copy of the one norm before the first gradient is scaled, so
+  // that running out of memory changes none of them.
+  const std::vector<detail::TensorTable> tables = detail::tables_by_device(gradients);
+  std::vector<Array> norms;
+  norms.reserve(tables.size());
+  for (const detail::TensorTable& table : tables) {
+    norms.push_back(table.device() == norm.device() ? norm
+                                                    : detail::transferred(norm, table.device()));
+  }
+  for (const Array& gradient : gradients) gradient.storage->begin_write();
+  for (std::size_t i = 0; i < tables.size(); ++i) {
+    norms[i].queue().clip(tables[i].list(), norms[i], max_norm);
   }
   return GradientNorm(detail::typed<double>(detail::Var(norm)));
 }

@@ -62,7 +62,7 @@ FAULTS = [
 HARMLESS = {
     ("a loop one long", "kernels/reduce.hpp", "batch * stride"):
         "read() gives the identity for a term past the end",
-    ("a loop one long", "kernels/softmax.hpp", "term_stride"):
+    ("a loop one long", "kernels/lines.hpp", "stride"):
         "a pack past the end has no lanes in use",
     ("a device switch dropped", "streams.hpp", "Stream(int device"):
         "its only caller has made the device current",

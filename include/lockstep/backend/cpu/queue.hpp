@@ -6,6 +6,7 @@
 
 #include "lockstep/backend/backend.hpp"
 #include "lockstep/backend/cpu/allocator.hpp"
+#include "lockstep/backend/cpu/clip.hpp"
 #include "lockstep/backend/cpu/conv.hpp"
 #include "lockstep/backend/cpu/copy.hpp"
 #include "lockstep/backend/cpu/cross_entropy.hpp"
@@ -18,6 +19,7 @@
 #include "lockstep/backend/cpu/pool.hpp"
 #include "lockstep/backend/cpu/reduce.hpp"
 #include "lockstep/backend/cpu/softmax.hpp"
+#include "lockstep/backend/cpu/softmax_backward.hpp"
 #include "lockstep/backend/cpu/update.hpp"
 #include "lockstep/core/modes.hpp"
 
@@ -73,6 +75,9 @@ class CpuQueue final : public Queue {
   void softmax(const View& out, const View& in, bool log) override {
     run<cpu::softmax>(out, in, log);
   }
+  void softmax_backward(const View& dx, const View& grad, const View& y, bool log) override {
+    run<cpu::softmax_backward>(dx, grad, y, log);
+  }
   void gather(const View& out, const View& in, int dim, const View& index,
               const char* operation) override {
     run<cpu::gather>(out, in, dim, index, operation);
@@ -122,12 +127,18 @@ class CpuQueue final : public Queue {
                      const NormBackward& in) override {
     run<cpu::norm_backward>(dx, dresidual, sums, in);
   }
-  void cross_entropy(const View& rows, const CrossEntropy& in) override {
-    run<cpu::cross_entropy>(rows, in);
+  void cross_entropy(const View& rows, const View& statistics, const CrossEntropy& in) override {
+    run<cpu::cross_entropy>(rows, statistics, in);
   }
-  void cross_entropy_backward(const View& dlogits, const View& grad,
+  void cross_entropy_backward(const View& dlogits, const View& grad, const View& statistics,
                               const CrossEntropy& in) override {
-    run<cpu::cross_entropy_backward>(dlogits, grad, in);
+    run<cpu::cross_entropy_backward>(dlogits, grad, statistics, in);
+  }
+  void sum_squares(const View& out, const TensorList& list) override {
+    run<cpu::sum_squares>(out, list);
+  }
+  void clip(const TensorList& list, const View& norm, double max_norm) override {
+    run<cpu::clip>(list, norm, max_norm);
   }
   void update(DType dtype, const UpdateRule& rule, std::span<const UpdateEntry> entries,
               const float* skip_flag) override {

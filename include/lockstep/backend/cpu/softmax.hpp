@@ -29,6 +29,15 @@ LOCKSTEP_IN_LOOP inline Total fold_in_lanes(const T* x, Index count, Total start
   return total;
 }
 
+template <class T>
+double sum_in_double(const T* x, Index count) {
+  double total = 0;
+  vectorized<T>([=, &total]() LOCKSTEP_IN_LOOP {
+    total = fold_in_lanes(x, count, 0.0, [](double a, double b) { return a + b; });
+  });
+  return total;
+}
+
 /// Writes `exp(x[i] - peak)` to `values`, where `peak` is the largest `x[i]`, and keeps their
 /// `sum`. The peak and the sum stay separate, because adding a large peak to `log(sum)` would round
 /// the logarithm away.

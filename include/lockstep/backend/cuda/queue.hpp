@@ -10,6 +10,7 @@
 #include "lockstep/backend/cuda/conv.hpp"
 #include "lockstep/backend/cuda/faults.hpp"
 #include "lockstep/backend/cuda/fused.hpp"
+#include "lockstep/backend/cuda/kernels/clip.hpp"
 #include "lockstep/backend/cuda/kernels/copy.hpp"
 #include "lockstep/backend/cuda/kernels/cross_entropy.hpp"
 #include "lockstep/backend/cuda/kernels/generate.hpp"
@@ -20,6 +21,7 @@
 #include "lockstep/backend/cuda/kernels/pool.hpp"
 #include "lockstep/backend/cuda/kernels/reduce.hpp"
 #include "lockstep/backend/cuda/kernels/softmax.hpp"
+#include "lockstep/backend/cuda/kernels/softmax_backward.hpp"
 #include "lockstep/backend/cuda/kernels/top.hpp"
 #include "lockstep/backend/cuda/kernels/update.hpp"
 #include "lockstep/backend/cuda/link_check.hpp"
@@ -109,6 +111,9 @@ class CudaQueue final : public Queue {
   void softmax(const View& out, const View& in, bool log) override {
     cuda::softmax(launcher(), out, in, log);
   }
+  void softmax_backward(const View& dx, const View& grad, const View& y, bool log) override {
+    cuda::softmax_backward(launcher(), dx, grad, y, log);
+  }
   void gather(const View& out, const View& in, int dim, const View& index,
               const char* operation) override {
     cuda::gather(launcher(), out, in, dim, index, operation);
@@ -158,12 +163,18 @@ class CudaQueue final : public Queue {
                      const NormBackward& in) override {
     cuda::norm_backward(launcher(), dx, dresidual, sums, in);
   }
-  void cross_entropy(const View& rows, const CrossEntropy& in) override {
-    cuda::cross_entropy(launcher(), rows, in);
+  void cross_entropy(const View& rows, const View& statistics, const CrossEntropy& in) override {
+    cuda::cross_entropy(launcher(), rows, statistics, in);
   }
-  void cross_entropy_backward(const View& dlogits, const View& grad,
+  void cross_entropy_backward(const View& dlogits, const View& grad, const View& statistics,
                               const CrossEntropy& in) override {
-    cuda::cross_entropy_backward(launcher(), dlogits, grad, in);
+    cuda::cross_entropy_backward(launcher(), dlogits, grad, statistics, in);
+  }
+  void sum_squares(const View& out, const TensorList& list) override {
+    cuda::sum_squares(launcher(), out, list);
+  }
+  void clip(const TensorList& list, const View& norm, double max_norm) override {
+    cuda::clip(launcher(), list, norm, max_norm);
   }
   void update(DType dtype, const UpdateRule& rule, std::span<const UpdateEntry> entries,
               const float* skip_flag) override {

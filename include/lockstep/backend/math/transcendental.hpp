@@ -15,6 +15,12 @@ template <class T>
 LOCKSTEP_HOST_DEVICE T exponential(T x) {
   return std::exp(x);
 }
+/// Is exp(x) for an `x` that is not positive, as in a softmax. It may give 0 below 2e-38, which is
+/// cheaper.
+template <class T>
+LOCKSTEP_HOST_DEVICE T exponential_below_one(T x) {
+  return std::exp(x);
+}
 template <class T>
 LOCKSTEP_HOST_DEVICE T hyperbolic_tangent(T x) {
   return std::tanh(x);
@@ -72,6 +78,13 @@ LOCKSTEP_HOST_DEVICE inline float exponential(float x) {
   // Scaling in two steps lets the result reach infinity and the subnormals.
   const std::int32_t half = e.exponent >> 1;
   return chosen(vanishes, 0, (1 + e.excess) * power_of_two(half) * power_of_two(e.exponent - half));
+}
+
+template <>
+LOCKSTEP_HOST_DEVICE inline float exponential_below_one(float x) {
+  const bool vanishes = x < -87;
+  const SplitExponential e(chosen(vanishes, 0, x));
+  return chosen(vanishes, 0, (1 + e.excess) * power_of_two(e.exponent));
 }
 
 template <>

@@ -93,5 +93,12 @@ struct AdamUpdate {
   }
 };
 
+/// Returns the factor that brings gradients of this total norm down to `max_norm`, as in PyTorch.
+/// It is NaN if the norm is.
+LOCKSTEP_HOST_DEVICE inline double clip_factor(double norm, double max_norm) {
+  const double ratio = max_norm / (norm + 1e-6);
+  return ratio > 1 ? 1 : ratio;
+}
+
 }  // namespace math
 }  // namespace lockstep::detail

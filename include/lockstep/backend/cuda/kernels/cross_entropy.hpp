@@ -34,107 +34,146 @@ struct Targets {
   __device__ W weight(Index c) const { return class_weights != nullptr ? class_weights[c] : W(1); }
 };
 
-template <class T>
-Logits<T> logits_of(const CrossEntropy& in, const void* gradient) {
-  const Index classes = in.logits->shape[1];
-  return {in.logits->as<T>(),
-          classes,
-          Divisor(),
-          row_access<T>(classes, {in.logits->data, gradient}),
-          in.label_smoothing != 0,
-          data_or_null<Wide<T>>(in.class_weights)};
-}
-
-/// Writes each row's loss and its weight in the mean, in one pass over the logits.
+/// Writes each row's loss, its weight in the mean and its statistics, in one pass over the logits.
 template <class T>
 struct CrossEntropyBody {
+  static constexpr bool is_register_bound = sizeof(T) == sizeof(double);
   using W = Wide<T>;
 
   Tiling tiling;
   Logits<T> logits;
   Targets<W> targets;
   W* rows;
+  W* statistics;
 
   __device__ void operator()() const {
+    const auto smooth = [&](LogitSums<W>& so_far, const Fetched<T>& x, const PackInLine& place) {
+      if (targets.spread == 0) return;
+      LOCKSTEP_UNROLL
+      for (int lane = 0; lane < lanes_of<T>; ++lane) {
+        if (lane >= place.count) continue;
+        const W own = targets.weight(place.first + lane);
+        so_far.weights += own;
+        so_far.weighted_gaps += math::MulNoNan::apply(own, x[lane] - so_far.maximum);
+      }
+    };
     LogitSums<W> sums;
-    if (!logits.sum(tiling, sums)) return;
+    if (!logits.sum(tiling, sums, smooth)) return;
     const Index row = tiling.item();
     const Index label = targets.labels[row];
     const W log_sum = std::log(sums.exponentials);
     W loss = 0;
     W weight = 0;
+    W scale = 0;
     if (label != targets.ignored) {
       loss = W(NAN);
       weight = 1;
       if (targets.faults.accepts(label, targets.classes)) {
         weight = targets.weight(label);
+        const W hit = targets.hit * weight;
         const W logit = logits.data[row * targets.classes + label];
-        loss = math::MulNoNan::apply(targets.hit * weight, log_sum - (logit - sums.maximum));
-        if (logits.is_weighted) {
+        loss = math::MulNoNan::apply(hit, log_sum - (logit - sums.maximum));
+        if (targets.spread != 0) {
           loss += targets.spread * (sums.weights * log_sum - sums.weighted_gaps);
         }
+        scale = (hit + targets.spread * sums.weights) / sums.exponentials;
       }
     }
     rows[row] = loss;
     rows[tiling.items + row] = weight;
+    // A log-sum-exp would be one number and not two, but adding a large maximum to the logarithm
+    // rounds the logarithm away.
+    statistics[row] = sums.maximum;
+    statistics[tiling.items + row] = scale;
   }
 };
 
-inline void cross_entropy(const Launcher& launcher, const View& rows, const CrossEntropy& in) {
+inline void cross_entropy(const Launcher& launcher, const View& rows, const View& statistics,
+                          const CrossEntropy& in) {
   if (rows.numel() == 0) return;
   with_floating(in.logits->dtype, [&]<class T>() {
     using W = Wide<T>;
-    const Logits<T> logits = logits_of<T>(in, nullptr);
+    const Lines<T> lines(in.logits->shape, {in.logits->data});
     launch_tiles(launcher,
-                 CrossEntropyBody<T>{tile_logits(launcher, logits, in.logits->shape[0]), logits,
-                                     Targets<W>(launcher, in), rows.as<W>()},
+                 CrossEntropyBody<T>{lines.tiling(launcher),
+                                     {lines, in.logits->as<T>()},
+                                     Targets<W>(launcher, in),
+                                     rows.as<W>(),
+                                     statistics.as<W>()},
                  sizeof(LogitSums<W>));
   });
 }
 
-/// The rule with which `LogitMapBody` writes the gradient of the logits.
-template <class W>
-struct CrossEntropyGradientRule {
-  struct Row {
-    Index label = -1;  ///< Stays -1 if the label is ignored or out of range. The row gets zeros.
-    W incoming = 0;
-    W maximum = 0;
-    W hit = 0;
-    W scale = 0;
-    W spread = 0;
-    const W* class_weights = nullptr;
+/// Writes the gradient of the logits. With forward's statistics it reads each logit once, in the
+/// thread that writes its gradient, so the two may share their memory.
+template <class T>
+struct CrossEntropyBackwardBody {
+  static constexpr int lanes = lanes_of<T>;
+  static constexpr bool is_register_bound = sizeof(T) == sizeof(double);
+  using W = Wide<T>;
 
-    __device__ W operator()(W logit, Index c) const {
-      if (label < 0) return 0;
-      const W own = class_weights != nullptr && spread != 0 ? spread * class_weights[c] : spread;
-      return incoming * (scale * std::exp(logit - maximum) - (c == label ? hit + own : own));
-    }
-  };
-
+  Tiling tiling;
+  Logits<T> logits;
   Targets<W> targets;
+  const W* statistics;
   const W* grad;
   Index grad_stride;
+  T* dlogits;
 
-  __device__ Row for_line(Index row, const LogitSums<W>& sums) const {
+  __device__ void operator()() const {
+    if (!tiling.has_item()) return;
+    const Index row = tiling.item();
     const Index label = targets.labels[row];
-    if (label == targets.ignored || !targets.faults.accepts(label, targets.classes)) return {};
+    if (label == targets.ignored || !targets.faults.accepts(label, targets.classes)) {
+      return logits.lines.fill(tiling, dlogits, W(0));
+    }
     const W hit = targets.hit * targets.weight(label);
-    const W scale = (hit + targets.spread * sums.weights) / sums.exponentials;
-    return {label, grad[row * grad_stride], sums.maximum,         hit,
-            scale, targets.spread,          targets.class_weights};
+    const W incoming = grad[row * grad_stride];
+    const W maximum = statistics[row];
+    const W scale = statistics[tiling.items + row];
+    logits.for_each_pack(tiling, [&](const Fetched<T>& x, const PackInLine& place) {
+      Pack<W, lanes> values = weighted_targets(place, label, hit);
+      LOCKSTEP_UNROLL
+      for (int lane = 0; lane < lanes; ++lane) {
+        values[lane] = incoming * (scale * std::exp(x[lane] - maximum) - values[lane]);
+      }
+      place.write(dlogits, values);
+    });
+  }
+
+  /// Without smoothing, all but one pack of a row take neither branch.
+  __device__ Pack<W, lanes> weighted_targets(const PackInLine& place, Index label, W hit) const {
+    Pack<W, lanes> values = repeated<lanes>(W(0));
+    if (targets.spread != 0) {
+      LOCKSTEP_UNROLL
+      for (int lane = 0; lane < lanes; ++lane) {
+        if (lane < place.count) values[lane] = targets.spread * targets.weight(place.first + lane);
+      }
+    }
+    if (label >= place.first && label < place.first + place.count) {
+      const auto own = static_cast<int>(label - place.first);
+      LOCKSTEP_UNROLL
+      for (int lane = 0; lane < lanes; ++lane) values[lane] += lane == own ? hit : W(0);
+    }
+    return values;
   }
 };
 
-/// Computes the gradient of the logits. It sums the exponentials again, which is cheap while the
-/// row is in the cache. A log-sum-exp saved from forward would be less accurate, because adding a
-/// large maximum to the logarithm rounds the logarithm away.
 inline void cross_entropy_backward(const Launcher& launcher, const View& dlogits, const View& grad,
-                                   const CrossEntropy& in) {
+                                   const View& statistics, const CrossEntropy& in) {
   if (dlogits.shape[0] == 0) return;
   with_floating(dlogits.dtype, [&]<class T>() {
     using W = Wide<T>;
-    map_logits(launcher, dlogits.as<T>(), logits_of<T>(in, dlogits.data), dlogits.shape[0],
-               CrossEntropyGradientRule<W>{{launcher, in}, grad.as<W>(), grad.strides[0]});
+    const Lines<T> lines(dlogits.shape, {in.logits->data, dlogits.data});
+    launch_tiles(launcher,
+                 CrossEntropyBackwardBody<T>{lines.tiling(launcher),
+                                             {lines, in.logits->as<T>()},
+                                             Targets<W>(launcher, in),
+                                             statistics.as<W>(),
+                                             grad.as<W>(),
+                                             grad.strides[0],
+                                             dlogits.as<T>()},
+                 0);
   });
 }
 
