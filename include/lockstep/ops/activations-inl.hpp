@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "lockstep/ops/activations.hpp"
+#include "lockstep/ops/choice.hpp"
 #include "lockstep/ops/map.hpp"
 
 namespace lockstep::detail {
@@ -73,7 +74,8 @@ LOCKSTEP_INLINE Var silu(const Var& x) {
   Var y = mapped<math::Silu>("silu", x);
   record("silu", y, {x}, {x}, [](BackwardContext& b) {
     const Var input = b.saved(0);
-    if (!b.creates_graph()) return b.set(0, mapped<math::SiluGrad>("silu", b.grad(), input));
+    if (!b.creates_graph())
+      return b.set(0, mapped_over<math::SiluGrad>("silu", b.take_grad(), input));
     const Var gate = sigmoid(input);
     b.set(0, mul(b.grad(), mul(gate, add(mul(input, sub(1, gate)), 1))));
   });
@@ -84,7 +86,8 @@ inline Var exact_gelu(const Var& x) {
   Var y = mapped<math::Gelu>("gelu", x);
   record("gelu", y, {x}, {x}, [](BackwardContext& b) {
     const Var input = b.saved(0);
-    if (!b.creates_graph()) return b.set(0, mapped<math::GeluGrad>("gelu", b.grad(), input));
+    if (!b.creates_graph())
+      return b.set(0, mapped_over<math::GeluGrad>("gelu", b.take_grad(), input));
     const Var cdf = div(add(erf(mul(input, math::inverse_sqrt_two)), 1), 2);
     const Var density = mul(exp(div(square(input), -2)), math::inverse_sqrt_two_pi);
     b.set(0, mul(b.grad(), add(cdf, mul(input, density))));
@@ -92,39 +95,73 @@ inline Var exact_gelu(const Var& x) {
   return y;
 }
 
-LOCKSTEP_INLINE Var gelu(const Var& x, std::string_view approximate) {
-  if (approximate == "none") return exact_gelu(x);
-  if (approximate != "tanh") {
-    fail("gelu: approximate is '", approximate, "'; choose 'none' or 'tanh'");
-  }
-  const Sharding sharding = rowwise_sharding("gelu", x, false);
-  const Composite composite("gelu");
-  const Var v = widened(x);
-  // Where the square overflows, the sigmoid is flat, and its gradient of 0 must stay 0.
-  const Var cubic = mul_no_nan(v, add(mul(square(v), 0.044715), 1));
-  // (1 + tanh(z)) / 2 is sigmoid(2z).
-  Var y = mul(v, sigmoid(mul(cubic, 4 * math::inverse_sqrt_two_pi)));
-  y = cast(y, x.dtype());
-  return with_sharding(std::move(y), sharding);
+/// Computes the derivative of `tanh_gelu` with recorded operations, for `create_graph`.
+inline Var tanh_gelu_slope(const Var& x) {
+  // Beyond these bounds the gate is exactly 0 or 1, and a square might overflow.
+  const Var near = clamp(x, -30, 30);
+  const Var excess = mul(square(near), math::gelu_cubic);
+  const Var gate = sigmoid(mul(mul(near, add(excess, 1)), math::gelu_scale));
+  const Var bend = mul(x, mul(gate, sub(1, gate)));
+  return add(gate, mul(bend, mul(add(mul(excess, 3), 1), math::gelu_scale)));
 }
 
-/// Computes in the input's memory order, so that no layout needs a transposed copy.
+inline Var tanh_gelu(const Var& x) {
+  Var y = mapped<math::TanhGelu>("gelu", x);
+  record("gelu", y, {x}, {x}, [](BackwardContext& b) {
+    const Var input = b.saved(0);
+    b.set(0, b.creates_graph() ? mul(widened(b.grad()), tanh_gelu_slope(widened(input)))
+                               : mapped_over<math::TanhGeluGrad>("gelu", b.take_grad(), input));
+  });
+  return y;
+}
+
+LOCKSTEP_INLINE Var gelu(const Var& x, std::string_view approximate) {
+  if (approximate == "none") return exact_gelu(x);
+  if (approximate == "tanh") return tanh_gelu(x);
+  fail("gelu: approximate is '", approximate, "'; choose 'none' or 'tanh'");
+}
+
+/// Returns a dense array that has elements as row-major [outer, size, inner], with `dim` in the
+/// middle. So the softmax works in any memory order, and no layout needs a transposed copy.
+inline Array around_dim(const Array& x, int dim) {
+  const std::int64_t size = x.dims() > 0 ? x.shape[dim] : 1;
+  const std::int64_t inner = size > 1 ? x.strides[dim] : 1;
+  return relabelled(x, {x.numel() / (size * inner), size, inner});
+}
+
 inline Array softmax_array(const Array& x, int dim, bool is_log) {
   const Array input = with_strides(x, strides_for_result(x));
   Array result = empty_array(x.shape, input.strides, x.dtype, x.device());
   if (x.numel() == 0) return result;
-  const std::int64_t size = x.dims() > 0 ? x.shape[dim] : 1;
-  const std::int64_t inner = x.dims() > 0 ? input.strides[dim] : 1;
-  const Shape blocks{x.numel() / (size * inner), size, inner};
-  result.queue().softmax(relabelled(result, blocks), relabelled(input, blocks), is_log);
+  result.queue().softmax(around_dim(result, dim), around_dim(input, dim), is_log);
   return result;
+}
+
+/// Computes the input's gradient with one kernel, in the memory of `gradient` if nothing else
+/// refers to that.
+inline Var fused_softmax_gradient(Var gradient, const Array& result, int dim, bool is_log) {
+  const Array y = with_strides(result, strides_for_result(result));
+  if (!has_strides(gradient.array(), y.strides)) {
+    gradient = Var(converted(gradient.array(), y.strides, y.dtype));
+  }
+  Array dx = gradient.owns_memory_alone() ? recycled(gradient)
+                                          : empty_array(y.shape, y.strides, y.dtype, y.device());
+  if (y.numel() > 0) {
+    y.queue().softmax_backward(around_dim(dx, dim), around_dim(gradient.array(), dim),
+                               around_dim(y, dim), is_log);
+  }
+  return Var(std::move(dx));
 }
 
 inline Var softmax_along(const char* operation, const Var& x, std::int64_t along, bool is_log) {
   const int dim = checked_dim(public_name(operation), along, std::max(x.dims(), 1));
   const Sharding sharding = sharding_along(operation, x, dim, false);
   Var y(softmax_array(x.array(), dim, is_log), sharding);
-  record(operation, y, {x}, {y}, [dims = ReducedDims::only(dim, true), is_log](BackwardContext& b) {
+  record(operation, y, {x}, {y}, [dim, is_log](BackwardContext& b) {
+    if (!b.creates_graph()) {
+      return b.set(0, fused_softmax_gradient(b.take_grad(), b.saved(0).array(), dim, is_log));
+    }
+    const auto dims = ReducedDims::only(dim, true);
     const Var gradient = widened(b.grad());
     const Var result = widened(b.saved(0));
     b.set(0, is_log ? sub(gradient, mul(exp(result), sum(gradient, dims)))
