@@ -37,6 +37,7 @@
 #include "lockstep/ops/activations.hpp"
 #include "lockstep/ops/arange.hpp"
 #include "lockstep/ops/arithmetic.hpp"
+#include "lockstep/ops/attention.hpp"
 #include "lockstep/ops/broadcast.hpp"
 #include "lockstep/ops/choice.hpp"
 #include "lockstep/ops/classification.hpp"

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "lockstep/backend/attention.hpp"
 #include "lockstep/core/error.hpp"
 #include "lockstep/core/view.hpp"
 
@@ -24,6 +25,30 @@ struct LayerNormInputs {
 class FusedKernels {
  public:
   virtual ~FusedKernels() = default;
+
+  /// Where attention's kernels decline, `TiledAttention` runs. It takes the same arguments.
+  virtual bool accepts_attention(const AttentionInputs& /*in*/) const { return false; }
+  /// `out` is dense [..., H, S, E], with its last dimension innermost. `statistics` is row-major
+  /// [2, heads, S] of Wide<T>. It has room for each row's log-sum-exp as two terms, since a great
+  /// maximum would round the logarithm away. Only `attention_backward` reads it.
+  virtual void attention(const View& /*out*/, const View& /*statistics*/,
+                         const AttentionInputs& /*in*/) {
+    fail_missing("attention");
+  }
+
+  /// Is asked only after a fused forward, and never under `create_graph`. `grad` is the gradient of
+  /// `out`, with any strides. The tiled form needs the memory of `wanted` too, so it exists
+  /// already.
+  virtual bool accepts_attention_backward(const AttentionGradients& /*wanted*/,
+                                          const View& /*grad*/,
+                                          const AttentionInputs& /*in*/) const {
+    return false;
+  }
+  virtual void attention_backward(const AttentionGradients& /*wanted*/, const View& /*grad*/,
+                                  const View& /*out*/, const View& /*statistics*/,
+                                  const AttentionInputs& /*in*/) {
+    fail_missing("attention_backward");
+  }
 
   virtual bool accepts_layer_norm(const LayerNormInputs& /*in*/) const { return false; }
   /// `y` is dense, with its dimensions in the memory order of `x`. `statistics` is row-major

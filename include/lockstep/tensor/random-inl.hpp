@@ -8,8 +8,8 @@
 
 namespace lockstep::detail {
 
-LOCKSTEP_INLINE Var random(const char* operation, Draw draw, const Shape& shape, DType dtype,
-                           Device device, const Sharding& sharding) {
+LOCKSTEP_INLINE Draw next_draw(const char* operation, Draw draw, const Shape& shape,
+                               const Sharding& sharding) {
   checked_numel(operation, shape);
   Replica* replica = sharded_replica();
   if (replica != nullptr && replica->has_peers()) {
@@ -34,15 +34,18 @@ LOCKSTEP_INLINE Var random(const char* operation, Draw draw, const Shape& shape,
   const RandomState state = take_draw();
   draw.seed = state.seed;
   draw.count = state.count;
+  return draw;
+}
+
+LOCKSTEP_INLINE Var random(const char* operation, Draw draw, const Shape& shape, DType dtype,
+                           Device device, const Sharding& sharding) {
+  draw = next_draw(operation, draw, shape, sharding);
   const Array values = empty_array(shape, dtype, device);
   if (values.numel() > 0) values.queue().random(values, draw);
   return observed(operation, Var(values, tracks_sharding() ? sharding : Sharding{}));
 }
 
-/// Returns the sharding of a draw that is shaped like `prototype`. Unlike `rowwise_sharding`, it
-/// keeps the sharding inside a composite operation too, because the numbers depend on the shard's
-/// position in the batch.
-inline Sharding sharding_of_draw(const char* operation, const Var& prototype) {
+LOCKSTEP_INLINE Sharding sharding_of_draw(const char* operation, TensorSpec prototype) {
   const Sharding& own = prototype.sharding();
   if (sharded_replica() == nullptr || own.kind == Sharding::shard) return own;
   if (own.kind == Sharding::replicate) warn_if_expanded(operation, own);

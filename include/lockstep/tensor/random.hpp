@@ -15,6 +15,14 @@ namespace detail {
 Var random(const char* operation, Draw draw, const Shape& shape, DType dtype, Device device,
            const Sharding& sharding);
 
+/// Counts a draw as `random` does, and returns its description in place of its numbers.
+Draw next_draw(const char* operation, Draw draw, const Shape& shape, const Sharding& sharding);
+
+/// Returns the sharding of a draw that is shaped like `prototype`. Unlike `rowwise_sharding`, it
+/// keeps the sharding inside a composite operation too, because the numbers depend on the shard's
+/// position in the batch.
+Sharding sharding_of_draw(const char* operation, TensorSpec prototype);
+
 Var random_like(const char* operation, const Draw& draw, const Var& prototype);
 
 Var random_rows(const char* operation, const Draw& draw, const Var& prototype, Shape shape,
