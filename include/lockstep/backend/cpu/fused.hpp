@@ -1,6 +1,8 @@
 #pragma once
 
 #include "lockstep/backend/cpu/allocator.hpp"
+#include "lockstep/backend/cpu/attention.hpp"
+#include "lockstep/backend/cpu/attention_backward.hpp"
 #include "lockstep/backend/cpu/scratch.hpp"
 #include "lockstep/backend/fused_kernels.hpp"
 #include "lockstep/core/modes.hpp"
@@ -11,6 +13,21 @@ namespace lockstep::detail::cpu {
 class CpuFusedKernels final : public FusedKernels {
  public:
   explicit CpuFusedKernels(CachingAllocator& allocator) : allocator_(allocator) {}
+
+  bool accepts_attention(const AttentionInputs& in) const override {
+    return cpu::accepts_attention(in);
+  }
+  void attention(const View& out, const View& statistics, const AttentionInputs& in) override {
+    run<cpu::attention>(out, statistics, in);
+  }
+  bool accepts_attention_backward(const AttentionGradients& /*wanted*/, const View& /*grad*/,
+                                  const AttentionInputs& /*in*/) const override {
+    return true;
+  }
+  void attention_backward(const AttentionGradients& wanted, const View& grad, const View& out,
+                          const View& statistics, const AttentionInputs& in) override {
+    run<cpu::attention_backward>(wanted, grad, out, statistics, in);
+  }
 
  private:
   /// Runs a kernel, with this device's allocator as the source of its `Scratch` memory.
