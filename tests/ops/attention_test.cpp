@@ -12,8 +12,8 @@ using Form = std::function<Real(const Real&, const Real&, const Real&, const Att
 Real by_definition(const Real& q, const Real& k, const Real& v, const AttentionOptions& options) {
   const auto repeated = [&](const Real& x) {
     if (!options.enable_gqa) return x;
-    std::vector<std::int64_t> heads;
-    for (std::int64_t h = 0; h < q.size(-3); ++h) heads.push_back(h * x.size(-3) / q.size(-3));
+    std::vector<std::int64_t> heads(q.size(-3));
+    for (std::int64_t h = 0; h < q.size(-3); ++h) heads[h] = h * x.size(-3) / q.size(-3);
     return index_select(x, -3, labels(heads).to(x.device()));
   };
   Real scores = matmul(q, transpose(repeated(k), -1, -2)) *
@@ -222,6 +222,17 @@ TEST_CASE("attention has first and second derivatives") {
   const AttentionOptions options{.dropout_p = 0.25, .scale = 0.3, .enable_gqa = true};
   check_all_close(passes_of(computed_in<double>, in, options, 7, device(), true),
                   passes_of(by_definition, in, options), 1e-12);
+}
+
+TEST_CASE("the tiled backward can follow a fused forward") {
+  const Real x = coarse({2, 5, 3}, 1).requires_grad(true);
+  const AttentionOptions options{.dropout_p = 0.25, .is_causal = true};
+  manual_seed(5);
+  const Real expected = grad(sum(square(by_definition(x, x, x, options))), x);
+  manual_seed(5);
+  const Real y = scaled_dot_product_attention(x, x, x, options);
+  const TiledOnly tiled;
+  check_close(grad(sum(square(y)), x), expected, 1e-12);
 }
 
 TEST_CASE("attention repeats bit for bit") {

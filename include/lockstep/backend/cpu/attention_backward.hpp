@@ -48,7 +48,7 @@ class AttentionBackward {
         });
         if (!wanted_.query) return;
         dquery_.transpose_from(dquery_columns_, count, size_);
-        dquery_.multiply_by(static_cast<T>(in_.scale));
+        dquery_.scale_rows(count, static_cast<T>(in_.scale));
         dquery_.store(matrix_at(*wanted_.query, head), first, count);
       });
       if (wanted_.key) dkey_.store(matrix_at(*wanted_.key, key_head), 0, in_.keys());

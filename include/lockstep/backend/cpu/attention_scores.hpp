@@ -89,7 +89,7 @@ class AttentionScores {
       for (first_ = 0; first_ < in_.queries(); first_ += block_queries) {
         count_ = std::min(block_queries, in_.queries() - first_);
         queries_.load(matrix_at(in_.query, head_), first_, count_);
-        queries_.multiply_by(static_cast<T>(in_.scale));
+        queries_.scale_rows(count_, static_cast<T>(in_.scale));
         query_columns_.transpose_from(queries_, size_, count_);
         visit(head_, first_, count_);
       }

@@ -77,8 +77,9 @@ class PaddedMatrix {
     transpose(at(0), step_, other.at(0), other.step_, columns, rows);
   }
 
-  void multiply_by(T factor) const {
-    vectorized<T>([values = at(0), count = rows_ * step_, factor]() LOCKSTEP_IN_LOOP {
+  /// Multiplies the first `rows` rows by `factor`.
+  void scale_rows(Index rows, T factor) const {
+    vectorized<T>([values = at(0), count = rows * step_, factor]() LOCKSTEP_IN_LOOP {
       for_each_lane(count, [&](Index i) { values[i] *= factor; });
     });
   }
