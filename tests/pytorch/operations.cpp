@@ -135,6 +135,15 @@ void add_shapes(Handlers<T>& handlers) {
 }
 
 template <class T>
+void add_attention(Handlers<T>& handlers) {
+  OPERATION(scaled_dot_product_attention,
+            scaled_dot_product_attention(
+                a.x(), a.x(1), a.x(2),
+                {a.has(3) ? AnyTensor(a.x(3)) : AnyTensor(a.mask(4)), 0, a.flag(5),
+                 a.has(6) ? std::optional(a.real(6)) : std::nullopt, a.flag(7)}));
+}
+
+template <class T>
 void add_images(Handlers<T>& handlers) {
   OPERATION(conv1d, conv1d(a.x(), a.x(1), a.x(2), a.n(3), a.n(4), a.n(5), a.n(6)));
   OPERATION(conv2d, conv2d(a.x(), a.x(1), a.x(2), a.pair(3), a.pair(4), a.pair(5), a.n(6)));
@@ -174,6 +183,7 @@ void add_operations(Handlers<T>& handlers) {
   add_elementwise(handlers);
   add_reductions(handlers);
   add_shapes(handlers);
+  add_attention(handlers);
   add_images(handlers);
   add_losses(handlers);
 }

@@ -4,6 +4,7 @@ import re
 import unittest
 
 import peer
+import test_attention
 import test_images
 import test_layers
 import test_losses
@@ -35,6 +36,7 @@ class Coverage(unittest.TestCase):
             test_operations.REDUCTIONS,
             test_operations.PRODUCTS,
             test_operations.SHAPES,
+            test_attention.ATTENTION,
             test_images.CONVOLUTIONS,
             test_images.WINDOWS,
             test_images.NORMS,
