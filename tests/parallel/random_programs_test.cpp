@@ -223,7 +223,21 @@ TEST_CASE("random programs give one device's results, or say that they may not")
   CHECK(2 * communicating >= count);
   CHECK(40 * refused >= count);
   CHECK(20 * warned_though_right <= count);
-  for (const Operation& operation : all_operations()) {
+  const auto operations = static_cast<int>(all_operations().size());
+  for (int index = 0; index < operations; ++index) {
+    const Operation& operation = all_operations()[index];
+    // By chance it may have been only in programs that were refused or not split. It then gets a
+    // few more programs, which start with it.
+    for (int round = 1; round <= 4 && !compared.contains(operation.name); ++round) {
+      const int number = ((first + count) / operations + round) * operations + index;
+      INFO("LOCKSTEP_TEST_FIRST_PROGRAM=", number);
+      const Trial trial(number);
+      if (trial.program.state.mixes_rows || !trial.is_split()) continue;
+      const Outcome outcome = outcome_of(trial, trial.on_one_device(), true);
+      CHECK_MESSAGE(outcome.refusal.empty(), outcome.refusal);
+      CHECK_MESSAGE(outcome.difference.empty(), outcome.difference);
+      compared.insert(operation.name);
+    }
     CHECK_MESSAGE(compared.contains(operation.name), std::string(operation.name),
                   " was never compared");
   }

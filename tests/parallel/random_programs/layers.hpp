@@ -39,6 +39,21 @@ inline Value draw_batched_matmul(Scope& s) {
   return s.moved(x, 1, matmul(s.weight({2, 1, 2, 2}), x));
 }
 
+inline Value draw_attention(Scope& s) {
+  const Value x = s.shaped({2, 2, 3});
+  AttentionOptions options{
+      .dropout_p = s.one_of({0.0, 0.3}), .is_causal = s.chance(0.5), .enable_gqa = true};
+  if (s.mixes(x)) {
+    const Real sequence = transpose(x, 0, 2);
+    return s.moved(x, 2, scaled_dot_product_attention(sequence, sequence, sequence, options));
+  }
+  if (s.chance(0.3)) options.attn_mask = s.weight({2, 2});
+  if (s.chance(0.3)) options.attn_mask = narrow(rand_like(x), 3, 0, 2) < 0.7;
+  const Real key = s.chance(0.7) ? sin(narrow(x, 1, 0, s.between(1, 2))) : s.weight({1, 2, 3});
+  const Real query = s.chance(0.8) ? Real(x) : s.weight({2, 2, 3});
+  return s.like(x, scaled_dot_product_attention(query, key, x, options));
+}
+
 inline Value draw_batch_norm(Scope& s) {
   const Value x = s.shaped(s.one_of({Shape{2}, Shape{2, 3}, Shape{2, 2, 2}}));
   const bool training = x.whole.numel() > 2 && s.chance(0.8);
@@ -84,6 +99,7 @@ inline Operations layer_operations() {
   return {
       {"matmul and linear", &draw_matmul},
       {"batched matmul", &draw_batched_matmul},
+      {"scaled_dot_product_attention", &draw_attention},
       {"batch_norm", &draw_batch_norm},
       {"layer_norm", &draw_layer_norm},
       {"LSTM", [](Scope& s) { return draw_recurrent(s, true); }},
