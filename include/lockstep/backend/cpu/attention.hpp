@@ -49,12 +49,12 @@ class AttentionForward {
         for_each_lane(columns, [&](Index i) { peaks[i] = row[i] > peaks[i] ? row[i] : peaks[i]; });
       }
       for_each_lane(columns, [&](Index i) {
-        shrink[i] = attention_weight(shrink[i] - peaks[i]);
+        shrink[i] = math::exponential_below_one(shrink[i] - peaks[i]);
         added[i] = 0;
       });
       for (T* row = x; row != x + tile.keys * step; row += step) {
         for_each_lane(columns, [&](Index i) {
-          row[i] = attention_weight(row[i] - peaks[i]);
+          row[i] = math::exponential_below_one(row[i] - peaks[i]);
           added[i] += row[i];
         });
       }

@@ -84,7 +84,7 @@ class AttentionBackward {
                   means = means_ + column]() LOCKSTEP_IN_LOOP {
       for (Index row = 0; row < tile.keys * step; row += step) {
         for_each_lane(tile.columns, [&](Index i) {
-          const T weight = attention_weight((x[row + i] - peaks[i]) - log_sums[i]);
+          const T weight = math::exponential_below_one((x[row + i] - peaks[i]) - log_sums[i]);
           x[row + i] = weight;
           dx[row + i] = weight * (dx[row + i] - means[i]);
         });

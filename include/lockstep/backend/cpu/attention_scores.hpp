@@ -29,20 +29,6 @@ struct AttentionTile {
   Index columns;  ///< `queries`, rounded up to whole vectors. The extra columns mean nothing.
 };
 
-/// Returns exp(x) for x <= 0. A float that would be subnormal becomes 0, since it is negligible
-/// beside the row's greatest weight, and many processors multiply it slowly.
-template <class T>
-LOCKSTEP_IN_LOOP inline T attention_weight(T x) {
-#ifndef __CUDA_ARCH__
-  if constexpr (std::is_same_v<T, float>) {
-    const bool counts = !(x < -87);
-    const math::SplitExponential e(kept_if(counts, x));
-    return kept_if(counts, (1 + e.excess) * math::power_of_two(e.exponent));
-  }
-#endif
-  return math::exponential(x);
-}
-
 /// Runs `body`, which holds plain loops, with the widest vectors. Unlike most such loops, these
 /// are limited by arithmetic.
 template <class T, class Body>
