@@ -30,6 +30,8 @@ TEST_CASE("layers have PyTorch's members and shapes") {
             .empty());
   CHECK(layout_of(nn::GroupNorm<float>(2, 4)) == "weight[4] bias[4] ");
   CHECK(layout_of(nn::LayerNorm<float>({2, 3}, {.bias = false})) == "weight[2, 3] ");
+  CHECK(layout_of(nn::RMSNorm<float>({2, 3})) == "weight[2, 3] ");
+  CHECK(layout_of(nn::RMSNorm<float>(2, {.elementwise_affine = false})).empty());
   CHECK(layout_of(nn::Embedding<float>(5, 2)) == "weight[5, 2] ");
   CHECK(layout_of(nn::GRU<float>(3, 2)) ==
         "weight_ih_l0[6, 3] weight_hh_l0[6, 2] bias_ih_l0[6] bias_hh_l0[6] ");

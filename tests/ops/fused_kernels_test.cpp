@@ -5,90 +5,27 @@
 
 namespace lockstep::test::ops::fused_kernels {
 
-using detail::LayerNormInputs;
 using detail::View;
 
-/// The stub's loops run on the host, so these tests use CPU devices under every back end.
-Device cpu_device(int index = 0) { return {DeviceKind::cpu, index}; }
 constexpr int device_count = 3;
 
-/// The element of a view of doubles that is number `index` in row-major order.
-double& element(const View& view, std::int64_t index) {
-  std::int64_t offset = 0;
-  for (int d = view.dims() - 1; d >= 0; --d) {
-    offset += index % view.shape[d] * view.strides[d];
-    index /= view.shape[d];
-  }
-  return static_cast<double*>(view.data)[offset];
-}
-
-/// A layer norm of doubles in plain loops, which the first CPU devices use while it lives.
-class StubKernels final : public detail::FusedKernels {
+/// While it lives, the first devices have these kernels in place of their own. They count the calls
+/// and pass them on, or decline all of them, so that the composed form runs.
+class Watched {
  public:
-  explicit StubKernels(bool has_backward = true) : has_backward_(has_backward) {
+  explicit Watched(bool accepts) {
     for (int i = 0; i < device_count; ++i) {
-      previous_[i] = detail::queue_of(cpu_device(i)).set_fused(this);
+      if (i > 0 && device(i) == device(0)) break;
+      kernels_[i].watched = this;
+      kernels_[i].accepts = accepts;
+      kernels_[i].own = detail::queue_of(device(i)).set_fused(&kernels_[i]);
     }
   }
-  ~StubKernels() override {
-    for (int i = 0; i < device_count; ++i) detail::queue_of(cpu_device(i)).set_fused(previous_[i]);
-  }
-
-  bool accepts_layer_norm(const LayerNormInputs& in) const override {
-    return in.x->dtype == DType::float64;
-  }
-
-  void layer_norm(const View& y, const View& statistics, const LayerNormInputs& in) override {
-    ++forwards;
-    const auto [samples, width] = sizes(in);
-    for (std::int64_t row = 0; row < samples; ++row) {
-      const auto x = [&, first = row * width](std::int64_t i) { return element(*in.x, first + i); };
-      double mean = 0;
-      double variance = 0;
-      for (std::int64_t i = 0; i < width; ++i) mean += x(i) / width;
-      for (std::int64_t i = 0; i < width; ++i) variance += (x(i) - mean) * (x(i) - mean) / width;
-      const double scale = 1 / std::sqrt(variance + in.eps);
-      element(statistics, row) = mean;
-      element(statistics, samples + row) = scale;
-      for (std::int64_t i = 0; i < width; ++i) {
-        element(y, row * width + i) =
-            (x(i) - mean) * scale * element_or(in.weight, i, 1) + element_or(in.bias, i, 0);
-      }
-    }
-  }
-
-  bool accepts_layer_norm_backward(const View& /*grad*/,
-                                   const LayerNormInputs& /*in*/) const override {
-    return has_backward_;
-  }
-
-  void layer_norm_backward(const View* dx, const View* dweight, const View* dbias, const View& grad,
-                           const View& statistics, const LayerNormInputs& in) override {
-    ++backwards;
-    const auto [samples, width] = sizes(in);
-    for (const View* sums : {dweight, dbias}) {
-      for (std::int64_t i = 0; sums != nullptr && i < width; ++i) element(*sums, i) = 0;
-    }
-    for (std::int64_t row = 0; row < samples; ++row) {
-      const std::int64_t first = row * width;
-      const double scale = element(statistics, samples + row);
-      const auto normalised = [&](std::int64_t i) {
-        return (element(*in.x, first + i) - element(statistics, row)) * scale;
-      };
-      const auto weighted = [&](std::int64_t i) {
-        return element(grad, first + i) * element_or(in.weight, i, 1);
-      };
-      double mean = 0;
-      double slope = 0;
-      for (std::int64_t i = 0; i < width; ++i) {
-        mean += weighted(i) / width;
-        slope += weighted(i) * normalised(i) / width;
-        if (dweight != nullptr) element(*dweight, i) += element(grad, first + i) * normalised(i);
-        if (dbias != nullptr) element(*dbias, i) += element(grad, first + i);
-      }
-      for (std::int64_t i = 0; dx != nullptr && i < width; ++i) {
-        element(*dx, first + i) = (weighted(i) - mean - normalised(i) * slope) * scale;
-      }
+  Watched(const Watched&) = delete;
+  Watched& operator=(const Watched&) = delete;
+  ~Watched() {
+    for (int i = device_count - 1; i >= 0; --i) {
+      if (kernels_[i].own != nullptr) detail::queue_of(device(i)).set_fused(kernels_[i].own);
     }
   }
 
@@ -96,38 +33,61 @@ class StubKernels final : public detail::FusedKernels {
   std::atomic<int> backwards = 0;
 
  private:
-  /// The number of samples, and the number of elements in each.
-  static std::pair<std::int64_t, std::int64_t> sizes(const LayerNormInputs& in) {
-    const int lead = in.x->dims() - in.normalized_dims;
-    return {in.x->shape.product(0, lead), in.x->shape.product(lead, in.x->dims())};
-  }
-  static double element_or(const View* view, std::int64_t index, double otherwise) {
-    return view != nullptr ? element(*view, index) : otherwise;
-  }
+  struct Kernels final : detail::FusedKernels {
+    bool accepts_sample_norm(const detail::SampleNorm& norm, DType dtype) const override {
+      return accepts && own->accepts_sample_norm(norm, dtype);
+    }
+    void sample_norm(const View& y, const View& statistics,
+                     const detail::SampleNormInputs& in) override {
+      ++watched->forwards;
+      own->sample_norm(y, statistics, in);
+    }
+    void sample_norm_backward(const detail::SampleNormGradients& out, const View& grad,
+                              const View& statistics, const detail::SampleNormInputs& in) override {
+      ++watched->backwards;
+      own->sample_norm_backward(out, grad, statistics, in);
+    }
 
-  bool has_backward_;
-  detail::FusedKernels* previous_[device_count] = {};
+    Watched* watched = nullptr;
+    detail::FusedKernels* own = nullptr;
+    bool accepts = false;
+  };
+
+  Kernels kernels_[device_count];
 };
 
-Real on_cpu(const Shape& shape, int seed = 0) { return scattered(shape, seed).to(cpu_device()); }
+/// Takes an input [N, 4, 3, 2], a weight and a bias.
+struct Norm {
+  const char* name;
+  Real (*apply)(const Reals&);
+  Shape parameter_shape;
+  bool has_bias = true;
 
-/// An input, a weight and a bias.
-Reals arguments(const Shape& shape = {4, 3, 2}) {
-  return {on_cpu(shape), on_cpu({3, 2}, 1), on_cpu({3, 2}, 2)};
-}
+  Reals arguments(const Real& x = scattered({2, 4, 3, 2})) const {
+    Reals all{x, scattered(parameter_shape, 1)};
+    if (has_bias) all.push_back(scattered(parameter_shape, 2));
+    return all;
+  }
+};
 
-Real norm(const Reals& in) { return layer_norm(in[0], {3, 2}, in[1], in[2], 0.01); }
+Real layer(const Reals& in) { return layer_norm(in[0], {3, 2}, in[1], in[2], 0.01); }
+Real rms(const Reals& in) { return rms_norm(in[0], {3, 2}, in[1], 0.01); }
+Real group(const Reals& in) { return group_norm(in[0], 2, in[1], in[2], 0.01); }
+
+const Norm norms[] = {
+    {"layer_norm", &layer, {3, 2}}, {"rms_norm", &rms, {3, 2}, false}, {"group_norm", &group, 4}};
 
 /// The result of `norm`, and then the gradient of each argument whose bit is set in `wanted`.
-Reals result_and_gradients(Reals in, unsigned wanted = 7, const GradOptions& options = {}) {
+Reals result_and_gradients(const Norm& norm, Reals in, unsigned wanted = 7,
+                           const GradOptions& options = {}) {
   Reals sources;
   for (std::size_t i = 0; i < in.size(); ++i) {
     if (!in[i].defined() || (wanted >> i & 1) == 0) continue;
     in[i] = in[i].detach().requires_grad(true);
     sources.push_back(in[i]);
   }
-  const Real y = norm(in);
-  Reals all = grad(sum(y * on_cpu(y.shape(), 3)), sources, options);
+  const Real y = norm.apply(in);
+  Reals all = grad(sum(y * scattered(y.shape(), 3)), sources, options);
   all.insert(all.begin(), y);
   return all;
 }
@@ -140,65 +100,104 @@ void check_agree(const Reals& found, const Reals& expected) {
   }
 }
 
-TEST_CASE("layer_norm uses the fused kernels that accept, and agrees with its composed form") {
-  const Reals dense = arguments();
-  const std::pair<Reals, unsigned> cases[] = {
-      {dense, 7},
-      {dense, 1},
-      {dense, 2},
-      {dense, 4},
-      {{dense[0], Real(), Real()}, 1},
-      {{strided(dense[0]), strided(dense[1]), strided(dense[2])}, 7},
-      {arguments({3, 2}), 7},
-      {arguments({0, 3, 2}), 7}};
-  for (const auto& [in, wanted] : cases) {
-    const Reals expected = result_and_gradients(in, wanted);
-    for (const bool has_backward : {true, false}) {
-      const StubKernels stub(has_backward);
-      const Reals found = result_and_gradients(in, wanted);
+TEST_CASE("the norms use the fused kernels, and agree with their composed form") {
+  for (const Norm& norm : norms) {
+    INFO(doctest::String(norm.name));
+    const Reals dense = norm.arguments();
+    const Real& x = dense[0];
+    std::vector<std::pair<Reals, unsigned>> cases{
+        {dense, 7},
+        {dense, 1},
+        {dense, 2},
+        {{x, Real(), Real()}, 1},
+        {{strided(x), strided(dense[1]), strided(dense.back())}, norm.has_bias ? 7U : 3U},
+        {norm.arguments(permute(scattered({2, 3, 2, 4}), {0, 3, 1, 2})), 7},
+        {norm.arguments(transpose(scattered({4, 2, 3, 2}), 0, 1)), 7},
+        {norm.arguments(narrow(scattered({2, 4, 3, 5}), 3, 1, 2)), 7},
+        {norm.arguments(scattered({0, 4, 3, 2})), 7}};
+    if (norm.has_bias) cases.emplace_back(Reals{x, Real(), dense[2]}, 4);
+    for (std::size_t i = 0; i < cases.size(); ++i) {
+      INFO("case ", i);
+      const auto& [in, wanted] = cases[i];
+      const Watched fused(true);
+      const Reals found = result_and_gradients(norm, in, wanted);
+      CHECK(fused.forwards.load() == 1);
+      CHECK(fused.backwards.load() == 1);
+      const Watched composed(false);
+      const Reals expected = result_and_gradients(norm, in, wanted);
+      CHECK(composed.forwards.load() == 0);
       check_agree(found, expected);
       if (found[0].numel() > 0) CHECK(found[0].strides() == expected[0].strides());
-      CHECK(stub.forwards.load() == 1);
-      CHECK(stub.backwards.load() == (has_backward ? 1 : 0));
     }
   }
 }
 
-TEST_CASE("layer_norm checks its arguments before it asks, and is composed where declined") {
-  const Tensor<float> x = cast<float>(on_cpu({4, 3}));
-  const std::vector<float> expected = layer_norm(x, 3).to_vector();
-  const StubKernels stub;
-  CHECK(layer_norm(x, 3).to_vector() == expected);
-  check_error([] { layer_norm(on_cpu({4, 3}), 3, {}, {}, -1); }, {"layer_norm", "eps is -1"});
-  CHECK(stub.forwards.load() == 0);
+TEST_CASE("a norm checks its arguments before it asks for a kernel") {
+  const Watched fused(true);
+  const Real x = scattered({4, 3});
+  check_error([&] { layer_norm(x, 3, {}, {}, -1); }, {"layer_norm", "eps is -1"});
+  check_error([&] { rms_norm(x, 3, {}, -1); }, {"rms_norm", "eps is -1"});
+  check_error([&] { group_norm(x, 1, {}, {}, -1); }, {"group_norm", "eps is -1"});
+  CHECK(fused.forwards.load() == 0);
 }
 
-TEST_CASE("a fused layer_norm has a composed backward under create_graph") {
-  const Reals expected = result_and_gradients(arguments());
-  const StubKernels stub;
-  check_agree(result_and_gradients(arguments(), 7, {.create_graph = true}), expected);
-  CHECK(stub.forwards.load() == 1);
-  CHECK(stub.backwards.load() == 0);
-
-  const GradcheckResult second =
-      gradcheck(norm, arguments(), {.eps = 1e-5, .atol = 1e-7, .rtol = 1e-6, .order = 2});
+TEST_CASE("a fused norm has a composed backward under create_graph") {
+  for (const Norm& norm : norms) {
+    INFO(doctest::String(norm.name));
+    const Reals expected = result_and_gradients(norm, norm.arguments());
+    const Watched fused(true);
+    check_agree(result_and_gradients(norm, norm.arguments(), 7, {.create_graph = true}), expected);
+    CHECK(fused.forwards.load() == 1);
+    CHECK(fused.backwards.load() == 0);
+  }
+  const GradcheckResult second = gradcheck(layer, norms[0].arguments(scattered({4, 3, 2})),
+                                           {.eps = 1e-5, .atol = 1e-7, .rtol = 1e-6, .order = 2});
   CHECK_MESSAGE(second, second.message);
 }
 
+TEST_CASE("a fused norm overwrites no gradient that has another use") {
+  const Real x = scattered({2, 3}).requires_grad(true);
+  const Real other = scattered({2, 3}, 1).requires_grad(true);
+  const Real weights = scattered({2, 3}, 2);
+  const Reals found = grad(sum((layer_norm(x, 3) + other * 1) * weights), Reals{x, other});
+  check_values(found[1], {2, 3}, weights.to_vector());
+  const Real early = other * 1;
+  check_values(grad(sum((early + layer_norm(x, 3)) * weights), Reals{x, other})[1], {2, 3},
+               weights.to_vector());
+}
+
+TEST_CASE("a norm's input may be overwritten before backward if it needs no gradient") {
+  Real x = reals({1, 3}, {1, 2});
+  const Real weight = reals({1, 1}).requires_grad(true);
+  const Real y = layer_norm(x, 2, weight, {}, 0);
+  x.zero_();
+  check_values(grad(sum(y), weight), 2, {-1, 1});
+}
+
+TEST_CASE("the composed norms are safe for huge, tiny, offset and constant inputs too") {
+  const Watched composed(false);
+  const auto floats = [](const Values& values) { return cast<float>(reals(values)); };
+  for (const double size : {1e20, 5e37, 1e-25, 1e-37}) {
+    check_values(layer_norm(floats({size, -size}), 2, {}, {}, 0), 2, {1, -1}, 1e-6);
+    check_values(rms_norm(floats({-size, -size}), 2, {}, 0), 2, {-1, -1}, 1e-6);
+    check_values(layer_norm(floats({size, size, size}), 3), 3, {0, 0, 0}, 0);
+  }
+  check_values(layer_norm(floats({1e6, 1e6 + 0.0625}), 2, {}, {}, 0), 2, {-1, 1}, 1e-6);
+}
+
 struct Affine {
-  Parameter<double> weight{on_cpu({3, 2}, 1)};
-  Parameter<double> bias{on_cpu({3, 2}, 2)};
+  Parameter<double> weight{scattered({3, 2}, 1)};
+  Parameter<double> bias{scattered({3, 2}, 2)};
   LOCKSTEP_MODULE(weight, bias)
 };
 
 TEST_CASE("layer_norm has the same sharding and summed gradients, fused or composed") {
   const auto step = [] {
-    DataParallel net(Affine{},
-                     {.devices = std::vector{cpu_device(0), cpu_device(1), cpu_device(2)}});
-    const Real x = on_cpu({4, 3, 2}).requires_grad(true);
+    DataParallel net(Affine{}, {.devices = replicas(device_count)});
+    const Real x = scattered({7, 3, 2}).requires_grad(true);
     const Real y = net.run(
-        [](const Affine& m, const Real& shard) { return norm({shard, m.weight, m.bias}); }, x);
-    sum(y * on_cpu(y.shape(), 3)).backward();
+        [](const Affine& m, const Real& shard) { return layer({shard, m.weight, m.bias}); }, x);
+    sum(y * scattered(y.shape(), 3)).backward();
 
     // The inputs are sharded along a later dimension, replicated, partial, and sharded along the
     // dimension that is normalised.
@@ -216,11 +215,12 @@ TEST_CASE("layer_norm has the same sharding and summed gradients, fused or compo
     return Reals{y, *x.grad(), net.module().weight.grad()->clone(),
                  net.module().bias.grad()->clone(), kinds};
   };
-  const Reals expected = step();
-  const StubKernels stub;
-  check_agree(step(), expected);
-  CHECK(stub.forwards.load() == 5 * device_count);
-  CHECK(stub.backwards.load() == device_count);
+  const Watched fused(true);
+  const Reals found = step();
+  CHECK(fused.forwards.load() == 5 * device_count);
+  CHECK(fused.backwards.load() == device_count);
+  const Watched composed(false);
+  check_agree(found, step());
 }
 
 }  // namespace lockstep::test::ops::fused_kernels

@@ -90,6 +90,30 @@ TEST_CASE("layer_norm and group_norm match plain loops") {
   CHECK(group_norm(scattered({0, 4, 3}), 2).shape() == Shape{0, 4, 3});
 }
 
+TEST_CASE("rms_norm divides by the root of the mean square, with PyTorch's default eps") {
+  const Real x = reals({1, 7, -2, 2}, {2, 2});
+  check_values(rms_norm(x, 2, reals({10, -1}), 0), {2, 2}, {2, -1.4, -10, -1});
+  check_values(rms_norm(x, {2, 2}, {}, 1.5), {2, 2}, {0.25, 1.75, -0.5, 0.5});
+  check_values(rms_norm(reals({3, -4}, {2, 1}), 1, {}, 0), {2, 1}, {1, -1});
+  // Each mean square equals the machine epsilon of the wide type.
+  check_values(rms_norm(reals({0x1p-26, 0x1p-26}), 2), 2, {std::sqrt(0.5), std::sqrt(0.5)});
+  const Real small = reals({0x1p-11, 0});
+  check_values(rms_norm(cast<float>(small), 2), 2, {1, 0}, 1e-6);
+  check_values(rms_norm(cast<bfloat16>(small), 2), 2, {1, 0}, 0);
+  check_values(nn::RMSNorm<double>(2, {.eps = 0}).to(device())(x), {2, 2}, {0.2, 1.4, -1, 1});
+  CHECK(rms_norm(scattered({3, 0}), 0).shape() == Shape{3, 0});
+}
+
+TEST_CASE("an infinity or a NaN spoils only its own row or group") {
+  const Real x = reals({1, not_a_number, 1, 7, infinity, 1}, {3, 2});
+  const Values centred{not_a_number, not_a_number, -1, 1, not_a_number, not_a_number};
+  check_values(layer_norm(x, 2, {}, {}, 0), {3, 2}, centred);
+  check_values(group_norm(unsqueeze(x, 0), 3, {}, {}, 0), {1, 3, 2}, centred);
+  check_values(group_norm(strided(unsqueeze(x, 0)), 3, {}, {}, 0), {1, 3, 2}, centred);
+  check_values(rms_norm(x, 2, {}, 0), {3, 2},
+               {not_a_number, not_a_number, 0.2, 1.4, not_a_number, 0});
+}
+
 TEST_CASE("norms have first and second derivatives") {
   const Reals inputs{scattered({2, 2, 2}), scattered(2, 1), scattered(2, 2)};
   check_gradients(
@@ -99,6 +123,8 @@ TEST_CASE("norms have first and second derivatives") {
       [](const Reals& in) { return batch_norm(in[0], reals({1, 2}), reals({3, 4}), in[1], in[2]); },
       inputs);
   check_gradients([](const Reals& in) { return layer_norm(in[0], 2, in[1], in[2], 0.1); }, inputs);
+  check_gradients([](const Reals& in) { return rms_norm(in[0], 2, in[1], 0.1); },
+                  {inputs[0], inputs[1]});
   check_gradients([](const Reals& in) { return group_norm(in[0], 1, in[1], in[2]); }, inputs);
   check_gradient([](const Real& x) { return batch_norm(x, {}, {}, {}, {}, true); },
                  scattered({3, 2}));
@@ -116,6 +142,7 @@ TEST_CASE("norms name what does not fit") {
   check_error([&] { batch_norm(x, {}, {}); }, {"running statistic is missing"});
   check_error<ShapeError>([&] { layer_norm(x, 4); }, {"layer_norm", "[2, 4, 3]", "[4]"});
   check_error<ShapeError>([&] { layer_norm(x, 3, mean); }, {"weight", "[2]", "[3]"});
+  check_error<ShapeError>([&] { rms_norm(x, 4); }, {"rms_norm", "[2, 4, 3]", "[4]"});
   check_error<ShapeError>([&] { group_norm(x, 3); }, {"group_norm", "4 channels", "3 groups"});
 }
 

@@ -17,7 +17,7 @@ class Chosen(typing.NamedTuple):
 
 
 PRODUCTS = "matmul linear conv1d conv2d conv_transpose2d"
-NORMS = "batch_norm layer_norm group_norm"
+NORMS = "batch_norm layer_norm rms_norm group_norm"
 MEANS = "mean batch_mean avg_pool2d adaptive_avg_pool2d"
 CLASS_LOSSES = "cross_entropy soft_cross_entropy nll_loss"
 BCE = "binary_cross_entropy_with_logits"

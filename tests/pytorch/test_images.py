@@ -141,6 +141,10 @@ NORMS = {
             0.05,
         ],
     ),
+    "rms_norm": (
+        F.rms_norm,
+        lambda r: [r.reals(r.shape(0, 2) + (s := r.shape(1, 2))), s, r.maybe(r.reals(s)), 0.05],
+    ),
     "group_norm": (F.group_norm, group_norm_arguments),
 }
 

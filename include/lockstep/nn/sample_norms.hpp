@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "lockstep/nn/layer_state.hpp"
@@ -73,6 +74,37 @@ struct LayerNorm {
   Parameter<T> weight;
   Parameter<T> bias;
   LOCKSTEP_MODULE(weight, bias)
+};
+
+struct RMSNormOptions {
+  std::optional<double> eps{};  ///< By default the machine epsilon of T, or of float for bfloat16.
+  bool elementwise_affine = true;
+};
+
+/// Divides by the root of the mean square over the last dimensions of the input, which must have
+/// the sizes `normalized_shape`.
+template <Floating T = float>
+struct RMSNorm {
+  explicit RMSNorm(const Shape& shape, const RMSNormOptions& settings = {})
+      : normalized_shape(shape), options(settings) {
+    detail::checked_numel("RMSNorm", shape);
+    if (options.elementwise_affine) weight = ones<T>(shape);
+  }
+
+  Tensor<T> forward(const Tensor<T>& x) const {
+    return rms_norm(x, normalized_shape, weight, options.eps);
+  }
+
+  std::string extra_repr() const {
+    const std::string eps = options.eps ? detail::concat(", eps=", *options.eps) : "";
+    return detail::concat(normalized_shape, eps,
+                          detail::setting("elementwise_affine", options.elementwise_affine, true));
+  }
+
+  Shape normalized_shape;
+  RMSNormOptions options;
+  Parameter<T> weight;
+  LOCKSTEP_MODULE(weight)
 };
 
 }  // namespace lockstep::nn

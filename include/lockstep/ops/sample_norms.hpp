@@ -1,16 +1,18 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 #include "lockstep/ops/layer_checks.hpp"
 
 // Norms that take their statistics from each sample alone, and so need no collective. They compute
-// in float for a bfloat16 input.
+// in float for a bfloat16 input, and their results keep the input's layout.
 namespace lockstep {
 namespace detail {
 
-/// Runs the device's fused kernel if that accepts the arguments, and otherwise the composed form.
 Var layer_norm(const Var& x, const Shape& tail, const Var& weight, const Var& bias, double eps);
+
+Var rms_norm(const Var& x, const Shape& tail, const Var& weight, std::optional<double> eps);
 
 void check_groups(const char* operation, std::int64_t groups, std::int64_t channels);
 
@@ -27,6 +29,16 @@ Tensor<T> layer_norm(const Tensor<T>& x, const Shape& normalized_shape,
   using detail::var;
   return detail::typed<T>(
       detail::layer_norm(var(x), normalized_shape, var(weight), var(bias), eps));
+}
+
+/// Divides by the root of the mean square over the last dimensions. Their sizes are
+/// `normalized_shape`, which is also the shape of `weight`. By default `eps` is the machine epsilon
+/// of T, or of float for bfloat16.
+template <Floating T>
+Tensor<T> rms_norm(const Tensor<T>& x, const Shape& normalized_shape,
+                   const detail::OptionalTensor<T>& weight = {}, std::optional<double> eps = {}) {
+  using detail::var;
+  return detail::typed<T>(detail::rms_norm(var(x), normalized_shape, var(weight), eps));
 }
 
 /// Normalises each group of channels in each sample of [N, C, ...]. `weight` and `bias` are [C].

@@ -58,6 +58,13 @@ inline Value draw_layer_norm(Scope& s) {
   return s.like(x, layer_norm(x, tail, weight, s.optional_weight(tail), norm_eps));
 }
 
+inline Value draw_rms_norm(Scope& s) {
+  const Value x = s.shaped({2, 3});
+  const Shape tail = s.one_of({Shape{3}, Shape{2, 3}});
+  if (s.mixes(x)) return s.like(x, rms_norm(x, x.shape(), {}, norm_eps));
+  return s.like(x, rms_norm(x, tail, s.optional_weight(tail), norm_eps));
+}
+
 inline Value draw_recurrent(Scope& s, bool is_lstm) {
   const Value x = s.shaped({3, 2});
   const nn::RecurrentOptions options{.num_layers = s.between(1, 2),
@@ -86,6 +93,7 @@ inline Operations layer_operations() {
       {"batched matmul", &draw_batched_matmul},
       {"batch_norm", &draw_batch_norm},
       {"layer_norm", &draw_layer_norm},
+      {"rms_norm", &draw_rms_norm},
       {"LSTM", [](Scope& s) { return draw_recurrent(s, true); }},
       {"GRU", [](Scope& s) { return draw_recurrent(s, false); }},
       layer("rand_rows", {2},

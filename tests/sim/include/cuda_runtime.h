@@ -31,6 +31,18 @@ inline void __syncthreads(std::source_location site = std::source_location::curr
   lockstep::sim::block_barrier(site.line());
 }
 
+// Blocks take turns only at an atomic operation, so one variable serves them all.
+inline int __syncthreads_and(int vote,
+                             std::source_location site = std::source_location::current()) {
+  static bool are_all_true = true;
+  __syncthreads(site);
+  are_all_true = true;
+  __syncthreads(site);
+  if (vote == 0) are_all_true = false;
+  __syncthreads(site);
+  return are_all_true ? 1 : 0;
+}
+
 inline void __syncwarp(unsigned mask = ~0U,
                        std::source_location site = std::source_location::current()) {
   lockstep::sim::warp_barrier(mask, 0, site.line());

@@ -1,6 +1,8 @@
 #pragma once
 
 #include "lockstep/backend/cpu/allocator.hpp"
+#include "lockstep/backend/cpu/sample_norm.hpp"
+#include "lockstep/backend/cpu/sample_norm_backward.hpp"
 #include "lockstep/backend/cpu/scratch.hpp"
 #include "lockstep/backend/fused_kernels.hpp"
 #include "lockstep/core/modes.hpp"
@@ -11,6 +13,17 @@ namespace lockstep::detail::cpu {
 class CpuFusedKernels final : public FusedKernels {
  public:
   explicit CpuFusedKernels(CachingAllocator& allocator) : allocator_(allocator) {}
+
+  bool accepts_sample_norm(const SampleNorm& /*norm*/, DType /*dtype*/) const override {
+    return true;
+  }
+  void sample_norm(const View& y, const View& statistics, const SampleNormInputs& in) override {
+    run<&cpu::sample_norm>(y, statistics, in);
+  }
+  void sample_norm_backward(const SampleNormGradients& out, const View& grad,
+                            const View& statistics, const SampleNormInputs& in) override {
+    run<&cpu::sample_norm_backward>(out, grad, statistics, in);
+  }
 
  private:
   /// Runs a kernel, with this device's allocator as the source of its `Scratch` memory.

@@ -27,6 +27,9 @@ struct Vector {
   LOCKSTEP_IN_LOOP Vector operator+(const Vector& other) const { return {lanes + other.lanes}; }
   LOCKSTEP_IN_LOOP Vector operator-(const Vector& other) const { return {lanes - other.lanes}; }
   LOCKSTEP_IN_LOOP Vector operator*(T factor) const { return {lanes * factor}; }
+  LOCKSTEP_IN_LOOP Vector operator*(const Vector& other) const { return {lanes * other.lanes}; }
+  LOCKSTEP_IN_LOOP Vector operator+(T term) const { return {lanes + term}; }
+  LOCKSTEP_IN_LOOP Vector operator-(T term) const { return {lanes - term}; }
   LOCKSTEP_IN_LOOP void add_product(T factor, const Vector& other) {
     lanes += factor * other.lanes;
   }
