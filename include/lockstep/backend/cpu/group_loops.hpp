@@ -12,20 +12,28 @@
 // The loops that both passes of layer norm, RMS norm and group norm use.
 namespace lockstep::detail::cpu {
 
-// These three are the methods of `math::GroupStatistics` for a vector V, which nvcc does not allow
-// in code that a GPU shares. The statistics are numbers, or vectors too.
+/// A `math::GroupStatistics` in each lane. That type cannot hold vectors, because nvcc allows none
+/// in code that a GPU shares. For the same reason its methods are repeated for vectors below, where
+/// `own` is of either type.
+template <class V>
+struct LaneStatistics {
+  V prescale;
+  V origin;
+  V scale;
+  V offset;
+};
 
-template <class S, class V>
-LOCKSTEP_IN_LOOP inline V moved(const math::GroupStatistics<S>& own, const V& x) {
+template <class Statistics, class V>
+LOCKSTEP_IN_LOOP inline V moved(const Statistics& own, const V& x) {
   return x * own.prescale - own.origin;
 }
-template <class S, class V>
-LOCKSTEP_IN_LOOP inline V normalised(const math::GroupStatistics<S>& own, const V& x) {
+template <class Statistics, class V>
+LOCKSTEP_IN_LOOP inline V normalised(const Statistics& own, const V& x) {
   return moved(own, x) * own.scale + own.offset;
 }
-template <class V>
-LOCKSTEP_IN_LOOP inline V input_gradient(const math::GroupStatistics<V>& own, const V& x,
-                                         const V& grad, const math::SumAndDot<V>& means) {
+template <class Statistics, class V, class Means>
+LOCKSTEP_IN_LOOP inline V input_gradient(const Statistics& own, const V& x, const V& grad,
+                                         const Means& means) {
   return (grad - means.sum - normalised(own, x) * means.dot) * (own.scale * own.prescale);
 }
 
@@ -129,7 +137,7 @@ class ChannelsLastSample {
 
     /// Returns those of the vector of channels that starts at `c`.
     template <class V>
-    LOCKSTEP_IN_LOOP math::GroupStatistics<V> at(Index c) const {
+    LOCKSTEP_IN_LOOP LaneStatistics<V> at(Index c) const {
       return {V::load(data + c), V::load(data + channels + c), V::load(data + 2 * channels + c),
               V::load(data + 3 * channels + c)};
     }
@@ -147,7 +155,8 @@ class ChannelsLastSample {
     for (Index group = 0; group < layout_.groups; ++group) {
       const math::GroupStatistics<T>& own = groups[group];
       T* field = statistics_.data() + group * layout_.width;
-      for (const T value : {own.prescale, own.origin, own.scale, own.offset}) {
+      const T values[] = {own.prescale, own.origin, own.scale, own.offset};
+      for (const T value : values) {
         std::fill_n(field, layout_.width, value);
         field += channels;
       }

@@ -123,8 +123,7 @@ struct SampleNormBackward {
            all_means = means.data()]<class V, int Rows>(Index first, Index c) LOCKSTEP_IN_LOOP {
             auto own = spread.template at<V>(c);
             V weights = V::load(all_weights + c);
-            math::SumAndDot<V> own_means{V::load(all_means + c),
-                                         V::load(all_means + spread.channels + c)};
+            LaneSums<V> own_means{V::load(all_means + c), V::load(all_means + spread.channels + c)};
             unrolled<Rows>([&](int r) LOCKSTEP_IN_LOOP {
               const Index i = first + r * spread.channels;
               input_gradient(own, V::load(values + i), V::load(grads + i) * weights, own_means)
