@@ -63,7 +63,7 @@ void add_layers(Handlers<T>& handlers) {
   LAYER(BatchNorm2d, nn::BatchNorm2d<T>(a.n(0), norm_options(a)));
   LAYER(GroupNorm, nn::GroupNorm<T>(a.n(0), a.n(1), {a.real(2), a.flag(3)}));
   LAYER(LayerNorm, nn::LayerNorm<T>(a.list(0), {a.real(1), a.flag(2), a.flag(3)}));
-  LAYER(RMSNorm, nn::RMSNorm<T>(a.list(0), {a.maybe_real(1), a.flag(2)}));
+  LAYER(RMSNorm, nn::RMSNorm<T>(a.list(0), {a.real(1), a.flag(2)}));
   LAYER(Sequential, nn::Sequential<T>(nn::Conv2d<T>(2, 4, 3), nn::ReLU{}, nn::BatchNorm2d<T>(4),
                                       nn::ReLU{}, nn::AdaptiveAvgPool2d(2), nn::Flatten{},
                                       nn::Linear<T>(16, 3), nn::ReLU{}));

@@ -145,7 +145,7 @@ void add_images(Handlers<T>& handlers) {
             avg_pool2d(a.x(), a.pair(1), a.pair(2), a.pair(3), a.flag(4), a.flag(5), a.maybe(6)));
   OPERATION(adaptive_avg_pool2d, adaptive_avg_pool2d(a.x(), a.pair(1)));
   OPERATION(layer_norm, layer_norm(a.x(), a.list(1), a.x(2), a.x(3), a.real(4)));
-  OPERATION(rms_norm, rms_norm(a.x(), a.list(1), a.x(2), a.maybe_real(3)));
+  OPERATION(rms_norm, rms_norm(a.x(), a.list(1), a.x(2), a.real(3)));
   OPERATION(group_norm, group_norm(a.x(), a.n(1), a.x(2), a.x(3), a.real(4)));
   handlers["batch_norm"] = [](Typed<T>& a) {
     const auto running = [&](int key) { return a.template tensor<detail::Wide<T>>(key); };

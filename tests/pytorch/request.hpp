@@ -39,9 +39,6 @@ class Request {
   std::optional<std::int64_t> maybe(const Key& key) const {
     return has(key) ? std::optional(n(key)) : std::nullopt;
   }
-  std::optional<double> maybe_real(const Key& key) const {
-    return has(key) ? std::optional(real(key)) : std::nullopt;
-  }
   Shape list(const Key& key) const {
     Shape values;
     std::istringstream words(has(key) ? text(key) : "");

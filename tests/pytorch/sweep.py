@@ -179,12 +179,15 @@ def agrees(ours, theirs, tolerance, checks_sign):
 def size_of_terms(case, key):
     """The size of the terms in a gradient that is 0 in theory, whatever the inputs are nudged by.
 
-    That happens to a norm of two elements, and to uniform targets of uniform logits.
+    That happens to a norm of two elements, to an RMS norm of one, and to uniform targets of uniform
+    logits.
     """
     if key != "grad.0":
         return 0
     if case.name.endswith("_norm") and case.kind == "huge":
         return 1e-20
+    if case.name == "rms_norm" and case.kind == "constant" and set(case.arguments[1]) == {1}:
+        return 1 / max(case.x().abs().max().item(), 1)
     return 0.1 if case.name in ("cross_entropy", "soft_cross_entropy") else 0
 
 

@@ -131,10 +131,7 @@ LAYERS = {
         [s := r.shape(1, 2), 0.05, r.flag(), r.flag()],
         r.reals(r.shape(0, 2) + s),
     ),
-    "RMSNorm": lambda r: (
-        [s := r.shape(1, 2, least=2), r.maybe(0.05), r.flag()],
-        r.reals(r.shape(0, 2) + s),
-    ),
+    "RMSNorm": lambda r: ([s := r.shape(1, 2), 0.05, r.flag()], r.reals(r.shape(0, 2) + s)),
     "LSTM": lambda r: recurrent(r, "hc"),
     "GRU": lambda r: recurrent(r, "h"),
     "Sequential": lambda r: ([], r.smooth([r.size(), 2, *r.pair(4, 7)])),
