@@ -3,6 +3,8 @@
 #include "lockstep/backend/cpu/allocator.hpp"
 #include "lockstep/backend/cpu/attention.hpp"
 #include "lockstep/backend/cpu/attention_backward.hpp"
+#include "lockstep/backend/cpu/sample_norm.hpp"
+#include "lockstep/backend/cpu/sample_norm_backward.hpp"
 #include "lockstep/backend/cpu/scratch.hpp"
 #include "lockstep/backend/fused_kernels.hpp"
 #include "lockstep/core/modes.hpp"
@@ -27,6 +29,17 @@ class CpuFusedKernels final : public FusedKernels {
   void attention_backward(const AttentionGradients& wanted, const View& grad, const View& out,
                           const View& statistics, const AttentionInputs& in) override {
     run<cpu::attention_backward>(wanted, grad, out, statistics, in);
+  }
+
+  bool accepts_sample_norm(const SampleNorm& /*norm*/, DType /*dtype*/) const override {
+    return true;
+  }
+  void sample_norm(const View& y, const View& statistics, const SampleNormInputs& in) override {
+    run<&cpu::sample_norm>(y, statistics, in);
+  }
+  void sample_norm_backward(const SampleNormGradients& out, const View& grad,
+                            const View& statistics, const SampleNormInputs& in) override {
+    run<&cpu::sample_norm_backward>(out, grad, statistics, in);
   }
 
  private:
