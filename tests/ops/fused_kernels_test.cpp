@@ -174,6 +174,15 @@ TEST_CASE("a norm's input may be overwritten before backward if it needs no grad
   check_values(grad(sum(y), weight), 2, {-1, 1});
 }
 
+TEST_CASE("a norm's input may be overwritten before backward if it is a leaf") {
+  // The root mean square of 1 and 7 is 5, so the first result is x0 / 5, and its gradient is
+  // (1 / 5, 0) - x0 x / 250.
+  const Real x = reals({1, 7}).requires_grad(true);
+  const Real y = rms_norm(x, 2, {}, 0);
+  x.detach().zero_();
+  check_values(grad(select(y, 0, 0), x), 2, {0.196, -0.028});
+}
+
 TEST_CASE("the composed norms are safe for huge, tiny, offset and constant inputs too") {
   const Watched composed(false);
   const auto floats = [](const Values& values) { return cast<float>(reals(values)); };

@@ -41,9 +41,10 @@ struct SampleNormCall {
     kernels.sample_norm(as_rows(out), statistics.array(),
                         {norm(), &values, weights.if_defined(), biases.if_defined()});
     Var y(with_strides(out, dense_strides_like(x.array())), sharding);
-    // Data may be overwritten before backward, as a batch's buffer is, so a copy of it is saved.
-    const bool is_data = !x.requires_grad() && needs_graph({weight, bias});
-    const Var kept = is_data ? Var(converted(x.array(), strides, x.dtype())) : x;
+    // An input that no recorded operation made may be overwritten before backward, as a batch's
+    // buffer or a stepped parameter is, so a copy of it is saved.
+    const bool is_source = !x.requires_grad() || x.leaf() != nullptr;
+    const Var kept = is_source && needs_graph({x, weight, bias}) ? clone(x) : x;
     record(operation, y, {x, weight, bias}, {kept, if_needed_by(x, weight), statistics}, *this);
     return y;
   }
