@@ -44,6 +44,8 @@ have_package() {
     libopenblas-dev) have_header openblas_config.h || have_header openblas/openblas_config.h ;;
     libcli11-dev) have_header CLI/CLI.hpp ;;
     nlohmann-json3-dev) have_header nlohmann/json.hpp ;;
+    libpcre2-dev) have_header pcre2posix.h ;;  # pcre2.h needs a macro to be set first.
+    bible-kjv) have bible ;;
     libstb-dev) have_header stb/stb_image.h ;;
     libopenmpi-dev) have mpicxx ;;
     openmpi-bin) have mpirun ;;

@@ -59,7 +59,7 @@ struct HubFile {
 
 /// Returns the file's path under ~/.cache/lockstep/models, and downloads it if it is not there. A
 /// download gets that path only once its SHA-256 is right, so a cached file is not checked again.
-inline std::filesystem::path hub_file(const HubFile& file) {
+inline std::filesystem::path hub_file(const HubFile& file, std::ostream& log = std::cout) {
   namespace fs = std::filesystem;
   const fs::path cache = environment("XDG_CACHE_HOME", environment("HOME", ".") + "/.cache");
   fs::path path = cache / "lockstep/models" / file.repository / file.revision / file.name;
@@ -67,7 +67,7 @@ inline std::filesystem::path hub_file(const HubFile& file) {
 
   const std::string address = environment("HF_ENDPOINT", "https://huggingface.co") + "/" +
                               file.repository + "/resolve/" + file.revision + "/" + file.name;
-  std::cout << "Downloading " << address << '\n' << std::flush;
+  log << "Downloading " << address << '\n' << std::flush;
   fs::create_directories(path.parent_path());
   const std::string partial = path.string() + "." + std::to_string(getpid());
   const auto fail = [&](const std::string& message) {
