@@ -34,8 +34,10 @@ class Workload:
         return dataclasses.replace(self, batch=rows * len(devices), rows_per_device=rows)
 
     def has_convolutions(self):
-        """Each of these networks has batch norms too."""
-        return self.network not in ("mlp", "small_ops")
+        return self.has_batch_norms() or self.network == "diffusion"
+
+    def has_batch_norms(self):
+        return self.network in ("convnet", "resnet18", "resnet50")
 
 
 WORKLOADS = {
@@ -43,6 +45,11 @@ WORKLOADS = {
     "convnet": Workload("convnet", 128),
     "resnet18": Workload("resnet18", 16, gpu_batch=256),
     "resnet50": Workload("resnet50", 16, gpu_batch=256),
+    "gpt": Workload("gpt", 8),
+    "gpt_bf16": Workload("gpt", 8, "bf16"),
+    "gpt_long": Workload("gpt_long", 2),
+    "gpt2": Workload("gpt2", 2, gpu_batch=16),
+    "diffusion": Workload("diffusion", 16, gpu_batch=128),
     "mlp_x10": Workload("mlp", 1280, scales=False, times=10),
     "convnet_x10": Workload("convnet", 1280, scales=False, times=10),
     "resnet18_x10": Workload("resnet18", 160, gpu_batch=2560, scales=False, times=10),
@@ -56,9 +63,10 @@ def default_workloads(on_gpu):
     """The most telling first. Left out are those that take minutes on a CPU, or more memory than
     most GPUs have."""
     if on_gpu:
-        return ["resnet50", "convnet", "mlp", "micro", "resnet18", "small_ops", "convnet_x10",
-                "mlp_x10", "rebuild"]
-    return ["mlp", "convnet", "resnet18", "mlp_x10", "convnet_x10", "small_ops", "micro", "rebuild"]
+        return ["resnet50", "convnet", "mlp", "micro", "gpt2", "diffusion", "resnet18", "small_ops",
+                "convnet_x10", "mlp_x10", "rebuild"]
+    return ["mlp", "convnet", "resnet18", "gpt", "diffusion", "mlp_x10", "convnet_x10", "small_ops",
+            "micro", "rebuild"]
 
 
 @dataclasses.dataclass
@@ -134,7 +142,7 @@ def pytorch(workload, machine, devices, name, role, flags, distributed=False):
 def cpu_peers(workload, machine, devices):
     cores = len(cores_for(devices))
     layouts = {"": []}
-    if workload.network != "mlp":
+    if workload.has_convolutions():
         layouts = {", contiguous": [], ", channels-last": ["--channels-last"]}
     # A small network can be fastest on a single thread.
     threads = {1, cores} if workload.network == "mlp" else {cores}
@@ -181,7 +189,7 @@ def gpu_groups(workload, machine):
     across, repeatable = [], []
     if several:
         across = variant("non-blocking NCCL", environment=NON_BLOCKING)
-    if several and workload.has_convolutions():
+    if several and workload.has_batch_norms():
         across += in_pytorch("SyncBatchNorm", "beside", "--sync-batch-norm")
     if workload.has_convolutions():
         repeatable = variant("repeatable", flags=["--repeatable"])

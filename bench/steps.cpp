@@ -10,20 +10,22 @@
 #include <functional>
 #include <iostream>
 #include <lockstep/lockstep.hpp>
+#include <optional>
 #include <set>
 #include <string>
 #include <thread>
-#include <utility>
 #include <vector>
 
 #ifdef LOCKSTEP_BENCH_MPI
 #include <lockstep/mpi.hpp>
 #endif
 
+#include "gpt2/model.hpp"
 #include "networks.hpp"
 #include "profiler_range.hpp"
 #include "resident_memory.hpp"
 #include "support/resnet.hpp"
+#include "unet.hpp"
 
 namespace ls = lockstep;
 
@@ -94,32 +96,63 @@ struct Job {
   }
 };
 
-template <class T, class Net>
-void train(const Job& job, Net net, ls::Shape shape, std::int64_t classes) {
-  const ls::Device first = job.devices.front();
-  std::vector<std::int64_t> labels(job.batch);
-  for (std::int64_t i = 0; i < job.batch; ++i) labels[i] = i % classes;
-  shape.insert(0, job.batch);
-  const auto x = ls::randn<T>(shape, first);
-  const auto y = ls::tensor<std::int64_t>(labels, job.batch, first);
+/// Serves steps of `loss_of(net, x, y)`. `update` follows backward.
+template <class Net, class Loss, class X, class Y>
+void train(const Job& job, Net& net, ls::optim::Optimizer& optimizer,
+           const std::function<void()>& update, const Loss& loss_of, const X& x, const Y& y) {
+  net.to(job.devices.front());
+  std::optional<ls::DataParallel<Net>> wrapped;
+  if (job.is_wrapped) {
+    wrapped.emplace(net, ls::DataParallelOptions{.devices = job.devices, .group = job.group});
+  }
+  job.serve(ls::parameter_count(net), [&] {
+    optimizer.zero_grad();
+    (wrapped ? wrapped->run(loss_of, x, y) : loss_of(net, x, y)).backward();
+    update();
+  });
+}
 
-  net.to(first);
-  std::int64_t parameters = 0;
-  for (const auto& parameter : net.parameters()) parameters += parameter.shape().numel();
+/// Returns the numbers from 0 to `limit` - 1, over and over.
+ls::Tensor<std::int64_t> labels(const Job& job, const ls::Shape& shape, std::int64_t limit) {
+  std::vector<std::int64_t> values(shape.numel());
+  for (std::int64_t i = 0; i < shape.numel(); ++i) values[i] = i % limit;
+  return ls::tensor<std::int64_t>(values, shape, job.devices.front());
+}
+
+template <class T, class Net>
+void train_classifier(const Job& job, Net net, ls::Shape shape, std::int64_t classes) {
+  shape.insert(0, job.batch);
   ls::optim::SGD sgd(net.parameters(), {.lr = 0.001, .momentum = 0.9});
-  const auto loss_of = [](Net& m, const auto& in, const auto& targets) {
-    return ls::cross_entropy(m(in), targets);
+  const auto loss_of = [](Net& m, const auto& x, const auto& y) {
+    return ls::cross_entropy(m(x), y);
   };
-  const auto serve = [&](const auto& forward) {
-    job.serve(parameters, [&] {
-      sgd.zero_grad();
-      forward().backward();
-      sgd.step();
-    });
+  train(
+      job, net, sgd, [&] { sgd.step(); }, loss_of, ls::randn<T>(shape, job.devices.front()),
+      labels(job, job.batch, classes));
+}
+
+template <class T>
+void train_gpt(const Job& job, gpt2::Config config) {
+  config.embd_pdrop = config.attn_pdrop = config.resid_pdrop = 0;
+  gpt2::GPT2<T> net(config);
+  gpt2::initialise(net);
+  const ls::ParameterList parameters = net.parameters();
+  ls::optim::AdamW adamw(parameters, {.lr = 1e-4});
+  const auto update = [&] {
+    ls::clip_grad_norm(parameters, 1);
+    adamw.step();
   };
-  if (!job.is_wrapped) return serve([&] { return loss_of(net, x, y); });
-  ls::DataParallel wrapped(std::move(net), {.devices = job.devices, .group = job.group});
-  serve([&] { return wrapped.run(loss_of, x, y); });
+  const auto tokens = labels(job, {job.batch, config.n_positions}, config.vocab_size);
+  train(job, net, adamw, update, gpt2::next_token_loss<T>, tokens, tokens);
+}
+
+template <class T>
+void train_unet(const Job& job) {
+  bench::UNet<T> net;
+  ls::optim::AdamW adamw(net.parameters(), {.lr = 1e-4});
+  const auto loss_of = [](auto& m, const auto& x, const auto& y) { return ls::mse_loss(m(x), y); };
+  const auto images = [&] { return ls::randn<T>({job.batch, 3, 32, 32}, job.devices.front()); };
+  train(job, net, adamw, [&] { adamw.step(); }, loss_of, images(), images());
 }
 
 void small_ops(const Job& job) {
@@ -131,19 +164,29 @@ void small_ops(const Job& job) {
   });
 }
 
+gpt2::Config small_gpt(std::int64_t length) {
+  return {.vocab_size = 8192, .n_positions = length, .n_embd = 256, .n_layer = 4, .n_head = 4};
+}
+
+/// Runs one of the networks that exist in both types.
 template <class T>
-void train_resnet(const Job& job, const std::string& name) {
-  if (name == "resnet18") return train<T>(job, example::resnet18<T>(), {3, 224, 224}, 1000);
-  if (name == "resnet50") return train<T>(job, example::resnet50<T>(), {3, 224, 224}, 1000);
+void run_as(const Job& job, const std::string& name) {
+  const ls::Shape photo{3, 224, 224};
+  if (name == "resnet18") return train_classifier<T>(job, example::resnet18<T>(), photo, 1000);
+  if (name == "resnet50") return train_classifier<T>(job, example::resnet50<T>(), photo, 1000);
+  if (name == "gpt") return train_gpt<T>(job, small_gpt(256));
+  if (name == "gpt_long") return train_gpt<T>(job, small_gpt(2048));
+  if (name == "gpt2") return train_gpt<T>(job, {});
+  if (name == "diffusion") return train_unet<T>(job);
   throw ls::Error("there is no network '" + name + "' in this type");
 }
 
 void run(const Job& job, const std::string& network, const std::string& dtype) {
-  if (dtype == "bf16") return train_resnet<ls::bfloat16>(job, network);
-  if (network == "mlp") return train<float>(job, bench::Mlp{}, {784}, 10);
-  if (network == "convnet") return train<float>(job, bench::ConvNet{}, {1, 28, 28}, 10);
+  if (dtype == "bf16") return run_as<ls::bfloat16>(job, network);
+  if (network == "mlp") return train_classifier<float>(job, bench::Mlp{}, {784}, 10);
+  if (network == "convnet") return train_classifier<float>(job, bench::ConvNet{}, {1, 28, 28}, 10);
   if (network == "small_ops") return small_ops(job);
-  train_resnet<float>(job, network);
+  run_as<float>(job, network);
 }
 
 }  // namespace

@@ -10,56 +10,7 @@ import time
 import torch
 from torch import nn
 
-
-def conv_norm(inputs, outputs, kernel, stride=1):
-    return [nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False),
-            nn.BatchNorm2d(outputs)]
-
-
-class Block(nn.Module):
-    """torchvision's BasicBlock or Bottleneck, so that PyTorch alone need be installed."""
-
-    def __init__(self, inputs, width, outputs, stride):
-        super().__init__()
-        relu = nn.ReLU(inplace=True)
-        if width == outputs:
-            layers = [*conv_norm(inputs, width, 3, stride), relu, *conv_norm(width, width, 3)]
-        else:
-            layers = [*conv_norm(inputs, width, 1), relu, *conv_norm(width, width, 3, stride), relu,
-                      *conv_norm(width, outputs, 1)]
-        self.body = nn.Sequential(*layers)
-        reshapes = stride != 1 or inputs != outputs
-        self.shortcut = nn.Sequential(*(conv_norm(inputs, outputs, 1, stride) if reshapes else []))
-
-    def forward(self, x):
-        return self.body(x).add_(self.shortcut(x)).relu_()
-
-
-def resnet(depths, expansion):
-    layers = [*conv_norm(3, 64, 7, 2), nn.ReLU(inplace=True), nn.MaxPool2d(3, 2, 1)]
-    inputs = 64
-    for stage, depth in enumerate(depths):
-        width = 64 << stage
-        for block in range(depth):
-            stride = 2 if stage > 0 and block == 0 else 1
-            layers.append(Block(inputs, width, width * expansion, stride))
-            inputs = width * expansion
-    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(inputs, 1000))
-
-
-def network(name):
-    """The module, the shape of one sample, and the number of classes."""
-    relu = nn.ReLU(inplace=True)
-    if name == "mlp":
-        layers = [nn.Linear(784, 256), relu, nn.Linear(256, 256), relu, nn.Linear(256, 10)]
-        return nn.Sequential(*layers), (784,), 10
-    if name == "convnet":
-        layers = [*conv_norm(1, 32, 3), relu, nn.MaxPool2d(2),
-                  *conv_norm(32, 64, 3), relu, nn.MaxPool2d(2),
-                  nn.Flatten(), nn.Linear(3136, 128), relu, nn.Linear(128, 10)]
-        return nn.Sequential(*layers), (1, 28, 28), 10
-    depths, expansion = {"resnet18": ((2, 2, 2, 2), 1), "resnet50": ((3, 4, 6, 3), 4)}[name]
-    return resnet(depths, expansion), (3, 224, 224), 1000
+import torch_networks
 
 
 def data_bytes(field):
@@ -82,35 +33,21 @@ def make_small_ops(count, device):
 
 
 def make_step(args, device):
-    model, sample, classes = network(args.network)
+    dtype = torch.bfloat16 if args.dtype == "bf16" else torch.float32
+    with device:
+        task = torch_networks.task(args.network, len(range(args.rank, args.batch, args.ranks)), dtype)
+    model = task.model
     parameters = sum(parameter.numel() for parameter in model.parameters())
-    rows = len(range(args.rank, args.batch, args.ranks))
-    x = torch.randn(rows, *sample, device=device,
-                    dtype=torch.bfloat16 if args.dtype == "bf16" else torch.float32)
-    y = (torch.arange(rows) % classes).to(device)
     if args.sync_batch_norm:
         model = nn.SyncBatchNorm.convert_sync_batchnorm(model)
-    model.to(device)
-    if args.channels_last and x.dim() == 4:
+    if args.channels_last and task.inputs.dim() == 4:
         model.to(memory_format=torch.channels_last)
-        x = x.to(memory_format=torch.channels_last)
+        task.inputs = task.inputs.to(memory_format=torch.channels_last)
     if args.ranks > 1:
         model = nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
-    sgd = torch.optim.SGD(model.parameters(), lr=0.001, momentum=0.9, fused=True)
     if args.compile:
         model = torch.compile(model)
-
-    def step():
-        sgd.zero_grad()
-        if args.dtype == "bf16":
-            with torch.autocast(device.type, torch.bfloat16):
-                loss = nn.functional.cross_entropy(model(x), y)
-        else:
-            loss = nn.functional.cross_entropy(model(x), y)
-        loss.backward()
-        sgd.step()
-
-    return step, parameters
+    return task.make_step(model, device.type, dtype), parameters
 
 
 def main():
