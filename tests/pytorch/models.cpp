@@ -1,6 +1,7 @@
 #include <memory>
 
 #include "../../examples/support/resnet.hpp"
+#include "pytorch/llama.hpp"
 #include "pytorch/request.hpp"
 
 namespace peer {
@@ -91,6 +92,7 @@ void train(Typed<T>& a) {
 template <class T>
 void add_models(Handlers<T>& handlers) {
   handlers["train"] = train<T>;
+  handlers["llama"] = llama::reply_logits_and_gradients<T>;
   handlers["export"] = [](Typed<T>& a) {
     DataParallel net(Net<T>{}, {.devices = test::replicas(2)});
     net(a.x("x"));  // Moves the running statistics.
