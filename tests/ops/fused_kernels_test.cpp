@@ -174,13 +174,30 @@ TEST_CASE("a norm's input may be overwritten before backward if it needs no grad
   check_values(grad(sum(y), weight), 2, {-1, 1});
 }
 
-TEST_CASE("a norm's input may be overwritten before backward if it is a leaf") {
+TEST_CASE("a norm's input may be overwritten before backward if it needs a gradient, too") {
   // The root mean square of 1 and 7 is 5, so the first result is x0 / 5, and its gradient is
   // (1 / 5, 0) - x0 x / 250.
-  const Real x = reals({1, 7}).requires_grad(true);
-  const Real y = rms_norm(x, 2, {}, 0);
-  x.detach().zero_();
-  check_values(grad(select(y, 0, 0), x), 2, {0.196, -0.028});
+  for (const bool creates_graph : {false, true}) {
+    const Real leaf = reals({1, 7}).requires_grad(true);
+    const Real hidden = leaf * 1;
+    const Real y =
+        rms_norm(leaf, 2, {}, 0) + rms_norm(hidden, 2, {}, 0) + rms_norm(hidden, 2, {}, 0);
+    leaf.detach().zero_();
+    hidden.detach().zero_();
+    check_values(grad(select(y, 0, 0), leaf, {.create_graph = creates_graph}), 2,
+                 {3 * 0.196, 3 * -0.028});
+  }
+}
+
+TEST_CASE("a norm's input may be overwritten through a pointer, whenever that was taken") {
+  for (const bool is_early : {false, true}) {
+    Real x = tensor<double>({1, 3}, Device());
+    const Real weight = ones<double>({2}, Device()).requires_grad(true);
+    double* early = is_early ? x.data() : nullptr;
+    const Real y = layer_norm(x, 2, weight, {}, 0);
+    *(is_early ? early : x.data()) = 5;
+    CHECK(grad(sum(y), weight).to_vector() == Values{-1, 1});
+  }
 }
 
 TEST_CASE("the composed norms are safe for huge, tiny, offset and constant inputs too") {

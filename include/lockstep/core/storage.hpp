@@ -5,9 +5,11 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "lockstep/core/aborts.hpp"
 #include "lockstep/core/deadline.hpp"
@@ -58,6 +60,16 @@ class StorageObserver {
   virtual void before_read() = 0;
 };
 
+/// Shares a `Storage` only until that is written, and then takes a copy of the values that it
+/// needs.
+class CopyOnWrite {
+ public:
+  virtual ~CopyOnWrite() = default;
+
+  /// Is called once, on the writer's thread, so the copy is queued ahead of the write.
+  virtual void copy() = 0;
+};
+
 /// A queued write whose values may depend on a collective that had not yet run. If that collective
 /// is aborted, the write still happens, with wrong values.
 struct DependentWrite {
@@ -95,6 +107,7 @@ class Storage {
   std::uint64_t version() const { return version_.load(std::memory_order_relaxed); }
   /// Call before queuing a write in place.
   void begin_write() {
+    make_copies();
     await_readers();
     version_.fetch_add(1, std::memory_order_relaxed);
   }
@@ -102,8 +115,17 @@ class Storage {
   /// Whether a pointer has been handed out, through which writes go uncounted.
   bool is_exposed() const { return is_borrowed() || exposed_.load(std::memory_order_relaxed); }
   void expose() {
+    make_copies();
     if (device_.is_cuda()) await_readers();
     exposed_.store(true, std::memory_order_relaxed);
+  }
+
+  /// Has `sharer` take its copy before the next write, or before a pointer is handed out.
+  void copy_before_write(std::weak_ptr<CopyOnWrite> sharer) {
+    const std::lock_guard lock(sharers_mutex_);
+    std::erase_if(sharers_, [](const auto& earlier) { return earlier.expired(); });
+    sharers_.push_back(std::move(sharer));
+    has_sharers_ = true;
   }
 
   /// Takes over the version and label of the storage that this one replaces. A move alone does not
@@ -127,6 +149,16 @@ class Storage {
   std::size_t logged_writes = 0;
 
  private:
+  /// A sharer whose copy throws stays listed, so that no write can follow without that copy.
+  void make_copies() {
+    if (!has_sharers_) return;
+    const std::lock_guard lock(sharers_mutex_);
+    for (; !sharers_.empty(); sharers_.pop_back()) {
+      if (const std::shared_ptr<CopyOnWrite> sharer = sharers_.back().lock()) sharer->copy();
+    }
+    has_sharers_ = false;
+  }
+
   void await_readers() {
     if (allocator_ != nullptr && data_ != nullptr) allocator_->before_write(data_);
   }
@@ -138,6 +170,9 @@ class Storage {
   std::function<void(void*)> on_release_;
   std::atomic<std::uint64_t> version_{0};
   std::atomic<bool> exposed_{false};
+  std::atomic<bool> has_sharers_{false};  ///< Spares most writes the lock.
+  std::mutex sharers_mutex_;
+  std::vector<std::weak_ptr<CopyOnWrite>> sharers_;
 };
 
 }  // namespace detail

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "lockstep/autograd/copy_on_write.hpp"
 #include "lockstep/backend/fused_kernels.hpp"
 #include "lockstep/ops/layer_checks.hpp"
 #include "lockstep/ops/standardisation.hpp"
@@ -41,11 +42,8 @@ struct SampleNormCall {
     kernels.sample_norm(as_rows(out), statistics.array(),
                         {norm(), &values, weights.if_defined(), biases.if_defined()});
     Var y(with_strides(out, dense_strides_like(x.array())), sharding);
-    // An input that no recorded operation made may be overwritten before backward, as a batch's
-    // buffer or a stepped parameter is, so a copy of it is saved.
-    const bool is_source = !x.requires_grad() || x.leaf() != nullptr;
-    const Var kept = is_source && needs_graph({x, weight, bias}) ? clone(x) : x;
-    record(operation, y, {x, weight, bias}, {kept, if_needed_by(x, weight), statistics}, *this);
+    record(operation, y, {x, weight, bias}, {x, if_needed_by(x, weight), statistics}, *this);
+    copy_saved_on_write(y, saved_x);
     return y;
   }
 
