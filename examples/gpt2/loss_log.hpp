@@ -38,7 +38,7 @@ class LossLog {
     rows_.push_back({step, lr, loss});
   }
 
-  /// Throws if a loss is not finite, so that such a run's weights replace no checkpoint.
+  /// Throws at the first loss that is not finite.
   void flush() {
     for (const auto& [step, lr, loss] : std::exchange(rows_, {})) {
       const double value = loss.item();

@@ -92,14 +92,14 @@ inline void add_options(CLI::App& app, TrainOptions& options) {
   example::add_text(app, "--tokenizer", "NAME", options.tokenizer,
                     "from scratch, use this model's (default: a token for each byte)");
   example::add_integer(app, "--steps", options.steps,
-                       "of the optimizer (default: 500, or 100 to fine-tune)");
+                       "of the optimizer (default: 1000, or 100 to fine-tune)");
   example::add_integer(app, "--batch-size", options.batch_size,
-                       "windows in a batch, over all devices (default: 16, or 4 to fine-tune)");
+                       "windows in a batch, over all devices (default: 8, or 4 to fine-tune)");
   example::add_integer(app, "--accumulate", options.accumulate, "batches in a step (default: 1)");
   example::add_integer(app, "--context", options.context,
-                       "tokens in a window (default: 128, or the model's if that is less)");
+                       "tokens in a window (default: 64, or up to 128 to fine-tune)");
   example::add_positive(app, "--lr", "RATE", options.lr,
-                        "AdamW's peak (default: 0.003, 0.0001 to fine-tune, 0.001 for adapters)");
+                        "AdamW's peak (default: 0.002, 0.0001 to fine-tune, 0.001 for adapters)");
   example::add_integer(app, "--warmup", options.warmup,
                        "steps to the peak, before the cosine decay (default: a tenth of all)", 0);
   example::add_checked(app, "--dropout", "P", "(default: the model's, or 0 from scratch)",
@@ -140,9 +140,10 @@ inline TrainOptions completed(TrainOptions options) {
   if (options.layers == 0) options.layers = 4;
   if (options.width == 0) options.width = 128;
   if (options.heads == 0) options.heads = 4;
-  if (options.steps == 0) options.steps = is_new ? 500 : 100;
-  if (options.batch_size == 0) options.batch_size = is_new ? 16 : 4;
-  if (options.lr == 0) options.lr = is_new ? 3e-3 : options.adapter_rank > 0 ? 1e-3 : 1e-4;
+  if (options.steps == 0) options.steps = is_new ? 1000 : 100;
+  if (options.batch_size == 0) options.batch_size = is_new ? 8 : 4;
+  if (options.context == 0 && is_new) options.context = 64;
+  if (options.lr == 0) options.lr = is_new ? 2e-3 : options.adapter_rank > 0 ? 1e-3 : 1e-4;
   if (options.warmup < 0) options.warmup = options.steps / 10;
   if (options.dropout < 0 && is_new) options.dropout = 0;
   if (options.validate_every == 0) options.validate_every = (options.steps + 4) / 5;

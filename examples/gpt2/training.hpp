@@ -9,6 +9,7 @@
 #include <lockstep/lockstep.hpp>
 #include <numbers>
 #include <optional>
+#include <stdexcept>
 #include <string>
 #include <utility>
 #include <vector>
@@ -85,6 +86,44 @@ double validation_loss(ls::DataParallel<GPT2<T>>& net, const Windows::Dataset& w
   return total / double(windows.size());
 }
 
+/// Prints the validation loss and a sample. Throws if the loss is not finite, so that such weights
+/// replace no checkpoint.
+template <class T>
+void validate(ls::DataParallel<GPT2<T>>& net, const TrainOptions& options, const Job& job,
+              const ls::ProcessGroup& group, std::int64_t step) {
+  net.eval();
+  const double loss = validation_loss(net, job.windows.validation, options.batch_size, group);
+  if (!std::isfinite(loss)) {
+    throw std::runtime_error("the validation loss after step " + std::to_string(step) + " is " +
+                             std::to_string(loss) + "; lower --lr");
+  }
+  if (group.rank() == 0) {
+    std::printf("step %lld  validation loss %.4f\n", static_cast<long long>(step), loss);
+    std::fflush(stdout);
+    if (options.tokens > 0 && step > 0) {
+      print_sample(std::cout, net.module(), job.tokenizer, job.prompt,
+                   {.tokens = options.tokens, .temperature = 0.8, .seed = options.seed});
+    }
+  }
+  net.train();
+}
+
+/// Writes a folder that `transformers` loads.
+template <class T>
+void write_result(const ls::DataParallel<GPT2<T>>& net, const TrainOptions& options, const Job& job,
+                  const ls::ProcessGroup& group) {
+  const std::filesystem::path output = options.output;
+  const std::filesystem::path adapters = output / "adapters.safetensors";
+  if (options.adapter_rank > 0) ls::save(adapters, net, {.trainable_only = true});
+  if (group.rank() != 0) return;
+  if (options.adapter_rank == 0) std::filesystem::remove(adapters);  // An earlier run's.
+  save_model(output, net.module());
+  write_config(output / "config.json", job.config);
+  write_vocabulary(output, job.tokenizer.vocabulary());
+  std::cout << "Wrote the model. To sample it: examples/gpt2.sh generate --model "
+            << in_quotes(output) << '\n';
+}
+
 template <class T>
 int train(const TrainOptions& options, const Job& job, const Processes& processes) {
   const ls::ProcessGroup& group = processes.group;
@@ -116,33 +155,19 @@ int train(const TrainOptions& options, const Job& job, const Processes& processe
     if (checkpoint.empty()) return;
     ls::save_checkpoint(checkpoint, net, adamw, schedule, loader, ls::named("options", fixed));
   };
-  const auto validate = [&] {
-    net.eval();
-    const double loss = validation_loss(net, job.windows.validation, options.batch_size, group);
-    if (is_first) {
-      std::printf("step %lld  validation loss %.4f\n", static_cast<long long>(schedule.steps()),
-                  loss);
-      std::fflush(stdout);
-      if (options.tokens > 0 && schedule.steps() > 0) {
-        print_sample(std::cout, net.module(), job.tokenizer, job.prompt,
-                     {.tokens = options.tokens, .temperature = 0.8, .seed = options.seed});
-      }
-    }
-    net.train();
-  };
-
   if (is_first) print_plan(net, job, group.size());
   if (resumes) {
     ls::load_checkpoint(checkpoint, net, adamw, schedule, loader);
-    if (is_first)
+    if (is_first) {
       std::cout << "Resuming " << checkpoint << " after step " << schedule.steps() << ".\n";
+    }
   } else {
     save();  // A path that cannot be written should fail now.
   }
   // Several processes would see a signal at different steps, so they rely on the regular saves.
   if (!checkpoint.empty() && group.size() == 1) example::defer_interrupts();
   LossLog log(is_first ? std::optional(output / "losses.csv") : std::nullopt, schedule.steps());
-  validate();
+  validate(net, options, job, group, schedule.steps());
 
   example::Progress progress("training", schedule.steps(), options.steps);
   const ls::ParameterList parameters = net.parameters();
@@ -170,26 +195,18 @@ int train(const TrainOptions& options, const Job& job, const Processes& processe
       if (!is_last && signal == 0 && schedule.steps() % options.validate_every != 0) continue;
       progress.finish();
       log.flush();
+      if (signal == 0) validate(net, options, job, group, schedule.steps());
       save();
       if (signal != 0) {
         std::cout << "Saved " << checkpoint << " after step " << schedule.steps()
                   << ". The same command resumes.\n";
         return 128 + signal;
       }
-      validate();
       if (is_last) break;
     }
   }
 
-  if (options.adapter_rank > 0) {
-    ls::save(output / "adapters.safetensors", net, {.trainable_only = true});
-  }
-  if (!is_first) return 0;
-  save_model(output, net.module());
-  write_config(output / "config.json", job.config);
-  write_vocabulary(output, job.tokenizer.vocabulary());
-  std::cout << "Wrote the model. To sample it: examples/gpt2.sh generate --model "
-            << in_quotes(output) << '\n';
+  write_result(net, options, job, group);
   return 0;
 }
 

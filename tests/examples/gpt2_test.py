@@ -256,7 +256,10 @@ class GPT2(unittest.TestCase):
         self.environment.pop("LOCKSTEP_CHECK_PARALLEL", None)
         options = [*TINY, "--lr=1e30", "--checkpoint", self.folder / "run"]
         self.assertRegex(self.train(*options, status=1), r"the loss of step \d is .*; lower --lr")
-        self.assertIn("after step 0", self.train(*options, "--steps=1", "--tokens=0"))
+        first = (self.folder / "run").read_bytes()
+        self.assertIn(b'"schedule.steps":"0"', first)
+        self.assertIn("the validation loss after step 1", self.train(*options, "--steps=1", status=1))
+        self.assertTrue((self.folder / "run").read_bytes() == first)
 
     def test_options_that_do_not_fit_are_named(self):
         for arguments, status, message in (

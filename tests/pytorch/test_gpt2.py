@@ -100,7 +100,8 @@ class GPT2(unittest.TestCase):
                 ours = ids_of(gpt2("tokenize", stdin=text))
                 theirs = self.tokenizer.backend_tokenizer.encode(text).ids
                 same = len(os.path.commonprefix([ours, theirs]))
-                self.assertTrue(ours == theirs, ascii(self.tokenizer.decode(theirs[max(same - 8, 0) : same + 8])))
+                around = self.tokenizer.decode(theirs[max(same - 8, 0) : same + 8])
+                self.assertTrue(ours == theirs, f"they first differ in {around!a}")
 
     def test_twenty_adamw_steps(self):
         steps, warmup, rows, length, rate = 20, 4, 3, 8, 1e-4
@@ -134,7 +135,7 @@ class GPT2(unittest.TestCase):
                 ours = [float(row["loss"]) for row in csv.DictReader(file)]
             difference = max(abs(a - b) for a, b in zip(ours, expected, strict=True))
             print(f"\nOn {devices} devices the losses differ by {difference:.1e}", end=" ")
-            self.assertLess(difference, 1e-3)
+            self.assertLess(difference, 5e-4)
 
     def assert_loads_with_its_validation_loss(self, printed, length, tolerance):
         model, report = AutoModelForCausalLM.from_pretrained(self.output, output_loading_info=True)
