@@ -137,6 +137,20 @@ class GPT2(unittest.TestCase):
         self.assertEqual(len(samples), 3)
         self.assertEqual(self.generate(*hot, "--top-k=1", "--prompt=the q", "--tokens=4"), "the quick\n")
 
+    def test_draws_from_the_softmax_of_the_likeliest_logits_over_the_temperature(self):
+        # With these weights in the last norm, the logits are always the embeddings' first column.
+        model = self.copy_of_model()
+        logits = {ord("a"): 3, ord("b"): 2.5, ord("c"): 2, ord("d"): 1.9}
+        write_tensors(model / "model.safetensors", {
+            **read_tensors(model / "model.safetensors"),
+            "ln_f.weight": ([32], [0] * 32), "ln_f.bias": ([32], [1] + [0] * 31),
+            "wte.weight": ([257, 32], [logits.get(i, 0) for i in range(257) for _ in range(32)])})
+        text = self.generate("--model", model, "--temperature=0.5", "--top-k=3", "--tokens=1000")
+        self.assertEqual(set(text), set("abc\n"))
+        weights = [1, math.exp(-1), math.exp(-2)]
+        # A frequency's standard deviation is at most 0.015.
+        self.assert_close([text.count(c) / 1000 for c in "abc"], [w / sum(weights) for w in weights], 0.06)
+
     def test_the_rate_warms_up_and_decays(self):
         self.train(*TINY, "--warmup=2", "--lr=0.01")
         cosine = [0.001 + 0.009 * (1 + math.cos(math.pi * i / 4)) / 2 for i in range(4)]
