@@ -134,8 +134,7 @@ void train_classifier(const Job& job, Net net, ls::Shape shape, std::int64_t cla
 template <class T>
 void train_gpt(const Job& job, gpt2::Config config) {
   config.embd_pdrop = config.attn_pdrop = config.resid_pdrop = 0;
-  gpt2::GPT2<T> net(config);
-  gpt2::initialise(net);
+  gpt2::GPT2<T> net = gpt2::new_model<T>(config);
   const ls::ParameterList parameters = net.parameters();
   ls::optim::AdamW adamw(parameters, {.lr = 1e-4});
   const auto update = [&] {
