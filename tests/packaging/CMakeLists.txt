@@ -31,14 +31,17 @@ if(TARGET lockstep_cuda)
   endif()
 endif()
 add_script_test(one_cxx_command one_command.cmake SLOW)
-file(GLOB parts RELATIVE ${PROJECT_SOURCE_DIR}/include/lockstep ${PROJECT_SOURCE_DIR}/include/lockstep/*)
+file(GLOB_RECURSE parts LIST_DIRECTORIES true RELATIVE ${PROJECT_SOURCE_DIR}/include/lockstep
+  ${PROJECT_SOURCE_DIR}/include/lockstep/*)
+list(FILTER parts EXCLUDE REGEX "/.*\\.hpp$")
 if(TARGET lockstep::mpi)
   list(JOIN MPI_CXX_INCLUDE_DIRS : mpi_include)
 else()
-  list(FILTER parts EXCLUDE REGEX ^mpi)
+  list(FILTER parts EXCLUDE REGEX mpi)
 endif()
 foreach(part IN LISTS parts)
-  add_script_test(headers_alone.${part} headers.cmake SLOW -DPART=${part} ${nvcc}
+  string(REPLACE / . name ${part})
+  add_script_test(headers_alone.${name} headers.cmake SLOW -DPART=${part} ${nvcc}
     -DMPI_INCLUDE=${mpi_include})
 endforeach()
 

@@ -1,14 +1,20 @@
-# Checks that each header in PART, a folder or a file, compiles alone. Those of the CUDA back end
-# need NVCC.
+# Checks that each header in PART, a file or a folder without its subfolders, compiles alone. Those
+# of the CUDA back end need NVCC.
 
 file(MAKE_DIRECTORY ${WORK})
-file(GLOB_RECURSE headers RELATIVE ${ROOT}/include ${ROOT}/include/*)
-list(FILTER headers INCLUDE REGEX "^lockstep/${PART}")
+file(GLOB headers RELATIVE ${ROOT}/include ${ROOT}/include/lockstep/${PART}/*.hpp)
+if(NOT headers)
+  set(headers lockstep/${PART})
+endif()
 set(ENV{CPLUS_INCLUDE_PATH} "${MPI_INCLUDE}")
 foreach(header IN LISTS headers)
   file(WRITE ${WORK}/alone.cu "#include <${header}>\n")
   if(NOT header MATCHES "^lockstep/backend/cuda/")
     set(compile ${COMPILER} -x c++ -fsyntax-only -Wall -Wextra -Wpedantic -Wshadow -Werror)
+    # No program includes an -inl.hpp first, so it needs only the other headers' declarations.
+    if(header MATCHES "-inl\\.hpp$")
+      list(APPEND compile -DLOCKSTEP_LINKED_CORE)
+    endif()
   elseif(NVCC)
     set(compile ${NVCC} --cuda -o ${WORK}/alone.ii -I${CUDNN_INCLUDE} -I${NCCL_INCLUDE})
     if(CUBLAS_INCLUDE)
