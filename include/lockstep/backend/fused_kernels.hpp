@@ -26,12 +26,13 @@ class FusedKernels {
  public:
   virtual ~FusedKernels() = default;
 
-  /// Where attention's kernels decline, `TiledAttention` runs. It takes the same arguments.
+  /// Where attention's kernels decline, `TiledAttention` runs. It takes the same arguments. The
+  /// kernels may also decline late, by returning false, since cuDNN's plans are known only then.
   virtual bool accepts_attention(const AttentionInputs& /*in*/) const { return false; }
   /// `out` is dense [..., H, S, E], with its last dimension innermost. `statistics` is row-major
   /// [2, heads, S] of Wide<T>. It has room for each row's log-sum-exp as two terms, since a great
   /// maximum would round the logarithm away. Only `attention_backward` reads it.
-  virtual void attention(const View& /*out*/, const View& /*statistics*/,
+  virtual bool attention(const View& /*out*/, const View& /*statistics*/,
                          const AttentionInputs& /*in*/) {
     fail_missing("attention");
   }
@@ -44,7 +45,7 @@ class FusedKernels {
                                           const AttentionInputs& /*in*/) const {
     return false;
   }
-  virtual void attention_backward(const AttentionGradients& /*wanted*/, const View& /*grad*/,
+  virtual bool attention_backward(const AttentionGradients& /*wanted*/, const View& /*grad*/,
                                   const View& /*out*/, const View& /*statistics*/,
                                   const AttentionInputs& /*in*/) {
     fail_missing("attention_backward");

@@ -35,10 +35,9 @@ struct AttentionPasses {
     FusedKernels& kernels = q.array().queue().fused();
     if (kernels.accepts_attention(in)) {
       log_sums = Var(empty_array({2, in.heads(), in.queries()}, wide(q.dtype()), q.device()));
-      kernels.attention(out, log_sums.array(), in);
-    } else {
-      TiledAttention(q.device(), in).forward(out);
+      if (!kernels.attention(out, log_sums.array(), in)) log_sums = Var();
     }
+    if (!log_sums.defined()) TiledAttention(q.device(), in).forward(out);
     record(attention_name, y, {q, k, v, m}, {q, k, v, m, y, log_sums}, *this);
     return y;
   }
@@ -65,11 +64,10 @@ struct AttentionPasses {
     const View out = padded(y.array(), in.dims());
     const View grad = padded(b.grad().array(), in.dims());
     FusedKernels& kernels = q.array().queue().fused();
-    if (log_sums.defined() && kernels.accepts_attention_backward(wanted, grad, in)) {
-      kernels.attention_backward(wanted, grad, out, log_sums.array(), in);
-    } else {
-      TiledAttention(q.device(), in).backward(wanted, grad, out);
-    }
+    const bool has_run = log_sums.defined() &&
+                         kernels.accepts_attention_backward(wanted, grad, in) &&
+                         kernels.attention_backward(wanted, grad, out, log_sums.array(), in);
+    if (!has_run) TiledAttention(q.device(), in).backward(wanted, grad, out);
   }
 
  private:

@@ -17,16 +17,18 @@ class CpuFusedKernels final : public FusedKernels {
   bool accepts_attention(const AttentionInputs& in) const override {
     return cpu::accepts_attention(in);
   }
-  void attention(const View& out, const View& statistics, const AttentionInputs& in) override {
+  bool attention(const View& out, const View& statistics, const AttentionInputs& in) override {
     run<cpu::attention>(out, statistics, in);
+    return true;
   }
   bool accepts_attention_backward(const AttentionGradients& /*wanted*/, const View& /*grad*/,
                                   const AttentionInputs& /*in*/) const override {
     return true;
   }
-  void attention_backward(const AttentionGradients& wanted, const View& grad, const View& out,
+  bool attention_backward(const AttentionGradients& wanted, const View& grad, const View& out,
                           const View& statistics, const AttentionInputs& in) override {
     run<cpu::attention_backward>(wanted, grad, out, statistics, in);
+    return true;
   }
 
  private:
