@@ -6,6 +6,14 @@ if(NOT TARGET Boost::context)
   return()
 endif()
 
+# cuDNN needs a driver to plan attention. This one has a folder of its own and is never linked, so
+# only the simulator, which opens it by its path, can find it.
+add_library(lockstep_sim_libcuda SHARED simulator/libcuda/libcuda.cpp)
+set_target_properties(lockstep_sim_libcuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1
+  LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/libcuda)
+target_compile_options(lockstep_sim_libcuda PRIVATE -fno-sanitize=all)
+target_link_options(lockstep_sim_libcuda PRIVATE -fno-sanitize=all)
+
 # It defines the vendors' functions itself, and opens the real cuDNN and cuBLASLt where it needs
 # them. Its loops stand in for the vendors', so they are optimised and never instrumented.
 file(GLOB sources CONFIGURE_DEPENDS simulator/*.cpp)
@@ -15,7 +23,9 @@ target_include_directories(lockstep_simulator SYSTEM PUBLIC
   ${CUDAToolkit_INCLUDE_DIRS} ${LOCKSTEP_CUDNN_INCLUDE_DIR} ${LOCKSTEP_NCCL_INCLUDE_DIR})
 target_compile_definitions(lockstep_simulator PRIVATE
   LOCKSTEP_SIM_CUDNN="${LOCKSTEP_CUDNN_LIBRARY}"
-  LOCKSTEP_SIM_CUBLASLT="$<TARGET_FILE:CUDA::cublasLt>")
+  LOCKSTEP_SIM_CUBLASLT="$<TARGET_FILE:CUDA::cublasLt>"
+  LOCKSTEP_SIM_LIBCUDA="$<TARGET_FILE:lockstep_sim_libcuda>")
+add_dependencies(lockstep_simulator lockstep_sim_libcuda)
 target_compile_options(lockstep_simulator PRIVATE -O2 -fno-sanitize=all)
 target_link_libraries(lockstep_simulator PUBLIC Boost::context Threads::Threads ${CMAKE_DL_LIBS})
 

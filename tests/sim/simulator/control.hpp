@@ -67,6 +67,8 @@ struct Faults {
   std::size_t least_garbled_bytes = 0;
   /// cuBLASLt finds no algorithm for a product with a bias or a ReLU.
   bool refuses_epilogues = false;
+  /// Each matrix product in a cuDNN graph leaves its last row zero, with no error.
+  bool drops_rows_in_cudnn = false;
   /// Kernels, the vendors' too, are checked, counted and traced, but do nothing.
   bool skips_kernels = false;
   /// Runs between the launches of one NCCL group, where other threads' calls can land.

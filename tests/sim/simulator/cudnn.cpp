@@ -33,9 +33,18 @@ struct Library {
 
 Library& library() { return immortal<Library>(); }
 
+/// cuDNN looks for the driver once and by name, and so finds the stand-in if that is loaded first.
+void load_driver() {
+  [[maybe_unused]] static auto* const loaded =
+      real_function<void()>(LOCKSTEP_SIM_LIBCUDA, "cuInit");
+}
+
 template <class Body>
 cudnnStatus_t cudnn_call(const char* function, const Body& body) {
-  return vendor_call(function, CUDNN_STATUS_INTERNAL_ERROR, body);
+  return vendor_call(function, CUDNN_STATUS_INTERNAL_ERROR, [&] {
+    load_driver();
+    return body();
+  });
 }
 
 const std::shared_ptr<Descriptor>& record_of(cudnnBackendDescriptor_t descriptor) {
@@ -85,13 +94,20 @@ Engine engine_of(cudnnBackendDescriptor_t configuration) {
   expect(REAL(cudnnBackendGetAttribute)(engine, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE,
                                         CUDNN_TYPE_NUMERICAL_NOTE, std::ssize(notes), &count,
                                         notes.data()));
+  std::array<cudnnBackendBehaviorNote_t, CUDNN_BEHAVIOR_NOTE_TYPE_COUNT> behaviours{};
+  std::int64_t behaviour_count = 0;
+  expect(REAL(cudnnBackendGetAttribute)(engine, CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE,
+                                        CUDNN_TYPE_BEHAVIOR_NOTE, std::ssize(behaviours),
+                                        &behaviour_count, behaviours.data()));
   expect(REAL(cudnnBackendDestroyDescriptor)(engine));
   const auto has = [&](auto note) { return std::count(&notes[0], &notes[0] + count, note) > 0; };
   return {.index = index,
           .rounds_to_tf32 = has(CUDNN_NUMERICAL_NOTE_TENSOR_CORE) ||
                             has(CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS),
           .is_nondeterministic = has(CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC),
-          .keeps_nan = has(CUDNN_NUMERICAL_NOTE_STRICT_NAN_PROP)};
+          .keeps_nan = has(CUDNN_NUMERICAL_NOTE_STRICT_NAN_PROP),
+          .is_compiled_at_run_time = std::count(&behaviours[0], &behaviours[0] + behaviour_count,
+                                                CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) > 0};
 }
 
 /// A configuration comes from the heuristics, or is made from an engine that its caller has named.
@@ -101,6 +117,14 @@ const Descriptor& graph_of(const Descriptor& plan) {
     return configuration.part(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH);
   }
   return configuration.part(CUDNN_ATTR_ENGINECFG_ENGINE).part(CUDNN_ATTR_ENGINE_OPERATION_GRAPH);
+}
+
+/// Compiling takes a second a plan. Convolutions have other engines, so theirs are refused.
+bool is_worth_compiling(const Descriptor& plan) {
+  return std::ranges::any_of(graph_of(plan).parts.at(CUDNN_ATTR_OPERATIONGRAPH_OPS),
+                             [](const auto& operation) {
+                               return operation->type == CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR;
+                             });
 }
 
 void note_finished_plan(cudnnBackendDescriptor_t plan) {
@@ -196,6 +220,10 @@ cudnnStatus_t cudnnBackendFinalize(cudnnBackendDescriptor_t descriptor) {
     Descriptor& record = *record_of(descriptor);
     const bool is_plan = record.type == CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR;
     if (is_plan) require_no_half_issued_collective(current_device());
+    if (is_plan && library().engines[descriptor].is_compiled_at_run_time &&
+        !is_worth_compiling(record)) {
+      return CUDNN_STATUS_NOT_SUPPORTED;
+    }
     if (record.type == CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR) {
       attach_device(descriptor, CUDNN_ATTR_ENGINEHEUR_DEVICEPROP);
     } else if (record.type == CUDNN_BACKEND_ENGINE_DESCRIPTOR) {
@@ -239,7 +267,7 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t
     const std::shared_ptr<const Descriptor> graph(steps, &graph_of(*steps));
     enqueue_library_call(
         "cudnnBackendExecute", context.stream, [=] { check_graph(*graph, *pack, engine); },
-        [=] { run_graph(*graph, *pack, engine); });
+        [=, by_value = host_values(*graph, *pack)] { run_graph(*graph, *pack, engine, by_value); });
     if (auto& runs = library().runs) {
       runs->push_back({engine.index, engine.workspace_bytes, engine.is_nondeterministic,
                        engine.rounds_to_tf32, graph->parts.at(CUDNN_ATTR_OPERATIONGRAPH_OPS).size(),

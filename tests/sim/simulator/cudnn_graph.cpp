@@ -2,120 +2,14 @@
 
 #include "cudnn_graph.hpp"
 
-#include <algorithm>
 #include <array>
-#include <cmath>
 
-#include "elements.hpp"
+#include "cudnn_operations.hpp"
+#include "cudnn_tensor.hpp"
 #include "memory.hpp"
 
 namespace lockstep::sim {
 namespace {
-
-using Index = std::int64_t;
-using Values = std::vector<double>;
-
-struct Tensor {
-  Index id = 0;
-  Real type = Real::float32;
-  std::vector<Index> size;
-  std::vector<Index> stride;
-  bool is_virtual = false;
-
-  explicit Tensor(const Descriptor& tensor)
-      : id(tensor.list<Index>(CUDNN_ATTR_TENSOR_UNIQUE_ID)[0]),
-        size(tensor.list<Index>(CUDNN_ATTR_TENSOR_DIMENSIONS)),
-        stride(tensor.list<Index>(CUDNN_ATTR_TENSOR_STRIDES)),
-        is_virtual(tensor.has(CUDNN_ATTR_TENSOR_IS_VIRTUAL) &&
-                   tensor.list<char>(CUDNN_ATTR_TENSOR_IS_VIRTUAL)[0] != 0) {
-    require(size.size() == 4, "only tensors of four dimensions are simulated");
-    require(count() > 0, "a tensor is empty");
-    switch (tensor.list<cudnnDataType_t>(CUDNN_ATTR_TENSOR_DATA_TYPE)[0]) {
-      case CUDNN_DATA_BFLOAT16: type = Real::bfloat16; break;
-      case CUDNN_DATA_FLOAT: type = Real::float32; break;
-      case CUDNN_DATA_DOUBLE: type = Real::float64; break;
-      default: violate("this data type is not simulated");
-    }
-  }
-
-  Index count() const { return size[0] * size[1] * size[2] * size[3]; }
-
-  std::size_t extent_bytes() const {
-    Index last = 0;
-    for (int d = 0; d < 4; ++d) last += (size[d] - 1) * stride[d];
-    return static_cast<std::size_t>(last + 1) * size_of(type);
-  }
-
-  /// Where an element is in `Values`, which keep dimension 1 innermost whatever the strides.
-  Index at(Index n, Index c, Index h, Index w) const {
-    return ((n * size[2] + h) * size[3] + w) * size[1] + c;
-  }
-
-  template <class Visit>
-  void for_each(const Visit& visit) const {
-    for (Index n = 0; n < size[0]; ++n) {
-      for (Index h = 0; h < size[2]; ++h) {
-        for (Index w = 0; w < size[3]; ++w) {
-          for (Index c = 0; c < size[1]; ++c) visit(n, c, h, w);
-        }
-      }
-    }
-  }
-
-  Index offset(Index n, Index c, Index h, Index w) const {
-    return n * stride[0] + c * stride[1] + h * stride[2] + w * stride[3];
-  }
-};
-
-void* pointer_in(const Descriptor& pack, const Tensor& tensor) {
-  const auto ids = pack.list<Index>(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS);
-  const auto found = std::ranges::find(ids, tensor.id);
-  require(found != ids.end(), "the variant pack lacks tensor ", tensor.id);
-  return pack.list<void*>(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS).at(found - ids.begin());
-}
-
-void* workspace_in(const Descriptor& pack) {
-  constexpr auto name = CUDNN_ATTR_VARIANT_PACK_WORKSPACE;
-  return pack.has(name) ? pack.list<void*>(name)[0] : nullptr;
-}
-
-/// One execution: the memory of its real tensors, and the values of its virtual ones.
-struct Run {
-  const Descriptor& pack;
-  const Engine& engine;
-  std::map<Index, Values> intermediates{};
-
-  Values read(const Tensor& tensor) const {
-    if (tensor.is_virtual) {
-      require(intermediates.contains(tensor.id), "virtual tensor ", tensor.id, " has no producer");
-      return intermediates.at(tensor.id);
-    }
-    const void* data = pointer_in(pack, tensor);
-    Values values(tensor.count());
-    tensor.for_each(
-        [&](auto... i) { values[tensor.at(i...)] = load(tensor.type, data, tensor.offset(i...)); });
-    return values;
-  }
-
-  Values read_factor(const Tensor& tensor) const {
-    Values values = read(tensor);
-    if (engine.rounds_to_tf32 && tensor.type == Real::float32) {
-      for (double& value : values) value = as_tf32(value);
-    }
-    return values;
-  }
-
-  void write(const Tensor& tensor, Values values) {
-    if (tensor.is_virtual) {
-      for (double& value : values) value = rounded_to(tensor.type, value);
-      intermediates[tensor.id] = std::move(values);
-      return;
-    }
-    void* data = pointer_in(pack, tensor);
-    tensor.for_each(
-        [&](auto... i) { store(tensor.type, data, tensor.offset(i...), values[tensor.at(i...)]); });
-  }
-};
 
 /// The attributes of a convolution's operation, which differ by direction.
 struct Roles {
@@ -211,49 +105,63 @@ void convolve(const Descriptor& operation, Run& run) {
   run.write(output, std::move(result));
 }
 
-void apply_pointwise(const Descriptor& operation, Run& run) {
-  const Tensor x(operation.part(CUDNN_ATTR_OPERATION_POINTWISE_XDESC));
-  const auto mode = operation.part(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR)
-                        .list<cudnnPointwiseMode_t>(CUDNN_ATTR_POINTWISE_MODE)[0];
-  Values values = run.read(x);
-  if (mode == CUDNN_POINTWISE_ADD) {
-    const Tensor b(operation.part(CUDNN_ATTR_OPERATION_POINTWISE_BDESC));
-    const Values addends = run.read(b);
-    x.for_each([&](Index n, Index c, Index h, Index w) {
-      values[x.at(n, c, h, w)] +=
-          addends[b.at(n % b.size[0], c % b.size[1], h % b.size[2], w % b.size[3])];
-    });
-  } else {
-    require(mode == CUDNN_POINTWISE_RELU_FWD, "pointwise mode ", mode, " is not simulated");
-    for (double& value : values) {
-      if (value < 0 || (std::isnan(value) && !run.engine.keeps_nan)) value = 0;
+void run_operation(const Descriptor& operation, Run& run) {
+  switch (operation.type) {
+    case CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR: return apply_pointwise(operation, run);
+    case CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR: return multiply_matrices(operation, run);
+    case CUDNN_BACKEND_OPERATION_REDUCTION_DESCRIPTOR: return reduce(operation, run);
+    case CUDNN_BACKEND_OPERATION_RESHAPE_DESCRIPTOR: return reshape(operation, run);
+    default: return convolve(operation, run);
+  }
+}
+
+/// Calls `visit` with each tensor of each operation, and that tensor's descriptor.
+template <class Visit>
+void for_each_tensor(const Descriptor& graph, const Visit& visit) {
+  for (const auto& operation : graph.parts.at(CUDNN_ATTR_OPERATIONGRAPH_OPS)) {
+    for (const auto& [name, parts] : operation->parts) {
+      const Descriptor& part = *parts.front();
+      if (part.type == CUDNN_BACKEND_TENSOR_DESCRIPTOR) visit(Tensor(part), part);
     }
   }
-  run.write(Tensor(operation.part(CUDNN_ATTR_OPERATION_POINTWISE_YDESC)), std::move(values));
+}
+
+void* workspace_in(const Descriptor& pack) {
+  constexpr auto name = CUDNN_ATTR_VARIANT_PACK_WORKSPACE;
+  return pack.has(name) ? pack.list<void*>(name)[0] : nullptr;
 }
 
 }  // namespace
 
 void check_graph(const Descriptor& graph, const Descriptor& pack, const Engine& engine) {
   require_on_device("the workspace", workspace_in(pack), engine.workspace_bytes, engine.device, 16);
-  for (const auto& operation : graph.parts.at(CUDNN_ATTR_OPERATIONGRAPH_OPS)) {
-    for (const auto& [name, parts] : operation->parts) {
-      const Descriptor& part = *parts.front();
-      if (part.type != CUDNN_BACKEND_TENSOR_DESCRIPTOR) continue;
-      const Tensor tensor(part);
-      if (tensor.is_virtual) continue;
-      require_on_device("a tensor", pointer_in(pack, tensor), tensor.extent_bytes(), engine.device,
-                        part.list<Index>(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT)[0]);
-    }
-  }
+  for_each_tensor(graph, [&](const Tensor& tensor, const Descriptor& part) {
+    if (tensor.is_virtual || tensor.is_by_value) return;
+    require_on_device("a tensor", pointer_in(pack, tensor), tensor.extent_bytes(), engine.device,
+                      part.list<Index>(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT)[0]);
+  });
 }
 
-void run_graph(const Descriptor& graph, const Descriptor& pack, const Engine& engine) {
-  Run run{.pack = pack, .engine = engine};
+HostValues host_values(const Descriptor& graph, const Descriptor& pack) {
+  HostValues values;
+  for_each_tensor(graph, [&](const Tensor& tensor, const Descriptor& /*part*/) {
+    if (!tensor.is_by_value) return;
+    const void* data = pointer_in(pack, tensor);
+    const Block* block = find_block(data);
+    require(data != nullptr && (block == nullptr || block->device == host), "tensor ", tensor.id,
+            " is passed by value, but is not on the host");
+    require(tensor.count() == 1, "a tensor that is passed by value must be a scalar");
+    values[tensor.id] = {load(tensor.type, data, 0)};
+  });
+  return values;
+}
+
+void run_graph(const Descriptor& graph, const Descriptor& pack, const Engine& engine,
+               const HostValues& by_value) {
+  Run run{.pack = pack, .engine = engine, .intermediates = by_value};
   scribble_on_workspace(workspace_in(pack), engine.workspace_bytes);
   for (const auto& operation : graph.parts.at(CUDNN_ATTR_OPERATIONGRAPH_OPS)) {
-    const bool is_pointwise = operation->type == CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR;
-    (is_pointwise ? apply_pointwise : convolve)(*operation, run);
+    run_operation(*operation, run);
   }
   scribble_on_workspace(workspace_in(pack), engine.workspace_bytes);
 }

@@ -22,6 +22,9 @@ struct Descriptor {
   bool is_final = false;
 
   bool has(cudnnBackendAttributeName_t name) const { return values.contains(name); }
+  bool is_set(cudnnBackendAttributeName_t name) const {
+    return has(name) && list<char>(name)[0] != 0;
+  }
 
   template <class T>
   std::vector<T> list(cudnnBackendAttributeName_t name) const {
@@ -46,10 +49,17 @@ struct Engine {
   bool rounds_to_tf32 = false;
   bool is_nondeterministic = false;
   bool keeps_nan = false;
+  bool is_compiled_at_run_time = false;
 };
 
 /// Checks the memory in a variant pack against the tensors of a graph.
 void check_graph(const Descriptor& graph, const Descriptor& pack, const Engine& engine);
-void run_graph(const Descriptor& graph, const Descriptor& pack, const Engine& engine);
+
+/// The tensors that are passed by value, by id. cuDNN reads them while the call is made.
+using HostValues = std::map<std::int64_t, std::vector<double>>;
+HostValues host_values(const Descriptor& graph, const Descriptor& pack);
+
+void run_graph(const Descriptor& graph, const Descriptor& pack, const Engine& engine,
+               const HostValues& by_value);
 
 }  // namespace lockstep::sim
