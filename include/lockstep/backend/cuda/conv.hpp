@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <utility>
@@ -12,6 +11,7 @@
 #include "lockstep/backend/arguments.hpp"
 #include "lockstep/backend/cuda/conv_search.hpp"
 #include "lockstep/backend/cuda/conv_split.hpp"
+#include "lockstep/backend/cuda/cudnn_handle.hpp"
 #include "lockstep/backend/cuda/epilogue.hpp"
 #include "lockstep/backend/cuda/kernels/copy.hpp"
 #include "lockstep/backend/cuda/kernels/map.hpp"
@@ -138,12 +138,12 @@ class Convolutions {
     if (const std::optional<ConvPlan>* known = plans_.find(problem)) {
       if (!*known) return false;
       if (const std::optional<Scratch> workspace = (*known)->try_workspace(launcher)) {
-        (*known)->run(handle(launcher), data, workspace->as());
+        (*known)->run(handle_.get(launcher), data, workspace->as());
         return true;
       }
       unavailable_bytes_ = (*known)->workspace_bytes;
     }
-    PlanSearch search(launcher, handle(launcher), problem, data, unavailable_bytes_);
+    PlanSearch search(launcher, handle_.get(launcher), problem, data, unavailable_bytes_);
     std::optional<ConvPlan> plan = search.run();
     refusal_ = search.last_refusal();
     unavailable_bytes_ = search.unavailable_bytes();
@@ -170,18 +170,7 @@ class Convolutions {
                       "cuDNN supports the GPU");
   }
 
-  cudnnHandle_t handle(const Launcher& launcher) {
-    if (!handle_) {
-      const std::lock_guard lock(blocking_call_mutex());
-      Owned<cudnnHandle_t, cudnnDestroy> fresh;
-      check(cudnnCreate(fresh.put()), "cudnnCreate");
-      check(cudnnSetStream(fresh.get(), launcher.stream()), "cudnnSetStream");
-      handle_ = std::move(fresh);
-    }
-    return handle_.get();
-  }
-
-  Owned<cudnnHandle_t, cudnnDestroy> handle_;
+  CudnnHandle handle_;
   PlanCache<ConvProblem, std::optional<ConvPlan>> plans_;
   /// These two say why the latest search found nothing, for the error message.
   std::string refusal_;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "lockstep/backend/cuda/allocator.hpp"
+#include "lockstep/backend/cuda/attention.hpp"
 #include "lockstep/backend/cuda/launch.hpp"
 #include "lockstep/backend/fused_kernels.hpp"
 
@@ -9,13 +10,30 @@ namespace lockstep::detail::cuda {
 /// One GPU's fused kernels. Like the others, they are queued on the compute stream.
 class CudaFusedKernels final : public FusedKernels {
  public:
-  CudaFusedKernels(Gpu& gpu, DeviceAllocator& allocator) : gpu_(gpu), allocator_(allocator) {}
+  CudaFusedKernels(Gpu& gpu, DeviceAllocator& allocator, HostTransfers& transfers)
+      : gpu_(gpu), allocator_(allocator), attention_(gpu, allocator, transfers) {}
+
+  bool accepts_attention(const AttentionInputs& in) const override {
+    return attention_.accepts_forward(in);
+  }
+  bool attention(const View& out, const View& statistics, const AttentionInputs& in) override {
+    return attention_.forward(out, statistics, in);
+  }
+  bool accepts_attention_backward(const AttentionGradients& wanted, const View& /*grad*/,
+                                  const AttentionInputs& in) const override {
+    return attention_.accepts_backward(wanted, in);
+  }
+  bool attention_backward(const AttentionGradients& wanted, const View& grad, const View& out,
+                          const View& statistics, const AttentionInputs& in) override {
+    return attention_.backward(wanted, grad, out, statistics, in);
+  }
 
  private:
   Launcher launcher() { return {gpu_, allocator_}; }
 
   Gpu& gpu_;
   DeviceAllocator& allocator_;
+  CudnnAttention attention_;
 };
 
 }  // namespace lockstep::detail::cuda

@@ -38,8 +38,8 @@ inline std::size_t most_plans() {
 }
 
 /// Caches one GPU's cuDNN or cuBLASLt plans, since making a plan takes up to a thousand times as
-/// long as launching it. A full cache drops the plans that were used longest ago. The caller's
-/// `Launcher` holds the lock that guards the cache.
+/// long as launching it. A full cache drops the plans that were used longest ago. The caller holds
+/// the lock that guards the cache, which is usually that of its `Launcher`.
 template <class Key, class Plan>
 class PlanCache {
  public:

@@ -190,7 +190,7 @@ class CudaQueue final : public Queue {
   OutgoingCopies copies_;
   Matmuls matmuls_;
   Convolutions convolutions_;
-  CudaFusedKernels fused_kernels_{gpu_, allocator_};
+  CudaFusedKernels fused_kernels_{gpu_, allocator_, transfers_};
 };
 
 }  // namespace lockstep::detail::cuda
