@@ -45,6 +45,7 @@ TEST_CASE("attention goes to cuDNN only within its limits") {
   alignas(16) bfloat16 memory[5] = {};
   CHECK_FALSE(takes({&memory[4], x.dtype, x.shape, x.strides}));
   CHECK_FALSE(accepts({x, x, rows_of({2, 2, 64, 32})}));
+  for (const double scale : {0.0, -1.0}) CHECK_FALSE(accepts({x, x, x, {}, {}, scale}));
   // A token that follows a cache of keys must not build a plan.
   CHECK_FALSE(accepts({rows_of({2, 2, 1, 64}), x, x}));
   CHECK(accepts({x, x, x, {}, detail::Draw{.shift = 0.9}}) == (major == 8 || major == 9));
@@ -118,8 +119,9 @@ void check_warning(const std::string& phrase, const std::function<void()>& actio
 
 TEST_CASE("a plan of cuDNN's attention that gives wrong numbers is never used") {
   if (!sim::card().has_bfloat16()) return;
-  const Shape shape{1, 3, 128, 8};
-  check_warning("forward for a query of [1, 3, 128, 8] and a key of [1, 3, 128, 8] gives other",
+  // With one head, only the very last row of the result is wrong.
+  const Shape shape{1, 1, 128, 24};
+  check_warning("forward for a query of [1, 1, 128, 24] and a key of [1, 1, 128, 24] gives other",
                 [&] {
                   const WithFaults faults({.drops_rows_in_cudnn = true});
                   CHECK(graphs_for(shape) == 1);

@@ -64,6 +64,7 @@ struct TimeConvolutions : private detail::Scoped<bool> {
 
 /// While this guard lives, a GPU's convolutions may use cuDNN engines that add with atomics. Those
 /// engines are often the fastest, but the last bits of their results differ from run to run.
+/// The same goes for the backward of attention, which then needs less memory.
 struct AllowNondeterministic : private detail::Scoped<bool> {
   explicit AllowNondeterministic(bool allow = true)
       : Scoped(detail::modes().allow_nondeterministic, allow) {}

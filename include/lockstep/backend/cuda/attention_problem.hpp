@@ -73,7 +73,8 @@ struct AttentionProblem {
         value(Layout::of(call.in.value)),
         out(Layout::of(call.out)),
         is_causal(call.in.is_causal),
-        has_dropout(call.in.dropout.has_value()) {
+        has_dropout(call.in.dropout.has_value()),
+        has_mask(call.in.mask.has_value()) {
     if (!call.is_forward()) {
       dquery = Layout::of(call.dquery);
       dkey = Layout::of(call.dkey);
@@ -110,6 +111,7 @@ struct AttentionProblem {
   DType bias_type = DType::bfloat16;
   bool is_causal;
   bool has_dropout;
+  bool has_mask;  ///< A plan that was checked only with padding has not been tried on a mask.
 };
 
 /// Returns whether each row is dense and aligned to 16 bytes, and none repeats. cuDNN does not
@@ -127,6 +129,9 @@ inline bool suits_cudnn(const AttentionInputs& in, AttentionPass pass, int major
   // Shorter lengths would be mostly padding. This also leaves out decoding, whose keys grow with
   // every token, and would ask for one plan after another.
   if (in.heads() == 0 || in.queries() < 64 || in.keys() < 64) return false;
+  // A kernel may scale the scores after it has found their maximum or hidden some, which is right
+  // only for a positive factor. The check of a plan would not show that.
+  if (!(static_cast<float>(in.scale) > 0)) return false;
   const Index size = in.query.shape[3];
   const Index most = major == 9 ? 256 : 128;
   if (size == 0 || size % 8 != 0 || size > most || in.value.shape[3] != size) return false;
