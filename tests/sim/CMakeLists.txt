@@ -13,6 +13,9 @@ set_target_properties(lockstep_sim_libcuda PROPERTIES OUTPUT_NAME cuda SOVERSION
   LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/libcuda)
 target_compile_options(lockstep_sim_libcuda PRIVATE -fno-sanitize=all)
 target_link_options(lockstep_sim_libcuda PRIVATE -fno-sanitize=all)
+# An object library does not pass such a dependency on to the programs that link it, but this does.
+add_library(lockstep_sim_needs_libcuda INTERFACE)
+add_dependencies(lockstep_sim_needs_libcuda lockstep_sim_libcuda)
 
 # It defines the vendors' functions itself, and opens the real cuDNN and cuBLASLt where it needs
 # them. Its loops stand in for the vendors', so they are optimised and never instrumented.
@@ -25,9 +28,9 @@ target_compile_definitions(lockstep_simulator PRIVATE
   LOCKSTEP_SIM_CUDNN="${LOCKSTEP_CUDNN_LIBRARY}"
   LOCKSTEP_SIM_CUBLASLT="$<TARGET_FILE:CUDA::cublasLt>"
   LOCKSTEP_SIM_LIBCUDA="$<TARGET_FILE:lockstep_sim_libcuda>")
-add_dependencies(lockstep_simulator lockstep_sim_libcuda)
 target_compile_options(lockstep_simulator PRIVATE -O2 -fno-sanitize=all)
-target_link_libraries(lockstep_simulator PUBLIC Boost::context Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(lockstep_simulator PUBLIC Boost::context Threads::Threads ${CMAKE_DL_LIBS}
+  lockstep_sim_needs_libcuda)
 
 # Whatever links one of these has GPUs.
 function(add_simulated_backend target)
