@@ -104,6 +104,22 @@ TEST_CASE("a constant may be written to a buffer only if all replicas made the s
       {"add_", "differ between the replicas", "batch_size()", "batch_sum(t, {})"});
 }
 
+TEST_CASE("a differing number that is written to a buffer is warned of, and the cures work") {
+  const auto warnings_of = [](void (*write)(Tracker&, X), double first_level) {
+    DataParallel net(Tracker{}, {.devices = replicas(3)});
+    std::string warnings = warnings_from([&] { net.run(write, column()); });
+    CHECK(net.replica(0).level.item() == first_level);
+    return warnings;
+  };
+  // The first replica has the rows 1 and 2.
+  check_mentions(warnings_of([](Tracker& m, X x) { m.level.fill_(max(x).item()); }, 2),
+                 "fill_: a number that differs");
+  check_mentions(warnings_of([](Tracker& m, X x) { unsqueeze(m.level, 0).add_(x.size(0)); }, 2),
+                 "add_: a number that differs");
+  CHECK(warnings_of([](Tracker& m, X x) { m.level.fill_(max(all_gather(x)).item()); }, 4) == "");
+  CHECK(warnings_of([](Tracker& m, X) { m.level.add_(batch_size()); }, 4) == "");
+}
+
 TEST_CASE("both cures for a buffer's differing constant count the whole batch") {
   for (const int devices : device_counts) {
     DataParallel net(Tracker{}, {.devices = replicas(devices)});

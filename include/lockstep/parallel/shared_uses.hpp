@@ -33,6 +33,13 @@ inline std::vector<std::uint64_t> hashes_with(Expectation expectation, const Num
 }
 
 inline void report(const SharedUse& use) {
+  if (use.expectation == Expectation::number) {
+    return warn_once(concat(
+        use.operation, ": a number that differs between the replicas was written to a tensor that ",
+        "must be the same on all; use batch_size() for x.size(0), and call item() on the result "
+        "of ",
+        "batch_sum, batch_mean or all_gather"));
+  }
   const std::string tensor =
       concat(use.operation, ": a tensor", *use.cause != '\0' ? " from " : "", use.cause);
   if (use.expectation == Expectation::own) {
@@ -65,7 +72,8 @@ inline void check_sliced_samples(const Replica& replica) {
 /// whose lists have different lengths took different branches, and cannot be compared.
 inline void compare_shared_uses(const std::vector<SharedUse>& uses,
                                 const std::vector<Numbers>& all) {
-  for (const Expectation expectation : {Expectation::own, Expectation::equal, Expectation::state}) {
+  for (const Expectation expectation :
+       {Expectation::own, Expectation::equal, Expectation::state, Expectation::number}) {
     std::vector<const SharedUse*> listed;
     for (const SharedUse& use : uses) {
       if (use.expectation == expectation) listed.push_back(&use);

@@ -65,9 +65,10 @@ struct DeferredWrite {
 
 /// What an operation has taken for granted of a tensor that was made from host values.
 enum class Expectation : std::uint8_t {
-  equal,  ///< It is the same on all replicas.
-  state,  ///< The same, and it was written to a parameter or buffer.
-  own,    ///< It is this replica's own term of a sum.
+  equal,   ///< It is the same on all replicas.
+  state,   ///< The same, and it was written to a parameter or buffer.
+  own,     ///< It is this replica's own term of a sum.
+  number,  ///< It is a plain number that was written to a replicated tensor, and the same on all.
 };
 
 /// A use of such a tensor, which is compared with the other replicas' when the call ends.

@@ -83,6 +83,16 @@ inline Sharding sharding_after_write(const char* operation, Linearity linearity,
   return after;
 }
 
+/// Adds a number that is written to `target` to the hash in `after`. A tensor that stays replicated
+/// keeps its sharding, so the replicas compare the number itself.
+inline void note_written_number(const char* operation, const Var& target, Sharding& after,
+                                Scalar number) {
+  add_host_value(after, operation, number.as<double>());
+  if (tracks_sharding() && stays_replicated(target)) {
+    expect_equal(operation, Sharding{.hash = after.hash}, Expectation::number);
+  }
+}
+
 /// Gives `target` its sharding after a write, and lets the other views of its memory know.
 inline void set_written_sharding(const char* operation, const Var& target, const Sharding& after) {
   if (!tracks_sharding()) return;
@@ -115,7 +125,7 @@ LOCKSTEP_INLINE void fill_in_place(const char* operation, const Var& target, Sca
   const bool is_zero = value.as<double>() == 0;
   Sharding sharding = sharding_after_write(operation, is_zero ? Linearity::product : Linearity::sum,
                                            target, {}, true);
-  add_host_value(sharding, operation, value.as<double>());
+  note_written_number(operation, target, sharding, value);
   const Array& array = target.array();
   array.storage->begin_write();
   array.queue().fill(array, value);
@@ -137,7 +147,7 @@ LOCKSTEP_INLINE void combine_in_place(const char* operation, int function, Linea
   check_writable(operation, target, source);
   check_same_device(operation, {{"the tensor", target}, {"the value", source}});
   Sharding sharding = sharding_after_write(operation, linearity, target, source);
-  if (!source.defined()) add_host_value(sharding, operation, number.as<double>());
+  if (!source.defined()) note_written_number(operation, target, sharding, number);
   const Array& array = target.array();
   const Array other = source.defined() ? operand_for(array, source.array()) : Array{};
   const Operand operands[] = {operand(array), {other.if_defined(), number}};
