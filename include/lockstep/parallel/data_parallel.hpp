@@ -103,7 +103,7 @@ class DataParallel {
   auto named_buffers() const { return module().named_buffers(); }
   void zero_grad() const { module().zero_grad(); }
   const DataParallel& requires_grad(bool wanted) const {
-    module().requires_grad(wanted);
+    replica(0).requires_grad(wanted);
     return *this;
   }
 
