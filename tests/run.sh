@@ -106,6 +106,10 @@ suite_gpu() {
 suite_sanitize() {
   prepare
   export UBSAN_OPTIONS=${UBSAN_OPTIONS:-print_stacktrace=1}
+  # The sanitizers guess the size of a loaded library's thread-local block from the bytes before it.
+  # With the libraries that cuDNN loads the guess can be wrong, and the leak check then crashes.
+  export ASAN_OPTIONS=intercept_tls_get_addr=0${ASAN_OPTIONS:+:$ASAN_OPTIONS}
+  export TSAN_OPTIONS=intercept_tls_get_addr=0${TSAN_OPTIONS:+:$TSAN_OPTIONS}
   configure asan "${options[@]}"
   build asan
   run_ctest asan -LE slow
