@@ -1,8 +1,10 @@
+#include <algorithm>
 #include <functional>
 
 #include "lockstep/lockstep.hpp"
 #include "sim/gpus.hpp"
 #include "sim/scopes.hpp"
+#include "sim/simulator/card.hpp"
 
 namespace lockstep::test::norm_launches_test {
 
@@ -34,11 +36,14 @@ void check_launches(Layer layer, const Tensor<T>& input, std::size_t forward,
   const Launches without = step(false);
   CHECK(with.forward.size() - without.forward.size() == forward);
   CHECK(with.backward.size() - without.backward.size() == backward);
+  // Two blocks on each multiprocessor fill a small card.
+  const int least_blocks = std::min(100, 2 * sim::card().multiprocessors);
   for (const auto* launches : {&with.forward, &with.backward}) {
     for (const sim::Queued& work : *launches) {
       const bool is_large = work.name.find("RowNorm") != std::string::npos ||
                             work.name.find("SumsBody") != std::string::npos;
-      if (is_large) CHECK_MESSAGE(work.blocks >= 100, work.name, " has ", work.blocks, " blocks");
+      if (is_large)
+        CHECK_MESSAGE(work.blocks >= least_blocks, work.name, " has ", work.blocks, " blocks");
     }
   }
 }
