@@ -264,31 +264,28 @@ TEST_CASE("random programs give one device's results, or say that they may not")
   }
 }
 
-TEST_CASE("random programs that are right pass check_parallel") {
-  const int count = setting("LOCKSTEP_TEST_PROGRAMS", 200) / 5;
+/// Calls `check` for the right programs among the first `count`, and hides their warnings.
+void for_each_right_program(int count, const std::function<void(const Trial&)>& check) {
   const int first = setting("LOCKSTEP_TEST_FIRST_PROGRAM", 0);
   for (int number = first; number < first + count; ++number) {
     const Trial trial(number);
     if (trial.program.state.mixes_rows) continue;
     INFO(trial.description());
-    warnings_from([&] {
-      const CheckParallelResult result = trial.checked();
-      CHECK_MESSAGE(bool(result), result.message);
-    });
+    warnings_from([&] { check(trial); });
   }
 }
 
+TEST_CASE("random programs that are right pass check_parallel") {
+  for_each_right_program(setting("LOCKSTEP_TEST_PROGRAMS", 200) / 5, [](const Trial& trial) {
+    const CheckParallelResult result = trial.checked();
+    CHECK_MESSAGE(bool(result), result.message);
+  });
+}
+
 TEST_CASE("check_parallel finds a slip in any random program whose outputs can show it") {
-  const int count = setting("LOCKSTEP_TEST_PROGRAMS", 200) / 20;
-  const int first = setting("LOCKSTEP_TEST_FIRST_PROGRAM", 0);
-  for (int number = first; number < first + count; ++number) {
-    const Trial trial(number);
-    if (trial.program.state.mixes_rows) continue;
-    INFO(trial.description());
-    warnings_from([&] {
-      if (trial.would_show_a_slip()) CHECK_FALSE(bool(trial.checked(100)));
-    });
-  }
+  for_each_right_program(setting("LOCKSTEP_TEST_PROGRAMS", 200) / 20, [](const Trial& trial) {
+    if (trial.would_show_a_slip()) CHECK_FALSE(bool(trial.checked(100)));
+  });
 }
 
 }  // namespace lockstep::test::random_programs
