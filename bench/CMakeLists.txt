@@ -25,8 +25,14 @@ target_link_libraries(bench_rebuild PRIVATE lockstep::lockstep)
 add_executable(bench_checkpoint checkpoint.cpp)
 target_link_libraries(bench_checkpoint PRIVATE lockstep::lockstep)
 
+file(GLOB operations CONFIGURE_DEPENDS operations/*.cpp)
+add_executable(bench_operations ${operations})
+target_include_directories(bench_operations PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(bench_operations PRIVATE lockstep::lockstep)
+set_target_properties(bench_operations PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+
 add_custom_target(benchmarks)
-add_dependencies(benchmarks bench_steps bench_rebuild bench_checkpoint)
+add_dependencies(benchmarks bench_steps bench_rebuild bench_checkpoint bench_operations)
 
 # For docs/multi-node.md. It measures nothing, so bench/run.sh leaves it out.
 add_executable(bench_cost_model cost_model.cpp)

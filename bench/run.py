@@ -18,12 +18,14 @@ import processes
 import programs
 import rebuild
 import report
+import single_operations
 import workers
 from budget import Budget, Failure, OutOfTime
 from contenders import WORKLOADS, Machine, contenders, count_gpus, default_workloads
 
 # What is measured besides whole steps, and the program that each needs.
-PARTS = {"micro": "bench_micro", "rebuild": "bench_rebuild", "checkpoints": "bench_checkpoint"}
+PARTS = {"micro": "bench_micro", "rebuild": "bench_rebuild", "checkpoints": "bench_checkpoint",
+         "operations": "bench_operations"}
 
 
 def parse_options():
@@ -156,13 +158,17 @@ class Run:
         checkpoints.run(self.options.build, self.machine.python, self.options.rounds, self.budget,
                         self.results.setdefault("checkpoints", []))
 
+    def time_operations(self):
+        single_operations.run(self.options.build, self.machine.python, self.options.rounds,
+                              self.budget, self.results.setdefault("operations", []))
+
     def passes(self, name):
         """A list of labelled measurements for each pass over the workloads."""
         if name == "micro":
             return [[(f"micro: {family[0]}", functools.partial(self.time_micro, family))
                      for family in microbenchmarks.families(self.machine.devices)]]
         if name in PARTS:
-            return [[(name, self.time_rebuild if name == "rebuild" else self.time_checkpoints)]]
+            return [[(name, getattr(self, f"time_{name}"))]]
         workload = WORKLOADS[name].on(self.on_gpu).with_rows(self.options.rows_per_device,
                                                              self.machine.devices)
         return [[(f"{name}: {'; '.join(each.name for each in group)}",
