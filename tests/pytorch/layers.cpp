@@ -1,22 +1,6 @@
-#include "pytorch/request.hpp"
-
-// The arguments' positions are those of test_layers.py.
-#define LAYER(name, ...) \
-  handlers[#name] = [](Typed<T>& a) { a.output(prepared(a, __VA_ARGS__)(a.x("x"))); }
+#include "pytorch/layer.hpp"
 
 namespace peer {
-
-/// With PyTorch's weights and mode. Its gradients and buffers will join the reply.
-template <class M>
-M prepared(Request& a, M module) {
-  module.to(test::device()).train(a.flag("training"));
-  load(a.text("weights"), module);
-  for (const auto& [name, parameter] : module.named_parameters()) {
-    a.track("grad." + name, parameter);
-  }
-  for (const auto& [name, buffer] : module.named_buffers()) a.reply("buffer." + name, buffer);
-  return module;
-}
 
 inline nn::ConvPadding conv_padding(const Request& a, int key) {
   return a.list(key).empty() ? nn::ConvPadding(a.text(key)) : nn::ConvPadding(a.pair(key));
@@ -80,8 +64,6 @@ void add_layers(Handlers<T>& handlers) {
   };
 }
 
-template void add_layers(Handlers<float>&);
-template void add_layers(Handlers<double>&);
-template void add_layers(Handlers<bfloat16>&);
+ADD_HANDLERS(add_layers)
 
 }  // namespace peer

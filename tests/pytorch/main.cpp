@@ -9,15 +9,8 @@
 
 template <class T>
 void answer(const std::string& name, const std::string& folder) {
-  static const peer::Handlers<T> handlers = [] {
-    peer::Handlers<T> all;
-    peer::add_operations(all);
-    peer::add_layers(all);
-    peer::add_models(all);
-    return all;
-  }();
   peer::Typed<T> request(folder + "/request");
-  handlers.at(name)(request);
+  peer::handlers_for<T>().at(name)(request);
   request.answer(folder + "/reply");
 }
 

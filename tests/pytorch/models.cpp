@@ -123,8 +123,6 @@ void add_models(Handlers<T>& handlers) {
   };
 }
 
-template void add_models(Handlers<float>&);
-template void add_models(Handlers<double>&);
-template void add_models(Handlers<bfloat16>&);
+ADD_HANDLERS(add_models)
 
 }  // namespace peer

@@ -1,7 +1,6 @@
 #include "pytorch/request.hpp"
 
 // The arguments' positions are those of test_operations.py and test_losses.py.
-#define OPERATION(name, ...) handlers[#name] = [](Typed<T>& a) { a.output(__VA_ARGS__); }
 #define UNARY(name) OPERATION(name, name(a.x()))
 #define REDUCTION(name) OPERATION(name, name(a.x(), a.list(1), a.flag(2)))
 // Either operand may be a number.
@@ -189,8 +188,6 @@ void add_operations(Handlers<T>& handlers) {
   add_losses(handlers);
 }
 
-template void add_operations(Handlers<float>&);
-template void add_operations(Handlers<double>&);
-template void add_operations(Handlers<bfloat16>&);
+ADD_HANDLERS(add_operations)
 
 }  // namespace peer

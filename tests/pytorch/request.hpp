@@ -142,12 +142,18 @@ struct Typed : Request {
 template <class T>
 using Handlers = std::map<std::string, std::function<void(Typed<T>&)>>;
 
-// Each is defined for float, double and bfloat16.
 template <class T>
-void add_operations(Handlers<T>& handlers);
-template <class T>
-void add_layers(Handlers<T>& handlers);
-template <class T>
-void add_models(Handlers<T>& handlers);
+Handlers<T>& handlers_for() {
+  static Handlers<T> all;
+  return all;
+}
 
 }  // namespace peer
+
+/// Calls a file's function template `add` on the handlers of each type, before `main` starts.
+#define ADD_HANDLERS(add)                                                          \
+  const bool add##_ran = (add(handlers_for<float>()), add(handlers_for<double>()), \
+                          add(handlers_for<bfloat16>()), true);
+
+/// Adds a handler, whose expression reads its arguments from the request `a`.
+#define OPERATION(name, ...) handlers[#name] = [](Typed<T>& a) { a.output(__VA_ARGS__); }
