@@ -12,6 +12,10 @@
 // That function works on the untyped `Var`, so it is compiled once for all types. Most are declared
 // in x.hpp and defined in x-inl.hpp.
 //
+// A user's program may already have a function template with the name of a new operation. So the
+// public template of a new one takes `Tensor<T...>`, where the pack always holds one type. That is
+// less specialised than `Tensor<T>`, and overload resolution goes on choosing the user's.
+//
 // An untyped operation checks shapes and devices, derives its result's sharding with a rule from
 // sharding/, queues a kernel, and calls `record` with its derivative. The derivative is written
 // with other operations, so it can be differentiated in turn. For elementwise operations, map.hpp
