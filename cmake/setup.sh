@@ -33,6 +33,27 @@ usual_data_folder() {
   if [[ -d $debian_data ]]; then echo "$debian_data"; else echo "$(cache_folder)/fashion-mnist"; fi
 }
 
+# read_option USAGE COMMAND ARGUMENT...: reads the first option into `name` and `value`, and sets
+# `words` to the number of arguments that it took. A name that USAGE does not list is refused here,
+# before the wait for the build. The program checks the values.
+read_option() {
+  local usage=$1 see="see $2 --help"
+  shift 2
+  name=${1%%=*}
+  if [[ $name == -h || $name == --help ]]; then
+    printf '%s\n' "$usage"
+    exit
+  fi
+  [[ $name == --* && $usage == *$'\n'"  $name "* ]] || die "unknown option '$1'; $see"
+  if [[ $1 == *=* ]]; then
+    value=${1#*=} words=1
+  elif (($# > 1)) && [[ $2 != --* ]]; then
+    value=$2 words=2
+  else
+    die "$name needs a value; $see"
+  fi
+}
+
 # Whether what the Debian package provides is here, however it was installed.
 have_package() {
   case $1 in

@@ -86,27 +86,12 @@ case $command in
   *) die "the first argument must be generate, train or tokenize; see examples/gpt2.sh --help" ;;
 esac
 
-# The program checks the values. A misspelt name is refused here, before the wait for the build.
-see="see examples/gpt2.sh $command --help"
 has_text=
 processes=1
 options=()
 while (($#)); do
-  name=${1%%=*}
-  if [[ $name == -h || $name == --help ]]; then
-    "usage_$command"
-    exit
-  fi
-  [[ $name == --* && $("usage_$command") == *$'\n'"  $name "* ]] || die "unknown option '$1'; $see"
-  if [[ $1 == *=* ]]; then
-    value=${1#*=}
-  elif (($# > 1)) && [[ $2 != --* ]]; then
-    value=$2
-    shift
-  else
-    die "$name needs a value; $see"
-  fi
-  shift
+  read_option "$("usage_$command")" "examples/gpt2.sh $command" "$@"
+  shift "$words"
   if [[ $name == --text ]]; then has_text=yes; fi
   if [[ $name == --processes ]]; then processes=$value; else options+=("$name=$value"); fi
 done

@@ -20,28 +20,11 @@ Builds a small convolutional network and trains it on Fashion-MNIST.
 TEXT
 }
 
-# The program checks the values. A misspelt name is refused here, before the wait for the build.
 data=
 options=()
 while (($#)); do
-  name=${1%%=*}
-  case $name in
-    -h | --help)
-      usage
-      exit
-      ;;
-    --devices | --epochs | --batch-size | --seed | --dtype | --data | --checkpoint) ;;
-    *) die "unknown option '$1'; see examples/quickstart.sh --help" ;;
-  esac
-  if [[ $1 == *=* ]]; then
-    value=${1#*=}
-  elif (($# > 1)) && [[ $2 != --* ]]; then
-    value=$2
-    shift
-  else
-    die "$name needs a value; see examples/quickstart.sh --help"
-  fi
-  shift
+  read_option "$(usage)" examples/quickstart.sh "$@"
+  shift "$words"
   if [[ $name == --data ]]; then data=$value; else options+=("$name=$value"); fi
 done
 
