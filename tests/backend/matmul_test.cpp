@@ -120,6 +120,17 @@ LOCKSTEP_KERNEL_TEST("matmul of bfloat16 can keep its sums in float") {
       {.m = 5, .n = 6, .k = 40, .dtype = DType::bfloat16, .bias = true, .wide_output = true});
 }
 
+// With AVX512-BF16, these cross a block in each direction, and the odd depths end in half a pair.
+LOCKSTEP_KERNEL_TEST("matmul of bfloat16 handles long operands in either order") {
+  for (int variant = 0; variant < 4; ++variant) {
+    const bool a = variant % 2 == 1;
+    const bool b = variant / 2 == 1;
+    check_matmul({1, 101, 17, 5, DType::bfloat16, a, b, 1, false, true, true, true});
+    check_matmul({1, 4, 257, 6, DType::bfloat16, a, b, 0, false, true, false, true});
+    check_matmul({1, 5, 16, 641, DType::bfloat16, a, b, 1, false, true, true, true});
+  }
+}
+
 LOCKSTEP_KERNEL_TEST("matmul over nothing gives zeros and the bias") {
   check_matmul({.m = 3, .n = 4, .k = 0});
   check_matmul({.m = 3, .n = 4, .k = 0, .bias = true, .relu = true});

@@ -43,9 +43,10 @@ class CpuBackend final : public Backend {
   std::string describe() override {
     const int cores = device_count();
     const InstructionSet chosen = instruction_set();
-    const char* vectors = chosen == InstructionSet::avx512 ? " with AVX-512"
-                          : chosen == InstructionSet::avx2 ? " with AVX2"
-                                                           : "";
+    const char* vectors = has_fast_bfloat16_products()       ? " with AVX-512 and AVX512-BF16"
+                          : chosen == InstructionSet::avx512 ? " with AVX-512"
+                          : chosen == InstructionSet::avx2   ? " with AVX2"
+                                                             : "";
     const char* quota = usable_cores() < allowed_cores() ? " (the CPU quota)" : "";
     return concat("cpu: ", cores, cores == 1 ? " core" : " cores", quota, vectors,
                   "; BLAS: ", describe_blas());

@@ -28,6 +28,9 @@ struct Matrix {
             batch.shape[1] > 1 ? batch.strides[1] : 1, batch.shape[2] > 1 ? batch.strides[2] : 1};
   }
   Matrix transposed() const { return {data, columns, rows, column_step, row_step}; }
+  Matrix block(Index row, Index column, Index height, Index width) const {
+    return {data + row * row_step + column * column_step, height, width, row_step, column_step};
+  }
 };
 
 #ifdef LOCKSTEP_HAS_CBLAS

@@ -5,6 +5,8 @@
 
 #include "lockstep/backend/arguments.hpp"
 #include "lockstep/backend/cpu/blas.hpp"
+#include "lockstep/backend/cpu/matmul_bfloat16.hpp"
+#include "lockstep/backend/cpu/padded_matrix.hpp"
 #include "lockstep/backend/cpu/product.hpp"
 #include "lockstep/backend/cpu/widened.hpp"
 
@@ -117,10 +119,19 @@ void matmul_as(const View& out, const View& a, const View& b, const T* bias, boo
 
 inline void matmul(const View& out, const View& a, const View& b, const Epilogue& epilogue) {
   if (out.numel() == 0) return;
+  const WideInput bias(epilogue.bias);
+  // A product with a short side does too little arithmetic to pay for pairing its operands.
+  if (a.dtype == DType::bfloat16 && std::min({a.shape[1], a.shape[2], b.shape[2]}) >= 4 &&
+      has_fast_bfloat16_products()) {
+    for (Index i = 0; i < out.shape[0]; ++i) {
+      bfloat16_matmul(matrix_at(out, i), Matrix<bfloat16>::of(a, i), Matrix<bfloat16>::of(b, i),
+                      bias.as<float>(), epilogue.relu);
+    }
+    return;
+  }
   const WideOutput c(&out);
   const WideInput left(&a);
   const WideInput right(&b);
-  const WideInput bias(epilogue.bias);
   with_wide(a.dtype, [&]<class T>() { matmul_as<T>(c, left, right, bias.as<T>(), epilogue.relu); });
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <type_traits>
 
 #include "lockstep/backend/cpu/operands.hpp"
 #include "lockstep/backend/cpu/vector.hpp"
@@ -29,6 +30,15 @@ struct Product {
   bool relu = false;
 };
 
+/// The innermost step of a product. matmul_bfloat16.hpp has another, for AVX-512 alone.
+struct MultiplyAdd {
+  template <class T, int Lanes>
+  LOCKSTEP_IN_LOOP static void add(Vector<T, Lanes>& sums, T factor,
+                                   const Vector<T, Lanes>& factors) {
+    sums.add_product(factor, factors);
+  }
+};
+
 /// Stores the sums of a tile whose last vector is only partly used.
 template <class T>
 __attribute__((noinline)) void finish_ragged_tile(const Product<T>& p, Index row, Index rows,
@@ -41,7 +51,7 @@ __attribute__((noinline)) void finish_ragged_tile(const Product<T>& p, Index row
 }
 
 /// Computes the tile that begins at `row`. The product must have at most one panel of columns.
-template <class T, int Lanes, int Vectors, int Rows>
+template <class Step, class T, int Lanes, int Vectors, int Rows>
 LOCKSTEP_IN_LOOP inline void multiply_tile(const Product<T>& p, Index row) {
   using V = Vector<T, Lanes>;
   constexpr Index width = Index{Vectors} * Lanes;
@@ -61,8 +71,7 @@ LOCKSTEP_IN_LOOP inline void multiply_tile(const Product<T>& p, Index row) {
     unrolled<Vectors>([&](int j) LOCKSTEP_IN_LOOP { factors[j] = V::load(b + j * Lanes); });
     unrolled<Rows>([&](int i) LOCKSTEP_IN_LOOP {
       const T factor = a[i][*at];
-      unrolled<Vectors>([&](int j)
-                            LOCKSTEP_IN_LOOP { sums[i][j].add_product(factor, factors[j]); });
+      unrolled<Vectors>([&](int j) LOCKSTEP_IN_LOOP { Step::add(sums[i][j], factor, factors[j]); });
     });
   }
 
@@ -89,24 +98,24 @@ LOCKSTEP_IN_LOOP inline void multiply_tile(const Product<T>& p, Index row) {
 
 /// Computes a product whose columns fit in `Vectors` vectors, with the narrowest tile that holds
 /// them.
-template <class T, int Lanes, int Vectors>
+template <class Step, class T, int Lanes, int Vectors>
 LOCKSTEP_IN_LOOP inline void multiply_panel(const Product<T>& p) {
   if constexpr (Vectors > 1) {
-    if (p.columns <= (Vectors - 1) * Lanes) return multiply_panel<T, Lanes, Vectors - 1>(p);
+    if (p.columns <= (Vectors - 1) * Lanes) return multiply_panel<Step, T, Lanes, Vectors - 1>(p);
   }
   constexpr int short_rows = Vectors == tile_vectors(Lanes * sizeof(T)) ? 4 : 0;
   Index row = 0;
   for (; p.rows - row > short_rows; row += tile_rows) {
-    multiply_tile<T, Lanes, Vectors, tile_rows>(p, row);
+    multiply_tile<Step, T, Lanes, Vectors, tile_rows>(p, row);
   }
   if constexpr (short_rows > 0) {
-    if (row < p.rows) multiply_tile<T, Lanes, Vectors, short_rows>(p, row);
+    if (row < p.rows) multiply_tile<Step, T, Lanes, Vectors, short_rows>(p, row);
   }
 }
 
 /// Computes the product. Each block of rows of `a` stays in the L2 cache while it is multiplied by
 /// every panel of `b`.
-template <class T>
+template <class T, class Step = MultiplyAdd>
 void multiply(const Product<T>& p) {
   constexpr Index block_rows = Index{16} * tile_rows;
   const Index width = panel_width<T>();
@@ -127,13 +136,18 @@ void multiply(const Product<T>& p) {
         part.b.data = p.b.data + column / width * p.b.panel_step + k * p.b.row_step;
         part.c = p.c + column;
         part.bias = p.bias != nullptr ? p.bias + column : nullptr;
-        with_lanes<T>([&part]<int Lanes>() LOCKSTEP_IN_LOOP {
-          multiply_panel<T, Lanes, tile_vectors(Lanes * sizeof(T))>(part);
+        const auto body = [&part]<int Lanes>() LOCKSTEP_IN_LOOP {
+          multiply_panel<Step, T, Lanes, tile_vectors(Lanes * sizeof(T))>(part);
           for (Index i = 0; part.relu && i < part.rows; ++i) {
             T* c = part.c + part.c_rows[i];
             for_each_lane(part.columns, [&](Index j) { c[j] = c[j] < 0 ? T(0) : c[j]; });
           }
-        });
+        };
+        if constexpr (std::is_same_v<Step, MultiplyAdd>) {
+          with_lanes<T>(body);
+        } else {
+          run_avx512(WithLanes<decltype(body), 64 / sizeof(T)>{body});
+        }
       }
     }
   }
