@@ -214,3 +214,25 @@ TEST_CASE("attention explains what it refuses") {
 }
 
 }  // namespace lockstep::test::ops::attention
+
+// A program that was written before the library had these operations.
+namespace older_program {
+
+using lockstep::Tensor;
+
+template <class T>
+Tensor<T> scaled_dot_product_attention(const Tensor<T>& q, const Tensor<T>& k, const Tensor<T>& v) {
+  return q + k + v;
+}
+template <class T>
+Tensor<T> rms_norm(const Tensor<T>& x, std::int64_t size) {
+  return x * size;
+}
+
+TEST_CASE("a program's own function template is preferred to an operation of the same name") {
+  const auto x = lockstep::ones<double>({1, 2});
+  CHECK(sum(scaled_dot_product_attention(x, x, x)).item() == 6);
+  CHECK(sum(rms_norm(x, 2)).item() == 4);
+}
+
+}  // namespace older_program

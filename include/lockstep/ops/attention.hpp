@@ -33,13 +33,13 @@ Var scaled_dot_product_attention(const Var& query, const Var& key, const Var& va
 /// [..., keys, size] and a value [..., keys, value size], whose leading dimensions broadcast. A
 /// query from which the mask hides every key gets zeros. Memory is linear in the lengths, except in
 /// a backward with `create_graph`. The result's dimensions lie in memory as the query's do.
-template <class T>
-Tensor<T> scaled_dot_product_attention(const Tensor<T>& query, const Tensor<T>& key,
-                                       const Tensor<T>& value,
-                                       const AttentionOptions& options = {}) {
+template <class... T>
+Tensor<T...> scaled_dot_product_attention(const Tensor<T...>& query, const Tensor<T...>& key,
+                                          const Tensor<T...>& value,
+                                          const AttentionOptions& options = {}) {
   using detail::var;
-  detail::require_real<T>();
-  return detail::typed<T>(
+  detail::require_real<T...>();
+  return detail::typed<T...>(
       detail::scaled_dot_product_attention(var(query), var(key), var(value), options));
 }
 

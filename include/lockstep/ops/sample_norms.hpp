@@ -34,11 +34,12 @@ Tensor<T> layer_norm(const Tensor<T>& x, const Shape& normalized_shape,
 /// Divides by the root of the mean square over the last dimensions. Their sizes are
 /// `normalized_shape`, which is also the shape of `weight`. By default `eps` is the machine epsilon
 /// of T, or of float for bfloat16.
-template <Floating T>
-Tensor<T> rms_norm(const Tensor<T>& x, const Shape& normalized_shape,
-                   const detail::OptionalTensor<T>& weight = {}, std::optional<double> eps = {}) {
+template <Floating... T>
+Tensor<T...> rms_norm(const Tensor<T...>& x, const Shape& normalized_shape,
+                      const std::type_identity_t<Tensor<T...>>& weight = {},
+                      std::optional<double> eps = {}) {
   using detail::var;
-  return detail::typed<T>(detail::rms_norm(var(x), normalized_shape, var(weight), eps));
+  return detail::typed<T...>(detail::rms_norm(var(x), normalized_shape, var(weight), eps));
 }
 
 /// Normalises each group of channels in each sample of [N, C, ...]. `weight` and `bias` are [C].
