@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "lockstep/core/deadline.hpp"
+#include "lockstep/core/yield.hpp"
 
 namespace lockstep::detail {
 
@@ -15,10 +16,8 @@ class Poller {
   Seconds waited() const { return Clock::now() - start_; }
 
   void pause() const {
-    if (const Seconds so_far = waited(); so_far > std::chrono::milliseconds(2)) {
+    if (const Seconds so_far = waited(); so_far > std::chrono::milliseconds(2) || !try_yield()) {
       std::this_thread::sleep_for(std::min(so_far / 200, Seconds(1e-3)));
-    } else {
-      std::this_thread::yield();
     }
   }
 

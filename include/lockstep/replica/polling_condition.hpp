@@ -5,9 +5,9 @@
 #include <condition_variable>
 #include <cstdint>
 #include <mutex>
-#include <thread>
 
 #include "lockstep/core/deadline.hpp"
+#include "lockstep/core/yield.hpp"
 
 namespace lockstep::detail {
 
@@ -37,20 +37,20 @@ class PollingCondition {
   }
 
  private:
-  /// Spins without the lock until `notify` is called or `end` comes, and returns true for the
-  /// former.
+  /// Spins without the lock until `notify` is called, `end` comes or the core proves busy, and
+  /// returns whether it was called.
   bool poll(std::unique_lock<std::mutex>& lock, Clock::time_point end) {
     const std::uint64_t seen = changes_.load(std::memory_order_relaxed);
     const auto changed = [&] { return changes_.load(std::memory_order_relaxed) != seen; };
     lock.unlock();
-    while (!changed() && Clock::now() < end) std::this_thread::yield();
+    while (!changed() && Clock::now() < end && try_yield()) {
+    }
     // The notifier is about to unlock, so sleeping on the mutex would waste the polling.
     while (!lock.try_lock()) {
-      if (Clock::now() >= end) {
+      if (Clock::now() >= end || !try_yield()) {
         lock.lock();
         break;
       }
-      std::this_thread::yield();
     }
     return changed();
   }

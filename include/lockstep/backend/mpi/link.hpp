@@ -20,6 +20,7 @@
 #include "lockstep/backend/mpi/failure_exchange.hpp"
 #include "lockstep/backend/mpi/library.hpp"
 #include "lockstep/core/deadline.hpp"
+#include "lockstep/core/yield.hpp"
 
 namespace lockstep::detail::mpi {
 
@@ -179,11 +180,10 @@ class Link : public std::enable_shared_from_this<Link> {
       // On a busy machine a yield loses a whole time slice, and most answers come sooner than this.
       if (waited < std::chrono::microseconds(100)) continue;
       if (waited < std::chrono::milliseconds(5)) {
-        std::this_thread::yield();
-        continue;
-      }
-      if (waited > timeout || (is_open_ && FailureExchange::has_notice(channels_.front())))
+        if (try_yield()) continue;
+      } else if (waited > timeout || (is_open_ && FailureExchange::has_notice(channels_.front()))) {
         time_out(timeout);
+      }
       std::this_thread::sleep_for(std::min(waited / 200, Seconds(1e-3)));
     }
   }
