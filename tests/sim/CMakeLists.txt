@@ -54,6 +54,12 @@ add_custom_target(lockstep_sim_suite DEPENDS lockstep_sim_tests)
 lockstep_add_programs(sim DEVICES cuda LINK lockstep_sim_backend lockstep_simulator
   SUITE lockstep_sim_suite)
 
+# For bench/traffic.sh.
+add_executable(sim_traffic EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/bench/traffic.cpp)
+target_include_directories(sim_traffic PRIVATE ${PROJECT_SOURCE_DIR}/examples)
+target_link_libraries(sim_traffic PRIVATE
+  lockstep_test_settings lockstep_sim_backend lockstep_simulator)
+
 # For mutants.sh: the same tests, on a copy of the back end with faults that can be switched on.
 set(mutated ${CMAKE_CURRENT_BINARY_DIR}/mutated)
 file(GLOB_RECURSE headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/include/lockstep/backend/cuda/*)

@@ -46,3 +46,6 @@ class ObservedAllocator : public DeviceAllocator {
 
 #define DeviceAllocator ObservedAllocator
 #include "lockstep/backend/cuda/linked.hpp"
+
+// This includes the kernels, so it must see the allocator under the same name.
+#include "kernel_traffic.hpp"

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 #include <thread>
 #include <vector>
@@ -84,6 +85,7 @@ std::int64_t faults_struck();
 struct Counters {
   std::int64_t launches = 0;  ///< Kernels, and executions of cuDNN and cuBLASLt.
   std::int64_t collectives = 0;
+  std::int64_t memory_traffic = 0;  ///< That of all `Queued` work, and of memsets.
   std::int64_t bytes_uploaded = 0;
   std::int64_t bytes_downloaded = 0;
   std::int64_t bytes_between_peers = 0;
@@ -123,6 +125,9 @@ struct Queued {
   const void* stream = nullptr;
   std::int64_t blocks = 0;
   std::size_t bytes = 0;
+  /// The bytes of device memory that it reads plus those that it writes, with each operand counted
+  /// once. It is unknown for a collective, and for a kernel that kernel_traffic.hpp leaves out.
+  std::optional<std::int64_t> memory_traffic{};
   std::thread::id thread = std::this_thread::get_id();
 };
 

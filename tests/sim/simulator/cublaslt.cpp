@@ -110,6 +110,16 @@ std::array<std::int64_t, 4> problem_of(const Product& product) {
               (product.transposes_a ? 2 : 0) + (product.transposes_b ? 1 : 0)};
 }
 
+std::int64_t traffic_of(const Product& product) {
+  const auto bytes = [](const Matrix& m) {
+    return m.rows * m.columns * (m.batch_stride != 0 ? m.batches : 1) *
+           static_cast<std::int64_t>(size_of(m.type));
+  };
+  const Matrix bias{.type = product.d.type, .rows = product.d.rows, .columns = 1};
+  return bytes(product.a) + bytes(product.b) + bytes(product.d) +
+         (product.beta != 0 ? bytes(product.c) : 0) + (product.bias != nullptr ? bytes(bias) : 0);
+}
+
 bool has_algorithms(const Product& product) {
   const bool has_epilogue = product.bias != nullptr || product.relu;
   if (has_epilogue && machine().faults.refuses_epilogues) return false;
@@ -248,7 +258,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
     product.workspace = workspace;
     product.workspace_bytes = workspace_bytes;
     enqueue_library_call(
-        "cublasLtMatmul", stream, [product] { check_memory(product); },
+        "cublasLtMatmul", stream, traffic_of(product), [product] { check_memory(product); },
         [product] { multiply(product); });
     immortal<AlgorithmRun>() = {static_cast<int>(promises.rank), product.bias != nullptr,
                                 product.relu};

@@ -266,7 +266,8 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t
     require(engine.device == context.device, "the plan was built on device ", engine.device);
     const std::shared_ptr<const Descriptor> graph(steps, &graph_of(*steps));
     enqueue_library_call(
-        "cudnnBackendExecute", context.stream, [=] { check_graph(*graph, *pack, engine); },
+        "cudnnBackendExecute", context.stream, traffic_of(*graph, *pack),
+        [=] { check_graph(*graph, *pack, engine); },
         [=, by_value = host_values(*graph, *pack)] { run_graph(*graph, *pack, engine, by_value); });
     if (auto& runs = library().runs) {
       runs->push_back({engine.index, engine.workspace_bytes, engine.is_nondeterministic,

@@ -142,6 +142,18 @@ void check_graph(const Descriptor& graph, const Descriptor& pack, const Engine& 
   });
 }
 
+std::int64_t traffic_of(const Descriptor& graph, const Descriptor& pack) {
+  // One array may have several ids, as when the graph also reads it transposed.
+  std::map<const void*, Index> bytes;
+  for_each_tensor(graph, [&](const Tensor& tensor, const Descriptor& /*part*/) {
+    if (tensor.is_virtual || tensor.is_by_value) return;
+    bytes[pointer_in(pack, tensor)] = tensor.count() * static_cast<Index>(size_of(tensor.type));
+  });
+  Index total = 0;
+  for (const auto& [array, size] : bytes) total += size;
+  return total;
+}
+
 HostValues host_values(const Descriptor& graph, const Descriptor& pack) {
   HostValues values;
   for_each_tensor(graph, [&](const Tensor& tensor, const Descriptor& /*part*/) {

@@ -55,6 +55,9 @@ struct Engine {
 /// Checks the memory in a variant pack against the tensors of a graph.
 void check_graph(const Descriptor& graph, const Descriptor& pack, const Engine& engine);
 
+/// The bytes of the graph's tensors in device memory, each once. Its workspace does not count.
+std::int64_t traffic_of(const Descriptor& graph, const Descriptor& pack);
+
 /// The tensors that are passed by value, by id. cuDNN reads them while the call is made.
 using HostValues = std::map<std::int64_t, std::vector<double>>;
 HostValues host_values(const Descriptor& graph, const Descriptor& pack);

@@ -3,7 +3,9 @@
 #include <boost/core/demangle.hpp>
 #include <cstring>
 #include <map>
+#include <optional>
 #include <set>
+#include <typeindex>
 #include <utility>
 #include <vector>
 
@@ -37,6 +39,16 @@ const std::string& name_of(const Kernel& kernel) {
   return name;
 }
 
+auto& traffic_rules() {
+  return immortal<std::map<std::type_index, std::int64_t (*)(const void*)>>();
+}
+
+std::optional<std::int64_t> traffic_of(const Kernel& kernel) {
+  const auto rule = traffic_rules().find(*kernel.signature);
+  if (rule == traffic_rules().end()) return std::nullopt;
+  return rule->second(kernel.first_argument);
+}
+
 void require_within_limits(const cudaLaunchConfig_t& config, const Kernel& kernel) {
   const dim3 grid = config.gridDim;
   const dim3 block = config.blockDim;
@@ -64,6 +76,10 @@ void run(const cudaLaunchConfig_t& config, Kernel kernel, std::vector<ArgumentCh
 
 }  // namespace
 
+void set_traffic_rule(const std::type_info& signature, std::int64_t (*rule)(const void*)) {
+  traffic_rules()[signature] = rule;
+}
+
 cudaError_t enqueue_kernel(const cudaLaunchConfig_t& config, const Kernel& kernel) {
   const auto body = [&] {
     Stream& stream = stream_on(current_device(), config.stream);
@@ -87,7 +103,8 @@ cudaError_t enqueue_kernel(const cudaLaunchConfig_t& config, const Kernel& kerne
             .name = name_of(kernel),
             .gpu = stream.device,
             .stream = config.stream,
-            .blocks = std::int64_t{config.gridDim.x} * config.gridDim.y * config.gridDim.z});
+            .blocks = std::int64_t{config.gridDim.x} * config.gridDim.y * config.gridDim.z,
+            .memory_traffic = traffic_of(kernel)});
   };
   return runtime_call("cudaLaunchKernelEx", body, cudaErrorLaunchOutOfResources);
 }

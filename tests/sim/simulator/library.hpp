@@ -4,6 +4,7 @@
 #include <dlfcn.h>
 #include <sanitizer/lsan_interface.h>
 
+#include <cstdint>
 #include <functional>
 #include <map>
 #include <memory>
@@ -94,7 +95,7 @@ class Handles {
 };
 
 /// `check` runs now, and again with `run`, since memory may be freed in between.
-inline void enqueue_library_call(const std::string& name, cudaStream_t handle,
+inline void enqueue_library_call(const std::string& name, cudaStream_t handle, std::int64_t traffic,
                                  const std::function<void()>& check, std::function<void()> run) {
   Stream& stream = stream_on(current_device(), handle);
   check();
@@ -105,7 +106,11 @@ inline void enqueue_library_call(const std::string& name, cudaStream_t handle,
                      }});
   }
   ++machine().counters.launches;
-  record({.kind = Queued::Kind::library, .name = name, .gpu = stream.device, .stream = handle});
+  record({.kind = Queued::Kind::library,
+          .name = name,
+          .gpu = stream.device,
+          .stream = handle,
+          .memory_traffic = traffic});
 }
 
 }  // namespace lockstep::sim

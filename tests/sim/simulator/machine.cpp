@@ -94,6 +94,7 @@ int current_device() {
 void report(const std::string& violation) { machine().on_violation(violation); }
 
 void record(Queued work) {
+  machine().counters.memory_traffic += work.memory_traffic.value_or(0);
   if (auto& trace = machine().trace) trace->push_back(std::move(work));
 }
 

@@ -52,13 +52,14 @@ void enqueue_copy(cudaStream_t handle, void* to, int to_device, const void* from
     if (is_garbled) garble(to, bytes);
   };
   enqueue(stream, {.name = "copy", .run = std::move(run)});
+  const auto count = static_cast<std::int64_t>(bytes);
   record({.kind = Queued::Kind::copy,
           .name = "copy",
           .gpu = stream.device,
           .stream = handle,
-          .bytes = bytes});
+          .bytes = bytes,
+          .memory_traffic = (from_device != host ? count : 0) + (to_device != host ? count : 0)});
   Counters& counters = machine().counters;
-  const auto count = static_cast<std::int64_t>(bytes);
   if (from_device == host) counters.bytes_uploaded += count;
   if (to_device == host) counters.bytes_downloaded += count;
   if (is_between_peers) counters.bytes_between_peers += count;
@@ -142,5 +143,6 @@ cudaError_t cudaMemsetAsync(void* data, int value, size_t bytes, cudaStream_t ha
       if (bytes > 0) std::memset(data, value, bytes);
     };
     enqueue(stream, {.name = "cudaMemsetAsync", .run = run});
+    machine().counters.memory_traffic += static_cast<std::int64_t>(bytes);
   });
 }
