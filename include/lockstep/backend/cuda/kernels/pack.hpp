@@ -160,10 +160,29 @@ __device__ void store(T* to, int count, Access access, const Pack<T, N>& pack) {
   }
 }
 
+/// Rounds two floats to bfloat16, and returns `low` in the low half. From Ampere on that is one
+/// instruction, which gives the same numbers but another NaN.
+__device__ inline std::uint32_t rounded_pair(float low, float high) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  std::uint32_t pair = 0;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+#else
+  return std::uint32_t{bfloat16(high).bits} << 16U | bfloat16(low).bits;
+#endif
+}
+
 template <class To, class From, int N>
 __device__ Pack<To, N> converted(const Pack<From, N>& from) {
   if constexpr (std::is_same_v<To, From>) {
     return from;
+  } else if constexpr (std::is_same_v<To, bfloat16> && std::is_same_v<From, float> && N % 2 == 0) {
+    Pack<std::uint32_t, N / 2> pairs;
+    LOCKSTEP_UNROLL
+    for (int i = 0; i < N / 2; ++i) pairs[i] = rounded_pair(from[2 * i], from[2 * i + 1]);
+    Pack<To, N> pack;
+    memcpy(&pack, &pairs, sizeof pack);
+    return pack;
   } else {
     Pack<To, N> pack;
     LOCKSTEP_UNROLL
