@@ -73,7 +73,8 @@ TEST_CASE("a layer of GPT-2 takes one launch each way for its attention") {
   std::int64_t forward = 0;
   const auto step = [&] {
     sim::reset_counters();
-    std::vector<Half> qkv = chunk(packed, 3, -1);
+    // Slices are not joined for a tensor whose own gradient is asked for, so this takes a view.
+    std::vector<Half> qkv = chunk(reshape(packed, packed.shape()), 3, -1);
     for (Half& x : qkv) x = transpose(reshape(x, {16, 1024, 12, 64}), 1, 2);
     const Half heads = scaled_dot_product_attention(qkv[0], qkv[1], qkv[2], {.is_causal = true});
     const Half y = reshape(transpose(heads, 1, 2), dy.shape());
@@ -84,9 +85,8 @@ TEST_CASE("a layer of GPT-2 takes one launch each way for its attention") {
     step();
     const Runs runs = sim::engines_run_by(step);
     CHECK(forward == 1);
-    // The gradient of `chunk` clears the packed tensor's, and adds three slices to it. `grad` then
-    // copies its result.
-    CHECK(sim::counters().launches - forward == 1 + 4 + 1);
+    // The gradient of `chunk` is a view of what cuDNN wrote. `grad` then copies its result.
+    CHECK(sim::counters().launches - forward == 1 + 1);
     CHECK(sim::counters().plans_built == 0);
     CHECK(sim::counters().bytes_downloaded == 0);
     REQUIRE(runs.size() == 2);

@@ -5,7 +5,7 @@
 // The count that docs/performance.md gives. No kernel runs, so the full size is cheap.
 namespace lockstep::test::gpt2_test {
 
-TEST_CASE("a step of GPT-2 in bfloat16 takes at most 500 launches") {
+TEST_CASE("a step of GPT-2 in bfloat16 takes at most 500 launches and 0.75 of PyTorch's bytes") {
   if (!sim::card().has_bfloat16()) return;
   const planning::OnlyPlanning only_counting;
   const gpt2::Config config{.embd_pdrop = 0, .attn_pdrop = 0, .resid_pdrop = 0};
@@ -21,6 +21,7 @@ TEST_CASE("a step of GPT-2 in bfloat16 takes at most 500 launches") {
   }
   INFO("launches: ", sim::counters().launches);
   CHECK(sim::counters().launches <= 500);
+  CHECK(double(sim::counters().memory_traffic) <= 0.75 * 81.8e9);  // From bench/torch_traffic.py.
   CHECK(sim::counters().bytes_downloaded == 0);
   CHECK(sim::counters().device_synchronizations == 0);
   CHECK(sim::counters().plans_built == 0);

@@ -128,21 +128,22 @@ Index of(const NormForwardBody<T>& k) {
   const Index size = k.channels.size;
   const auto& s = k.statistics;
   return bytes_of_each<T>({k.x, k.residual, k.y}, k.tiling.terms * size) +
+         bytes(k.mask.data, k.tiling.terms * k.tiling.items) +
          bytes_of_each<T>({k.weight, k.bias}, size) +
          bytes_of_each<Wide<T>>({s.moments, s.running_mean, s.running_var, s.out}, 2 * size);
 }
 
 template <class T>
 Index norm_inputs(const NormGradients<T>& in, const Tiling& tiling, Index channels) {
-  return bytes_of_each<T>({in.grad, in.x, in.relu_output}, tiling.terms * channels) +
-         bytes(in.statistics, 2 * channels);
+  return bytes_of_each<T>({in.grad, in.x, in.extra}, tiling.terms * channels) +
+         bytes(in.mask.data, tiling.terms * tiling.items) + bytes(in.statistics, 2 * channels);
 }
 
 template <class T>
 Index of(const NormSumsBody<T>& k) {
   const Index size = k.channels.size;
-  return norm_inputs(k.in, k.tiling, size) + bytes(k.out, 2 * size) +
-         bytes_of_each<Wide<T>>({k.dweight, k.dbias}, size);
+  return norm_inputs(k.in, k.tiling, size) + bytes(k.total, k.tiling.terms * size) +
+         bytes(k.out, 2 * size) + bytes_of_each<Wide<T>>({k.dweight, k.dbias}, size);
 }
 
 template <class T>
@@ -162,7 +163,7 @@ Index of(const RowNormBody<T>& k) {
 /// there are.
 template <class T>
 Index of(const RowNormBackwardBody<T>& k) {
-  return bytes_of_each<T>({k.grad, k.x, k.dx}, k.rows.rows * k.rows.width) +
+  return bytes_of_each<T>({k.grad, k.x, k.addend, k.dx}, k.rows.rows * k.rows.width) +
          bytes(k.weight, k.rows.width) + bytes(k.statistics, k.rows.rows);
 }
 

@@ -24,6 +24,7 @@ class BackwardContext {
   struct Input {
     bool is_needed = false;
     const Array* destination = nullptr;  ///< From the input's `GradientSink`, if it offers memory.
+    Var* so_far = nullptr;
     Contribution gradient{};
   };
 
@@ -34,6 +35,12 @@ class BackwardContext {
   const Var& grad(int output = 0) const { return grads_[output]; }
   /// Moves that gradient out for its last use, so that an operation may work in its memory.
   Var take_grad(int output = 0) { return std::move(grads_[output]); }
+  /// For a node that `takes_addend`, the gradient of its one result is `grad` plus this, unless
+  /// this is undefined. It always is under `creates_graph`.
+  Var take_addend() { return grads_.size() > 1 ? std::move(grads_[1]) : Var(); }
+  /// For a node that `adds_to_gradient`, returns the only other term of its first input's gradient
+  /// if that has arrived, or null. The derivative may move it out, and `set` the sum of both.
+  Var* gradient_so_far() const { return inputs_[0].so_far; }
   /// In a collective node the answer is the same on all replicas, so it can decide on a collective.
   bool needs(int input) const { return inputs_[input].is_needed; }
   /// Whether the gradients will be differentiated in turn, and so must come from recorded

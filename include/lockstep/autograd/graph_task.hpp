@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "lockstep/autograd/held_gradient.hpp"
 #include "lockstep/autograd/plan.hpp"
 #include "lockstep/autograd/primitives.hpp"
 #include "lockstep/autograd/skip_flags.hpp"
@@ -118,10 +119,14 @@ class GraphTask : public std::enable_shared_from_this<GraphTask> {
   /// Adds to the gradient of a node's result. A pass starts with such a gradient for its root.
   void deliver(Plan::Link to, Contribution gradient) {
     InputBuffer& buffer = plan.buffer(to);
-    const ResultInfo& info = plan.tasks[to.task].node->result(to.output);
-    const DType dtype =
-        is_reduced_precision(info.dtype) ? type_for_sum(buffer, info.dtype, gradient) : info.dtype;
-    add_contribution(buffer.grad, info.shape, dtype, std::move(gradient));
+    const NodeTask& task = plan.tasks[to.task];
+    const ResultInfo& info = task.node->result(to.output);
+    // Higher layers read the targets' buffers, so nothing is held back from those.
+    if (buffer.contributions > 1 && !task.is_target) {
+      if (try_hold(buffer, *task.node, info, gradient)) return;
+      add_held(buffer, info);
+    }
+    add_to(buffer, info, std::move(gradient));
   }
 
   /// Runs every task, and hands each leaf's gradient to its sink. This is `backward`.
@@ -169,6 +174,7 @@ class GraphTask : public std::enable_shared_from_this<GraphTask> {
     const NodeTask& task = plan.tasks[index];
     Node& node = *task.node;
     describe_inputs(index, thread.inputs);
+    if (node.adds_to_gradient) thread.inputs[0].so_far = other_term(task);
     if (take_gradients(index, thread.grads)) differentiate(node, thread);
     thread.grads.clear();
     if (!keeps_graph_) node.release();
@@ -193,6 +199,16 @@ class GraphTask : public std::enable_shared_from_this<GraphTask> {
  private:
   static bool is_same_apply(const Node& a, const Node& b) {
     return a.order.sequence_nr == b.order.sequence_nr;
+  }
+
+  static void add_to(InputBuffer& buffer, const ResultInfo& info, Contribution gradient) {
+    const DType dtype =
+        is_reduced_precision(info.dtype) ? type_for_sum(buffer, info.dtype, gradient) : info.dtype;
+    add_contribution(buffer.grad, info.shape, dtype, std::move(gradient));
+  }
+
+  static void add_held(InputBuffer& buffer, const ResultInfo& info) {
+    if (buffer.held.value.defined()) add_to(buffer, info, std::exchange(buffer.held, {}));
   }
 
   /// A kernel may write straight into a sink's memory only if it gives the leaf's whole gradient.
@@ -235,8 +251,11 @@ class GraphTask : public std::enable_shared_from_this<GraphTask> {
     const NodeTask& task = plan.tasks[index];
     const Node& node = *task.node;
     for (int output = 0; output < node.result_count(); ++output) {
-      Var& grad = plan.buffer({index, output}).grad;
-      grads.push_back(task.is_target ? grad : std::move(grad));
+      InputBuffer& buffer = plan.buffer({index, output});
+      // A term that is held beside another is an addend.
+      if (!buffer.grad.defined() || modes().record_graph) add_held(buffer, node.result(output));
+      grads.push_back(task.is_target ? buffer.grad : std::move(buffer.grad));
+      if (buffer.held.value.defined()) grads.push_back(std::move(buffer.held.value));
     }
     if (node.collective == nullptr && std::ranges::none_of(grads, &Var::defined)) return false;
     for (int output = 0; output < node.result_count(); ++output) {
@@ -262,6 +281,18 @@ class GraphTask : public std::enable_shared_from_this<GraphTask> {
         inputs[i].destination = &place;
       }
     }
+  }
+
+  /// Returns what `BackwardContext::gradient_so_far` is to. No other thread may be using it.
+  Var* other_term(const NodeTask& task) {
+    if (!plan.wants_input(task, 0)) return nullptr;
+    const Plan::Link to = plan.input(task, 0);
+    const Node& source = *plan.tasks[to.task].node;
+    if (source.is_leaf() || (task.node->active != nullptr && !is_same_apply(source, *task.node))) {
+      return nullptr;
+    }
+    InputBuffer& buffer = plan.buffer(to);
+    return buffer.contributions == 2 && buffer.grad.defined() ? &buffer.grad : nullptr;
   }
 
   /// Converts a reduced-precision gradient straight into the sink's memory, which saves a second

@@ -110,6 +110,8 @@ struct Node : std::enable_shared_from_this<Node> {
   std::shared_ptr<const ActiveRanks> active{};  ///< Null if the node was made outside a replica.
   CollectiveNode* collective = nullptr;         ///< Set if the node is one rank's part of it.
   Boundary boundary = Boundary::none;
+  bool takes_addend = false;      ///< Its derivative looks at `BackwardContext::take_addend`.
+  bool adds_to_gradient = false;  ///< Its derivative looks at `BackwardContext::gradient_so_far`.
   std::vector<Edge> inputs{};
   std::vector<SavedVariable> saved{};
   std::unique_ptr<const Derivative> derivative{};

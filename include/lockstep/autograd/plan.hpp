@@ -8,13 +8,14 @@
 #include <utility>
 #include <vector>
 
-#include "lockstep/autograd/var.hpp"
+#include "lockstep/autograd/backward_context.hpp"
 
 namespace lockstep::detail {
 
 /// The gradient of one result of a node, while the contributions to it arrive.
 struct InputBuffer {
   Var grad{};
+  Contribution held{};    ///< A term that is not yet in `grad`; see held_gradient.hpp.
   int contributions = 0;  ///< The number of roots and edges that lead to the result.
   // The rest is kept only for a result of reduced precision.
   int arrived = 0;

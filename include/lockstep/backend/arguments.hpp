@@ -70,6 +70,9 @@ struct NormForward {
   /// If this is present and a later abort has reached the device, the kernel changes neither the
   /// running statistics nor `batches_seen`, because the moments may be wrong.
   std::optional<AbortNumber> last_abort{};
+  /// Gets what backward needs of the ReLU, in `FusedKernels::relu_mask_bytes` bytes whose layout is
+  /// the back end's own.
+  const View* relu_mask = nullptr;
 };
 
 /// The inputs of batch norm's two backward kernels, laid out as in `NormForward`.
@@ -79,6 +82,11 @@ struct NormBackward {
   const View* relu_output = nullptr;  ///< If present, `grad` counts as 0 where this is <= 0.
   const View* statistics = nullptr;   ///< As `norm_forward` wrote them.
   const View* weight = nullptr;
+  const View* relu_mask = nullptr;  ///< As `norm_forward` wrote it, in place of `relu_output`.
+  /// These two go together, with a mask, and only to `norm_backward_sums`. It adds `addend` to
+  /// `grad`, masks the sum and writes it to `total`, which may be exactly either of the two.
+  const View* addend = nullptr;
+  const View* total = nullptr;
 };
 
 struct CrossEntropy {

@@ -53,7 +53,7 @@ struct AttentionInputs {
 };
 
 /// The memory for the gradients that are wanted. Each has the shape of its input. The first three
-/// are dense, of T, and have their last dimension innermost. The mask's is row-major, of Wide<T>.
+/// are of T, have a last stride of 1, and may interleave. The mask's is row-major, of Wide<T>.
 struct AttentionGradients {
   std::optional<View> query{};
   std::optional<View> key{};

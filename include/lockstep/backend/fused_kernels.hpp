@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstdint>
+
 #include "lockstep/backend/attention.hpp"
 #include "lockstep/backend/sample_norm.hpp"
 #include "lockstep/core/error.hpp"
@@ -59,6 +61,13 @@ class FusedKernels {
                                     const View& /*statistics*/, const SampleNormInputs& /*in*/) {
     fail_missing("sample_norm_backward");
   }
+  virtual bool accepts_sample_norm_addend(const SampleNorm& /*norm*/, DType /*dtype*/) const {
+    return false;
+  }
+
+  /// Returns the bytes of `NormForward::relu_mask` for the matrix `x`, or 0 if batch norm's kernels
+  /// take no mask.
+  virtual std::int64_t relu_mask_bytes(const View& /*x*/) const { return 0; }
 
  private:
   [[noreturn]] static void fail_missing(const char* kernel) {

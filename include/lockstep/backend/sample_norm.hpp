@@ -59,6 +59,8 @@ struct SampleNormGradients {
   /// These two are dense and of Wide<T>, and get zeros if there are no samples.
   const View* dweight = nullptr;
   const View* dbias = nullptr;
+  /// An input like `x` that is added to `dx`, only where `accepts_sample_norm_addend`.
+  const View* addend = nullptr;
 };
 
 }  // namespace lockstep::detail

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cstddef>
 #include <cstdint>
 #include <limits>
 #include <optional>
@@ -48,12 +49,21 @@ struct AttentionPasses {
     const auto& [q, k, v, m] = saved;
     if (BackwardContext::creates_graph()) return composed_backward(b, q, k, v, m);
     const AttentionInputs in = inputs(q, k, v, m);
+    const bool needs_all = b.needs(query) && b.needs(key) && b.needs(value);
+    const Array packed = needs_all ? packed_like(q.array(), k.array(), v.array()) : Array{};
     const auto memory_for = [&](Slot input) -> std::optional<View> {
       if (!b.needs(input)) return std::nullopt;
       const Var& x = saved[input];
-      const Array memory =
-          input == mask ? empty_array(x.shape(), wide(b.grad().dtype()), x.device())
-                        : empty_array(x.shape(), strides_like(x, x.shape()), x.dtype(), x.device());
+      Array memory;
+      if (input == mask) {
+        memory = empty_array(x.shape(), wide(b.grad().dtype()), x.device());
+      } else if (packed.defined()) {
+        memory = narrowed(packed, 0, input, 1);
+        memory.shape.erase(0);
+        memory.strides.erase(0);
+      } else {
+        memory = empty_array(x.shape(), strides_like(x, x.shape()), x.dtype(), x.device());
+      }
       b.set(input, Var(memory));
       return padded(memory, in.dims());
     };
@@ -86,6 +96,25 @@ struct AttentionPasses {
     order.erase(static_cast<int>(std::ranges::find(order, x.dims() - 1) - order.begin()));
     order.push_back(x.dims() - 1);
     return strides_in_order(shape, order);
+  }
+
+  /// If the query, key and value are the thirds of one dense array, as from one projection, returns
+  /// new memory [3, ...] that is laid out like it. Gradients that are written there need no copy to
+  /// become that array's.
+  static Array packed_like(const Array& q, const Array& k, const Array& v) {
+    const auto is_like_query = [&](const Array& x) {
+      return x.storage == q.storage && x.shape == q.shape && has_strides(x, q.strides);
+    };
+    if (q.numel() == 0 || q.dims() == max_dims || q.strides.back() != 1 || !is_like_query(k) ||
+        !is_like_query(v)) {
+      return {};
+    }
+    const std::int64_t gap = k.as<std::byte>() - q.as<std::byte>();
+    if (gap <= 0 || v.as<std::byte>() - k.as<std::byte>() != gap) return {};
+    View all = q;
+    all.shape.insert(0, 3);
+    all.strides.insert(0, gap / static_cast<std::int64_t>(size_of(q.dtype)));
+    return is_dense(all) ? empty_array(all.shape, all.strides, q.dtype, q.device()) : Array{};
   }
 
   AttentionInputs inputs(const Var& q, const Var& k, const Var& v, const Var& m) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <utility>
@@ -160,10 +161,14 @@ LOCKSTEP_INLINE Var batch_norm(const Var& input, const BatchNormArguments& in) {
   if (const Replica* replica = sharded_replica(); in.training && replica != nullptr) {
     if (replica->has_peers()) last_abort = replica->active->last_abort;
   }
-  out.queue().norm_forward(as_channel_matrix(out), statistics.array(),
-                           {&rows, moments.parts.if_defined(), weight.if_defined(),
-                            bias.if_defined(), residual.if_defined(), in.relu, in.eps, in.momentum,
-                            running[0].view(), running[1].view(), running[2].view(), last_abort});
+  const bool keeps_relu = in.relu && needs_graph({x, in.weight, in.bias, in.residual});
+  const std::int64_t mask_bytes = keeps_relu ? out.queue().fused().relu_mask_bytes(rows) : 0;
+  const Var mask = mask_bytes > 0 ? Var(empty_array(mask_bytes, DType::uint8, x.device())) : Var();
+  out.queue().norm_forward(
+      as_channel_matrix(out), statistics.array(),
+      {&rows, moments.parts.if_defined(), weight.if_defined(), bias.if_defined(),
+       residual.if_defined(), in.relu, in.eps, in.momentum, running[0].view(), running[1].view(),
+       running[2].view(), last_abort, mask.if_defined()});
   if (in.training) {
     for (const RunningValue& value : running) value.end_update(in.scope);
   }
@@ -171,9 +176,12 @@ LOCKSTEP_INLINE Var batch_norm(const Var& input, const BatchNormArguments& in) {
   Var result(out, sharding);
   record_collective(
       "batch_norm", moments.reduced.collective, result, {x, in.weight, in.bias, in.residual},
-      {x, in.weight, statistics, in.relu ? result : Var()},
+      {x, in.weight, statistics, in.relu ? result : Var(), mask},
       BatchNormDerivative{in.training, is_collective, moments.reduced.count, in.eps, in.scope});
-  if (result.requires_grad()) result->node->undo = std::move(undo);
+  if (result.requires_grad()) {
+    result->node->undo = std::move(undo);
+    result->node->takes_addend = mask.defined();
+  }
   return result;
 }
 

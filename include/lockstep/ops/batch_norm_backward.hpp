@@ -30,7 +30,13 @@ inline Shape channel_shape(const Shape& shape) {
 /// branches.
 struct BatchNormDerivative {
   enum Input : std::uint8_t { input_x, input_weight, input_bias, input_residual };
-  enum Saved : std::uint8_t { saved_x, saved_weight, saved_statistics, saved_relu_output };
+  enum Saved : std::uint8_t {
+    saved_x,
+    saved_weight,
+    saved_statistics,
+    saved_relu_output,
+    saved_relu_mask
+  };
 
   bool uses_batch;     ///< Whether forward used the batch's statistics, not the running ones.
   bool is_collective;  ///< Whether the batch is spread over replicas.
@@ -45,42 +51,68 @@ struct BatchNormDerivative {
   void fused(BackwardContext& b) const {
     const Var x = b.saved(saved_x);
     const Var y = b.saved(saved_relu_output);
+    const Var mask = b.saved(saved_relu_mask);
     const Var statistics = b.saved(saved_statistics);
     const Array weight = dense_if_defined(b.saved(saved_weight));
     const Array values = as_channel_matrix(x.array());
-    // The input's gradient can overwrite the incoming gradient, unless that is passed on unchanged
-    // as the residual's gradient.
-    const bool writes_residual = b.needs(input_residual) && y.defined();
-    const bool overwrites = b.grad().owns_memory_alone() &&
-                            writes_residual == b.needs(input_residual) &&
-                            has_strides(b.grad().array(), x.array().strides);
-    const Array grad = as_channel_matrix(b.grad().array());
-    const Array gate = y.defined() ? as_channel_matrix(y.array()) : Array{};
-    const NormBackward in{&grad, &values, gate.if_defined(), &statistics.array(),
-                          weight.if_defined()};
-    const Array sums = channel_sums(b, in, x);
+    const auto is_reusable = [&](const Var& term) {
+      return term.owns_memory_alone() && has_strides(term.array(), x.array().strides);
+    };
+    Var incoming = b.take_grad();
+    bool may_overwrite = is_reusable(incoming);
+    Array grad = as_channel_matrix(incoming.array());
+    const Array gate = y.defined() && !mask.defined() ? as_channel_matrix(y.array()) : Array{};
+    NormBackward in{&grad,
+                    &values,
+                    gate.if_defined(),
+                    &statistics.array(),
+                    weight.if_defined(),
+                    mask.if_defined()};
+    bool has_relu = y.defined();
+    Array sums;
+    if (const Var addend = b.take_addend(); addend.defined()) {
+      // A residual block's result has two uses. The first kernel adds their gradients and takes the
+      // sum back through the ReLU, which leaves the residual's gradient.
+      const Array total = may_overwrite         ? recycled(incoming)
+                          : is_reusable(addend) ? recycled(addend)
+                                                : empty_channels_last(x.shape(), x);
+      const Array addend_rows = as_channel_matrix(addend.array());
+      const Array total_rows = as_channel_matrix(total);
+      NormBackward both = in;
+      both.addend = &addend_rows;
+      both.total = &total_rows;
+      sums = channel_sums(b, both, x);
+      incoming = Var(total);
+      grad = total_rows;
+      in.relu_mask = nullptr;
+      has_relu = false;
+      may_overwrite = true;
+    } else if (b.needs(input_weight) || b.needs(input_bias) || (uses_batch && b.needs(input_x))) {
+      sums = channel_sums(b, in, x);
+    }
 
     if (!b.needs(input_x)) {
       if (!b.needs(input_residual)) return;
-      return b.set(input_residual, y.defined() ? relu_gradient(b.grad(), y) : b.grad());
+      return b.set(input_residual, has_relu ? relu_gradient(incoming, y) : incoming);
     }
     if (is_collective) all_reduce_("batch_norm", sums, false, 0, scope);
-    const Array dx = overwrites ? recycled(b.grad()) : empty_channels_last(x.shape(), x);
+    // The input's gradient can overwrite the incoming gradient, unless that is passed on unchanged
+    // as the residual's gradient.
+    const bool writes_residual = b.needs(input_residual) && has_relu;
+    const bool overwrites = may_overwrite && writes_residual == b.needs(input_residual);
+    const Array dx = overwrites ? recycled(incoming) : empty_channels_last(x.shape(), x);
     const Array dresidual = writes_residual ? empty_channels_last(x.shape(), x) : Array{};
     const Array dresidual_rows = writes_residual ? as_channel_matrix(dresidual) : Array{};
     dx.queue().norm_backward(as_channel_matrix(dx), dresidual_rows.if_defined(),
                              uses_batch ? &sums : nullptr, in);
     b.set(input_x, Var(dx));
-    if (b.needs(input_residual)) b.set(input_residual, writes_residual ? Var(dresidual) : b.grad());
+    if (b.needs(input_residual)) b.set(input_residual, writes_residual ? Var(dresidual) : incoming);
   }
 
-  /// Returns this replica's sums from `norm_backward_sums`, or nothing if no gradient needs them.
+  /// Returns this replica's sums from `norm_backward_sums`.
   /// The same sums are its gradients of the weight and the bias. Those are set here, before the
   /// sums are all-reduced, because the reducer adds up the parameters' gradients itself.
-  Array channel_sums(BackwardContext& b, const NormBackward& in, const Var& x) const {
-    if (!b.needs(input_weight) && !b.needs(input_bias) && !(uses_batch && b.needs(input_x))) {
-      return {};
-    }
+  static Array channel_sums(BackwardContext& b, const NormBackward& in, const Var& x) {
     const std::int64_t channels = x.shape()[1];
     const auto memory_for = [&](Input input) {
       if (!b.needs(input)) return Array{};

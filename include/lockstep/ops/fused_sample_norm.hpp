@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <utility>
 
 #include "lockstep/autograd/copy_on_write.hpp"
 #include "lockstep/backend/fused_kernels.hpp"
@@ -44,6 +45,8 @@ struct SampleNormCall {
     Var y(with_strides(out, dense_strides_like(x.array())), sharding);
     record(operation, y, {x, weight, bias}, {x, if_needed_by(x, weight), statistics}, *this);
     copy_saved_on_write(y, saved_x);
+    if (y.requires_grad())
+      y->node->adds_to_gradient = kernels.accepts_sample_norm_addend(norm(), x.dtype());
     return y;
   }
 
@@ -88,9 +91,16 @@ struct SampleNormCall {
     const Array dx = memory_for(input_x);
     const Array dweight = memory_for(input_weight);
     const Array dbias = memory_for(input_bias);
+    // In a residual block, the kernel adds the gradient that has come by the shortcut.
+    Array addend;
+    if (Var* other = b.gradient_so_far();
+        other != nullptr && other->dtype() == x.dtype() && has_strides(other->array(), strides)) {
+      addend = as_rows(std::exchange(*other, {}).array());
+    }
     values.queue().fused().sample_norm_backward(
-        {dx.if_defined(), dweight.if_defined(), dbias.if_defined()}, as_rows(grad.array()),
-        b.saved(saved_statistics).array(), {norm(), &values, weights.if_defined()});
+        {dx.if_defined(), dweight.if_defined(), dbias.if_defined(), addend.if_defined()},
+        as_rows(grad.array()), b.saved(saved_statistics).array(),
+        {norm(), &values, weights.if_defined()});
   }
 
   Var with_kernel_strides(Var grad) const {

@@ -2,6 +2,7 @@
 
 #include "lockstep/backend/cuda/allocator.hpp"
 #include "lockstep/backend/cuda/attention.hpp"
+#include "lockstep/backend/cuda/kernels/relu_mask.hpp"
 #include "lockstep/backend/cuda/kernels/sample_norm.hpp"
 #include "lockstep/backend/cuda/launch.hpp"
 #include "lockstep/backend/fused_kernels.hpp"
@@ -39,6 +40,15 @@ class CudaFusedKernels final : public FusedKernels {
                             const View& statistics, const SampleNormInputs& in) override {
     cuda::sample_norm_backward(launcher(), out, grad, statistics, in);
   }
+  bool accepts_sample_norm_addend(const SampleNorm& norm, DType dtype) const override {
+    bool fits = false;
+    with_floating(dtype, [&]<class T>() {
+      fits = RowNormBackwardBody<T>::takes_addend && TeamRows<T>::fits(norm.layout);
+    });
+    return fits;
+  }
+
+  std::int64_t relu_mask_bytes(const View& x) const override { return ReluMask::bytes_for(x); }
 
  private:
   Launcher launcher() { return {gpu_, allocator_}; }

@@ -37,7 +37,8 @@ struct Channels {
     __device__ Fetched<T> read(const T* matrix, Index row) const {
       return fetch(matrix + row * size + first, count, {1, is_packed});
     }
-    __device__ void write(T* matrix, Index row, const Values& values) const {
+    template <class U>
+    __device__ void write(T* matrix, Index row, const Pack<U, lanes>& values) const {
       store(matrix + row * size + first, count, {1, is_packed}, converted<T>(values));
     }
     /// Loads this thread's channels from an array that has one element for each channel.

@@ -5,6 +5,7 @@
 
 #include "lockstep/backend/arguments.hpp"
 #include "lockstep/backend/cuda/kernels/channels.hpp"
+#include "lockstep/backend/cuda/kernels/relu_mask.hpp"
 
 // Batch norm's forward pass. One launch computes this replica's moments, and a second normalises.
 // Between them the caller can all-reduce the moments, which have one row, or *part*, for each
@@ -168,6 +169,7 @@ struct NormStatistics {
 template <class T>
 struct NormForwardBody {
   static constexpr int lanes = lanes_of<T>;
+  static constexpr bool is_register_bound = lanes > 4;
   using W = Wide<T>;
   using Values = Pack<W, lanes>;
 
@@ -185,6 +187,7 @@ struct NormForwardBody {
   const T* weight;
   const T* bias;
   bool relu;
+  ReluMask mask;
 
   __device__ void operator()() const {
     W* block_means = shared_cells<W>();
@@ -196,7 +199,8 @@ struct NormForwardBody {
     const Values scale =
         load<lanes>(block_scales + tiling.item_in_block() * lanes, strip.count, {});
     const Values shift = bias != nullptr ? strip.per_channel(bias) : Values{};
-    for_each_row<2>(
+    // With half as many threads running, each needs twice the loads in flight.
+    for_each_row<is_register_bound ? 4 : 2>(
         tiling,
         [&](Index row) {
           return Row{strip.read(x, row),
@@ -211,6 +215,7 @@ struct NormForwardBody {
             out[lane] = relu && value < 0 ? W(0) : value;
           }
           strip.write(y, row, out);
+          if (mask.data != nullptr) mask.at(tiling, row) = ReluMask::bits_of<T>(out);
         });
   }
 
@@ -259,7 +264,8 @@ inline void norm_forward(const Launcher& launcher, const View& y, const View& st
                                        residual,
                                        data_or_null<T>(in.weight),
                                        data_or_null<T>(in.bias),
-                                       in.relu});
+                                       in.relu,
+                                       {in.relu_mask, x}});
   });
 }
 

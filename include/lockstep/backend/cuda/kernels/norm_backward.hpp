@@ -2,6 +2,7 @@
 
 #include "lockstep/backend/arguments.hpp"
 #include "lockstep/backend/cuda/kernels/channels.hpp"
+#include "lockstep/backend/cuda/kernels/relu_mask.hpp"
 
 // Batch norm's backward pass. One launch computes two sums for each channel, and a second the
 // input's gradient. Between them the caller can all-reduce the sums.
@@ -15,29 +16,44 @@ struct NormGradients {
   struct Row {
     Fetched<T> grad;
     Fetched<T> x;
-    Fetched<T> relu_output;
+    Fetched<T> extra;
+    unsigned passes;  ///< The bits of the mask.
   };
 
   const T* grad;
   const T* x;
-  const T* relu_output;
+  const T* extra;  ///< The addend, the ReLU's output or null. No call has both.
+  bool has_relu_output;
+  ReluMask mask;
   const W* statistics;
 
   explicit NormGradients(const NormBackward& in)
       : grad(in.grad->as<T>()),
         x(in.x->as<T>()),
-        relu_output(data_or_null<T>(in.relu_output)),
+        extra(data_or_null<T>(in.addend != nullptr ? in.addend : in.relu_output)),
+        has_relu_output(in.relu_output != nullptr),
+        mask(in.relu_mask, *in.x),
         statistics(in.statistics->as<W>()) {}
 
-  __device__ Row read(const typename Channels<T>::Strip& strip, Index row) const {
+  __device__ Row read(const Tiling& tiling, const typename Channels<T>::Strip& strip,
+                      Index row) const {
     return {strip.read(grad, row), strip.read(x, row),
-            relu_output != nullptr ? strip.read(relu_output, row)
-                                   : Fetched<T>::of(repeated<lanes_of<T>>(T(1)))};
+            extra != nullptr ? strip.read(extra, row) : Fetched<T>{},
+            mask.data != nullptr ? mask.at(tiling, row) : ~0U};
   }
 
   /// Returns the incoming gradient, or zero where the fused ReLU cut the output off.
-  __device__ static W masked_grad(const Row& row, int lane) {
-    return row.relu_output[lane] <= 0 ? W(0) : W(row.grad[lane]);
+  __device__ Pack<W, lanes_of<T>> masked_grads(const Row& row) const {
+    Pack<W, lanes_of<T>> grads;
+    LOCKSTEP_UNROLL
+    for (int lane = 0; lane < lanes_of<T>; ++lane) {
+      if (has_relu_output) {
+        grads[lane] = row.extra[lane] <= 0 ? W(0) : row.grad[lane];
+      } else {
+        grads[lane] = (row.passes >> lane & 1U) != 0 ? row.grad[lane] + row.extra[lane] : W(0);
+      }
+    }
+    return grads;
   }
 };
 
@@ -54,17 +70,21 @@ struct NormSumsBody {
   W* out;
   W* dweight;
   W* dbias;
+  T* total;  ///< May be null.
 
   __device__ void operator()() const {
     const auto strip = channels.strip(tiling);
     const Pack<W, lanes> mean = strip.per_channel(in.statistics);
     W sums[2 * lanes] = {};
     for_each_row<2>(
-        tiling, [&](Index row) { return in.read(strip, row); },
-        [&](const typename NormGradients<T>::Row& values, Index /*row*/) {
+        tiling, [&](Index row) { return in.read(tiling, strip, row); },
+        [&](const typename NormGradients<T>::Row& values, Index row) {
+          // The sums are those of the rounded gradient, which is what the second launch reads.
+          const Pack<T> grads = converted<T>(in.masked_grads(values));
+          if (total != nullptr) strip.write(total, row, grads);
           LOCKSTEP_UNROLL
           for (int lane = 0; lane < lanes; ++lane) {
-            const W grad = in.masked_grad(values, lane);
+            const W grad = grads[lane];
             sums[lane] += grad;
             sums[lanes + lane] += grad * (values.x[lane] - mean[lane]);
           }
@@ -88,13 +108,15 @@ inline void norm_backward_sums(const Launcher& launcher, const View& sums, const
   with_floating(in.x->dtype, [&]<class T>() {
     using W = Wide<T>;
     const NormGradients<T> inputs(in);
+    T* total = data_or_null<T>(in.total);
     launch_tiles(launcher,
                  NormSumsBody<T>{Channels<T>::tile(launcher, *in.x),
-                                 {*in.x, {inputs.grad, inputs.x, inputs.relu_output}},
+                                 {*in.x, {inputs.grad, inputs.x, inputs.extra, total}},
                                  inputs,
                                  sums.as<W>(),
                                  data_or_null<W>(dweight),
-                                 data_or_null<W>(dbias)},
+                                 data_or_null<W>(dbias),
+                                 total},
                  2 * sizeof(Pack<W, lanes_of<T>>));
   });
 }
@@ -130,11 +152,9 @@ struct NormBackwardBody {
       slope[lane] *= share * scale[lane];
       scale[lane] *= weights[lane];
     }
-    const auto read = [&](Index row) { return in.read(strip, row); };
+    const auto read = [&](Index row) { return in.read(tiling, strip, row); };
     const auto write = [&](const typename NormGradients<T>::Row& values, Index row) {
-      Values grad;
-      LOCKSTEP_UNROLL
-      for (int lane = 0; lane < lanes; ++lane) grad[lane] = in.masked_grad(values, lane);
+      Values grad = in.masked_grads(values);
       if (dresidual != nullptr) strip.write(dresidual, row, grad);
       LOCKSTEP_UNROLL
       for (int lane = 0; lane < lanes; ++lane) {
@@ -161,7 +181,7 @@ inline void norm_backward(const Launcher& launcher, const View& dx, const View* 
     launcher.launch(
         tiling.tiles, tiling.splits, 0,
         NormBackwardBody<T>{tiling,
-                            {dx, {inputs.grad, inputs.x, inputs.relu_output, dx.data, passed}},
+                            {dx, {inputs.grad, inputs.x, inputs.extra, dx.data, passed}},
                             inputs,
                             data_or_null<T>(in.weight),
                             data_or_null<Wide<T>>(sums),

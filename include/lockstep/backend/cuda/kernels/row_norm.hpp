@@ -125,6 +125,8 @@ struct RowNormBackwardBody {
   static constexpr int lanes = lanes_of<T>;
   static constexpr int packs = TeamRows<T>::packs;
   static constexpr bool is_register_bound = true;
+  static constexpr bool takes_addend =
+      sizeof(T) < sizeof(double);  ///< Double has no registers left.
   using W = Wide<T>;
   using Sums = math::SumAndDot<W>;
 
@@ -139,6 +141,7 @@ struct RowNormBackwardBody {
   const T* x;
   const math::GroupStatistics<W>* statistics;
   const T* weight;
+  const T* addend;  ///< Is added to `dx`, or null.
 
   __device__ void operator()() const {
     Sums columns[packs][lanes];
@@ -172,6 +175,11 @@ struct RowNormBackwardBody {
     });
     if (dx == nullptr) return;
 
+    // These loads are in flight while the team sums.
+    Fetched<T> addends[packs] = {};
+    rows.for_each_pack(row, [&](int pack, int first, int count) {
+      if (takes_addend && addend != nullptr) addends[pack] = rows.read(addend, row, first, count);
+    });
     const Sums means = formula.gradient_means(rows.team.sum(sums));
     rows.for_each_pack(row, [&](int pack, int first, int count) {
       const Fetched<T> weights = rows.read_or(weight, T(1), first, count);
@@ -179,7 +187,8 @@ struct RowNormBackwardBody {
       LOCKSTEP_UNROLL
       for (int lane = 0; lane < lanes; ++lane) {
         out[lane] =
-            own.input_gradient(values[pack][lane], grads[pack][lane] * weights[lane], means);
+            own.input_gradient(values[pack][lane], grads[pack][lane] * weights[lane], means) +
+            addends[pack][lane];
       }
       rows.write(dx, row, first, count, out);
     });

@@ -79,14 +79,15 @@ inline void sample_norm_backward(const Launcher& launcher, const SampleNormGradi
     }
     using Body = RowNormBackwardBody<T>;
     const T* weight = data_or_null<T>(in.weight);
-    const TeamRows<T> rows(layout, {grad.data, in.x->data, dx}, {weight});
+    const T* addend = data_or_null<T>(out.addend);
+    const TeamRows<T> rows(layout, {grad.data, in.x->data, dx, addend}, {weight});
     const Index blocks = std::min(rows.team.blocks_for(layout.samples),
                                   Index{launcher.gpu().multiprocessors} * least_blocks<Body>);
     const bool wants_parts = out.dweight != nullptr || out.dbias != nullptr;
     const Scratch parts = launcher.scratch<Sums>(wants_parts ? blocks * layout.width : 0);
     launcher.launch(blocks, 1, Body::shared_bytes,
                     Body{rows, math::NormFormula<W>(in.norm), dx, parts.as<Sums>(), grad.as<T>(),
-                         in.x->as<T>(), saved, weight});
+                         in.x->as<T>(), saved, weight, addend});
     sum_parameter_gradients(launcher, out, parts.as<Sums>(), blocks, layout.width);
   });
 }
