@@ -6,6 +6,7 @@ import unittest
 import peer
 import test_attention
 import test_images
+import test_indexing
 import test_layers
 import test_losses
 import test_operations
@@ -40,6 +41,7 @@ class Coverage(unittest.TestCase):
             test_images.CONVOLUTIONS,
             test_images.WINDOWS,
             test_images.NORMS,
+            test_indexing.INDEXING,
             test_losses.LOSSES,
             WITHOUT_COUNTERPART,
         )

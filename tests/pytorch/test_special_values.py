@@ -15,6 +15,7 @@ import sweep
 from cases import ROUNDS
 from chosen_differences import CHOSEN
 from test_images import CONVOLUTIONS, NORMS, WINDOWS
+from test_indexing import SWEPT_INDEXING
 from test_losses import LOSSES
 from test_operations import ELEMENTWISE, PRODUCTS, REDUCTIONS, SHAPES
 
@@ -53,6 +54,7 @@ OPERATIONS = {
     **REDUCTIONS,
     **PRODUCTS,
     **SHAPES,
+    **SWEPT_INDEXING,
     **CONVOLUTIONS,
     **WINDOWS,
     **NORMS,

@@ -61,7 +61,7 @@ TEST_CASE("a write in place that cannot be right is refused") {
   check_error<DeviceError>([&] { x.sub_(zeros<double>({2}, other_device())); },
                            {"sub_", other_device().str()});
   check_error([&] { expand(x, {3, 2}).fill_(1); }, {"repeats", "clone()"});
-  check_error([&] { x.add_(ones_like(x).requires_grad(true)); }, {"no gradient", "x = x + y"});
+  check_error([&] { ones_like(x).requires_grad(true).add_(x); }, {"no gradient", "x = x + y"});
 }
 
 TEST_CASE("compound assignment keeps the graph") {

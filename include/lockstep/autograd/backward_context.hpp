@@ -45,7 +45,7 @@ class BackwardContext {
     const SavedVariable& kept = node_.saved[index];
     if (!kept.unpack) {
       if (!kept.array.defined()) return {};
-      if (kept.array.storage->version() != kept.version) fail_changed(kept.array);
+      if (kept.array.storage->version() != kept.version) fail_changed(kept);
     }
     Var value(kept.unpack ? kept.unpack() : kept.array);
     if (creates_graph()) {
@@ -84,11 +84,17 @@ class BackwardContext {
   }
 
  private:
-  [[noreturn]] LOCKSTEP_COLD void fail_changed(const Array& value) const {
-    const std::string& label = value.storage->label;
-    fail("backward: ", label.empty() ? "a tensor" : "'" + label + "'", " of shape ", value.shape,
-         ", which ", node_.operation, " saved, has since been changed in place; call backward ",
-         "before the optimizer's step or any other write, or compute the loss again");
+  [[noreturn]] LOCKSTEP_COLD void fail_changed(const SavedVariable& kept) const {
+    const Storage& storage = *kept.array.storage;
+    const Node* maker = kept.is_result ? &node_ : kept.edge.node.get();
+    std::string name = "a tensor";
+    if (maker != nullptr && !maker->is_leaf()) name = concat("the result of ", maker->operation);
+    if (!storage.label.empty()) name = "'" + storage.label + "'";
+    const char* writer = storage.last_writer();
+    fail("backward: ", name, " of shape ", kept.array.shape, ", which ", node_.operation,
+         " saved, has since been changed in place", writer != nullptr ? " by " : "",
+         writer != nullptr ? writer : "", "; call backward before the optimizer's step or any ",
+         "other write, compute the loss again, or let the write go to a clone()");
   }
 
   Node& node_;

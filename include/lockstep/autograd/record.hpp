@@ -67,7 +67,6 @@ inline void attach_node(const char* operation, std::span<const Var> results, Var
                                    ? collective->parts[here.replica->local_rank].share()
                                    : std::make_shared<Node>();
   node->operation = public_name(operation);
-  node->order = next_order(collective != nullptr);
   if (!is_outside_replicas()) node->active = here.replica->active;
   if (here.module != nullptr) node->module = std::make_unique<const std::string>(*here.module);
   node->last_abort = last_known_abort(results.front().device());
@@ -76,6 +75,8 @@ inline void attach_node(const char* operation, std::span<const Var> results, Var
   for (const Var& input : inputs) node->inputs.push_back(input.edge());
   node->saved.reserve(saved.size());
   for (const Var& value : saved) save_variable(node->saved.emplace_back(), value, results);
+  // A view may have got a new node just now, and this one must come after it.
+  node->order = next_order(collective != nullptr);
   int output = 0;
   for (const Var& result : results) {
     ResultInfo& info = output == 0 ? node->first_result : node->further_results.emplace_back();

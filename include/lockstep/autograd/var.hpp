@@ -15,6 +15,16 @@ namespace lockstep::detail {
 
 enum class Role : std::uint8_t { value, parameter, buffer };
 
+/// What made a tensor, where that decides the meaning of `=` and `+=` on it.
+enum class Origin : std::uint8_t {
+  other,
+  slice,      ///< It is a view from `narrow` or `select`.
+  subscript,  ///< It is a view from `x[i]` or `index`.
+  lookup,     ///< It is a copy from `x[i]` or `index`, which had a tensor among the indices.
+};
+
+class Var;
+
 /// The state that all handles to one tensor share.
 struct Variable {
   Variable(Array values, const Sharding& relation) : array(std::move(values)) {
@@ -48,10 +58,19 @@ struct Variable {
   /// Whether a wrapper with a group returned it, and it holds only this process's rows of a batch.
   bool is_process_rows = false;
   Role role = Role::value;
+  Origin origin = Origin::other;
   /// The tensor at the start of a chain of views. As in PyTorch, `detach` starts a new chain. Only
   /// a view that is made while the graph is recorded has a base, since only its writes can matter
   /// to it.
   std::shared_ptr<Variable> base{};
+  /// Counts the differentiable writes to this tensor and its views. A view holds the count that its
+  /// base had when the view got its node.
+  std::uint64_t graph_writes = 0;
+  /// Gives a view of this tensor a new node after such a write, which sets this pointer. See
+  /// ops/regions.hpp.
+  void (*renew_view)(const Var& view) = nullptr;
+  /// Says why no write to this tensor or its views can be differentiated, if that is so.
+  const char* why_unwritable = nullptr;
   /// The object of a higher layer that manages this tensor, if there is one. It is opaque here.
   std::weak_ptr<void> owner{};
 };
@@ -83,7 +102,13 @@ class Var {
   /// Returns the view, or null for an undefined tensor, as optional arguments of `Kernels` want it.
   const View* if_defined() const { return defined() ? &variable_->array : nullptr; }
 
-  bool requires_grad() const { return defined() && variable_->requires_grad; }
+  /// Call this before reading the node, since it brings that of a view up to date.
+  bool requires_grad() const {
+    if (!defined()) return false;
+    const Variable* base = variable_->base.get();
+    if (base != nullptr && base->graph_writes != variable_->graph_writes) base->renew_view(*this);
+    return variable_->requires_grad;
+  }
   Edge edge() const { return requires_grad() ? Edge{variable_->node, variable_->output} : Edge{}; }
   /// Returns null unless the tensor is a leaf that requires a gradient, or once did.
   AccumulateGrad* leaf() const {
@@ -95,8 +120,26 @@ class Var {
   void set_view_of(const Var& source) const {
     variable_->is_view = source.defined();
     variable_->base = nullptr;
-    if (!source.defined() || !modes().record_graph) return;
+    variable_->why_unwritable = nullptr;
+    variable_->graph_writes = 0;
+    if (!source.defined()) return;
+    if (!modes().record_graph) {
+      variable_->why_unwritable = "a view that was made under NoGrad";
+      return;
+    }
     variable_->base = source->base != nullptr ? source->base : source.variable_;
+    variable_->graph_writes = variable_->base->graph_writes;
+  }
+  /// Makes a view the start of a new chain, so that writes do not change its base's graph.
+  void forget_base() const {
+    variable_->base = nullptr;
+    variable_->graph_writes = 0;
+  }
+  /// Returns the base, or the tensor itself if it has none.
+  Var root() const {
+    Var result = *this;
+    if (variable_->base != nullptr) result.variable_ = variable_->base;
+    return result;
   }
 
   bool is_only_handle() const { return variable_.use_count() == 1; }

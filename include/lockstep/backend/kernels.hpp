@@ -72,6 +72,17 @@ class Kernels {
   /// The adjoint of `gather`, for reals: `out` is zeros plus each element of `in` at its index.
   virtual void scatter_add(const View& out, const View& in, int dim, const View& index,
                            const char* operation) = 0;
+  /// Changes `out` in place, for any type: each element of `in` replaces the one at its index, or
+  /// with `accumulates` is added to it. That happens in their order along `dim`.
+  virtual void put(const View& out, const View& in, int dim, const View& index, bool accumulates,
+                   const char* operation) = 0;
+  /// Computes `out = outer * size + index`, where a negative index counts from `size`, and an
+  /// absent `outer` is 0. All are int64_t of one shape. After a fault the element is negative.
+  virtual void flat_index(const View& out, const View* outer, const View& index, std::int64_t size,
+                          const char* operation) = 0;
+  /// Writes the coordinates of the true elements of `mask`, in order, to `out`, which is int64_t
+  /// [count, dims]. Both are row-major and not empty, and the caller has counted those elements.
+  virtual void nonzero(const View& out, const View& mask) = 0;
 
   /// Multiplies reals: row-major [B, M, N] = [B, M, K] x [B, K, N]. Each input matrix is row-major
   /// or column-major, with a leading dimension no less than its extent. Its batch stride may be

@@ -105,8 +105,11 @@ class Storage {
 
   /// Counts writes in place, so that backward can tell whether what it saved has changed.
   std::uint64_t version() const { return version_.load(std::memory_order_relaxed); }
-  /// Call before queuing a write in place.
-  void begin_write() {
+  /// Returns the name of the latest write, or null if it gave none.
+  const char* last_writer() const { return last_writer_.load(std::memory_order_relaxed); }
+  /// Call before queuing a write in place. `operation` must be a string literal.
+  void begin_write(const char* operation = nullptr) {
+    last_writer_.store(operation, std::memory_order_relaxed);
     make_copies();
     await_readers();
     version_.fetch_add(1, std::memory_order_relaxed);
@@ -169,6 +172,7 @@ class Storage {
   Allocator* allocator_ = nullptr;
   std::function<void(void*)> on_release_;
   std::atomic<std::uint64_t> version_{0};
+  std::atomic<const char*> last_writer_{nullptr};
   std::atomic<bool> exposed_{false};
   std::atomic<bool> has_sharers_{false};  ///< Spares most writes the lock.
   std::mutex sharers_mutex_;

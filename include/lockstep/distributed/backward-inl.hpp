@@ -12,7 +12,8 @@ namespace lockstep::detail {
 LOCKSTEP_INLINE void backward(const Var& y, const Var& gradient, const BackwardOptions& options) {
   refuse_inside_replica("backward",
                         "return the loss and call backward() on the result, or use grad()");
-  if (y->node == nullptr || !y.requires_grad()) fail_no_graph("backward");
+  if (!y.defined()) fail_undefined_tensor();
+  if (!y.requires_grad()) fail_no_graph("backward");
   const Span span("backward", y.device(), caller_row);
   const NoGrad no_grad;
   // The plan lists the nodes that `y` depends on, from the last recorded to the leaves.

@@ -243,7 +243,8 @@ inline void check_grad_shardings(const Var& y, const Var& given, Vars inputs) {
 LOCKSTEP_INLINE std::vector<Var> grad(const Var& y, Vars inputs, const Var& given,
                                       const GradOptions& options) {
   for (std::size_t i = 0; i < inputs.size(); ++i) {
-    if (inputs[i]->requires_grad) continue;
+    if (!inputs[i].defined()) fail_undefined_tensor();
+    if (inputs[i].requires_grad()) continue;
     fail("grad: input ", i, " does not require a gradient; call requires_grad(true) on it before ",
          "the output is computed");
   }

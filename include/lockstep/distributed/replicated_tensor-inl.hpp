@@ -85,7 +85,7 @@ LOCKSTEP_INLINE void set_requires_grad(const Var& x, bool wanted) {
     fail("requires_grad: a tensor of ", x.dtype(),
          " has no gradient; convert it with cast<float>(x)");
   }
-  if (x->node != nullptr && x.leaf() == nullptr) {
+  if (x.requires_grad() && x.leaf() == nullptr) {
     if (wanted) return;
     fail("requires_grad: this tensor is the result of ", x->node->operation,
          ", and only a leaf can be frozen; use detach()");
@@ -93,7 +93,10 @@ LOCKSTEP_INLINE void set_requires_grad(const Var& x, bool wanted) {
   if (x->role == Role::buffer && wanted) {
     fail("requires_grad: a Buffer is never trained; make it a Parameter");
   }
-  if (wanted && x->node == nullptr) x->node = std::make_shared<AccumulateGrad>(x.array());
+  if (wanted && x->node == nullptr) {
+    x->node = std::make_shared<AccumulateGrad>(x.array());
+    x.forget_base();
+  }
   if (context().replica != nullptr) {
     x->requires_grad = wanted;
     return;

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "lockstep/core/modes.hpp"
+#include "lockstep/ops/assignment.hpp"
 #include "lockstep/tensor/random.hpp"
 
 namespace lockstep::detail {

@@ -86,7 +86,11 @@ LOCKSTEP_INLINE Var finish_custom_op(const char* operation, const Var& result,
     fail(operation, ": forward returned an undefined tensor; return its result");
   }
   Var y(result.array(), custom_sharding(operation, inputs, result, options.is_rowwise));
-  if (result->is_view || !result.is_only_handle()) y.set_view_of(result);
+  // It gets no base, since a write to that would replace the user's derivative with a view's.
+  if (result->is_view || !result.is_only_handle()) {
+    y->is_view = true;
+    y->why_unwritable = "a view that a custom operation returned";
+  }
   std::vector<Var> saved = inputs;
   saved.push_back(saves_result ? y : Var());
   record(operation, y, inputs, saved,

@@ -24,6 +24,7 @@ LOCKSTEP_INLINE Var sliced(const char* operation, const Var& x, int dim, std::in
   View view = x.array();
   narrow_view(view, dim, start, length);
   Var y = view_of(x, view, sliced_sharding(operation, x, dim, start, length));
+  y->origin = Origin::slice;
   record(operation, y, {x}, {}, [dim, start, size = x.shape()[dim]](BackwardContext& b) {
     set_slice_gradient(b, b.grad(), dim, start, size);
   });
@@ -75,6 +76,7 @@ LOCKSTEP_INLINE Var select(const Var& x, std::int64_t along, std::int64_t index)
   view.shape.erase(dim);
   view.strides.erase(dim);
   Var y = view_of(x, view, selected_sharding(x, dim, start));
+  y->origin = Origin::slice;
   record("select", y, {x}, {}, [dim, start, size](BackwardContext& b) {
     set_slice_gradient(b, unsqueeze(b.grad(), dim), dim, start, size);
   });

@@ -27,7 +27,7 @@ class RoundingNoise {
         "abs",   "all_gather", "amax",    "amin",    "cast",       "cat",          "clamp",
         "clone", "contiguous", "flatten", "gather",  "embedding",  "index_select", "masked_fill",
         "max",   "maximum",    "min",     "minimum", "max_pool2d", "pad",          "relu",
-        "sign",  "reshape",    "stack",   "to",      "where"};
+        "sign",  "reshape",    "stack",   "to",      "where",      "index",        "masked_select"};
     return std::ranges::find(names, operation) != std::end(names);
   }
 

@@ -17,6 +17,7 @@
 #include "lockstep/distributed/grad.hpp"
 #include "lockstep/ops/arithmetic.hpp"
 #include "lockstep/ops/broadcast.hpp"
+#include "lockstep/ops/regions.hpp"
 #include "lockstep/parallel/check_interface.hpp"
 #include "lockstep/parallel/check_noise.hpp"
 #include "lockstep/parallel/check_trace.hpp"
@@ -88,7 +89,9 @@ class TrialObserver final : public OperationObserver {
     const std::lock_guard lock(mutex_);
     const Array& array = target.array();
     if (!made_.contains(array.storage)) {
-      writes_.push_back({target, target.sharding(), array, cloned(array)});
+      const Var root = target.root();
+      writes_.push_back(
+          {target, target.sharding(), array, cloned(array), root.edge(), root->graph_writes});
     }
     if (OperationTrace* trace = own_trace()) {
       trace->before_write(array);
@@ -116,6 +119,8 @@ class TrialObserver final : public OperationObserver {
       for (OperationTrace& trace : traces_) trace.before_write(write.place);
       copy_array(write.place, write.before);
       write.target->sharding = write.sharding;
+      const Var root = write.target.root();
+      if (root->graph_writes != write.graph_writes) set_history(root, write.edge);
     }
     outcome.uses_earlier_rows = std::ranges::any_of(came_as_rows_, [&](const auto& entry) {
       const auto& [storage, is_rows] = entry;
@@ -130,6 +135,9 @@ class TrialObserver final : public OperationObserver {
     Sharding sharding;
     Array place;
     Array before;
+    // These two are those of the target's base.
+    Edge edge;
+    std::uint64_t graph_writes;
   };
 
   OperationTrace* own_trace() {

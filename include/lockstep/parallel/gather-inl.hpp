@@ -68,6 +68,7 @@ LOCKSTEP_INLINE Var Gather::on_output_device(const Var& x) const {
   if (active_.mesh->process_group() != nullptr && x.sharding().is_per_shard() &&
       result.requires_grad()) {
     result->node->boundary = Boundary::gather;
+    result.forget_base();  // A write must not lead the graph around this node.
   }
   return result;
 }

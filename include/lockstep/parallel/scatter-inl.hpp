@@ -61,7 +61,12 @@ LOCKSTEP_INLINE Var Scatter::placed(const Var& x, Sharding sharding, bool writes
   }
   own = with_sharding(std::move(own), sharding);
   own->sharding.is_captured = false;
-  if (writes_back) write_back.note_shard(x.array(), own.array());
+  own.forget_base();
+  own->why_unwritable = why_unwritable(x);
+  if (writes_back) {
+    write_back.note_shard(x.array(), own.array());
+    write_back.note_graph(x, own, spans_processes && sharding.is_per_shard());
+  }
   if (spans_processes && sharding.is_per_shard() && own.requires_grad()) {
     own->node->boundary = Boundary::scatter;
   }

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "lockstep/core/overlap.hpp"
+#include "lockstep/ops/assignment.hpp"
 #include "lockstep/replica/writes.hpp"
 
 namespace lockstep::detail {
@@ -23,7 +24,19 @@ class WriteBack {
     copies_.push_back({{source, source.storage->version()}, {shard, shard.storage->version()}});
   }
 
+  /// A replica must not change the caller's graph. So `apply` does, after the call, if a write to
+  /// the shard had a gradient.
+  void note_graph(const Var& source, const Var& shard, bool is_process_rows) {
+    if (!modes().record_graph || repeating_dim(source.array()) >= 0) return;
+    graphs_.push_back({source, shard, is_process_rows});
+  }
+
   void apply() const {
+    for (const auto& [source, shard, is_process_rows] : graphs_) {
+      if (shard->graph_writes == 0) continue;
+      record_assignment("DataParallel", source, shard);
+      if (is_process_rows) source.root()->node->boundary = Boundary::gather;
+    }
     for (const auto& [source, copy] : copies_) {
       if (!copy.is_written()) continue;
       // A replica whose shard is a view may have written to it and then saved it for backward. A
@@ -47,6 +60,11 @@ class WriteBack {
     Watched source;
     Watched copy;
   };
+  struct ShardInGraph {
+    Var source;
+    Var shard;
+    bool is_process_rows;
+  };
 
   /// Two overlapping arguments see each other's writes on one device, but their copies would not.
   void refuse_aliased_writes() const {
@@ -63,6 +81,7 @@ class WriteBack {
 
   std::vector<Watched> arguments_;
   std::vector<CopiedShard> copies_;
+  std::vector<ShardInGraph> graphs_;
 };
 
 }  // namespace lockstep::detail

@@ -25,8 +25,8 @@ inline void end_write(const Array& written, bool is_uniform = false) {
 }
 
 /// Copies values of any device, layout and type into `to`, as one whole write.
-inline void overwrite(const Array& to, const Array& from) {
-  to.storage->begin_write();
+inline void overwrite(const Array& to, const Array& from, const char* operation = nullptr) {
+  to.storage->begin_write(operation);
   copy_array(to, from);
   note_overwritten(to);
   if (from.device().is_cuda()) note_dependent_write(*to.storage);

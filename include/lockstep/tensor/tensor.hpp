@@ -3,6 +3,7 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <initializer_list>
 #include <memory>
 #include <optional>
 #include <type_traits>
@@ -22,6 +23,10 @@ namespace lockstep {
 class AnyTensor;
 template <class T>
 class Tensor;
+
+namespace indexing {
+struct TensorIndex;
+}  // namespace indexing
 
 namespace detail {
 
@@ -119,6 +124,14 @@ class Tensor : public AnyTensor {
  public:
   using value_type = T;
 
+  Tensor() = default;
+  Tensor(const Tensor&) = default;
+  Tensor(Tensor&&) noexcept = default;
+  /// Assigning to a named tensor rebinds that handle.
+  Tensor& operator=(const Tensor&) & = default;
+  Tensor& operator=(Tensor&&) & noexcept = default;
+  ~Tensor() = default;
+
   using AnyTensor::requires_grad;
   Tensor requires_grad(bool wanted) const {
     detail::set_requires_grad(var_, wanted);
@@ -182,20 +195,43 @@ class Tensor : public AnyTensor {
     return var_.array().template as<T>();
   }
 
-  // Writes in place have no gradient. `value` is a tensor or a number.
-  Tensor fill_(detail::Scalar value) const {
-    detail::fill_in_place("fill_", var_, value);
-    return *this;
-  }
-  Tensor zero_() const {
-    detail::fill_in_place("zero_", var_, 0);
-    return *this;
-  }
+  // The members below have derivatives, so what is only declared here is defined in ops/: in
+  // subscript.hpp, scatter.hpp and assignment.hpp. `value` is a tensor or a number.
+
+  /// Takes integers, `Slice`s, `None`, `Ellipsis`, masks and tensors of indices, as in
+  /// `x.index({0, Slice(1, None, 2), labels})`. The result is a view unless there is a tensor among
+  /// them. A mask waits for the device, since its values decide the result's size.
+  Tensor index(std::initializer_list<indexing::TensorIndex> indices) const;
+  Tensor index(const std::vector<indexing::TensorIndex>& indices) const;
+  Tensor operator[](const indexing::TensorIndex& position) const&;
+  Tensor operator[](const indexing::TensorIndex& position) &&;
+  /// Writes `value`, broadcast to the shape that `index` would give, to those elements, or with
+  /// `accumulate` adds it. Where indices repeat, the last value stays, or all are added in order.
+  template <class Value>
+  Tensor index_put_(std::initializer_list<indexing::TensorIndex> indices, const Value& value,
+                    bool accumulate = false) const;
+  template <class Value>
+  Tensor index_put_(const std::vector<indexing::TensorIndex>& indices, const Value& value,
+                    bool accumulate = false) const;
+  /// Assigning to a temporary view, as in `x[i] = value`, writes to its elements.
+  Tensor& operator=(const Tensor& value) &&;  // NOLINT(bugprone-unhandled-self-assignment)
+  template <Number Value>
+  Tensor& operator=(Value value) &&;
+
+  /// These three are `scatter`, `scatter_add` and `index_add` in place.
+  template <class Value>
+  Tensor scatter_(std::int64_t dimension, const Tensor<std::int64_t>& positions,
+                  const Value& value) const;
+  template <class Value>
+  Tensor scatter_add_(std::int64_t dimension, const Tensor<std::int64_t>& positions,
+                      const Value& value) const;
+  Tensor index_add_(std::int64_t dimension, const Tensor<std::int64_t>& positions,
+                    const Tensor& source, detail::Scalar alpha = 1) const;
+
+  Tensor fill_(detail::Scalar value) const;
+  Tensor zero_() const;
   /// `source` may have any device and element type.
-  Tensor copy_(const AnyTensor& source) const {
-    detail::copy_in_place("copy_", var_, detail::var(source));
-    return *this;
-  }
+  Tensor copy_(const AnyTensor& source) const;
   Tensor add_(const auto& value) const {
     return combine<detail::math::Add>("add_", detail::Linearity::sum, value);
   }
@@ -209,54 +245,38 @@ class Tensor : public AnyTensor {
     return combine<detail::math::Div>("div_", detail::Linearity::quotient, value);
   }
 
-  // These write in place if no gradient is involved. Otherwise they rebind this handle to a new
-  // result.
-  Tensor& operator+=(const auto& value) {
-    return *this = rebinds(value) ? *this + value : add_(value);
+  // These write in place if no gradient is involved, and to a result of indexing or a temporary
+  // slice. Otherwise they rebind this handle to a new result.
+  Tensor& operator+=(const auto& value) & {
+    return *this = rebinds(value, false) ? *this + value : add_(value);
   }
-  Tensor& operator-=(const auto& value) {
-    return *this = rebinds(value) ? *this - value : sub_(value);
+  Tensor& operator-=(const auto& value) & {
+    return *this = rebinds(value, false) ? *this - value : sub_(value);
   }
-  Tensor& operator*=(const auto& value) {
-    return *this = rebinds(value) ? *this * value : mul_(value);
+  Tensor& operator*=(const auto& value) & {
+    return *this = rebinds(value, false) ? *this * value : mul_(value);
   }
-  Tensor& operator/=(const auto& value) {
-    return *this = rebinds(value) ? *this / value : div_(value);
+  Tensor& operator/=(const auto& value) & {
+    return *this = rebinds(value, false) ? *this / value : div_(value);
+  }
+  Tensor& operator+=(const auto& value) && {
+    return *this = rebinds(value, true) ? *this + value : add_(value);
+  }
+  Tensor& operator-=(const auto& value) && {
+    return *this = rebinds(value, true) ? *this - value : sub_(value);
+  }
+  Tensor& operator*=(const auto& value) && {
+    return *this = rebinds(value, true) ? *this * value : mul_(value);
+  }
+  Tensor& operator/=(const auto& value) && {
+    return *this = rebinds(value, true) ? *this / value : div_(value);
   }
 
  private:
   template <class F, class Value>
-  Tensor combine(const char* operation, detail::Linearity linearity, const Value& value) const {
-    static_assert(
-        F::template accepts<T>,
-        "lockstep: this element type has no such arithmetic; convert with cast<float>(x)");
-    constexpr int function = detail::math::Functions::index_of<F>();
-    if constexpr (Number<Value>) {
-      static_assert(Floating<T> || std::integral<Value>,
-                    "lockstep: an integer tensor cannot take a real number; use cast<float>(x)");
-      detail::combine_in_place(operation, function, linearity, var_, {}, value);
-    } else {
-      static_assert(std::derived_from<Value, Tensor>,
-                    "lockstep: the tensors' element types differ; convert one with cast<T>(x)");
-      if (!value.defined()) {
-        detail::fail(operation, ": the value is an undefined tensor; assign it one first");
-      }
-      detail::combine_in_place(operation, function, linearity, var_, detail::var(value), {});
-    }
-    return *this;
-  }
-
+  Tensor combine(const char* operation, detail::Linearity linearity, const Value& value) const;
   template <class Value>
-  bool rebinds(const Value& value) const {
-    if (var_->role != detail::Role::value || (var_.leaf() != nullptr && requires_grad())) {
-      return false;
-    }
-    if constexpr (Number<Value>) {
-      return detail::needs_graph({var_});
-    } else {
-      return detail::needs_graph({var_, detail::var(value)});
-    }
-  }
+  bool rebinds(const Value& value, bool is_temporary) const;
 };
 
 /// A tensor, a parameter or a buffer.

@@ -18,9 +18,8 @@ inline void check_writable(const char* operation, const Var& target, const Var& 
   const Array& array = target.array();
   if (target->role != Role::value) refuse_while_recomputing(operation);
   if (write_needs_graph(target, source)) {
-    fail(operation, ": a write in place has no gradient, but ",
-         target.requires_grad() ? "the tensor" : "the value", " requires one; write under NoGrad, ",
-         "or compute a new tensor, as in x = x + y");
+    fail(operation, ": this write has no gradient, but ",
+         target.requires_grad() ? "the tensor" : "the value", " requires one; write under NoGrad");
   }
   if (const int d = repeating_dim(array); d >= 0 && array.numel() > 0) {
     fail(operation, ": the tensor, of shape ", array.shape,
@@ -93,8 +92,18 @@ inline void note_written_number(const char* operation, const Var& target, Shardi
   }
 }
 
-/// Gives `target` its sharding after a write, and lets the other views of its memory know.
-inline void set_written_sharding(const char* operation, const Var& target, const Sharding& after) {
+LOCKSTEP_INLINE Sharding begin_partial_write(const char* operation, const Var& target,
+                                             const Sharding& placed, bool accumulates) {
+  const NoGrad no_grad;
+  check_writable(operation, target, {});
+  // One sample's values may replace another's, so they are not terms of a sum.
+  const bool is_sum = accumulates || placed.kind != Sharding::sample;
+  return sharding_after_write(operation, is_sum ? Linearity::sum : Linearity::none, target,
+                              Var(target.array(), placed));
+}
+
+LOCKSTEP_INLINE void set_written_sharding(const char* operation, const Var& target,
+                                          const Sharding& after) {
   if (!tracks_sharding()) return;
   if (stays_replicated(target) && !target.sharding().is_zero) return;
   // The first sample that is written to a batch of zeros goes to a slice that has no rows yet.
@@ -127,7 +136,7 @@ LOCKSTEP_INLINE void fill_in_place(const char* operation, const Var& target, Sca
                                            target, {}, true);
   note_written_number(operation, target, sharding, value);
   const Array& array = target.array();
-  array.storage->begin_write();
+  array.storage->begin_write(operation);
   array.queue().fill(array, value);
   note_overwritten(array);
   end_write(array);
@@ -138,7 +147,7 @@ LOCKSTEP_INLINE void copy_in_place(const char* operation, const Var& target, con
   const Array& values = source.array();  // Throws if it is undefined.
   check_writable(operation, target, source);
   const Sharding sharding = sharding_after_write(operation, Linearity::sum, target, source, true);
-  overwrite(target.array(), operand_for(target.array(), values));
+  overwrite(target.array(), operand_for(target.array(), values), operation);
   set_written_sharding(operation, target, sharding);
 }
 
@@ -151,7 +160,7 @@ LOCKSTEP_INLINE void combine_in_place(const char* operation, int function, Linea
   const Array& array = target.array();
   const Array other = source.defined() ? operand_for(array, source.array()) : Array{};
   const Operand operands[] = {operand(array), {other.if_defined(), number}};
-  array.storage->begin_write();
+  array.storage->begin_write(operation);
   array.queue().map(function, array, operands);
   if (source.defined()) note_dependent_write(*array.storage);
   end_write(array);

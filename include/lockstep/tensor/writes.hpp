@@ -4,7 +4,8 @@
 #include "lockstep/sharding/rules.hpp"
 #include "lockstep/tensor/checks.hpp"
 
-// Writes in place. They build no graph, and reach every copy of a replicated tensor.
+// Writes in place. They reach every copy of a replicated tensor, and build no graph:
+// ops/assignment.hpp adds that.
 namespace lockstep::detail {
 
 void fill_in_place(const char* operation, const Var& target, Scalar value);
@@ -14,6 +15,13 @@ void copy_in_place(const char* operation, const Var& target, const Var& source);
 /// `function` is the index of F in `math::Functions`.
 void combine_in_place(const char* operation, int function, Linearity linearity, const Var& target,
                       const Var& source, Scalar number);
+
+/// Checks a write to some elements of `target` that the caller will queue, and returns the sharding
+/// for `set_written_sharding` after it. `placed` is the sharding that zeros would have after it.
+Sharding begin_partial_write(const char* operation, const Var& target, const Sharding& placed,
+                             bool accumulates);
+/// Gives `target` its sharding after a write, and lets the other views of its memory know.
+void set_written_sharding(const char* operation, const Var& target, const Sharding& after);
 
 /// Call when the user gets a pointer to `x`. What is written through it is not known, so a constant
 /// becomes local.

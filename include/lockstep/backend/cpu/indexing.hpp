@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <numeric>
+#include <type_traits>
 
 #include "lockstep/backend/cpu/copy.hpp"
 #include "lockstep/backend/cpu/runs.hpp"
@@ -10,6 +11,7 @@
 #include "lockstep/backend/cpu/widened.hpp"
 #include "lockstep/backend/faults.hpp"
 #include "lockstep/backend/math/elementwise.hpp"
+#include "lockstep/backend/math/indices.hpp"
 
 namespace lockstep::detail::cpu {
 
@@ -65,11 +67,26 @@ void for_each_indexed(const View& plain, const View& indexed, int dim, const Vie
   Shape across = indexed.strides;
   across[dim] = 0;
   Runs runs(plain.shape, {&plain.strides, &across, &index.strides});
+  const Index length = runs.length();
+  const Index plain_step = runs.step(0);
+  const Index across_step = runs.step(1);
+  const Index index_step = runs.step(2);
+  const auto checked = [=](Index at) {
+    if (at < 0 || at >= size) fail_index(operation, at, size);
+    return at * stride;
+  };
   do {
-    for (Index i = 0; i < runs.length(); ++i) {
-      const Index at = index.as<Index>()[runs.offset(2) + i * runs.step(2)];
-      if (at < 0 || at >= size) fail_index(operation, at, size);
-      visit(runs.offset(0) + i * runs.step(0), runs.offset(1) + i * runs.step(1) + at * stride);
+    const Index* at = index.as<Index>() + runs.offset(2);
+    const Index first = runs.offset(0);
+    const Index line = runs.offset(1);
+    if (index_step == 0 && plain_step == 1 && across_step == 1) {
+      // Whole rows move, in a loop that the compiler can vectorise.
+      const Index row = line + checked(*at);
+      for (Index i = 0; i < length; ++i) visit(first + i, row + i);
+    } else {
+      for (Index i = 0; i < length; ++i) {
+        visit(first + i * plain_step, line + i * across_step + checked(at[i * index_step]));
+      }
     }
   } while (runs.next());
 }
@@ -78,18 +95,41 @@ inline void gather(const View& out, const View& in, int dim, const View& index,
                    const char* operation) {
   with_element(out.dtype, [&]<class T>() {
     for_each_indexed(out, in, dim, index, operation,
-                     [&](Index to, Index from) { out.as<T>()[to] = in.as<T>()[from]; });
+                     [to = out.as<T>(), from = in.as<T>()](Index i, Index j) { to[i] = from[j]; });
+  });
+}
+
+/// Adds to `sums`, which is not of reduced precision.
+inline void add_indexed(const View& sums, const View& in, int dim, const View& index,
+                        const char* operation) {
+  const WideInput terms(&in);
+  with_element(sums.dtype, [&]<class T>() {
+    if constexpr (std::is_same_v<T, Wide<T>>) {
+      for_each_indexed(terms, sums, dim, index, operation,
+                       [to = sums.as<T>(), from = terms.as<T>()](Index i, Index j) {
+                         to[j] = math::accumulated(to[j], from[i]);
+                       });
+    }
   });
 }
 
 inline void scatter_add(const View& out, const View& in, int dim, const View& index,
                         const char* operation) {
   const WideOutput sums(&out);
-  const WideInput terms(&in);
   fill(sums, 0);
-  with_wide(out.dtype, [&]<class T>() {
-    for_each_indexed(terms, sums, dim, index, operation,
-                     [&](Index from, Index to) { sums.as<T>()[to] += terms.as<T>()[from]; });
+  add_indexed(sums, in, dim, index, operation);
+}
+
+inline void put(const View& out, const View& in, int dim, const View& index, bool accumulates,
+                const char* operation) {
+  if (accumulates) {
+    const WideOutput sums(&out);
+    if (sums.dtype != out.dtype) copy(sums, out);
+    return add_indexed(sums, in, dim, index, operation);
+  }
+  with_element(out.dtype, [&]<class T>() {
+    for_each_indexed(in, out, dim, index, operation,
+                     [to = out.as<T>(), from = in.as<T>()](Index i, Index j) { to[j] = from[i]; });
   });
 }
 

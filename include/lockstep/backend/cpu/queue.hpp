@@ -17,6 +17,7 @@
 #include "lockstep/backend/cpu/norm.hpp"
 #include "lockstep/backend/cpu/norm_backward.hpp"
 #include "lockstep/backend/cpu/pool.hpp"
+#include "lockstep/backend/cpu/positions.hpp"
 #include "lockstep/backend/cpu/reduce.hpp"
 #include "lockstep/backend/cpu/softmax.hpp"
 #include "lockstep/backend/cpu/softmax_backward.hpp"
@@ -86,6 +87,15 @@ class CpuQueue final : public Queue {
                    const char* operation) override {
     run<cpu::scatter_add>(out, in, dim, index, operation);
   }
+  void put(const View& out, const View& in, int dim, const View& index, bool accumulates,
+           const char* operation) override {
+    run<cpu::put>(out, in, dim, index, accumulates, operation);
+  }
+  void flat_index(const View& out, const View* outer, const View& index, std::int64_t size,
+                  const char* operation) override {
+    run<cpu::flat_index>(out, outer, index, size, operation);
+  }
+  void nonzero(const View& out, const View& mask) override { run<cpu::nonzero>(out, mask); }
   void matmul(const View& out, const View& a, const View& b, const Epilogue& epilogue) override {
     run<cpu::matmul>(out, a, b, epilogue);
   }

@@ -19,6 +19,7 @@
 #include "lockstep/backend/cuda/kernels/norm.hpp"
 #include "lockstep/backend/cuda/kernels/norm_backward.hpp"
 #include "lockstep/backend/cuda/kernels/pool.hpp"
+#include "lockstep/backend/cuda/kernels/positions.hpp"
 #include "lockstep/backend/cuda/kernels/reduce.hpp"
 #include "lockstep/backend/cuda/kernels/softmax.hpp"
 #include "lockstep/backend/cuda/kernels/softmax_backward.hpp"
@@ -122,6 +123,15 @@ class CudaQueue final : public Queue {
                    const char* operation) override {
     cuda::scatter_add(launcher(), out, in, dim, index, operation);
   }
+  void put(const View& out, const View& in, int dim, const View& index, bool accumulates,
+           const char* operation) override {
+    cuda::put(launcher(), out, in, dim, index, accumulates, operation);
+  }
+  void flat_index(const View& out, const View* outer, const View& index, std::int64_t size,
+                  const char* operation) override {
+    cuda::flat_index(launcher(), out, outer, index, size, operation);
+  }
+  void nonzero(const View& out, const View& mask) override { cuda::nonzero(launcher(), out, mask); }
   void matmul(const View& out, const View& a, const View& b, const Epilogue& epilogue) override {
     matmuls_.multiply(launcher(), out, a, b, epilogue);
   }

@@ -4,6 +4,7 @@
 #include "lockstep/backend/cuda/kernels/copy.hpp"
 #include "lockstep/backend/cuda/kernels/runs.hpp"
 #include "lockstep/backend/cuda/kernels/sort.hpp"
+#include "lockstep/backend/math/indices.hpp"
 
 namespace lockstep::detail::cuda {
 
@@ -53,9 +54,13 @@ inline void gather(const Launcher& launcher, const View& out, const View& in, in
   });
 }
 
+/// What an output element becomes, if any input elements go to it.
+enum class Scattering : std::uint8_t { sum, own_plus_sum, last };
+
 /// Adds each input element to the output element that its index selects. Atomic additions would
 /// happen in a different order each time, and so round differently. Instead the indices are sorted,
-/// and the thread at the first of some equal indices adds all their terms in order.
+/// and the thread at the first of some equal indices adds all their terms in order, or takes the
+/// last.
 template <class T>
 struct ScatterAddBody {
   /// Gives the start of a line in the input, in the output and in `sorted`, and then the position
@@ -68,6 +73,7 @@ struct ScatterAddBody {
   T* out;
   Index size;
   Index out_stride;
+  Scattering scattering;
   FaultSink faults;
 
   __device__ void operator()() const {
@@ -81,16 +87,23 @@ struct ScatterAddBody {
       const Index count =
           rest > 1 && keys[1] == keys[0] ? keys_before(keys, rest, keys[0], true) : 1;
       const Index* positions = sorted.positions + at[2] + at[3];
+      T& place = out[at[1] + index * out_stride];
+      if (scattering == Scattering::last) {
+        place = in[at[0] + positions[count - 1] * in_stride];
+        continue;
+      }
       Wide<T> sum = 0;
-      for (Index term = 0; term < count; ++term) sum += in[at[0] + positions[term] * in_stride];
-      out[at[1] + index * out_stride] = sum;
+      if (scattering == Scattering::own_plus_sum) sum = place;
+      for (Index term = 0; term < count; ++term) {
+        sum = math::accumulated<Wide<T>>(sum, in[at[0] + positions[term] * in_stride]);
+      }
+      place = sum;
     }
   }
 };
 
-inline void scatter_add(const Launcher& launcher, const View& out, const View& in, int dim,
-                        const View& index, const char* operation) {
-  fill(launcher, out, 0);
+inline void scatter_sorted(const Launcher& launcher, const View& out, const View& in, int dim,
+                           const View& index, Scattering scattering, const char* operation) {
   if (in.numel() == 0) return;
   View distinct = index;
   for (int d = 0; d < index.dims(); ++d) {
@@ -105,12 +118,24 @@ inline void scatter_add(const Launcher& launcher, const View& out, const View& i
   const Shape across_out = with_entry(out.strides, dim, 0);
   const Shape along = with_entry(Shape::filled(in.dims(), 0), dim, 1);
   const Runs runs(in.shape, {&across_in, &across_out, &across_sorted, &along});
-  with_floating(out.dtype, [&]<class T>() {
-    launcher.for_each(runs.packs(),
-                      ScatterAddBody<T>{runs, sorted.lines(), in.as<T>(), in.shape[dim],
-                                        in.strides[dim], out.as<T>(), out.shape[dim],
-                                        out.strides[dim], index_faults(launcher.gpu(), operation)});
+  with_element(out.dtype, [&]<class T>() {
+    launcher.for_each(runs.packs(), ScatterAddBody<T>{runs, sorted.lines(), in.as<T>(),
+                                                      in.shape[dim], in.strides[dim], out.as<T>(),
+                                                      out.shape[dim], out.strides[dim], scattering,
+                                                      index_faults(launcher.gpu(), operation)});
   });
+}
+
+inline void scatter_add(const Launcher& launcher, const View& out, const View& in, int dim,
+                        const View& index, const char* operation) {
+  fill(launcher, out, 0);
+  scatter_sorted(launcher, out, in, dim, index, Scattering::sum, operation);
+}
+
+inline void put(const Launcher& launcher, const View& out, const View& in, int dim,
+                const View& index, bool accumulates, const char* operation) {
+  scatter_sorted(launcher, out, in, dim, index,
+                 accumulates ? Scattering::own_plus_sum : Scattering::last, operation);
 }
 
 }  // namespace lockstep::detail::cuda
