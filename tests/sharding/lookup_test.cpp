@@ -53,6 +53,14 @@ TEST_CASE("rows that are added to a table give a partial sum") {
   check_refused([&](N, X x) { return table(x).index_put_({labels_of(x)}, x); }, "all_gather");
 }
 
+TEST_CASE("rows that are assigned to a step keep their dimension, also on a shard of one row") {
+  check_like_one_device([](N, X x) {
+    Real steps = zeros_beside(x, {1, x.size(0), 2, 3});
+    steps[0] = x;
+    return steps;
+  });
+}
+
 TEST_CASE("a differentiable write to an argument reaches the caller's graph") {
   const Function write = [](N net, X x) { return x.index_put_({Ellipsis, 0}, net.w * 3); };
   for (const int devices : device_counts) {

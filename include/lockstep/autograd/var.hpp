@@ -59,6 +59,8 @@ struct Variable {
   bool is_process_rows = false;
   Role role = Role::value;
   Origin origin = Origin::other;
+  /// A bit for each dimension that `select` has removed, in a run of `select` and slices.
+  std::uint8_t removed_dims = 0;
   /// The tensor at the start of a chain of views. As in PyTorch, `detach` starts a new chain. Only
   /// a view that is made while the graph is recorded has a base, since only its writes can matter
   /// to it.

@@ -57,6 +57,7 @@ inline Var sliced_by(const char* operation, const Var& x, int dim, const indexin
   narrow_view(view, dim, start, length);
   view.strides[dim] *= factor;
   Var y = view_of(x, view, sharding);
+  y->removed_dims = x->removed_dims;
   const Shape dense = dense_strides_like(x.array());
   Region region{x.shape(), dense, view.shape, dense, view.numel() > 0 ? start * dense[dim] : 0};
   region.strides[dim] *= factor;
@@ -107,6 +108,8 @@ inline void add_index_tensor(const char* operation, Subscript& subscript, const 
 inline Subscript basic_subscript(const char* operation, const Var& x, Indices indices) {
   using Kind = indexing::TensorIndex::Kind;
   const int skipped = unindexed_dims(operation, x, indices);
+  // A view makes no NaN, and may be of memory that is yet to be written.
+  const Scoped quiet(modes().detect_anomaly, false);
   Subscript subscript{x};
   Var& view = subscript.view;
   int dim = 0;

@@ -25,6 +25,7 @@ LOCKSTEP_INLINE Var sliced(const char* operation, const Var& x, int dim, std::in
   narrow_view(view, dim, start, length);
   Var y = view_of(x, view, sliced_sharding(operation, x, dim, start, length));
   y->origin = Origin::slice;
+  y->removed_dims = x->removed_dims;
   record(operation, y, {x}, {}, [dim, start, size = x.shape()[dim]](BackwardContext& b) {
     set_slice_gradient(b, b.grad(), dim, start, size);
   });
@@ -77,6 +78,8 @@ LOCKSTEP_INLINE Var select(const Var& x, std::int64_t along, std::int64_t index)
   view.strides.erase(dim);
   Var y = view_of(x, view, selected_sharding(x, dim, start));
   y->origin = Origin::slice;
+  y->removed_dims =
+      static_cast<std::uint8_t>(x->removed_dims | 1U << dim_before_removal(dim, x->removed_dims));
   record("select", y, {x}, {}, [dim, start, size](BackwardContext& b) {
     set_slice_gradient(b, unsqueeze(b.grad(), dim), dim, start, size);
   });

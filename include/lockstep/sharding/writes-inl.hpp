@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -16,6 +17,7 @@ struct LoggedWrite {
   const char* operation;
   View view;
   Sharding sharding;
+  unsigned removed_dims;
 };
 
 /// The writes of the latest parallel apply that logged any. Earlier ones are dropped, so that the
@@ -26,13 +28,20 @@ struct WriteLog {
   std::vector<LoggedWrite> writes{};
 };
 
+LOCKSTEP_INLINE int dim_before_removal(int dim, unsigned removed) {
+  for (int d = 0; d <= dim; ++d) dim += static_cast<int>(removed >> d & 1U);
+  return dim;
+}
+
 /// Returns the dimension of `alias` that runs along the written rows, or -1. With a single row
-/// several may, and the one that has the same index is preferred.
+/// several may, and the one that has the same index is preferred, or had it before `select`.
 inline int dim_of_written_rows(const View& alias, const LoggedWrite& write) {
   const int written = write.sharding.dim;
   const std::int64_t rows = write.view.shape[written];
   const std::int64_t stride = write.view.strides[written];
   if (alias.strides == write.view.strides) return alias.shape[written] == rows ? written : -1;
+  const bool is_source = alias.dims() == write.view.dims() + std::popcount(write.removed_dims);
+  const int preferred = is_source ? dim_before_removal(written, write.removed_dims) : written;
   int best = -1;
   int best_score = 0;
   for (int d = 0; d < alias.dims(); ++d) {
@@ -41,7 +50,7 @@ inline int dim_of_written_rows(const View& alias, const LoggedWrite& write) {
     const bool is_flattened = has_extent && rows > 0 && alias.shape[d] % rows == 0;
     int score = is_flattened ? 1 : 0;
     if (has_size && (has_extent || rows <= 1))
-      score = (has_extent ? 4 : 2) + (d == written ? 1 : 0);
+      score = (has_extent ? 4 : 2) + (d == preferred ? 1 : 0);
     if (score <= best_score) continue;
     best = d;
     best_score = score;
@@ -94,14 +103,15 @@ inline Sharding sharding_after(const LoggedWrite& write, std::int64_t samples, T
 }
 
 LOCKSTEP_INLINE void log_write(const char* operation, Storage& storage, const View& written,
-                               const Sharding& sharding) {
+                               const Sharding& sharding, unsigned removed_dims) {
   const Replica& replica = *sharded_replica();
   const auto* log = static_cast<const WriteLog*>(storage.write_log.get());
   if (log == nullptr || log->sequence_nr != replica.sequence_nr) {
     storage.write_log =
         std::make_shared<WriteLog>(WriteLog{replica.sequence_nr, replica.batch.size});
   }
-  static_cast<WriteLog*>(storage.write_log.get())->writes.push_back({operation, written, sharding});
+  static_cast<WriteLog*>(storage.write_log.get())
+      ->writes.push_back({operation, written, sharding, removed_dims});
   ++storage.logged_writes;
 }
 

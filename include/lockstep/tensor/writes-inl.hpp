@@ -110,7 +110,9 @@ LOCKSTEP_INLINE void set_written_sharding(const char* operation, const Var& targ
   if (target->is_view && target.sharding().is_shared() && after.position == 0)
     note_sliced_sample(0);
   const Array& array = target.array();
-  if (array.storage.use_count() > 1) log_write(operation, *array.storage, array, after);
+  if (array.storage.use_count() > 1) {
+    log_write(operation, *array.storage, array, after, target->removed_dims);
+  }
   target->set_sharding(after);
 }
 
