@@ -28,6 +28,25 @@ void reference_step(const UpdateRule& rule, Index step, double& weight, double g
     weight -= rule.lr * grad;
     return;
   }
+  if (rule.kernel == UpdateKernel::adagrad) {
+    state[0] = (step == 1 ? rule.initial_accumulator_value : state[0]) + grad * grad;
+    const double rate = rule.lr / (1 + static_cast<double>(step - 1) * rule.lr_decay);
+    weight -= rate * grad / (std::sqrt(state[0]) + rule.eps);
+    return;
+  }
+  if (rule.kernel != UpdateKernel::adam) {
+    state[0] = std::lerp(grad * grad, state[0], rule.beta2);
+    if (rule.kernel == UpdateKernel::adadelta) {
+      grad *= std::sqrt((state[1] + rule.eps) / (state[0] + rule.eps));
+      state[1] = std::lerp(grad * grad, state[1], rule.beta2);
+    } else {
+      if (rule.centered) state[2] = std::lerp(grad, state[2], rule.beta2);
+      grad /= std::sqrt(state[0] - state[2] * state[2]) + rule.eps;
+      grad = state[1] = rule.momentum * state[1] + grad;
+    }
+    weight -= rule.lr * grad;
+    return;
+  }
   state[0] = rule.beta1 * state[0] + (1 - rule.beta1) * grad;
   state[1] = rule.beta2 * state[1] + (1 - rule.beta2) * grad * grad;
   state[2] = std::max(state[2], state[1]);
@@ -56,7 +75,9 @@ struct Twin {
     grad = input(gradient, weight.shape, master.dtype);
     UpdateEntry result{weight.data, grad.data, nullptr, {}, steps.as<Index>(), weight.numel()};
     if (weight.dtype == DType::bfloat16) result.master = master.data;
-    const int used = rule.kernel == UpdateKernel::sgd ? rule.momentum != 0 : 2 + rule.amsgrad;
+    int used = rule.kernel == UpdateKernel::adagrad ? 1 : 2 + rule.amsgrad;
+    if (rule.kernel == UpdateKernel::sgd) used = rule.momentum != 0;
+    if (rule.kernel == UpdateKernel::rmsprop) used = rule.centered ? 3 : 1 + (rule.momentum != 0);
     for (int i = 0; i < used; ++i) result.state[i] = state[i].data;
     return result;
   }
@@ -100,9 +121,29 @@ const UpdateRule rules[] = {
     adam(0, false, false),
     adam(0.2, false, true),
     adam(0.2, true, false),
+    {.kernel = UpdateKernel::rmsprop, .lr = 0.1, .beta2 = 0.7, .eps = 0.1},
+    {.kernel = UpdateKernel::rmsprop,
+     .lr = 0.1,
+     .weight_decay = 0.2,
+     .momentum = 0.5,
+     .beta2 = 0.7,
+     .eps = 0.1},
+    {.kernel = UpdateKernel::rmsprop,
+     .lr = 0.1,
+     .maximize = true,
+     .momentum = 0.5,
+     .beta2 = 0.7,
+     .eps = 0.1,
+     .centered = true},
+    {.kernel = UpdateKernel::adagrad,
+     .lr = 0.1,
+     .eps = 0.1,
+     .lr_decay = 0.3,
+     .initial_accumulator_value = 0.2},
+    {.kernel = UpdateKernel::adadelta, .lr = 0.5, .weight_decay = 0.2, .beta2 = 0.7, .eps = 0.1},
 };
 
-LOCKSTEP_KERNEL_TEST("update follows PyTorch's rules for SGD, Adam and AdamW") {
+LOCKSTEP_KERNEL_TEST("update follows PyTorch's rules for each optimizer") {
   for (const DType dtype : real_types) {
     for (const UpdateRule& rule : rules) {
       INFO(dtype, " rule ", &rule - rules);

@@ -132,7 +132,7 @@ class Kernels {
   /// double.
   virtual void clip(const TensorList& list, const View& norm, double max_norm) = 0;
 
-  /// Raises each entry's `steps` and applies `math::SgdUpdate` or `math::AdamUpdate`, unless
+  /// Raises each entry's `steps` and applies the rule's functor from math/update.hpp, unless
   /// `skip_flag` points to a float on the device that is not zero.
   virtual void update(DType dtype, const UpdateRule& rule, std::span<const UpdateEntry> entries,
                       const float* skip_flag) = 0;

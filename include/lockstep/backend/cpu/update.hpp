@@ -57,14 +57,31 @@ void update_entry(const UpdateRule& rule, const UpdateEntry& entry, T* weight) {
       if (!rule.amsgrad) return apply_update(step, entry.count, weight, grad, state(0), state(1));
       return apply_update(step, entry.count, weight, grad, state(0), state(1), state(2));
     }
+    case UpdateKernel::rmsprop: {
+      const math::RmspropUpdate<T> step(rule);
+      if (rule.centered) {
+        return apply_update(step, entry.count, weight, grad, state(0), state(1), state(2));
+      }
+      if (rule.momentum == 0) return apply_update(step, entry.count, weight, grad, state(0));
+      return apply_update(step, entry.count, weight, grad, state(0), state(1));
+    }
+    case UpdateKernel::adagrad: {
+      const math::AdagradUpdate<T> step(rule, *entry.steps);
+      return apply_update(step, entry.count, weight, grad, state(0));
+    }
+    case UpdateKernel::adadelta: {
+      const math::AdadeltaUpdate<T> step(rule);
+      return apply_update(step, entry.count, weight, grad, state(0), state(1));
+    }
   }
 }
 
 inline void update(DType dtype, const UpdateRule& rule, std::span<const UpdateEntry> entries,
                    const float* skip_flag) {
   if (skip_flag != nullptr && *skip_flag != 0) return;
-  // Adam without eps must not flush, or it would divide by a square that has become zero.
-  const FlushToZero flush(rule.kernel == UpdateKernel::sgd || rule.eps > 0);
+  // A rule without eps must not flush, or it would divide by a square that has become zero. Nor may
+  // centered RMSprop, whose variance could then be negative.
+  const FlushToZero flush(rule.kernel == UpdateKernel::sgd || (rule.eps > 0 && !rule.centered));
   with_floating(dtype, [&]<class T>() {
     using W = Wide<T>;
     constexpr bool has_master = !std::is_same_v<T, W>;

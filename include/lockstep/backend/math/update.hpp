@@ -9,7 +9,7 @@ namespace lockstep::detail {
 
 /// The optimizers that have a fused kernel. Any other is an `UpdateMethod` composed of other
 /// kernels.
-enum class UpdateKernel : std::uint8_t { sgd, adam };
+enum class UpdateKernel : std::uint8_t { sgd, adam, rmsprop, adagrad, adadelta };
 
 /// The settings that the update kernel gets for one step. They have PyTorch's meanings.
 struct UpdateRule {
@@ -21,16 +21,20 @@ struct UpdateRule {
   double dampening = 0;
   bool nesterov = false;
   double beta1 = 0;
-  double beta2 = 0;
+  double beta2 = 0;  ///< Also RMSprop's `alpha` and Adadelta's `rho`.
   double eps = 0;
   bool decoupled_decay = false;
   bool amsgrad = false;
+  bool centered = false;
+  double lr_decay = 0;
+  double initial_accumulator_value = 0;
 };
 
 namespace math {
 
-// Each functor is constructed once for a tensor, from the number of the step (1 for the first), and
-// is then called for every element. The overload that is called decides which state is touched.
+// Each functor is constructed once for a tensor, from the rule and perhaps the number of the step
+// (1 for the first), and is then called for every element. The overload that is called decides
+// which state is touched.
 
 template <class T>
 struct SgdUpdate {
@@ -90,6 +94,88 @@ struct AdamUpdate {
   }
   LOCKSTEP_HOST_DEVICE void descend(T& weight, T mean, T square) const {
     weight = shrink * weight - step_size * mean / (std::sqrt(square) / root_correction + eps);
+  }
+};
+
+/// What RMSprop, Adagrad and Adadelta have in common.
+template <class T>
+struct AdaptiveUpdate {
+  T lr, sign, weight_decay, eps, old_weight, new_weight;
+
+  LOCKSTEP_HOST_DEVICE explicit AdaptiveUpdate(const UpdateRule& rule)
+      : lr(T(rule.lr)),
+        sign(rule.maximize ? -1 : 1),
+        weight_decay(T(rule.weight_decay)),
+        eps(T(rule.eps)),
+        old_weight(T(rule.beta2)),
+        new_weight(T(1 - rule.beta2)) {}
+
+  LOCKSTEP_HOST_DEVICE T direction(T weight, T grad) const {
+    return weight_decay != 0 ? sign * grad + weight_decay * weight : sign * grad;
+  }
+  LOCKSTEP_HOST_DEVICE void average_square(T& average, T value) const {
+    average = old_weight * average + new_weight * value * value;
+  }
+};
+
+template <class T>
+struct RmspropUpdate {
+  AdaptiveUpdate<T> base;
+  T momentum;
+
+  LOCKSTEP_HOST_DEVICE explicit RmspropUpdate(const UpdateRule& rule)
+      : base(rule), momentum(T(rule.momentum)) {}
+
+  LOCKSTEP_HOST_DEVICE void operator()(T& weight, T grad, T& square) const {
+    weight -= base.lr * scaled(base.direction(weight, grad), square, 0);
+  }
+  LOCKSTEP_HOST_DEVICE void operator()(T& weight, T grad, T& square, T& velocity) const {
+    velocity = momentum * velocity + scaled(base.direction(weight, grad), square, 0);
+    weight -= base.lr * velocity;
+  }
+  LOCKSTEP_HOST_DEVICE void operator()(T& weight, T grad, T& square, T& velocity, T& mean) const {
+    const T g = base.direction(weight, grad);
+    mean += base.new_weight * (g - mean);
+    velocity = momentum * velocity + scaled(g, square, mean);
+    weight -= base.lr * velocity;
+  }
+
+  LOCKSTEP_HOST_DEVICE T scaled(T g, T& square, T mean) const {
+    base.average_square(square, g);
+    return g / (std::sqrt(square - mean * mean) + base.eps);
+  }
+};
+
+template <class T>
+struct AdagradUpdate {
+  AdaptiveUpdate<T> base;
+  T step_size;
+  T initial_sum;  ///< All state starts as zeros, so the first step adds this.
+
+  LOCKSTEP_HOST_DEVICE AdagradUpdate(const UpdateRule& rule, std::int64_t step)
+      : base(rule),
+        step_size(T(rule.lr) / T(1 + static_cast<double>(step - 1) * rule.lr_decay)),
+        initial_sum(step == 1 ? T(rule.initial_accumulator_value) : T(0)) {}
+
+  LOCKSTEP_HOST_DEVICE void operator()(T& weight, T grad, T& sum) const {
+    const T g = base.direction(weight, grad);
+    sum += initial_sum + g * g;
+    weight -= step_size * g / (std::sqrt(sum) + base.eps);
+  }
+};
+
+template <class T>
+struct AdadeltaUpdate {
+  AdaptiveUpdate<T> base;
+
+  LOCKSTEP_HOST_DEVICE explicit AdadeltaUpdate(const UpdateRule& rule) : base(rule) {}
+
+  LOCKSTEP_HOST_DEVICE void operator()(T& weight, T grad, T& square, T& delta_square) const {
+    const T g = base.direction(weight, grad);
+    base.average_square(square, g);
+    const T delta = std::sqrt(delta_square + base.eps) / std::sqrt(square + base.eps) * g;
+    base.average_square(delta_square, delta);
+    weight -= base.lr * delta;
   }
 };
 

@@ -52,6 +52,13 @@ struct UpdateBody {
         const math::AdamUpdate<W> update = *adam;
         return rule.amsgrad ? apply<3>(update, entry, first) : apply<2>(update, entry, first);
       }
+      case UpdateKernel::rmsprop: {
+        const math::RmspropUpdate<W> update(rule);
+        if (rule.centered) return apply<3>(update, entry, first);
+        return rule.momentum != 0 ? apply<2>(update, entry, first) : apply<1>(update, entry, first);
+      }
+      case UpdateKernel::adagrad: return apply<1>(math::AdagradUpdate<W>(rule, step), entry, first);
+      case UpdateKernel::adadelta: return apply<2>(math::AdadeltaUpdate<W>(rule), entry, first);
     }
   }
 
