@@ -4,6 +4,7 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -26,6 +27,8 @@ class Inventory;
 struct ModuleState {
   ModuleState() {}  // NOLINT(modernize-use-equals-default)
   bool is_training = true;
+  /// Null unless the module has had a hook. The list is opaque here: see forward_hook-inl.hpp.
+  mutable std::shared_ptr<void> hooks;
 };
 
 }  // namespace detail

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <optional>
 #include <ostream>
 #include <string>
@@ -8,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "lockstep/nn/forward_hook.hpp"
 #include "lockstep/nn/listing.hpp"
 #include "lockstep/nn/module_scope.hpp"
 #include "lockstep/nn/summary.hpp"
@@ -63,7 +65,17 @@ template <class M, class... Arguments>
 decltype(auto) call_forward(M& module, Arguments&&... arguments) {
   if (std::exchange(has_replaced_parameter(), false)) inventory_of(module).warn_of_broken_ties();
   const ModuleScope scope(module, first_rows_of(arguments...));
-  return module.forward(std::forward<Arguments>(arguments)...);
+  using Output = decltype(module.forward(std::forward<Arguments>(arguments)...));
+  if constexpr (std::is_convertible_v<Output, Output> && !std::is_void_v<Output> &&
+                !std::is_rvalue_reference_v<Output>) {
+    Output output = module.forward(std::forward<Arguments>(arguments)...);
+    const HookedOutput<Output>& seen = output;
+    run_forward_hooks(module.lockstep_state, typeid(HookedOutput<Output>), std::addressof(seen));
+    return output;
+  } else {
+    run_forward_hooks(module.lockstep_state, typeid(void), nullptr);  // Refuses any hook.
+    return module.forward(std::forward<Arguments>(arguments)...);
+  }
 }
 
 /// `Deferred` is unused. It makes the call depend on a template parameter, so that this function

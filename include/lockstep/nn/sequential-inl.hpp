@@ -22,7 +22,8 @@ LOCKSTEP_INLINE AnyTensor LayerList::run(AnyTensor x) const {
   for (std::size_t i = 0; i < size(); ++i) {
     // Nothing is fused under DetectAnomaly, which must name the exact layer that made a NaN.
     const bool relu_follows =
-        i + 1 < size() && layers_[i + 1]->type() == typeid(nn::ReLU) && !modes().detect_anomaly;
+        i + 1 < size() && layers_[i + 1]->type() == typeid(nn::ReLU) && !modes().detect_anomaly &&
+        !has_forward_hooks(static_cast<const nn::ReLU*>(layers_[i + 1]->address())->lockstep_state);
     const AnyTensor fused = relu_follows ? layers_[i]->run_with_relu(x) : AnyTensor();
     x = fused.defined() ? fused : layers_[i]->run(x);
     if (fused.defined()) ++i;

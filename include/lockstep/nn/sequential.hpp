@@ -28,8 +28,8 @@ class AnyLayer {
   virtual std::unique_ptr<AnyLayer> copy() const = 0;
   virtual void list(Inventory& inventory, const std::string& name) = 0;
   virtual AnyTensor run(const AnyTensor& x) = 0;
-  /// Runs the layer with a fused ReLU. If the layer cannot fuse one, it does not run, and the
-  /// result is undefined.
+  /// Runs the layer with a fused ReLU. If the layer cannot fuse one, or has a hook, it does not
+  /// run, and the result is undefined.
   virtual AnyTensor run_with_relu(const AnyTensor& x) = 0;
   virtual const std::type_info& type() const = 0;
   virtual void* address() = 0;
@@ -55,6 +55,7 @@ class LayerOf final : public AnyLayer {
   }
   AnyTensor run_with_relu([[maybe_unused]] const AnyTensor& x) override {
     if constexpr (fuses_relu<Layer>) {
+      if (has_forward_hooks(layer_.lockstep_state)) return {};
       return layer_.forward_with_relu(x.as<Input>());
     } else {
       return {};
