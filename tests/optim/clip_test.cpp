@@ -51,4 +51,35 @@ TEST_CASE("clipping leaves the same bits on all replicas, and the values of its 
   }
 }
 
+TEST_CASE("the clipping kernels agree with their composed twin, in any type and layout") {
+  for (const double max_norm : {0.5, 1e6}) {
+    // The filter is channels-last, and the table takes more than one chunk.
+    const Parameter<float> filter = permute(zeros<float>({2, 3, 3, 5}, device()), {0, 3, 1, 2});
+    const Parameter<double> table = zeros<double>(detail::TensorList::chunk_size + 3, device());
+    const Parameter<bfloat16> gain = zeros<bfloat16>(7, device());
+    for (const Reals& w : std::vector<Reals>{cast<double>(filter), table, cast<double>(gain)}) {
+      sum(w * randn_like(w)).backward();
+    }
+    const auto gradients = [&] {
+      return cat(
+          {cast<double>(flatten(*filter.grad())), *table.grad(), cast<double>(*gain.grad())});
+    };
+    const Reals before = gradients();
+    const Reals norm = sqrt(sum(square(before)));
+    check_same(clip_grad_norm({filter, table, gain}, max_norm).tensor(), norm);
+    check_same(gradients(), before * minimum(max_norm / (norm + 1e-6), 1), max_norm < 1 ? 1e-8 : 0);
+  }
+}
+
+TEST_CASE("clipping by value clamps the summed gradient on every replica") {
+  DataParallel net = wrapped(nn::Linear<double>(3, 1), 2);
+  sum(net(reals({2, -3, 9, -1, -3, -7.5}, {2, 3}))).backward();
+  clip_grad_value(net.parameters(), 1.75);
+  for (const std::size_t rank : {0, 1}) {
+    check_grad(net.replica(rank).weight, {1, -1.75, 1.5});
+    check_grad(net.replica(rank).bias, {1.75});
+  }
+  check_error([&] { clip_grad_value(net.parameters(), -1); }, {"clip_value is -1"});
+}
+
 }  // namespace lockstep::test::clipping

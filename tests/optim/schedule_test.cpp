@@ -45,6 +45,53 @@ TEST_CASE("one cycle gives PyTorch's rates and momentum") {
   check_rates(sgd, {&cycle}, {1.500002, 0.500006, 8e-6, 8e-6});
 }
 
+TEST_CASE("one cycle takes a rate for each group") {
+  optim::SGD sgd = unit_rate();
+  sgd.add_group(ParameterList{Parameter(reals({0}))});
+  const optim::OneCycleLR cycle(sgd, {.total_steps = 6, .div_factor = 4, .max_lrs = {2, 8}});
+  check_values(reals({sgd.lr(0), sgd.lr(1)}), {0.5, 2});
+  check_error([&] { optim::OneCycleLR(sgd, {.total_steps = 6, .max_lrs = {1}}); }, {"2 groups"});
+}
+
+TEST_CASE("schedules in sequence each start from the first rate, also in a resumed run") {
+  const ScratchFolder folder;
+  Parameter<double> w = reals({0});
+  for (const bool resumes : {false, true}) {
+    optim::SGD sgd({w}, {.lr = 1});
+    optim::SequentialLR all(
+        sgd, {.schedulers = {optim::ConstantLR(sgd, {.factor = 0.2, .total_iters = 1}),
+                             optim::ExponentialLR(sgd, {.gamma = 0.5}),
+                             optim::MultiStepLR(sgd, {.milestones = {2, 1, 2}}),
+                             optim::CosineAnnealingWarmRestarts(sgd, {.T_0 = 1, .T_mult = 2})},
+              .milestones = {2, 5, 8}});
+    if (resumes) {
+      load_checkpoint(folder / "run", w, sgd, all);
+    } else {
+      check_rates(sgd, {&all}, {0.2, 1, 1});
+      save_checkpoint(folder / "run", w, sgd, all);
+    }
+    check_rates(sgd, {&all}, {0.5, 0.25, 1, 0.1, 0.001, 1, 1, 0.5, 1});
+    check_error([&] { optim::SequentialLR(sgd, {.milestones = {3}}); }, {"0 schedulers"});
+  }
+}
+
+TEST_CASE("a plateau lowers the rate, and a checkpoint keeps its count of bad steps") {
+  const ScratchFolder folder;
+  optim::SGD sgd = unit_rate();
+  const optim::ReduceLROnPlateauOptions options{
+      .factor = 0.5, .patience = 1, .cooldown = 1, .min_lr = 0.3};
+  optim::ReduceLROnPlateau first(sgd, options);
+  for (const double loss : {3.0, 2.0, 1.9999}) first.step(loss);
+  save_checkpoint(folder / "run", first);
+  optim::ReduceLROnPlateau second(sgd, options);
+  load_checkpoint(folder / "run", second);
+  for (const double rate : {0.5, 0.5, 0.5, 0.3}) {
+    second.step(2);
+    CHECK(sgd.lr() == rate);
+  }
+  check_error([&] { optim::ReduceLROnPlateau(sgd, {.mode = "best"}); }, {"'best'", "'min'"});
+}
+
 TEST_CASE("a schedule that follows a spent one starts from the user's rate") {
   for (const double least : {0.0, 0.2}) {
     optim::SGD sgd = unit_rate();

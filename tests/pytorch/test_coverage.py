@@ -9,6 +9,7 @@ import test_images
 import test_layers
 import test_losses
 import test_operations
+import test_recipes
 import test_training
 
 # These say how a tensor relates to the batch, which PyTorch has no word for.
@@ -57,5 +58,5 @@ class Coverage(unittest.TestCase):
     def test_every_schedule_is_compared(self):
         self.check(
             public_names(r"^class (\w+) final : public Schedule", "optim"),
-            [name for name, _ in test_training.SCHEDULES],
+            [name for name, _ in test_training.SCHEDULES + test_recipes.SCHEDULES],
         )

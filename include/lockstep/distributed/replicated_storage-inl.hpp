@@ -55,6 +55,16 @@ LOCKSTEP_INLINE void ReplicatedStorage::broadcast(int root, std::size_t offset, 
   note_dependent_write(*blocks_.front(), before);
 }
 
+LOCKSTEP_INLINE void ReplicatedStorage::begin_write_to_first() {
+  for (const std::shared_ptr<Storage>& block : blocks_) block->begin_write();
+  is_first_ahead_ = true;
+}
+
+LOCKSTEP_INLINE void begin_write_to_first(Storage& first) {
+  const std::shared_ptr<ReplicatedStorage> copies = replicated_storage_of(first);
+  return copies != nullptr ? copies->begin_write_to_first() : first.begin_write();
+}
+
 LOCKSTEP_INLINE void ReplicatedStorage::repair_after_abort() {
   const AbortNumber now = latest_abort();
   if (now == last_abort_) return;
@@ -85,6 +95,10 @@ LOCKSTEP_INLINE void ReplicatedStorage::on_replace(const Storage& before,
 }
 
 LOCKSTEP_INLINE void ReplicatedStorage::before_read() {
+  if (is_first_ahead_.load(std::memory_order_relaxed)) {
+    broadcast(0, CommScope::process);
+    is_first_ahead_ = false;
+  }
   // Other processes cannot know of the pointer, so they would not join this broadcast.
   const int root = exposed_rank_.load(std::memory_order_relaxed);
   if (root >= 0) broadcast(root, CommScope::process);

@@ -29,6 +29,9 @@ class LOCKSTEP_VISIBLE ReplicatedStorage final
 
   /// Copies the whole storage of local rank `root` to the others.
   void broadcast(int root, CommScope scope) const;
+  /// Begins a write to the first copy alone. One broadcast before the next use covers any number
+  /// of such writes. All processes must make the same ones.
+  void begin_write_to_first();
   /// Makes the copies equal again after an abort, which stops each GPU at another point: one may
   /// have made a write that another skipped. The first copy's values are kept.
   void repair_after_abort();
@@ -47,7 +50,8 @@ class LOCKSTEP_VISIBLE ReplicatedStorage final
 
   ReplicaGroup group_;
   std::vector<std::shared_ptr<Storage>> blocks_;
-  std::atomic<int> exposed_rank_{-1};  ///< The rank whose pointer the user got last, or -1.
+  std::atomic<int> exposed_rank_{-1};        ///< The rank whose pointer the user got last, or -1.
+  std::atomic<bool> is_first_ahead_{false};  ///< The others lack a write to the first copy.
   /// The copies were known to be equal after this abort.
   AbortNumber last_abort_ = latest_abort();
 };
@@ -56,6 +60,9 @@ class LOCKSTEP_VISIBLE ReplicatedStorage final
 inline std::shared_ptr<ReplicatedStorage> replicated_storage_of(const Storage& storage) {
   return std::dynamic_pointer_cast<ReplicatedStorage>(storage.observer.lock());
 }
+
+/// Does what `ReplicatedStorage::begin_write_to_first` does, for a first copy or a lone storage.
+void begin_write_to_first(Storage& first);
 
 /// Makes the copies equal again after the replicas of `apply` have written to their own. For each
 /// storage, the replica that wrote most often is the source, so one that had no samples or failed

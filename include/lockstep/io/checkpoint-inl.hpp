@@ -149,7 +149,8 @@ inline void read_parts(const std::string& path, std::vector<Part>& parts,
   const RandomState random = resumed_random_state(header.metadata, collective.rank(), present);
   LoadPlan plan;
   for (const Part& part : parts) {
-    if (part.kind == "module" || part.kind == "tensor") plan_tensors(header, part, plan);
+    if (part.kind == "module" || part.kind == "tensor" || part.kind == "AveragedModel")
+      plan_tensors(header, part, plan);
   }
   const TensorKeys keys = tensor_keys(parts);
   std::vector<OptimizerLoad> optimizers;

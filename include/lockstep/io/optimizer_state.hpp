@@ -126,6 +126,7 @@ class OptimizerLoad {
       }
     }
     core_->groups = std::move(groups_);
+    core_->processes_may_differ = false;
   }
 
  private:

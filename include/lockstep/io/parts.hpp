@@ -10,6 +10,8 @@
 #include "lockstep/io/damage.hpp"
 #include "lockstep/io/state.hpp"
 #include "lockstep/io/weights.hpp"
+#include "lockstep/optim/averaged_model.hpp"
+#include "lockstep/optim/plateau.hpp"
 #include "lockstep/optim/schedule.hpp"
 
 // Turns each argument of `save_checkpoint` or `load_checkpoint` into a `Part`, which hides its
@@ -44,6 +46,10 @@ struct Part {
   std::function<void(State& metadata, const std::string& key)> store{};
   std::function<void(const State& metadata, const std::string& key)> restore{};
 };
+
+/// `module` lists the average's own module.
+Part average_part(WeightAverage& average, const Inventory& module);
+Part plateau_part(PlateauProgress& progress);
 
 inline void store_state(State& metadata, const std::string& key, const State& state) {
   for (const auto& [name, text] : state) metadata.set(concat(key, ".", name), text);
@@ -97,6 +103,10 @@ Part part_of(T& object) {
     }
     part.label = object.label;
     part.is_named = true;
+  } else if constexpr (requires { detail::average_of(object); }) {
+    part = average_part(detail::average_of(object), saved_inventory(object));
+  } else if constexpr (std::derived_from<Plain, optim::ReduceLROnPlateau>) {
+    part = plateau_part(progress_of(const_cast<Plain&>(object)));
   } else if constexpr (Module<Plain> || Wrapper<Plain>) {
     part = Part{.label = "model", .kind = "module", .tensors = saved_inventory(object)};
   } else if constexpr (TensorLike<Plain>) {
@@ -131,3 +141,7 @@ inline constexpr bool is_writable<Named<T>> = is_writable<T>;
 
 }  // namespace detail::io
 }  // namespace lockstep
+
+#ifndef LOCKSTEP_LINKED_CORE
+#include "lockstep/io/parts-inl.hpp"
+#endif

@@ -83,4 +83,24 @@ LOCKSTEP_INLINE GradientNorm clip_grad_norm(const ParameterList& parameters, dou
   return GradientNorm(detail::typed<double>(detail::Var(norm)));
 }
 
+LOCKSTEP_INLINE void clip_grad_value(const ParameterList& parameters, detail::Scalar clip_value) {
+  detail::refuse_inside_replica("clip_grad_value", "call it between backward() and step()");
+  const auto bound = clip_value.as<double>();
+  if (!(bound >= 0)) {
+    detail::fail("clip_grad_value: clip_value is ", bound, "; it must be 0 or more");
+  }
+  for (const detail::Var& parameter : parameters) {
+    detail::refuse_spoiled("clip_grad_value", parameter);
+  }
+  for (const detail::Var& parameter : parameters) {
+    if (!detail::gradient_of(parameter).defined()) continue;
+    detail::before_read(detail::gradient_of(parameter));
+    for (const detail::Var& copy : detail::copies_of(parameter)) {
+      const detail::Array gradient = detail::gradient_of(copy);
+      gradient.storage->begin_write();
+      detail::map_into<detail::math::Clamp>(gradient, gradient, detail::Scalar(-bound), clip_value);
+    }
+  }
+}
+
 }  // namespace lockstep

@@ -35,6 +35,10 @@ class GradientNorm {
 /// norm that they had. They are already summed over the replicas, so all apply the same factor.
 GradientNorm clip_grad_norm(const ParameterList& parameters, double max_norm);
 
+/// Clamps each element of the gradients to [-clip_value, clip_value], on every replica. A NaN
+/// stays.
+void clip_grad_value(const ParameterList& parameters, detail::Scalar clip_value);
+
 }  // namespace lockstep
 
 #ifndef LOCKSTEP_LINKED_CORE

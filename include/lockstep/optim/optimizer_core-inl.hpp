@@ -15,7 +15,7 @@
 
 namespace lockstep::detail {
 
-inline std::string describe_settings(const Settings& settings) {
+LOCKSTEP_INLINE std::string describe_settings(const Settings& settings) {
   std::string text;
   for_each_setting(settings, [&](const std::string& name, double value) {
     text += concat(text.empty() ? "" : ", ", name, " ", all_digits(value));
@@ -26,6 +26,10 @@ inline std::string describe_settings(const Settings& settings) {
 /// Checks the gradients and allocates the state, but writes no weight. Returns nothing if
 /// `skip_nonfinite` skips the step.
 inline std::optional<Step> plan_step(OptimizerCore& core) {
+  if (core.processes_may_differ) {
+    fail("step: an earlier step of ", core.name, " failed halfway, so the processes' weights may ",
+         "differ; load a checkpoint");
+  }
   std::vector<Var> reached;
   for (const ParameterGroup& group : core.groups) {
     for (const ParamState& member : group.members) {
@@ -47,9 +51,7 @@ inline std::optional<Step> plan_step(OptimizerCore& core) {
   return launches;
 }
 
-/// Returns the replicas of the first parameter that other processes hold too, or else the caller
-/// alone.
-inline ReplicaGroup group_across_processes(const OptimizerCore& core) {
+LOCKSTEP_INLINE ReplicaGroup group_across_processes(const OptimizerCore& core) {
   for (const ParameterGroup& group : core.groups) {
     for (const ParamState& member : group.members) {
       const ReplicaGroup replicas = replica_group_of(member.parameter);
@@ -135,11 +137,20 @@ LOCKSTEP_INLINE bool OptimizerCore::step() {
   const ReplicaGroup processes = group_across_processes(*this);
   std::optional<Step> launches = processes.reporting_failure([&] { return plan_step(*this); });
   // Each process updates its own copies, which stay equal only if all take the same step.
+  RandomState random = method->calls_operations() ? random_state() : RandomState{};
   if (processes.spans_processes()) {
-    processes.process_rendezvous(
-        {RendezvousKind::optimizer_step, describe_step(*this, launches.has_value())});
+    const std::string step_text = describe_step(*this, launches.has_value());
+    random =
+        processes.process_rendezvous({RendezvousKind::optimizer_step, step_text}, random).front();
   }
-  if (launches) launches->run();
+  if (launches && processes.spans_processes() && method->calls_operations()) {
+    processes_may_differ = true;
+    processes.reporting_failure([&] { launches->run(random); });
+    processes.process_rendezvous({RendezvousKind::optimizer_step, "the end of a step"});
+    processes_may_differ = false;
+  } else if (launches) {
+    launches->run(random);
+  }
   if (skips_nonfinite) settle_forward_passes(*this, launches.has_value());
   return launches.has_value();
 }

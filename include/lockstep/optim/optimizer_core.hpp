@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "lockstep/optim/clip.hpp"
@@ -46,6 +47,8 @@ struct OptimizerCore {
   std::shared_ptr<const UpdateMethod> method{};
   Partition partition = whole_copies;
   bool skips_nonfinite = false;
+  /// Set when a step has failed halfway in a process group, and until a checkpoint is loaded.
+  bool processes_may_differ = false;
   std::vector<ParameterGroup> groups;
   std::int64_t schedules_resumed = 0;         ///< Counts the calls of `Schedule::resume_at`.
   std::shared_ptr<void> statistics_copies{};  ///< From `keep_statistics_copies`, if steps may skip.
@@ -55,6 +58,12 @@ struct OptimizerCore {
   bool step();
   void clear_gradients() const;
 };
+
+/// Returns the settings with all their digits, for processes to compare.
+std::string describe_settings(const Settings& settings);
+/// Returns the replicas of the first parameter that other processes hold too, or else the caller
+/// alone.
+ReplicaGroup group_across_processes(const OptimizerCore& core);
 
 }  // namespace lockstep::detail
 

@@ -18,22 +18,24 @@ struct ParamState {
   Var parameter{};
   std::vector<ShardState> shards{};         ///< Empty before the first step.
   AbortNumber last_abort = latest_abort();  ///< The shards were known to agree after this one.
+  bool has_failed_step = false;  ///< A step has thrown, and may have reached only some shards.
 
   /// Gives each shard its step count, its first `state_count` arrays and, if it needs them, master
   /// weights. If the parameter was moved, wrapped or written since the last call, the state
   /// follows.
   void prepare(const std::vector<Var>& copies, Partition partition, std::size_t state_count) {
     const AbortNumber now = latest_abort();
-    // An abort may have stopped a step on some GPUs only. The first copy's state then replaces the
-    // others', as its weights do.
-    const bool may_differ =
-        now != last_abort && copies.size() > 1 && parameter.array().queue().void_from(last_abort);
+    // An abort or an exception may have stopped a step on some devices only. The first copy's state
+    // then replaces the others', as its weights do.
+    const bool may_differ = has_failed_step || (now != last_abort && copies.size() > 1 &&
+                                                parameter.array().queue().void_from(last_abort));
     const std::vector<ShardRange> ranges =
         partition(parameter.numel(), static_cast<int>(copies.size()));
     const bool has_master = is_reduced_precision(parameter.dtype());
     const bool is_written = has_master && may_be_written(copies);
     if (may_differ || !is_placed_on(copies, ranges)) place_on(copies, ranges);
     last_abort = now;
+    has_failed_step = false;
     for (ShardState& shard : shards) {
       const Array& copy = copies[shard.range.rank].array();
       if (!shard.steps.defined()) shard.steps = full_array({}, 0, DType::int64, copy.device());

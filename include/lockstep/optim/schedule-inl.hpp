@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cmath>
+#include <cstddef>
 #include <cstdint>
 #include <utility>
+#include <vector>
 
 #include "lockstep/core/warning.hpp"
 #include "lockstep/optim/schedule.hpp"
@@ -11,6 +13,19 @@ namespace lockstep::detail {
 
 /// Allows for the rounding that a schedule gathers as it scales the rate step by step.
 inline bool is_same_rate(double a, double b) { return std::abs(a - b) <= 1e-9 * std::abs(b); }
+
+LOCKSTEP_INLINE double rate_of_group(const char* schedule, const char* option,
+                                     const std::vector<double>& each, double all,
+                                     const OptimizerCore& core, const Settings& group) {
+  if (each.empty()) return all;
+  if (each.size() != core.groups.size()) {
+    fail(schedule, ": ", option, " has ", each.size(), " rates, but the optimizer has ",
+         core.groups.size(), " groups; give one for each");
+  }
+  std::size_t index = 0;
+  while (&core.groups[index].settings != &group) ++index;
+  return each[index];
+}
 
 }  // namespace lockstep::detail
 

@@ -2,8 +2,18 @@
 
 #include <cstdint>
 #include <memory>
+#include <vector>
 
 #include "lockstep/optim/optimizer.hpp"
+
+namespace lockstep::detail {
+
+/// Returns the entry of `each` for one of the optimizer's groups, or `all` if `each` is empty. It
+/// throws unless there is one entry for each group.
+double rate_of_group(const char* schedule, const char* option, const std::vector<double>& each,
+                     double all, const OptimizerCore& core, const Settings& group);
+
+}  // namespace lockstep::detail
 
 namespace lockstep::optim {
 
@@ -40,11 +50,15 @@ class Schedule {
   /// Sets every group for step `t`. Each schedule's constructor ends with `apply(0)`.
   void apply(std::int64_t t);
 
+  const detail::OptimizerCore& core() const { return *core_; }
+
   void check_count(const char* option, std::int64_t count) const {
     if (count < 1) detail::fail(name_, ": ", option, " is ", count, "; set it to 1 or more");
   }
 
  private:
+  friend class SequentialLR;
+
   /// The rate towards which the schedule falls.
   virtual double lowest_rate() const { return 0; }
   /// Whether `adjust` derives each rate from the one before.

@@ -5,6 +5,7 @@
 #include <functional>
 #include <numbers>
 #include <utility>
+#include <vector>
 
 #include "lockstep/optim/schedule.hpp"
 
@@ -128,6 +129,7 @@ struct OneCycleLROptions {
   double max_momentum = 0.95;
   double div_factor = 25;
   double final_div_factor = 1e4;
+  std::vector<double> max_lrs{};  ///< A rate for each group, in place of `max_lr`.
 };
 
 /// Raises the rate to `max_lr` and then lowers it far below its start, both along cosines. The
@@ -141,25 +143,34 @@ class OneCycleLR final : public Schedule {
     detail::check_setting(name(), "pct_start", options.pct_start, 1);
     detail::check_setting(name(), "base_momentum", options.base_momentum, 1);
     detail::check_setting(name(), "max_momentum", options.max_momentum, 1);
-    if (!(options.max_lr > 0 && options.div_factor > 0 && options.final_div_factor > 0)) {
-      detail::fail("OneCycleLR: max_lr is ", options.max_lr, ", div_factor ", options.div_factor,
-                   " and final_div_factor ", options.final_div_factor, "; all must be above 0");
+    if (options.max_lrs.empty()) {
+      check_rate(options.max_lr);
+    } else if (options.max_lr != 0) {
+      detail::fail("OneCycleLR: max_lr is ", options.max_lr, ", and max_lrs is set too; give one");
     }
+    for (const double rate : options.max_lrs) check_rate(rate);
     apply(0);
   }
 
  private:
+  void check_rate(double max_lr) const {
+    if (max_lr > 0 && options_.div_factor > 0 && options_.final_div_factor > 0) return;
+    detail::fail("OneCycleLR: max_lr is ", max_lr, ", div_factor ", options_.div_factor,
+                 " and final_div_factor ", options_.final_div_factor, "; all must be above 0");
+  }
   bool scales_current_rate() const override { return false; }
   void adjust(detail::Settings& settings, double /*initial_lr*/, std::int64_t t) const override {
+    const double max_lr = detail::rate_of_group(name(), "max_lrs", options_.max_lrs,
+                                                options_.max_lr, core(), settings);
     const auto total = static_cast<double>(options_.total_steps);
     const double now = std::fmin(static_cast<double>(t), total - 1);
     const double peak = options_.pct_start * total - 1;
     const bool is_rising = now < peak;
     const double from_peak = is_rising ? (peak - now) / peak : (now - peak) / (total - 1 - peak);
     const double height = (1 + std::cos(std::numbers::pi * from_peak)) / 2;
-    const double first_lr = options_.max_lr / options_.div_factor;
+    const double first_lr = max_lr / options_.div_factor;
     const double low = is_rising ? first_lr : first_lr / options_.final_div_factor;
-    settings.lr = std::lerp(low, options_.max_lr, height);
+    settings.lr = std::lerp(low, max_lr, height);
     if (!options_.cycle_momentum) return;
     double* momentum = settings.find_number("beta1");
     if (momentum == nullptr) momentum = settings.find_number("momentum");

@@ -3,12 +3,14 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <utility>
 #include <vector>
 
 #include "lockstep/backend/timeline.hpp"
 #include "lockstep/optim/param_state.hpp"
 #include "lockstep/optim/update_method.hpp"
+#include "lockstep/replica/generator.hpp"
 #include "lockstep/replica/void_writes.hpp"
 
 namespace lockstep::detail {
@@ -45,6 +47,11 @@ class Step {
     for (const ShardState& state : param.shards) {
       const int rank = state.range.rank;
       const Array& weight = copies[rank].array();
+      if (state.range.count != weight.numel() && !method_->is_elementwise()) {
+        fail("step: the optimizer needs all of '", weight.storage->label, "', of shape ",
+             weight.shape,
+             ", and not a shard; set .is_elementwise if it updates each element alone");
+      }
       const Array& flag = skip_flag != nullptr ? (*skip_flag)[rank] : no_flag;
       launch_for(work.launches[rank], weight, settings, flag)
           .shards.push_back({shard_of(weight, state.range),
@@ -53,7 +60,8 @@ class Step {
     written_.emplace_back(&param, std::move(copies));
   }
 
-  void run() {
+  /// `random` is the state from which the method draws, if it does.
+  void run(const RandomState& random = {}) {
     // The update writes the weights and their master weights together, so the new version of a
     // copy's storage must not make its master weights look stale.
     for (const auto& [param, copies] : written_) {
@@ -62,13 +70,20 @@ class Step {
         state.master_version = copies[state.range.rank].array().storage->version();
       }
     }
-    for (const std::shared_ptr<Work>& work : works_) {
-      work->group.for_each_replica([work](int rank) { issue(*work, rank); });
+    std::uint64_t draws = 0;
+    try {
+      for (const std::shared_ptr<Work>& work : works_) {
+        work->random = RandomState{random.seed, random.count + draws};
+        work->group.for_each_replica([work](int rank) { issue(*work, rank); });
+        draws += work->draws;
+      }
+    } catch (...) {
+      note_dependent_writes();
+      if (method_->calls_operations()) follow_first_replica();
+      throw;
     }
-    if (method_->checks_for_aborts()) return;
-    for (const auto& [param, copies] : written_) {
-      for (const Var& copy : copies) note_dependent_write(*copy.array().storage);
-    }
+    skip_draws(draws);
+    note_dependent_writes();
   }
 
  private:
@@ -83,7 +98,25 @@ class Step {
     ReplicaGroup group;
     std::shared_ptr<const UpdateMethod> method;
     std::vector<std::vector<Launch>> launches;  ///< By local rank.
+    RandomState random{};                       ///< Every replica starts from this.
+    std::uint64_t draws = 0;                    ///< How many the first replica has made.
   };
+
+  void note_dependent_writes() const {
+    if (method_->checks_for_aborts()) return;
+    for (const auto& [param, copies] : written_) {
+      for (const Var& copy : copies) note_dependent_write(*copy.array().storage);
+    }
+  }
+
+  /// After an exception the replicas may have got unequally far. All take the first one's weights
+  /// and state before they next use them.
+  void follow_first_replica() const {
+    for (const auto& [param, copies] : written_) {
+      param->has_failed_step = true;
+      begin_write_to_first(*copies.front().array().storage);
+    }
+  }
 
   Work& work_for(const ReplicaGroup& group) {
     for (const std::shared_ptr<Work>& work : works_) {
@@ -109,11 +142,20 @@ class Step {
     // A worker thread may hold `work` for a moment after the step has returned. Taking the launches
     // out of it releases the weights and gradients before that.
     const std::vector<Launch> launches = std::move(work.launches[rank]);
+    // Writes in place are only noted in this replica, and not broadcast, since all make the same.
+    Replica replica{.local_rank = rank, .random = work.random};
+    std::optional<Scoped<Context>> place;
+    if (work.method->calls_operations()) {
+      replica.active = std::make_shared<const ActiveRanks>();
+      place.emplace(context(), Context{.replica = &replica});
+    }
     for (const auto& [settings, skip_flag, shards] : launches) {
-      const Span span("optimizer step", shards.front().weight.device(),
+      replica.device = shards.front().weight.device();
+      const Span span("optimizer step", replica.device,
                       work.group.is_replicated() ? rank : caller_row);
       work.method->update(*settings, shards, skip_flag);
     }
+    if (rank == 0) work.draws = replica.random.count - work.random.count;
   }
 
   std::shared_ptr<const UpdateMethod> method_;

@@ -49,6 +49,14 @@ class UpdateMethod {
   /// again.
   virtual bool checks_for_aborts() const { return false; }
 
+  /// Whether each element's update depends on that element alone. If not, every shard must be a
+  /// whole parameter.
+  virtual bool is_elementwise() const { return true; }
+
+  /// Whether `update` runs a user's tensor operations, which may draw random numbers or throw. Each
+  /// call then runs as a replica on the shard's device, and all replicas make the same draws.
+  virtual bool calls_operations() const { return false; }
+
  private:
   std::vector<std::string> state_names_;
 };
