@@ -7,6 +7,7 @@
 
 #include "io/files.hpp"
 #include "lockstep/optim/param_state.hpp"
+#include "optim/own_optimizers.hpp"
 #include "support/values.hpp"
 
 namespace lockstep::test::update_methods {
@@ -166,6 +167,23 @@ std::vector<detail::ShardRange> halves(std::int64_t numel, int copies) {
     ranges.push_back({rank, numel / 2, numel - numel / 2});
   }
   return ranges;
+}
+
+TEST_CASE("only an own optimizer that is elementwise takes half shards") {
+  std::vector<double> weights[2];
+  for (const bool is_halved : {false, true}) {
+    manual_seed(1);
+    Run<float> run;
+    Lion lion(run.net.parameters(), 0.01);
+    if (is_halved) detail::core_of(lion)->partition = halves;
+    run.train(lion, 3);
+    weights[is_halved] = run.weights();
+    optim::CustomOptimizer whole = muon(run.net.parameters(), 0.01);
+    if (is_halved) detail::core_of(whole)->partition = halves;
+    check_error([&] { whole.step(); },
+                {is_halved ? "all of 'filter'" : "declare its parameter as auto&"});
+  }
+  CHECK(weights[0] == weights[1]);
 }
 
 TEST_CASE_TEMPLATE("Adam over two half shards gives the same weights and file as over one", T,

@@ -30,13 +30,13 @@ LBFGS = [
     {"lr": 0.1, "max_iter": 6, "max_eval": 3, "history_size": 2},
     {"lr": 0.2, "max_iter": 5, "tolerance_change": 0.03},
     {**WOLFE, "max_iter": 1},
-    {**WOLFE, "lr": 1e-3, "max_iter": 3, "max_eval": 20},
+    WOLFE,
+    {**WOLFE, "lr": 0.01, "max_iter": 3, "max_eval": 20},
+    {**WOLFE, "lr": 0.01, "max_iter": 2},
     {**WOLFE, "lr": 300, "max_iter": 3, "max_eval": 30, "history_size": 3},
     {**WOLFE, "lr": 20, "max_iter": 4, "max_eval": 6},
-    {**WOLFE, "tolerance_grad": 0.1},
+    {**WOLFE, "max_iter": 20, "tolerance_grad": 0.1},
 ]
-# Further steps of these magnify rounding so much that PyTorch cannot repeat its own results.
-ONE_STEP_OF_LBFGS = [WOLFE, {**WOLFE, "lr": 1e-4, "max_iter": 3}]
 SCHEDULES = [
     ("ConstantLR", [0.25, 4]),
     ("ExponentialLR", [0.9]),
@@ -172,10 +172,12 @@ class Recipes(unittest.TestCase):
                 self.check(kind, options)
 
     def test_lbfgs_tries_the_same_points(self):
-        for options in LBFGS + ONE_STEP_OF_LBFGS:
+        for options in LBFGS:
             for replicas in (1, 3):
                 with self.subTest(replicas=replicas, **options):
-                    steps = 3 if options in LBFGS else 1
+                    # Sixty iterations magnify rounding so much that PyTorch's own results change
+                    # by 1e-4 with the order of the samples.
+                    steps = 3 if "max_iter" in options else 1
                     self.check("LBFGS", options, steps, 1e-7, replicas=replicas)
 
     def test_averages_and_clipping_by_value(self):

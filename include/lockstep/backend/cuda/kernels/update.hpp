@@ -20,6 +20,7 @@ struct UpdateBody {
   static constexpr int lanes = lanes_of<W>;
   static constexpr int max_entries = 56;
   static constexpr Index chunk = 8192;
+  static constexpr bool is_register_bound = std::is_same_v<T, double>;
 
   UpdateRule rule;
   const float* skip_flag;
