@@ -64,7 +64,7 @@ class ParameterUpdate {
         state_(detail::typed_list<T>(operands.written)) {}
 
   const detail::UpdateOperands* operands_;
-  std::vector<Tensor<T>> state_;
+  std::vector<Tensor<T>> state_;  ///< Laid out as `UpdateOperands::written`; the last is unused.
 };
 
 /// Numbers by name, as in `{{"lr", 0.1}, {"momentum", 0.9}}`.
