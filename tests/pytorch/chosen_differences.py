@@ -16,9 +16,11 @@ class Chosen(typing.NamedTuple):
     covers: typing.Callable  # Gives the elements of a `sweep.Difference` that it accounts for.
 
 
-PRODUCTS = "matmul linear conv1d conv2d conv_transpose2d"
-NORMS = "batch_norm layer_norm rms_norm group_norm"
+CONVOLUTIONS = "conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d"
+PRODUCTS = f"matmul linear {CONVOLUTIONS}"
+NORMS = "batch_norm layer_norm rms_norm group_norm instance_norm"
 MEANS = "mean batch_mean avg_pool2d adaptive_avg_pool2d"
+MEANS += " avg_pool1d avg_pool3d adaptive_avg_pool1d adaptive_avg_pool3d"
 CLASS_LOSSES = "cross_entropy soft_cross_entropy nll_loss"
 BCE = "binary_cross_entropy_with_logits"
 INFINITE = ("infinity", "masked", "all masked")
@@ -107,7 +109,7 @@ CHOSEN = [
     Chosen("`logsumexp` of tied values", "logsumexp", shares_a_tie),
     Chosen("`amax` or `amin` with a NaN", "amax amin", goes_to_nan),
     Chosen("`pow` of −0 or −inf", "pow", is_no_square_root),
-    Chosen("of a constant", "layer_norm group_norm", is_constant),
+    Chosen("of a constant", "layer_norm group_norm instance_norm", is_constant),
     Chosen("`softplus` or a binary cross entropy below −88", f"softplus {BCE}", is_below_normal),
     Chosen("to a binary cross entropy's target", BCE, is_absolutely_close),
     Chosen(
@@ -117,5 +119,5 @@ CHOSEN = [
     ),
     Chosen("Batch norm of values beyond 1e19", "batch_norm", overflows_in_moments),
     Chosen("An infinity among the terms", f"{NORMS} {BCE} var", is_another_nonfinite),
-    Chosen("weight is infinite or NaN", "conv1d conv2d conv_transpose2d", meets_nonfinite_weight),
+    Chosen("weight is infinite or NaN", CONVOLUTIONS, meets_nonfinite_weight),
 ]

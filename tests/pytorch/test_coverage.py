@@ -9,6 +9,7 @@ import test_images
 import test_layers
 import test_losses
 import test_operations
+import test_spatial
 import test_training
 
 # These say how a tensor relates to the batch, which PyTorch has no word for.
@@ -41,6 +42,7 @@ class Coverage(unittest.TestCase):
             test_images.WINDOWS,
             test_images.NORMS,
             test_losses.LOSSES,
+            test_spatial.OPERATIONS,
             WITHOUT_COUNTERPART,
         )
         self.check(
@@ -51,7 +53,13 @@ class Coverage(unittest.TestCase):
     def test_every_layer_is_compared(self):
         self.check(
             public_names(r"^(?:struct|class) (?!\w*Options|ConvPadding)(\w+) [:{]", "nn"),
-            test_layers.LAYERS,
+            [*test_layers.LAYERS, *test_spatial.LAYERS],
+        )
+
+    def test_every_layer_that_is_an_alias_is_compared(self):
+        self.check(
+            public_names(r"^using (\w+) = detail::\1<", "nn"),
+            [*test_spatial.LAYERS, *test_spatial.DROPOUTS],
         )
 
     def test_every_schedule_is_compared(self):

@@ -152,8 +152,8 @@ def forward(module, given):
     return rnn.pad_packed_sequence(packed, first, total_length=x.size(int(first)))[0], state
 
 
-def layer_case(name, draw, type_name):
-    settings, inputs = LAYERS[name](draw)
+def layer_case(name, draw, type_name, table=LAYERS):
+    settings, inputs = table[name](draw)
     module = (sequential if name == "Sequential" else getattr(nn, name))(*settings).train(
         draw.flag()
     )

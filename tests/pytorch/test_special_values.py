@@ -12,6 +12,7 @@ import torch
 
 import peer
 import sweep
+import test_spatial
 from cases import ROUNDS
 from chosen_differences import CHOSEN
 from test_images import CONVOLUTIONS, NORMS, WINDOWS
@@ -57,6 +58,7 @@ OPERATIONS = {
     **WINDOWS,
     **NORMS,
     **LOSSES,
+    **test_spatial.OPERATIONS,
     "cast": (torch.Tensor.float, ELEMENTWISE["clone"][1]),
     "div": (with_tensors(operator.truediv), ELEMENTWISE["div"][1]),
     "maximum": (with_tensors(torch.maximum), ELEMENTWISE["maximum"][1]),

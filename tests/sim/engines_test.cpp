@@ -96,6 +96,15 @@ TEST_CASE(
   }
 }
 
+TEST_CASE("no layer of a 3-D U-Net falls to the catch-all engine where another plans") {
+  const OnlyPlanning scope;
+  for (Layer layer : {Layer{1, 32, 64, 3}, Layer{32, 64, 64, 3, 2}, Layer{128, 128, 16, 3},
+                      Layer{64, 64, 32, 3, 1, 2}, Layer{32, 3, 64}}) {
+    layer.is_cube = true;
+    for (const Arithmetic& arithmetic : {strict, tf32, bf16}) check_engines(layer, 2, arithmetic);
+  }
+}
+
 TEST_CASE("layers of few channels avoid the catch-all engine, even at the price of a workspace") {
   const OnlyPlanning scope;
   check_engines({3, 64, 32, 3}, 32, strict);

@@ -24,11 +24,12 @@ struct Layer {
   Index kernel = 1;
   Index stride = 1;
   Index dilation = 1;
+  bool is_cube = false;  ///< Whether it is 3-D, with the same sizes along the depth.
 
   friend std::ostream& operator<<(std::ostream& out, const Layer& layer) {
     return out << layer.inputs << " to " << layer.outputs << " channels, side " << layer.side
                << ", kernel " << layer.kernel << ", stride " << layer.stride << ", dilation "
-               << layer.dilation;
+               << layer.dilation << (layer.is_cube ? ", 3-D" : "");
   }
 };
 
@@ -55,14 +56,21 @@ inline constexpr Pass plain_passes[] = {Pass::forward, Pass::backward_data, Pass
 /// A layer's tensors, each standing for its gradient too.
 struct Convolution {
   Convolution(const Layer& layer, Index batch, DType dtype, Device on = gpu(0))
-      : x(images(batch, layer.inputs, layer.side, dtype, on)),
-        weight(images(layer.outputs, layer.inputs, layer.kernel, dtype, on)),
-        y(images(batch, layer.outputs, (layer.side - 1) / layer.stride + 1, dtype, on)),
+      : x(images(batch, layer, layer.inputs, layer.side, dtype, on)),
+        weight(images(layer.outputs, layer, layer.inputs, layer.kernel, dtype, on)),
+        y(images(batch, layer, layer.outputs, (layer.side - 1) / layer.stride + 1, dtype, on)),
         bias(empty_array(layer.outputs, dtype, on)),
-        geometry{layer.stride, layer.kernel / 2 * layer.dilation, layer.dilation} {}
+        geometry{layer.stride, layer.kernel / 2 * layer.dilation, layer.dilation} {
+    if (!layer.is_cube) return;
+    geometry.depth_stride = layer.stride;
+    geometry.depth_padding = geometry.padding.height;
+    geometry.depth_dilation = layer.dilation;
+  }
 
-  static Array images(Index count, Index channels, Index side, DType dtype, Device on) {
-    const Shape shape{count, channels, side, side};
+  static Array images(Index count, const Layer& layer, Index channels, Index side, DType dtype,
+                      Device on) {
+    Shape shape{count, channels, side, side};
+    if (layer.is_cube) shape.push_back(side);
     return empty_array(shape, channels_last_strides(shape), dtype, on);
   }
 

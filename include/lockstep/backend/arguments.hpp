@@ -39,6 +39,10 @@ struct ConvGeometry {
   Pair padding{0};
   Pair dilation{1};
   std::int64_t groups = 1;
+  // These three apply only to volumes.
+  std::int64_t depth_stride = 1;
+  std::int64_t depth_padding = 0;
+  std::int64_t depth_dilation = 1;
 };
 
 /// Describes a pooling window. The output's size comes from its view, so the last window may extend

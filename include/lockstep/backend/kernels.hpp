@@ -78,7 +78,8 @@ class Kernels {
   /// anything, including 0. `out` is T or Wide<T>, and the bias has the type of `out`.
   virtual void matmul(const View& out, const View& a, const View& b, const Epilogue& epilogue) = 0;
 
-  // Images are [N, C, H, W] and weights [K, C / groups, R, S], all dense and channels-last.
+  // Images are [N, C, H, W] and weights [K, C / groups, R, S], all dense and channels-last. For
+  // volumes, all three have a depth before the height.
   virtual void conv_forward(const View& y, const View& x, const View& weight,
                             const ConvGeometry& geometry, const Epilogue& epilogue) = 0;
   virtual void conv_backward_data(const View& dx, const View& dy, const View& weight,

@@ -26,8 +26,8 @@ struct BatchNormOptions {
 
 namespace detail {
 
-/// Implements `BatchNorm1d` and `BatchNorm2d`. `Layer` is the derived class, which holds the
-/// training flag.
+/// Implements `BatchNorm1d`, `BatchNorm2d` and `BatchNorm3d`. `Layer` is the derived class,
+/// which holds the training flag.
 template <class Layer, Floating T, int Spatial>
 class BatchNorm {
  public:
@@ -76,7 +76,9 @@ class BatchNorm {
   Listed<Parameter<T>> lockstep_listed() const { return {}; }
 
  private:
-  static constexpr const char* name = Spatial == 1 ? "BatchNorm1d" : "BatchNorm2d";
+  static constexpr const char* name = Spatial == 1   ? "BatchNorm1d"
+                                      : Spatial == 2 ? "BatchNorm2d"
+                                                     : "BatchNorm3d";
 
   bool trains() const { return static_cast<const Layer&>(*this).is_training(); }
 
@@ -99,9 +101,10 @@ class BatchNorm {
   void check_input(const Shape& shape) const {
     const bool has_dims = shape.dims() == Spatial + 2 || (Spatial == 1 && shape.dims() == 2);
     if (has_dims && shape[1] == num_features) return;
-    fail<ShapeError>(
-        name, ": the input has shape ", shape, "; give [batch, ", num_features,
-        Spatial == 1 ? concat("] or [batch, ", num_features, ", length]") : ", height, width]");
+    fail<ShapeError>(name, ": the input has shape ", shape, "; give [batch, ", num_features,
+                     Spatial == 1   ? concat("] or [batch, ", num_features, ", length]")
+                     : Spatial == 2 ? ", height, width]"
+                                    : ", depth, height, width]");
   }
 
   /// Returns this batch's weight in the running statistics. For a cumulative average the host waits
@@ -136,11 +139,22 @@ struct BatchNorm2d : detail::BatchNorm<BatchNorm2d<T>, T, 2> {
   LOCKSTEP_DETAIL_MODULE_INTERFACE
 };
 
+/// Normalises each channel of [N, C, D, H, W], as `BatchNorm1d` does.
+template <Floating T = float>
+struct BatchNorm3d : detail::BatchNorm<BatchNorm3d<T>, T, 3> {
+  explicit BatchNorm3d(std::int64_t features, const BatchNormOptions& settings = {})
+      : detail::BatchNorm<BatchNorm3d<T>, T, 3>(features, settings) {}
+
+  LOCKSTEP_DETAIL_MODULE_INTERFACE
+};
+
 }  // namespace nn
 
 template <class T>
 inline constexpr bool detail::fuses_relu<nn::BatchNorm1d<T>> = true;
 template <class T>
 inline constexpr bool detail::fuses_relu<nn::BatchNorm2d<T>> = true;
+template <class T>
+inline constexpr bool detail::fuses_relu<nn::BatchNorm3d<T>> = true;
 
 }  // namespace lockstep

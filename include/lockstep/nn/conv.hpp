@@ -20,7 +20,8 @@ class Conv {
   Conv(std::int64_t inputs, std::int64_t outputs, Size kernel, const Options& settings)
       : in_channels(inputs), out_channels(outputs), kernel_size(kernel), options(settings) {
     const char* name = Spatial == 1 ? "Conv1d" : "Conv2d";
-    check_conv_layer(name, inputs, outputs, kernel, geometry_of(options));
+    check_conv_layer(name, 2, inputs, outputs, {Pair(kernel).height, Pair(kernel).width},
+                     geometry_of(options));
     padding_rule().check(name, geometry_of(options));
     Shape shape{outputs, inputs / options.groups, Pair(kernel).height};
     if (Spatial == 2) shape.push_back(Pair(kernel).width);
@@ -92,7 +93,7 @@ class ConvTranspose2d {
   ConvTranspose2d(std::int64_t inputs, std::int64_t outputs, Pair kernel,
                   const ConvTranspose2dOptions& settings = {})
       : in_channels(inputs), out_channels(outputs), kernel_size(kernel), options(settings) {
-    detail::check_conv_layer("ConvTranspose2d", inputs, outputs, kernel,
+    detail::check_conv_layer("ConvTranspose2d", 2, inputs, outputs, {kernel.height, kernel.width},
                              detail::geometry_of(options));
     const Shape shape{inputs, outputs / options.groups, kernel.height, kernel.width};
     weight = detail::filter_parameter<T>(shape);

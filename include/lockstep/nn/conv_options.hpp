@@ -77,8 +77,9 @@ inline ConvGeometry geometry_of(const nn::ConvTranspose2dOptions& options) {
   return {options.stride, options.padding, options.dilation, options.groups};
 }
 
-void check_conv_layer(const char* layer, std::int64_t inputs, std::int64_t outputs, Pair kernel,
-                      const ConvGeometry& geometry);
+/// Checks a layer's arguments, and returns its kernel's size in each of the `spatial` dimensions.
+Shape check_conv_layer(const char* layer, int spatial, std::int64_t inputs, std::int64_t outputs,
+                       const Shape& kernel, const ConvGeometry& geometry);
 
 /// The padding options that the convolution kernel does not handle: "same", and modes other than
 /// "zeros".

@@ -16,8 +16,8 @@ LOCKSTEP_INLINE void check_momentum(const char* operation, double momentum) {
        "; give the new batch's share of the running statistics, from 0 to 1");
 }
 
-inline void check_batch_norm(const Var& x, const BatchNormArguments& in) {
-  constexpr const char* name = "batch_norm";
+LOCKSTEP_INLINE void check_batch_norm(const char* name, const char* flag, const Var& x,
+                                      const BatchNormArguments& in) {
   if (x.dims() < 2) {
     fail<ShapeError>(name, ": the input has shape ", x.shape(), "; give [batch, channels, ...]");
   }
@@ -39,7 +39,7 @@ inline void check_batch_norm(const Var& x, const BatchNormArguments& in) {
   if (in.running_mean.defined() != in.running_var.defined() ||
       (!in.training && !in.running_mean.defined())) {
     fail(name, ": a running statistic is missing; give both running_mean and running_var, or ",
-         "neither and training = true");
+         "neither and ", flag, " = true");
   }
   if (needs_graph({in.running_mean, in.running_var})) {
     fail(name, ": the running statistics require a gradient, but get none; detach() them");
@@ -118,8 +118,16 @@ inline BatchMoments batch_moments(const Array& rows, bool is_collective, CommSco
   return moments;
 }
 
+/// If the moments' all-reduce is aborted, the kernel behind it still runs, on meaningless values.
+/// It then sees an abort later than this number, and leaves the running statistics as they are.
+inline std::optional<AbortNumber> abort_before_moments() {
+  const Replica* replica = sharded_replica();
+  if (replica == nullptr || !replica->has_peers()) return std::nullopt;
+  return replica->active->last_abort;
+}
+
 LOCKSTEP_INLINE Var batch_norm(const Var& input, const BatchNormArguments& in) {
-  check_batch_norm(input, in);
+  check_batch_norm("batch_norm", "training", input, in);
   const Sharding sharding = batch_norm_sharding(input, in);
   const bool is_collective = in.training && needs_collective(input.sharding());
 
@@ -154,12 +162,7 @@ LOCKSTEP_INLINE Var batch_norm(const Var& input, const BatchNormArguments& in) {
     }
     undo = begin_statistics_update({running[0].state(), running[1].state(), running[2].state()});
   }
-  // If the all-reduce is aborted, the kernel behind it still runs, on meaningless moments. It then
-  // sees an abort later than this number, and leaves the running statistics as they are.
-  std::optional<AbortNumber> last_abort;
-  if (const Replica* replica = sharded_replica(); in.training && replica != nullptr) {
-    if (replica->has_peers()) last_abort = replica->active->last_abort;
-  }
+  const std::optional<AbortNumber> last_abort = in.training ? abort_before_moments() : std::nullopt;
   out.queue().norm_forward(as_channel_matrix(out), statistics.array(),
                            {&rows, moments.parts.if_defined(), weight.if_defined(),
                             bias.if_defined(), residual.if_defined(), in.relu, in.eps, in.momentum,
@@ -175,6 +178,26 @@ LOCKSTEP_INLINE Var batch_norm(const Var& input, const BatchNormArguments& in) {
       BatchNormDerivative{in.training, is_collective, moments.reduced.count, in.eps, in.scope});
   if (result.requires_grad()) result->node->undo = std::move(undo);
   return result;
+}
+
+LOCKSTEP_INLINE std::shared_ptr<const Undo> update_running_statistics(
+    const Array& moments, const BatchNormArguments& in) {
+  const RunningValue mean(in.running_mean);
+  const RunningValue variance(in.running_var);
+  std::shared_ptr<const Undo> undo = begin_statistics_update({mean.state(), variance.state()});
+  // The kernel normalises no rows, as it does for an empty shard.
+  const Array rows = empty_array({0, mean.state().numel()}, moments.dtype, moments.device());
+  moments.queue().norm_forward(rows, empty_array(moments.numel(), moments.dtype, moments.device()),
+                               NormForward{.x = &rows,
+                                           .moments = &moments,
+                                           .eps = in.eps,
+                                           .momentum = in.momentum,
+                                           .running_mean = mean.view(),
+                                           .running_var = variance.view(),
+                                           .last_abort = abort_before_moments()});
+  mean.end_update(in.scope);
+  variance.end_update(in.scope);
+  return undo;
 }
 
 }  // namespace lockstep::detail

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <memory>
+
+#include "lockstep/autograd/undo.hpp"
 #include "lockstep/ops/layer_checks.hpp"
 #include "lockstep/tensor/tensor.hpp"
 
@@ -24,7 +27,16 @@ struct BatchNormArguments {
 /// Throws unless `momentum` makes the running statistics an average.
 void check_momentum(const char* operation, double momentum);
 
+/// `flag` is the caller's name for `in.training`.
+void check_batch_norm(const char* name, const char* flag, const Var& x,
+                      const BatchNormArguments& in);
+
 Var batch_norm(const Var& input, const BatchNormArguments& in);
+
+/// Updates the running mean and variance as a batch norm would whose input had these `moments`,
+/// which are equal on all replicas. Returns what a skipped step needs to undo that, or null.
+std::shared_ptr<const Undo> update_running_statistics(const Array& moments,
+                                                      const BatchNormArguments& in);
 
 }  // namespace detail
 

@@ -1,15 +1,18 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 #include "lockstep/ops/layer_checks.hpp"
 
 namespace lockstep {
 namespace detail {
 
-void check_conv_geometry(const char* operation, const ConvGeometry& geometry);
+/// Each size is one number, or one for each of the `spatial` dimensions.
+ConvGeometry conv_geometry(const char* operation, int spatial, const Shape& stride,
+                           const Shape& padding, const Shape& dilation, std::int64_t groups);
 
-/// Convolves over one or two `spatial` dimensions, and applies a ReLU too if `relu` is set.
+/// Convolves over one to three `spatial` dimensions, and applies a ReLU too if `relu` is set.
 Var convolution(int spatial, const Var& x, const Var& weight, const Var& bias,
                 const ConvGeometry& geometry, bool relu = false);
 
@@ -19,8 +22,8 @@ inline ConvGeometry signal_geometry(std::int64_t stride, std::int64_t padding,
   return {{1, stride}, {0, padding}, {1, dilation}, groups};
 }
 
-Var conv_transpose2d(const Var& x, const Var& weight, const Var& bias, const ConvGeometry& geometry,
-                     Pair output_padding);
+Var conv_transpose(int spatial, const Var& x, const Var& weight, const Var& bias,
+                   const ConvGeometry& geometry, const Shape& output_padding);
 
 }  // namespace detail
 
@@ -46,6 +49,19 @@ Tensor<T> conv1d(const Tensor<T>& x, const Tensor<T>& weight,
                           detail::signal_geometry(stride, padding, dilation, groups)));
 }
 
+/// Like `conv2d`, for [N, C, D, H, W] or [C, D, H, W] with a weight [K, C / groups, Q, R, S]. A
+/// size is one number, or {depth, height, width}.
+template <class... T>
+Tensor<T...> conv3d(const Tensor<T...>& x, const Tensor<T...>& weight,
+                    const std::type_identity_t<Tensor<T...>>& bias = {}, const Shape& stride = 1,
+                    const Shape& padding = 0, const Shape& dilation = 1, std::int64_t groups = 1) {
+  using detail::var;
+  detail::require_real<T...>();
+  return detail::typed<T...>(
+      detail::convolution(3, var(x), var(weight), var(bias),
+                          detail::conv_geometry("conv3d", 3, stride, padding, dilation, groups)));
+}
+
 /// Applies the adjoint of `conv2d`, with a weight [C, K / groups, R, S]. `conv2d` maps several
 /// sizes to the size of `x`, and `output_padding` chooses among them by adding rows and columns on
 /// one side.
@@ -55,8 +71,40 @@ Tensor<T> conv_transpose2d(const Tensor<T>& x, const Tensor<T>& weight,
                            Pair padding = 0, Pair output_padding = 0, std::int64_t groups = 1,
                            Pair dilation = 1) {
   using detail::var;
-  return detail::typed<T>(detail::conv_transpose2d(
-      var(x), var(weight), var(bias), {stride, padding, dilation, groups}, output_padding));
+  return detail::typed<T>(detail::conv_transpose(2, var(x), var(weight), var(bias),
+                                                 {stride, padding, dilation, groups},
+                                                 {output_padding.height, output_padding.width}));
+}
+
+/// Like `conv_transpose2d`, for [N, C, L] or [C, L] with a weight [C, K / groups, S].
+template <class... T>
+Tensor<T...> conv_transpose1d(const Tensor<T...>& x, const Tensor<T...>& weight,
+                              const std::type_identity_t<Tensor<T...>>& bias = {},
+                              const Shape& stride = 1, const Shape& padding = 0,
+                              const Shape& output_padding = 0, std::int64_t groups = 1,
+                              const Shape& dilation = 1) {
+  using detail::var;
+  detail::require_real<T...>();
+  return detail::typed<T...>(detail::conv_transpose(
+      1, var(x), var(weight), var(bias),
+      detail::conv_geometry("conv_transpose1d", 1, stride, padding, dilation, groups),
+      output_padding));
+}
+
+/// Like `conv_transpose2d`, for [N, C, D, H, W] or [C, D, H, W] with a weight
+/// [C, K / groups, Q, R, S]. A size is one number, or {depth, height, width}.
+template <class... T>
+Tensor<T...> conv_transpose3d(const Tensor<T...>& x, const Tensor<T...>& weight,
+                              const std::type_identity_t<Tensor<T...>>& bias = {},
+                              const Shape& stride = 1, const Shape& padding = 0,
+                              const Shape& output_padding = 0, std::int64_t groups = 1,
+                              const Shape& dilation = 1) {
+  using detail::var;
+  detail::require_real<T...>();
+  return detail::typed<T...>(detail::conv_transpose(
+      3, var(x), var(weight), var(bias),
+      detail::conv_geometry("conv_transpose3d", 3, stride, padding, dilation, groups),
+      output_padding));
 }
 
 }  // namespace lockstep

@@ -14,6 +14,8 @@ inline Var conv_forward(const Var& images, const Var& filters, const Var& bias, 
 inline Var conv_backward_data(const Var& gradient, const Var& filters, const Shape& shape,
                               const ConvGeometry& geometry);
 
+inline const char* pass_name(const Var& result) { return result.dims() == 5 ? "conv3d" : "conv2d"; }
+
 /// Returns channels-last memory for the gradient of a weight of `shape`, which is input number
 /// `input` of the node that is running.
 inline Array filter_memory(const BackwardContext& b, int input, const Shape& shape, DType dtype) {
@@ -27,7 +29,7 @@ inline Var conv_backward_filter(const Array& out, const Var& gradient, const Var
   const Var x = channels_last(images);
   out.queue().conv_backward_filter(out, dy.array(), x.array(), geometry);
   Var result(out);
-  record("conv2d", result, {dy, x}, {if_needed_by(x, dy), if_needed_by(dy, x)},
+  record(pass_name(result), result, {dy, x}, {if_needed_by(x, dy), if_needed_by(dy, x)},
          [geometry, y_shape = dy.shape(), x_shape = x.shape()](BackwardContext& b) {
            if (b.needs(0)) b.set(0, conv_forward(b.saved(1), b.grad(), {}, y_shape, geometry));
            if (b.needs(1)) b.set(1, conv_backward_data(b.saved(0), b.grad(), x_shape, geometry));
@@ -42,7 +44,8 @@ inline Var conv_backward_data(const Var& gradient, const Var& filters, const Sha
   const Array out = empty_channels_last(shape, dy);
   out.queue().conv_backward_data(out, dy.array(), weight.array(), geometry);
   Var result(out);
-  record("conv2d", result, {dy, weight}, {if_needed_by(weight, dy), if_needed_by(dy, weight)},
+  record(pass_name(result), result, {dy, weight},
+         {if_needed_by(weight, dy), if_needed_by(dy, weight)},
          [geometry, y_shape = dy.shape(), weight_shape = weight.shape()](BackwardContext& b) {
            const Var grad = channels_last(b.grad());
            if (b.needs(0)) b.set(0, conv_forward(grad, b.saved(1), {}, y_shape, geometry));
@@ -56,10 +59,14 @@ inline Var conv_backward_data(const Var& gradient, const Var& filters, const Sha
 /// Sums the images in `grad` into the gradient of the bias, which is input number `input` of the
 /// node that is running.
 inline Var bias_gradient(const BackwardContext& b, int input, const Var& grad) {
-  if (BackwardContext::creates_graph()) return sum(grad, {0, 2, 3}, false);
+  Shape others = identity_order(grad.dims());
+  others.erase(1);
+  if (BackwardContext::creates_graph()) return sum(grad, others, false);
   const std::int64_t channels = grad.shape()[1];
   const Array sums = b.memory_for(input, channels, 1, wide(grad.dtype()));
-  sums.queue().reduce(Reduce::sum, relabelled(sums, {1, channels, 1, 1}), grad.array());
+  Shape each = Shape::filled(grad.dims(), 1);
+  each[1] = channels;
+  sums.queue().reduce(Reduce::sum, relabelled(sums, each), grad.array());
   return Var(sums);
 }
 
@@ -71,7 +78,7 @@ inline Var conv_forward(const Var& images, const Var& filters, const Var& bias, 
   const Array shifts = dense_if_defined(bias);
   out.queue().conv_forward(out, x.array(), weight.array(), geometry, {shifts.if_defined(), relu});
   Var result(out);
-  record("conv2d", result, {x, weight, bias},
+  record(pass_name(result), result, {x, weight, bias},
          {if_needed_by(weight, x), if_needed_by(x, weight), relu ? result : Var()},
          [geometry, relu, x_shape = x.shape(), weight_shape = weight.shape()](BackwardContext& b) {
            const Var grad =

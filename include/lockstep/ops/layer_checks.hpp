@@ -18,7 +18,9 @@ using OptionalTensor = std::type_identity_t<Tensor<T>>;
 /// dimension comes before them.
 inline bool has_batch_dim(const char* operation, const Var& x, int spatial) {
   if (x.dims() == spatial + 1 || x.dims() == spatial + 2) return x.dims() == spatial + 2;
-  const char* tail = spatial == 1 ? "channels, length]" : "channels, height, width]";
+  const char* tail = spatial == 1   ? "channels, length]"
+                     : spatial == 2 ? "channels, height, width]"
+                                    : "channels, depth, height, width]";
   fail<ShapeError>(operation, ": the input has shape ", x.shape(), "; give [batch, ", tail, " or [",
                    tail);
 }

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "lockstep/ops/borders.hpp"
 #include "lockstep/ops/indexing.hpp"
 #include "lockstep/ops/pad.hpp"
 #include "lockstep/tensor/creation.hpp"
@@ -57,27 +58,30 @@ LOCKSTEP_INLINE void check_pad_mode(const char* operation, std::string_view mode
        ", reflect, replicate or circular");
 }
 
-/// Pads `x` along `dim` with its own elements, which `mode` reflects, replicates or wraps around.
-inline Var padded_with_own_elements(const Var& x, int dim, std::int64_t before, std::int64_t after,
+/// Pads `x` with its own elements, which `mode` reflects, replicates or wraps around.
+inline Var padded_with_own_elements(const Var& x, const Shape& before, const Shape& after,
                                     std::string_view mode) {
-  const std::int64_t size = x.shape()[dim];
+  Borders borders{before, after, Borders::mode_named(mode)};
+  Shape cut_before = before;
+  Shape cut_after = after;
+  for (int d = 0; d < x.dims(); ++d) {
+    cut_before[d] = std::min<std::int64_t>(before[d], 0);
+    cut_after[d] = std::min<std::int64_t>(after[d], 0);
+    borders.before[d] -= cut_before[d];
+    borders.after[d] -= cut_after[d];
+    const std::int64_t size = x.shape()[d];
+    const std::int64_t most = mode == "reflect" ? size - 1 : size + cut_before[d] + cut_after[d];
+    const std::int64_t added = std::max(before[d], after[d]);
+    if ((mode != "replicate" || size == 0) && added > 0 && added > most) {
+      fail<ShapeError>(public_name("pad"), ": dimension ", d, " of ", x.shape(), " is too short ",
+                       "for ", added, " elements of ", mode,
+                       " padding; pad less, or with a constant");
+    }
+  }
+  if (borders.before == before && borders.after == after) return with_borders(x, borders);
   // As in PyTorch, only circular padding crops first, and wraps around what is kept.
-  const std::int64_t cut = std::max<std::int64_t>(-before, 0);
-  const std::int64_t kept = size - cut + std::min<std::int64_t>(after, 0);
-  const std::int64_t most = mode == "reflect" ? size - 1 : kept;
-  if ((mode != "replicate" || size == 0) && std::max(before, after) > most) {
-    fail<ShapeError>(public_name("pad"), ": dimension ", dim, " of ", x.shape(), " is too short ",
-                     "for ", std::max(before, after), " elements of ", mode, " padding; pad less, ",
-                     "or with a constant");
-  }
-  std::vector<std::int64_t> positions;
-  for (std::int64_t i = -before; i < size + after; ++i) {
-    const std::int64_t nearest = std::clamp<std::int64_t>(i, 0, size - 1);
-    positions.push_back(mode == "reflect"    ? 2 * nearest - i
-                        : mode == "circular" ? cut + (i - cut + kept) % kept
-                                             : nearest);
-  }
-  return resampled(x, dim, positions);
+  return mode == "circular" ? with_borders(padded(x, cut_before, cut_after), borders)
+                            : padded(with_borders(x, borders), cut_before, cut_after);
 }
 
 LOCKSTEP_INLINE Var pad(const Var& x, const std::vector<std::int64_t>& amounts,
@@ -110,13 +114,19 @@ LOCKSTEP_INLINE Var pad(const Var& x, const std::vector<std::int64_t>& amounts,
   }
 
   const Composite steps(name);
-  if (mode == "constant") return with_sharding(padded(x, before, after, value), sharding);
-  Var result = x;
-  for (int d = 0; d < x.dims(); ++d) {
-    if (before[d] != 0 || after[d] != 0)
-      result = padded_with_own_elements(result, d, before[d], after[d], mode);
+  return with_sharding(mode == "constant" ? padded(x, before, after, value)
+                                          : padded_with_own_elements(x, before, after, mode),
+                       sharding);
+}
+
+LOCKSTEP_INLINE Var pad2d(const char* layer, const Var& x, const Shape& amounts,
+                          std::string_view mode) {
+  has_batch_dim(layer, x, 2);
+  if (amounts.dims() != 1 && amounts.dims() != 4) {
+    fail<ShapeError>(layer, ": padding is ", amounts,
+                     "; give one number, or {left, right, top, bottom}");
   }
-  return with_sharding(result.identity() == x.identity() ? clone(x) : std::move(result), sharding);
+  return pad(x, amounts.dims() == 1 ? Shape::filled(4, amounts[0]) : amounts, mode, 0);
 }
 
 }  // namespace lockstep::detail

@@ -21,6 +21,9 @@ void check_pad_mode(const char* operation, std::string_view mode, std::string_vi
 Var pad(const Var& x, const std::vector<std::int64_t>& amounts, std::string_view mode,
         Scalar value);
 
+/// Pads images for a layer, whose `amounts` are four, or one for all sides.
+Var pad2d(const char* layer, const Var& x, const Shape& amounts, std::string_view mode);
+
 }  // namespace detail
 
 /// Pads `x`. `amounts` come in pairs, before and after, from the last dimension back, and negative

@@ -9,40 +9,56 @@
 #include "lockstep/ops/layer_checks.hpp"
 #include "lockstep/ops/pad.hpp"
 #include "lockstep/ops/pooling.hpp"
+#include "lockstep/ops/spatial.hpp"
 #include "lockstep/ops/statistics.hpp"
 #include "lockstep/ops/windows.hpp"
 
 namespace lockstep::detail {
 
-/// Checks the geometry against images of `shape`, and returns the result's shape.
-inline Shape pooled_shape(const char* operation, Shape shape, const PoolGeometry& geometry,
-                          bool ceil_mode) {
-  check_at_least(operation, "kernel_size", geometry.kernel, 1);
-  check_at_least(operation, "stride", geometry.stride, 1);
-  check_at_least(operation, "padding", geometry.padding, 0);
-  check_at_least(operation, "dilation", geometry.dilation, 1);
-  const Pair image = image_size(shape);
-  const auto windows = [&](std::int64_t Pair::* side) {
-    const std::int64_t padding = geometry.padding.*side;
-    const std::int64_t stride = geometry.stride.*side;
-    if (2 * padding > geometry.kernel.*side) {
-      fail<ShapeError>(operation, ": padding ", geometry.padding, " is more than half of ",
-                       "kernel_size ", geometry.kernel, "; pad the input with pad() instead");
+LOCKSTEP_INLINE PoolWindow checked_window(const char* operation, const PoolWindow& given,
+                                          int spatial) {
+  const Shape kernel = per_dimension(operation, "kernel_size", given.kernel, spatial, 1);
+  return {
+      kernel,
+      given.stride.empty() ? kernel : per_dimension(operation, "stride", given.stride, spatial, 1),
+      per_dimension(operation, "padding", given.padding, spatial, 0),
+      per_dimension(operation, "dilation", given.dilation, spatial, 1)};
+}
+
+LOCKSTEP_INLINE Shape pooled_sizes(const char* operation, const Shape& image,
+                                   const PoolWindow& window, bool ceil_mode) {
+  Shape sizes = image;
+  for (int d = 0; d < image.dims(); ++d) {
+    const std::int64_t padding = window.padding[d];
+    const std::int64_t stride = window.stride[d];
+    if (2 * padding > window.kernel[d]) {
+      fail<ShapeError>(operation, ": padding ", sides(window.padding), " is more than half of ",
+                       "kernel_size ", sides(window.kernel), "; pad the input with pad() instead");
     }
-    const std::int64_t span = window_span(geometry.kernel.*side, geometry.dilation.*side);
-    const std::int64_t room = image.*side + 2 * padding - span + (ceil_mode ? stride - 1 : 0);
-    if (room < 0 || image.*side == 0) {
-      fail<ShapeError>(operation, ": a window of ", geometry.kernel, " with dilation ",
-                       geometry.dilation, " does not fit an image of ", image, " with padding ",
-                       geometry.padding, "; use a larger input or a smaller kernel_size");
+    const std::int64_t span = window_span(window.kernel[d], window.dilation[d]);
+    const std::int64_t room = image[d] + 2 * padding - span + (ceil_mode ? stride - 1 : 0);
+    if (room < 0 || image[d] == 0) {
+      fail<ShapeError>(operation, ": a window of ", sides(window.kernel), " with dilation ",
+                       sides(window.dilation), " does not fit an input of ", sides(image),
+                       " with padding ", sides(window.padding),
+                       "; use a larger input or a smaller kernel_size");
     }
     // In ceil mode, the last window is dropped if it would start in the padding past the image.
     const std::int64_t last = room / stride;
-    return ceil_mode && last * stride >= image.*side + padding ? last : last + 1;
-  };
-  shape[2] = windows(&Pair::height);
-  shape[3] = windows(&Pair::width);
-  return shape;
+    sizes[d] = ceil_mode && last * stride >= image[d] + padding ? last : last + 1;
+  }
+  return sizes;
+}
+
+/// Checks the geometry against images of `shape`, and returns the result's shape.
+inline Shape pooled_shape(const char* operation, const Shape& shape, const PoolGeometry& geometry,
+                          bool ceil_mode) {
+  const auto both = [](Pair pair) { return Shape{pair.height, pair.width}; };
+  const PoolWindow window{both(geometry.kernel), both(geometry.stride), both(geometry.padding),
+                          both(geometry.dilation)};
+  const Shape sizes = pooled_sizes(operation, last_sizes(shape, 2),
+                                   checked_window(operation, window, 2), ceil_mode);
+  return {shape[0], shape[1], sizes[0], sizes[1]};
 }
 
 /// Applies `function` to [N, C, H, W] or [C, H, W] as one composite operation, and sets the
@@ -123,7 +139,8 @@ inline Var window_means(const Var& x, const Windows& windows, const std::vector<
 LOCKSTEP_INLINE Var avg_pool2d(const Var& x, const PoolGeometry& geometry, bool ceil_mode,
                                bool count_include_pad, std::optional<std::int64_t> divisor) {
   constexpr const char* name = "avg_pool2d";
-  if (divisor == 0) fail(name, ": divisor_override is 0; give another number, or leave it out");
+  if (divisor == 0)
+    fail(public_name(name), ": divisor_override is 0; give another number, or leave it out");
   return on_planes(name, x, true, [&](const Var& images) {
     const Pair size = image_size(images.shape());
     const Pair count = image_size(pooled_shape(name, images.shape(), geometry, ceil_mode));
@@ -149,8 +166,10 @@ LOCKSTEP_INLINE Var avg_pool2d(const Var& x, const PoolGeometry& geometry, bool 
 }
 
 /// Adaptive windows may overlap and differ in length. This replaces `x` with its `count` windows
-/// along `dim`, side by side and padded with zeros to one length, and returns their true lengths.
-inline std::vector<std::int64_t> unfold_adaptive_windows(Var& x, int dim, std::int64_t count) {
+/// along `dim`, side by side and padded to one length, and returns their true lengths. The padding
+/// is zeros, or with `repeats` the window's last element.
+inline std::vector<std::int64_t> unfold_adaptive_windows(Var& x, int dim, std::int64_t count,
+                                                         bool repeats = false) {
   const std::int64_t size = x.shape()[dim];
   if (size % count == 0) return std::vector<std::int64_t>(count, size / count);
   std::vector<std::int64_t> lengths;
@@ -162,10 +181,12 @@ inline std::vector<std::int64_t> unfold_adaptive_windows(Var& x, int dim, std::i
   std::vector<std::int64_t> positions;
   for (std::int64_t i = 0; i < count; ++i) {
     for (std::int64_t k = 0; k < longest; ++k) {
-      positions.push_back(k < lengths[i] ? i * size / count + k : size);
+      const std::int64_t inside = i * size / count + std::min(k, lengths[i] - 1);
+      positions.push_back(k < lengths[i] || repeats ? inside : size);
     }
   }
-  x = resampled(padded_images(x, 0, dim == 2 ? Pair(1, 0) : Pair(0, 1)), dim, positions);
+  x = resampled(repeats ? x : padded_images(x, 0, dim == 2 ? Pair(1, 0) : Pair(0, 1)), dim,
+                positions);
   return lengths;
 }
 
@@ -183,6 +204,14 @@ LOCKSTEP_INLINE Var adaptive_avg_pool2d(const Var& x, Pair size) {
     const Pair kernel(std::ranges::max(rows), std::ranges::max(columns));
     return window_means(images, {kernel, kernel, size}, rows, columns);
   });
+}
+
+LOCKSTEP_INLINE Var adaptive_maxima(const Var& x, Pair size) {
+  Var images = x;
+  const auto rows = unfold_adaptive_windows(images, x.dims() - 2, size.height, true);
+  const auto columns = unfold_adaptive_windows(images, x.dims() - 1, size.width, true);
+  const Pair kernel(std::ranges::max(rows), std::ranges::max(columns));
+  return max_pool2d(images, {kernel, kernel}, false);
 }
 
 }  // namespace lockstep::detail

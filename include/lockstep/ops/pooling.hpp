@@ -13,10 +13,26 @@ inline PoolGeometry pool_geometry(Pair kernel, Pair stride, Pair padding, Pair d
   return {kernel, stride == Pair() ? kernel : stride, padding, dilation};
 }
 
+/// A window in any number of dimensions. An empty `stride` means the kernel's size.
+struct PoolWindow {
+  Shape kernel;
+  Shape stride;
+  Shape padding;
+  Shape dilation;
+};
+
+/// Returns the window with a size for each of the `spatial` dimensions.
+PoolWindow checked_window(const char* operation, const PoolWindow& given, int spatial);
+/// Checks that such a window fits an input with these spatial sizes, and returns the result's.
+Shape pooled_sizes(const char* operation, const Shape& image, const PoolWindow& window,
+                   bool ceil_mode);
+
 Var max_pool2d(const Var& x, PoolGeometry geometry, bool ceil_mode);
 Var avg_pool2d(const Var& x, const PoolGeometry& geometry, bool ceil_mode, bool count_include_pad,
                std::optional<std::int64_t> divisor);
 Var adaptive_avg_pool2d(const Var& x, Pair size);
+/// Returns the maxima of the same windows, as a step of a composite operation.
+Var adaptive_maxima(const Var& x, Pair size);
 
 }  // namespace detail
 

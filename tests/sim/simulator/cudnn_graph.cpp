@@ -45,22 +45,39 @@ double scale(const Descriptor& operation, cudnnBackendAttributeName_t name, doub
 template <class Visit>
 void for_each_tap(const Descriptor& convolution, const Tensor& x, const Tensor& w, const Tensor& y,
                   const Visit& visit) {
-  const auto padding = convolution.list<Index>(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS);
-  const auto stride = convolution.list<Index>(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES);
-  const auto dilation = convolution.list<Index>(CUDNN_ATTR_CONVOLUTION_DILATIONS);
+  // An image is a volume of depth 1.
+  const auto sides = [&](cudnnBackendAttributeName_t name, Index along_depth) {
+    std::vector<Index> values = convolution.list<Index>(name);
+    if (values.size() == 2) values.insert(values.begin(), along_depth);
+    return values;
+  };
+  const auto padding = sides(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, 0);
+  const auto stride = sides(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, 1);
+  const auto dilation = sides(CUDNN_ATTR_CONVOLUTION_DILATIONS, 1);
   const bool flips = convolution.list<cudnnConvolutionMode_t>(
                          CUDNN_ATTR_CONVOLUTION_CONV_MODE)[0] == CUDNN_CONVOLUTION;
+  const std::array<Index, 3> taps{w.depth, w.height(), w.size[3]};
+  const std::array<Index, 3> extent{x.depth, x.height(), x.size[3]};
+  // Returns where a tap of an output reads along spatial dimension `d`, or -1 in the padding.
+  const auto place = [&](int d, Index output, Index tap) {
+    const Index at =
+        output * stride[d] - padding[d] + (flips ? taps[d] - 1 - tap : tap) * dilation[d];
+    return at < extent[d] ? at : -1;
+  };
   const Index filters_per_group = w.size[0] / (x.size[1] / w.size[1]);
+  const Index height = y.height();
   y.for_each([&](Index n, Index k, Index p, Index q) {
     const Index channel = k / filters_per_group * w.size[1];
-    for (Index r = 0; r < w.size[2]; ++r) {
-      const Index row = p * stride[0] - padding[0] + (flips ? w.size[2] - 1 - r : r) * dilation[0];
-      if (row < 0 || row >= x.size[2]) continue;
-      for (Index s = 0; s < w.size[3]; ++s) {
-        const Index column =
-            q * stride[1] - padding[1] + (flips ? w.size[3] - 1 - s : s) * dilation[1];
-        if (column < 0 || column >= x.size[3]) continue;
-        visit(x.at(n, channel, row, column), w.at(k, 0, r, s), y.at(n, k, p, q));
+    for (Index t = 0; t < taps[0]; ++t) {
+      const Index slice = place(0, p / height, t);
+      for (Index r = 0; slice >= 0 && r < taps[1]; ++r) {
+        const Index row = place(1, p % height, r);
+        for (Index s = 0; row >= 0 && s < taps[2]; ++s) {
+          const Index column = place(2, q, s);
+          if (column < 0) continue;
+          visit(x.at(n, channel, slice * extent[1] + row, column), w.at(k, 0, t * taps[1] + r, s),
+                y.at(n, k, p, q));
+        }
       }
     }
   });

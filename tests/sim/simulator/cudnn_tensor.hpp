@@ -16,11 +16,14 @@ namespace lockstep::sim {
 using Index = std::int64_t;
 using Values = std::vector<double>;
 
+/// A tensor of five dimensions is held as one of four, whose rows run through all its slices.
 struct Tensor {
   Index id = 0;
   Real type = Real::float32;
   std::vector<Index> size;
   std::vector<Index> stride;
+  Index depth = 1;
+  Index depth_stride = 0;
   bool is_virtual = false;
   bool is_by_value = false;
   cudnnDataType_t data_type{};
@@ -32,7 +35,14 @@ struct Tensor {
         is_virtual(tensor.is_set(CUDNN_ATTR_TENSOR_IS_VIRTUAL)),
         is_by_value(tensor.is_set(CUDNN_ATTR_TENSOR_IS_BY_VALUE)),
         data_type(tensor.list<cudnnDataType_t>(CUDNN_ATTR_TENSOR_DATA_TYPE)[0]) {
-    require(size.size() == 4, "only tensors of four dimensions are simulated");
+    if (size.size() == 5) {
+      depth = size[2];
+      depth_stride = stride[2];
+      size.erase(size.begin() + 2);
+      stride.erase(stride.begin() + 2);
+      size[2] *= depth;
+    }
+    require(size.size() == 4, "only tensors of four or five dimensions are simulated");
     require(count() > 0, "a tensor is empty");
     switch (data_type) {
       case CUDNN_DATA_BFLOAT16: type = Real::bfloat16; break;
@@ -52,9 +62,11 @@ struct Tensor {
 
   Index count() const { return size[0] * size[1] * size[2] * size[3]; }
 
+  /// The number of rows in one slice.
+  Index height() const { return size[2] / depth; }
+
   std::size_t extent_bytes() const {
-    Index last = 0;
-    for (int d = 0; d < 4; ++d) last += (size[d] - 1) * stride[d];
+    const Index last = offset(size[0] - 1, size[1] - 1, size[2] - 1, size[3] - 1);
     return static_cast<std::size_t>(last + 1) * size_of(type);
   }
 
@@ -84,7 +96,9 @@ struct Tensor {
   }
 
   Index offset(Index n, Index c, Index h, Index w) const {
-    return n * stride[0] + c * stride[1] + h * stride[2] + w * stride[3];
+    const Index row =
+        depth == 1 ? h * stride[2] : h / height() * depth_stride + h % height() * stride[2];
+    return n * stride[0] + c * stride[1] + row + w * stride[3];
   }
 };
 

@@ -7,7 +7,7 @@
 #include "lockstep/backend/backend.hpp"
 #include "lockstep/backend/cpu/allocator.hpp"
 #include "lockstep/backend/cpu/clip.hpp"
-#include "lockstep/backend/cpu/conv.hpp"
+#include "lockstep/backend/cpu/conv3d.hpp"
 #include "lockstep/backend/cpu/copy.hpp"
 #include "lockstep/backend/cpu/cross_entropy.hpp"
 #include "lockstep/backend/cpu/fused.hpp"
@@ -91,14 +91,17 @@ class CpuQueue final : public Queue {
   }
   void conv_forward(const View& y, const View& x, const View& weight, const ConvGeometry& geometry,
                     const Epilogue& epilogue) override {
+    if (x.dims() == 5) return run<cpu::conv3d_forward>(y, x, weight, geometry, epilogue);
     run<cpu::conv_forward>(y, x, weight, geometry, epilogue);
   }
   void conv_backward_data(const View& dx, const View& dy, const View& weight,
                           const ConvGeometry& geometry) override {
+    if (dx.dims() == 5) return run<cpu::conv3d_backward_data>(dx, dy, weight, geometry);
     run<cpu::conv_backward_data>(dx, dy, weight, geometry);
   }
   void conv_backward_filter(const View& dweight, const View& dy, const View& x,
                             const ConvGeometry& geometry) override {
+    if (x.dims() == 5) return run<cpu::conv3d_backward_filter>(dweight, dy, x, geometry);
     run<cpu::conv_backward_filter>(dweight, dy, x, geometry);
   }
   void max_pool(const View& y, const View& winners, const View& x,

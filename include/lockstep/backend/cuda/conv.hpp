@@ -114,10 +114,11 @@ class Convolutions {
   static ConvProblem problem_of(const ConvCall& call, const Epilogue& fused) {
     return {call.pass,
             call.x.dtype,
+            call.x.dims() - 2,
             {sizes_of(call.x), sizes_of(call.weight), sizes_of(call.y)},
-            height_width(call.geometry.stride),
-            height_width(call.geometry.padding),
-            height_width(call.geometry.dilation),
+            sides_of(call.geometry.depth_stride, call.geometry.stride),
+            sides_of(call.geometry.depth_padding, call.geometry.padding),
+            sides_of(call.geometry.depth_dilation, call.geometry.dilation),
             {alignment_of(call.x.data), alignment_of(call.weight.data), alignment_of(call.y.data),
              fused.bias != nullptr ? alignment_of(fused.bias->data) : 0},
             fused.relu,
@@ -126,9 +127,13 @@ class Convolutions {
             modes().allow_nondeterministic};
   }
   static ConvProblem::Sizes sizes_of(const View& view) {
-    return {view.shape[0], view.shape[1], view.shape[2], view.shape[3]};
+    Shape shape = view.shape;
+    if (shape.dims() == 4) shape.insert(2, 1);
+    return {shape[0], shape[1], shape[2], shape[3], shape[4]};
   }
-  static ConvProblem::HeightWidth height_width(Pair pair) { return {pair.height, pair.width}; }
+  static ConvProblem::Sides sides_of(Index depth, Pair pair) {
+    return {depth, pair.height, pair.width};
+  }
 
   /// Runs the problem with its cached plan, or searches for one. Returns false if there is none. If
   /// the cached plan's workspace no longer fits, the plan is replaced, because each failed
@@ -155,11 +160,17 @@ class Convolutions {
 
   [[noreturn]] void refuse(const Launcher& launcher, const ConvCall& call) const {
     constexpr const char* passes[] = {"result", "input's gradient", "weight's gradient"};
+    const ConvGeometry& g = call.geometry;
+    const auto shown = [&](Index depth, Pair pair) {
+      if (call.x.dims() == 4) return concat(pair);
+      return concat("(", depth, ", ", pair.height, ", ", pair.width, ")");
+    };
     const std::string what =
-        concat("conv2d: cuDNN has no plan on ", launcher.gpu().device(), " for the ",
-               passes[static_cast<int>(call.pass)], " with a ", call.x.dtype, " input of ",
-               call.x.shape, ", weight ", call.weight.shape, ", stride ", call.geometry.stride,
-               ", padding ", call.geometry.padding, " and dilation ", call.geometry.dilation, ": ");
+        concat("conv", call.x.dims() - 2, "d: cuDNN has no plan on ", launcher.gpu().device(),
+               " for the ", passes[static_cast<int>(call.pass)], " with a ", call.x.dtype,
+               " input of ", call.x.shape, ", weight ", call.weight.shape, ", stride ",
+               shown(g.depth_stride, g.stride), ", padding ", shown(g.depth_padding, g.padding),
+               " and dilation ", shown(g.depth_dilation, g.dilation), ": ");
     if (unavailable_bytes_ != PlanSearch::no_shortage) {
       fail<OutOfMemory>(
           what, "there is no memory for a workspace of ", unavailable_bytes_,

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <compare>
+#include <cstddef>
 #include <cstdint>
 #include <deque>
 #include <vector>
@@ -21,15 +22,16 @@ enum ConvTensor : std::uint8_t { conv_x, conv_weight, conv_y, conv_bias };
 
 /// Everything that the choice of a plan depends on. It is the key of the plan cache.
 struct ConvProblem {
-  using Sizes = std::array<Index, 4>;
-  using HeightWidth = std::array<Index, 2>;
+  using Sizes = std::array<Index, 5>;  ///< N, C, D, H, W, where images have a depth of 1.
+  using Sides = std::array<Index, 3>;  ///< Along the depth, the height and the width.
 
   ConvPass pass;
   DType dtype;
+  int spatial;  ///< Is 2 for images, and 3 for volumes.
   std::array<Sizes, 3> shapes;
-  HeightWidth stride;
-  HeightWidth padding;
-  HeightWidth dilation;
+  Sides stride;
+  Sides padding;
+  Sides dilation;
   /// In bytes, indexed by `ConvTensor` as `shapes` is. The bias's entry is zero if there is no
   /// bias.
   std::array<Index, 4> alignments;
@@ -64,7 +66,7 @@ class ConvGraph {
     add_convolution(x, weight, latest);
     if (problem.has_bias()) {
       const Handle sum = problem.relu ? virtual_tensor() : y;
-      const Handle bias = real_tensor(conv_bias, {1, problem.shapes[conv_y][1], 1, 1});
+      const Handle bias = real_tensor(conv_bias, {1, problem.shapes[conv_y][1], 1, 1, 1});
       add_pointwise(CUDNN_POINTWISE_ADD, sum, latest, bias);
       latest = sum;
     }
@@ -119,15 +121,22 @@ class ConvGraph {
   Descriptor& add(cudnnBackendDescriptorType_t type) { return parts_.emplace_back(type); }
   cudnnDataType_t compute_type() const { return cudnn_type(wide(problem_.dtype)); }
 
-  /// Dimensions are always in the order N, C, H, W. Only the strides say that C is innermost.
+  /// Dimensions are always in the order N, C, D, H, W, and images have no D. Only the strides say
+  /// that C is innermost.
   Descriptor& tensor(Index id, cudnnDataType_t type, const ConvProblem::Sizes& sizes,
                      Index alignment) {
-    const Index strides[] = {sizes[1] * sizes[2] * sizes[3], 1, sizes[1] * sizes[3], sizes[1]};
+    Shape dims{sizes[0], sizes[1], sizes[2], sizes[3], sizes[4]};
+    const Index slice = sizes[1] * sizes[3] * sizes[4];
+    Shape strides{slice * sizes[2], 1, slice, sizes[1] * sizes[4], sizes[1]};
+    if (problem_.spatial == 2) {
+      dims.erase(2);
+      strides.erase(2);
+    }
     return add(CUDNN_BACKEND_TENSOR_DESCRIPTOR)
         .set(CUDNN_ATTR_TENSOR_UNIQUE_ID, id)
         .set(CUDNN_ATTR_TENSOR_DATA_TYPE, type)
-        .set_all(CUDNN_ATTR_TENSOR_DIMENSIONS, sizes.data(), 4)
-        .set_all(CUDNN_ATTR_TENSOR_STRIDES, strides, 4)
+        .set_all(CUDNN_ATTR_TENSOR_DIMENSIONS, dims.begin(), dims.size())
+        .set_all(CUDNN_ATTR_TENSOR_STRIDES, strides.begin(), strides.size())
         .set(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, alignment);
   }
 
@@ -144,15 +153,17 @@ class ConvGraph {
   }
 
   void add_convolution(Handle x, Handle weight, Handle y) {
+    const auto count = static_cast<std::size_t>(problem_.spatial);
+    const std::size_t first = 3 - count;
     const Handle settings =
         add(CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR)
             .set(CUDNN_ATTR_CONVOLUTION_COMP_TYPE, compute_type())
             .set(CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_CROSS_CORRELATION)
-            .set(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, Index{2})
-            .set_all(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, problem_.padding.data(), 2)
-            .set_all(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, problem_.padding.data(), 2)
-            .set_all(CUDNN_ATTR_CONVOLUTION_DILATIONS, problem_.dilation.data(), 2)
-            .set_all(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, problem_.stride.data(), 2)
+            .set(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, Index{problem_.spatial})
+            .set_all(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, &problem_.padding[first], count)
+            .set_all(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, &problem_.padding[first], count)
+            .set_all(CUDNN_ATTR_CONVOLUTION_DILATIONS, &problem_.dilation[first], count)
+            .set_all(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, &problem_.stride[first], count)
             .finalize();
     const PassNames& names = pass_names[static_cast<int>(problem_.pass)];
     Descriptor& operation = add(names.type);

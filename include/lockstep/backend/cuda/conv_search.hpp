@@ -152,7 +152,9 @@ class PlanSearch {
   /// or twice the size of the tensors if that is more.
   Index modest_workspace() const {
     Index elements = 0;
-    for (const auto& sizes : problem_.shapes) elements += sizes[0] * sizes[1] * sizes[2] * sizes[3];
+    for (const auto& sizes : problem_.shapes) {
+      elements += sizes[0] * sizes[1] * sizes[2] * sizes[3] * sizes[4];
+    }
     return std::max(Index{256} << 20, 2 * elements * static_cast<Index>(size_of(problem_.dtype)));
   }
 
