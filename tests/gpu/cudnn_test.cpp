@@ -58,4 +58,23 @@ TEST_CASE("engines with their default knobs compute dilated convolutions in stri
   }
 }
 
+TEST_CASE("3-D convolutions in NDHWC memory, in every type") {
+  const Shape shape{2, 8, 6, 10, 12};
+  const ConvGeometry geometry{.padding = 1, .depth_padding = 1};
+  Values expected(shape.numel(), 8);
+  for_each_element(shape, [&](Index i, const Shape& at) {
+    for (int d = 2; d < 5; ++d) expected[i] *= at[d] > 0 && at[d] + 1 < shape[d] ? 3 : 2;
+  });
+  for (const DType dtype : real_types) {
+    INFO(dtype);
+    const Array weight = ones({8, 8, 3, 3, 3}, dtype);
+    const Array y = output(shape, dtype, Layout::channels_last);
+    queue().conv_forward(y, ones(shape, dtype), weight, geometry, {});
+    check_equal(y, expected);
+    const Array dx = output(shape, dtype, Layout::channels_last);
+    queue().conv_backward_data(dx, ones(shape, dtype), weight, geometry);
+    check_equal(dx, expected);
+  }
+}
+
 }  // namespace lockstep::test::real_cudnn

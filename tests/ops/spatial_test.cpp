@@ -58,6 +58,16 @@ TEST_CASE("conv3d and conv_transpose3d match plain loops") {
                {1, 4}, {10, 102, 20, 200});
 }
 
+TEST_CASE("conv3d of slices so large that the CPU takes one at a time") {
+  const Real x = expand(counting({1, 3, 1, 1}), {1, 3, 32, 33}).contiguous().requires_grad(true);
+  const Real w = reals({1, 10}, {1, 1, 2, 1, 1}).requires_grad(true);
+  const Real y = conv3d(x, w);
+  check_values(mean(y, {2, 3}), {1, 2}, {10, 21});
+  sum(y).backward();
+  check_values(mean(*x.grad(), {2, 3}), {1, 3}, {1, 11, 10});
+  check_values(*w.grad(), w.shape(), {1056, 3 * 1056});
+}
+
 TEST_CASE("pooling of signals and volumes") {
   const Real signal = reals({1, 5, 2, 4, 3}, {1, 5});
   check_values(max_pool1d(signal, 2, {}, 0, 1, true), {1, 3}, {5, 4, 3});
@@ -87,6 +97,11 @@ TEST_CASE("pixel_shuffle and the padding layers move pixels, and keep channels-l
   CHECK(nn::ReplicationPad2d(1)(last).strides()[1] == 1);
   check_values(nn::ReflectionPad2d({2, 0, 0, 1})(counting({1, 2, 3})), {1, 3, 5},
                {2, 1, 0, 1, 2, 5, 4, 3, 4, 5, 2, 1, 0, 1, 2});
+  check_values(pad(counting({1, 10}), {0, 9}, "reflect"), {1, 19},
+               {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 8, 7, 6, 5, 4, 3, 2, 1, 0});
+  check_values(gradient_of([](const Real& v) { return pad(v, {9, 0}, "reflect") * counting(19); },
+                           counting({1, 10})),
+               {1, 10}, {9, 18, 18, 18, 18, 18, 18, 18, 18, 18});
   check_values(nn::ReplicationPad2d({-1, 2, 1, 0})(counting({1, 1, 3})), {1, 2, 4},
                {1, 2, 2, 2, 1, 2, 2, 2});
 }

@@ -48,6 +48,13 @@ def meets_nonfinite_weight(d):
     return d.ours.isnan() & ~d.case.x(1).isfinite().all()
 
 
+def skips_padding(d):
+    """PyTorch's formula multiplies a zero of the padding by an infinity or a NaN."""
+    is_depthwise = d.case.x(1).shape[1] == 1 and d.case.arguments[6] > 1
+    is_special = not all(values.isfinite().all() for values in reals(d))
+    return d.exact.isnan() & ~d.ours.isnan() & (is_depthwise and is_special)
+
+
 def has_no_weight(d):
     """An infinite logit makes PyTorch's formula NaN, whatever the term's weight."""
     has_infinity = any(values.isinf().any() for values in reals(d))
@@ -120,4 +127,5 @@ CHOSEN = [
     Chosen("Batch norm of values beyond 1e19", "batch_norm", overflows_in_moments),
     Chosen("An infinity among the terms", f"{NORMS} {BCE} var", is_another_nonfinite),
     Chosen("weight is infinite or NaN", CONVOLUTIONS, meets_nonfinite_weight),
+    Chosen("A depthwise convolution", "conv3d conv_transpose1d conv_transpose3d", skips_padding),
 ]

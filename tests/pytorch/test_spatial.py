@@ -58,7 +58,7 @@ def transposed_arguments(spatial, r):
     inputs, outputs, groups = channels_and_groups(r)
     *settings, dilation = transposed_settings(r, spatial)
     return (
-        planes(r, spatial, 1, groups * inputs),
+        planes(r, spatial, 3, groups * inputs),
         r.reals([groups * inputs, outputs, *sizes(r, spatial, 1, 3)]),
         r.maybe(r.reals([groups * outputs])),
         *settings,
@@ -86,6 +86,8 @@ def with_default_stride(function):
 
 
 def adaptive_arguments(spatial, r):
+    if spatial == 1 and r.random() < 0.3:
+        return r.batch(r.size(1), r.randint(130, 200)), r.randint(1, 2)
     return planes(r, spatial), setting(r, spatial, 1, 5)
 
 
@@ -103,6 +105,8 @@ def unshuffle_arguments(r):
 def pad_arguments(r):
     spatial = r.randint(1, 3)
     mode = r.choice(["reflect", "replicate", "circular"])
+    if r.random() < 0.25:
+        return r.reals([2, 2, 13, 14]), sizes(r, 4, 6, 12), mode
     return planes(r, spatial, 4), sizes(r, 2 * spatial, -1, 3), mode
 
 
@@ -134,8 +138,15 @@ def depth_arguments(r):
     return r.reals(r.shape(1)), p, r.choice(["row", "batch"]), training
 
 
+def layers(name, dims, draw):
+    return {f"{name}{d}d": functools.partial(draw, d) for d in dims}
+
+
 def family(name, dims, draw, wrap=lambda function: function):
-    return {f"{name}{d}d": (wrap(getattr(F, f"{name}{d}d")), functools.partial(draw, d)) for d in dims}
+    return {
+        key: (wrap(getattr(F, key)), arguments)
+        for key, arguments in layers(name, dims, draw).items()
+    }
 
 
 CONVOLUTIONS = {
@@ -169,11 +180,13 @@ OPERATIONS = {**CONVOLUTIONS, **WINDOWS, **NORMS, **DROPOUTS}
 
 def conv3d_layer(r):
     inputs, outputs, groups = channels_and_groups(r)
-    stride, padding = r.choice([(setting(r, 3, 1, 2), setting(r, 3, 0, 2)), (1, "same"), (1, "valid")])
+    numbers = setting(r, 3, 1, 2), setting(r, 3, 0, 2)
+    stride, padding = r.choice([numbers, (1, "same"), (1, "valid")])
     mode = r.choice(["zeros", "zeros", "reflect", "replicate", "circular"])
     kernel, dilation = setting(r, 3, 1, 3), setting(r, 3, 1, 2)
+    channels = groups * inputs, groups * outputs
     return (
-        [groups * inputs, groups * outputs, kernel, stride, padding, dilation, groups, r.flag(), mode],
+        [*channels, kernel, stride, padding, dilation, groups, r.flag(), mode],
         planes(r, 3, 4, groups * inputs),
     )
 
@@ -184,7 +197,7 @@ def transposed_layer(spatial, r):
     kernel = setting(r, spatial, 1, 3)
     return (
         [groups * inputs, groups * outputs, kernel, *settings, groups, r.flag(), dilation],
-        planes(r, spatial, 1, groups * inputs),
+        planes(r, spatial, 3, groups * inputs),
     )
 
 
@@ -207,10 +220,6 @@ def as_layer(draw):
         return settings, x
 
     return layer
-
-
-def layers(name, dims, draw):
-    return {f"{name}{d}d": functools.partial(draw, d) for d in dims}
 
 
 def pad_layer(r):

@@ -1,11 +1,23 @@
 #pragma once
 
+#include <cstdint>
+#include <span>
+
 #include "lockstep/backend/attention.hpp"
 #include "lockstep/backend/sample_norm.hpp"
 #include "lockstep/core/error.hpp"
 #include "lockstep/core/view.hpp"
 
 namespace lockstep::detail {
+
+/// The positions [begin, end) along one dimension, which are never none, and the factor that turns
+/// their sum into a mean.
+struct AxisWindow {
+  std::int64_t begin;
+  std::int64_t end;
+  double scale;
+};
+using AxisWindows = std::span<const AxisWindow>;
 
 /// The kernels that a back end may provide for speed, and need not. Each does the work of several
 /// general kernels, and follows the rules of `Kernels`.
@@ -17,6 +29,22 @@ namespace lockstep::detail {
 class FusedKernels {
  public:
   virtual ~FusedKernels() = default;
+
+  /// Pooling along the middle dimension of row-major [outer, size, inner], into
+  /// [outer, windows, inner]. The answer holds for all three kernels.
+  virtual bool accepts_axis_pool() const { return false; }
+  /// These two take float or double, and each is the other's adjoint.
+  virtual void axis_means(const View& /*y*/, const View& /*x*/, AxisWindows /*windows*/) {
+    fail_missing("axis_means");
+  }
+  virtual void axis_means_backward(const View& /*dx*/, const View& /*dy*/,
+                                   AxisWindows /*windows*/) {
+    fail_missing("axis_means_backward");
+  }
+  /// Writes the int64_t position of each window's last NaN, or else of its first maximum.
+  virtual void axis_winners(const View& /*winners*/, const View& /*x*/, AxisWindows /*windows*/) {
+    fail_missing("axis_winners");
+  }
 
   /// Where attention's kernels decline, `TiledAttention` runs. It takes the same arguments. The
   /// kernels may also decline late, by returning false, since cuDNN's plans are known only then.

@@ -12,6 +12,9 @@ namespace lockstep::detail {
 struct Borders {
   enum Mode : std::uint8_t { reflect, replicate, circular };
 
+  /// A reflection up to this wide is taken a slice at a time, which is faster than reversing it.
+  static constexpr std::int64_t thin = 8;
+
   Shape before;  ///< No amount is negative, or more than the mode allows.
   Shape after;
   Mode mode;
@@ -41,8 +44,16 @@ struct Borders {
       const std::int64_t length = mode == replicate ? 1 : count;
       const std::int64_t edge = mode == reflect ? 1 : 0;
       const bool reads_front = (side == 0) != (mode == circular);
-      visit(narrowed(region, dim, side == 0 ? 0 : end, count),
-            narrowed(region, dim, reads_front ? begin + edge : end - edge - length, length));
+      const Array border = narrowed(region, dim, side == 0 ? 0 : end, count);
+      const Array source =
+          narrowed(region, dim, reads_front ? begin + edge : end - edge - length, length);
+      if (mode != reflect || count > thin) {
+        visit(border, source);
+        continue;
+      }
+      for (std::int64_t i = 0; i < count; ++i) {
+        visit(narrowed(border, dim, i, 1), narrowed(source, dim, count - 1 - i, 1));
+      }
     }
   }
 

@@ -139,8 +139,7 @@ inline Var window_means(const Var& x, const Windows& windows, const std::vector<
 LOCKSTEP_INLINE Var avg_pool2d(const Var& x, const PoolGeometry& geometry, bool ceil_mode,
                                bool count_include_pad, std::optional<std::int64_t> divisor) {
   constexpr const char* name = "avg_pool2d";
-  if (divisor == 0)
-    fail(public_name(name), ": divisor_override is 0; give another number, or leave it out");
+  if (divisor == 0) fail(name, ": divisor_override is 0; give another number, or leave it out");
   return on_planes(name, x, true, [&](const Var& images) {
     const Pair size = image_size(images.shape());
     const Pair count = image_size(pooled_shape(name, images.shape(), geometry, ceil_mode));

@@ -3,6 +3,7 @@
 #include "lockstep/backend/cpu/allocator.hpp"
 #include "lockstep/backend/cpu/attention.hpp"
 #include "lockstep/backend/cpu/attention_backward.hpp"
+#include "lockstep/backend/cpu/axis_pool.hpp"
 #include "lockstep/backend/cpu/sample_norm.hpp"
 #include "lockstep/backend/cpu/sample_norm_backward.hpp"
 #include "lockstep/backend/cpu/scratch.hpp"
@@ -15,6 +16,17 @@ namespace lockstep::detail::cpu {
 class CpuFusedKernels final : public FusedKernels {
  public:
   explicit CpuFusedKernels(CachingAllocator& allocator) : allocator_(allocator) {}
+
+  bool accepts_axis_pool() const override { return true; }
+  void axis_means(const View& y, const View& x, AxisWindows windows) override {
+    run<cpu::axis_means>(y, x, windows);
+  }
+  void axis_means_backward(const View& dx, const View& dy, AxisWindows windows) override {
+    run<cpu::axis_means_backward>(dx, dy, windows);
+  }
+  void axis_winners(const View& winners, const View& x, AxisWindows windows) override {
+    run<cpu::axis_winners>(winners, x, windows);
+  }
 
   bool accepts_attention(const AttentionInputs& in) const override {
     return cpu::accepts_attention(in);
