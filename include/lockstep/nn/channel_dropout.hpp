@@ -10,7 +10,7 @@
 namespace lockstep {
 namespace detail {
 
-template <class = void>
+template <class Deferred = void>
 struct Dropout1d {
   double p = 0.5;
   LOCKSTEP_MODULE()
@@ -22,7 +22,7 @@ struct Dropout1d {
   std::string extra_repr() const { return concat("p=", p); }
 };
 
-template <class = void>
+template <class Deferred = void>
 struct Dropout2d {
   double p = 0.5;
   LOCKSTEP_MODULE()
@@ -34,7 +34,7 @@ struct Dropout2d {
   std::string extra_repr() const { return concat("p=", p); }
 };
 
-template <class = void>
+template <class Deferred = void>
 struct Dropout3d {
   double p = 0.5;
   LOCKSTEP_MODULE()
@@ -46,7 +46,7 @@ struct Dropout3d {
   std::string extra_repr() const { return concat("p=", p); }
 };
 
-template <class = void>
+template <class Deferred = void>
 struct StochasticDepth {
   double p = 0;
   std::string mode = "row";

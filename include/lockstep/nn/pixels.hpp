@@ -12,7 +12,7 @@
 namespace lockstep {
 namespace detail {
 
-template <class = void>
+template <class Deferred = void>
 struct PixelShuffle {
   explicit PixelShuffle(std::int64_t factor) : upscale_factor(factor) {}
 
@@ -26,7 +26,7 @@ struct PixelShuffle {
   std::string extra_repr() const { return concat("upscale_factor=", upscale_factor); }
 };
 
-template <class = void>
+template <class Deferred = void>
 struct PixelUnshuffle {
   explicit PixelUnshuffle(std::int64_t factor) : downscale_factor(factor) {}
 
@@ -40,7 +40,7 @@ struct PixelUnshuffle {
   std::string extra_repr() const { return concat("downscale_factor=", downscale_factor); }
 };
 
-template <class = void>
+template <class Deferred = void>
 struct ReflectionPad2d {
   explicit ReflectionPad2d(const Shape& amounts) : padding(amounts) {}
 
@@ -54,7 +54,7 @@ struct ReflectionPad2d {
   std::string extra_repr() const { return concat(padding); }
 };
 
-template <class = void>
+template <class Deferred = void>
 struct ReplicationPad2d {
   explicit ReplicationPad2d(const Shape& amounts) : padding(amounts) {}
 
