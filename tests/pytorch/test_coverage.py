@@ -11,6 +11,7 @@ import test_layers
 import test_losses
 import test_operations
 import test_recipes
+import test_spatial
 import test_training
 
 # These say how a tensor relates to the batch, which PyTorch has no word for.
@@ -44,6 +45,7 @@ class Coverage(unittest.TestCase):
             test_images.NORMS,
             test_indexing.INDEXING,
             test_losses.LOSSES,
+            test_spatial.OPERATIONS,
             WITHOUT_COUNTERPART,
         )
         self.check(
@@ -54,7 +56,13 @@ class Coverage(unittest.TestCase):
     def test_every_layer_is_compared(self):
         self.check(
             public_names(r"^(?:struct|class) (?!\w*Options|ConvPadding)(\w+) [:{]", "nn"),
-            test_layers.LAYERS,
+            [*test_layers.LAYERS, *test_spatial.LAYERS],
+        )
+
+    def test_every_layer_that_is_an_alias_is_compared(self):
+        self.check(
+            public_names(r"^using (\w+) = detail::\1<", "nn"),
+            [*test_spatial.LAYERS, *test_spatial.DROPOUTS],
         )
 
     def test_every_schedule_is_compared(self):
