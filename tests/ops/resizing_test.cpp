@@ -46,7 +46,7 @@ TEST_CASE("padding and interpolation name what does not fit") {
   check_error([&] { pad(x, {1, 1}, "mirror"); }, {"'mirror'", "reflect"});
   check_error([] { pad(labels({1}), {0, 1}, "constant", -infinity); }, {"pad", "cannot hold -inf"});
   check_error([&] { interpolate(x, InterpolateOptions{}); }, {"exactly one"});
-  check_error([&] { interpolate(x, {.size = 2, .mode = "linear"}); }, {"'linear'", "nearest"});
+  check_error([&] { interpolate(x, {.size = 2, .mode = "spline"}); }, {"'spline'", "nearest"});
   check_error<ShapeError>([&] { interpolate(x, {2, 2}); }, {"[1, 1, 3]", "2 sizes"});
   check_error<ShapeError>([&] { interpolate(x, {.scale_factor = 0.1}); }, {"size 0"});
 }

@@ -9,6 +9,7 @@ import test_images
 import test_layers
 import test_losses
 import test_operations
+import test_resampling
 import test_training
 
 # These say how a tensor relates to the batch, which PyTorch has no word for.
@@ -41,6 +42,9 @@ class Coverage(unittest.TestCase):
             test_images.WINDOWS,
             test_images.NORMS,
             test_losses.LOSSES,
+            test_resampling.RESAMPLING,
+            test_resampling.RECTIFIERS,
+            test_resampling.PAIR_LOSSES,
             WITHOUT_COUNTERPART,
         )
         self.check(
@@ -51,7 +55,7 @@ class Coverage(unittest.TestCase):
     def test_every_layer_is_compared(self):
         self.check(
             public_names(r"^(?:struct|class) (?!\w*Options|ConvPadding)(\w+) [:{]", "nn"),
-            test_layers.LAYERS,
+            [*test_layers.LAYERS, *test_resampling.LAYERS],
         )
 
     def test_every_schedule_is_compared(self):

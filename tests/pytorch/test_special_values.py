@@ -12,6 +12,7 @@ import torch
 
 import peer
 import sweep
+import test_resampling
 from cases import ROUNDS
 from chosen_differences import CHOSEN
 from test_images import CONVOLUTIONS, NORMS, WINDOWS
@@ -32,6 +33,8 @@ GRIDS = {
         1,
         [[-0.5, 1], [0.0, None], [None, -0.0], [-math.inf, math.inf], [1, -1], [math.nan, 1]],
     ),
+    **test_resampling.GRIDS,
+    "huber_loss": (2, [["none", 1.0, None]]),
     "mse_loss": (2, [["none"]]),
     "l1_loss": (2, [["none"]]),
     "smooth_l1_loss": (2, [["none", 1.0], ["none", 0.0]]),
@@ -57,6 +60,8 @@ OPERATIONS = {
     **WINDOWS,
     **NORMS,
     **LOSSES,
+    **{name: test_resampling.RECTIFIERS[name] for name in [*test_resampling.GRIDS, "prelu", "glu"]},
+    "huber_loss": test_resampling.PAIR_LOSSES["huber_loss"],
     "cast": (torch.Tensor.float, ELEMENTWISE["clone"][1]),
     "div": (with_tensors(operator.truediv), ELEMENTWISE["div"][1]),
     "maximum": (with_tensors(torch.maximum), ELEMENTWISE["maximum"][1]),

@@ -18,4 +18,9 @@ namespace lockstep::detail {
        " classes; labels must be in [0, ", classes, "), or equal ignore_index");
 }
 
+[[noreturn]] inline void fail_probability(double value) {
+  fail("binary_cross_entropy: ", value, " is not a probability; the input and the target must be ",
+       "in [0, 1], and logits go to binary_cross_entropy_with_logits");
+}
+
 }  // namespace lockstep::detail

@@ -8,6 +8,7 @@
 #include "lockstep/backend/fused_kernels.hpp"
 #include "lockstep/backend/math/random.hpp"
 #include "lockstep/backend/math/update.hpp"
+#include "lockstep/backend/resampling.hpp"
 #include "lockstep/core/view.hpp"
 
 namespace lockstep::detail {
@@ -96,6 +97,23 @@ class Kernels {
   /// Reads `x` at the positions in `winners`. This is the adjoint of `max_pool_backward`.
   virtual void max_pool_select(const View& y, const View& x, const View& winners,
                                const PoolGeometry& geometry) = 0;
+
+  /// Computes `out = rows x in x transposed columns` for each plane of real [N, C, H, W]. `out` is
+  /// dense, and is channels-last or row-major. `in` has stride 1 along the same dimension, and
+  /// repeats no element.
+  virtual void resample(const View& out, const View& in, const Band& rows, const Band& columns) = 0;
+  /// Reads `x` [N, C, pixels] at the points of `grid` [N, points, axes], into `y` [N, C, points].
+  /// All hold float or all double, and all but the grid are row-major.
+  virtual void grid_sample(const View& y, const View& x, const View& grid,
+                           const GridSampling& sampling) = 0;
+  /// Writes those of the two gradients that are not null. Only `dgrid` needs `x`, and may have any
+  /// strides.
+  virtual void grid_sample_backward(const View* dx, const View* dgrid, const View& dy,
+                                    const View* x, const View& grid,
+                                    const GridSampling& sampling) = 0;
+  /// An element of `x`, which is dense and holds float or double, is a fault unless it is in [0,
+  /// 1].
+  virtual void check_probabilities(const View& x) = 0;
 
   /// The next four kernels are batch norm's. This one writes the C means of `x`, its C sums of
   /// squared deviations and its number of rows to row `part` of `moments`. It zeroes the other

@@ -43,7 +43,7 @@ struct Unflatten {
   std::string extra_repr() const { return detail::concat("dim=", dim, ", sizes=", sizes); }
 };
 
-/// Resizes with nearest-neighbour interpolation, as in `Upsample({.scale_factor = 2})`.
+/// Applies `interpolate`, as in `Upsample({.scale_factor = 2, .mode = "bilinear"})`.
 struct Upsample {
   explicit Upsample(InterpolateOptions settings) : options(std::move(settings)) {}
 
@@ -54,13 +54,7 @@ struct Upsample {
   Tensor<T> forward(const Tensor<T>& x) const {
     return interpolate(x, options);
   }
-  std::string extra_repr() const {
-    std::string factors;
-    for (const double factor : options.scale_factor) {
-      factors += detail::concat(factors.empty() ? "scale_factor=" : ", ", factor);
-    }
-    return factors.empty() ? detail::concat("size=", options.size) : factors;
-  }
+  std::string extra_repr() const { return detail::interpolation_repr(options); }
 };
 
 /// Pads images with zeros. `padding` is {left, right, top, bottom}, or one amount for all four.

@@ -25,23 +25,33 @@ struct Factors : std::vector<double> {
 struct InterpolateOptions {
   Shape size{};
   detail::Factors scale_factor{};
+  /// Or "nearest-exact" or "area"; "linear" for [N, C, L]; "bilinear" or "bicubic" for
+  /// [N, C, H, W]; "trilinear" for [N, C, D, H, W].
   std::string mode = "nearest";
+  bool align_corners = false;  ///< Keeps the corner pixels' values, in a linear or cubic mode.
+  bool recompute_scale_factor = false;  ///< Steps by the ratio of the sizes, and not by the factor.
+  bool antialias = false;  ///< Averages all pixels that shrink into one, in bilinear or bicubic.
 };
 
 namespace detail {
 
 Var interpolate(const Var& x, const InterpolateOptions& options);
 
+/// Formats the options that are set, for `extra_repr`.
+std::string interpolation_repr(const InterpolateOptions& options);
+
 }  // namespace detail
 
-/// Resizes the dimensions after the channels of [N, C, ...], taking the nearest element.
+/// Resizes the dimensions after the channels of [N, C, ...]. Integers take only the two nearest
+/// modes. Real images keep their layout.
 template <class T>
 Tensor<T> interpolate(const Tensor<T>& x, const InterpolateOptions& options) {
   return detail::typed<T>(detail::interpolate(detail::var(x), options));
 }
 
 /// Resizes to `size`, as in `interpolate(x, {8, 8})`. The parameter is an array because g++ 12
-/// would also match `{.size = 8}` to a `Shape`.
+/// would also match `{.size = 8}` to a `Shape`. It still matches options that are two plain numbers
+/// or flags to the array, so name the `mode` beside them.
 template <class T, std::size_t N>
   requires(N > 1)
 Tensor<T> interpolate(const Tensor<T>& x, const std::int64_t (&size)[N]) {

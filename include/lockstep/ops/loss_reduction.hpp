@@ -10,8 +10,9 @@
 namespace lockstep {
 
 /// How a loss combines its elements. Inside a replica, `mean` is over the whole batch, so it is a
-/// collective that every replica must call. `none` and `sum` cover only the local batch.
-enum class Reduction : std::uint8_t { none, mean, sum };
+/// collective that every replica must call. `none` and `sum` cover only the local batch. Only
+/// `kl_div` takes `batchmean`, a collective that divides the sum by the size of dimension 0.
+enum class Reduction : std::uint8_t { none, mean, sum, batchmean };
 
 namespace detail {
 
@@ -21,6 +22,9 @@ namespace detail {
 /// NaN.
 inline lockstep::Reduction reduction_for(const char* operation, lockstep::Reduction kind,
                                          const Var& input) {
+  if (kind == lockstep::Reduction::batchmean) {
+    fail(operation, ": only kl_div has the reduction batchmean; use mean, sum or none");
+  }
   if (kind != lockstep::Reduction::mean || !input.defined() || !input->is_process_rows) return kind;
   if (!is_outside_replicas()) return kind;
   warn_once(concat(operation, ": outside run, this is the mean of one process's rows and not of ",
@@ -47,6 +51,7 @@ class LossReduction {
   bool is_mean() const { return kind_ == lockstep::Reduction::mean; }
   bool is_none() const { return kind_ == lockstep::Reduction::none; }
   bool is_collective() const { return is_collective_; }
+  const Sharding& elements() const { return elements_; }
   Sharding result_sharding() const {
     if (is_mean()) return reduced_batch_sharding(elements_, true);
     return !is_none() && elements_.kind == Sharding::shard ? partial_sum_of(operation_, elements_)

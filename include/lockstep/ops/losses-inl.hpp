@@ -1,27 +1,10 @@
 #pragma once
 
 #include "lockstep/ops/activations.hpp"
+#include "lockstep/ops/elementwise_loss.hpp"
 #include "lockstep/ops/losses.hpp"
 
 namespace lockstep::detail {
-
-/// Checks the operands of a loss, and returns its reduction. `operands` are the input, the target,
-/// and any weights, which may be undefined.
-inline LossReduction elementwise_loss(const char* operation, lockstep::Reduction kind,
-                                      Vars operands) {
-  const Var& input = operands[0];
-  const Var& target = operands[1];
-  check_same_device(operation, {{"input", input}, {"target", target}});
-  // Broadcasting [N, 1] against [N] would compare every sample with every target.
-  const Shape shape = broadcast_shape(operation, operands);
-  if (shape.numel() != input.numel() && shape.numel() != target.numel()) {
-    fail<ShapeError>(operation, ": the input has shape ", input.shape(), " and the target ",
-                     target.shape(), ", which would both be repeated to ", shape,
-                     "; give them one shape, with squeeze or unsqueeze");
-  }
-  return {operation, kind,
-          elementwise_sharding(operation, Linearity::none, shape, specs_of(operands)), input};
-}
 
 LOCKSTEP_INLINE Var mse_loss(const Var& input, const Var& target, const LossOptions& options) {
   const LossReduction reduce = elementwise_loss("mse_loss", options.reduction, {input, target});
@@ -50,18 +33,29 @@ LOCKSTEP_INLINE Var smooth_l1_loss(const Var& input, const Var& target,
   return reduce(where(lt(distance, beta), quadratic, sub(distance, beta / 2)));
 }
 
+LOCKSTEP_INLINE Var huber_loss(const Var& input, const Var& target, const HuberOptions& options) {
+  constexpr const char* name = "huber_loss";
+  const double delta = options.delta;
+  if (!(delta > 0)) fail(name, ": delta is ", delta, "; it must be positive");
+  const Var& weight = var(options.weight);
+  if (weight.defined()) expanded_shape(name, weight, broadcast_shape(name, {input, target}));
+  const LossReduction reduce = elementwise_loss(name, options.reduction, {input, target, weight});
+  const Composite composite(name);
+  const Var difference = sub(widened(input), widened(target));
+  const Var losses = mapped<math::Huber>(name, difference, delta);
+  record(name, losses, {difference}, {difference}, [delta](BackwardContext& b) {
+    b.set(0, b.creates_graph() ? mul(b.grad(), clamp(b.saved(0), -delta, delta))
+                               : mapped<math::HuberGrad>(name, b.grad(), b.saved(0), delta));
+  });
+  return reduce(weighted_losses(losses, weight));
+}
+
 LOCKSTEP_INLINE Var binary_cross_entropy_with_logits(const Var& input, const Var& target,
                                                      const BinaryCrossEntropyOptions& options) {
   constexpr const char* name = "binary_cross_entropy_with_logits";
   const Var& weight = var(options.weight);
   const Var& pos_weight = var(options.pos_weight);
-  if (input.shape() != target.shape()) {
-    fail<ShapeError>(name, ": the input has shape ", input.shape(), " but the target ",
-                     target.shape(), "; give them one shape, with squeeze or unsqueeze");
-  }
-  for (const Var* factor : {&weight, &pos_weight}) {
-    if (factor->defined()) expanded_shape(name, *factor, input.shape());
-  }
+  check_target_and_weights(name, input, target, {weight, pos_weight});
   const LossReduction reduce =
       elementwise_loss(name, options.reduction, {input, target, weight, pos_weight});
   const Composite composite(name);
@@ -72,7 +66,7 @@ LOCKSTEP_INLINE Var binary_cross_entropy_with_logits(const Var& input, const Var
   Var positive = mul_no_nan(softplus(neg(x)), y);
   if (pos_weight.defined()) positive = mul_no_nan(positive, cast(pos_weight, x.dtype()));
   const Var losses = add(positive, mul_no_nan(softplus(x), sub(1, y)));
-  return reduce(weight.defined() ? mul_no_nan(losses, cast(weight, x.dtype())) : losses);
+  return reduce(weighted_losses(losses, weight));
 }
 
 }  // namespace lockstep::detail

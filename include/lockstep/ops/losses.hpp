@@ -14,6 +14,12 @@ struct SmoothL1Options {
   double beta = 1;  ///< The distance below which the loss is quadratic.
 };
 
+struct HuberOptions {
+  Reduction reduction = Reduction::mean;
+  double delta = 1;    ///< The distance below which the loss is quadratic, and its slope beyond.
+  AnyTensor weight{};  ///< Scales each element's loss; it is broadcast.
+};
+
 struct BinaryCrossEntropyOptions {
   AnyTensor weight{};  ///< Scales each element's loss; it is broadcast.
   Reduction reduction = Reduction::mean;
@@ -25,6 +31,7 @@ namespace detail {
 Var mse_loss(const Var& input, const Var& target, const LossOptions& options);
 Var l1_loss(const Var& input, const Var& target, const LossOptions& options);
 Var smooth_l1_loss(const Var& input, const Var& target, const SmoothL1Options& options);
+Var huber_loss(const Var& input, const Var& target, const HuberOptions& options);
 Var binary_cross_entropy_with_logits(const Var& input, const Var& target,
                                      const BinaryCrossEntropyOptions& options);
 
@@ -55,6 +62,13 @@ template <class T, class U>
 Tensor<detail::Wide<T>> smooth_l1_loss(const Tensor<T>& input, const Tensor<U>& target,
                                        const SmoothL1Options& options = {}) {
   return detail::typed_loss(&detail::smooth_l1_loss, input, target, options);
+}
+
+/// Is half the square of a distance below `delta`, and `delta * (distance - delta / 2)` beyond.
+template <class... T, class U>
+Tensor<detail::Wide<U>> huber_loss(const Tensor<T...>& input, const Tensor<U>& target,
+                                   const HuberOptions& options = {}) {
+  return detail::typed_loss(&detail::huber_loss, input, target, options);
 }
 
 /// `input` holds logits, and `target` holds probabilities.

@@ -11,13 +11,16 @@
 #include "lockstep/backend/cpu/copy.hpp"
 #include "lockstep/backend/cpu/cross_entropy.hpp"
 #include "lockstep/backend/cpu/fused.hpp"
+#include "lockstep/backend/cpu/grid_sample.hpp"
 #include "lockstep/backend/cpu/indexing.hpp"
 #include "lockstep/backend/cpu/map.hpp"
 #include "lockstep/backend/cpu/matmul.hpp"
 #include "lockstep/backend/cpu/norm.hpp"
 #include "lockstep/backend/cpu/norm_backward.hpp"
 #include "lockstep/backend/cpu/pool.hpp"
+#include "lockstep/backend/cpu/probabilities.hpp"
 #include "lockstep/backend/cpu/reduce.hpp"
+#include "lockstep/backend/cpu/resample.hpp"
 #include "lockstep/backend/cpu/softmax.hpp"
 #include "lockstep/backend/cpu/softmax_backward.hpp"
 #include "lockstep/backend/cpu/update.hpp"
@@ -113,6 +116,18 @@ class CpuQueue final : public Queue {
                        const PoolGeometry& geometry) override {
     run<cpu::max_pool_select>(y, x, winners, geometry);
   }
+  void resample(const View& out, const View& in, const Band& rows, const Band& columns) override {
+    run<cpu::resample>(out, in, rows, columns);
+  }
+  void grid_sample(const View& y, const View& x, const View& grid,
+                   const GridSampling& sampling) override {
+    run<cpu::grid_sample>(y, x, grid, sampling);
+  }
+  void grid_sample_backward(const View* dx, const View* dgrid, const View& dy, const View* x,
+                            const View& grid, const GridSampling& sampling) override {
+    run<cpu::grid_sample_backward>(dx, dgrid, dy, x, grid, sampling);
+  }
+  void check_probabilities(const View& x) override { run<cpu::check_probabilities>(x); }
   void norm_moments(const View& moments, int part, const View& x) override {
     run<cpu::norm_moments>(moments, part, x);
   }

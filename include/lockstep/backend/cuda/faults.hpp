@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <mutex>
@@ -45,6 +46,8 @@ class OperationNames {
 
 /// The operation number of a fault in a loss's labels, which has a message of its own.
 inline constexpr int label_operation = -1;
+/// That of a value which is no probability. The mailbox holds its bits, as those of a double.
+inline constexpr int probability_operation = -2;
 
 inline FaultSink label_faults(const Gpu& gpu) {
   return {gpu.signals(), gpu.mailbox(), label_operation};
@@ -78,6 +81,8 @@ inline void throw_faults(GpuSet gpus) {
   });
   if (!first) return;
   if (first->operation == label_operation) fail_label(first->value, first->size);
+  if (first->operation == probability_operation)
+    fail_probability(std::bit_cast<double>(first->value));
   fail_index(OperationNames::instance().name_of(first->operation), first->value, first->size);
 }
 

@@ -14,12 +14,15 @@
 #include "lockstep/backend/cuda/kernels/copy.hpp"
 #include "lockstep/backend/cuda/kernels/cross_entropy.hpp"
 #include "lockstep/backend/cuda/kernels/generate.hpp"
+#include "lockstep/backend/cuda/kernels/grid_sample.hpp"
 #include "lockstep/backend/cuda/kernels/indexing.hpp"
 #include "lockstep/backend/cuda/kernels/map.hpp"
 #include "lockstep/backend/cuda/kernels/norm.hpp"
 #include "lockstep/backend/cuda/kernels/norm_backward.hpp"
 #include "lockstep/backend/cuda/kernels/pool.hpp"
+#include "lockstep/backend/cuda/kernels/probabilities.hpp"
 #include "lockstep/backend/cuda/kernels/reduce.hpp"
+#include "lockstep/backend/cuda/kernels/resample.hpp"
 #include "lockstep/backend/cuda/kernels/softmax.hpp"
 #include "lockstep/backend/cuda/kernels/softmax_backward.hpp"
 #include "lockstep/backend/cuda/kernels/top.hpp"
@@ -149,6 +152,18 @@ class CudaQueue final : public Queue {
                        const PoolGeometry& geometry) override {
     cuda::max_pool_select(launcher(), y, x, winners, geometry);
   }
+  void resample(const View& out, const View& in, const Band& rows, const Band& columns) override {
+    cuda::resample(launcher(), out, in, rows, columns);
+  }
+  void grid_sample(const View& y, const View& x, const View& grid,
+                   const GridSampling& sampling) override {
+    cuda::grid_sample(launcher(), y, x, grid, sampling);
+  }
+  void grid_sample_backward(const View* dx, const View* dgrid, const View& dy, const View* x,
+                            const View& grid, const GridSampling& sampling) override {
+    cuda::grid_sample_backward(launcher(), dx, dgrid, dy, x, grid, sampling);
+  }
+  void check_probabilities(const View& x) override { cuda::check_probabilities(launcher(), x); }
   void norm_moments(const View& moments, int part, const View& x) override {
     cuda::norm_moments(launcher(), moments, part, x);
   }

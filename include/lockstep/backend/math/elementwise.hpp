@@ -127,12 +127,84 @@ struct TanhGelu : ComputeBound<1> {
   }
   LOCKSTEP_APPLY(T x) { return x * gate(x); }
 };
-struct Softplus : Function<1> {
-  LOCKSTEP_APPLY(T x) { return Relu::apply(x) + std::log1p(exponential(-std::fabs(x))); }
+struct Softplus : ComputeBound<1> {
+  LOCKSTEP_APPLY(T x) { return Relu::apply(x) + log1p_below_one(exponential(-std::fabs(x))); }
 };
 /// Computes leaky_relu when `value` is `x`, and its gradient when `value` is the incoming gradient.
 struct Leak : Function<3> {
   LOCKSTEP_APPLY(T value, T x, T slope) { return value * (x > 0 ? T(1) : slope); }
+};
+
+/// With a beta of -1 this is the logarithm of the sigmoid, for which adding 0 turns -0 into 0.
+struct ScaledSoftplus : ComputeBound<3> {
+  LOCKSTEP_APPLY(T x, T beta, T threshold) {
+    const T curve = Softplus::apply(x * beta) / beta + 0;
+    return x * beta > threshold ? x : curve;
+  }
+};
+struct ScaledSoftplusGrad : ComputeBound<4> {
+  LOCKSTEP_APPLY(T grad, T x, T beta, T threshold) {
+    const T power = exponential(-std::fabs(x * beta));
+    const T curve = grad * (x * beta < 0 ? power : T(1)) / (1 + power);
+    return x * beta > threshold ? grad : curve;
+  }
+};
+struct Elu : ComputeBound<2> {
+  LOCKSTEP_APPLY(T x, T alpha) {
+    const T below = alpha * expm1_below_zero(-std::fabs(x));
+    return x < 0 ? below : x;
+  }
+};
+struct EluGrad : ComputeBound<3> {
+  LOCKSTEP_APPLY(T grad, T x, T alpha) {
+    const T below = grad * alpha * exponential(x);
+    return x <= 0 ? below : grad;
+  }
+};
+struct Relu6 : Function<1> { LOCKSTEP_APPLY(T x) { return x > 6 ? T(6) : Relu::apply(x); } };
+struct Relu6Grad : Function<2> {
+  LOCKSTEP_APPLY(T grad, T y) {
+    const T if_not_high = y >= 6 ? T(0) : grad;
+    return y <= 0 ? T(0) : if_not_high;
+  }
+};
+struct Hardsigmoid : Function<1> { LOCKSTEP_APPLY(T x) { return Relu6::apply(x + 3) / 6; } };
+struct HardsigmoidGrad : Function<2> {
+  LOCKSTEP_APPLY(T grad, T x) {
+    const T sixth = grad * T(1.0 / 6);
+    return std::fabs(x) < 3 ? sixth : T(0);
+  }
+};
+struct Hardswish : Function<1> { LOCKSTEP_APPLY(T x) { return x * Hardsigmoid::apply(x); } };
+struct HardswishGrad : Function<2> {
+  LOCKSTEP_APPLY(T grad, T x) {
+    const T between = grad * (x / 3 + T(0.5));
+    const T if_not_low = x < 3 ? between : grad;
+    return x <= -3 ? T(0) : if_not_low;
+  }
+};
+/// The terms of the gradient of a leaky ReLU's slope.
+struct PreluGrad : Function<2> {
+  LOCKSTEP_APPLY(T grad, T x) {
+    const T product = grad * x;
+    return x > 0 ? T(0) : product;
+  }
+};
+struct Glu : ComputeBound<2> { LOCKSTEP_APPLY(T x, T gate) { return x * Sigmoid::apply(gate); } };
+struct GluGrad : ComputeBound<3> {
+  LOCKSTEP_APPLY(T grad, T x, T gate) {
+    const T open = Sigmoid::apply(gate);
+    return (1 - open) * open * grad * x;
+  }
+};
+struct Huber : Function<2> {
+  LOCKSTEP_APPLY(T x, T delta) {
+    const T near = std::fabs(x) < delta ? std::fabs(x) : delta;
+    return near * (std::fabs(x) - near / 2);
+  }
+};
+struct HuberGrad : Function<3> {
+  LOCKSTEP_APPLY(T grad, T x, T delta) { return grad * Clamp::apply(x, -delta, delta); }
 };
 
 // These move and scale values before a variance or a norm; see ops/rescaling.hpp.
@@ -216,7 +288,9 @@ struct FunctionList {
 using Functions =
     FunctionList<Add, Sub, Mul, Div, Pow, Minimum, Maximum, Equal, NotEqual, Less, LessEqual, Where,
                  Abs, Sign, Sin, Cos, Erf, Exp, Log, Log1p, Sqrt, Tanh, Sigmoid, Relu, Silu, Gelu,
-                 Softplus, Leak, TanhGrad, SigmoidGrad, ReluGrad, SiluGrad, GeluGrad, MulNoNan,
+                 Softplus, Leak, ScaledSoftplus, ScaledSoftplusGrad, Elu, EluGrad, Relu6, Relu6Grad,
+                 Hardsigmoid, HardsigmoidGrad, Hardswish, HardswishGrad, PreluGrad, Glu, GluGrad,
+                 Huber, HuberGrad, TanhGrad, SigmoidGrad, ReluGrad, SiluGrad, GeluGrad, MulNoNan,
                  Rescale, Origin, Width, Unit, TanhGelu, TanhGeluGrad, Clamp, ClampGrad>;
 
 /// Applies F to the first `F::arity` operands, and ignores the rest.

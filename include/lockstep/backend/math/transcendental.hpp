@@ -21,6 +21,16 @@ template <class T>
 LOCKSTEP_HOST_DEVICE T exponential_below_one(T x) {
   return std::exp(x);
 }
+/// Is exp(x) - 1 for an `x` that is not positive.
+template <class T>
+LOCKSTEP_HOST_DEVICE T expm1_below_zero(T x) {
+  return std::expm1(x);
+}
+/// Is log(1 + x) for an `x` from 0 to 1.
+template <class T>
+LOCKSTEP_HOST_DEVICE T log1p_below_one(T x) {
+  return std::log1p(x);
+}
 template <class T>
 LOCKSTEP_HOST_DEVICE T hyperbolic_tangent(T x) {
   return std::tanh(x);
@@ -85,6 +95,22 @@ LOCKSTEP_HOST_DEVICE inline float exponential_below_one(float x) {
   const bool vanishes = x < -87;
   const SplitExponential e(chosen(vanishes, 0, x));
   return chosen(vanishes, 0, (1 + e.excess) * power_of_two(e.exponent));
+}
+
+template <>
+LOCKSTEP_HOST_DEVICE inline float expm1_below_zero(float x) {
+  const SplitExponential e(chosen(x < -20, -20, x));
+  const float scale = power_of_two(e.exponent);
+  return scale * e.excess + (scale - 1);
+}
+
+/// This sums the series of 2 atanh(s) for s = x / (2 + x). Its first term is x - s x.
+template <>
+LOCKSTEP_HOST_DEVICE inline float log1p_below_one(float x) {
+  const float s = x / (2 + x);
+  const float rest =
+      polynomial(s * s, 2.F / 3, 2.F / 5, 2.F / 7, 2.F / 9, 2.F / 11, 2.F / 13, 2.F / 15);
+  return x - s * (x - s * s * rest);
 }
 
 template <>
