@@ -12,6 +12,7 @@ import test_losses
 import test_operations
 import test_recipes
 import test_spatial
+import test_resampling
 import test_training
 
 # These say how a tensor relates to the batch, which PyTorch has no word for.
@@ -46,6 +47,9 @@ class Coverage(unittest.TestCase):
             test_indexing.INDEXING,
             test_losses.LOSSES,
             test_spatial.OPERATIONS,
+            test_resampling.RESAMPLING,
+            test_resampling.RECTIFIERS,
+            test_resampling.PAIR_LOSSES,
             WITHOUT_COUNTERPART,
         )
         self.check(
@@ -56,7 +60,7 @@ class Coverage(unittest.TestCase):
     def test_every_layer_is_compared(self):
         self.check(
             public_names(r"^(?:struct|class) (?!\w*Options|ConvPadding)(\w+) [:{]", "nn"),
-            [*test_layers.LAYERS, *test_spatial.LAYERS],
+            [*test_layers.LAYERS, *test_spatial.LAYERS, *test_resampling.LAYERS],
         )
 
     def test_every_layer_that_is_an_alias_is_compared(self):

@@ -9,6 +9,7 @@
 #include "parallel/random_programs/indexing.hpp"
 #include "parallel/random_programs/layers.hpp"
 #include "parallel/random_programs/reductions.hpp"
+#include "parallel/random_programs/resampling.hpp"
 #include "parallel/random_programs/spatial.hpp"
 
 namespace lockstep::test::random_programs {
@@ -19,7 +20,7 @@ inline const Operations& all_operations() {
     Operations list = collective_operations();
     for (const Operations& family :
          {elementwise_operations(), shape_operations(), reducing_operations(), layer_operations(),
-          indexing_operations(), spatial_operations(), idioms()}) {
+          indexing_operations(), spatial_operations(), resampling_operations(), idioms()}) {
       list.insert(list.end(), family.begin(), family.end());
     }
     return list;
