@@ -152,7 +152,7 @@ LOCKSTEP_KERNEL_TEST("map passes NaN and infinities on") {
 }
 
 LOCKSTEP_KERNEL_TEST(
-    "exp, tanh, erf and sigmoid of float are accurate from underflow to overflow") {
+    "exp, expm1, tanh, erf and sigmoid of float are accurate from underflow to overflow") {
   Values x;
   for (int i = -300; i <= 300; ++i) x.push_back(rounded(0.37 * i, DType::float32));
   for (int i = 0; i < 100; ++i) x.push_back(rounded(std::pow(-0.8, i), DType::float32));
@@ -165,6 +165,7 @@ LOCKSTEP_KERNEL_TEST(
     check_within(read(out), expected, 3e-7, 1e-32);
   };
   check(math::Exp{}, [](double value) { return std::exp(value); });
+  check(math::Expm1{}, [](double value) { return std::expm1(value); });
   check(math::Tanh{}, [](double value) { return std::tanh(value); });
   check(math::Erf{}, [](double value) { return std::erf(value); });
   check(math::Sigmoid{}, [](double value) { return 1 / (1 + std::exp(-value)); });

@@ -67,6 +67,24 @@ LOCKSTEP_KERNEL_TEST("reduce handles every kind and type, on long, wide and tall
   }
 }
 
+LOCKSTEP_KERNEL_TEST("reduce multiplies along long and wide inputs") {
+  for (const DType dtype : {DType::float32, DType::bfloat16, DType::int64}) {
+    Values values(2 * 261, -1);
+    values[100] = 2;
+    values[200] = values[461] = 3;
+    const Array in = input(values, {2, 261}, dtype);
+    const Array rows = output({2, 1}, dtype);
+    queue().reduce(Reduce::prod, rows, in);
+    check_equal(rows, {-6, 3});
+    Values expected(261, 1);
+    expected[100] = -2;
+    expected[200] = 9;
+    const Array columns = output({1, 261}, dtype);
+    queue().reduce(Reduce::prod, columns, in);
+    check_equal(columns, expected);
+  }
+}
+
 LOCKSTEP_KERNEL_TEST("a sum over nothing is zero") {
   check_reduce(Reduce::sum, DType::float32, {0, 3}, {1, 3}, Layout::row_major);
   check_reduce(Reduce::sum_squares, DType::float32, {0}, {1}, Layout::row_major);

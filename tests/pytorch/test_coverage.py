@@ -8,6 +8,7 @@ import test_attention
 import test_images
 import test_layers
 import test_losses
+import test_numeric
 import test_operations
 import test_training
 
@@ -36,6 +37,8 @@ class Coverage(unittest.TestCase):
             test_operations.REDUCTIONS,
             test_operations.PRODUCTS,
             test_operations.SHAPES,
+            test_numeric.NUMERIC,
+            test_numeric.MAKERS,
             test_attention.ATTENTION,
             test_images.CONVOLUTIONS,
             test_images.WINDOWS,

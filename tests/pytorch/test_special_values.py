@@ -16,6 +16,7 @@ from cases import ROUNDS
 from chosen_differences import CHOSEN
 from test_images import CONVOLUTIONS, NORMS, WINDOWS
 from test_losses import LOSSES
+from test_numeric import NUMERIC
 from test_operations import ELEMENTWISE, PRODUCTS, REDUCTIONS, SHAPES
 
 UNARY = "relu tanh sigmoid silu softplus exp log log1p sqrt rsqrt sin cos erf sign abs square neg"
@@ -25,6 +26,11 @@ BINARY = "add sub mul div pow maximum minimum eq ne lt le gt ge"
 GRIDS = {
     **{name: (1, [[]]) for name in [*UNARY.split(), "clone", "cast"]},
     **{name: (2, [[]]) for name in BINARY.split()},
+    **{name: (1, [[]]) for name in "floor ceil expm1 isnan isinf isfinite".split()},
+    **{name: (2, [[]]) for name in "atan2 fmod remainder floor_divide".split()},
+    "round": (1, [[0], [1], [-1]]),
+    "lerp": (2, [[0.0], [0.25], [1.0]]),
+    "nan_to_num": (1, [[0.0, None, None], [1.5, 4.0, -2.0]]),
     "leaky_relu": (1, [[0.01], [0.0], [-0.5]]),
     "gelu": (1, [["none"], ["tanh"]]),
     "dropout": (1, [[0.0, True], [1.0, True]]),
@@ -53,6 +59,7 @@ OPERATIONS = {
     **REDUCTIONS,
     **PRODUCTS,
     **SHAPES,
+    **NUMERIC,
     **CONVOLUTIONS,
     **WINDOWS,
     **NORMS,

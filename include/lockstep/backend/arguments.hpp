@@ -23,6 +23,7 @@ enum class Reduce : std::uint8_t {
   sum_squares,  ///< For reals only. The squares, their sum and the result are double.
   max,          ///< For `max` and `min`, the result is T, and is NaN if any input is.
   min,
+  prod,  ///< The result has the type of a sum.
 };
 
 /// The bias and ReLU that follow a matrix product or convolution. A back end fuses them into the

@@ -81,6 +81,14 @@ inline Array narrowed(Array array, int dim, std::int64_t start, std::int64_t len
   return array;
 }
 
+/// Returns `view` with `dim` in reverse order. Only the input of `Kernels::copy` may be such a
+/// view.
+inline View reversed_view(View view, int dim) {
+  if (view.numel() > 0) advance_view(view, (view.shape[dim] - 1) * view.strides[dim]);
+  view.strides[dim] = -view.strides[dim];
+  return view;
+}
+
 /// Returns the same memory as a row-major array of another shape. `array` must be dense.
 inline Array relabelled(Array array, const Shape& shape) {
   array.shape = shape;

@@ -38,6 +38,7 @@ class Kernels {
   /// Writes `value.saturated(out.dtype)`, so a finite number stays finite.
   virtual void fill(const View& out, Scalar value) = 0;
   /// Copies between views of equal shape and any two types, converting as `math::convert` does.
+  /// Here alone a stride may be negative: one of `in`, which is then read backward.
   virtual void copy(const View& out, const View& in) = 0;
   /// Applies the entry `function` of `math::Functions`. At least one operand is a view, and all
   /// views among them have one type. A fourth operand is a number.
@@ -50,8 +51,13 @@ class Kernels {
 
   /// Reduces `in` along the dimensions where the row-major `out` has size 1; its other sizes are
   /// those of `in`. The rounding error of a sum must not grow in proportion to its length. Only a
-  /// sum may be taken over no elements.
+  /// sum or a product may be taken over no elements.
   virtual void reduce(Reduce kind, const View& out, const View& in) = 0;
+  /// Computes `out[i] = factors[i] * out[i - 1] + terms[i]` along the middle dimension of row-major
+  /// [outer, size, inner], or with `reversed` from the other end. Either input may be absent. The
+  /// value before the first is 0, or 1 without terms. All are float, double or int64_t, and reals
+  /// are accumulated in double.
+  virtual void scan(const View& out, const View* factors, const View* terms, bool reversed) = 0;
   /// Writes the int64_t positions along `dim` of the k greatest or least elements, best first,
   /// where k is the size of the row-major `out` along `dim`. NaN counts as greatest, and equal
   /// elements keep their order. For k = 1 with `nan_wins`, NaN also counts as least, as argmin

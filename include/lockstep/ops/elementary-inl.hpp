@@ -112,4 +112,42 @@ LOCKSTEP_INLINE Var pow(const Term& base, const Term& exponent) {
   return y;
 }
 
+LOCKSTEP_INLINE Var expm1(const Var& x) {
+  Var y = mapped<math::Expm1>("expm1", x);
+  record("expm1", y, {x}, {y},
+         [](BackwardContext& b) { b.set(0, mul(b.grad(), add(b.saved(0), 1))); });
+  return y;
+}
+
+LOCKSTEP_INLINE Var atan2(const Var& y, const Var& x) {
+  Var angle = mapped<math::Atan2>("atan2", y, x);
+  record("atan2", angle, {y, x}, {y, x}, [](BackwardContext& b) {
+    const Var rise = widened(b.saved(0));
+    const Var run = widened(b.saved(1));
+    const Var squares = add(square(rise), square(run));
+    // The origin has no gradient, as in PyTorch.
+    const Var scale = div(widened(b.grad()), where(eq(squares, 0), INFINITY, squares));
+    if (b.needs(0)) b.set(0, sum_to(mul(scale, run), rise.shape()));
+    if (b.needs(1)) b.set(1, neg(sum_to(mul(scale, rise), run.shape())));
+  });
+  return angle;
+}
+
+LOCKSTEP_INLINE Var lerp(const Var& start, const Var& end, const Term& weight) {
+  Var y = mapped<math::Lerp>("lerp", start, end, weight);
+  record("lerp", y, {start, end, weight.tensor},
+         {if_needed_by(weight.tensor, start), if_needed_by(weight.tensor, end), weight.tensor},
+         [from = start.shape(), to = end.shape(), kept = CapturedTerm(weight)](BackwardContext& b) {
+           const Term share = kept.with(b.saved(2));
+           if (b.needs(0)) {
+             const Term rest =
+                 share.tensor.defined() ? Term(sub(1, share)) : Term(1 - share.number.as<double>());
+             b.set(0, sum_to(mul(b.grad(), rest), from));
+           }
+           if (b.needs(1)) b.set(1, sum_to(mul(b.grad(), share), to));
+           if (b.needs(2)) b.set(2, sum_to(mul(b.grad(), sub(b.saved(1), b.saved(0))), kept.shape));
+         });
+  return y;
+}
+
 }  // namespace lockstep::detail

@@ -17,6 +17,9 @@ Var erf(const Var& x);
 Var sign(const Var& x);
 Var abs(const Var& x);
 Var pow(const Term& base, const Term& exponent);
+Var expm1(const Var& x);
+Var atan2(const Var& y, const Var& x);
+Var lerp(const Var& start, const Var& end, const Term& weight);
 
 }  // namespace detail
 
@@ -78,6 +81,28 @@ Tensor<detail::ElementOf<A, B>> pow(const A& base, const B& exponent) {
   detail::require_real<detail::ElementOf<A, B>>();
   detail::require_compatible<A, B>();
   return detail::typed<detail::ElementOf<A, B>>(detail::pow(base, exponent));
+}
+
+/// Computes `exp(x) - 1`, and stays accurate near 0.
+template <class... T>
+Tensor<T...> expm1(const Tensor<T...>& x) {
+  return detail::on_reals(&detail::expm1, x);
+}
+
+/// Returns the angle of the point (`x`, `y`), from -pi to pi. The two are broadcast.
+template <class... T, class... U>
+Tensor<T...> atan2(const Tensor<T...>& y, const Tensor<U...>& x) {
+  detail::require_real<T..., U...>();
+  return detail::typed<T...>(detail::atan2(detail::var(y), detail::var(x)));
+}
+
+/// Computes `start + weight * (end - start)`. All three are broadcast, and `weight` may be a
+/// number.
+template <class... T, class... U>
+Tensor<T...> lerp(const Tensor<T...>& start, const Tensor<U...>& end,
+                  detail::TensorOrNumber<T...> weight) {
+  detail::require_real<T..., U...>();
+  return detail::typed<T...>(detail::lerp(detail::var(start), detail::var(end), weight));
 }
 
 }  // namespace lockstep

@@ -93,4 +93,15 @@ LOCKSTEP_INLINE Extrema topk(const Var& x, std::int64_t k, std::int64_t along, b
   return {gathered("topk", x, dim, indices, sharding), indices};
 }
 
+LOCKSTEP_INLINE Extrema sort(const char* operation, const Var& x, std::int64_t along,
+                             bool descending, bool wants_values) {
+  const int dim = checked_dim(operation, along, std::max(x.dims(), 1));
+  const Sharding sharding = sharding_along(operation, x, dim, false);
+  const std::int64_t size = x.dims() > 0 ? x.shape()[dim] : 1;
+  const Var indices(relabelled(best_positions(x, dim, size, descending, false), x.shape()),
+                    sharding);
+  if (!wants_values) return {{}, observed(operation, indices, {x})};
+  return {x.dims() > 0 ? gathered(operation, x, dim, indices, sharding) : clone(x), indices};
+}
+
 }  // namespace lockstep::detail

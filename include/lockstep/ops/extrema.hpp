@@ -36,6 +36,8 @@ Var position_of_extreme(const char* operation, const Var& x, std::optional<std::
                         bool keepdim, bool is_greatest);
 Var argmax(const Var& x, std::optional<std::int64_t> dim, bool keepdim = false);
 Extrema topk(const Var& x, std::int64_t k, std::int64_t along, bool largest);
+Extrema sort(const char* operation, const Var& x, std::int64_t along, bool descending,
+             bool wants_values);
 
 template <class T>
 ValuesAndIndices<T> typed_extrema(Extrema extrema) {
@@ -98,6 +100,20 @@ template <class T>
 ValuesAndIndices<T> topk(const Tensor<T>& x, std::int64_t k, std::int64_t dim = -1,
                          bool largest = true) {
   return detail::typed_extrema<T>(detail::topk(detail::var(x), k, dim, largest));
+}
+
+/// Sorts along `dim`. Equal elements keep their order, and NaN counts as the largest.
+template <class... T>
+ValuesAndIndices<T...> sort(const Tensor<T...>& x, std::int64_t dim = -1, bool descending = false) {
+  return detail::typed_extrema<T...>(detail::sort("sort", detail::var(x), dim, descending, true));
+}
+
+/// Returns the `indices` of `sort`.
+template <class... T>
+Tensor<std::int64_t> argsort(const Tensor<T...>& x, std::int64_t dim = -1,
+                             bool descending = false) {
+  return detail::typed<std::int64_t>(
+      detail::sort("argsort", detail::var(x), dim, descending, false).indices);
 }
 
 }  // namespace lockstep

@@ -101,6 +101,21 @@ constexpr void require_numeric() {
   require_numbers<ElementOf<A, B>>();
 }
 
+/// A parameter that takes a tensor of `T`, or a number that may be combined with one. It takes them
+/// by a conversion, so overload resolution prefers a user's function of the same name.
+template <class T>
+struct TermOf : Term {
+  template <class X>
+    requires TypedTensor<X> || Number<X>
+  TermOf(const X& value) : Term(value) {
+    require_compatible_with<T, X>();
+  }
+};
+
+/// The same, in a form from which the element type is not deduced.
+template <class... T>
+using TensorOrNumber = const std::type_identity_t<TermOf<T...>>&;
+
 /// Applies an untyped operation that takes floating-point tensors only.
 template <class T, class... Parameters, class... Arguments>
 Tensor<T> on_reals(Var (*operation)(const Var&, Parameters...), const Tensor<T>& x,

@@ -53,6 +53,11 @@ LOCKSTEP_INLINE Var reshaped(const char* operation, const Var& x, const Shape& s
   return record_reshape(operation, std::move(y), x);
 }
 
+LOCKSTEP_INLINE Var as_new_tensor(Var y, const Sharding& sharding) {
+  y.set_view_of({});
+  return with_sharding(std::move(y), sharding);
+}
+
 inline std::int64_t product_without_zeros(const Shape& shape) {
   std::int64_t product = 1;
   for (const std::int64_t size : shape) product *= size != 0 ? size : 1;

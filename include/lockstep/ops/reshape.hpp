@@ -18,6 +18,9 @@ Var record_reshape(const char* operation, Var y, const Var& x);
 /// Reshapes without checks. The caller has checked `shape` and derived `sharding`.
 Var reshaped(const char* operation, const Var& x, const Shape& shape, Sharding sharding = {});
 
+/// Ends a composite operation whose last step may have made `y` a view of a temporary.
+Var as_new_tensor(Var y, const Sharding& sharding);
+
 Var reshape(const Var& x, const Shape& wanted);
 Var flatten(const Var& x, std::int64_t start_dim = 0, std::int64_t end_dim = -1);
 Var unsqueeze(const Var& x, std::int64_t new_dim);

@@ -29,6 +29,9 @@ void move_run(void* out, Index out_step, const void* in, Index in_step, Index co
     } else if (out_step == 1 && in_step == 0) {
       const To value = *from;
       vectorized<To>([=]() LOCKSTEP_IN_LOOP { std::fill_n(to, count, value); });
+    } else if (out_step == 1 && in_step == -1) {
+      vectorized<To>(
+          [=]() LOCKSTEP_IN_LOOP { for_each_lane(count, [&](Index i) { to[i] = from[-i]; }); });
     } else {
       for (Index i = 0; i < count; ++i) to[i * out_step] = from[i * in_step];
     }

@@ -7,6 +7,7 @@
 #include "lockstep/backend/cpu/copy.hpp"
 #include "lockstep/backend/cpu/runs.hpp"
 #include "lockstep/backend/cpu/scratch.hpp"
+#include "lockstep/backend/cpu/sort.hpp"
 #include "lockstep/backend/cpu/widened.hpp"
 #include "lockstep/backend/faults.hpp"
 #include "lockstep/backend/math/elementwise.hpp"
@@ -29,6 +30,8 @@ void top_indices_as(const View& out, const View& in, int dim, bool greatest, boo
     if (math::is_nan(a) || a == b) return i < j;
     return (a > b) == greatest;
   };
+  const bool sorts_all = k == size;
+  const LineSorter sorter(sorts_all ? size : 0, greatest);
   const Mover load = mover(dtype_of<T>, in.dtype);
   Shape lines = in.shape;
   lines[dim] = 1;
@@ -37,8 +40,12 @@ void top_indices_as(const View& out, const View& in, int dim, bool greatest, boo
     for (Index line = 0; line < runs.length(); ++line) {
       load(values.data(), 1, element_at(in, runs.offset(1) + line * runs.step(1)), in.strides[dim],
            size);
-      std::iota(order.data(), order.data() + size, Index{0});
-      std::partial_sort(order.data(), order.data() + k, order.data() + size, precedes);
+      if (sorts_all) {
+        sorter.sort(order.data(), values.data());
+      } else {
+        std::iota(order.data(), order.data() + size, Index{0});
+        std::partial_sort(order.data(), order.data() + k, order.data() + size, precedes);
+      }
       move_run<Index, Index>(element_at(out, runs.offset(0) + line * runs.step(0)),
                              out.strides[dim], order.data(), 1, k);
     }
@@ -65,11 +72,20 @@ void for_each_indexed(const View& plain, const View& indexed, int dim, const Vie
   Shape across = indexed.strides;
   across[dim] = 0;
   Runs runs(plain.shape, {&plain.strides, &across, &index.strides});
+  // A dense run that has one index throughout is checked once, and its loop vectorises.
+  const bool has_dense_rows = runs.step(0) == 1 && runs.step(1) == 1 && runs.step(2) == 0;
+  const Index width = has_dense_rows ? runs.length() : 1;
   do {
-    for (Index i = 0; i < runs.length(); ++i) {
+    for (Index i = 0; i < runs.length(); i += width) {
       const Index at = index.as<Index>()[runs.offset(2) + i * runs.step(2)];
       if (at < 0 || at >= size) fail_index(operation, at, size);
-      visit(runs.offset(0) + i * runs.step(0), runs.offset(1) + i * runs.step(1) + at * stride);
+      const Index in_plain = runs.offset(0) + i * runs.step(0);
+      const Index in_indexed = runs.offset(1) + i * runs.step(1) + at * stride;
+      if (has_dense_rows) {
+        for_each_lane(width, [&](Index lane) { visit(in_plain + lane, in_indexed + lane); });
+      } else {
+        visit(in_plain, in_indexed);
+      }
     }
   } while (runs.next());
 }

@@ -20,6 +20,17 @@ struct DenseLoop {
   DType result = DType::float32;
 };
 
+/// Runs the form of a division that vectorises, if all the quotients allow it.
+template <class F>
+LOCKSTEP_IN_LOOP inline bool try_short_division(float* out, const float* x, const float* y,
+                                                Index count) {
+  int others = 0;
+  for (Index i = 0; i < count; ++i) others += math::has_short_quotient(x[i], y[i]) ? 0 : 1;
+  if (others > 0) return false;
+  for_each_lane(count, [&](Index i) { out[i] = F::template apply<true>(x[i], y[i]); });
+  return true;
+}
+
 template <class F, class T>
 void map_dense(void* out, const void* const* operands, Index count) {
   using Result = math::Result<F, T>;
@@ -34,7 +45,11 @@ void map_dense(void* out, const void* const* operands, Index count) {
     for (Index first = 0; first < count; first += piece) {
       if (is_long) prefetch_ahead(x + first, piece);
       if (is_long && F::arity > 1) prefetch_ahead(y + first, piece);
-      for_each_lane(std::min(piece, count - first), [&](Index lane) {
+      const Index lanes = std::min(piece, count - first);
+      if constexpr (std::is_base_of_v<math::Division, F> && std::is_same_v<T, float>) {
+        if (try_short_division<F>(result + first, x + first, y + first, lanes)) continue;
+      }
+      for_each_lane(lanes, [&](Index lane) {
         const Index i = first + lane;
         result[i] = Result(math::call<F>(x[i], y[i], z[i], w));
       });

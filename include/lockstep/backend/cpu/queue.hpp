@@ -18,6 +18,7 @@
 #include "lockstep/backend/cpu/norm_backward.hpp"
 #include "lockstep/backend/cpu/pool.hpp"
 #include "lockstep/backend/cpu/reduce.hpp"
+#include "lockstep/backend/cpu/scan.hpp"
 #include "lockstep/backend/cpu/softmax.hpp"
 #include "lockstep/backend/cpu/softmax_backward.hpp"
 #include "lockstep/backend/cpu/update.hpp"
@@ -67,6 +68,9 @@ class CpuQueue final : public Queue {
   void random(const View& out, const Draw& draw) override { run<cpu::random>(out, draw); }
   void reduce(Reduce kind, const View& out, const View& in) override {
     run<cpu::reduce>(kind, out, in);
+  }
+  void scan(const View& out, const View* factors, const View* terms, bool reversed) override {
+    run<cpu::scan>(out, factors, terms, reversed);
   }
   void top_indices(const View& out, const View& in, int dim, bool greatest,
                    bool nan_wins) override {

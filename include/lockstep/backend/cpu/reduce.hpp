@@ -30,20 +30,21 @@ class CompensatedSum {
   double error_ = 0;
 };
 
-/// The arithmetic of one kind of reduction over T, which is float, double or int64_t. Loops that
-/// vectorise fold a limited number of elements into each `Partial`. The partial results are then
-/// added to a `Total`, which is compensated for sums of reals, so that the error does not grow with
-/// the length.
+/// The arithmetic of one kind of reduction over T, which is float, double, int64_t or uint8_t.
+/// Loops that vectorise fold a limited number of elements into each `Partial`. The partial results
+/// are then added to a `Total`, which is compensated for sums of reals, so that the error does not
+/// grow with the length.
 template <Reduce Kind, class T>
 struct Reduction {
   static constexpr bool is_sum = Kind == Reduce::sum || Kind == Reduce::sum_squares;
   static constexpr bool is_real = std::is_floating_point_v<T>;
   using Element = T;
-  using Partial = std::conditional_t<is_sum && is_real, double, T>;
+  using Partial = std::conditional_t<(is_sum || Kind == Reduce::prod) && is_real, double, T>;
 
   static constexpr Partial identity() {
     using Limits = std::numeric_limits<Partial>;
     if (is_sum) return 0;
+    if (Kind == Reduce::prod) return 1;
     if (Kind == Reduce::min) return is_real ? Limits::infinity() : Limits::max();
     return is_real ? -Limits::infinity() : Limits::lowest();
   }
@@ -51,6 +52,7 @@ struct Reduction {
   LOCKSTEP_IN_LOOP static Partial fold(Partial partial, Partial x) {
     if constexpr (Kind == Reduce::sum) return math::Add::apply(partial, x);
     if constexpr (Kind == Reduce::sum_squares) return partial + x * x;
+    if constexpr (Kind == Reduce::prod) return math::Mul::apply(partial, x);
     if constexpr (Kind == Reduce::max) return math::Maximum::apply(partial, x);
     if constexpr (Kind == Reduce::min) return math::Minimum::apply(partial, x);
   }
@@ -177,6 +179,13 @@ class ReduceLoop {
 
 template <Reduce Kind>
 void reduce_as(const View& out, const View& in, const Runs& kept, const Runs& folded) {
+  if constexpr (Kind == Reduce::max || Kind == Reduce::min) {
+    // These are `any` and `all` of a mask, which is read in place as bytes.
+    if (size_of(in.dtype) == 1) {
+      const View bytes{in.data, DType::uint8, in.shape, in.strides};
+      return ReduceLoop<Reduction<Kind, std::uint8_t>>(out, bytes, kept, folded).run();
+    }
+  }
   if (is_floating(in.dtype)) {
     with_wide(in.dtype,
               [&]<class T>() { ReduceLoop<Reduction<Kind, T>>(out, in, kept, folded).run(); });
@@ -186,7 +195,7 @@ void reduce_as(const View& out, const View& in, const Runs& kept, const Runs& fo
 }
 
 inline void reduce(Reduce kind, const View& out, const View& in) {
-  if (in.numel() == 0) return fill(out, 0);
+  if (in.numel() == 0) return fill(out, kind == Reduce::prod ? 1 : 0);
   Shape terms = in.shape;
   for (int d = 0; d < in.dims(); ++d) terms[d] = out.shape[d] == 1 ? in.shape[d] : 1;
   const Runs kept(out.shape, {&in.strides, &out.strides});
@@ -196,6 +205,7 @@ inline void reduce(Reduce kind, const View& out, const View& in) {
     case Reduce::sum_squares: return reduce_as<Reduce::sum_squares>(out, in, kept, folded);
     case Reduce::max: return reduce_as<Reduce::max>(out, in, kept, folded);
     case Reduce::min: return reduce_as<Reduce::min>(out, in, kept, folded);
+    case Reduce::prod: return reduce_as<Reduce::prod>(out, in, kept, folded);
   }
 }
 

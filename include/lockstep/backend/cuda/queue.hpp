@@ -20,6 +20,7 @@
 #include "lockstep/backend/cuda/kernels/norm_backward.hpp"
 #include "lockstep/backend/cuda/kernels/pool.hpp"
 #include "lockstep/backend/cuda/kernels/reduce.hpp"
+#include "lockstep/backend/cuda/kernels/scan.hpp"
 #include "lockstep/backend/cuda/kernels/softmax.hpp"
 #include "lockstep/backend/cuda/kernels/softmax_backward.hpp"
 #include "lockstep/backend/cuda/kernels/top.hpp"
@@ -103,6 +104,9 @@ class CudaQueue final : public Queue {
   void random(const View& out, const Draw& draw) override { cuda::random(launcher(), out, draw); }
   void reduce(Reduce kind, const View& out, const View& in) override {
     cuda::reduce(launcher(), kind, out, in);
+  }
+  void scan(const View& out, const View* factors, const View* terms, bool reversed) override {
+    cuda::scan(launcher(), out, factors, terms, reversed);
   }
   void top_indices(const View& out, const View& in, int dim, bool greatest,
                    bool nan_wins) override {

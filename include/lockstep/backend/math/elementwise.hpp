@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "lockstep/backend/math/division.hpp"
 #include "lockstep/backend/math/transcendental.hpp"
 #include "lockstep/core/config.hpp"
 #include "lockstep/core/dtype.hpp"
@@ -38,6 +39,10 @@ struct ComputeBound : Function<Arity> {
   static constexpr bool is_compute_bound = true;
 };
 
+/// The base of a division that is rounded to an integer. For operands that pass
+/// `has_short_quotient`, a back end may call the quicker `apply<true>`.
+struct Division : Function<2, Domain::numbers> {};
+
 template <class T>
 LOCKSTEP_HOST_DEVICE bool is_nan(T x) {
   if constexpr (std::is_floating_point_v<T>) {
@@ -67,6 +72,9 @@ LOCKSTEP_HOST_DEVICE T normal_cdf(T x) {
 #define LOCKSTEP_APPLY \
   template <class T>   \
   LOCKSTEP_HOST_DEVICE static auto apply
+#define LOCKSTEP_DIVIDE                    \
+  template <bool IsShort = false, class T> \
+  LOCKSTEP_HOST_DEVICE static T apply
 
 // clang-format off
 struct Add : Function<2, Domain::numbers> {
@@ -87,6 +95,27 @@ struct MulNoNan : Function<2> {
 };
 struct Div : Function<2> { LOCKSTEP_APPLY(T x, T y) { return x / y; } };
 struct Pow : Function<2> { LOCKSTEP_APPLY(T x, T y) { return std::pow(x, y); } };
+struct Fmod : Division { LOCKSTEP_DIVIDE(T x, T y) { return truncated_remainder<IsShort>(x, y); } };
+struct Remainder : Division {
+  LOCKSTEP_DIVIDE(T x, T y) { return floored_remainder<IsShort>(x, y); }
+};
+struct FloorDivide : Division {
+  LOCKSTEP_DIVIDE(T x, T y) { return floored_quotient<IsShort>(x, y); }
+};
+struct Atan2 : ComputeBound<2> { LOCKSTEP_APPLY(T y, T x) { return arc_tangent(y, x); } };
+/// It starts from the nearer end, so that weights of 0 and 1 give the ends exactly.
+struct Lerp : Function<3> {
+  LOCKSTEP_APPLY(T start, T end, T weight) {
+    const bool is_near = std::fabs(weight) < T(0.5);
+    return (is_near ? start : end) + (is_near ? weight : weight - 1) * (end - start);
+  }
+};
+struct NanToNum : Function<4> {
+  LOCKSTEP_APPLY(T x, T nan, T high, T low) {
+    const T bounded = x == T(INFINITY) ? high : x == -T(INFINITY) ? low : x;
+    return is_nan(x) ? nan : bounded;
+  }
+};
 struct Minimum : Function<2, Domain::all> {
   LOCKSTEP_APPLY(T x, T y) { return x < y || is_nan(x) ? x : y; }
 };
@@ -108,10 +137,14 @@ struct Where : Function<3, Domain::all> {
 
 struct Abs : Function<1> { LOCKSTEP_APPLY(T x) { return std::fabs(x); } };
 struct Sign : Function<1> { LOCKSTEP_APPLY(T x) { return T(x > 0) - T(x < 0); } };
+struct Floor : Function<1> { LOCKSTEP_APPLY(T x) { return std::floor(x); } };
+struct Ceil : Function<1> { LOCKSTEP_APPLY(T x) { return std::ceil(x); } };
+struct Round : Function<1> { LOCKSTEP_APPLY(T x) { return std::rint(x); } };
 struct Sin : Function<1> { LOCKSTEP_APPLY(T x) { return std::sin(x); } };
 struct Cos : Function<1> { LOCKSTEP_APPLY(T x) { return std::cos(x); } };
 struct Erf : Function<1> { LOCKSTEP_APPLY(T x) { return error_function(x); } };
 struct Exp : Function<1> { LOCKSTEP_APPLY(T x) { return exponential(x); } };
+struct Expm1 : Function<1> { LOCKSTEP_APPLY(T x) { return exponential_minus_one(x); } };
 struct Log : Function<1> { LOCKSTEP_APPLY(T x) { return std::log(x); } };
 struct Log1p : Function<1> { LOCKSTEP_APPLY(T x) { return std::log1p(x); } };
 struct Sqrt : Function<1> { LOCKSTEP_APPLY(T x) { return std::sqrt(x); } };
@@ -191,6 +224,7 @@ struct ClampGrad : Function<4> {
 // clang-format on
 
 #undef LOCKSTEP_APPLY
+#undef LOCKSTEP_DIVIDE
 
 /// Maps between functions and their indices, since a virtual call cannot take a type.
 template <class... Members>
@@ -217,7 +251,8 @@ using Functions =
     FunctionList<Add, Sub, Mul, Div, Pow, Minimum, Maximum, Equal, NotEqual, Less, LessEqual, Where,
                  Abs, Sign, Sin, Cos, Erf, Exp, Log, Log1p, Sqrt, Tanh, Sigmoid, Relu, Silu, Gelu,
                  Softplus, Leak, TanhGrad, SigmoidGrad, ReluGrad, SiluGrad, GeluGrad, MulNoNan,
-                 Rescale, Origin, Width, Unit, TanhGelu, TanhGeluGrad, Clamp, ClampGrad>;
+                 Rescale, Origin, Width, Unit, TanhGelu, TanhGeluGrad, Clamp, ClampGrad, Fmod,
+                 Remainder, FloorDivide, Atan2, Lerp, NanToNum, Floor, Ceil, Round, Expm1>;
 
 /// Applies F to the first `F::arity` operands, and ignores the rest.
 template <class F, class T>

@@ -6,9 +6,9 @@
 
 #include "lockstep/core/config.hpp"
 
-// Defines exp, tanh and erf. The versions for float on the host make no library call and take no
-// branch, so that loops over them vectorise. They are accurate to three units in the last place.
-// Double, and all code on a GPU, uses the standard functions.
+// Defines exp, expm1, tanh, erf and atan2. The versions for float on the host make no library call
+// and take no branch, so that loops over them vectorise. They are accurate to three units in the
+// last place. Double, and all code on a GPU, uses the standard functions.
 namespace lockstep::detail::math {
 
 template <class T>
@@ -28,6 +28,14 @@ LOCKSTEP_HOST_DEVICE T hyperbolic_tangent(T x) {
 template <class T>
 LOCKSTEP_HOST_DEVICE T error_function(T x) {
   return std::erf(x);
+}
+template <class T>
+LOCKSTEP_HOST_DEVICE T exponential_minus_one(T x) {
+  return std::expm1(x);
+}
+template <class T>
+LOCKSTEP_HOST_DEVICE T arc_tangent(T y, T x) {
+  return std::atan2(y, x);
 }
 
 #ifndef __CUDA_ARCH__
@@ -107,6 +115,32 @@ LOCKSTEP_HOST_DEVICE inline float error_function(float x) {
                                          0.000281192159F, -2.01600997e-05F));
   return std::copysign(
       chosen(size < 1, size * ratio, 1 - (1 + rest.excess) * power_of_two(rest.exponent)), x);
+}
+
+template <>
+LOCKSTEP_HOST_DEVICE inline float exponential_minus_one(float x) {
+  const SplitExponential e(chosen(x > 89, 89, chosen(x < -20, -20, x)));
+  // Half of the scale is finite even where the result is about to overflow.
+  const float half = power_of_two(e.exponent - 1);
+  return std::copysign(chosen(e.exponent == 0, e.excess, 2 * (half * e.excess + (half - 0.5F))), x);
+}
+
+/// Symmetries reduce the angle to at most pi / 8, where nine terms of the Taylor series suffice.
+template <>
+LOCKSTEP_HOST_DEVICE inline float arc_tangent(float y, float x) {
+  constexpr float pi = 3.14159265F;
+  const bool is_steep = std::fabs(y) > std::fabs(x);
+  const float low = std::fabs(chosen(is_steep, x, y));
+  const float high = std::fabs(chosen(is_steep, y, x));
+  // Two zeros or two infinities have no quotient.
+  const float slope = chosen(low == high, chosen(high == 0, 0, 1), low / high);
+  const bool is_turned = slope > 0.41421356F;
+  const float t = chosen(is_turned, (slope - 1) / (slope + 1), slope);
+  const float series = polynomial(t * t, -1.F / 3, 1.F / 5, -1.F / 7, 1.F / 9, -1.F / 11, 1.F / 13,
+                                  -1.F / 15, 1.F / 17);
+  const float flat = chosen(is_turned, pi / 4, 0) + (t + t * t * t * series);
+  const float acute = chosen(is_steep, pi / 2 - flat, flat);
+  return std::copysign(chosen(std::bit_cast<std::int32_t>(x) < 0, pi - acute, acute), y);
 }
 
 #endif

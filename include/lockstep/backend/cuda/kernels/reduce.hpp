@@ -53,9 +53,11 @@ struct ReduceBody {
         case Reduce::sum_squares: fold_squares(totals, packs); break;
         case Reduce::max: fold<math::Maximum>(totals, packs); break;
         case Reduce::min: fold<math::Minimum>(totals, packs); break;
+        case Reduce::prod: fold<math::Mul>(totals, packs); break;
       }
     }
     const auto merge = [&](Total a, Total b) {
+      if (kind == Reduce::prod) return math::Mul::apply(a, b);
       if (kind == Reduce::max) return math::Maximum::apply(a, b);
       return kind == Reduce::min ? math::Minimum::apply(a, b) : math::Add::apply(a, b);
     };
@@ -113,6 +115,7 @@ struct ReduceBody {
 template <class T>
 T identity_of(Reduce kind) {
   using Limits = std::numeric_limits<Wide<T>>;
+  if (kind == Reduce::prod) return T(1);
   if (kind != Reduce::max && kind != Reduce::min) return T{};
   if constexpr (Floating<T>) {
     return kind == Reduce::max ? -Limits::infinity() : Limits::infinity();
@@ -122,7 +125,7 @@ T identity_of(Reduce kind) {
 }
 
 inline void reduce(const Launcher& launcher, Reduce kind, const View& out, const View& in) {
-  if (in.numel() == 0) return fill(launcher, out, 0);
+  if (in.numel() == 0) return fill(launcher, out, kind == Reduce::prod ? 1 : 0);
   Shape terms = in.shape;
   for (int d = 0; d < in.dims(); ++d) terms[d] = out.shape[d] == 1 ? in.shape[d] : 1;
   Runs kept(out.shape, {&in.strides, &out.strides});
