@@ -16,7 +16,7 @@ class Chosen(typing.NamedTuple):
     covers: typing.Callable  # Gives the elements of a `sweep.Difference` that it accounts for.
 
 
-PRODUCTS = "matmul linear conv1d conv2d conv_transpose2d"
+PRODUCTS = "matmul mm bmm einsum linear conv1d conv2d conv_transpose2d"
 NORMS = "batch_norm layer_norm rms_norm group_norm"
 MEANS = "mean batch_mean avg_pool2d adaptive_avg_pool2d"
 CLASS_LOSSES = "cross_entropy soft_cross_entropy nll_loss"
@@ -100,7 +100,24 @@ def is_absolutely_close(d):
     return d.key == "grad.1" and (d.ours - d.exact).abs() < 1e-6
 
 
+def divides_by_nonfinite(d):
+    has_nan = d.exact.isnan() | d.ours.isnan()
+    return d.key == "grad.0" and has_nan & ~d.case.x().isfinite().all()
+
+
+def has_infinite_length(d):
+    return d.case.kind in AT_LIMITS
+
+
+def has_subnormal_squares(d):
+    is_near = torch.hypot(d.case.x(0), d.case.x(1)) < 1e-19
+    return d.key.startswith("grad.") and is_near & ~d.ours.isfinite() & ~d.theirs.isfinite()
+
+
 CHOSEN = [
+    Chosen("`prod` or `cumprod` with an infinity", "prod cumprod", divides_by_nonfinite),
+    Chosen("whose length overflows", "normalize cosine_similarity", has_infinite_length),
+    Chosen("`atan2` within 1e-19", "atan2", has_subnormal_squares),
     Chosen("A term of a loss with weight 0", f"{BCE} {CLASS_LOSSES}", has_no_weight),
     Chosen("ignored label", "cross_entropy", is_ignored),
     Chosen("`logsumexp` of a row of −inf", "logsumexp", is_masked_out),

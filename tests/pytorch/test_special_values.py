@@ -29,7 +29,7 @@ GRIDS = {
     **{name: (1, [[]]) for name in "floor ceil expm1 isnan isinf isfinite".split()},
     **{name: (2, [[]]) for name in "atan2 fmod remainder floor_divide".split()},
     "round": (1, [[0], [1], [-1]]),
-    "lerp": (2, [[0.0], [0.25], [1.0]]),
+    "lerp": (2, [[0.0], [1.0], [2.0]]),
     "nan_to_num": (1, [[0.0, None, None], [1.5, 4.0, -2.0]]),
     "leaky_relu": (1, [[0.01], [0.0], [-0.5]]),
     "gelu": (1, [["none"], ["tanh"]]),
@@ -68,6 +68,12 @@ OPERATIONS = {
     "div": (with_tensors(operator.truediv), ELEMENTWISE["div"][1]),
     "maximum": (with_tensors(torch.maximum), ELEMENTWISE["maximum"][1]),
     "minimum": (with_tensors(torch.minimum), ELEMENTWISE["minimum"][1]),
+    # Along a size of 1 their gradient is 0 in theory, and rounding error in practice.
+    "normalize": (NUMERIC["normalize"][0], lambda r: [r.smooth([r.size(), 5]), 2.0, [1], 1e-12]),
+    "cosine_similarity": (
+        NUMERIC["cosine_similarity"][0],
+        lambda r: [r.smooth([r.size(), 5]), r.smooth([5]), 1],
+    ),
     # The order of tied elements is left open, so only the values are compared.
     "topk_values": (lambda *given: torch.topk(*given).values.detach(), REDUCTIONS["topk"][1]),
 }

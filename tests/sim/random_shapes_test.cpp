@@ -108,6 +108,7 @@ TEST_CASE("reductions and rankings of random shapes match the CPU") {
     const DType total = is_floating(dtype) ? wide(dtype) : DType::int64;
     t.kernels().reduce(Reduce::sum, t.result(kept, total, {}, shape.numel() / kept.numel()), x);
     t.kernels().reduce(Reduce::min, t.result(kept, dtype), x);
+    if (!is_floating(dtype)) t.kernels().reduce(Reduce::prod, t.result(kept, total), x);
     const int dim = static_cast<int>(t.below(shape.dims()));
     for (const Index k : {Index{1}, Index{3}, shape[dim]}) {
       Shape best = shape;

@@ -126,9 +126,10 @@ LOCKSTEP_INLINE Var atan2(const Var& y, const Var& x) {
     const Var run = widened(b.saved(1));
     const Var squares = add(square(rise), square(run));
     // The origin has no gradient, as in PyTorch.
-    const Var scale = div(widened(b.grad()), where(eq(squares, 0), INFINITY, squares));
-    if (b.needs(0)) b.set(0, sum_to(mul(scale, run), rise.shape()));
-    if (b.needs(1)) b.set(1, neg(sum_to(mul(scale, rise), run.shape())));
+    const Var scale = div(1, where(eq(squares, 0), INFINITY, squares));
+    const Var g = widened(b.grad());
+    if (b.needs(0)) b.set(0, sum_to(mul(mul(g, run), scale), rise.shape()));
+    if (b.needs(1)) b.set(1, neg(sum_to(mul(mul(g, rise), scale), run.shape())));
   });
   return angle;
 }

@@ -30,7 +30,10 @@ LOCKSTEP_INLINE Var outer(const Var& a, const Var& b) {
   const Sharding sharding =
       elementwise_sharding("outer", Linearity::product, {a.numel(), b.numel()}, {column, b});
   const Composite composite("outer");
-  return with_sharding(mul(column, b), sharding);
+  // The gradients of a matrix product need no temporary of the result's size.
+  const bool is_real = is_floating(a.dtype());
+  return with_sharding(is_real ? matrix_product(column, unsqueeze(b, 0)) : mul(column, b),
+                       sharding);
 }
 
 }  // namespace lockstep::detail

@@ -39,7 +39,10 @@ inline Var scanned(const Var& factors, const Var& terms, bool reversed) {
            Var links = b.saved(0);
            if (links.defined()) links = shifted_by_one(links, !reversed, 0);
            const Var total = scanned(links, b.grad(), !reversed);
-           if (b.needs(0)) b.set(0, mul(total, shifted_by_one(b.saved(1), reversed, initial)));
+           // A factor of 0 wins over a partial product that has overflowed.
+           if (b.needs(0)) {
+             b.set(0, mul_no_nan(total, shifted_by_one(b.saved(1), reversed, initial)));
+           }
            if (b.needs(1)) b.set(1, total);
          });
   return y;
@@ -78,8 +81,8 @@ inline Var product_of_others(const Var& x, ReducedDims dims) {
   for (int d = 0; d < order.dims(); ++d) inverse[order[d]] = d;
   const Var grouped = permuted("prod", widened(x), order);
   const Var lines = reshaped("prod", grouped, sizes_around(grouped.shape(), first, first + count));
-  const Var others = mul(scanned(shifted_by_one(lines, false, 1), {}, false),
-                         scanned(shifted_by_one(lines, true, 1), {}, true));
+  const Var others = mul_no_nan(scanned(shifted_by_one(lines, false, 1), {}, false),
+                                scanned(shifted_by_one(lines, true, 1), {}, true));
   return permuted("prod", reshaped("prod", others, grouped.shape()), inverse);
 }
 

@@ -29,9 +29,6 @@ void move_run(void* out, Index out_step, const void* in, Index in_step, Index co
     } else if (out_step == 1 && in_step == 0) {
       const To value = *from;
       vectorized<To>([=]() LOCKSTEP_IN_LOOP { std::fill_n(to, count, value); });
-    } else if (out_step == 1 && in_step == -1) {
-      vectorized<To>(
-          [=]() LOCKSTEP_IN_LOOP { for_each_lane(count, [&](Index i) { to[i] = from[-i]; }); });
     } else {
       for (Index i = 0; i < count; ++i) to[i * out_step] = from[i * in_step];
     }
@@ -70,11 +67,26 @@ inline bool copy_by_transposing(const View& out, const View& in, Runs runs) {
   return true;
 }
 
+/// Copies runs that are read backward, with no call for each, since a flipped image has short ones.
+template <class T>
+void copy_reversing(const View& out, const View& in, Runs& runs) {
+  vectorized<T>([&, to = out.as<T>(), from = in.as<T>()]() LOCKSTEP_IN_LOOP {
+    do {
+      T* first = to + runs.offset(0);
+      const T* last = from + runs.offset(1);
+      for_each_lane(runs.length(), [&](Index i) { first[i] = last[-i]; });
+    } while (runs.next());
+  });
+}
+
 inline void copy(const View& out, const View& in) {
   if (out.numel() == 0) return;
   const Mover move = mover(out.dtype, in.dtype);
   Runs runs(out.shape, {&out.strides, &in.strides});
   if (copy_by_transposing(out, in, runs)) return;
+  if (runs.step(0) == 1 && runs.step(1) == -1 && out.dtype == in.dtype) {
+    return with_element(out.dtype, [&]<class T>() { copy_reversing<T>(out, in, runs); });
+  }
   runs.avoid_short_runs();
   // A copy that transposes works in strips of 64 elements, so that the cache lines that one run
   // touched are still in the cache for the next.

@@ -72,19 +72,25 @@ void for_each_indexed(const View& plain, const View& indexed, int dim, const Vie
   Shape across = indexed.strides;
   across[dim] = 0;
   Runs runs(plain.shape, {&plain.strides, &across, &index.strides});
-  // A dense run that has one index throughout is checked once, and its loop vectorises.
-  const bool has_dense_rows = runs.step(0) == 1 && runs.step(1) == 1 && runs.step(2) == 0;
-  const Index width = has_dense_rows ? runs.length() : 1;
+  const Index length = runs.length();
+  const Index plain_step = runs.step(0);
+  const Index across_step = runs.step(1);
+  const Index index_step = runs.step(2);
+  const auto checked = [=](Index at) {
+    if (at < 0 || at >= size) fail_index(operation, at, size);
+    return at * stride;
+  };
   do {
-    for (Index i = 0; i < runs.length(); i += width) {
-      const Index at = index.as<Index>()[runs.offset(2) + i * runs.step(2)];
-      if (at < 0 || at >= size) fail_index(operation, at, size);
-      const Index in_plain = runs.offset(0) + i * runs.step(0);
-      const Index in_indexed = runs.offset(1) + i * runs.step(1) + at * stride;
-      if (has_dense_rows) {
-        for_each_lane(width, [&](Index lane) { visit(in_plain + lane, in_indexed + lane); });
-      } else {
-        visit(in_plain, in_indexed);
+    const Index* at = index.as<Index>() + runs.offset(2);
+    const Index first = runs.offset(0);
+    const Index line = runs.offset(1);
+    if (index_step == 0 && plain_step == 1 && across_step == 1) {
+      // Whole rows move, in a loop that the compiler can vectorise.
+      const Index row = line + checked(*at);
+      for (Index i = 0; i < length; ++i) visit(first + i, row + i);
+    } else {
+      for (Index i = 0; i < length; ++i) {
+        visit(first + i * plain_step, line + i * across_step + checked(at[i * index_step]));
       }
     }
   } while (runs.next());

@@ -73,6 +73,24 @@ struct Reduction {
       }
     });
   }
+
+  /// Adds `rows` consecutive rows of `Lanes` elements to `total`.
+  template <Index Lanes>
+  static void add_rows(Total& total, const T* x, Index rows) {
+    vectorized<T>([x, rows, &total]() LOCKSTEP_IN_LOOP {
+      Partial partials[Lanes];
+      std::fill_n(partials, Lanes, identity());
+      for (const T* values = x; values < x + rows * Lanes; values += Lanes) {
+        for_each_lane(Lanes, [&](Index i) { partials[i] = fold(partials[i], values[i]); });
+      }
+      // Folding the lanes in halves vectorises. Only a sum of doubles needs each one compensated.
+      constexpr Index left = is_sum && std::is_same_v<T, double> ? Lanes : 2;
+      for (Index half = Lanes / 2; half >= left; half /= 2) {
+        for_each_lane(half, [&](Index i) { partials[i] = fold(partials[i], partials[half + i]); });
+      }
+      for (Index i = 0; i < left; ++i) total.add(partials[i]);
+    });
+  }
 };
 
 /// Runs the `Reduction` R over a strided input. If neighbouring results have neighbouring inputs,
@@ -134,11 +152,7 @@ class ReduceLoop {
         const T* x =
             dense(from + folded_.offset(0) + start * folded_.step(0), folded_.step(0), count);
         const Index rows = count / lanes;
-        if (rows > 1) {
-          std::fill_n(partials_, lanes, R::identity());
-          R::fold_rows(partials_, x, lanes, rows, lanes);
-          for (Index i = 0; i < lanes; ++i) total.add(partials_[i]);
-        }
+        if (rows > 1) R::template add_rows<lanes>(total, x, rows);
         Partial rest = R::identity();
         for (Index i = rows > 1 ? rows * lanes : 0; i < count; ++i) rest = R::fold(rest, x[i]);
         total.add(rest);
@@ -148,18 +162,27 @@ class ReduceLoop {
     store_(to, 1, &result, 1, 1);
   }
 
-  void reduce_strip(void* to, Index from, Index width) {
-    typename R::Total totals[strip];
+  /// Sets `partials_` for a strip of results, from the terms that start at `start` in this run.
+  void fold_strip(Index from, Index width, Index start) {
     const Index step = folded_.step(0);
+    const Index rows = std::min(terms_per_partial, folded_.length() - start);
+    const Index together = is_direct(kept_.step(0)) ? rows : 1;
+    std::fill_n(partials_, width, R::identity());
+    for (Index row = start; row < start + rows; row += together) {
+      const T* x = dense(from + folded_.offset(0) + row * step, kept_.step(0), width);
+      R::fold_rows(partials_, x, width, together, step);
+    }
+  }
+
+  void reduce_strip(void* to, Index from, Index width) {
+    if (folded_.is_single() && folded_.length() <= terms_per_partial) {
+      fold_strip(from, width, 0);
+      return store_(to, kept_.step(1), partials_, 1, width);
+    }
+    typename R::Total totals[strip];
     do {
       for (Index start = 0; start < folded_.length(); start += terms_per_partial) {
-        const Index rows = std::min(terms_per_partial, folded_.length() - start);
-        const Index together = is_direct(kept_.step(0)) ? rows : 1;
-        std::fill_n(partials_, width, R::identity());
-        for (Index row = start; row < start + rows; row += together) {
-          const T* x = dense(from + folded_.offset(0) + row * step, kept_.step(0), width);
-          R::fold_rows(partials_, x, width, together, step);
-        }
+        fold_strip(from, width, start);
         for (Index i = 0; i < width; ++i) totals[i].add(partials_[i]);
       }
     } while (folded_.next());
