@@ -18,7 +18,20 @@ inline Value draw_repeat(Scope& s) {
   const Value x = s.shaped({2});
   const Real twice = repeat_interleave(sin(x), 2, 0);
   const Real tiled = repeat(reshape(twice, {-1, 4}) * repeat_interleave(x, 2, 1), {2, 2});
+  s.note_crossing(x);
   return s.like(x, chunk(roll(tiled, 1, 0), 2).back());
+}
+
+/// The samples are cut to lengths that depend on their place in the whole batch.
+inline Value draw_padded_samples(Scope& s) {
+  std::vector<Real> sequences;
+  for (const Real& sample : s.samples) {
+    const std::int64_t place = batch_offset() + std::ssize(sequences);
+    sequences.push_back(narrow(flatten(sample), 0, 0, 1 + place % sample.numel()));
+  }
+  const bool batch_first = s.chance(0.5);
+  s.note_crossing(s.values.front());
+  return s.value(pad_sequence(sequences, batch_first, 0.5), batch_first ? 0 : 1, 0);
 }
 
 inline Value draw_einsum(Scope& s) {
@@ -73,6 +86,7 @@ inline Operations numeric_operations() {
                 }),
       {"repeat", &draw_repeat},
       {"flip and roll", &draw_reordering},
+      {"pad_sequence", &draw_padded_samples},
       {"einsum", &draw_einsum},
       {"mm, bmm and outer", &draw_fixed_products},
   };

@@ -44,7 +44,11 @@ struct ScanLoop {
   LOCKSTEP_IN_LOOP void distant_lines(Index first) const {
     State states[Count];
     std::fill_n(states, Count, initial);
+    // The processor does not foresee several short lines in one page, so the next are prefetched.
+    const bool prefetches = Count > 1 && size <= 4096;
+    const Index lowest = step < 0 ? first - (size - 1) : first;
     for (Index i = 0; i < size; ++i, first += step) {
+      if (prefetches && i % 2 == 0) prefetch(lowest + Count * i, Count * size);
       unrolled<Count>([&](int line)
                           LOCKSTEP_IN_LOOP { advance(states[line], first + line * size); });
     }
@@ -57,6 +61,13 @@ struct ScanLoop {
     for (Index i = 0; i < size; ++i, first += step) {
       for_each_lane(width, [&](Index line) { advance(states[line], first + line); });
     }
+  }
+
+  LOCKSTEP_IN_LOOP void prefetch(Index at, Index elements_ahead) const {
+    const Index distance = std::max<Index>(elements_ahead * Index{sizeof(T)}, 4096);
+    if constexpr (HasFactors) prefetch_ahead(factors + at, 1, distance);
+    if constexpr (HasTerms) prefetch_ahead(terms + at, 1, distance);
+    prefetch_ahead(out + at, 1, distance);
   }
 
   LOCKSTEP_IN_LOOP void advance(State& state, Index at) const {

@@ -143,12 +143,11 @@ LOCKSTEP_IN_LOOP inline void for_each_lane(Index count, const Step& step) {
   for (Index i = 0; i < count; ++i) step(i);
 }
 
-/// Prefetches the memory 4 KiB ahead of these elements, for a loop that reads sequentially. Without
-/// this, a core has too few reads in flight to use its memory bandwidth.
+/// Prefetches the memory `distance` bytes ahead of these elements, for a loop that reads
+/// sequentially. Without this, a core has too few reads in flight to use its memory bandwidth.
 template <class T>
-LOCKSTEP_IN_LOOP inline void prefetch_ahead(const T* first, Index count) {
+LOCKSTEP_IN_LOOP inline void prefetch_ahead(const T* first, Index count, Index distance = 4096) {
   constexpr Index cache_line = 64;
-  constexpr Index distance = 4096;
   const auto start = reinterpret_cast<std::uintptr_t>(first) + distance;
   for (Index byte = 0; byte < count * Index{sizeof(T)}; byte += cache_line) {
     // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie past the array, where a pointer cannot.

@@ -16,6 +16,13 @@ LOCKSTEP_HOST_DEVICE inline bool has_short_quotient(float x, float y) {
   return std::fabs(x) < (is_finite ? std::fabs(y) * 0x1p28F : 0);
 }
 
+/// This is kept out of line, since a GPU's kernel would otherwise have a copy for each lane and
+/// function, and spill its registers.
+template <class T>
+__attribute__((noinline)) LOCKSTEP_HOST_DEVICE T real_remainder(T x, T y) {
+  return std::fmod(x, y);
+}
+
 /// Returns the exact remainder with the sign of `x`. `IsShort` promises `has_short_quotient`, and
 /// saves the library call that keeps a loop from being vectorised.
 template <bool IsShort, class T>
@@ -24,7 +31,7 @@ LOCKSTEP_HOST_DEVICE T truncated_remainder(T x, T y) {
     const double quotient = static_cast<std::int32_t>(double{x} / y);
     return std::copysign(static_cast<T>(x - quotient * y), x);
   } else if constexpr (std::is_floating_point_v<T>) {
-    return std::fmod(x, y);
+    return real_remainder(x, y);
   } else {
     // The least int64_t would overflow if it were divided by -1.
     const std::int64_t divisor = y;
