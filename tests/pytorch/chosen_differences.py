@@ -16,7 +16,7 @@ class Chosen(typing.NamedTuple):
     covers: typing.Callable  # Gives the elements of a `sweep.Difference` that it accounts for.
 
 
-PRODUCTS = "matmul mm bmm einsum linear conv1d conv2d conv_transpose2d"
+PRODUCTS = "matmul mm bmm outer einsum linear conv1d conv2d conv_transpose2d"
 NORMS = "batch_norm layer_norm rms_norm group_norm"
 MEANS = "mean batch_mean avg_pool2d adaptive_avg_pool2d"
 CLASS_LOSSES = "cross_entropy soft_cross_entropy nll_loss"

@@ -15,7 +15,8 @@
 namespace lockstep::detail {
 
 /// A strided array in some device's memory, which the view does not own. Strides count elements and
-/// are never negative. The stride of a dimension of size 1 is arbitrary, and must not be compared.
+/// are never negative, except in the input of `Kernels::copy`. The stride of a dimension of size 1
+/// is arbitrary, and must not be compared.
 struct View {
   void* data = nullptr;
   DType dtype = DType::float32;

@@ -66,8 +66,25 @@ LOCKSTEP_INLINE Var cumulative(const Var& x, std::int64_t along, bool is_product
   return as_new_tensor(cast(reshaped(operation, y, x.shape()), dtype), sharding);
 }
 
-/// Returns for each element the product of all the others over `dims`: of those before it, times
-/// that of those after it.
+/// Returns for each element the product of those before it in its line and those after it.
+inline Var product_of_neighbours(const Var& lines) {
+  const std::int64_t size = lines.shape()[1];
+  if (needs_graph({lines}) || size < 2) {
+    const Var before = scanned(shifted_by_one(lines, false, 1), {}, false);
+    return mul_no_nan(before, scanned(shifted_by_one(lines, true, 1), {}, true));
+  }
+  // Without a graph, views take the place of the two shifts.
+  const Array before = scanned(lines, {}, false).array();
+  const Array after = scanned(lines, {}, true).array();
+  const Array out = empty_array(lines.shape(), lines.dtype(), lines.device());
+  map_into<math::MulNoNan>(narrowed(out, 1, 1, size - 2), narrowed(before, 1, 0, size - 2),
+                           narrowed(after, 1, 2, size - 2));
+  out.queue().copy(narrowed(out, 1, 0, 1), narrowed(after, 1, 1, 1));
+  out.queue().copy(narrowed(out, 1, size - 1, 1), narrowed(before, 1, size - 2, 1));
+  return Var(out);
+}
+
+/// Returns for each element the product of all the others over `dims`.
 inline Var product_of_others(const Var& x, ReducedDims dims) {
   // The reduced dimensions are brought together at the place of the first.
   Shape order;
@@ -81,9 +98,7 @@ inline Var product_of_others(const Var& x, ReducedDims dims) {
   for (int d = 0; d < order.dims(); ++d) inverse[order[d]] = d;
   const Var grouped = permuted("prod", widened(x), order);
   const Var lines = reshaped("prod", grouped, sizes_around(grouped.shape(), first, first + count));
-  const Var others = mul_no_nan(scanned(shifted_by_one(lines, false, 1), {}, false),
-                                scanned(shifted_by_one(lines, true, 1), {}, true));
-  return permuted("prod", reshaped("prod", others, grouped.shape()), inverse);
+  return permuted("prod", reshaped("prod", product_of_neighbours(lines), grouped.shape()), inverse);
 }
 
 LOCKSTEP_INLINE Var prod(const Var& x, const Shape& list, bool keepdim) {

@@ -17,9 +17,12 @@ inline Value draw_reordering(Scope& s) {
 inline Value draw_repeat(Scope& s) {
   const Value x = s.shaped({2});
   const Real twice = repeat_interleave(sin(x), 2, 0);
-  const Real tiled = repeat(reshape(twice, {-1, 4}) * repeat_interleave(x, 2, 1), {2, 2});
+  // As with `cat`, only rows that every sample has equally many of can be tiled.
+  const int copies = x.filter == 0 ? 2 : 1;
+  const Real tiled = repeat(reshape(twice, {-1, 4}) * repeat_interleave(x, 2, 1), {copies, 2});
   s.note_crossing(x);
-  return s.like(x, chunk(roll(tiled, 1, 0), 2).back());
+  const Real rolled = roll(tiled, 1, 0);
+  return s.like(x, copies > 1 ? chunk(rolled, copies).back() : rolled);
 }
 
 /// The samples are cut to lengths that depend on their place in the whole batch.

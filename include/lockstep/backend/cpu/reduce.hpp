@@ -57,6 +57,11 @@ struct Reduction {
     if constexpr (Kind == Reduce::min) return math::Minimum::apply(partial, x);
   }
 
+  /// Combines two partial results, whose terms have been squared already if the kind asks for that.
+  LOCKSTEP_IN_LOOP static Partial merge(Partial a, Partial b) {
+    return is_sum ? math::Add::apply(a, b) : fold(a, b);
+  }
+
   struct PlainTotal {
     Partial total = identity();
     void add(Partial partial) { total = fold(total, partial); }
@@ -86,7 +91,7 @@ struct Reduction {
       // Folding the lanes in halves vectorises. Only a sum of doubles needs each one compensated.
       constexpr Index left = is_sum && std::is_same_v<T, double> ? Lanes : 2;
       for (Index half = Lanes / 2; half >= left; half /= 2) {
-        for_each_lane(half, [&](Index i) { partials[i] = fold(partials[i], partials[half + i]); });
+        for_each_lane(half, [&](Index i) { partials[i] = merge(partials[i], partials[half + i]); });
       }
       for (Index i = 0; i < left; ++i) total.add(partials[i]);
     });
