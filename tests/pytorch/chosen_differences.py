@@ -17,7 +17,7 @@ class Chosen(typing.NamedTuple):
 
 
 CONVOLUTIONS = "conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d"
-PRODUCTS = f"matmul linear {CONVOLUTIONS}"
+PRODUCTS = f"matmul mm bmm outer einsum linear {CONVOLUTIONS}"
 NORMS = "batch_norm layer_norm rms_norm group_norm instance_norm"
 MEANS = "mean batch_mean avg_pool2d adaptive_avg_pool2d"
 MEANS += " avg_pool1d avg_pool3d adaptive_avg_pool1d adaptive_avg_pool3d"
@@ -109,7 +109,24 @@ def is_absolutely_close(d):
     return d.key == "grad.1" and (d.ours - d.exact).abs() < 1e-6
 
 
+def divides_by_nonfinite(d):
+    has_nan = d.exact.isnan() | d.ours.isnan()
+    return d.key == "grad.0" and has_nan & ~d.case.x().isfinite().all()
+
+
+def has_infinite_length(d):
+    return d.case.kind in AT_LIMITS
+
+
+def has_subnormal_squares(d):
+    is_near = torch.hypot(d.case.x(0), d.case.x(1)) < 1e-19
+    return d.key.startswith("grad.") and is_near & ~d.ours.isfinite() & ~d.theirs.isfinite()
+
+
 CHOSEN = [
+    Chosen("`prod` or `cumprod` with an infinity", "prod cumprod", divides_by_nonfinite),
+    Chosen("whose length overflows", "normalize cosine_similarity", has_infinite_length),
+    Chosen("`atan2` within 1e-19", "atan2", has_subnormal_squares),
     Chosen("A term of a loss with weight 0", f"{BCE} {CLASS_LOSSES}", has_no_weight),
     Chosen("ignored label", "cross_entropy", is_ignored),
     Chosen("`logsumexp` of a row of −inf", "logsumexp", is_masked_out),

@@ -19,6 +19,7 @@ from chosen_differences import CHOSEN
 from test_images import CONVOLUTIONS, NORMS, WINDOWS
 from test_indexing import SWEPT_INDEXING
 from test_losses import LOSSES
+from test_numeric import NUMERIC
 from test_operations import ELEMENTWISE, PRODUCTS, REDUCTIONS, SHAPES
 
 UNARY = "relu tanh sigmoid silu softplus exp log log1p sqrt rsqrt sin cos erf sign abs square neg"
@@ -28,6 +29,11 @@ BINARY = "add sub mul div pow maximum minimum eq ne lt le gt ge"
 GRIDS = {
     **{name: (1, [[]]) for name in [*UNARY.split(), "clone", "cast"]},
     **{name: (2, [[]]) for name in BINARY.split()},
+    **{name: (1, [[]]) for name in "floor ceil expm1 isnan isinf isfinite".split()},
+    **{name: (2, [[]]) for name in "atan2 fmod remainder floor_divide".split()},
+    "round": (1, [[0], [1], [-1]]),
+    "lerp": (2, [[0.0], [1.0], [2.0]]),
+    "nan_to_num": (1, [[0.0, None, None], [1.5, 4.0, -2.0]]),
     "leaky_relu": (1, [[0.01], [0.0], [-0.5]]),
     "gelu": (1, [["none"], ["tanh"]]),
     "dropout": (1, [[0.0, True], [1.0, True]]),
@@ -59,6 +65,7 @@ OPERATIONS = {
     **PRODUCTS,
     **SHAPES,
     **SWEPT_INDEXING,
+    **NUMERIC,
     **CONVOLUTIONS,
     **WINDOWS,
     **NORMS,
@@ -70,6 +77,12 @@ OPERATIONS = {
     "div": (with_tensors(operator.truediv), ELEMENTWISE["div"][1]),
     "maximum": (with_tensors(torch.maximum), ELEMENTWISE["maximum"][1]),
     "minimum": (with_tensors(torch.minimum), ELEMENTWISE["minimum"][1]),
+    # Along a size of 1 their gradient is 0 in theory, and rounding error in practice.
+    "normalize": (NUMERIC["normalize"][0], lambda r: [r.smooth([r.size(), 5]), 2.0, [1], 1e-12]),
+    "cosine_similarity": (
+        NUMERIC["cosine_similarity"][0],
+        lambda r: [r.smooth([r.size(), 5]), r.smooth([5]), 1],
+    ),
     # The order of tied elements is left open, so only the values are compared.
     "topk_values": (lambda *given: torch.topk(*given).values.detach(), REDUCTIONS["topk"][1]),
 }

@@ -8,6 +8,7 @@
 #include "parallel/random_programs/idioms.hpp"
 #include "parallel/random_programs/indexing.hpp"
 #include "parallel/random_programs/layers.hpp"
+#include "parallel/random_programs/numeric.hpp"
 #include "parallel/random_programs/reductions.hpp"
 #include "parallel/random_programs/resampling.hpp"
 #include "parallel/random_programs/spatial.hpp"
@@ -20,7 +21,8 @@ inline const Operations& all_operations() {
     Operations list = collective_operations();
     for (const Operations& family :
          {elementwise_operations(), shape_operations(), reducing_operations(), layer_operations(),
-          indexing_operations(), spatial_operations(), resampling_operations(), idioms()}) {
+          indexing_operations(), spatial_operations(), resampling_operations(),
+          numeric_operations(), idioms()}) {
       list.insert(list.end(), family.begin(), family.end());
     }
     return list;

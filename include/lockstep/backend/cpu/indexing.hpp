@@ -8,6 +8,7 @@
 #include "lockstep/backend/cpu/copy.hpp"
 #include "lockstep/backend/cpu/runs.hpp"
 #include "lockstep/backend/cpu/scratch.hpp"
+#include "lockstep/backend/cpu/sort.hpp"
 #include "lockstep/backend/cpu/widened.hpp"
 #include "lockstep/backend/faults.hpp"
 #include "lockstep/backend/math/elementwise.hpp"
@@ -31,6 +32,8 @@ void top_indices_as(const View& out, const View& in, int dim, bool greatest, boo
     if (math::is_nan(a) || a == b) return i < j;
     return (a > b) == greatest;
   };
+  const bool sorts_all = k == size;
+  const LineSorter sorter(sorts_all ? size : 0, greatest);
   const Mover load = mover(dtype_of<T>, in.dtype);
   Shape lines = in.shape;
   lines[dim] = 1;
@@ -39,8 +42,12 @@ void top_indices_as(const View& out, const View& in, int dim, bool greatest, boo
     for (Index line = 0; line < runs.length(); ++line) {
       load(values.data(), 1, element_at(in, runs.offset(1) + line * runs.step(1)), in.strides[dim],
            size);
-      std::iota(order.data(), order.data() + size, Index{0});
-      std::partial_sort(order.data(), order.data() + k, order.data() + size, precedes);
+      if (sorts_all) {
+        sorter.sort(order.data(), values.data());
+      } else {
+        std::iota(order.data(), order.data() + size, Index{0});
+        std::partial_sort(order.data(), order.data() + k, order.data() + size, precedes);
+      }
       move_run<Index, Index>(element_at(out, runs.offset(0) + line * runs.step(0)),
                              out.strides[dim], order.data(), 1, k);
     }

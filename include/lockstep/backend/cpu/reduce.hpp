@@ -30,20 +30,21 @@ class CompensatedSum {
   double error_ = 0;
 };
 
-/// The arithmetic of one kind of reduction over T, which is float, double or int64_t. Loops that
-/// vectorise fold a limited number of elements into each `Partial`. The partial results are then
-/// added to a `Total`, which is compensated for sums of reals, so that the error does not grow with
-/// the length.
+/// The arithmetic of one kind of reduction over T, which is float, double, int64_t or uint8_t.
+/// Loops that vectorise fold a limited number of elements into each `Partial`. The partial results
+/// are then added to a `Total`, which is compensated for sums of reals, so that the error does not
+/// grow with the length.
 template <Reduce Kind, class T>
 struct Reduction {
   static constexpr bool is_sum = Kind == Reduce::sum || Kind == Reduce::sum_squares;
   static constexpr bool is_real = std::is_floating_point_v<T>;
   using Element = T;
-  using Partial = std::conditional_t<is_sum && is_real, double, T>;
+  using Partial = std::conditional_t<(is_sum || Kind == Reduce::prod) && is_real, double, T>;
 
   static constexpr Partial identity() {
     using Limits = std::numeric_limits<Partial>;
     if (is_sum) return 0;
+    if (Kind == Reduce::prod) return 1;
     if (Kind == Reduce::min) return is_real ? Limits::infinity() : Limits::max();
     return is_real ? -Limits::infinity() : Limits::lowest();
   }
@@ -51,8 +52,14 @@ struct Reduction {
   LOCKSTEP_IN_LOOP static Partial fold(Partial partial, Partial x) {
     if constexpr (Kind == Reduce::sum) return math::Add::apply(partial, x);
     if constexpr (Kind == Reduce::sum_squares) return partial + x * x;
+    if constexpr (Kind == Reduce::prod) return math::Mul::apply(partial, x);
     if constexpr (Kind == Reduce::max) return math::Maximum::apply(partial, x);
     if constexpr (Kind == Reduce::min) return math::Minimum::apply(partial, x);
+  }
+
+  /// Combines two partial results, whose terms have been squared already if the kind asks for that.
+  LOCKSTEP_IN_LOOP static Partial merge(Partial a, Partial b) {
+    return is_sum ? math::Add::apply(a, b) : fold(a, b);
   }
 
   struct PlainTotal {
@@ -69,6 +76,24 @@ struct Reduction {
         const T* values = x + row * row_step;
         for_each_lane(width, [&](Index i) { partials[i] = fold(partials[i], values[i]); });
       }
+    });
+  }
+
+  /// Adds `rows` consecutive rows of `Lanes` elements to `total`.
+  template <Index Lanes>
+  static void add_rows(Total& total, const T* x, Index rows) {
+    vectorized<T>([x, rows, &total]() LOCKSTEP_IN_LOOP {
+      Partial partials[Lanes];
+      std::fill_n(partials, Lanes, identity());
+      for (const T* values = x; values < x + rows * Lanes; values += Lanes) {
+        for_each_lane(Lanes, [&](Index i) { partials[i] = fold(partials[i], values[i]); });
+      }
+      // Folding the lanes in halves vectorises. Only a sum of doubles needs each one compensated.
+      constexpr Index left = is_sum && std::is_same_v<T, double> ? Lanes : 2;
+      for (Index half = Lanes / 2; half >= left; half /= 2) {
+        for_each_lane(half, [&](Index i) { partials[i] = merge(partials[i], partials[half + i]); });
+      }
+      for (Index i = 0; i < left; ++i) total.add(partials[i]);
     });
   }
 };
@@ -132,11 +157,7 @@ class ReduceLoop {
         const T* x =
             dense(from + folded_.offset(0) + start * folded_.step(0), folded_.step(0), count);
         const Index rows = count / lanes;
-        if (rows > 1) {
-          std::fill_n(partials_, lanes, R::identity());
-          R::fold_rows(partials_, x, lanes, rows, lanes);
-          for (Index i = 0; i < lanes; ++i) total.add(partials_[i]);
-        }
+        if (rows > 1) R::template add_rows<lanes>(total, x, rows);
         Partial rest = R::identity();
         for (Index i = rows > 1 ? rows * lanes : 0; i < count; ++i) rest = R::fold(rest, x[i]);
         total.add(rest);
@@ -146,18 +167,27 @@ class ReduceLoop {
     store_(to, 1, &result, 1, 1);
   }
 
-  void reduce_strip(void* to, Index from, Index width) {
-    typename R::Total totals[strip];
+  /// Sets `partials_` for a strip of results, from the terms that start at `start` in this run.
+  void fold_strip(Index from, Index width, Index start) {
     const Index step = folded_.step(0);
+    const Index rows = std::min(terms_per_partial, folded_.length() - start);
+    const Index together = is_direct(kept_.step(0)) ? rows : 1;
+    std::fill_n(partials_, width, R::identity());
+    for (Index row = start; row < start + rows; row += together) {
+      const T* x = dense(from + folded_.offset(0) + row * step, kept_.step(0), width);
+      R::fold_rows(partials_, x, width, together, step);
+    }
+  }
+
+  void reduce_strip(void* to, Index from, Index width) {
+    if (folded_.is_single() && folded_.length() <= terms_per_partial) {
+      fold_strip(from, width, 0);
+      return store_(to, kept_.step(1), partials_, 1, width);
+    }
+    typename R::Total totals[strip];
     do {
       for (Index start = 0; start < folded_.length(); start += terms_per_partial) {
-        const Index rows = std::min(terms_per_partial, folded_.length() - start);
-        const Index together = is_direct(kept_.step(0)) ? rows : 1;
-        std::fill_n(partials_, width, R::identity());
-        for (Index row = start; row < start + rows; row += together) {
-          const T* x = dense(from + folded_.offset(0) + row * step, kept_.step(0), width);
-          R::fold_rows(partials_, x, width, together, step);
-        }
+        fold_strip(from, width, start);
         for (Index i = 0; i < width; ++i) totals[i].add(partials_[i]);
       }
     } while (folded_.next());
@@ -177,6 +207,13 @@ class ReduceLoop {
 
 template <Reduce Kind>
 void reduce_as(const View& out, const View& in, const Runs& kept, const Runs& folded) {
+  if constexpr (Kind == Reduce::max || Kind == Reduce::min) {
+    // These are `any` and `all` of a mask, which is read in place as bytes.
+    if (size_of(in.dtype) == 1) {
+      const View bytes{in.data, DType::uint8, in.shape, in.strides};
+      return ReduceLoop<Reduction<Kind, std::uint8_t>>(out, bytes, kept, folded).run();
+    }
+  }
   if (is_floating(in.dtype)) {
     with_wide(in.dtype,
               [&]<class T>() { ReduceLoop<Reduction<Kind, T>>(out, in, kept, folded).run(); });
@@ -186,7 +223,7 @@ void reduce_as(const View& out, const View& in, const Runs& kept, const Runs& fo
 }
 
 inline void reduce(Reduce kind, const View& out, const View& in) {
-  if (in.numel() == 0) return fill(out, 0);
+  if (in.numel() == 0) return fill(out, kind == Reduce::prod ? 1 : 0);
   Shape terms = in.shape;
   for (int d = 0; d < in.dims(); ++d) terms[d] = out.shape[d] == 1 ? in.shape[d] : 1;
   const Runs kept(out.shape, {&in.strides, &out.strides});
@@ -196,6 +233,7 @@ inline void reduce(Reduce kind, const View& out, const View& in) {
     case Reduce::sum_squares: return reduce_as<Reduce::sum_squares>(out, in, kept, folded);
     case Reduce::max: return reduce_as<Reduce::max>(out, in, kept, folded);
     case Reduce::min: return reduce_as<Reduce::min>(out, in, kept, folded);
+    case Reduce::prod: return reduce_as<Reduce::prod>(out, in, kept, folded);
   }
 }
 
