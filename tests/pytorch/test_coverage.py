@@ -5,10 +5,12 @@ import unittest
 
 import peer
 import test_attention
+import test_draws
 import test_images
 import test_layers
 import test_losses
 import test_operations
+import test_sequences
 import test_training
 
 # These say how a tensor relates to the batch, which PyTorch has no word for.
@@ -37,6 +39,7 @@ class Coverage(unittest.TestCase):
             test_operations.PRODUCTS,
             test_operations.SHAPES,
             test_attention.ATTENTION,
+            test_draws.DRAWS,
             test_images.CONVOLUTIONS,
             test_images.WINDOWS,
             test_images.NORMS,
@@ -51,7 +54,7 @@ class Coverage(unittest.TestCase):
     def test_every_layer_is_compared(self):
         self.check(
             public_names(r"^(?:struct|class) (?!\w*Options|ConvPadding)(\w+) [:{]", "nn"),
-            test_layers.LAYERS,
+            [*test_layers.LAYERS, *test_sequences.LAYERS],
         )
 
     def test_every_schedule_is_compared(self):

@@ -25,6 +25,11 @@ double chosen_fan(const char* operation, const Shape& shape, std::string_view mo
 /// but not on the device or the memory layout.
 void draw_into(const char* operation, const Var& target, const Draw& draw);
 
+void draw_truncated_normal(const Var& target, double mean, double deviation, double low,
+                           double high);
+
+void draw_orthogonal(const Var& target, double gain);
+
 /// Whether this thread is building a module for `skip_init`.
 LOCKSTEP_VISIBLE inline bool& skips_init() {
   static thread_local constinit bool skips = false;
@@ -130,6 +135,23 @@ Tensor<T> kaiming_normal_(const Tensor<T>& x, double slope = 0, std::string_view
                           std::string_view nonlinearity = "leaky_relu") {
   const double fan = detail::chosen_fan("kaiming_normal_", x.shape(), mode);
   return normal_(x, 0, calculate_gain(nonlinearity, slope) / std::sqrt(fan));
+}
+
+/// Draws from the part of a normal distribution that lies between `a` and `b`. Those are values,
+/// and not multiples of the deviation.
+template <Floating T>
+Tensor<T> trunc_normal_(const Tensor<T>& x, double mean = 0, double deviation = 1, double a = -2,
+                        double b = 2) {
+  detail::draw_truncated_normal(detail::var(x), mean, deviation, a, b);
+  return x;
+}
+
+/// Takes `x` as a matrix [size(0), the other sizes], and makes its rows orthogonal and of length
+/// `gain`, or its columns if those are fewer. All such matrices are equally likely.
+template <Floating T>
+Tensor<T> orthogonal_(const Tensor<T>& x, double gain = 1) {
+  detail::draw_orthogonal(detail::var(x), gain);
+  return x;
 }
 
 }  // namespace lockstep::nn::init

@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "lockstep/nn/batch_dim.hpp"
 #include "lockstep/nn/recurrent.hpp"
 #include "lockstep/ops/arange.hpp"
 #include "lockstep/ops/dropout.hpp"
@@ -13,7 +14,7 @@
 
 namespace lockstep::detail {
 
-/// Runs all layers and directions of an LSTM or a GRU. One is made for each call.
+/// Runs all layers and directions of a recurrent layer. One is made for each call.
 class RecurrentStack {
  public:
   const char* name;
@@ -74,24 +75,18 @@ class RecurrentStack {
   /// the elementwise sharding rule compare them. Throws if `value` is split along another
   /// dimension.
   Var batch_vector(const char* what, const Var& value, int dim, const char* cure) const {
-    const Sharding sharding = kept_sharding(value);
-    if (sharding.kind == Sharding::shard && sharding.dim != dim) {
-      fail<ShapeError>(name, ": ", what, ", of shape ", value.shape(),
-                       ", is split along dimension ", sharding.dim,
-                       ", which does not hold its batch; ", cure);
-    }
+    check_split_along_batch(name, what, value, dim, cure);
     Array vector = value.array();
     vector.strides = dim >= 0 ? vector.strides[dim] : 0;
     vector.shape = dim >= 0 ? vector.shape[dim] : 1;
-    return Var(std::move(vector), sharding.moved_to(0));
+    return Var(std::move(vector), kept_sharding(value).moved_to(0));
   }
 
   /// Checks that all arguments have the same batch. Returns the sharding that a result has if its
   /// batch is dimension 0.
   Sharding batch_sharding(const Var& x, int batch_dim, const CellState& initial,
                           const Var& lengths) const {
-    std::vector<Var> vectors{batch_vector(
-        "the input", x, batch_dim, "make the layer's batch_first agree with the wrapper's dim")};
+    std::vector<Var> vectors{batch_vector("the input", x, batch_dim, batch_first_cure)};
     const Shape batch = vectors.front().shape();
     Shape expected = state_shape(batch[0]);
     if (batch_dim < 0) expected.erase(1);
@@ -132,7 +127,9 @@ class RecurrentStack {
     // of range becomes a fault, so the host need not wait here.
     const Array checked = empty_array(lengths.shape(), DType::int64, sequence.device());
     checked.queue().gather(checked, counts.array(), 0, transfer(lengths, sequence.device()).array(),
-                           cell == &lstm_cell ? "LSTM (lengths)" : "GRU (lengths)");
+                           cell == &lstm_cell  ? "LSTM (lengths)"
+                           : cell == &gru_cell ? "GRU (lengths)"
+                                               : "RNN (lengths)");
     return lt(reshape(narrow(counts, 0, 0, steps), {steps, 1, 1}), unsqueeze(Var(checked), 1));
   }
 
@@ -164,8 +161,8 @@ LOCKSTEP_INLINE RecurrentResult run_recurrent(Cell cell, const nn::RecurrentOpti
                                               bool is_training,
                                               const std::vector<CellWeights>& weights, const Var& x,
                                               const CellState& initial, const Var& lengths) {
-  const RecurrentStack stack{cell == &lstm_cell ? "LSTM" : "GRU", cell, options, is_training,
-                             weights};
+  const char* name = cell == &lstm_cell ? "LSTM" : cell == &gru_cell ? "GRU" : "RNN";
+  const RecurrentStack stack{name, cell, options, is_training, weights};
   return stack.run(x, initial, lengths);
 }
 

@@ -20,6 +20,16 @@ struct RecurrentOptions {
   bool bidirectional = false;
 };
 
+/// Has the fields of `RecurrentOptions`, and the nonlinearity.
+struct RNNOptions {
+  std::int64_t num_layers = 1;
+  std::string nonlinearity = "tanh";  ///< Or "relu".
+  bool bias = true;
+  bool batch_first = false;
+  double dropout = 0;
+  bool bidirectional = false;
+};
+
 }  // namespace nn
 
 namespace detail {
@@ -29,13 +39,13 @@ struct RecurrentResult {
   CellState state;
 };
 
-/// Runs all layers and directions of an LSTM or a GRU. `initial` is the state before the first
+/// Runs all layers and directions of a recurrent layer. `initial` is the state before the first
 /// step. It and `lengths` may be undefined.
 RecurrentResult run_recurrent(Cell cell, const nn::RecurrentOptions& options, bool is_training,
                               const std::vector<CellWeights>& weights, const Var& x,
                               const CellState& initial, const Var& lengths);
 
-/// Holds the options and parameters of an `LSTM` or a `GRU`.
+/// Holds the options and parameters of an `LSTM`, a `GRU` or an `RNN`.
 template <Floating T>
 class Recurrent {
  public:
@@ -160,6 +170,41 @@ class GRU : public detail::Recurrent<T> {
     return forward(x, Tensor<T>(), lengths);
   }
 
+  LOCKSTEP_DETAIL_MODULE_INTERFACE
+};
+
+/// Works as `GRU` does, with the step `h = nonlinearity(linear(x) + linear(h))`.
+template <Floating T = float>
+class RNN : public detail::Recurrent<T> {
+ public:
+  RNN(std::int64_t inputs, std::int64_t hidden, const RNNOptions& settings = {})
+      : detail::Recurrent<T>(
+            "RNN", 1, inputs, hidden,
+            RecurrentOptions{settings.num_layers, settings.bias, settings.batch_first,
+                             settings.dropout, settings.bidirectional}),
+        nonlinearity(settings.nonlinearity) {
+    detail::rnn_cell("RNN", nonlinearity);
+  }
+
+  std::tuple<Tensor<T>, Tensor<T>> forward(const Tensor<T>& x, const Tensor<T>& state = {},
+                                           const Tensor<std::int64_t>& lengths = {}) const {
+    using detail::typed, detail::var;
+    const detail::CellState initial{var(state)};
+    const auto [output, last] =
+        this->run(detail::rnn_cell("RNN", nonlinearity), is_training(), x, initial, lengths);
+    return {typed<T>(output), typed<T>(last.h)};
+  }
+  std::tuple<Tensor<T>, Tensor<T>> forward(const Tensor<T>& x,
+                                           const Tensor<std::int64_t>& lengths) const {
+    return forward(x, Tensor<T>(), lengths);
+  }
+
+  std::string extra_repr() const {
+    return detail::Recurrent<T>::extra_repr() +
+           detail::setting("nonlinearity", nonlinearity, "tanh");
+  }
+
+  std::string nonlinearity;
   LOCKSTEP_DETAIL_MODULE_INTERFACE
 };
 

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -11,7 +12,7 @@ namespace lockstep::detail {
 
 LOCKSTEP_INLINE CellState lstm_cell(const Var& from_input, const Var& from_hidden,
                                     const CellState& last) {
-  const std::vector<Var> gates = chunk(cast(add(from_input, from_hidden), last.c.dtype()), 4, 1);
+  const std::vector<Var> gates = chunk(cast(add(from_input, from_hidden), last.c.dtype()), 4, -1);
   const Var kept = mul(sigmoid(gates[1]), last.c);
   const Var admitted = sigmoid(gates[0]);
   const Var c = add(kept, mul(admitted, tanh(gates[2])));
@@ -21,12 +22,28 @@ LOCKSTEP_INLINE CellState lstm_cell(const Var& from_input, const Var& from_hidde
 
 LOCKSTEP_INLINE CellState gru_cell(const Var& from_input, const Var& from_hidden,
                                    const CellState& last) {
-  const std::vector<Var> input = chunk(from_input, 3, 1);
-  const std::vector<Var> hidden = chunk(from_hidden, 3, 1);
+  const std::vector<Var> input = chunk(from_input, 3, -1);
+  const std::vector<Var> hidden = chunk(from_hidden, 3, -1);
   const Var reset = sigmoid(add(input[0], hidden[0]));
   const Var update = sigmoid(add(input[1], hidden[1]));
   const Var candidate = tanh(add(input[2], mul(reset, hidden[2])));
   return {add(candidate, mul(update, sub(last.h, candidate)))};
+}
+
+inline CellState tanh_cell(const Var& from_input, const Var& from_hidden,
+                           const CellState& /*last*/) {
+  return {tanh(add(from_input, from_hidden))};
+}
+
+inline CellState relu_cell(const Var& from_input, const Var& from_hidden,
+                           const CellState& /*last*/) {
+  return {relu(add(from_input, from_hidden))};
+}
+
+LOCKSTEP_INLINE Cell rnn_cell(const char* layer, std::string_view nonlinearity) {
+  if (nonlinearity == "tanh") return &tanh_cell;
+  if (nonlinearity == "relu") return &relu_cell;
+  fail(layer, ": there is no nonlinearity '", nonlinearity, "'; use tanh or relu");
 }
 
 LOCKSTEP_INLINE Var unrolled(Cell cell, const CellWeights& weights, const Var& x,

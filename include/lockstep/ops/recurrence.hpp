@@ -1,10 +1,12 @@
 #pragma once
 
+#include <string_view>
+
 #include "lockstep/ops/choice.hpp"
 #include "lockstep/ops/joining.hpp"
 #include "lockstep/ops/linear.hpp"
 
-// The cells of the LSTM and the GRU, and the loop that runs a cell over time-major input.
+// The cells of the recurrent layers, and the loop that runs a cell over time-major input.
 namespace lockstep::detail {
 
 /// The state of a cell. Only an LSTM has `c`, which is float in a bfloat16 layer because it
@@ -31,6 +33,9 @@ CellState lstm_cell(const Var& from_input, const Var& from_hidden, const CellSta
 
 /// The weights hold the gates in the order reset, update, candidate.
 CellState gru_cell(const Var& from_input, const Var& from_hidden, const CellState& last);
+
+/// Returns the cell of a plain RNN. Throws unless `nonlinearity` is "tanh" or "relu".
+Cell rnn_cell(const char* layer, std::string_view nonlinearity);
 
 /// Runs one direction of one layer over `x`, [steps, batch, features], as steps of a composite
 /// operation. Returns `h` at every step, and leaves the last state in `state`. `is_live` is

@@ -70,9 +70,8 @@ LOCKSTEP_INLINE Var random_like(const char* operation, const Draw& draw, const V
                 sharding_of_draw(operation, prototype));
 }
 
-LOCKSTEP_INLINE Var random_rows(const char* operation, const Draw& draw, const Var& prototype,
-                                Shape shape, DType dtype) {
-  shape.insert(0, prototype.shape()[checked_dim(operation, 0, prototype.dims())]);
+LOCKSTEP_INLINE Sharding sharding_of_row_draw(const char* operation, const Var& prototype,
+                                              const Shape& shape) {
   const Sharding sharding = sharding_of_draw(operation, prototype);
   const bool has_rows = sharded_replica() != nullptr && sharding.kind == Sharding::shard;
   if (has_rows &&
@@ -81,7 +80,14 @@ LOCKSTEP_INLINE Var random_rows(const char* operation, const Draw& draw, const V
                      sharding.dim, ", which the result's shape ", shape,
                      " does not keep; transpose them to the ", "front, or use rand_like");
   }
-  return random(operation, draw, shape, dtype, prototype.device(), sharding);
+  return sharding;
+}
+
+LOCKSTEP_INLINE Var random_rows(const char* operation, const Draw& draw, const Var& prototype,
+                                Shape shape, DType dtype) {
+  shape.insert(0, prototype.shape()[checked_dim(operation, 0, prototype.dims())]);
+  return random(operation, draw, shape, dtype, prototype.device(),
+                sharding_of_row_draw(operation, prototype, shape));
 }
 
 }  // namespace lockstep::detail

@@ -23,6 +23,9 @@ Draw next_draw(const char* operation, Draw draw, const Shape& shape, const Shard
 /// position in the batch.
 Sharding sharding_of_draw(const char* operation, TensorSpec prototype);
 
+/// Does the same for a draw of `shape`, which starts with the first size of `prototype`.
+Sharding sharding_of_row_draw(const char* operation, const Var& prototype, const Shape& shape);
+
 Var random_like(const char* operation, const Draw& draw, const Var& prototype);
 
 Var random_rows(const char* operation, const Draw& draw, const Var& prototype, Shape shape,

@@ -8,6 +8,7 @@
 #include "parallel/random_programs/idioms.hpp"
 #include "parallel/random_programs/layers.hpp"
 #include "parallel/random_programs/reductions.hpp"
+#include "parallel/random_programs/sequences.hpp"
 
 namespace lockstep::test::random_programs {
 
@@ -15,8 +16,9 @@ namespace lockstep::test::random_programs {
 inline const Operations& all_operations() {
   static const Operations all = [] {
     Operations list = collective_operations();
-    for (const Operations& family : {elementwise_operations(), shape_operations(),
-                                     reducing_operations(), layer_operations(), idioms()}) {
+    for (const Operations& family :
+         {elementwise_operations(), shape_operations(), reducing_operations(), layer_operations(),
+          sequence_operations(), idioms()}) {
       list.insert(list.end(), family.begin(), family.end());
     }
     return list;
