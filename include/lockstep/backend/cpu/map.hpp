@@ -9,7 +9,6 @@
 #include "lockstep/backend/cpu/copy.hpp"
 #include "lockstep/backend/cpu/runs.hpp"
 #include "lockstep/backend/math/elementwise.hpp"
-#include "lockstep/backend/math/random.hpp"
 
 namespace lockstep::detail::cpu {
 
@@ -132,35 +131,6 @@ inline void sequence(const View& out, Scalar start, Scalar step) {
       out.as<T>()[i] =
           math::convert<T>(static_cast<Number>(first + static_cast<Exact>(i) * stride));
     }
-  });
-}
-
-/// Fills one run of a draw. The distribution is a compile-time constant here, and the positions are
-/// consecutive, so the compiler can vectorise Philox.
-template <Distribution Kind>
-void random_run(float* values, Index count, Draw draw) {
-  vectorized<float>([=]() LOCKSTEP_IN_LOOP {
-    Draw known = draw;
-    known.distribution = Kind;
-    known.run_length = known.whole_run_length = 1;
-    for_each_lane(count, [&](Index i) { values[i] = math::random_element<float>(known, i); });
-  });
-}
-
-inline void random(const View& out, Draw draw) {
-  const Index count = out.numel();
-  if (out.dtype == DType::float32 && draw.distribution != Distribution::normal) {
-    const auto fill_run = draw.distribution == Distribution::uniform
-                              ? random_run<Distribution::uniform>
-                              : random_run<Distribution::bernoulli>;
-    const Index run = draw.run_length == draw.whole_run_length ? count : draw.run_length;
-    for (Index first = 0; first < count; first += run, draw.run_offset += draw.whole_run_length) {
-      fill_run(out.as<float>() + first, std::min(run, count - first), draw);
-    }
-    return;
-  }
-  with_floating(out.dtype, [&]<class T>() {
-    for (Index i = 0; i < count; ++i) out.as<T>()[i] = math::random_element<T>(draw, i);
   });
 }
 

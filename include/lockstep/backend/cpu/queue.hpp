@@ -17,6 +17,7 @@
 #include "lockstep/backend/cpu/norm.hpp"
 #include "lockstep/backend/cpu/norm_backward.hpp"
 #include "lockstep/backend/cpu/pool.hpp"
+#include "lockstep/backend/cpu/random.hpp"
 #include "lockstep/backend/cpu/reduce.hpp"
 #include "lockstep/backend/cpu/softmax.hpp"
 #include "lockstep/backend/cpu/softmax_backward.hpp"

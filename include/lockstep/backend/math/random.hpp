@@ -62,15 +62,16 @@ LOCKSTEP_HOST_DEVICE T rounded_within(Wide<T> value, [[maybe_unused]] Wide<T> lo
   return nearest;
 }
 
-/// Returns the value of the element at row-major position `index` in the local tensor.
-template <class T>
-LOCKSTEP_HOST_DEVICE T random_element(const Draw& draw, std::int64_t index) {
-  using W = Wide<T>;
+/// Returns the position in the whole tensor of the local tensor's element `index`.
+LOCKSTEP_HOST_DEVICE inline std::int64_t whole_position(const Draw& draw, std::int64_t index) {
   const std::int64_t run = draw.run_length == draw.whole_run_length ? 0 : index / draw.run_length;
-  const std::int64_t position =
-      index + run * (draw.whole_run_length - draw.run_length) + draw.run_offset;
-  const RandomBits bits =
-      philox(draw.seed, static_cast<std::uint64_t>(position), (draw.stream << 48U) | draw.count);
+  return index + run * (draw.whole_run_length - draw.run_length) + draw.run_offset;
+}
+
+/// Turns one element's bits into a value of the draw's distribution.
+template <class T>
+LOCKSTEP_HOST_DEVICE T random_value(const Draw& draw, RandomBits bits) {
+  using W = Wide<T>;
   const auto shift = static_cast<W>(draw.shift);
   const auto scale = static_cast<W>(draw.scale);
   if (draw.distribution == Distribution::uniform) {
@@ -84,6 +85,13 @@ LOCKSTEP_HOST_DEVICE T random_element(const Draw& draw, std::int64_t index) {
   }
   const W radius = std::sqrt(-2 * std::log(1 - unit_interval<W>(bits.low)));
   return shift + scale * radius * std::cos(W(6.283185307179586) * unit_interval<W>(bits.high));
+}
+
+/// Returns the value of the element at row-major position `index` in the local tensor.
+template <class T>
+LOCKSTEP_HOST_DEVICE T random_element(const Draw& draw, std::int64_t index) {
+  const auto position = static_cast<std::uint64_t>(whole_position(draw, index));
+  return random_value<T>(draw, philox(draw.seed, position, (draw.stream << 48U) | draw.count));
 }
 
 }  // namespace math
