@@ -1,6 +1,10 @@
+import warnings
+
 import torch
 from table import passes, reals
 from torch import nn
+
+warnings.filterwarnings("ignore", "enable_nested_tensor")
 
 
 def first_result_of(layer, *shape):

@@ -2,6 +2,7 @@
 
 import math
 import unittest
+import warnings
 
 import torch
 from torch.nn import init
@@ -71,7 +72,8 @@ class Draws(unittest.TestCase):
         torch.manual_seed(0)
         for name, (function, cases) in DRAWS.items():
             for number, arguments in enumerate(cases):
-                theirs = function(*arguments)
+                with warnings.catch_warnings(action="ignore"):
+                    theirs = function(*arguments)
                 for type_name in ("double", "float", "bfloat16"):
                     with self.subTest(name=name, case=number, type=type_name):
                         self.compare(peer.ask(name, type_name, *arguments)["out.0"], theirs)

@@ -60,9 +60,12 @@ TEST_CASE("mixup, CutMix and a diffusion model's time steps are one device's") {
     return lambda * x + each * index_select(all_gather(x), 0, randperm_rows(x));
   });
   check_like_one_device([](N, X x) {
-    const double side = 1 + 3 * std::sqrt(1 - Beta<double>(1, 1).sample({}, "cpu").item());
-    const Real centre = as_real(randint(3, {}, x.device()));
-    const auto box = abs(arange<double>(3, x.device()) - centre) < side / 2;
+    const double side = std::sqrt(1 - Beta<double>(1, 1).sample({}, "cpu").item());
+    const auto span = [&](std::int64_t n) {
+      return abs(whole(arange<double>(n, x.device())) - randint<double>(n, {}, x.device())) <
+             side * n / 2;
+    };
+    const auto box = unsqueeze(span(2), 1) && span(3);
     const Real mixed = where(box, index_select(all_gather(x), 0, randperm_rows(x)), x);
     return mixed * mean(cast<double>(box)) + rand_like(whole(zeros_beside(x)));
   });

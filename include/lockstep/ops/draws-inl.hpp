@@ -81,13 +81,12 @@ LOCKSTEP_INLINE Var randint(DrawTarget target, std::int64_t low, std::int64_t hi
 inline std::vector<std::int64_t> shuffled_integers(const Draw& draw, std::int64_t count) {
   std::vector<std::int64_t> order(static_cast<std::size_t>(count));
   std::iota(order.begin(), order.end(), std::int64_t{0});
-  RandomBits bits{};
+  const Array fractions = empty_array(count, DType::float64, Device());
+  fractions.queue().random(fractions,
+                           Draw{.seed = draw.seed, .count = draw.count, .stream = draw.stream});
   for (std::int64_t i = 1; i < count; ++i) {
-    // One call of the generator serves two swaps.
-    if (i % 2 == 1)
-      bits = philox(draw.seed, static_cast<std::uint64_t>(i), (draw.stream << 48U) | draw.count);
-    const auto fraction = math::unit_interval<double>(i % 2 == 1 ? bits.low : bits.high);
-    std::swap(order[i], order[static_cast<std::int64_t>(fraction * static_cast<double>(i + 1))]);
+    const double place = fractions.as<double>()[i] * static_cast<double>(i + 1);
+    std::swap(order[i], order[static_cast<std::int64_t>(place)]);
   }
   return order;
 }
@@ -100,10 +99,8 @@ LOCKSTEP_INLINE Var randperm(const DrawTarget& target, DType dtype) {
   std::vector<std::int64_t> order =
       shuffled_integers(draw, has_all ? rows : draw.whole_run_length * target.sharding.stretches);
   // Every replica has shuffled the whole batch, and moves its own entries to the front.
-  for (std::int64_t i = 0; !has_all && i < rows; ++i) {
-    order[i] =
-        order[i / draw.run_length * draw.whole_run_length + draw.run_offset + i % draw.run_length];
-  }
+  for (std::int64_t i = 0; !has_all && i < rows; ++i)
+    order[i] = order[math::whole_position(draw, i)];
   return cast(uploaded_draw(target, order.data(), DType::int64), dtype);
 }
 

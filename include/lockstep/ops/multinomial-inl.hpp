@@ -2,49 +2,41 @@
 
 #include <cstdint>
 #include <limits>
-#include <utility>
 
+#include "lockstep/ops/choice.hpp"
 #include "lockstep/ops/elementary.hpp"
 #include "lockstep/ops/extrema.hpp"
-#include "lockstep/ops/matmul.hpp"
 #include "lockstep/ops/multinomial.hpp"
 #include "lockstep/ops/rescaling.hpp"
 #include "lockstep/ops/slicing.hpp"
-#include "lockstep/ops/triangle.hpp"
 
 // Both methods draw in double. With float's 24 bits, a large vocabulary's rare words would come far
 // too often, or never.
 namespace lockstep::detail {
 
-/// The number of categories in one group of `draw_by_groups`.
-inline constexpr std::int64_t categories_per_group = 8;
+/// Points on a line along which the categories lie end to end, each as long as its probability.
+struct PointsInCategories {
+  Var category;
+  Var offset;  ///< The distance from the start of that category.
+};
 
-inline std::int64_t category_groups(std::int64_t categories) {
-  return (categories + categories_per_group - 1) / categories_per_group;
-}
-
-/// Draws with replacement. It chooses a group of categories by a recursive call on the groups'
-/// totals, and then a member by that group's running sums. So the work for one sample is
-/// logarithmic in the number of categories. `p` is [categories, rows], `uniform` is [levels,
-/// samples, rows], and the result is [samples, rows].
-inline Var draw_by_groups(const Var& p, const Var& uniform, const Var& lower_triangle) {
-  constexpr std::int64_t members = categories_per_group;
-  const std::int64_t groups = category_groups(p.shape()[0]);
-  const std::int64_t rows = p.shape()[1];
-  // Category c is member c / groups of group c % groups.
-  const Array padded = full_array({members * groups, rows}, 0, DType::float64, p.device());
-  copy_array(narrowed(padded, 0, 0, p.shape()[0]), p.array());
-  Var sums = matmul(lower_triangle, Var(relabelled(padded, {members, groups * rows})));
-  sums = reshape(sums, {members, groups, rows});
-  Var group;
-  if (groups > 1) {
-    const Var others = narrow(uniform, 0, 1, uniform.shape()[0] - 1);
-    group = draw_by_groups(select(sums, 0, -1), others, lower_triangle);
-    sums = gathered("multinomial", sums, 1, expanded(group, {members, uniform.shape()[1], rows}));
-  }
-  const Var threshold = mul(select(uniform, 0, 0), select(sums, 0, -1));
-  const Var member = sum(le(narrow(sums, 0, 0, members - 1), threshold), Shape(0));
-  return groups > 1 ? add(mul(member, groups), group) : member;
+/// Draws with replacement, from `p` of [rows, categories] and `uniform` of [rows, samples]. It
+/// pairs each category of the first half with one of the second, draws a pair by a recursive call,
+/// and chooses within it. So the work for one sample is logarithmic in the number of categories.
+inline PointsInCategories draw_by_halves(const Var& p, const Var& uniform) {
+  const std::int64_t half = (p.shape()[1] + 1) / 2;
+  const std::int64_t pairs = p.shape()[1] - half;
+  if (pairs == 0)
+    return {Var(full_array(uniform.shape(), 0, DType::int64, p.device())), mul(uniform, p)};
+  const Var totals = clone(narrow(p, 1, 0, half));
+  const Array paired = narrowed(totals.array(), 1, 0, pairs);
+  map_into<math::Add>(paired, paired, narrowed(p.array(), 1, half, pairs));
+  const auto [pair, offset] = draw_by_halves(totals, uniform);
+  const Var first = gathered("multinomial", p, 1, pair);
+  // Rounding may have moved a point past the end, where it must not choose an empty category.
+  const Var is_second =
+      logical_and(ge(offset, first), gt(gathered("multinomial", totals, 1, pair), first));
+  return {where(is_second, add(pair, half), pair), where(is_second, sub(offset, first), offset)};
 }
 
 /// Checks `p`, whose rows must each have `needed` categories that can be drawn.
@@ -72,24 +64,17 @@ inline Var draw_categories(DrawTarget target, const Var& p, std::int64_t samples
         " categories; both must be positive, and more samples than categories need replacement");
   }
   add_host_value(target.sharding, name, static_cast<double>(samples));
-  const bool is_by_groups = replacement || samples == 1;
-  std::int64_t levels = 1;
-  for (std::int64_t n = category_groups(categories); n > 1; n = category_groups(n)) ++levels;
-  target.shape = is_by_groups ? Shape{rows, levels, samples} : p.shape();
+  const bool repeats = replacement && samples > 1;
+  target.shape = Shape{rows, repeats ? samples : categories};
   const Var uniform = draw_on_device(target, unit_uniform, DType::float64);
 
   const Composite composite(name);
-  const Var weights = detach(p);
-  check_multinomial_weights(weights, is_by_groups ? 1 : samples);
-  if (is_by_groups) {
-    const Var all(
-        full_array({categories_per_group, categories_per_group}, 1, DType::float64, p.device()));
-    const Var drawn = draw_by_groups(transpose(weights, 0, 1), permute(uniform, {1, 2, 0}),
-                                     triangle(name, all, 0, true));
-    return with_sharding(contiguous(transpose(drawn, 0, 1)), uniform.sharding());
-  }
+  check_multinomial_weights(detach(p), repeats ? 1 : samples);
+  const Var weights = cast(detach(p), DType::float64);
+  if (repeats)
+    return with_sharding(contiguous(draw_by_halves(weights, uniform).category), uniform.sharding());
   // Each category waits for an exponential time with its own rate, and the first to arrive win.
-  const Var keys = div(cast(weights, DType::float64), log(uniform));
+  const Var keys = div(weights, log(uniform));
   return with_sharding(topk(keys, samples, 1, false).indices, uniform.sharding());
 }
 
