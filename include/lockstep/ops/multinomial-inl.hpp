@@ -33,9 +33,7 @@ inline PointsInCategories draw_by_halves(const Var& p, const Var& uniform) {
   map_into<math::Add>(paired, paired, narrowed(p.array(), 1, half, pairs));
   const auto [pair, offset] = draw_by_halves(totals, uniform);
   const Var first = gathered("multinomial", p, 1, pair);
-  // Rounding may have moved a point past the end, where it must not choose an empty category.
-  const Var is_second =
-      logical_and(ge(offset, first), gt(gathered("multinomial", totals, 1, pair), first));
+  const Var is_second = ge(offset, first);
   return {where(is_second, add(pair, half), pair), where(is_second, sub(offset, first), offset)};
 }
 

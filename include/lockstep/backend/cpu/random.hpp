@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <type_traits>
 
 #include "lockstep/backend/cpu/simd.hpp"
 #include "lockstep/backend/math/random.hpp"
@@ -13,7 +14,7 @@ namespace lockstep::detail::cpu {
 /// own, and the rounds are the outer loop, which is the form that compilers vectorise well.
 struct PhiloxBlock {
   using Word = std::uint32_t;
-  static constexpr Index size = 64;
+  static constexpr Index size = 256;
 
   Word words[4][size];
 
@@ -45,18 +46,18 @@ struct PhiloxBlock {
   }
 };
 
-/// Turns a block's bits into values. With a constant distribution, the loop for float vectorises.
+/// Turns a block's bits into values. With a constant distribution, the loop vectorises.
 template <Distribution Kind, class T>
 void values_of_block(T* values, const PhiloxBlock* block, Index count, const Draw& draw) {
   const auto convert = [=, shift = draw.shift, scale = draw.scale]() LOCKSTEP_IN_LOOP {
     const Draw known{Kind, shift, scale};
     for_each_lane(count, [&](Index i) { values[i] = math::random_value<T>(known, (*block)[i]); });
   };
-  if constexpr (Kind == Distribution::normal) {
-    convert();
-  } else {
-    vectorized<T>(convert);
+  if constexpr (Kind != Distribution::normal && !std::is_same_v<T, bfloat16>) {
+    // A fused multiply-add would change the last bit of a double that has a shift.
+    if (std::is_same_v<T, float> || draw.shift == 0) return vectorized_widest<float>(convert);
   }
+  convert();
 }
 
 inline void random(const View& out, const Draw& draw) {
