@@ -5,6 +5,7 @@ import unittest
 
 import peer
 import test_attention
+import test_draws
 import test_images
 import test_indexing
 import test_layers
@@ -12,8 +13,9 @@ import test_losses
 import test_numeric
 import test_operations
 import test_recipes
-import test_spatial
 import test_resampling
+import test_sequences
+import test_spatial
 import test_training
 
 # These say how a tensor relates to the batch, which PyTorch has no word for.
@@ -44,6 +46,7 @@ class Coverage(unittest.TestCase):
             test_numeric.NUMERIC,
             test_numeric.MAKERS,
             test_attention.ATTENTION,
+            test_draws.DRAWS,
             test_images.CONVOLUTIONS,
             test_images.WINDOWS,
             test_images.NORMS,
@@ -63,7 +66,7 @@ class Coverage(unittest.TestCase):
     def test_every_layer_is_compared(self):
         self.check(
             public_names(r"^(?:struct|class) (?!\w*Options|ConvPadding)(\w+) [:{]", "nn"),
-            [*test_layers.LAYERS, *test_spatial.LAYERS, *test_resampling.LAYERS],
+            [*test_layers.LAYERS, *test_spatial.LAYERS, *test_resampling.LAYERS, *test_sequences.LAYERS],
         )
 
     def test_every_layer_that_is_an_alias_is_compared(self):

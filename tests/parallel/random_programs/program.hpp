@@ -11,6 +11,7 @@
 #include "parallel/random_programs/numeric.hpp"
 #include "parallel/random_programs/reductions.hpp"
 #include "parallel/random_programs/resampling.hpp"
+#include "parallel/random_programs/sequences.hpp"
 #include "parallel/random_programs/spatial.hpp"
 
 namespace lockstep::test::random_programs {
@@ -22,7 +23,7 @@ inline const Operations& all_operations() {
     for (const Operations& family :
          {elementwise_operations(), shape_operations(), reducing_operations(), layer_operations(),
           indexing_operations(), spatial_operations(), resampling_operations(),
-          numeric_operations(), idioms()}) {
+          numeric_operations(), sequence_operations(), idioms()}) {
       list.insert(list.end(), family.begin(), family.end());
     }
     return list;

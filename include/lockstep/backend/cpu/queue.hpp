@@ -20,6 +20,7 @@
 #include "lockstep/backend/cpu/pool.hpp"
 #include "lockstep/backend/cpu/positions.hpp"
 #include "lockstep/backend/cpu/probabilities.hpp"
+#include "lockstep/backend/cpu/random.hpp"
 #include "lockstep/backend/cpu/reduce.hpp"
 #include "lockstep/backend/cpu/resample.hpp"
 #include "lockstep/backend/cpu/scan.hpp"
