@@ -88,17 +88,14 @@ LOCKSTEP_INLINE Var one_hot(const Var& labels, std::int64_t classes) {
   shape.push_back(count);
   checked_numel("one_hot", shape);
   const Composite composite("one_hot");
-  // Each row of the result is a window on zeros that have a 1 in the middle. Looking up where its
-  // window starts also checks the label.
-  const Array starts = empty_array(count, DType::int64, labels.device());
-  starts.queue().sequence(starts, count - 1, -1);
-  Array windows = full_array(2 * count - 1, 0, DType::int64, labels.device());
-  windows.queue().fill(narrowed(windows, 0, count - 1, 1), 1);
-  windows.shape = {count, count};
-  windows.strides = {1, 1};
-  const Var rows =
-      slices_at("one_hot", Var(windows), 0, slices_at("one_hot", Var(starts), 0, labels, {}), {});
-  return as_new_tensor(reshaped("one_hot", rows, shape), sharding);
+  const Array result = full_array(shape, 0, DType::int64, labels.device());
+  Array columns = labels.array();
+  columns.shape.push_back(1);
+  columns.strides.push_back(1);
+  Array ones = full_array({}, 1, DType::int64, labels.device());
+  expand_view(ones, columns.shape);
+  result.queue().put(result, ones, labels.dims(), columns, false, "one_hot");
+  return with_sharding(Var(result), sharding);
 }
 
 }  // namespace lockstep::detail

@@ -184,7 +184,7 @@ struct ScaledSoftplusGrad : ComputeBound<4> {
 };
 struct Elu : ComputeBound<2> {
   LOCKSTEP_APPLY(T x, T alpha) {
-    const T below = alpha * expm1_below_zero(-std::fabs(x));
+    const T below = alpha * exponential_minus_one(-std::fabs(x));
     return x < 0 ? below : x;
   }
 };

@@ -21,11 +21,6 @@ template <class T>
 LOCKSTEP_HOST_DEVICE T exponential_below_one(T x) {
   return std::exp(x);
 }
-/// Is exp(x) - 1 for an `x` that is not positive.
-template <class T>
-LOCKSTEP_HOST_DEVICE T expm1_below_zero(T x) {
-  return std::expm1(x);
-}
 /// Is log(1 + x) for an `x` from 0 to 1.
 template <class T>
 LOCKSTEP_HOST_DEVICE T log1p_below_one(T x) {
@@ -103,13 +98,6 @@ LOCKSTEP_HOST_DEVICE inline float exponential_below_one(float x) {
   const bool vanishes = x < -87;
   const SplitExponential e(chosen(vanishes, 0, x));
   return chosen(vanishes, 0, (1 + e.excess) * power_of_two(e.exponent));
-}
-
-template <>
-LOCKSTEP_HOST_DEVICE inline float expm1_below_zero(float x) {
-  const SplitExponential e(chosen(x < -20, -20, x));
-  const float scale = power_of_two(e.exponent);
-  return scale * e.excess + (scale - 1);
 }
 
 /// This sums the series of 2 atanh(s) for s = x / (2 + x). Its first term is x - s x.
