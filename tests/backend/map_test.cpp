@@ -171,4 +171,15 @@ LOCKSTEP_KERNEL_TEST(
   check(math::Sigmoid{}, [](double value) { return 1 / (1 + std::exp(-value)); });
 }
 
+LOCKSTEP_KERNEL_TEST("log of float is accurate from the subnormals to the greatest value") {
+  Values x;
+  for (int i = -275; i <= 239; ++i) x.push_back(rounded(std::exp(0.37 * i), DType::float32));
+  for (int i = 0; i < 100; ++i) x.push_back(rounded(1 + std::pow(-0.8, i), DType::float32));
+  Values expected;
+  for (const double value : x) expected.push_back(std::log(value));
+  const Array out = output(x.size(), DType::float32);
+  map_into<math::Log>(out, input(x, x.size(), DType::float32));
+  check_within(read(out), expected, 3e-7, 0);
+}
+
 }  // namespace lockstep::test::map_test

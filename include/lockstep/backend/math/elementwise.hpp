@@ -145,7 +145,7 @@ struct Cos : Function<1> { LOCKSTEP_APPLY(T x) { return std::cos(x); } };
 struct Erf : Function<1> { LOCKSTEP_APPLY(T x) { return error_function(x); } };
 struct Exp : Function<1> { LOCKSTEP_APPLY(T x) { return exponential(x); } };
 struct Expm1 : Function<1> { LOCKSTEP_APPLY(T x) { return exponential_minus_one(x); } };
-struct Log : Function<1> { LOCKSTEP_APPLY(T x) { return std::log(x); } };
+struct Log : ComputeBound<1> { LOCKSTEP_APPLY(T x) { return logarithm(x); } };
 struct Log1p : Function<1> { LOCKSTEP_APPLY(T x) { return std::log1p(x); } };
 struct Sqrt : Function<1> { LOCKSTEP_APPLY(T x) { return std::sqrt(x); } };
 struct Tanh : Function<1> { LOCKSTEP_APPLY(T x) { return hyperbolic_tangent(x); } };

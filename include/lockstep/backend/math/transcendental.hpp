@@ -3,12 +3,13 @@
 #include <bit>
 #include <cmath>
 #include <cstdint>
+#include <limits>
 
 #include "lockstep/core/config.hpp"
 
-// Defines exp, expm1, tanh, erf and atan2. The versions for float on the host make no library call
-// and take no branch, so that loops over them vectorise. They are accurate to three units in the
-// last place. Double, and all code on a GPU, uses the standard functions.
+// Defines exp, expm1, log, tanh, erf and atan2. The versions for float on the host make no library
+// call and take no branch, so that loops over them vectorise. They are accurate to three units in
+// the last place. Double, and all code on a GPU, uses the standard functions.
 namespace lockstep::detail::math {
 
 template <class T>
@@ -21,7 +22,11 @@ template <class T>
 LOCKSTEP_HOST_DEVICE T exponential_below_one(T x) {
   return std::exp(x);
 }
-/// Is log(1 + x) for an `x` from 0 to 1.
+template <class T>
+LOCKSTEP_HOST_DEVICE T logarithm(T x) {
+  return std::log(x);
+}
+/// Is log(1 + x) for an `x` from -0.3 to 1.
 template <class T>
 LOCKSTEP_HOST_DEVICE T log1p_below_one(T x) {
   return std::log1p(x);
@@ -65,6 +70,10 @@ inline float power_of_two(std::int32_t exponent) {
   return std::bit_cast<float>(static_cast<std::uint32_t>(exponent + 127) << 23U);
 }
 
+/// This part of ln 2 has so few bits that its multiples are exact.
+inline constexpr float ln2_high = 0x1.62e4p-1F;
+inline constexpr auto ln2_low = static_cast<float>(0.6931471805599453 - ln2_high);
+
 /// Splits exp(x) into `2^exponent * (1 + excess)`. It is valid for |x| up to a few hundred.
 struct SplitExponential {
   std::int32_t exponent;
@@ -73,9 +82,6 @@ struct SplitExponential {
   explicit SplitExponential(float x) {
     // Adding this constant to a float leaves the nearest integer in the low bits.
     constexpr float rounder = 0x1.8p23F;
-    // This part of ln 2 has so few bits that its multiples are exact.
-    constexpr float ln2_high = 0x1.62e4p-1F;
-    constexpr auto ln2_low = static_cast<float>(0.6931471805599453 - ln2_high);
     exponent = static_cast<std::int16_t>(std::bit_cast<std::int32_t>(x * 1.442695F + rounder));
     const auto n = static_cast<float>(exponent);
     const float r = x - n * ln2_high - n * ln2_low;
@@ -107,6 +113,22 @@ LOCKSTEP_HOST_DEVICE inline float log1p_below_one(float x) {
   const float rest =
       polynomial(s * s, 2.F / 3, 2.F / 5, 2.F / 7, 2.F / 9, 2.F / 11, 2.F / 13, 2.F / 15);
   return x - s * (x - s * s * rest);
+}
+
+/// This splits x into a power of two and a factor between the roots of a half and of two.
+template <>
+LOCKSTEP_HOST_DEVICE inline float logarithm(float x) {
+  using Limits = std::numeric_limits<float>;
+  constexpr std::uint32_t root_of_half = 0x3f3504f3;
+  const bool is_subnormal = x < Limits::min();
+  const std::uint32_t bits =
+      std::bit_cast<std::uint32_t>(chosen(is_subnormal, x * 0x1p23F, x)) - root_of_half;
+  const float exponent =
+      static_cast<float>(static_cast<std::int32_t>(bits) >> 23) - chosen(is_subnormal, 23, 0);
+  const auto factor = std::bit_cast<float>((bits & 0x7fffffU) + root_of_half);
+  const float finite = exponent * ln2_high + (log1p_below_one(factor - 1) + exponent * ln2_low);
+  return chosen(x > 0, chosen(x == Limits::infinity(), x, finite),
+                chosen(x == 0, -Limits::infinity(), Limits::quiet_NaN()));
 }
 
 template <>
