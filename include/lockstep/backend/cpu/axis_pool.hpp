@@ -71,16 +71,15 @@ template <class T>
 Index window_winner(const T* line, Index step, const AxisWindow& window) {
   T best = line[window.begin * step];
   Index winner = window.begin;
-  // In a short window a new maximum is too frequent for a branch, so it takes two loops without.
+  // In a short window a new maximum is too frequent for a branch, so this loop has none.
   if (window.end - window.begin <= 64) {
     T greatest = best;
-    bool has_nan = false;
-    for (Index at = window.begin; at < window.end; ++at) {
-      greatest = std::max(greatest, line[at * step]);
-      has_nan |= math::is_nan(line[at * step]);
-    }
-    for (Index at = window.end - 1; at >= window.begin; --at) {
-      winner = line[at * step] < greatest ? winner : at;
+    bool has_nan = math::is_nan(best);
+    for (Index at = window.begin + 1; at < window.end; ++at) {
+      const T value = line[at * step];
+      winner = std::max(winner, at * Index{value > greatest});
+      greatest = std::max(greatest, value);
+      has_nan |= math::is_nan(value);
     }
     if (!has_nan) return winner;
     winner = window.begin;

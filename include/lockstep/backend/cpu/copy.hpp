@@ -28,7 +28,8 @@ void move_run(void* out, Index out_step, const void* in, Index in_step, Index co
       std::memcpy(to, from, static_cast<std::size_t>(count) * sizeof(To));
     } else if (out_step == 1 && in_step == 0) {
       const To value = *from;
-      vectorized<To>([=]() LOCKSTEP_IN_LOOP { std::fill_n(to, count, value); });
+      // A fill needs no arithmetic, so every type gets the wide stores of float.
+      vectorized<float>([=]() LOCKSTEP_IN_LOOP { std::fill_n(to, count, value); });
     } else {
       for (Index i = 0; i < count; ++i) to[i * out_step] = from[i * in_step];
     }

@@ -13,7 +13,7 @@ template <class T, bool HasFactors, bool HasTerms>
 struct ScanLoop {
   using State = math::ScanState<T>;
   static constexpr State initial = HasTerms ? 0 : 1;
-  static constexpr int together = 4;
+  static constexpr int together = 8;
   static constexpr Index strip = 512;
 
   T* out;
