@@ -106,6 +106,7 @@ TEST_CASE("a Sequential runs a ReLU inside the layer before it, unless that is t
   check_same(net(x), expected);
 
   const nn::ReLU layer;  // Which, unlike relu, keeps its input.
+  const NoGrad no_grad;  // For a backward pass, a GPU's norm would allocate a mask too.
   const std::size_t start = allocations();
   layer(negated(layer(norm(layer(conv(x))))));
   const std::size_t separate = allocations() - start;

@@ -47,11 +47,11 @@ inline void scatter_values(const Put& put, const Var& x, const Shape& shape, con
 inline void check_scattered_rows(const char* operation, const Var& x, int dim, const Var& index,
                                  const Var& source) {
   if (!tracks_sharding()) return;
-  for (const Var& rows : Vars{x, index, source}) {
+  for (const Var& rows : {x, index, source}) {
     if (rows.sharding().kind != Sharding::shard) continue;
     const int d = rows.sharding().dim;
     if (d == dim && rows.identity() == x.identity()) fail_indexed_rows(operation, x);
-    for (const Var& other : Vars{index, source}) {
+    for (const Var& other : {index, source}) {
       const Sharding& own = other.sharding();
       if (other.dims() == 0) continue;
       const bool is_plain = own.kind == Sharding::replicate && !own.is_expanded &&
