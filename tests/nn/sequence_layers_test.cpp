@@ -94,6 +94,11 @@ TEST_CASE("weight norm sets the length of each row") {
   check_values(layer.weight_g, {5, 2});
   layer.weight_g = reals({10, 1}, {2, 1});
   const Reals x = reals({1, 1}).to(device());
+  Reals seen = x;
+  nn::ForwardHook hook(layer.layer, [&](const Reals& y) { seen = y; });
+  layer(x);
+  check_values(seen, {14, 1});
+  hook.remove();
   check_values(layer(x), {14, 1});
   check_values(nn::utils::remove_weight_norm(layer).weight, {6, 8, 0, 1});
   CHECK(layer.named_parameters().back().first == "weight_v");

@@ -54,11 +54,15 @@ class WithComputedWeight {
 
   const Var& original() const { return parameter_named(operation_, inventory_of(layer), name_); }
 
-  Layer layer_with(const AnyTensor& computed, bool is_training) const {
+  template <class... Arguments>
+  ForwardResult<Layer, Arguments...> run_with(const AnyTensor& computed, bool is_training,
+                                              Arguments&&... arguments) const {
     Layer copy = layer;
     copy.lockstep_state.is_training = is_training;
     parameter_named(operation_, inventory_of(copy), name_) = var(computed);
-    return copy;
+    // Only a full call runs hooks, but errors then show the copy's type in place of the path.
+    if (has_forward_hooks(copy.lockstep_state)) return copy(std::forward<Arguments>(arguments)...);
+    return copy.forward(std::forward<Arguments>(arguments)...);
   }
 
   /// Lists the layer's members as the wrapper's own, with `key` for the weight.

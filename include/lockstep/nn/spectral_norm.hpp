@@ -73,8 +73,8 @@ class SpectralNorm : public detail::WithComputedWeight<Layer> {
       };
       (detail::read_tensors(arguments, check), ...);
     }
-    return this->layer_with(computed(is_training()), is_training())
-        .forward(std::forward<Arguments>(arguments)...);
+    return this->run_with(computed(is_training()), is_training(),
+                          std::forward<Arguments>(arguments)...);
   }
 
   SpectralNormOptions options;

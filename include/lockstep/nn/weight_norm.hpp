@@ -49,7 +49,7 @@ struct WeightNorm : detail::WithComputedWeight<Layer> {
 
   template <class... Arguments>
   detail::ForwardResult<Layer, Arguments...> forward(Arguments&&... arguments) const {
-    return this->layer_with(weight(), is_training()).forward(std::forward<Arguments>(arguments)...);
+    return this->run_with(weight(), is_training(), std::forward<Arguments>(arguments)...);
   }
 
   WeightNormOptions options;
