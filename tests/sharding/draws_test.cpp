@@ -41,6 +41,10 @@ TEST_CASE("draws follow their distributions") {
 
 TEST_CASE("draws refuse bad arguments") {
   check_error([] { randint(3, 3, {1}); }, {"randint: low is 3 and high is 3"});
+  CHECK(randint<bfloat16>(-256, 257, {1}).numel() == 1);
+  check_error([] { randint<bfloat16>(258, {1}); }, {"bfloat16", "integers from 0 to 257"});
+  check_error([] { randint<float>(-(1 << 25), 0, {1}); }, {"from -33554432 to -1"});
+  check_error([] { randperm<bool>(3); }, {"randperm", "from 0 to 2"});
   check_error([] { Beta<double>(0, 1).sample(); }, {"Beta: the concentrations are 0 and 1"});
   check_error([] { bernoulli(reals({0.5, 1.5})).to_vector(); }, {"bernoulli", "between 0 and 1"});
   check_error([] { multinomial(reals({1, -1}), 1).to_vector(); }, {"multinomial", "not negative"});

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <numeric>
 #include <utility>
 #include <vector>
@@ -58,14 +59,29 @@ LOCKSTEP_INLINE void check_probabilities(const Var& p, const Var& is_valid, cons
   unused.queue().gather(unused, index, 0, index, message);
 }
 
+/// Throws unless the type holds all integers from `low` to `last`. Rounding would repeat some, and
+/// could leave the range.
+inline void check_holds_integers(const char* operation, std::int64_t low, std::int64_t last,
+                                 DType dtype) {
+  check_fits(operation, low, dtype);
+  check_fits(operation, last, dtype);
+  if (dtype == DType::int64 || dtype == DType::uint8) return;
+  const int digits = !is_floating(dtype) ? 0 : with_floating(dtype, []<class T>() -> int {
+    return std::numeric_limits<T>::digits;
+  });
+  const std::int64_t greatest = std::int64_t{1} << digits;
+  if (low >= (is_floating(dtype) ? -greatest : 0) && last <= greatest) return;
+  fail(operation, ": a tensor of ", dtype, " cannot hold all integers from ", low, " to ", last,
+       "; draw them as std::int64_t");
+}
+
 LOCKSTEP_INLINE Var randint(DrawTarget target, std::int64_t low, std::int64_t high, DType dtype) {
   const std::uint64_t range = static_cast<std::uint64_t>(high) - static_cast<std::uint64_t>(low);
   if (low >= high || range > std::uint64_t{1} << 53U) {
     fail(target.operation, ": low is ", low, " and high is ", high,
          "; high must be greater, by at most 2^53");
   }
-  check_fits(target.operation, low, dtype);
-  check_fits(target.operation, high - 1, dtype);
+  check_holds_integers(target.operation, low, high - 1, dtype);
   add_host_value(target.sharding, target.operation, static_cast<double>(low));
   add_host_value(target.sharding, target.operation, static_cast<double>(high));
   // The product of the range and a double below 1 never rounds up to the range.
@@ -94,7 +110,7 @@ inline std::vector<std::int64_t> shuffled_integers(const Draw& draw, std::int64_
 LOCKSTEP_INLINE Var randperm(const DrawTarget& target, DType dtype) {
   const Draw draw = next_draw(target.operation, {}, target.shape, target.sharding);
   const std::int64_t rows = target.shape[0];
-  if (rows > 0) check_fits(target.operation, rows - 1, dtype);
+  if (rows > 0) check_holds_integers(target.operation, 0, rows - 1, dtype);
   const bool has_all = draw.run_length == draw.whole_run_length;
   std::vector<std::int64_t> order =
       shuffled_integers(draw, has_all ? rows : draw.whole_run_length * target.sharding.stretches);
