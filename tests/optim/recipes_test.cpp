@@ -73,6 +73,15 @@ TEST_CASE_FIXTURE(Twins, "Muon on three devices is Muon on one, also after a che
   optim::CustomOptimizer second = muon(net.parameters(), 7);
   load_checkpoint(folder / "run", net, second);
   step(second, alone);
+
+  const auto load_into = [&](const optim::Hyperparameters& defaults, const char* state) {
+    optim::CustomOptimizer changed("Muon", net.parameters(), defaults, [](Update&) {},
+                                   {.state = {state}});
+    load_checkpoint(folder / "run", net, changed);
+  };
+  check_error([&] { load_into({{"lr", 1}}, "mean"); }, {"the state 'momentum_buffer'"});
+  check_error([&] { load_into({{"lr", 1}, {"eps", 0}}, "momentum_buffer"); },
+              {"Muon has no hyperparameter 'eps'"});
 }
 
 TEST_CASE_FIXTURE(Twins, "an own optimizer's replicas draw alike, and agree after one throws") {
@@ -174,6 +183,14 @@ TEST_CASE_FIXTURE(Twins, "an average follows a wrapped model, and is evaluated o
   CHECK_FALSE(ema.module().weight.requires_grad());
   check_error([&] { ema.update_parameters(Layer(2, 4)); }, {"'weight'", "[4, 2]", "[3, 2]"});
   check_error([&] { ema.update_parameters(net, 1.5); }, {"decay is 1.5"});
+  save_checkpoint(folder / "both", net, ema);
+  check_error([&] { load(folder / "both", swa); }, {"holds an average", "load_checkpoint"});
+  load(folder / "both", bare);
+  check_same(bare(x), 10 * rows);
+  load_checkpoint(folder / "both", swa);
+  check_same(swa(x), 7 * rows);
+  save_checkpoint(folder / "alone", ema);
+  check_error([&] { load(folder / "alone", bare); }, {"holds an average"});
 }
 
 TEST_CASE("an average of bfloat16 weights moves by less than they can, across a checkpoint") {

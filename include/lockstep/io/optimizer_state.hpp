@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <map>
@@ -105,6 +106,7 @@ class OptimizerLoad {
       read_settings(saved, keys, group);
       for (ParamState& member : group.members) {
         const std::string prefix = concat(label, ".", key_of(keys, member.parameter), ".");
+        check_state_names(header.tensors, prefix);
         plan_state(header.tensors, prefix, member, plan);
         plan_loaded_values(header.tensors, prefix + "loaded", member.parameter, plan);
       }
@@ -150,7 +152,7 @@ class OptimizerLoad {
   }
 
   /// A group takes the settings of the saved group that its parameters were in.
-  static void read_settings(const State& saved, const TensorKeys& keys, ParameterGroup& group) {
+  void read_settings(const State& saved, const TensorKeys& keys, ParameterGroup& group) const {
     const std::string& first = key_of(keys, group.members.front().parameter);
     const std::string& index = saved.at("group_of." + first);
     for (const ParamState& member : group.members) {
@@ -161,6 +163,10 @@ class OptimizerLoad {
     }
     const State settings = saved.under("group." + index + ".");
     for_each_setting(group.settings, [&]<class T>(const std::string& name, T& value) {
+      if (!settings.contains(name)) {
+        fail<CheckpointError>("the saved ", core_->name, " has no hyperparameter '", name,
+                              "'; build it as it was saved, or load the other parts without it");
+      }
       value = settings.get<T>(name);
     });
     if (settings.contains("initial_lr")) {
@@ -170,6 +176,19 @@ class OptimizerLoad {
     }
     const bool is_scheduled = group.initial_lr && !settings.contains("lr_is_set");
     group.note_rate_from(is_scheduled ? RateSource::checkpoint : RateSource::user);
+  }
+
+  /// Throws if a parameter's saved state has a name that the optimizer lacks, as after a rename.
+  void check_state_names(const StoredTensors& stored, const std::string& prefix) const {
+    const std::vector<std::string>& names = core_->method->state_names();
+    for (auto entry = stored.lower_bound(prefix);
+         entry != stored.end() && entry->first.starts_with(prefix); ++entry) {
+      const std::string name = entry->first.substr(prefix.size());
+      if (name == "step" || name == "master" || name == "loaded") continue;
+      if (std::ranges::find(names, name) != names.end()) continue;
+      fail<CheckpointError>("the saved ", core_->name, " has the state '", name,
+                            "', which this one lacks; add it to the option .state");
+    }
   }
 
   /// A parameter that had taken no step since a load was saved with that load's finer values.

@@ -12,17 +12,25 @@
 namespace lockstep::detail::io {
 
 /// Returns the prefix of the module's keys in a file. A weights file has none. In a checkpoint it
-/// is the label of the only module, and a checkpoint with several modules is refused.
-inline std::string module_prefix(const Header& header) {
+/// is the label of the only module, and a checkpoint with several modules is refused. So is one
+/// whose `AveragedModel` must be what is meant.
+inline std::string module_prefix(const Header& header, bool fills_average) {
   std::string prefix;
   if (!is_checkpoint(header)) return prefix;
+  std::string average;
   for (const auto& [label, kind] : header.metadata.under(part_key)) {
+    if (kind == "AveragedModel") average = label;
     if (kind != "module") continue;
     if (!prefix.empty()) {
       fail<CheckpointError>("this checkpoint holds several modules; choose one with ",
                             "load_checkpoint(path, named(\"", label, "\", module))");
     }
     prefix = label + ".";
+  }
+  if (!average.empty() && (fills_average || prefix.empty())) {
+    fail<CheckpointError>("this checkpoint holds an average of the weights; read it into an ",
+                          "AveragedModel with load_checkpoint(path, named(\"", average,
+                          "\", average))");
   }
   return prefix;
 }
@@ -57,9 +65,10 @@ LOCKSTEP_INLINE void save_module(const std::string& path, const Inventory& modul
 /// Does one process's part of `load`. Every check comes before `accept`, where the processes agree
 /// that all of them can use the file, and only then does the plan write to the module.
 inline LoadReport read_module(const std::string& path, const Inventory& module,
-                              const LoadOptions& options, const CollectiveIo& collective) {
+                              const LoadOptions& options, bool is_average,
+                              const CollectiveIo& collective) {
   const Header header = open_tensors(path);
-  KeyMatch match(header.tensors, module_prefix(header), module, options);
+  KeyMatch match(header.tensors, module_prefix(header, is_average), module, options);
   const std::string problems = match.report.problems();
   if (match.report.loaded.empty() && !(module.tensors.empty() && header.tensors.empty())) {
     fail<CheckpointError>("none of its ", header.tensors.size(), " tensors matches the module",
@@ -79,13 +88,13 @@ inline LoadReport read_module(const std::string& path, const Inventory& module,
 }
 
 LOCKSTEP_INLINE LoadReport load_module(const std::string& path, const Inventory& module,
-                                       const LoadOptions& options) {
+                                       const LoadOptions& options, bool is_average) {
   refuse_inside_replica("load", "call it outside run(), where it reaches every replica");
   LoadReport report;
   naming_file("load", path, [&] {
     CollectiveIo collective("load");
     collective.include(module);
-    collective.read([&] { report = read_module(path, module, options, collective); });
+    collective.read([&] { report = read_module(path, module, options, is_average, collective); });
   });
   return report;
 }

@@ -35,8 +35,8 @@ namespace detail::io {
 
 /// These two do the work of `save` and `load`, without the module's type.
 void save_module(const std::string& path, const Inventory& module, const SaveOptions& options);
-LoadReport load_module(const std::string& path, const Inventory& module,
-                       const LoadOptions& options);
+LoadReport load_module(const std::string& path, const Inventory& module, const LoadOptions& options,
+                       bool is_average);
 
 /// A type that holds a module and returns it from `module()`, as `DataParallel` does.
 template <class M>
@@ -75,7 +75,9 @@ void save(const Path& path, const M& module, const SaveOptions& options = {}) {
 /// unchanged.
 template <class M>
 LoadReport load(const Path& path, M& module, const LoadOptions& options = {}) {
-  return detail::io::load_module(path.str(), detail::io::saved_inventory(module), options);
+  constexpr bool is_average = !Module<M> && requires { module.n_averaged(); };
+  return detail::io::load_module(path.str(), detail::io::saved_inventory(module), options,
+                                 is_average);
 }
 
 }  // namespace lockstep
