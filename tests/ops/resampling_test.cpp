@@ -101,6 +101,9 @@ TEST_CASE("resampling names what does not fit") {
   check_error([&] { interpolate(x, {.size = 3, .mode = "area", .antialias = true}); },
               {"antialias"});
   check_error([&] { interpolate(x > 0, {.size = 3, .mode = "bilinear"}); }, {"cast<float>"});
+  check_error<OutOfMemory>([&] { interpolate(x, {.size = 1 << 20}); }, {});
+  check_error<ShapeError>([&] { interpolate(unsqueeze(x, 0) > 0, {.size = 1 << 22}); },
+                          {"interpolate", "4194304"});
   check_error<ShapeError>([&] { affine_grid(scattered({2, 2, 3}), x.shape()); }, {"[2, 2, 3]"});
   check_error<ShapeError>([&] { grid_sample(x, scattered({1, 1, 1, 3})); }, {"[1, 1, 1, 3]"});
   check_error<ShapeError>([&] { grid_sample(narrow(x, 2, 0, 0), grid); }, {"0 pixels"});

@@ -102,7 +102,12 @@ LOCKSTEP_INLINE Var interpolate(const Var& x, const InterpolateOptions& options)
                      "and one for each further dimension");
   }
   std::vector<Resizing> sides;
-  for (int d = 2; d < x.dims(); ++d) sides.push_back(resizing_along(x.shape(), d, filter, options));
+  Shape shape = x.shape();
+  for (int d = 2; d < x.dims(); ++d) {
+    sides.push_back(resizing_along(x.shape(), d, filter, options));
+    shape[d] = sides.back().to;
+  }
+  checked_numel(name, shape);
   const Sharding sharding = layer_sharding(name, x, 2, true);
   const Composite steps(name);
   if (is_floating(x.dtype())) return with_sharding(resized_reals(x, sides), sharding);

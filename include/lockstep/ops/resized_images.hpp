@@ -18,7 +18,6 @@ class BandTable {
  public:
   /// Says where a band lies among the bytes.
   struct Place {
-    std::int64_t rows;
     std::int64_t width;
     std::size_t spans;
     std::size_t weights;
@@ -46,7 +45,7 @@ class BandTable {
       weights[tap.to * width + tap.from - spans[tap.to].first] += tap.weight;
     }
     const std::size_t start = append(spans);
-    return {std::ssize(spans), width, start,
+    return {width, start,
             dtype == DType::float64 ? append(weights)
                                     : append(std::vector<float>(weights.begin(), weights.end()))};
   }
@@ -73,20 +72,22 @@ class BandTable {
 /// Resizes real [N, C, H, W], or applies the adjoint. The result is channels-last if `x` is.
 inline Var resized_images(const Var& x, const Resizing& down, const Resizing& across,
                           bool is_adjoint = false) {
-  BandTable bands;
-  const BandTable::Place rows = bands.add(down, is_adjoint, x.dtype());
-  const BandTable::Place columns = bands.add(across, is_adjoint, x.dtype());
-  const Array table = bands.uploaded(x.device());
-
   Array in = x.array();
   const bool has_inner_channels = in.shape[1] > 1 && in.strides[1] == 1;
   const auto layout = has_inner_channels ? &channels_last_strides : &row_major_strides;
   if (repeating_dim(in) >= 0 || (!has_inner_channels && in.strides[3] != 1)) {
     in = with_strides(in, layout(in.shape));
   }
-  const Shape shape{in.shape[0], in.shape[1], rows.rows, columns.rows};
+  const Shape shape{in.shape[0], in.shape[1], is_adjoint ? down.from : down.to,
+                    is_adjoint ? across.from : across.to};
   checked_numel("interpolate", shape);
   Var y(empty_array(shape, layout(shape), x.dtype(), x.device()));
+
+  // The bands come after the result, so that a size beyond the memory is refused at once.
+  BandTable bands;
+  const BandTable::Place rows = bands.add(down, is_adjoint, x.dtype());
+  const BandTable::Place columns = bands.add(across, is_adjoint, x.dtype());
+  const Array table = bands.uploaded(x.device());
   in.queue().resample(y.array(), in, rows.in(table), columns.in(table));
   record("interpolate", y, {x}, {}, [down, across, is_adjoint](BackwardContext& b) {
     b.set(0, resized_images(b.grad(), down, across, !is_adjoint));
