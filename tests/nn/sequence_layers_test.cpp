@@ -114,6 +114,7 @@ TEST_CASE("spectral norm finds the greatest singular value, and keeps the replic
   auto settled = twin_of(nn::utils::parametrizations::spectral_norm(linear));
   check_values(settled.weight(), {0, 1, 0.25, 0});
   check_derivatives(settled.eval(), noise({2}), settled.layer.weight);
+  check_error([&] { Layer(linear, {.eps = -1}); }, {"spectral_norm: eps is -1"});
 
   auto net = wrapped(Layer(clone(linear)), 3);
   const Layer twin = twin_of(net.module());

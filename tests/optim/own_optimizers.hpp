@@ -31,7 +31,7 @@ inline optim::CustomOptimizer muon(const ParameterList& parameters, double rate)
     buffer += (1 - p["momentum"]) * (p.grad - buffer);
     Tensor<double> x = reshape(p.grad + p["momentum"] * (buffer - p.grad), {p.grad.size(0), -1});
     const double aspect = static_cast<double>(x.size(0)) / static_cast<double>(x.size(1));
-    x = x / maximum(sqrt(sum(square(x))), 1e-7);
+    x = normalize(x, 2, {0, 1}, 1e-7);
     for (int i = 0; i < 5; ++i) {
       const Tensor<double> gram = matmul(x, transpose(x, 0, 1));
       x = 3.4445 * x + matmul(2.0315 * matmul(gram, gram) - 4.775 * gram, x);

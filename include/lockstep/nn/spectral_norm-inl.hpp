@@ -4,18 +4,13 @@
 #include <utility>
 
 #include "lockstep/nn/spectral_norm.hpp"
-#include "lockstep/ops/choice.hpp"
-#include "lockstep/ops/elementary.hpp"
 #include "lockstep/ops/matmul.hpp"
 #include "lockstep/ops/reshape.hpp"
+#include "lockstep/ops/similarity.hpp"
 
 namespace lockstep::detail {
 
 inline constexpr const char* spectral_norm_name = "spectral_norm";
-
-inline Var unit_vector(const Var& x, double eps) {
-  return div(x, maximum(sqrt(sum(square(x))), eps));
-}
 
 /// Returns the weight as a matrix with one row for each output.
 inline Var matrix_of_outputs(const Var& weight, const nn::SpectralNormOptions& options) {
@@ -32,9 +27,9 @@ inline void iterate_power_method(const Var& matrix, SingularVectors& vectors, st
                                  const nn::SpectralNormOptions& options) {
   for (std::int64_t half = 0; half < 2 * count; ++half) {
     if ((half % 2 == 0) == options.parametrizations) {
-      vectors.u = unit_vector(matmul(matrix, vectors.v), options.eps);
+      vectors.u = normalize(matmul(matrix, vectors.v), 2, 0, options.eps);
     } else {
-      vectors.v = unit_vector(matmul(vectors.u, matrix), options.eps);
+      vectors.v = normalize(matmul(vectors.u, matrix), 2, 0, options.eps);
     }
   }
 }
@@ -42,12 +37,13 @@ inline void iterate_power_method(const Var& matrix, SingularVectors& vectors, st
 LOCKSTEP_INLINE SingularVectors initial_singular_vectors(const Var& weight,
                                                          const nn::SpectralNormOptions& options) {
   check_layer_size(spectral_norm_name, "n_power_iterations", options.n_power_iterations, 1);
+  if (!(options.eps >= 0)) fail(spectral_norm_name, ": eps is ", options.eps, "; give 0 or more");
   const Var matrix = matrix_of_outputs(widened(detach(weight)), options);
   // The spectral norm of a vector is its length, and PyTorch's newer form keeps no estimate of it.
   if (options.parametrizations && weight.dims() == 1) return {};
   const auto direction = [&](std::int64_t size) {
     const Var normal = initial_values(spectral_norm_name, unit_normal, size, matrix.dtype());
-    return unit_vector(transfer(normal, weight.device()), options.eps);
+    return normalize(transfer(normal, weight.device()), 2, 0, options.eps);
   };
   SingularVectors vectors{direction(matrix.shape()[0]), direction(matrix.shape()[1])};
   if (options.parametrizations && !skips_init()) iterate_power_method(matrix, vectors, 15, options);
@@ -72,7 +68,7 @@ LOCKSTEP_INLINE Var divided_by_spectral_norm(const Var& weight, const SingularVe
   const Composite composite(spectral_norm_name);
   const Var values = widened(weight);
   if (!buffers.u.defined())
-    return with_sharding(cast(unit_vector(values, options.eps), weight.dtype()), sharding);
+    return with_sharding(cast(normalize(values, 2, 0, options.eps), weight.dtype()), sharding);
   const Var matrix = matrix_of_outputs(values, options);
   // The graph keeps copies, since another call may change the buffers before backward runs.
   SingularVectors vectors{widened(clone(buffers.u)), widened(clone(buffers.v))};

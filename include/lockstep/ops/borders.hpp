@@ -59,16 +59,9 @@ struct Borders {
 
   /// Returns `part` in reverse order along `dim` if the mode reflects, and otherwise as it is.
   Array mirrored(const Array& part, int dim) const {
-    const std::int64_t size = part.shape[dim];
-    if (mode != reflect || size == 1) return part;
-    Shape shape = Shape::filled(part.dims(), 1);
-    shape[dim] = size;
-    const Array positions = empty_array(size, DType::int64, part.device());
-    part.queue().sequence(positions, size - 1, -1);
-    View index = relabelled(positions, shape);
-    expand_view(index, part.shape);
+    if (mode != reflect || part.shape[dim] == 1) return part;
     Array out = empty_array_like(part, part.dtype);
-    part.queue().gather(out, part, dim, index, "pad");
+    part.queue().copy(out, reversed_view(part, dim));
     return out;
   }
 };

@@ -1,12 +1,12 @@
 #pragma once
 
 #include <cstdint>
-#include <limits>
 
 #include "lockstep/ops/choice.hpp"
 #include "lockstep/ops/elementary.hpp"
 #include "lockstep/ops/extrema.hpp"
 #include "lockstep/ops/multinomial.hpp"
+#include "lockstep/ops/predicates.hpp"
 #include "lockstep/ops/rescaling.hpp"
 #include "lockstep/ops/slicing.hpp"
 
@@ -40,12 +40,12 @@ inline PointsInCategories draw_by_halves(const Var& p, const Var& uniform) {
 /// Checks `p`, whose rows must each have `needed` categories that can be drawn.
 inline void check_multinomial_weights(const Var& p, std::int64_t needed) {
   const Bounds bounds(p, ReducedDims::only(1, true));
-  const Var is_finite = lt(bounds.high, std::numeric_limits<double>::infinity());
+  const Var is_finite = isfinite(bounds.high);
   const Var has_enough =
       needed == 1 ? gt(bounds.high, 0) : ge(sum(gt(p, 0), Shape(1), true), needed);
   const Var is_valid = logical_and(logical_and(ge(bounds.low, 0), is_finite), has_enough);
   check_probabilities(
-      p, eq(sum(logical_not(is_valid)), 0),
+      p, any_or_all(is_valid, {}, false, false),
       "multinomial: the probabilities must be finite and not negative, as after a softmax, and "
       "each row needs a positive one, or without replacement one for each sample");
 }
