@@ -94,6 +94,11 @@ TEST_CASE("weight norm sets the length of each row") {
   check_values(layer.weight_g, {5, 2});
   layer.weight_g = reals({10, 1}, {2, 1});
   const Reals x = reals({1, 1}).to(device());
+  Reals seen = x;
+  nn::ForwardHook hook(layer.layer, [&](const Reals& y) { seen = y; });
+  layer(x);
+  check_values(seen, {14, 1});
+  hook.remove();
   check_values(layer(x), {14, 1});
   check_values(nn::utils::remove_weight_norm(layer).weight, {6, 8, 0, 1});
   CHECK(layer.named_parameters().back().first == "weight_v");
@@ -109,6 +114,7 @@ TEST_CASE("spectral norm finds the greatest singular value, and keeps the replic
   auto settled = twin_of(nn::utils::parametrizations::spectral_norm(linear));
   check_values(settled.weight(), {0, 1, 0.25, 0});
   check_derivatives(settled.eval(), noise({2}), settled.layer.weight);
+  check_error([&] { Layer(linear, {.eps = -1}); }, {"spectral_norm: eps is -1"});
 
   auto net = wrapped(Layer(clone(linear)), 3);
   const Layer twin = twin_of(net.module());
