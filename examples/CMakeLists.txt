@@ -55,6 +55,7 @@ add_example(lstm.cpp)
 add_example(two_models.cpp)
 add_example(resnet.cpp NEEDS stb lockstep_example_json)
 add_example(wgan_gp.cpp NEEDS stb)
+add_example(diffusion.cpp NEEDS stb)
 add_example(gpt2/gpt2.cpp NEEDS lockstep_example_json lockstep_example_pcre2)
 if(TARGET gpt2)
   # The arithmetic is in the back ends, so a higher level would only lengthen the first build.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <filesystem>
+#include <fstream>
 #include <lockstep/lockstep.hpp>
 #include <memory>
 #include <stdexcept>
@@ -40,14 +41,25 @@ inline ls::Tensor<float> central_square(const ls::Tensor<float>& image, std::int
   return adaptive_avg_pool2d(narrow(rows, 2, (image.size(2) - side) / 2, side), size);
 }
 
+inline std::runtime_error cannot_write(const std::filesystem::path& path) {
+  return std::runtime_error("cannot write '" + path.string() +
+                            "'; name a file in a folder that exists and is writable");
+}
+
+/// Throws if the file cannot be written, and leaves it as it was.
+inline void check_writable(const std::filesystem::path& path) {
+  const bool existed = std::filesystem::exists(std::filesystem::symlink_status(path));
+  if (!std::ofstream(path, std::ios::app)) throw cannot_write(path);
+  if (!existed) std::filesystem::remove(path);
+}
+
 /// `grey` is [height, width], from 0 to 1.
 inline void write_png(const std::filesystem::path& path, const ls::Tensor<float>& grey) {
   const auto bytes = ls::cast<std::uint8_t>(clamp(grey, 0, 1) * 255 + 0.5).to_vector();
   const auto width = static_cast<int>(grey.size(1));
   const auto height = static_cast<int>(grey.size(0));
   if (stbi_write_png(path.c_str(), width, height, 1, bytes.data(), width) == 0) {
-    throw std::runtime_error("cannot write '" + path.string() +
-                             "'; name a file in a folder that exists and is writable");
+    throw cannot_write(path);
   }
 }
 

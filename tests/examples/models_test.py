@@ -1,4 +1,4 @@
-"""The ResNet, GAN, LSTM and two-model examples, for a few steps each."""
+"""The ResNet, GAN, diffusion, LSTM and two-model examples, for a few steps each."""
 
 import gzip
 import os
@@ -11,7 +11,7 @@ import unittest
 import zlib
 
 from hub_test import serve
-from quickstart_test import DATA, write_first_rows
+from quickstart_test import DATA, ROOT, write_first_rows
 
 EXAMPLES = pathlib.Path(os.environ["LOCKSTEP_EXAMPLES_DIR"])
 needs_stb = unittest.skipUnless((EXAMPLES / "wgan_gp").exists(), "libstb-dev is not installed")
@@ -86,6 +86,35 @@ class Models(unittest.TestCase):
         self.assertEqual(picture.read_bytes()[12:24], b"IHDR" + struct.pack(">II", 240, 240))
         failed = self.run_example("wgan_gp", *options, "--output", picture / "x.png", status=1)
         self.assertIn("x.png", failed.stderr)
+
+    def run_diffusion(self, *arguments, status=0):
+        return self.run_example("diffusion", "--data", self.folder, "--steps=8", "--batch-size=5",
+                                "--sampling-steps=1", "--rows=1", "--output",
+                                self.folder / "clothes.png", *arguments, status=status)
+
+    @needs_stb
+    def test_diffusion_takes_the_same_steps_on_one_device_and_draws_again_from_a_checkpoint(self):
+        picture, checkpoint = self.folder / "clothes.png", ["--checkpoint", self.folder / "run"]
+        one, two = [[float(loss) for loss in re.findall(r"loss (\S+)", result.stdout)] for result in
+                    (self.run_diffusion("--devices=cpu:0"), self.run_diffusion(*checkpoint))]
+        self.assertEqual(len(two), 8)
+        for found, expected in zip(two, one):
+            self.assertAlmostEqual(found, expected, delta=0.001)
+        drawn = picture.read_bytes()
+        self.assertEqual(drawn[12:24], b"IHDR" + struct.pack(">II", 300, 30))
+        picture.unlink()
+        self.assertRegex(self.run_diffusion(*checkpoint).stdout, r"after step 8\.\nWrote ")
+        self.assertEqual(picture.read_bytes(), drawn)
+
+    @needs_stb
+    def test_diffusion_refuses_a_bad_option_before_it_trains(self):
+        failed = self.run_diffusion("--output", self.folder / "absent/x.png", status=1)
+        self.assertIn("x.png", failed.stderr)
+        self.assertNotIn("loss", failed.stdout)
+        self.assertIn("from 1 to 1000", self.run_diffusion("--sampling-steps=1001", status=2).stderr)
+        script = subprocess.check_output([ROOT / "examples/diffusion.sh", "--help"], text=True)
+        option = re.compile(r"^  (--\S+ \S+)", re.MULTILINE)
+        self.assertEqual(option.findall(script), option.findall(self.run_diffusion("--help").stdout))
 
     def write_image_folder(self):
         images = self.folder / "images"

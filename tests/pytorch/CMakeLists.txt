@@ -1,6 +1,6 @@
 # lockstep's side of tests/run.sh pytorch, which alone builds it.
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp ports/*.cpp)
 add_executable(lockstep_peer EXCLUDE_FROM_ALL ${sources})
 target_link_libraries(lockstep_peer PRIVATE lockstep_test_settings lockstep::lockstep)
 if(LOCKSTEP_GPU_TESTS AND TARGET lockstep::cuda)

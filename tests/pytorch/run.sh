@@ -8,7 +8,7 @@ usage: tests/run.sh pytorch [-k PATTERN] [other options of python -m unittest]
 
 Compares files, operations, layers, optimizers and the published ResNet-18 with PyTorch, and the
 GPT-2 example with transformers (-k GPT2). Sweeps the operations with special values
-(-k SpecialValues).
+(-k SpecialValues). Trains twelve small models in both (-k Ports).
 
   LOCKSTEP_PYTHON        a Python with torch, torchvision, safetensors and transformers; without
                          it, they are installed into build/pytorch-env, with micromamba, conda or pip
