@@ -24,7 +24,9 @@ void word_rnn(Trial& trial) {
   auto net = trial.wrap("net", WordModel());
   const auto loss_of = [](WordModel& m, const Indices& words, const Indices& next, const Real& h) {
     const auto [scores, last] = m(words, h);
-    return std::pair(nll_loss(reshape(scores, {-1, 11}), reshape(next, {-1})), last);
+    // The batch comes first in what is flattened, or the replicas' rows would interleave.
+    const Real rows = reshape(transpose(scores, 0, 1), {-1, 11});
+    return std::pair(nll_loss(rows, reshape(transpose(next, 0, 1), {-1})), last);
   };
   const Indices text = transpose(reshape(trial.data<std::int64_t>("text"), {7, -1}), 0, 1);
   Real hidden = zeros<double>({2, 7, 6});

@@ -42,7 +42,7 @@ void translation(Trial& trial) {
              .milestones = {2}});
   const auto loss_of = [](Translator& m, const Indices& source, const Indices& target) {
     const Real logits = m(source, target.index({Slice(None, -1)}));
-    return cross_entropy(reshape(logits, {-1, 10}), reshape(target.index({Slice(1)}), {-1}),
+    return cross_entropy(permute(logits, {0, 2, 1}), target.index({Slice(1)}),
                          {.ignore_index = 0, .label_smoothing = 0.1});
   };
   const auto padded = [&](const char* words, const char* lengths, int step) {

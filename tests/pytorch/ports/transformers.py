@@ -1,6 +1,7 @@
 """The twins of the programs in transformers.cpp."""
 
 import math
+import warnings
 
 import torch
 import torch.nn.functional as F
@@ -17,7 +18,10 @@ class Translator(nn.Module):
         phases = torch.outer(torch.arange(12.0), 100 ** (-torch.arange(0.0, 8, 2) / 8))
         waves = torch.stack([phases.sin(), phases.cos()], -1)
         self.register_buffer("positions", waves.view(12, 1, 8))
-        self.core, self.head = nn.Transformer(8, 2, 2, 2, 12), nn.Linear(8, 10)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "enable_nested_tensor")
+            self.core = nn.Transformer(8, 2, 2, 2, 12)
+        self.head = nn.Linear(8, 10)
 
     def forward(self, source, target):
         padding = (source == 0).T
