@@ -16,9 +16,11 @@ class Chosen(typing.NamedTuple):
     covers: typing.Callable  # Gives the elements of a `sweep.Difference` that it accounts for.
 
 
-PRODUCTS = "matmul linear conv1d conv2d conv_transpose2d"
-NORMS = "batch_norm layer_norm rms_norm group_norm"
+CONVOLUTIONS = "conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d"
+PRODUCTS = f"matmul mm bmm outer einsum linear {CONVOLUTIONS}"
+NORMS = "batch_norm layer_norm rms_norm group_norm instance_norm"
 MEANS = "mean batch_mean avg_pool2d adaptive_avg_pool2d"
+MEANS += " avg_pool1d avg_pool3d adaptive_avg_pool1d adaptive_avg_pool3d"
 CLASS_LOSSES = "cross_entropy soft_cross_entropy nll_loss"
 BCE = "binary_cross_entropy_with_logits"
 INFINITE = ("infinity", "masked", "all masked")
@@ -44,6 +46,13 @@ def is_another_nonfinite(d):
 
 def meets_nonfinite_weight(d):
     return d.ours.isnan() & ~d.case.x(1).isfinite().all()
+
+
+def skips_padding(d):
+    """PyTorch's formula multiplies a zero of the padding by an infinity or a NaN."""
+    is_depthwise = d.case.x(1).shape[1] == 1 and d.case.arguments[6] > 1
+    is_special = not all(values.isfinite().all() for values in reals(d))
+    return d.exact.isnan() & ~d.ours.isnan() & (is_depthwise and is_special)
 
 
 def has_no_weight(d):
@@ -100,14 +109,31 @@ def is_absolutely_close(d):
     return d.key == "grad.1" and (d.ours - d.exact).abs() < 1e-6
 
 
+def divides_by_nonfinite(d):
+    has_nan = d.exact.isnan() | d.ours.isnan()
+    return d.key == "grad.0" and has_nan & ~d.case.x().isfinite().all()
+
+
+def has_infinite_length(d):
+    return d.case.kind in AT_LIMITS
+
+
+def has_subnormal_squares(d):
+    is_near = torch.hypot(d.case.x(0), d.case.x(1)) < 1e-19
+    return d.key.startswith("grad.") and is_near & ~d.ours.isfinite() & ~d.theirs.isfinite()
+
+
 CHOSEN = [
+    Chosen("`prod` or `cumprod` with an infinity", "prod cumprod", divides_by_nonfinite),
+    Chosen("whose length overflows", "normalize cosine_similarity", has_infinite_length),
+    Chosen("`atan2` within 1e-19", "atan2", has_subnormal_squares),
     Chosen("A term of a loss with weight 0", f"{BCE} {CLASS_LOSSES}", has_no_weight),
     Chosen("ignored label", "cross_entropy", is_ignored),
     Chosen("`logsumexp` of a row of −inf", "logsumexp", is_masked_out),
     Chosen("`logsumexp` of tied values", "logsumexp", shares_a_tie),
     Chosen("`amax` or `amin` with a NaN", "amax amin", goes_to_nan),
     Chosen("`pow` of −0 or −inf", "pow", is_no_square_root),
-    Chosen("of a constant", "layer_norm group_norm", is_constant),
+    Chosen("of a constant", "layer_norm group_norm instance_norm", is_constant),
     Chosen("`softplus` or a binary cross entropy below −88", f"softplus {BCE}", is_below_normal),
     Chosen("to a binary cross entropy's target", BCE, is_absolutely_close),
     Chosen(
@@ -117,5 +143,6 @@ CHOSEN = [
     ),
     Chosen("Batch norm of values beyond 1e19", "batch_norm", overflows_in_moments),
     Chosen("An infinity among the terms", f"{NORMS} {BCE} var", is_another_nonfinite),
-    Chosen("weight is infinite or NaN", "conv1d conv2d conv_transpose2d", meets_nonfinite_weight),
+    Chosen("weight is infinite or NaN", CONVOLUTIONS, meets_nonfinite_weight),
+    Chosen("A depthwise convolution", "conv3d conv_transpose1d conv_transpose3d", skips_padding),
 ]

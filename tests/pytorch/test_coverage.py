@@ -5,10 +5,17 @@ import unittest
 
 import peer
 import test_attention
+import test_draws
 import test_images
+import test_indexing
 import test_layers
 import test_losses
+import test_numeric
 import test_operations
+import test_recipes
+import test_resampling
+import test_sequences
+import test_spatial
 import test_training
 
 # These say how a tensor relates to the batch, which PyTorch has no word for.
@@ -36,11 +43,19 @@ class Coverage(unittest.TestCase):
             test_operations.REDUCTIONS,
             test_operations.PRODUCTS,
             test_operations.SHAPES,
+            test_numeric.NUMERIC,
+            test_numeric.MAKERS,
             test_attention.ATTENTION,
+            test_draws.DRAWS,
             test_images.CONVOLUTIONS,
             test_images.WINDOWS,
             test_images.NORMS,
+            test_indexing.INDEXING,
             test_losses.LOSSES,
+            test_spatial.OPERATIONS,
+            test_resampling.RESAMPLING,
+            test_resampling.RECTIFIERS,
+            test_resampling.PAIR_LOSSES,
             WITHOUT_COUNTERPART,
         )
         self.check(
@@ -51,11 +66,17 @@ class Coverage(unittest.TestCase):
     def test_every_layer_is_compared(self):
         self.check(
             public_names(r"^(?:struct|class) (?!\w*Options|ConvPadding)(\w+) [:{]", "nn"),
-            test_layers.LAYERS,
+            [*test_layers.LAYERS, *test_spatial.LAYERS, *test_resampling.LAYERS, *test_sequences.LAYERS],
+        )
+
+    def test_every_layer_that_is_an_alias_is_compared(self):
+        self.check(
+            public_names(r"^using (\w+) = detail::\1<", "nn"),
+            [*test_spatial.LAYERS, *test_spatial.DROPOUTS],
         )
 
     def test_every_schedule_is_compared(self):
         self.check(
             public_names(r"^class (\w+) final : public Schedule", "optim"),
-            [name for name, _ in test_training.SCHEDULES],
+            [name for name, _ in test_training.SCHEDULES + test_recipes.SCHEDULES],
         )

@@ -23,6 +23,7 @@ enum class Reduce : std::uint8_t {
   sum_squares,  ///< For reals only. The squares, their sum and the result are double.
   max,          ///< For `max` and `min`, the result is T, and is NaN if any input is.
   min,
+  prod,  ///< The result has the type of a sum.
 };
 
 /// The bias and ReLU that follow a matrix product or convolution. A back end fuses them into the
@@ -39,6 +40,10 @@ struct ConvGeometry {
   Pair padding{0};
   Pair dilation{1};
   std::int64_t groups = 1;
+  // These three apply only to volumes.
+  std::int64_t depth_stride = 1;
+  std::int64_t depth_padding = 0;
+  std::int64_t depth_dilation = 1;
 };
 
 /// Describes a pooling window. The output's size comes from its view, so the last window may extend
@@ -70,6 +75,9 @@ struct NormForward {
   /// If this is present and a later abort has reached the device, the kernel changes neither the
   /// running statistics nor `batches_seen`, because the moments may be wrong.
   std::optional<AbortNumber> last_abort{};
+  /// Gets what backward needs of the ReLU, in `FusedKernels::relu_mask_bytes` bytes whose layout is
+  /// the back end's own.
+  const View* relu_mask = nullptr;
 };
 
 /// The inputs of batch norm's two backward kernels, laid out as in `NormForward`.
@@ -79,6 +87,11 @@ struct NormBackward {
   const View* relu_output = nullptr;  ///< If present, `grad` counts as 0 where this is <= 0.
   const View* statistics = nullptr;   ///< As `norm_forward` wrote them.
   const View* weight = nullptr;
+  const View* relu_mask = nullptr;  ///< As `norm_forward` wrote it, in place of `relu_output`.
+  /// These two go together, with a mask, and only to `norm_backward_sums`. It adds `addend` to
+  /// `grad`, masks the sum and writes it to `total`, which may be exactly either of the two.
+  const View* addend = nullptr;
+  const View* total = nullptr;
 };
 
 struct CrossEntropy {

@@ -8,6 +8,7 @@
 #include "lockstep/backend/fused_kernels.hpp"
 #include "lockstep/backend/math/random.hpp"
 #include "lockstep/backend/math/update.hpp"
+#include "lockstep/backend/resampling.hpp"
 #include "lockstep/core/view.hpp"
 
 namespace lockstep::detail {
@@ -38,6 +39,7 @@ class Kernels {
   /// Writes `value.saturated(out.dtype)`, so a finite number stays finite.
   virtual void fill(const View& out, Scalar value) = 0;
   /// Copies between views of equal shape and any two types, converting as `math::convert` does.
+  /// Here alone a stride may be negative: one of `in`, which is then read backward.
   virtual void copy(const View& out, const View& in) = 0;
   /// Applies the entry `function` of `math::Functions`. At least one operand is a view, and all
   /// views among them have one type. A fourth operand is a number.
@@ -50,8 +52,13 @@ class Kernels {
 
   /// Reduces `in` along the dimensions where the row-major `out` has size 1; its other sizes are
   /// those of `in`. The rounding error of a sum must not grow in proportion to its length. Only a
-  /// sum may be taken over no elements.
+  /// sum or a product may be taken over no elements.
   virtual void reduce(Reduce kind, const View& out, const View& in) = 0;
+  /// Computes `out[i] = factors[i] * out[i - 1] + terms[i]` along the middle dimension of row-major
+  /// [outer, size, inner], or with `reversed` from the other end. Either input may be absent. The
+  /// value before the first is 0, or 1 without terms. All are float, double or int64_t, and reals
+  /// are accumulated in double.
+  virtual void scan(const View& out, const View* factors, const View* terms, bool reversed) = 0;
   /// Writes the int64_t positions along `dim` of the k greatest or least elements, best first,
   /// where k is the size of the row-major `out` along `dim`. NaN counts as greatest, and equal
   /// elements keep their order. For k = 1 with `nan_wins`, NaN also counts as least, as argmin
@@ -72,13 +79,25 @@ class Kernels {
   /// The adjoint of `gather`, for reals: `out` is zeros plus each element of `in` at its index.
   virtual void scatter_add(const View& out, const View& in, int dim, const View& index,
                            const char* operation) = 0;
+  /// Changes `out` in place, for any type: each element of `in` replaces the one at its index, or
+  /// with `accumulates` is added to it. That happens in their order along `dim`.
+  virtual void put(const View& out, const View& in, int dim, const View& index, bool accumulates,
+                   const char* operation) = 0;
+  /// Computes `out = outer * size + index`, where a negative index counts from `size`, and an
+  /// absent `outer` is 0. All are int64_t of one shape. After a fault the element is negative.
+  virtual void flat_index(const View& out, const View* outer, const View& index, std::int64_t size,
+                          const char* operation) = 0;
+  /// Writes the coordinates of the true elements of `mask`, in order, to `out`, which is int64_t
+  /// [count, dims]. Both are row-major and not empty, and the caller has counted those elements.
+  virtual void nonzero(const View& out, const View& mask) = 0;
 
   /// Multiplies reals: row-major [B, M, N] = [B, M, K] x [B, K, N]. Each input matrix is row-major
   /// or column-major, with a leading dimension no less than its extent. Its batch stride may be
   /// anything, including 0. `out` is T or Wide<T>, and the bias has the type of `out`.
   virtual void matmul(const View& out, const View& a, const View& b, const Epilogue& epilogue) = 0;
 
-  // Images are [N, C, H, W] and weights [K, C / groups, R, S], all dense and channels-last.
+  // Images are [N, C, H, W] and weights [K, C / groups, R, S], all dense and channels-last. For
+  // volumes, all three have a depth before the height.
   virtual void conv_forward(const View& y, const View& x, const View& weight,
                             const ConvGeometry& geometry, const Epilogue& epilogue) = 0;
   virtual void conv_backward_data(const View& dx, const View& dy, const View& weight,
@@ -96,6 +115,23 @@ class Kernels {
   /// Reads `x` at the positions in `winners`. This is the adjoint of `max_pool_backward`.
   virtual void max_pool_select(const View& y, const View& x, const View& winners,
                                const PoolGeometry& geometry) = 0;
+
+  /// Computes `out = rows x in x transposed columns` for each plane of real [N, C, H, W]. `out` is
+  /// dense, and is channels-last or row-major. `in` has stride 1 along the same dimension, and
+  /// repeats no element.
+  virtual void resample(const View& out, const View& in, const Band& rows, const Band& columns) = 0;
+  /// Reads `x` [N, C, pixels] at the points of `grid` [N, points, axes], into `y` [N, C, points].
+  /// All hold float or all double, and all but the grid are row-major.
+  virtual void grid_sample(const View& y, const View& x, const View& grid,
+                           const GridSampling& sampling) = 0;
+  /// Writes those of the two gradients that are not null. Only `dgrid` needs `x`, and may have any
+  /// strides.
+  virtual void grid_sample_backward(const View* dx, const View* dgrid, const View& dy,
+                                    const View* x, const View& grid,
+                                    const GridSampling& sampling) = 0;
+  /// An element of `x`, which is dense and holds float or double, is a fault unless it is in [0,
+  /// 1].
+  virtual void check_probabilities(const View& x) = 0;
 
   /// The next four kernels are batch norm's. This one writes the C means of `x`, its C sums of
   /// squared deviations and its number of rows to row `part` of `moments`. It zeroes the other
@@ -132,7 +168,7 @@ class Kernels {
   /// double.
   virtual void clip(const TensorList& list, const View& norm, double max_norm) = 0;
 
-  /// Raises each entry's `steps` and applies `math::SgdUpdate` or `math::AdamUpdate`, unless
+  /// Raises each entry's `steps` and applies the rule's functor from math/update.hpp, unless
   /// `skip_flag` points to a float on the device that is not zero.
   virtual void update(DType dtype, const UpdateRule& rule, std::span<const UpdateEntry> entries,
                       const float* skip_flag) = 0;

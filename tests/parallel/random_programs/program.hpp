@@ -6,8 +6,13 @@
 
 #include "parallel/random_programs/elementwise.hpp"
 #include "parallel/random_programs/idioms.hpp"
+#include "parallel/random_programs/indexing.hpp"
 #include "parallel/random_programs/layers.hpp"
+#include "parallel/random_programs/numeric.hpp"
 #include "parallel/random_programs/reductions.hpp"
+#include "parallel/random_programs/resampling.hpp"
+#include "parallel/random_programs/sequences.hpp"
+#include "parallel/random_programs/spatial.hpp"
 
 namespace lockstep::test::random_programs {
 
@@ -15,8 +20,10 @@ namespace lockstep::test::random_programs {
 inline const Operations& all_operations() {
   static const Operations all = [] {
     Operations list = collective_operations();
-    for (const Operations& family : {elementwise_operations(), shape_operations(),
-                                     reducing_operations(), layer_operations(), idioms()}) {
+    for (const Operations& family :
+         {elementwise_operations(), shape_operations(), reducing_operations(), layer_operations(),
+          indexing_operations(), spatial_operations(), resampling_operations(),
+          numeric_operations(), sequence_operations(), idioms()}) {
       list.insert(list.end(), family.begin(), family.end());
     }
     return list;

@@ -9,7 +9,6 @@
 #include "lockstep/backend/cpu/copy.hpp"
 #include "lockstep/backend/cpu/runs.hpp"
 #include "lockstep/backend/math/elementwise.hpp"
-#include "lockstep/backend/math/random.hpp"
 
 namespace lockstep::detail::cpu {
 
@@ -19,6 +18,17 @@ struct DenseLoop {
   void (*run)(void* out, const void* const* operands, Index count) = nullptr;
   DType result = DType::float32;
 };
+
+/// Runs the form of a division that vectorises, if all the quotients allow it.
+template <class F>
+LOCKSTEP_IN_LOOP inline bool try_short_division(float* out, const float* x, const float* y,
+                                                Index count) {
+  int others = 0;
+  for (Index i = 0; i < count; ++i) others += math::has_short_quotient(x[i], y[i]) ? 0 : 1;
+  if (others > 0) return false;
+  for_each_lane(count, [&](Index i) { out[i] = F::template apply<true>(x[i], y[i]); });
+  return true;
+}
 
 template <class F, class T>
 void map_dense(void* out, const void* const* operands, Index count) {
@@ -34,7 +44,11 @@ void map_dense(void* out, const void* const* operands, Index count) {
     for (Index first = 0; first < count; first += piece) {
       if (is_long) prefetch_ahead(x + first, piece);
       if (is_long && F::arity > 1) prefetch_ahead(y + first, piece);
-      for_each_lane(std::min(piece, count - first), [&](Index lane) {
+      const Index lanes = std::min(piece, count - first);
+      if constexpr (std::is_base_of_v<math::Division, F> && std::is_same_v<T, float>) {
+        if (try_short_division<F>(result + first, x + first, y + first, lanes)) continue;
+      }
+      for_each_lane(lanes, [&](Index lane) {
         const Index i = first + lane;
         result[i] = Result(math::call<F>(x[i], y[i], z[i], w));
       });
@@ -132,35 +146,6 @@ inline void sequence(const View& out, Scalar start, Scalar step) {
       out.as<T>()[i] =
           math::convert<T>(static_cast<Number>(first + static_cast<Exact>(i) * stride));
     }
-  });
-}
-
-/// Fills one run of a draw. The distribution is a compile-time constant here, and the positions are
-/// consecutive, so the compiler can vectorise Philox.
-template <Distribution Kind>
-void random_run(float* values, Index count, Draw draw) {
-  vectorized<float>([=]() LOCKSTEP_IN_LOOP {
-    Draw known = draw;
-    known.distribution = Kind;
-    known.run_length = known.whole_run_length = 1;
-    for_each_lane(count, [&](Index i) { values[i] = math::random_element<float>(known, i); });
-  });
-}
-
-inline void random(const View& out, Draw draw) {
-  const Index count = out.numel();
-  if (out.dtype == DType::float32 && draw.distribution != Distribution::normal) {
-    const auto fill_run = draw.distribution == Distribution::uniform
-                              ? random_run<Distribution::uniform>
-                              : random_run<Distribution::bernoulli>;
-    const Index run = draw.run_length == draw.whole_run_length ? count : draw.run_length;
-    for (Index first = 0; first < count; first += run, draw.run_offset += draw.whole_run_length) {
-      fill_run(out.as<float>() + first, std::min(run, count - first), draw);
-    }
-    return;
-  }
-  with_floating(out.dtype, [&]<class T>() {
-    for (Index i = 0; i < count; ++i) out.as<T>()[i] = math::random_element<T>(draw, i);
   });
 }
 

@@ -7,17 +7,23 @@
 #include "lockstep/backend/backend.hpp"
 #include "lockstep/backend/cpu/allocator.hpp"
 #include "lockstep/backend/cpu/clip.hpp"
-#include "lockstep/backend/cpu/conv.hpp"
+#include "lockstep/backend/cpu/conv3d.hpp"
 #include "lockstep/backend/cpu/copy.hpp"
 #include "lockstep/backend/cpu/cross_entropy.hpp"
 #include "lockstep/backend/cpu/fused.hpp"
+#include "lockstep/backend/cpu/grid_sample.hpp"
 #include "lockstep/backend/cpu/indexing.hpp"
 #include "lockstep/backend/cpu/map.hpp"
 #include "lockstep/backend/cpu/matmul.hpp"
 #include "lockstep/backend/cpu/norm.hpp"
 #include "lockstep/backend/cpu/norm_backward.hpp"
 #include "lockstep/backend/cpu/pool.hpp"
+#include "lockstep/backend/cpu/positions.hpp"
+#include "lockstep/backend/cpu/probabilities.hpp"
+#include "lockstep/backend/cpu/random.hpp"
 #include "lockstep/backend/cpu/reduce.hpp"
+#include "lockstep/backend/cpu/resample.hpp"
+#include "lockstep/backend/cpu/scan.hpp"
 #include "lockstep/backend/cpu/softmax.hpp"
 #include "lockstep/backend/cpu/softmax_backward.hpp"
 #include "lockstep/backend/cpu/update.hpp"
@@ -68,6 +74,9 @@ class CpuQueue final : public Queue {
   void reduce(Reduce kind, const View& out, const View& in) override {
     run<cpu::reduce>(kind, out, in);
   }
+  void scan(const View& out, const View* factors, const View* terms, bool reversed) override {
+    run<cpu::scan>(out, factors, terms, reversed);
+  }
   void top_indices(const View& out, const View& in, int dim, bool greatest,
                    bool nan_wins) override {
     run<cpu::top_indices>(out, in, dim, greatest, nan_wins);
@@ -86,19 +95,31 @@ class CpuQueue final : public Queue {
                    const char* operation) override {
     run<cpu::scatter_add>(out, in, dim, index, operation);
   }
+  void put(const View& out, const View& in, int dim, const View& index, bool accumulates,
+           const char* operation) override {
+    run<cpu::put>(out, in, dim, index, accumulates, operation);
+  }
+  void flat_index(const View& out, const View* outer, const View& index, std::int64_t size,
+                  const char* operation) override {
+    run<cpu::flat_index>(out, outer, index, size, operation);
+  }
+  void nonzero(const View& out, const View& mask) override { run<cpu::nonzero>(out, mask); }
   void matmul(const View& out, const View& a, const View& b, const Epilogue& epilogue) override {
     run<cpu::matmul>(out, a, b, epilogue);
   }
   void conv_forward(const View& y, const View& x, const View& weight, const ConvGeometry& geometry,
                     const Epilogue& epilogue) override {
+    if (x.dims() == 5) return run<cpu::conv3d_forward>(y, x, weight, geometry, epilogue);
     run<cpu::conv_forward>(y, x, weight, geometry, epilogue);
   }
   void conv_backward_data(const View& dx, const View& dy, const View& weight,
                           const ConvGeometry& geometry) override {
+    if (dx.dims() == 5) return run<cpu::conv3d_backward_data>(dx, dy, weight, geometry);
     run<cpu::conv_backward_data>(dx, dy, weight, geometry);
   }
   void conv_backward_filter(const View& dweight, const View& dy, const View& x,
                             const ConvGeometry& geometry) override {
+    if (x.dims() == 5) return run<cpu::conv3d_backward_filter>(dweight, dy, x, geometry);
     run<cpu::conv_backward_filter>(dweight, dy, x, geometry);
   }
   void max_pool(const View& y, const View& winners, const View& x,
@@ -113,6 +134,18 @@ class CpuQueue final : public Queue {
                        const PoolGeometry& geometry) override {
     run<cpu::max_pool_select>(y, x, winners, geometry);
   }
+  void resample(const View& out, const View& in, const Band& rows, const Band& columns) override {
+    run<cpu::resample>(out, in, rows, columns);
+  }
+  void grid_sample(const View& y, const View& x, const View& grid,
+                   const GridSampling& sampling) override {
+    run<cpu::grid_sample>(y, x, grid, sampling);
+  }
+  void grid_sample_backward(const View* dx, const View* dgrid, const View& dy, const View* x,
+                            const View& grid, const GridSampling& sampling) override {
+    run<cpu::grid_sample_backward>(dx, dgrid, dy, x, grid, sampling);
+  }
+  void check_probabilities(const View& x) override { run<cpu::check_probabilities>(x); }
   void norm_moments(const View& moments, int part, const View& x) override {
     run<cpu::norm_moments>(moments, part, x);
   }

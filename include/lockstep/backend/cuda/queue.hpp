@@ -14,12 +14,17 @@
 #include "lockstep/backend/cuda/kernels/copy.hpp"
 #include "lockstep/backend/cuda/kernels/cross_entropy.hpp"
 #include "lockstep/backend/cuda/kernels/generate.hpp"
+#include "lockstep/backend/cuda/kernels/grid_sample.hpp"
 #include "lockstep/backend/cuda/kernels/indexing.hpp"
 #include "lockstep/backend/cuda/kernels/map.hpp"
 #include "lockstep/backend/cuda/kernels/norm.hpp"
 #include "lockstep/backend/cuda/kernels/norm_backward.hpp"
 #include "lockstep/backend/cuda/kernels/pool.hpp"
+#include "lockstep/backend/cuda/kernels/positions.hpp"
+#include "lockstep/backend/cuda/kernels/probabilities.hpp"
 #include "lockstep/backend/cuda/kernels/reduce.hpp"
+#include "lockstep/backend/cuda/kernels/resample.hpp"
+#include "lockstep/backend/cuda/kernels/scan.hpp"
 #include "lockstep/backend/cuda/kernels/softmax.hpp"
 #include "lockstep/backend/cuda/kernels/softmax_backward.hpp"
 #include "lockstep/backend/cuda/kernels/top.hpp"
@@ -104,6 +109,9 @@ class CudaQueue final : public Queue {
   void reduce(Reduce kind, const View& out, const View& in) override {
     cuda::reduce(launcher(), kind, out, in);
   }
+  void scan(const View& out, const View* factors, const View* terms, bool reversed) override {
+    cuda::scan(launcher(), out, factors, terms, reversed);
+  }
   void top_indices(const View& out, const View& in, int dim, bool greatest,
                    bool nan_wins) override {
     cuda::top_indices(launcher(), out, in, dim, greatest, nan_wins);
@@ -122,6 +130,15 @@ class CudaQueue final : public Queue {
                    const char* operation) override {
     cuda::scatter_add(launcher(), out, in, dim, index, operation);
   }
+  void put(const View& out, const View& in, int dim, const View& index, bool accumulates,
+           const char* operation) override {
+    cuda::put(launcher(), out, in, dim, index, accumulates, operation);
+  }
+  void flat_index(const View& out, const View* outer, const View& index, std::int64_t size,
+                  const char* operation) override {
+    cuda::flat_index(launcher(), out, outer, index, size, operation);
+  }
+  void nonzero(const View& out, const View& mask) override { cuda::nonzero(launcher(), out, mask); }
   void matmul(const View& out, const View& a, const View& b, const Epilogue& epilogue) override {
     matmuls_.multiply(launcher(), out, a, b, epilogue);
   }
@@ -149,6 +166,18 @@ class CudaQueue final : public Queue {
                        const PoolGeometry& geometry) override {
     cuda::max_pool_select(launcher(), y, x, winners, geometry);
   }
+  void resample(const View& out, const View& in, const Band& rows, const Band& columns) override {
+    cuda::resample(launcher(), out, in, rows, columns);
+  }
+  void grid_sample(const View& y, const View& x, const View& grid,
+                   const GridSampling& sampling) override {
+    cuda::grid_sample(launcher(), y, x, grid, sampling);
+  }
+  void grid_sample_backward(const View* dx, const View* dgrid, const View& dy, const View* x,
+                            const View& grid, const GridSampling& sampling) override {
+    cuda::grid_sample_backward(launcher(), dx, dgrid, dy, x, grid, sampling);
+  }
+  void check_probabilities(const View& x) override { cuda::check_probabilities(launcher(), x); }
   void norm_moments(const View& moments, int part, const View& x) override {
     cuda::norm_moments(launcher(), moments, part, x);
   }

@@ -20,6 +20,7 @@ struct UpdateBody {
   static constexpr int lanes = lanes_of<W>;
   static constexpr int max_entries = 56;
   static constexpr Index chunk = 8192;
+  static constexpr bool is_register_bound = std::is_same_v<T, double>;
 
   UpdateRule rule;
   const float* skip_flag;
@@ -52,6 +53,13 @@ struct UpdateBody {
         const math::AdamUpdate<W> update = *adam;
         return rule.amsgrad ? apply<3>(update, entry, first) : apply<2>(update, entry, first);
       }
+      case UpdateKernel::rmsprop: {
+        const math::RmspropUpdate<W> update(rule);
+        if (rule.centered) return apply<3>(update, entry, first);
+        return rule.momentum != 0 ? apply<2>(update, entry, first) : apply<1>(update, entry, first);
+      }
+      case UpdateKernel::adagrad: return apply<1>(math::AdagradUpdate<W>(rule, step), entry, first);
+      case UpdateKernel::adadelta: return apply<2>(math::AdadeltaUpdate<W>(rule), entry, first);
     }
   }
 
