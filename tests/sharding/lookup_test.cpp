@@ -75,4 +75,36 @@ TEST_CASE("a differentiable write to an argument reaches the caller's graph") {
   check_refused(write, "leaf", scattered(input_shape).requires_grad(true));
 }
 
+TEST_CASE("a write to a copy leaves its source alone on any split") {
+  const Function copies[] = {[](N, X x) { return all_gather(x); },
+                             [](N, X x) { return x.index({Slice(), 0}).contiguous(); }};
+  for (const Function& copy : copies) {
+    check_like_one_device([&](N net, X x) {
+      const Real source = x * 2;
+      copy(net, source).zero_();
+      return source;
+    });
+  }
+  const Function shared = [](N net, X x) {
+    const Real table = expand(net.w, {4, 2}).clone();
+    all_gather(table).zero_();
+    own_rows(table).copy_(x.index({Ellipsis, 0}));
+    return table - net.w;
+  };
+  for (const int devices : device_counts) {
+    check_values(run_on(devices, shared, scattered(input_shape)), {4, 2}, Values(8));
+  }
+}
+
+TEST_CASE("a result that has an argument's memory takes no differentiable write") {
+  const Real x = column().requires_grad(true) * 2;
+  const Real y = run_on(1, [](N, X rows) { return flatten(rows); }, x);
+  check_error([&] { y.mul_(3); }, {"mul_", "an argument of the parallel call", "clone()"});
+  // Once the argument is gone, the result may be written to, also by the next call.
+  const Real leaf = column().requires_grad(true);
+  Real state = leaf * 1;
+  for (int i = 0; i < 2; ++i) state = run_on(1, [](N, X rows) { return rows.mul_(3); }, state);
+  check_values(grad(sum(state), leaf), {4, 1}, {9, 9, 9, 9});
+}
+
 }  // namespace lockstep::test::ops::sharding::lookups

@@ -29,7 +29,15 @@ LOCKSTEP_INLINE Var clone(const Var& x) {
 }
 
 LOCKSTEP_INLINE Var contiguous(const Var& x) {
-  if (is_row_major(x.array())) return x;
+  // A view of one row lacks the gaps that it has in the whole batch. It is judged as two rows, so
+  // that a write to the result does not reach `x` on that split alone.
+  View layout = x.array();
+  const Sharding rows = kept_sharding(x);
+  if (rows.kind == Sharding::shard && x->is_view && layout.shape[rows.dim] == 1 &&
+      sharded_replica()->batch.whole > 1) {
+    layout.shape[rows.dim] = 2;
+  }
+  if (is_row_major(layout)) return x;
   return copy_with_strides("contiguous", x, row_major_strides(x.shape()));
 }
 

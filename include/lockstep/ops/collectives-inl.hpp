@@ -72,12 +72,19 @@ inline Var all_gather_stretches(const Var& x, int dim, int stretches) {
   return cat(parts, dim);
 }
 
+/// Where there is nothing to join or to leave out, the result is still a copy. A write to it would
+/// otherwise reach `x` on some numbers of devices only.
+inline Var copied_as(const char* operation, const Var& x, const Sharding& sharding) {
+  const Composite composite(operation);
+  return with_sharding(clone(x), sharding);
+}
+
 LOCKSTEP_INLINE Var all_gather(const Var& x) {
   const Sharding sharding = kept_sharding(x);
   const bool is_collective = prepare_collective("all_gather", sharding);
   if (!sharding.is_per_shard()) {
     warn_if_expanded("all_gather", sharding);
-    return with_sharding(x, sharding);
+    return copied_as("all_gather", x, sharding);
   }
   if (sharding.kind == Sharding::partial) fail_split_dependent("all_gather", x);
   if (x.dims() == 0) {
@@ -88,7 +95,7 @@ LOCKSTEP_INLINE Var all_gather(const Var& x) {
   joined.has_shared_term = joined.is_zero = joined.is_total = false;
   expect_own_term("all_gather", joined);
   const Sharding result{.is_whole_batch = true};
-  if (!is_collective) return with_sharding(x, result);
+  if (!is_collective) return copied_as("all_gather", x, result);
   const int dim = sharding.kind == Sharding::shard ? sharding.dim : 0;
   const Composite composite("all_gather");
   return with_sharding(sharding.stretches > 1 ? all_gather_stretches(x, dim, sharding.stretches)
@@ -99,7 +106,7 @@ LOCKSTEP_INLINE Var all_gather(const Var& x) {
 LOCKSTEP_INLINE Var own_rows(const Var& x, std::int64_t along) {
   const int dim = checked_dim("own_rows", along, x.dims());
   const LocalBatch batch = local_batch("own_rows");
-  if (sharded_replica() == nullptr) return with_sharding(x, {});
+  if (sharded_replica() == nullptr) return copied_as("own_rows", x, {});
   if (!x.sharding().is_shared()) {
     fail("own_rows: the tensor, of shape ", x.shape(), ", is ", describe_sharding(x.sharding()),
          "; give one that holds the whole batch, as all_gather(x) and whole(t) do");
@@ -113,8 +120,8 @@ LOCKSTEP_INLINE Var own_rows(const Var& x, std::int64_t along) {
   expect_equal("own_rows", x.sharding());
   const std::int64_t per_sample = batch.whole > 0 ? size / batch.whole : 0;
   const Composite composite("own_rows");
-  return with_sharding(narrow(x, dim, batch.offset * per_sample, batch.size * per_sample),
-                       {.kind = Sharding::shard, .dim = dim});
+  return copied_as("own_rows", narrow(x, dim, batch.offset * per_sample, batch.size * per_sample),
+                   {.kind = Sharding::shard, .dim = dim});
 }
 
 }  // namespace lockstep::detail

@@ -62,16 +62,16 @@ Tensor<T> batch_mean(const Tensor<T>& x, const Shape& dims, bool keepdim = false
                           detail::ReducedDims("batch_mean", detail::var(x), dims, keepdim));
 }
 
-/// Returns the rows of all shards, in order, on every replica. Local tensors are joined along
-/// dimension 0.
+/// Returns a copy of the rows of all shards, in order, on every replica. Local tensors are joined
+/// along dimension 0.
 template <class T>
 Tensor<T> all_gather(const Tensor<T>& x) {
   return detail::typed<T>(detail::all_gather(detail::var(x)));
 }
 
-/// Returns this replica's rows of a tensor that has the whole batch's along `dim`, such as one
-/// computed from `all_gather`. Every sample must have equally many there. Without a wrapper that is
-/// all of `t`.
+/// Returns a copy of this replica's rows of a tensor that has the whole batch's along `dim`, such
+/// as one computed from `all_gather`. Every sample must have equally many there. Without a wrapper
+/// that is all of `t`.
 template <class T>
 Tensor<T> own_rows(const Tensor<T>& t, std::int64_t dim = 0) {
   return detail::typed<T>(detail::own_rows(detail::var(t), dim));

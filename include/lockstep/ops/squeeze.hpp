@@ -14,7 +14,10 @@ inline Var squeeze(const Var& x, ReducedDims dims) {
   const int sharded_dim = sharding.kind == Sharding::shard ? sharding.dim : -1;
   if (sharded_dim >= 0 && dims.has(sharded_dim) &&
       row_span("squeeze", sharding, x.shape()[sharded_dim]).whole == 1) {
-    return squeeze(all_gather(x), dims);
+    // A replica that is alone keeps a view, where `all_gather` would copy.
+    return squeeze(
+        needs_collective(sharding) ? all_gather(x) : with_sharding(x, {.is_whole_batch = true}),
+        dims);
   }
   View view = x.array();
   int place = sharding.dim;

@@ -24,10 +24,11 @@ class RoundingNoise {
   /// `x == max(x)`.
   static bool is_exact(std::string_view operation) {
     constexpr std::string_view names[] = {
-        "abs",   "all_gather", "amax",    "amin",    "cast",       "cat",          "clamp",
-        "clone", "contiguous", "flatten", "gather",  "embedding",  "index_select", "masked_fill",
-        "max",   "maximum",    "min",     "minimum", "max_pool2d", "pad",          "relu",
-        "sign",  "reshape",    "stack",   "to",      "where",      "index",        "masked_select"};
+        "abs",          "all_gather",  "amax",       "amin",          "cast",    "cat",
+        "clamp",        "clone",       "contiguous", "flatten",       "gather",  "embedding",
+        "index_select", "masked_fill", "max",        "maximum",       "min",     "minimum",
+        "max_pool2d",   "pad",         "relu",       "sign",          "reshape", "stack",
+        "to",           "where",       "index",      "masked_select", "own_rows"};
     return std::ranges::find(names, operation) != std::end(names);
   }
 

@@ -42,7 +42,7 @@ LOCKSTEP_INLINE void BatchInfo::hash_shape(const Shape& shape) {
 }
 
 LOCKSTEP_INLINE void Scatter::split(Var& x) const {
-  if (is_first) write_back.note_argument(x.array());
+  const Var argument = x;
   if (const std::optional<int> along = split_dim(x, dim)) {
     const bool is_all = shard.size == x.shape()[*along];
     x = placed(is_all ? x : narrow(x, *along, shard.offset, shard.size),
@@ -50,9 +50,12 @@ LOCKSTEP_INLINE void Scatter::split(Var& x) const {
   } else {
     x = placed(x, {}, is_first);
   }
+  if (is_first) write_back.note_argument(argument.array());
 }
 
 LOCKSTEP_INLINE Var Scatter::placed(const Var& x, Sharding sharding, bool writes_back) const {
+  // This counts the holders of the memory, so it comes before the shard and `write_back` hold it.
+  const char* reason = why_unwritable(x);
   Var own = x;
   if (x.device() != device) {
     own = transfer(x, device, copies.start(x.array(), device));
@@ -62,7 +65,7 @@ LOCKSTEP_INLINE Var Scatter::placed(const Var& x, Sharding sharding, bool writes
   own = with_sharding(std::move(own), sharding);
   own->sharding.is_captured = false;
   own.forget_base();
-  own->why_unwritable = why_unwritable(x);
+  own->why_unwritable = reason;
   if (writes_back) {
     write_back.note_shard(x.array(), own.array());
     write_back.note_graph(x, own, spans_processes && sharding.is_per_shard());

@@ -33,6 +33,10 @@ class WriteBack {
 
   void apply() const {
     for (const auto& [source, shard, is_process_rows] : graphs_) {
+      // A result may be a view of the shard, but a write to it could not reach the source's graph.
+      if (shard.array().storage == source.array().storage) {
+        shard->why_unwritable = "an argument of the parallel call that returned it";
+      }
       if (shard->graph_writes == 0) continue;
       record_assignment("DataParallel", source, shard);
       if (is_process_rows) source.root()->node->boundary = Boundary::gather;
