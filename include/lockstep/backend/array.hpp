@@ -89,6 +89,15 @@ inline View reversed_view(View view, int dim) {
   return view;
 }
 
+/// Adds dimensions of size 1 at the end until `view` has `dims`, so that it broadcasts along them.
+inline View with_trailing_ones(View view, int dims) {
+  while (view.dims() < dims) {
+    view.shape.push_back(1);
+    view.strides.push_back(0);
+  }
+  return view;
+}
+
 /// Returns the same memory as a row-major array of another shape. `array` must be dense.
 inline Array relabelled(Array array, const Shape& shape) {
   array.shape = shape;

@@ -49,6 +49,13 @@ inline Shape identity_order(int dims) {
   return order;
 }
 
+/// Returns the permutation that undoes `order`.
+inline Shape inverse_order(const Shape& order) {
+  Shape inverse = order;
+  for (int d = 0; d < order.dims(); ++d) inverse[order[d]] = d;
+  return inverse;
+}
+
 inline Shape row_major_strides(const Shape& shape) {
   return strides_in_order(shape, identity_order(shape.dims()));
 }

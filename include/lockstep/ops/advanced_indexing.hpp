@@ -119,10 +119,8 @@ class Selection {
     for (int i = 0; i < indexed.dims(); ++i) order_.insert(dim() + i, indexed[i]);
     for (int i = 0; i < broadcast_.dims(); ++i) lookup_.shape.insert(dim() + i, broadcast_[i]);
     for (LookupIndex& index : lookup_.indices) {
-      for (int d = lookup_.last; d < lookup_.shape.dims(); ++d) {
-        index.view.shape.push_back(1);
-        index.view.strides.push_back(0);
-      }
+      index.view =
+          with_trailing_ones(index.view, index.view.dims() + lookup_.shape.dims() - lookup_.last);
     }
   }
 

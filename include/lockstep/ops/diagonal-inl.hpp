@@ -89,9 +89,7 @@ LOCKSTEP_INLINE Var one_hot(const Var& labels, std::int64_t classes) {
   checked_numel("one_hot", shape);
   const Composite composite("one_hot");
   const Array result = full_array(shape, 0, DType::int64, labels.device());
-  Array columns = labels.array();
-  columns.shape.push_back(1);
-  columns.strides.push_back(1);
+  const View columns = with_trailing_ones(labels.array(), shape.dims());
   Array ones = full_array({}, 1, DType::int64, labels.device());
   expand_view(ones, columns.shape);
   result.queue().put(result, ones, labels.dims(), columns, false, "one_hot");

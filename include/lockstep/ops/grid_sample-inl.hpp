@@ -46,8 +46,7 @@ LOCKSTEP_INLINE Var affine_grid(const Var& theta, const Shape& size, bool align_
   }
   grid = permuted(name, cast(grid, theta.dtype()),
                   axes == 2 ? Shape{0, 2, 3, 1} : Shape{0, 2, 3, 4, 1});
-  grid.set_view_of({});
-  return with_sharding(std::move(grid), sharding);
+  return as_new_tensor(std::move(grid), sharding);
 }
 
 inline GridSampling checked_sampling(const Var& x, const Var& grid,
@@ -123,8 +122,7 @@ LOCKSTEP_INLINE Var grid_sample(const Var& x, const Var& grid, const GridSampleO
   const Var points =
       reshaped(name, widened(grid), {shape[0], shape.product(2, x.dims()), sampling.axes});
   Var y = reshaped(name, cast(grid_values(planes, points, sampling), x.dtype()), shape);
-  y.set_view_of({});
-  return with_sharding(std::move(y), sharding);
+  return as_new_tensor(std::move(y), sharding);
 }
 
 }  // namespace lockstep::detail

@@ -66,6 +66,13 @@ inline Sharding gather_sharding(const Var& x, int dim, const Var& index) {
   return is_aligned ? sharded : sharded.mixed_by("gather");
 }
 
+LOCKSTEP_INLINE Var leading_part(Var x, const Shape& shape, int spared) {
+  for (int d = 0; d < x.dims(); ++d) {
+    if (d != spared && shape[d] < x.shape()[d]) x = narrow(x, d, 0, shape[d]);
+  }
+  return x;
+}
+
 LOCKSTEP_INLINE Var gather(const Var& x, std::int64_t along, const Var& index) {
   check_same_device("gather", {{"input", x}, {"index", index}});
   const int dim = checked_dim("gather", along, x.dims());
@@ -78,13 +85,7 @@ LOCKSTEP_INLINE Var gather(const Var& x, std::int64_t along, const Var& index) {
   }
   const Sharding sharding = gather_sharding(x, dim, index);
   const Composite composite("gather");
-  Var source = x;
-  for (int d = 0; d < x.dims(); ++d) {
-    if (d != dim && index.shape()[d] < x.shape()[d]) {
-      source = narrow(source, d, 0, index.shape()[d]);
-    }
-  }
-  return gathered("gather", source, dim, index, sharding);
+  return gathered("gather", leading_part(x, index.shape(), dim), dim, index, sharding);
 }
 
 /// Returns the sharding of a result that has the shape of `x`, with all dimensions of `index` in

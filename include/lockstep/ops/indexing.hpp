@@ -15,6 +15,9 @@ namespace detail {
 Var gathered(const char* operation, const Var& x, int dim, const Var& index,
              Sharding sharding = {});
 
+/// Returns the first `shape[d]` elements of `x` along every dimension but `spared`.
+Var leading_part(Var x, const Shape& shape, int spared);
+
 Var gather(const Var& x, std::int64_t along, const Var& index);
 
 /// Returns the slice of `x` along `dim` for each element of `index`, taken in row-major order.

@@ -39,11 +39,7 @@ LOCKSTEP_INLINE Sharding masked_sharding(const char* operation, const Var& x, co
   const bool covers_rows =
       own.kind == Sharding::shard && own.dim >= dim && own.dim < dim + mask.dims();
   if (!covers_rows && kept_sharding(mask).kind != Sharding::shard) return own;
-  View aligned = mask.array();
-  while (aligned.dims() < x.dims() - dim) {
-    aligned.shape.push_back(1);
-    aligned.strides.push_back(0);
-  }
+  const View aligned = with_trailing_ones(mask.array(), x.dims() - dim);
   const Sharding rows =
       elementwise_sharding(operation, Linearity::none, x.shape(), {x, {aligned, mask.sharding()}});
   const Sharding listed = listed_sharding(operation, rows.moved_to(rows.dim - dim));

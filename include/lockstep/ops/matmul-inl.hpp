@@ -97,8 +97,7 @@ LOCKSTEP_INLINE Var matmul(const Var& a, const Var& b) {
     y = matrix_product(with_leading_sizes(left, lead), with_leading_sizes(right, lead));
   }
   if (y.shape() != shape) y = reshaped("matmul", y, shape);
-  y.set_view_of({});
-  return with_sharding(std::move(y), sharding);
+  return as_new_tensor(std::move(y), sharding);
 }
 
 }  // namespace lockstep::detail

@@ -52,8 +52,7 @@ inline Var shuffled(const char* operation, const Var& x, const Shape& coarse, st
                  : moved(x, {n, c, h, r, w, r}, {0, 1, 3, 5, 2, 4}, shape);
   }
   if (y.array().storage == x.array().storage) y = clone(y);
-  y.set_view_of({});
-  return with_sharding(std::move(y), sharding);
+  return as_new_tensor(std::move(y), sharding);
 }
 
 LOCKSTEP_INLINE Var pixel_shuffle(const Var& x, std::int64_t factor) {

@@ -84,8 +84,7 @@ inline Var pooled(const char* operation, const Var& x, int spatial, bool is_mean
                    ? pooled_by_axis(values, spatial, is_mean, fused)
                    : pooled_as_images(values, spatial, composed),
                x.dtype());
-  y.set_view_of({});
-  return with_sharding(std::move(y), sharding);
+  return as_new_tensor(std::move(y), sharding);
 }
 
 LOCKSTEP_INLINE Var max_pool(const Var& x, int spatial, const PoolWindow& window, bool ceil_mode) {

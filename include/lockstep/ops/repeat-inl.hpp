@@ -84,11 +84,7 @@ inline Var repeated_by_counts(const Var& x, int dim, const Var& counts) {
                      note_on_shard(x, dim));
   }
   // The counts meet the slices as a factor that is broadcast along `dim` would.
-  View factor = counts.array();
-  while (factor.dims() > 0 && factor.dims() < x.dims() - dim) {
-    factor.shape.push_back(1);
-    factor.strides.push_back(1);
-  }
+  const View factor = with_trailing_ones(counts.array(), counts.dims() > 0 ? x.dims() - dim : 0);
   Sharding sharding = elementwise_sharding(operation, Linearity::quotient, x.shape(),
                                            {x, TensorSpec(factor, counts.sharding())});
   if (sharding.kind == Sharding::shard && sharding.dim == dim) {

@@ -127,8 +127,7 @@ LOCKSTEP_INLINE Var unsqueeze(const Var& x, std::int64_t new_dim) {
 }
 
 LOCKSTEP_INLINE Var permuted(const char* operation, const Var& x, const Shape& order) {
-  Shape inverse = order;
-  for (int d = 0; d < order.dims(); ++d) inverse[order[d]] = d;
+  const Shape inverse = inverse_order(order);
   View view = x.array();
   permute_view(view, order);
   Sharding sharding = kept_sharding(x);

@@ -94,11 +94,10 @@ inline Var product_of_others(const Var& x, ReducedDims dims) {
     if (count == 0) first = d;
     order.insert(dims.has(d) ? first + count++ : d, d);
   }
-  Shape inverse = order;
-  for (int d = 0; d < order.dims(); ++d) inverse[order[d]] = d;
   const Var grouped = permuted("prod", widened(x), order);
   const Var lines = reshaped("prod", grouped, sizes_around(grouped.shape(), first, first + count));
-  return permuted("prod", reshaped("prod", product_of_neighbours(lines), grouped.shape()), inverse);
+  return permuted("prod", reshaped("prod", product_of_neighbours(lines), grouped.shape()),
+                  inverse_order(order));
 }
 
 LOCKSTEP_INLINE Var prod(const Var& x, const Shape& list, bool keepdim) {

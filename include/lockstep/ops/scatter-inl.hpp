@@ -11,14 +11,6 @@
 
 namespace lockstep::detail {
 
-/// Returns the first `shape[d]` elements of `x` along every dimension but `spared`.
-inline Var leading_part(Var x, const Shape& shape, int spared) {
-  for (int d = 0; d < x.dims(); ++d) {
-    if (d != spared && shape[d] < x.shape()[d]) x = narrow(x, d, 0, shape[d]);
-  }
-  return x;
-}
-
 /// Puts `value` at `index` in `x`. Both broadcast to `shape`, or `value` is larger.
 inline void scatter_values(const Put& put, const Var& x, const Shape& shape, const Var& index,
                            const Var& value) {
