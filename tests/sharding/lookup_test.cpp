@@ -86,7 +86,7 @@ TEST_CASE("a write to a copy leaves its source alone on any split") {
     });
   }
   const Function shared = [](N net, X x) {
-    const Real table = expand(net.w, {4, 2}).clone();
+    const Real table = whole(expand(net.w, {4, 2})).clone();
     all_gather(table).zero_();
     own_rows(table).copy_(x.index({Ellipsis, 0}));
     return table - net.w;
