@@ -1,27 +1,28 @@
 #pragma once
 
-#include <algorithm>
-#include <atomic>
 #include <chrono>
 #include <thread>
 
-#include "lockstep/core/config.hpp"
 #include "lockstep/core/deadline.hpp"
 
 namespace lockstep::detail {
 
 /// Yields in a polling loop, or returns false if the caller should sleep instead. A yield to a busy
 /// thread loses that thread's whole time slice, whereas a sleeper gets the core back when it wakes.
-/// So after a slow yield, the process makes none for twenty times as long as that one took.
-LOCKSTEP_VISIBLE inline bool try_yield() {
-  static constinit std::atomic<Clock::rep> resume{0};
+/// So a thread stops yielding for a while after three slow yields in quick succession. Single slow
+/// ones happen on an idle machine too.
+inline bool try_yield() {
+  using std::chrono::milliseconds;
+  static thread_local constinit Clock::time_point last_slow_end{};
+  static thread_local constinit int slow_in_a_row = 0;
+
   const Clock::time_point start = Clock::now();
-  if (start.time_since_epoch().count() < resume.load(std::memory_order_relaxed)) return false;
+  if (slow_in_a_row >= 3 && start - last_slow_end < milliseconds(200)) return false;
   std::this_thread::yield();
   const Clock::duration lost = Clock::now() - start;
-  if (lost > std::chrono::milliseconds(1)) {
-    const auto rest = std::min<Clock::duration>(20 * lost, std::chrono::milliseconds(200));
-    resume.store((start + lost + rest).time_since_epoch().count(), std::memory_order_relaxed);
+  if (lost > milliseconds(1)) {
+    slow_in_a_row = start - last_slow_end < lost ? slow_in_a_row + 1 : 1;
+    last_slow_end = start + lost;
   }
   return true;
 }
