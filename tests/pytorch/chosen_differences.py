@@ -14,6 +14,7 @@ class Chosen(typing.NamedTuple):
     phrase: str  # Words of its row in the docs.
     operations: str
     covers: typing.Callable  # Gives the elements of a `sweep.Difference` that it accounts for.
+    on_every_machine: bool = True
 
 
 CONVOLUTIONS = "conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d"
@@ -42,6 +43,10 @@ def overflows_in_moments(d):
 
 def is_another_nonfinite(d):
     return ~d.ours.isfinite() & ~d.exact.isfinite() & (d.case.kind in INFINITE)
+
+
+def is_flushed(d):
+    return (d.ours == 0) & (d.case.type_name == "bfloat16" and d.case.kind == "subnormal")
 
 
 def meets_nonfinite_weight(d):
@@ -124,6 +129,7 @@ def has_subnormal_squares(d):
 
 
 CHOSEN = [
+    Chosen("with AVX512-BF16", "matmul mm bmm einsum linear", is_flushed, on_every_machine=False),
     Chosen("`prod` or `cumprod` with an infinity", "prod cumprod", divides_by_nonfinite),
     Chosen("whose length overflows", "normalize cosine_similarity", has_infinite_length),
     Chosen("`atan2` within 1e-19", "atan2", has_subnormal_squares),

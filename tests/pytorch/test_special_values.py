@@ -133,7 +133,8 @@ class SpecialValues(unittest.TestCase):
                 self.assertFalse(failures, "\n".join(["", *failures[:10]]))
         print(dict(counts), end=" ", flush=True)
         if ROUNDS >= 60:
-            self.assertEqual([each.phrase for each in CHOSEN if not used[each.phrase]], [])
+            expected = [each.phrase for each in CHOSEN if each.on_every_machine]
+            self.assertEqual([phrase for phrase in expected if not used[phrase]], [])
 
     def test_the_docs_list_each_chosen_difference(self):
         docs = " ".join((peer.ROOT / "docs/from-pytorch.md").read_text().split())
