@@ -51,12 +51,18 @@ target_link_libraries(gpu_two_ranks PRIVATE lockstep_two_ranks lockstep_gpu_regi
 
 # nvcc has a front end of its own, which refuses some of what g++ accepts.
 if(LOCKSTEP_NVCC_TESTS)
-  lockstep_unity_source(unity bodies.cu ${bodies})
-  add_executable(lockstep_nvcc_tests ${unity})
+  add_executable(lockstep_nvcc_tests)
+  foreach(area IN LISTS LOCKSTEP_TEST_AREAS)
+    set(sources ${bodies})
+    list(FILTER sources INCLUDE REGEX "^${area}/")
+    # The random programs take minutes to compile, and use only what the other tests do.
+    list(FILTER sources EXCLUDE REGEX random_programs)
+    lockstep_unity_source(unity ${area}.cu ${sources})
+    target_sources(lockstep_nvcc_tests PRIVATE ${unity})
+  endforeach()
   target_link_libraries(lockstep_nvcc_tests PRIVATE
     lockstep_test_main lockstep_test_settings lockstep::cuda)
-  lockstep_add_doctest(nvcc.bodies lockstep_nvcc_tests LABELS nvcc
-    ARGS "--test-case-exclude=random programs*")
+  lockstep_add_doctest(nvcc.bodies lockstep_nvcc_tests LABELS nvcc)
 
   lockstep_unity_source(unity quickstart.cu quickstart.cpp)
   add_executable(lockstep_nvcc_quickstart ${unity})
