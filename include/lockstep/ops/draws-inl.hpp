@@ -66,7 +66,7 @@ inline void check_holds_integers(const char* operation, std::int64_t low, std::i
   check_fits(operation, low, dtype);
   check_fits(operation, last, dtype);
   if (dtype == DType::int64 || dtype == DType::uint8) return;
-  const int digits = !is_floating(dtype) ? 0 : with_floating(dtype, []<class T>() -> int {
+  const int digits = !is_floating(dtype) ? 0 : with_floating(dtype, [&]<class T>() -> int {
     return std::numeric_limits<T>::digits;
   });
   const std::int64_t greatest = std::int64_t{1} << digits;
