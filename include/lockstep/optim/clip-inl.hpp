@@ -43,6 +43,14 @@ LOCKSTEP_INLINE Array squared_gradient_norm(const std::vector<Var>& parameters) 
   return total;
 }
 
+LOCKSTEP_INLINE std::vector<Array> summed_gradients(const std::vector<Var>& parameters) {
+  std::vector<Array> gradients;
+  for (const Var& parameter : parameters) {
+    for (const Var& copy : copies_of(parameter)) gradients.push_back(gradient_of(copy));
+  }
+  return gradients;
+}
+
 }  // namespace detail
 
 LOCKSTEP_INLINE GradientNorm clip_grad_norm(const ParameterList& parameters, double max_norm) {
@@ -61,12 +69,7 @@ LOCKSTEP_INLINE GradientNorm clip_grad_norm(const ParameterList& parameters, dou
                                      : detail::squared_gradient_norm(reached);
   detail::map_into<math::Sqrt>(norm, norm);
 
-  std::vector<Array> gradients;
-  for (const detail::Var& parameter : reached) {
-    for (const detail::Var& copy : detail::copies_of(parameter)) {
-      gradients.push_back(detail::gradient_of(copy));
-    }
-  }
+  const std::vector<Array> gradients = detail::summed_gradients(reached);
   // Every device gets its table and a copy of the one norm before the first gradient is scaled, so
   // that running out of memory changes none of them.
   const std::vector<detail::TensorTable> tables = detail::tables_by_device(gradients);

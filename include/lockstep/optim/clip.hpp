@@ -16,6 +16,10 @@ void refuse_spoiled(const char* operation, const Var& parameter);
 /// device. There must be at least one parameter, and each must have a gradient.
 Array squared_gradient_norm(const std::vector<Var>& parameters);
 
+/// Returns the arrays, on all of this process's devices, that hold the parameters' summed
+/// gradients. Whatever scales the gradients must scale each of these once.
+std::vector<Array> summed_gradients(const std::vector<Var>& parameters);
+
 }  // namespace detail
 
 /// The result of `clip_grad_norm`. It stays on its device, so the host waits only if it is read.
