@@ -17,6 +17,7 @@ include(GNUInstallDirs)
 include(cmake/Compilers.cmake)
 include(cmake/CpuTargets.cmake)
 include(cmake/CudaTargets.cmake)
+include(cmake/DlpackTarget.cmake)
 include(cmake/MpiTarget.cmake)
 
 if(LOCKSTEP_INSTALL)

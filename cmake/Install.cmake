@@ -1,4 +1,4 @@
-# `cmake --install`, the package for find_package(lockstep), and an archive of both through CPack.
+# `cmake --install`, the files for find_package and pkg-config, and an archive through CPack.
 
 include(CMakePackageConfigHelpers)
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/lockstep)
@@ -9,6 +9,8 @@ if(TARGET lockstep_cuda)
   install(TARGETS lockstep_cuda EXPORT lockstep)
 endif()
 install(EXPORT lockstep NAMESPACE lockstep:: FILE lockstep-targets.cmake DESTINATION ${package_dir})
+install(FILES ${CMAKE_CURRENT_LIST_DIR}/DlpackTarget.cmake DESTINATION ${package_dir})
+include(${CMAKE_CURRENT_LIST_DIR}/PkgConfig.cmake)
 install(FILES ${CMAKE_CURRENT_LIST_DIR}/MpiTarget.cmake DESTINATION ${package_dir})
 
 configure_package_config_file(${CMAKE_CURRENT_LIST_DIR}/lockstep-config.cmake.in

@@ -63,6 +63,7 @@ have_package() {
     curl) have curl || have wget ;;
     doctest-dev) [[ -n ${LOCKSTEP_DOCTEST_HEADER:-} ]] || have_header doctest/doctest.h ;;
     libopenblas-dev) have_header openblas_config.h || have_header openblas/openblas_config.h ;;
+    libdlpack-dev) have_header dlpack/dlpack.h ;;
     libcli11-dev) have_header CLI/CLI.hpp ;;
     nlohmann-json3-dev) have_header nlohmann/json.hpp ;;
     libpcre2-dev) have_header pcre2posix.h ;;  # pcre2.h needs a macro to be set first.

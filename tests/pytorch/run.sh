@@ -41,7 +41,7 @@ if [[ -z ${LOCKSTEP_PYTHON:-} ]] && ! has_pytorch; then install_pytorch "$root/b
 has_pytorch ||
   die "$python lacks torch, torchvision, safetensors or transformers; set LOCKSTEP_PYTHON to one that has them"
 
-ensure_packages g++ cmake make doctest-dev libcli11-dev nlohmann-json3-dev libpcre2-dev curl \
+ensure_packages g++ cmake make doctest-dev libcli11-dev nlohmann-json3-dev libpcre2-dev curl libdlpack-dev \
   -- ninja-build ccache libopenblas-dev
 gpu=OFF
 if have_gpu; then gpu=ON; fi

@@ -5,9 +5,14 @@
 #include <cstdint>
 #include <vector>
 
+#include "lockstep/tensor/creation.hpp"
 #include "lockstep/tensor/from_blob.hpp"
 #include "sim/gpus.hpp"
 #include "sim/scopes.hpp"
+
+#if __has_include(<dlpack/dlpack.h>)
+#include "lockstep/dlpack.hpp"
+#endif
 
 namespace lockstep::test::borrowing {
 
@@ -48,5 +53,37 @@ TEST_CASE("work on a blob waits for the stream that wrote it, and precedes its d
   CHECK(cudaSetDevice(before) == cudaSuccess);
   CHECK(cudaGetLastError() == cudaSuccess);
 }
+
+#if __has_include(<dlpack/dlpack.h>)
+TEST_CASE("a DLPack consumer's stream follows the tensor's work, and precedes its memory's reuse") {
+  constexpr std::size_t bytes = 4;
+  int before = 0;
+  REQUIRE(cudaGetDevice(&before) == cudaSuccess);
+  REQUIRE(cudaSetDevice(1) == cudaSuccess);
+  cudaStream_t own = nullptr;
+  void* copy = nullptr;
+  REQUIRE(cudaStreamCreateWithFlags(&own, cudaStreamNonBlocking) == cudaSuccess);
+  REQUIRE(cudaMalloc(&copy, bytes) == cudaSuccess);
+
+  std::uint8_t value = 0;
+  for (const sim::Schedule schedule : hostile_schedules()) {
+    const WithSchedule order(schedule);
+    for (cudaStream_t consumer : {own, cudaStream_t{}}) {
+      DLManagedTensor* managed = to_dlpack(full<std::uint8_t>(bytes, ++value, gpu(1)), consumer);
+      void* lent = managed->dl_tensor.data;
+      CHECK(cudaMemcpyAsync(copy, lent, bytes, cudaMemcpyDeviceToDevice,
+                            consumer != nullptr ? consumer : cudaStreamLegacy) == cudaSuccess);
+      managed->deleter(managed);
+      const Tensor<std::uint8_t> next = full<std::uint8_t>(bytes, 255, gpu(1));
+      REQUIRE(next.data() == lent);
+      CHECK(from_blob<std::uint8_t>(copy, bytes, gpu(1), {.stream = consumer}).to_vector() ==
+            std::vector<std::uint8_t>(bytes, value));
+    }
+  }
+  CHECK(cudaFree(copy) == cudaSuccess);
+  CHECK(cudaStreamDestroy(own) == cudaSuccess);
+  CHECK(cudaSetDevice(before) == cudaSuccess);
+}
+#endif
 
 }  // namespace lockstep::test::borrowing

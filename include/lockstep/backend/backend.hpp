@@ -74,7 +74,9 @@ class Queue : public Kernels, public Allocator {
   /// Must be called before work on memory that the user owns. Throws `DeviceError` if this device
   /// cannot reach `data`. Otherwise it orders later work after the work of `writer`, a
   /// `cudaStream_t`.
-  virtual void borrow(const void* data, void* writer) = 0;
+  virtual void borrow(const char* operation, const void* data, void* writer) = 0;
+  /// Orders the later work of `reader`, a `cudaStream_t`, after the work queued so far.
+  virtual void lend(void* reader) = 0;
   /// Must be called before borrowed memory goes back to the user. Waits as `synchronize` does, but
   /// leaves faults and failures for the next wait to throw. Returns false if the work may still be
   /// running.

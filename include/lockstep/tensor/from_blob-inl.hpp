@@ -9,8 +9,9 @@
 
 namespace lockstep::detail {
 
-inline View checked_blob(void* data, DType dtype, const Shape& shape, const Shape& strides) {
-  const std::int64_t count = checked_numel("from_blob", shape);
+inline View checked_blob(const char* operation, void* data, DType dtype, const Shape& shape,
+                         const Shape& strides) {
+  const std::int64_t count = checked_numel(operation, shape);
   const View view{data, dtype, shape, strides.empty() ? row_major_strides(shape) : strides};
   bool is_valid = view.strides.dims() == shape.dims();
   double extent = 0;
@@ -19,26 +20,27 @@ inline View checked_blob(void* data, DType dtype, const Shape& shape, const Shap
     is_valid = view.strides[d] >= 0 && extent < 0x1p60;
   }
   if (!is_valid) {
-    fail<ShapeError>("from_blob: strides ", strides, " do not fit shape ", shape, "; give one for ",
+    fail<ShapeError>(operation, ": strides ", strides, " do not fit shape ", shape,
+                     "; give one for ",
                      "each dimension, in elements, and none negative or past the address space");
   }
   if (count > 0 &&
       (data == nullptr || reinterpret_cast<std::uintptr_t>(data) % size_of(dtype) != 0)) {
-    fail("from_blob: the pointer is ", data == nullptr ? "null" : concat(data), "; shape ", shape,
+    fail(operation, ": the pointer is ", data == nullptr ? "null" : concat(data), "; shape ", shape,
          " needs memory that is aligned to a ", dtype);
   }
   return view;
 }
 
-LOCKSTEP_INLINE Var from_blob(void* data, DType dtype, const Shape& shape, Device device,
-                              const BlobOptions& options) {
-  const View view = checked_blob(data, dtype, shape, options.strides);
+LOCKSTEP_INLINE Var from_blob(const char* operation, void* data, DType dtype, const Shape& shape,
+                              Device device, const BlobOptions& options) {
+  const View view = checked_blob(operation, data, dtype, shape, options.strides);
   if (device.is_cpu() && options.stream != nullptr) {
-    fail<DeviceError>("from_blob: a stream is given for memory on ", device, "; name the GPU that ",
-                      "holds the memory, or wait for the stream first");
+    fail<DeviceError>(operation, ": a stream is given for memory on ", device,
+                      "; name the GPU that ", "holds the memory, or wait for the stream first");
   }
   Queue& queue = queue_of(device);
-  if (view.numel() > 0) queue.borrow(data, options.stream);
+  if (view.numel() > 0) queue.borrow(operation, data, options.stream);
   std::function<void(void*)> release;
   if (options.deleter) {
     release = [&queue, deleter = options.deleter](void* memory) {
@@ -48,7 +50,7 @@ LOCKSTEP_INLINE Var from_blob(void* data, DType dtype, const Shape& shape, Devic
     };
   }
   auto storage = std::make_shared<Storage>(device, data, extent_bytes(view), std::move(release));
-  return Var(Array{view, std::move(storage)}, local_sharding("from_blob"));
+  return Var(Array{view, std::move(storage)}, local_sharding(operation));
 }
 
 }  // namespace lockstep::detail

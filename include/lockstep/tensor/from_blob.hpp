@@ -23,7 +23,7 @@ struct BlobOptions {
 
 namespace detail {
 
-Var from_blob(void* data, DType dtype, const Shape& shape, Device device,
+Var from_blob(const char* operation, void* data, DType dtype, const Shape& shape, Device device,
               const BlobOptions& options);
 
 }  // namespace detail
@@ -33,7 +33,8 @@ Var from_blob(void* data, DType dtype, const Shape& shape, Device device,
 template <Element T>
 Tensor<T> from_blob(T* data, const Shape& shape, Device device = detail::default_device(),
                     const BlobOptions& options = {}) {
-  return detail::typed<T>(detail::from_blob(data, detail::dtype_of<T>, shape, device, options));
+  return detail::typed<T>(
+      detail::from_blob("from_blob", data, detail::dtype_of<T>, shape, device, options));
 }
 
 /// Takes a `void*`, such as one from `cudaMalloc`. The caller names the element type.

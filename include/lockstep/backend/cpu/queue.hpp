@@ -59,7 +59,8 @@ class CpuQueue final : public Queue {
   bool defers_faults() const override { return false; }
   void read_fault(float* flag) override { *flag = 0; }
   void* native_stream() override { return nullptr; }
-  void borrow(const void* /*data*/, void* /*writer*/) override {}
+  void borrow(const char* /*operation*/, const void* /*data*/, void* /*writer*/) override {}
+  void lend(void* /*reader*/) override {}
   bool finish_work() noexcept override { return true; }
 
   void fill(const View& out, Scalar value) override { run<cpu::fill>(out, value); }

@@ -4,32 +4,44 @@
 
 #include "lockstep/backend/cuda/wait.hpp"
 
-// Support for `from_blob`, with which the library works on device memory that the user owns.
+// Support for `from_blob` and DLPack, with which the library and the user's own streams work on the
+// same device memory.
 namespace lockstep::detail::cuda {
 
 /// Throws if `data` is host memory or another GPU's. A kernel that touched it could cause an
 /// illegal access, after which the process cannot use the GPU again.
-inline void refuse_unreachable(const Gpu& gpu, const void* data) {
+inline void refuse_unreachable(const char* operation, const Gpu& gpu, const void* data) {
   cudaPointerAttributes memory{};
   check(cudaPointerGetAttributes(&memory, data), "cudaPointerGetAttributes");
   if (memory.type == cudaMemoryTypeDevice && memory.device != gpu.compute.device()) {
-    fail<DeviceError>("from_blob: the memory is on cuda:", memory.device, ", not on ", gpu.device(),
-                      "; name the device that it was allocated on");
+    fail<DeviceError>(operation, ": the memory is on cuda:", memory.device, ", not on ",
+                      gpu.device(), "; name the device that it was allocated on");
   }
   if (memory.type == cudaMemoryTypeUnregistered || memory.type == cudaMemoryTypeHost) {
-    fail<DeviceError>("from_blob: the memory is the host's, not that of ", gpu.device(),
+    fail<DeviceError>(operation, ": the memory is the host's, not that of ", gpu.device(),
                       "; wrap it on the CPU, and copy it with to(device)");
   }
 }
 
+/// Names the legacy default stream for a null one, which would mean the per-thread stream in a file
+/// that is compiled with `--default-stream per-thread`.
+inline cudaStream_t or_legacy(cudaStream_t stream) {
+  return stream != nullptr ? stream : cudaStreamLegacy;
+}
+
 /// Checks `data`, and makes the compute stream wait for the work that is queued on `writer` now.
-inline void borrow(Gpu& gpu, const void* data, cudaStream_t writer) {
+inline void borrow(const char* operation, Gpu& gpu, const void* data, cudaStream_t writer) {
   const DeviceGuard guard(gpu.compute.context());
-  refuse_unreachable(gpu, data);
-  if (writer == gpu.compute.get()) return;
-  // The legacy default stream is named, because a null stream means the per-thread one in a file
-  // that is compiled with `--default-stream per-thread`.
-  gpu.compute.wait(gpu.compute.record_on(writer != nullptr ? writer : cudaStreamLegacy));
+  refuse_unreachable(operation, gpu, data);
+  if (writer != gpu.compute.get()) gpu.compute.wait(gpu.compute.record_on(or_legacy(writer)));
+}
+
+/// Makes `reader` wait for the work that is queued on the compute stream now.
+inline void lend(Gpu& gpu, cudaStream_t reader) {
+  if (reader == gpu.compute.get()) return;
+  const DeviceGuard guard(gpu.compute.context());
+  const EventPtr written = gpu.compute.record();
+  check(cudaStreamWaitEvent(or_legacy(reader), written->event(), 0), "cudaStreamWaitEvent");
 }
 
 /// Waits for the compute stream, and returns whether its work has ended. An abort ends the work

@@ -92,9 +92,10 @@ class CudaQueue final : public Queue {
     return AbortLog::instance().first_after(since, gpu_).first_issued;
   }
   void* native_stream() override { return gpu_.compute.get(); }
-  void borrow(const void* data, void* writer) override {
-    cuda::borrow(gpu_, data, static_cast<cudaStream_t>(writer));
+  void borrow(const char* operation, const void* data, void* writer) override {
+    cuda::borrow(operation, gpu_, data, static_cast<cudaStream_t>(writer));
   }
+  void lend(void* reader) override { cuda::lend(gpu_, static_cast<cudaStream_t>(reader)); }
   bool finish_work() noexcept override { return cuda::finish_work(gpu_); }
 
   void fill(const View& out, Scalar value) override { cuda::fill(launcher(), out, value); }
