@@ -12,7 +12,9 @@ usage: tests/run.sh [SUITE] [-DNAME=VALUE...]
   gpu       the test bodies, two NCCL ranks and compute-sanitizer on real GPUs, or only the tests
             whose names match the regular expression PATTERN; needs no network
   mpi       training across processes, with mpirun on this machine
-  sanitize  AddressSanitizer, UBSan and ThreadSanitizer
+  asan      AddressSanitizer and UBSan, on CPU devices and simulated GPUs
+  tsan      ThreadSanitizer, on the parallel tests
+  sanitize  both of those
   full      all of the above that this machine can, clang 19, and the slow tests
   mutants   plant faults in the CUDA back end, and see the simulated run catch each
   pytorch   exchange weights with PyTorch, which it installs into an environment of its own
@@ -30,7 +32,7 @@ left_out=()
 
 prepare() {
   local optional=(ninja-build ccache libopenblas-dev zlib1g-dev libstb-dev dataset-fashion-mnist
-    nlohmann-json3-dev libpcre2-dev python3 curl git)
+    nlohmann-json3-dev libpcre2-dev python3 curl git libdlpack-dev pkg-config)
   if have_toolkit; then optional+=(libboost-context-dev); fi
   ensure_packages g++ cmake make doctest-dev libcli11-dev "$@" -- "${optional[@]}"
 }
@@ -59,6 +61,7 @@ note_what_is_left_out() {
   have_package nlohmann-json3-dev || left_out+=("the ResNet and GPT-2 examples: they need nlohmann-json3-dev")
   have_package libpcre2-dev || left_out+=("the GPT-2 example: it needs libpcre2-dev")
   have git && [[ -e $root/.git ]] || left_out+=("FetchContent: it needs git and a clone")
+  have_package libdlpack-dev || left_out+=("DLPack: it needs libdlpack-dev")
   have_package zlib1g-dev || left_out+=("gzip files: they need zlib")
   have_package dataset-fashion-mnist || left_out+=("training on Fashion-MNIST: it needs the data set")
 }
@@ -103,19 +106,25 @@ suite_gpu() {
   return "$status"
 }
 
-suite_sanitize() {
+# run_sanitized PRESET
+run_sanitized() {
   prepare
   export UBSAN_OPTIONS=${UBSAN_OPTIONS:-print_stacktrace=1}
   # The sanitizers guess the size of a loaded library's thread-local block from the bytes before it.
   # With the libraries that cuDNN loads the guess can be wrong, and the leak check then crashes.
   export ASAN_OPTIONS=intercept_tls_get_addr=0${ASAN_OPTIONS:+:$ASAN_OPTIONS}
   export TSAN_OPTIONS=intercept_tls_get_addr=0${TSAN_OPTIONS:+:$TSAN_OPTIONS}
-  configure asan "${options[@]}"
-  build asan
-  run_ctest asan -LE slow
-  configure tsan "${options[@]}"
-  build tsan
-  run_ctest tsan -LE slow
+  configure "$1" "${options[@]}"
+  build "$1"
+  run_ctest "$1" -LE slow
+}
+
+suite_asan() { run_sanitized asan; }
+suite_tsan() { run_sanitized tsan; }
+
+suite_sanitize() {
+  suite_asan
+  suite_tsan
 }
 
 suite_full() {
@@ -141,7 +150,7 @@ case $suite in
   mutants) exec bash "$root/tests/sim/mutants.sh" "$@" ;;
   pytorch | fuzz | toolchains) exec bash "$root/tests/$suite/run.sh" "$@" ;;
   -h | --help) usage ;;
-  default | sim | mpi | gpu | sanitize | full)
+  default | sim | mpi | gpu | asan | tsan | sanitize | full)
     for option; do
       if [[ $suite == gpu && $option != -* && ${#pattern[@]} == 0 ]]; then
         pattern=(--tests "$option")
