@@ -18,6 +18,7 @@
 
 namespace lockstep::mpi {
 
+/// The options of `mpi::Group`.
 struct GroupOptions {
   /// How long to wait for the others when the group or a loader of it is made, and when the group
   /// is destroyed.
@@ -25,7 +26,8 @@ struct GroupOptions {
 };
 
 /// The processes that train together, for the `.group` of a DataParallel or a Loader. Every process
-/// makes it, and keeps it for as long as those are in use.
+/// makes it, and keeps it for as long as those are in use. It needs the CMake target
+/// `lockstep::mpi`. See docs/multi-node.md.
 class Group {
  public:
   /// Joins all processes that the launcher started. Without a launcher, this process is alone. If
@@ -52,7 +54,9 @@ class Group {
   /// once.
   ~Group() { leave(); }
 
+  /// Returns this process's place in the group, from 0.
   int rank() const { return process_group_->rank(); }
+  /// Returns the number of processes.
   int size() const { return process_group_->size(); }
 
   /// Returns this process's share of the GPUs that it can see, or without any, a CPU device for
@@ -65,6 +69,7 @@ class Group {
                               " that it can see; start at most one process for each GPU");
   }
 
+  /// Lets the group be passed as a `.group` option.
   operator ProcessGroup() const { return ProcessGroup(process_group_); }
 
  private:

@@ -4,10 +4,12 @@
 
 namespace lockstep {
 
+/// The options of `Tensor::backward`.
 struct BackwardOptions {
   bool retain_graph = false;  ///< Keeps the graph for a further backward.
 };
 
+/// The options of `grad`.
 struct GradOptions {
   std::optional<bool> retain_graph{};  ///< Defaults to the value of `create_graph`.
   bool create_graph = false;           ///< Makes the gradients differentiable.

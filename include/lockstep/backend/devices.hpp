@@ -29,8 +29,12 @@ std::string existing_devices();
 /// Reads a list of devices, separated by commas, in any case and with any spaces.
 ///
 /// "auto" is every GPU, or else a CPU device for each core that the affinity mask and the CPU quota
-/// allow. "cuda" is every GPU, and "cpu" is
-/// `cpu:0`. A bare number is that device of the kind that "auto" picks. Devices may repeat.
+/// allow. "cuda" is every GPU, and "cpu" is `cpu:0`. A bare number is that device of the kind that
+/// "auto" picks. Devices may repeat. One that does not exist is a `DeviceError`.
+/// ```cpp
+/// auto all = ls::devices("auto");
+/// auto twice = ls::devices("cuda:0, cuda:0");
+/// ```
 std::vector<Device> devices(std::string_view spec = "auto");
 
 /// Waits for the work that is queued on a device. Throws if one of its kernels found a fault, such

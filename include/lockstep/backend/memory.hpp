@@ -6,12 +6,14 @@
 
 namespace lockstep {
 
+/// Returns the present counts of a device's caching allocator.
 inline MemoryStats memory_stats(Device device) { return detail::queue_of(device).memory_stats(); }
 
+/// Makes the device's `peak_allocated_bytes` start again from what is allocated now.
 inline void reset_peak_memory_stats(Device device) { detail::queue_of(device).reset_peak_memory(); }
 
 /// Limits the memory that the library reserves on a device. An allocation that would exceed the
-/// limit throws `OutOfMemory`.
+/// limit throws `OutOfMemory`. A CPU device takes at most the machine's physical memory.
 inline void set_memory_limit(Device device, std::size_t bytes) {
   detail::queue_of(device).set_memory_limit(bytes);
 }

@@ -67,7 +67,9 @@ class ProcessGroup {
   ProcessGroup() = default;
   explicit ProcessGroup(std::shared_ptr<detail::ProcessGroupImpl> impl) : impl_(std::move(impl)) {}
 
+  /// Returns this process's place in the group, from 0.
   int rank() const { return impl_ != nullptr ? impl_->rank() : 0; }
+  /// Returns the number of processes.
   int size() const { return impl_ != nullptr ? impl_->size() : 1; }
 
   /// Returns null for a process that is alone.

@@ -10,7 +10,7 @@ namespace lockstep {
 /// A 16-bit real that is the upper half of a float, laid out as CUDA's `__nv_bfloat16`. Arithmetic
 /// on it converts to float.
 struct bfloat16 {
-  std::uint16_t bits;
+  std::uint16_t bits;  ///< The sign, 8 bits of exponent and 7 of fraction.
 
   bfloat16() = default;
 
@@ -18,6 +18,7 @@ struct bfloat16 {
   LOCKSTEP_HOST_DEVICE constexpr bfloat16(float value) : bits(rounded(value)) {}
 
   // Code on a GPU cannot call `std::bit_cast`, so this file uses the builtin behind it.
+  /// Converts exactly.
   LOCKSTEP_HOST_DEVICE constexpr operator float() const {
     return __builtin_bit_cast(float, static_cast<std::uint32_t>(bits) << 16U);
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+/// The library's version, as a string literal.
 #define LOCKSTEP_VERSION "0.1.0"
 
 // Marks arithmetic that both back ends share.

@@ -5,7 +5,7 @@
 
 namespace lockstep {
 
-/// Any `std::chrono` duration converts to this.
+/// The type of every timeout. Any `std::chrono` duration converts to it.
 using Seconds = std::chrono::duration<double>;
 
 namespace detail {

@@ -13,6 +13,7 @@
 
 namespace lockstep {
 
+/// Tells a CPU device from a GPU.
 enum class DeviceKind : std::uint8_t { cpu, cuda };
 
 namespace detail {
@@ -45,6 +46,12 @@ inline std::optional<int> parse_device_index(std::string_view digits) {
 /// Names a place where tensors live. Whether the device exists is checked when it is first used.
 /// `cpu:0`, `cpu:1`, ... are distinct devices that compute on one thread each, and follow the same
 /// rules as GPUs.
+///
+/// The default is `cpu:0`. Text converts as `parse` reads it, and any other text is a
+/// `DeviceError`.
+/// ```cpp
+/// auto on_gpu = x.to("cuda:1");
+/// ```
 class Device {
  public:
   constexpr Device() = default;
@@ -73,15 +80,20 @@ class Device {
     return Device(kind == "cpu" ? DeviceKind::cpu : DeviceKind::cuda, *index);
   }
 
+  /// `kind` and `index` are the two parts of a name such as "cuda:1".
   constexpr DeviceKind kind() const { return kind_; }
   constexpr int index() const { return index_; }
+  /// `is_cpu` and `is_cuda` test the kind.
   constexpr bool is_cpu() const { return kind_ == DeviceKind::cpu; }
   constexpr bool is_cuda() const { return kind_ == DeviceKind::cuda; }
+  /// Returns the name, which always has an index, as "cpu:0" does.
   std::string str() const { return detail::concat(is_cpu() ? "cpu:" : "cuda:", index_); }
 
   // `==` is declared explicitly, because nvcc leaves the `==` that `<=>` implies undefined.
+  /// `==` and `<=>` compare the kind, with CPU devices first, and then the index.
   friend constexpr bool operator==(const Device&, const Device&) = default;
   friend constexpr auto operator<=>(const Device&, const Device&) = default;
+  /// Prints the name.
   friend std::ostream& operator<<(std::ostream& out, const Device& device) {
     return out << device.str();
   }

@@ -83,6 +83,7 @@ constexpr DType wide(DType dtype) { return is_reduced_precision(dtype) ? DType::
 
 }  // namespace detail
 
+/// Prints the name of an element type.
 inline std::ostream& operator<<(std::ostream& out, DType dtype) {
   return out << detail::traits_of(dtype).name;
 }

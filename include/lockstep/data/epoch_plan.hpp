@@ -15,10 +15,12 @@ namespace data {
 
 /// How far a loader has come. With the seed, it fixes everything that follows.
 struct Position {
+  /// The epoch, counted from 0.
   std::int64_t epoch = 0;
   /// The number of this epoch's samples that have been handed out, over all processes together.
   std::int64_t samples = 0;
 
+  /// Compares both fields.
   friend bool operator==(const Position&, const Position&) = default;
 };
 

@@ -60,13 +60,17 @@ inline Array window_of(Array image, Pair corner, Pair size, Scalar fill) {
 
 namespace data {
 
+/// The options of `RandomCrop`.
 struct RandomCropOptions {
   /// The padding above and below, and then the padding left and right.
   Pair padding = 0;
+  /// The value of the padding.
   double fill = 0;
 };
 
-/// Pads the image, then cuts a window of `size` from a random place.
+/// Pads the image, then cuts a window of `size` from a random place. Like the other transforms, it
+/// takes one image [channels, height, width] on the CPU, has no gradient, and never changes its
+/// argument.
 class RandomCrop {
  public:
   explicit RandomCrop(Pair size, const RandomCropOptions& options = {})
@@ -139,6 +143,7 @@ struct ToFloat {
 };
 
 /// Computes `(image - mean) / deviation`, with a value for each channel or one for all channels.
+/// The image is real, and no deviation may be 0.
 class Normalize {
  public:
   Normalize(std::vector<double> mean, std::vector<double> deviation)

@@ -87,12 +87,18 @@ namespace data {
 /// or `load_checkpoint`, the next loop is the rest of the epoch that they name.
 ///
 /// While a sample is read, `rand` and the other random functions draw from a stream that belongs to
-/// that sample and epoch, so the batches are the same with any number of workers or processes.
+/// that sample and epoch, so the batches are the same with any number of workers or processes. With
+/// a `.group`, each process gets its own rows of every batch. See docs/data.md#the-loader.
+/// ```cpp
+/// ls::data::Loader batches(dataset, {.batch_size = 128, .shuffle = true, .workers = 4});
+/// for (auto [images, labels] : batches) cross_entropy(net(images), labels).backward();
+/// ```
 template <class D>
 class Loader : public detail::LoaderState {
   static_assert(Dataset<D>, "lockstep: a data set needs size(), and get(i) or operator[]");
 
  public:
+  /// What the data set's own `collate` returns, or else `data::collate`.
   using Batch = detail::BatchOf<D>;
 
   /// An input iterator over one epoch. Its copies share the epoch's workers, and destroying the
@@ -100,16 +106,20 @@ class Loader : public detail::LoaderState {
   /// to a batch is valid until the next increment.
   class Iterator {
    public:
+    /// `value_type` and `difference_type` make this a standard input iterator.
     using value_type = Batch;
     using difference_type = std::ptrdiff_t;
 
+    /// `*` and `->` give the current batch.
     Batch& operator*() const { return *static_cast<Batch*>(epoch_->batch()); }
     Batch* operator->() const { return &**this; }
+    /// Waits for the next batch, and throws what the data set threw while making it.
     Iterator& operator++() {
       epoch_->advance();
       return *this;
     }
     void operator++(int) { ++*this; }
+    /// Tells whether the epoch has ended.
     bool operator==(std::default_sentinel_t /*end*/) const { return epoch_->has_ended(); }
 
    private:
@@ -127,6 +137,7 @@ class Loader : public detail::LoaderState {
   explicit Loader(Source&& dataset, const LoaderOptions& options = {})
       : Loader(options, detail::share_dataset(std::forward<Source>(dataset))) {}
 
+  /// Returns the data set.
   D& dataset() const { return *dataset_; }
 
   /// Starts an epoch and its workers, and waits for the first batch. The workers' function holds
@@ -140,6 +151,7 @@ class Loader : public detail::LoaderState {
     };
     return Iterator(std::make_shared<Epoch>(*this, plan, make));
   }
+  /// Returns what an iterator equals after the epoch's last batch.
   std::default_sentinel_t end() const { return {}; }
 
  private:

@@ -21,6 +21,7 @@ class LoaderState {
 
   /// Returns the number of batches in a whole epoch.
   std::int64_t size() const { return count_batches(sample_count(), options_); }
+  /// Returns the options that the loader works with.
   const data::LoaderOptions& options() const { return options_; }
 
   /// Returns the position that a checkpoint saves. A batch counts as used once the loop has

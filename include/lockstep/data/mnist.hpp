@@ -7,7 +7,7 @@
 namespace lockstep::data {
 
 /// Reads a split of MNIST, Fashion-MNIST or another set with the same file names, from the folder
-/// that holds the IDX files.
+/// that holds the IDX files. The images are [N, 1, height, width].
 LabelledImages read_mnist(const Path& folder, Split split);
 
 }  // namespace lockstep::data

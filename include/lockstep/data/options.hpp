@@ -20,18 +20,24 @@ struct Shard {
   Shard(const std::convertible_to<ProcessGroup> auto& processes)
       : group(processes), rank(group.rank()), size(group.size()) {}
 
+  /// The processes that talk to each other, or by default this one alone.
   ProcessGroup group{};
+  /// This process's place, from 0.
   int rank = 0;
+  /// The number of processes.
   int size = 1;
 };
 
+/// The options of `Loader`.
 struct LoaderOptions {
   /// The whole batch, over all devices and processes.
   std::int64_t batch_size = 1;
+  /// Gives the samples a new order in each epoch.
   bool shuffle = false;
   /// Of the order and the samples' random numbers. By default it follows from `manual_seed`, and a
   /// loader does not repeat one that has been used and destroyed.
   std::optional<std::uint64_t> seed{};
+  /// Leaves out an epoch's last batch if that is short.
   bool drop_last = false;
   /// Threads that make batches ahead. With none, the caller makes each when it needs it.
   int workers = 0;

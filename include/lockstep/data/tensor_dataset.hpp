@@ -37,7 +37,7 @@ inline Var row_of(const Var& rows, std::int64_t index) {
 namespace data {
 
 /// A data set whose sample `i` is the tuple of each tensor's row `i`. The samples are views of the
-/// tensors' memory, not copies.
+/// tensors' memory, not copies. All tensors must have the same `size(0)`.
 template <Element... T>
 class TensorDataset {
  public:
@@ -45,8 +45,10 @@ class TensorDataset {
     detail::check_same_rows({tensors.shape()...});
   }
 
+  /// Returns the number of samples.
   std::int64_t size() const { return std::get<0>(tensors_).size(0); }
 
+  /// Returns sample `index`.
   std::tuple<Tensor<T>...> get(std::int64_t index) const {
     const auto rows = [index](const Tensor<T>&... tensors) {
       return std::tuple<Tensor<T>...>(
@@ -55,6 +57,7 @@ class TensorDataset {
     return std::apply(rows, tensors_);
   }
 
+  /// Returns the whole tensors.
   const std::tuple<Tensor<T>...>& tensors() const { return tensors_; }
 
  private:
@@ -64,6 +67,7 @@ class TensorDataset {
 /// Pixels [N, channels, height, width] from 0 to 255, and labels [N].
 using LabelledImages = TensorDataset<std::uint8_t, std::int64_t>;
 
+/// Chooses the part of a published data set that a reader returns.
 enum class Split : std::uint8_t { train, test };
 
 }  // namespace data

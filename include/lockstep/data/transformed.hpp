@@ -52,14 +52,17 @@ class Transformed {
   explicit Transformed(std::shared_ptr<D> dataset, Steps... steps)
       : dataset_(std::move(dataset)), steps_(std::move(steps)...) {}
 
+  /// Returns the number of samples, which is that of the wrapped data set.
   std::int64_t size() const { return static_cast<std::int64_t>(dataset_->size()); }
 
+  /// Reads a sample, and passes its input through the steps.
   auto get(std::int64_t index) const {
     return detail::change_input(detail::sample_at(*dataset_, index), [this](auto input) {
       return detail::apply_in_turn(std::move(input), steps_);
     });
   }
 
+  /// Calls the wrapped data set's own `collate`. It exists only if that does.
   template <class Sample>
     requires requires(D& dataset, std::vector<Sample> all) { dataset.collate(std::move(all)); }
   auto collate(std::vector<Sample> samples) const {
@@ -73,7 +76,11 @@ class Transformed {
 
 /// Returns a data set whose inputs pass through `steps` in turn when a sample is read. The input is
 /// the first member of a tuple or pair, and otherwise the whole sample. `dataset` is moved, copied
-/// or shared by the same rules as in `Loader`.
+/// or shared by the same rules as in `Loader`. A step is any function of the input.
+/// ```cpp
+/// auto augmented = ls::data::transform(dataset, ls::data::RandomCrop(32, {.padding = 4}),
+///                                      ls::data::RandomHorizontalFlip());
+/// ```
 template <class Source, class... Steps>
 auto transform(Source&& dataset, Steps... steps) {
   return Transformed<detail::DatasetOf<Source>, Steps...>(

@@ -19,7 +19,10 @@ namespace lockstep {
 /// and any modules, optimizers, schedules, loaders, tensors, numbers and strings. Parts of one kind
 /// are told apart by their order, or by `named`. Even after a crash, `path` holds either the whole
 /// old file or the whole new one. With a process group, every process must call this, and process 0
-/// writes its own values, and the random state of each.
+/// writes its own values, and the random state of each. See docs/checkpoints.md#resuming.
+/// ```cpp
+/// ls::save_checkpoint("run.safetensors", net, sgd, schedule, loader);
+/// ```
 template <class... Parts>
 void save_checkpoint(const Path& path, const Parts&... parts) {
   detail::io::save_parts(path.str(), {detail::io::part_of(parts)...});

@@ -21,8 +21,8 @@ namespace lockstep {
 /// The result of `named`.
 template <class T>
 struct Named {
-  std::string label;
-  T part;  ///< A reference, unless it was made from a temporary.
+  std::string label;  ///< The part's name in the checkpoint.
+  T part;             ///< A reference, unless it was made from a temporary.
 };
 
 /// Gives a part of a checkpoint a label, so that its place among the arguments

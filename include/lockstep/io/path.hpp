@@ -19,6 +19,7 @@ class Path {
              requires(const Entry& entry) { entry.path().native(); })
   Path(const Entry& entry) : text_(entry.path().native()) {}
 
+  /// Returns the name as it was given.
   const std::string& str() const { return text_; }
 
  private:

@@ -25,10 +25,13 @@ class SafetensorsFile {
 
   /// Returns the tensors' names, sorted.
   std::vector<std::string> keys() const;
+  /// Tells whether the file has a tensor of this name.
   bool contains(const std::string& name) const;
+  /// Returns a tensor's shape, without reading its values.
   Shape shape(const std::string& name) const;
   /// Returns the format's name for a tensor's element type, such as "F32", "BF16" or "I64".
   std::string dtype(const std::string& name) const;
+  /// Returns the file's metadata, which is text by name.
   const State& metadata() const;
 
   /// Reads a tensor onto `device`. It converts between floating types, and between integer types if

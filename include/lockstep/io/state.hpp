@@ -20,6 +20,7 @@ concept StateValue = std::is_arithmetic_v<T> || std::same_as<T, std::string>;
 /// written with the fewest digits that read back bit for bit.
 class State {
  public:
+  /// Adds or replaces a value, and returns this object, so that calls can be chained.
   State& set(std::string name, std::string text);
 
   template <class T>
@@ -34,6 +35,7 @@ class State {
     }
   }
 
+  /// Tells whether there is a value of this name.
   bool contains(const std::string& name) const { return values_.contains(name); }
 
   /// Returns a value's text. Throws `CheckpointError` if there is no such value.
@@ -58,7 +60,7 @@ class State {
     }
   }
 
-  /// Iterates over pairs of name and text, in the order of the names.
+  /// `begin` and `end` iterate over pairs of name and text, in the order of the names.
   auto begin() const { return values_.begin(); }
   auto end() const { return values_.end(); }
 

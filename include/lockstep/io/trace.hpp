@@ -15,7 +15,8 @@ class Replacement;
 }  // namespace detail
 
 /// Records, while it lives, when each device of the process runs forward, backward, its collectives
-/// and the optimizer. The file opens in Perfetto and chrome://tracing.
+/// and the optimizer. The file opens in Perfetto and chrome://tracing. See
+/// docs/performance.md#tracing-a-step.
 class [[nodiscard]] Trace {
  public:
   /// Throws at once if the file cannot be written, or if another trace is running.
@@ -36,7 +37,7 @@ class [[nodiscard]] Trace {
 };
 
 /// Names the work that this thread gives to a device until the end of the scope: in a `Trace`, and
-/// on a GPU as an NVTX range.
+/// on a GPU as an NVTX range. Inside a replica the device defaults to the replica's.
 class [[nodiscard]] TraceSpan {
  public:
   explicit TraceSpan(const std::string& name, Device device = detail::default_device());

@@ -22,6 +22,7 @@
 // processes succeed or fail together.
 namespace lockstep {
 
+/// The options of `save`.
 struct SaveOptions {
   /// Whether to write only the parameters that require a gradient, such as an adapter's.
   bool trainable_only = false;
@@ -72,7 +73,10 @@ void save(const Path& path, const M& module, const SaveOptions& options = {}) {
 
 /// Fills a module, bare or wrapped, in place. `path` is a safetensors file, the `.index.json` of a
 /// sharded one, or a checkpoint that holds one module. If the file is refused, the module is
-/// unchanged.
+/// unchanged. See docs/checkpoints.md#loading-weights.
+/// ```cpp
+/// std::cout << ls::load("pretrained.safetensors", net, {.skip = {"head"}}) << '\n';
+/// ```
 template <class M>
 LoadReport load(const Path& path, M& module, const LoadOptions& options = {}) {
   constexpr bool is_average = !Module<M> && requires { module.n_averaged(); };

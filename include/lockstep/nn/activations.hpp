@@ -11,6 +11,7 @@
 // floating-point type.
 namespace lockstep::nn {
 
+/// Returns its input, as a stand-in for a layer that is left out.
 struct Identity {
   LOCKSTEP_MODULE()
 
@@ -20,6 +21,8 @@ struct Identity {
   }
 };
 
+/// Applies `relu`. In a `Sequential` it is fused into a linear, convolutional or batch-norm layer
+/// before it.
 struct ReLU {
   LOCKSTEP_MODULE()
 
@@ -29,8 +32,9 @@ struct ReLU {
   }
 };
 
+/// Applies `leaky_relu`, as in `LeakyReLU{0.2}`.
 struct LeakyReLU {
-  double negative_slope = 0.01;
+  double negative_slope = 0.01;  ///< The factor on negative inputs.
   LOCKSTEP_MODULE()
 
   template <class T>
@@ -40,8 +44,9 @@ struct LeakyReLU {
   std::string extra_repr() const { return detail::concat("negative_slope=", negative_slope); }
 };
 
+/// Applies `gelu`, as in `GELU{"tanh"}`.
 struct GELU {
-  std::string approximate = "none";
+  std::string approximate = "none";  ///< Or "tanh".
   LOCKSTEP_MODULE()
 
   template <class T>
@@ -53,6 +58,7 @@ struct GELU {
   }
 };
 
+/// Applies `silu`.
 struct SiLU {
   LOCKSTEP_MODULE()
 
@@ -62,6 +68,7 @@ struct SiLU {
   }
 };
 
+/// Applies `sigmoid`.
 struct Sigmoid {
   LOCKSTEP_MODULE()
 
@@ -71,6 +78,7 @@ struct Sigmoid {
   }
 };
 
+/// Applies `tanh`.
 struct Tanh {
   LOCKSTEP_MODULE()
 
@@ -80,8 +88,9 @@ struct Tanh {
   }
 };
 
+/// Applies `softmax`. Unlike in PyTorch, the default dimension is always the last.
 struct Softmax {
-  std::int64_t dim = -1;
+  std::int64_t dim = -1;  ///< The dimension along which the result sums to 1.
   LOCKSTEP_MODULE()
 
   template <class T>
@@ -91,8 +100,9 @@ struct Softmax {
   std::string extra_repr() const { return detail::concat("dim=", dim); }
 };
 
+/// Applies `log_softmax`, by default along the last dimension.
 struct LogSoftmax {
-  std::int64_t dim = -1;
+  std::int64_t dim = -1;  ///< The dimension that holds the classes.
   LOCKSTEP_MODULE()
 
   template <class T>
@@ -103,9 +113,9 @@ struct LogSoftmax {
 };
 
 /// In training, zeroes each element with probability `p`. It chooses the same elements on any
-/// number of devices.
+/// number of devices. The others are scaled by `1 / (1 - p)`. In evaluation it changes nothing.
 struct Dropout {
-  double p = 0.5;
+  double p = 0.5;  ///< From 0 to 1.
   LOCKSTEP_MODULE()
 
   template <class T>

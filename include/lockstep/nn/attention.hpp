@@ -11,24 +11,26 @@
 namespace lockstep {
 namespace nn {
 
+/// The options with which a `MultiheadAttention` is made.
 struct MultiheadAttentionOptions {
-  double dropout = 0;  ///< Applies to the attention weights, in training only.
-  bool bias = true;
+  double dropout = 0;                  ///< Applies to the attention weights, in training only.
+  bool bias = true;                    ///< Whether the projections have biases.
   bool add_bias_kv = false;            ///< Appends a learned key and value to every sequence.
   bool add_zero_attn = false;          ///< Appends a key and a value of zeros.
   std::optional<std::int64_t> kdim{};  ///< The key's features, if they are not `embed_dim`.
   std::optional<std::int64_t> vdim{};  ///< The value's features, likewise.
-  bool batch_first = false;
+  bool batch_first = false;  ///< Puts the batch before the length, in the inputs and the output.
 };
 
-/// A mask of `bool` is true where a key is hidden, which is the opposite of a mask for
-/// `scaled_dot_product_attention`. A real one is added to the scores.
+/// The options of a call of `MultiheadAttention`. A mask of `bool` is true where a key is hidden,
+/// which is the opposite of a mask for `scaled_dot_product_attention`. A real one is added to the
+/// scores.
 struct MultiheadAttentionCallOptions {
   AnyTensor key_padding_mask{};  ///< [batch, keys], even without `batch_first`.
   /// Without the weights, the fused kernels run, and memory is linear in the lengths.
   bool need_weights = true;
-  AnyTensor attn_mask{};  ///< [queries, keys] or [batch * heads, queries, keys].
-  bool average_attn_weights = true;
+  AnyTensor attn_mask{};             ///< [queries, keys] or [batch * heads, queries, keys].
+  bool average_attn_weights = true;  ///< Returns the mean of the heads' weights.
   bool is_causal = false;  ///< Query i sees only the keys up to i. It needs no `attn_mask`.
 };
 
@@ -68,12 +70,19 @@ Var subsequent_mask(std::int64_t size, DType dtype, Device device);
 
 namespace nn {
 
+/// Projects a query, a key and a value, attends with `heads` heads, and projects the result.
+/// `heads` must divide `features`.
+///
 /// The query, key and value are [length, batch, features], or [batch, length, features] with
 /// `batch_first`, or all have no batch. The results are the output, shaped as the query, and the
 /// weights. Those are [batch, queries, keys], or [batch, heads, queries, keys] unless averaged, and
 /// undefined unless needed. A query that sees no key has weights of zero.
+///
+/// Sharding rule: per sample, and a split of any dimension but the batch is an error. So without
+/// `batch_first`, give the wrapper `.dim = 1`. See docs/transformer-layers.md.
 template <Floating T = float>
 struct MultiheadAttention {
+  /// The output and the attention weights.
   using Result = std::tuple<Tensor<T>, Tensor<T>>;
 
   MultiheadAttention(std::int64_t features, std::int64_t heads,
@@ -133,17 +142,20 @@ struct MultiheadAttention {
                           setting("batch_first", options.batch_first, false));
   }
 
-  std::int64_t embed_dim;
-  std::int64_t num_heads;
-  MultiheadAttentionOptions options;
+  std::int64_t embed_dim;             ///< The features of the query and of the output.
+  std::int64_t num_heads;             ///< The number of heads.
+  MultiheadAttentionOptions options;  ///< As given to the constructor.
   Parameter<T> in_proj_weight;  ///< [3 * embed_dim, embed_dim], unless `kdim` or `vdim` differs.
-  Parameter<T> q_proj_weight;   ///< These three take its place if one does.
+  /// If one does, `q_proj_weight`, `k_proj_weight` and `v_proj_weight` take its place. They are
+  /// [embed_dim, embed_dim], [embed_dim, kdim] and [embed_dim, vdim].
+  Parameter<T> q_proj_weight;
   Parameter<T> k_proj_weight;
   Parameter<T> v_proj_weight;
-  Parameter<T> in_proj_bias;
+  Parameter<T> in_proj_bias;  ///< [3 * embed_dim], or undefined without `bias`.
+  /// `bias_k` and `bias_v` are [1, 1, embed_dim], or undefined without `add_bias_kv`.
   Parameter<T> bias_k;
   Parameter<T> bias_v;
-  Linear<T> out_proj;
+  Linear<T> out_proj;  ///< Projects the joined heads to the output.
   LOCKSTEP_MODULE(in_proj_weight, q_proj_weight, k_proj_weight, v_proj_weight, in_proj_bias, bias_k,
                   bias_v, out_proj)
 

@@ -10,15 +10,21 @@
 namespace lockstep {
 namespace nn {
 
+/// The options of `BatchNorm1d`, `BatchNorm2d` and `BatchNorm3d`.
 struct BatchNormOptions {
-  double eps = 1e-5;
-  std::optional<double> momentum = 0.1;  ///< `std::nullopt` gives a cumulative average.
-  bool affine = true;
+  double eps = 1e-5;  ///< Is added to the variance.
+  /// The new batch's weight in the running statistics, from 0 to 1. `std::nullopt` gives a
+  /// cumulative average, for which each call in training waits for the device.
+  std::optional<double> momentum = 0.1;
+  bool affine = true;  ///< Whether the layer has a weight and a bias.
+  /// Keeps running statistics for evaluation. Without them it always uses the batch's.
   bool track_running_stats = true;
-  bool relu = false;  ///< Applies a ReLU last, in the same pass over memory.
+  /// Applies a ReLU last, in the same pass over memory. A second argument to the call is added
+  /// before it.
+  bool relu = false;
   /// In a process group, normalises with the statistics of each process's own rows. That saves two
   /// collectives in each step, but the result then depends on the number of processes. Evaluation
-  /// and checkpoints use the first process's running statistics.
+  /// and checkpoints use the first process's running statistics. See docs/multi-node.md#batch-norm.
   bool per_process = false;
 };
 
@@ -46,7 +52,8 @@ class BatchNorm {
     }
   }
 
-  /// If `residual` is given, it is added before the ReLU, in the same pass over memory.
+  /// Gives the shape of `x`, channels-last in memory. If `residual` is given, it has that shape
+  /// too, and is added before the ReLU, in the same pass over memory.
   Tensor<T> forward(const Tensor<T>& x, const Tensor<T>& residual = {}) const {
     return apply(x, residual, options.relu);
   }
@@ -61,13 +68,15 @@ class BatchNorm {
         setting("relu", options.relu, false), setting("per_process", options.per_process, false));
   }
 
-  std::int64_t num_features;
-  nn::BatchNormOptions options;
+  std::int64_t num_features;     ///< The number of channels.
+  nn::BatchNormOptions options;  ///< As given to the constructor.
+  /// `weight` and `bias` are [C], and start as ones and zeros. Without `affine` they are undefined.
   Parameter<T> weight;
   Parameter<T> bias;
+  /// `running_mean` and `running_var` are [C], or undefined without `track_running_stats`.
   Buffer<Wide<T>> running_mean;
   Buffer<Wide<T>> running_var;
-  Buffer<std::int64_t> num_batches_tracked;
+  Buffer<std::int64_t> num_batches_tracked;  ///< Counts the calls in training.
 
   void lockstep_list(Inventory& inventory, const std::string& prefix) {
     inventory.add_members(prefix, "weight, bias, running_mean, running_var, num_batches_tracked",
@@ -121,7 +130,8 @@ class BatchNorm {
 namespace nn {
 
 /// Normalises each channel of [N, C] or [N, C, L] with the statistics of the whole batch, however
-/// the batch is split among replicas.
+/// the batch is split among replicas. In training it is therefore a collective, as PyTorch's
+/// `SyncBatchNorm` is. In evaluation it uses the running statistics.
 template <Floating T = float>
 struct BatchNorm1d : detail::BatchNorm<BatchNorm1d<T>, T, 1> {
   explicit BatchNorm1d(std::int64_t features, const BatchNormOptions& settings = {})

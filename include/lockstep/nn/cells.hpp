@@ -14,10 +14,13 @@ namespace nn {
 
 /// The options of `LSTMCell` and `GRUCell`.
 struct CellOptions {
+  /// Whether the cell has `bias_ih` and `bias_hh`.
   bool bias = true;
 };
 
+/// The options of `RNNCell`.
 struct RNNCellOptions {
+  /// Whether the cell has `bias_ih` and `bias_hh`.
   bool bias = true;
   std::string nonlinearity = "tanh";  ///< Or "relu".
 };
@@ -33,10 +36,12 @@ CellState run_cell(const char* name, Cell cell, const CellWeights& weights, cons
 template <Floating T>
 class CellLayer {
  public:
-  std::int64_t input_size;
-  std::int64_t hidden_size;
-  Parameter<T> weight_ih;  ///< [gates * hidden_size, input_size]
+  std::int64_t input_size;   ///< The features of the input.
+  std::int64_t hidden_size;  ///< The features of the state.
+  /// [gates * hidden_size, input_size], where an RNN has 1 gate, a GRU 3 and an LSTM 4.
+  Parameter<T> weight_ih;
   Parameter<T> weight_hh;  ///< [gates * hidden_size, hidden_size]
+  /// `bias_ih` and `bias_hh` are [gates * hidden_size], or undefined without `bias`.
   Parameter<T> bias_ih;
   Parameter<T> bias_hh;
 
@@ -75,7 +80,9 @@ class CellLayer {
 
 namespace nn {
 
-/// One step of an `RNN`, which returns the next `h`.
+/// One step of an `RNN`, which returns the next `h`. `x` is [batch, input_size] or [input_size],
+/// and `h` has `hidden_size` in place of `input_size`. An undefined state means zeros.
+/// Sharding rule: per sample.
 template <Floating T = float>
 struct RNNCell : detail::CellLayer<T> {
   RNNCell(std::int64_t inputs, std::int64_t hidden, const RNNCellOptions& settings = {})
@@ -93,11 +100,11 @@ struct RNNCell : detail::CellLayer<T> {
            detail::setting("nonlinearity", nonlinearity, "tanh");
   }
 
-  std::string nonlinearity;
+  std::string nonlinearity;  ///< "tanh" or "relu".
   LOCKSTEP_DETAIL_MODULE_INTERFACE
 };
 
-/// One step of a `GRU`, which returns the next `h`.
+/// One step of a `GRU`, which returns the next `h`. Shapes and sharding are as in `RNNCell`.
 template <Floating T = float>
 struct GRUCell : detail::CellLayer<T> {
   GRUCell(std::int64_t inputs, std::int64_t hidden, const CellOptions& settings = {})
@@ -110,9 +117,11 @@ struct GRUCell : detail::CellLayer<T> {
   LOCKSTEP_DETAIL_MODULE_INTERFACE
 };
 
-/// One step of an `LSTM`, which returns the next `h` and `c`.
+/// One step of an `LSTM`, which returns the next `h` and `c`. Shapes and sharding are as in
+/// `RNNCell`.
 template <Floating T = float>
 struct LSTMCell : detail::CellLayer<T> {
+  /// `h` and `c`.
   using State = std::tuple<Tensor<T>, Tensor<T>>;
 
   LSTMCell(std::int64_t inputs, std::int64_t hidden, const CellOptions& settings = {})

@@ -12,7 +12,7 @@ namespace detail {
 
 template <class Deferred = void>
 struct Dropout1d {
-  double p = 0.5;
+  double p = 0.5;  ///< The probability of dropping a channel.
   LOCKSTEP_MODULE()
 
   template <class T>
@@ -24,7 +24,7 @@ struct Dropout1d {
 
 template <class Deferred = void>
 struct Dropout2d {
-  double p = 0.5;
+  double p = 0.5;  ///< The probability of dropping a channel.
   LOCKSTEP_MODULE()
 
   template <class T>
@@ -36,7 +36,7 @@ struct Dropout2d {
 
 template <class Deferred = void>
 struct Dropout3d {
-  double p = 0.5;
+  double p = 0.5;  ///< The probability of dropping a channel.
   LOCKSTEP_MODULE()
 
   template <class T>
@@ -48,8 +48,8 @@ struct Dropout3d {
 
 template <class Deferred = void>
 struct StochasticDepth {
-  double p = 0;
-  std::string mode = "row";
+  double p = 0;              ///< The probability of dropping.
+  std::string mode = "row";  ///< Or "batch".
   LOCKSTEP_MODULE()
 
   template <class T>
@@ -63,13 +63,15 @@ struct StochasticDepth {
 
 namespace nn {
 
-/// These three are made from the probability `p`, and apply `dropout1d`, `dropout2d` or
-/// `dropout3d`.
+/// In training, applies `dropout1d`, as in `Dropout1d{0.1}`.
 using Dropout1d = detail::Dropout1d<>;
+/// In training, applies `dropout2d`, as in `Dropout2d{0.1}`.
 using Dropout2d = detail::Dropout2d<>;
+/// In training, applies `dropout3d`, as in `Dropout3d{0.1}`.
 using Dropout3d = detail::Dropout3d<>;
 
-/// `StochasticDepth(p, mode)` applies `stochastic_depth`. `mode` is "row", the default, or "batch".
+/// In training, applies `stochastic_depth`, as in `StochasticDepth{0.1}`. That is timm's
+/// `DropPath`.
 using StochasticDepth = detail::StochasticDepth<>;
 
 }  // namespace nn

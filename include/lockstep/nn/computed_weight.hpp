@@ -28,7 +28,7 @@ using ForwardResult = decltype(std::declval<Layer&>().forward(std::declval<Argum
 template <Module Layer>
 class WithComputedWeight {
  public:
-  Layer layer;
+  Layer layer;  ///< The wrapped layer, whose parameter holds the weight before the norm.
 
   /// Returns a deep copy of the layer, with these values in its weight.
   Layer clone_of_layer(const AnyTensor& values, bool is_training) const {

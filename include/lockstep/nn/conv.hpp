@@ -14,7 +14,9 @@ namespace detail {
 template <Floating T, int Spatial>
 class Conv {
  public:
+  /// An integer for `Conv1d`, and a `Pair` for `Conv2d`.
   using Size = std::conditional_t<Spatial == 1, std::int64_t, Pair>;
+  /// `Conv1dOptions` or `Conv2dOptions`.
   using Options = std::conditional_t<Spatial == 1, nn::Conv1dOptions, nn::Conv2dOptions>;
 
   Conv(std::int64_t inputs, std::int64_t outputs, Size kernel, const Options& settings)
@@ -44,12 +46,13 @@ class Conv {
                   setting("relu", options.relu, false));
   }
 
+  /// `in_channels`, `out_channels`, `kernel_size` and `options` are the constructor's arguments.
   std::int64_t in_channels;
   std::int64_t out_channels;
   Size kernel_size;
   Options options;
-  Parameter<T> weight;  ///< [out_channels, in_channels / groups, kernel_size...]
-  Parameter<T> bias;
+  Parameter<T> weight;  ///< [out_channels, in_channels / groups, kernel_size...], channels-last.
+  Parameter<T> bias;    ///< [out_channels], or undefined without `bias`.
 
   void lockstep_list(Inventory& inventory, const std::string& prefix) {
     inventory.add_members(prefix, "weight, bias", weight, bias);
@@ -68,7 +71,8 @@ class Conv {
 
 namespace nn {
 
-/// Convolves an input of shape [N, C, L] or [C, L].
+/// Applies `conv1d` to [N, C, L] or [C, L], with `inputs` channels in and `outputs` out.
+/// Sharding rule: per sample.
 template <Floating T = float>
 struct Conv1d : detail::Conv<T, 1> {
   Conv1d(std::int64_t inputs, std::int64_t outputs, std::int64_t kernel,
@@ -78,7 +82,11 @@ struct Conv1d : detail::Conv<T, 1> {
   LOCKSTEP_DETAIL_MODULE_INTERFACE
 };
 
-/// Convolves an input of shape [N, C, H, W] or [C, H, W].
+/// Applies `conv2d` to [N, C, H, W] or [C, H, W], with `inputs` channels in and `outputs` out. The
+/// parameters start as PyTorch's do. Sharding rule: per sample.
+/// ```cpp
+/// ls::nn::Conv2d<float> conv(3, 64, 3, {.padding = "same", .bias = false});
+/// ```
 template <Floating T = float>
 struct Conv2d : detail::Conv<T, 2> {
   Conv2d(std::int64_t inputs, std::int64_t outputs, Pair kernel, const Conv2dOptions& settings = {})
@@ -87,6 +95,8 @@ struct Conv2d : detail::Conv<T, 2> {
   LOCKSTEP_DETAIL_MODULE_INTERFACE
 };
 
+/// Applies `conv_transpose2d` to [N, C, H, W] or [C, H, W], with `inputs` channels in and `outputs`
+/// out. Sharding rule: per sample.
 template <Floating T = float>
 class ConvTranspose2d {
  public:
@@ -114,12 +124,13 @@ class ConvTranspose2d {
         setting("bias", bias.defined(), true), setting("dilation", options.dilation, 1));
   }
 
+  /// `in_channels`, `out_channels`, `kernel_size` and `options` are the constructor's arguments.
   std::int64_t in_channels;
   std::int64_t out_channels;
   Pair kernel_size;
   ConvTranspose2dOptions options;
   Parameter<T> weight;  ///< [in_channels, out_channels / groups, kernel_size...]
-  Parameter<T> bias;
+  Parameter<T> bias;    ///< [out_channels], or undefined without `bias`.
   LOCKSTEP_MODULE(weight, bias)
 };
 

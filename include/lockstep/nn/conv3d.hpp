@@ -21,21 +21,23 @@ struct ConvPadding3d : Shape {
   template <std::convertible_to<std::string_view> Text>
   ConvPadding3d(const Text& rule) : Shape(0), is_same(ConvPadding(rule).is_same) {}
 
-  bool is_same = false;
+  bool is_same = false;  ///< Whether it was made from "same".
 };
 
-/// A size is one number, or {depth, height, width}.
+/// The options of `Conv3d`. A size is one number, or {depth, height, width}.
 struct Conv3dOptions {
-  Shape stride = 1;
+  Shape stride = 1;  ///< The distance between two windows.
+  /// Is added on both sides. It may also be "valid", or with a stride of 1 "same".
   ConvPadding3d padding{};
-  Shape dilation = 1;
-  std::int64_t groups = 1;
-  bool bias = true;
+  Shape dilation = 1;       ///< The distance between a window's elements.
+  std::int64_t groups = 1;  ///< Splits the channels into this many separate convolutions.
+  bool bias = true;         ///< Whether the layer has a bias.
   std::string padding_mode = "zeros";  ///< Or "reflect", "replicate" or "circular".
-  bool relu = false;                   ///< Fuses a ReLU into the convolution.
+  bool relu = false;  ///< Fuses a ReLU into the convolution, as in `LinearOptions`.
 };
 
-/// Convolves an input of shape [N, C, D, H, W] or [C, D, H, W].
+/// Applies `conv3d` to [N, C, D, H, W] or [C, D, H, W], with `inputs` channels in and `outputs`
+/// out. `kernel` is one number, or three. Sharding rule: per sample.
 template <Floating T = float>
 class Conv3d {
  public:
@@ -66,12 +68,13 @@ class Conv3d {
         setting("relu", options.relu, false));
   }
 
+  /// `in_channels`, `out_channels`, `kernel_size` and `options` are the constructor's arguments.
   std::int64_t in_channels;
   std::int64_t out_channels;
   Shape kernel_size;
   Conv3dOptions options;
   Parameter<T> weight;  ///< [out_channels, in_channels / groups, kernel_size...], channels-last.
-  Parameter<T> bias;
+  Parameter<T> bias;    ///< [out_channels], or undefined without `bias`.
   LOCKSTEP_MODULE(weight, bias)
 
  private:

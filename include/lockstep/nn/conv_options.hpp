@@ -12,7 +12,7 @@ namespace lockstep {
 namespace nn {
 
 /// A convolution's padding is a number, a pair, "valid" for none, or "same" for as much as makes
-/// the output the size of the input.
+/// the output the size of the input. "same" needs a stride of 1.
 struct ConvPadding : Pair {
   ConvPadding() = default;
   template <std::integral Integer>
@@ -25,36 +25,45 @@ struct ConvPadding : Pair {
     detail::fail("padding: there is no rule '", rule, "'; give numbers, same or valid");
   }
 
-  bool is_same = false;
+  bool is_same = false;  ///< Whether it was made from "same".
 };
 
+/// The options of `Conv2d`. A size is one number, or {height, width}.
 struct Conv2dOptions {
-  Pair stride = 1;
-  ConvPadding padding{};
-  Pair dilation = 1;
+  Pair stride = 1;        ///< The distance between two windows.
+  ConvPadding padding{};  ///< Is added on both sides. It may also be "valid" or "same".
+  Pair dilation = 1;      ///< The distance between a window's elements.
+  /// Splits the channels into this many separate convolutions. It must divide the numbers of input
+  /// and of output channels.
   std::int64_t groups = 1;
-  bool bias = true;
+  bool bias = true;                    ///< Whether the layer has a bias.
   std::string padding_mode = "zeros";  ///< Or "reflect", "replicate" or "circular".
-  bool relu = false;                   ///< Fuses a ReLU into the convolution.
+  bool relu = false;  ///< Fuses a ReLU into the convolution, as in `LinearOptions`.
 };
 
+/// The options of `Conv1d`.
 struct Conv1dOptions {
-  std::int64_t stride = 1;
-  ConvPadding padding{};
-  std::int64_t dilation = 1;
+  std::int64_t stride = 1;    ///< The distance between two windows.
+  ConvPadding padding{};      ///< Is added on both sides. It may also be "valid" or "same".
+  std::int64_t dilation = 1;  ///< The distance between a window's elements.
+  /// Splits the channels into this many separate convolutions. It must divide the numbers of input
+  /// and of output channels.
   std::int64_t groups = 1;
-  bool bias = true;
-  std::string padding_mode = "zeros";
-  bool relu = false;
+  bool bias = true;                    ///< Whether the layer has a bias.
+  std::string padding_mode = "zeros";  ///< Or "reflect", "replicate" or "circular".
+  bool relu = false;  ///< Fuses a ReLU into the convolution, as in `LinearOptions`.
 };
 
+/// The options of `ConvTranspose2d`. A size is one number, or {height, width}.
 struct ConvTranspose2dOptions {
-  Pair stride = 1;
-  Pair padding = 0;
-  Pair output_padding = 0;
+  Pair stride = 1;          ///< The distance in the output between two inputs.
+  Pair padding = 0;         ///< Is cut from both sides of the output.
+  Pair output_padding = 0;  ///< Is added to one side. It is below the stride or the dilation.
+  /// Splits the channels into this many separate convolutions. It must divide the numbers of input
+  /// and of output channels.
   std::int64_t groups = 1;
-  bool bias = true;
-  Pair dilation = 1;
+  bool bias = true;   ///< Whether the layer has a bias.
+  Pair dilation = 1;  ///< The distance between a window's elements.
 };
 
 }  // namespace nn

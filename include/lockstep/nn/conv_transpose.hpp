@@ -12,6 +12,8 @@ namespace nn {
 /// The options of `ConvTranspose1d` and `ConvTranspose3d`. A size is one number, or one for each
 /// spatial dimension.
 struct ConvTransposeOptions {
+  /// `stride`, `padding`, `output_padding`, `groups`, `bias` and `dilation` are as in
+  /// `ConvTranspose2dOptions`.
   Shape stride = 1;
   Shape padding = 0;
   Shape output_padding = 0;
@@ -51,12 +53,13 @@ class ConvTranspose {
                   setting("dilation", sides(options.dilation), "1"));
   }
 
+  /// `in_channels`, `out_channels`, `kernel_size` and `options` are the constructor's arguments.
   std::int64_t in_channels;
   std::int64_t out_channels;
   Shape kernel_size;
   nn::ConvTransposeOptions options;
   Parameter<T> weight;  ///< [in_channels, out_channels / groups, kernel_size...], channels-last.
-  Parameter<T> bias;
+  Parameter<T> bias;    ///< [out_channels], or undefined without `bias`.
 
  private:
   static constexpr const char* name = Spatial == 1 ? "ConvTranspose1d" : "ConvTranspose3d";
@@ -71,7 +74,7 @@ class ConvTranspose {
 
 namespace nn {
 
-/// Applies `conv_transpose1d` to an input of shape [N, C, L] or [C, L].
+/// Applies `conv_transpose1d` to an input of shape [N, C, L] or [C, L]. Sharding rule: per sample.
 template <Floating T = float>
 struct ConvTranspose1d : detail::ConvTranspose<T, 1> {
   ConvTranspose1d(std::int64_t inputs, std::int64_t outputs, const Shape& kernel,
@@ -83,7 +86,8 @@ struct ConvTranspose1d : detail::ConvTranspose<T, 1> {
   LOCKSTEP_MODULE(weight, bias)
 };
 
-/// Applies `conv_transpose3d` to an input of shape [N, C, D, H, W] or [C, D, H, W].
+/// Applies `conv_transpose3d` to an input of shape [N, C, D, H, W] or [C, D, H, W]. Sharding rule:
+/// per sample.
 template <Floating T = float>
 struct ConvTranspose3d : detail::ConvTranspose<T, 3> {
   ConvTranspose3d(std::int64_t inputs, std::int64_t outputs, const Shape& kernel,

@@ -9,11 +9,13 @@
 
 namespace lockstep::nn {
 
+/// The options of `Embedding`.
 struct EmbeddingOptions {
   std::optional<std::int64_t> padding_idx{};  ///< This row starts at zero and gets no gradient.
 };
 
-/// Looks up a trained vector for each index.
+/// Looks up a trained vector for each index. Indices of any shape give [..., width], as in
+/// `embedding`. The weights start from the standard normal distribution. Sharding rule: per sample.
 template <Floating T = float>
 struct Embedding {
   Embedding(std::int64_t entries, std::int64_t width, const EmbeddingOptions& settings = {})
@@ -40,6 +42,7 @@ struct Embedding {
         options.padding_idx ? detail::concat(", padding_idx=", *options.padding_idx) : "");
   }
 
+  /// `num_embeddings`, `embedding_dim` and `options` are the constructor's arguments.
   std::int64_t num_embeddings;
   std::int64_t embedding_dim;
   EmbeddingOptions options;

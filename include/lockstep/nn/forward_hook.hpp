@@ -33,7 +33,8 @@ namespace nn {
 
 /// While this lives, each call of a module ends with `function(output)`. The output is part of the
 /// graph, and a `Sequential` fuses no ReLU that would hide it. With a wrapper, make the hook inside
-/// `run`, on the replica's own module; it then gets that replica's rows.
+/// `run`, on the replica's own module; it then gets that replica's rows. Unlike PyTorch's hooks, it
+/// only reads the output. See docs/optimizers.md#reading-an-inner-modules-output.
 class [[nodiscard]] ForwardHook {
  public:
   /// `function` names the output's type in its parameter, as in `[&](const Tensor<float>& y) {}`.

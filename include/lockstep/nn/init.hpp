@@ -50,7 +50,8 @@ namespace lockstep::nn {
 
 /// Builds `M(arguments...)` without drawing its weights, for a module that is about to be loaded.
 /// Whatever a layer or a function of `nn::init` would draw is NaN instead, so a weight that no file
-/// fills does not go unnoticed. Later random numbers are the same as after an ordinary build.
+/// fills does not go unnoticed. Later random numbers are the same as after an ordinary build. See
+/// docs/checkpoints.md#fine-tuning.
 template <class M, class... Arguments>
   requires std::constructible_from<M, Arguments...>
 M skip_init(Arguments&&... arguments) {
@@ -65,6 +66,7 @@ M skip_init(Arguments&&... arguments) {
 namespace lockstep::nn::init {
 
 /// Returns the recommended gain for a nonlinearity. `slope` is the negative slope of "leaky_relu".
+/// The others are "linear", "sigmoid", "tanh", "relu", "selu" and the names that start with "conv".
 inline double calculate_gain(std::string_view nonlinearity, double slope = 0.01) {
   if (nonlinearity == "linear" || nonlinearity == "sigmoid" || nonlinearity.starts_with("conv")) {
     return 1;
@@ -77,6 +79,8 @@ inline double calculate_gain(std::string_view nonlinearity, double slope = 0.01)
                "'; use linear, conv2d, sigmoid, tanh, relu, leaky_relu or selu");
 }
 
+/// `constant_`, `zeros_` and `ones_` set every element. Like all initialisers, they overwrite the
+/// tensor on every replica and return it, and autograd does not record the write.
 template <class T>
 Tensor<T> constant_(const Tensor<T>& x, detail::Scalar value) {
   const NoGrad no_grad;
@@ -93,6 +97,7 @@ Tensor<T> ones_(const Tensor<T>& x) {
   return constant_(x, 1);
 }
 
+/// Draws each element uniformly from between `low` and `high`.
 template <Floating T>
 Tensor<T> uniform_(const Tensor<T>& x, double low = 0, double high = 1) {
   if (!(low <= high)) {
@@ -102,6 +107,7 @@ Tensor<T> uniform_(const Tensor<T>& x, double low = 0, double high = 1) {
   return x;
 }
 
+/// Draws each element from a normal distribution. `deviation` is 0 or more.
 template <Floating T>
 Tensor<T> normal_(const Tensor<T>& x, double mean = 0, double deviation = 1) {
   if (!(deviation >= 0)) detail::fail("normal_: the deviation is ", deviation, "; give 0 or more");
@@ -109,6 +115,8 @@ Tensor<T> normal_(const Tensor<T>& x, double mean = 0, double deviation = 1) {
   return x;
 }
 
+/// Draws uniformly from within `gain * sqrt(6 / (fan_in + fan_out))` of 0. `x` has two dimensions
+/// or more. Its fan-in is `size(1)` and its fan-out `size(0)`, each times the later sizes.
 template <Floating T>
 Tensor<T> xavier_uniform_(const Tensor<T>& x, double gain = 1) {
   const detail::Fans fans = detail::fans_of("xavier_uniform_", x.shape());
@@ -116,13 +124,16 @@ Tensor<T> xavier_uniform_(const Tensor<T>& x, double gain = 1) {
   return uniform_(x, -bound, bound);
 }
 
+/// Draws normal numbers with the deviation `gain * sqrt(2 / (fan_in + fan_out))`, with the fans of
+/// `xavier_uniform_`.
 template <Floating T>
 Tensor<T> xavier_normal_(const Tensor<T>& x, double gain = 1) {
   const detail::Fans fans = detail::fans_of("xavier_normal_", x.shape());
   return normal_(x, 0, gain * std::sqrt(2 / (fans.in + fans.out)));
 }
 
-/// `mode` is "fan_in" or "fan_out". `slope` and `nonlinearity` are passed to `calculate_gain`.
+/// Draws uniformly from within `gain * sqrt(3 / fan)` of 0. `mode` is "fan_in" or "fan_out".
+/// `slope` and `nonlinearity` are passed to `calculate_gain`.
 template <Floating T>
 Tensor<T> kaiming_uniform_(const Tensor<T>& x, double slope = 0, std::string_view mode = "fan_in",
                            std::string_view nonlinearity = "leaky_relu") {
@@ -131,6 +142,11 @@ Tensor<T> kaiming_uniform_(const Tensor<T>& x, double slope = 0, std::string_vie
   return uniform_(x, -bound, bound);
 }
 
+/// Draws normal numbers with the deviation `gain / sqrt(fan)`, with the arguments of
+/// `kaiming_uniform_`.
+/// ```cpp
+/// ls::nn::init::kaiming_normal_(net.module().head.weight, 0, "fan_out", "relu");
+/// ```
 template <Floating T>
 Tensor<T> kaiming_normal_(const Tensor<T>& x, double slope = 0, std::string_view mode = "fan_in",
                           std::string_view nonlinearity = "leaky_relu") {

@@ -11,9 +11,9 @@ namespace nn {
 
 /// The options of `InstanceNorm1d`, `InstanceNorm2d` and `InstanceNorm3d`.
 struct InstanceNormOptions {
-  double eps = 1e-5;
-  double momentum = 0.1;
-  bool affine = false;
+  double eps = 1e-5;      ///< Is added to the variance.
+  double momentum = 0.1;  ///< The new batch's weight in the running statistics, from 0 to 1.
+  bool affine = false;    ///< Whether the layer has a weight and a bias.
   bool track_running_stats = false;  ///< Evaluation then uses the running statistics.
   bool bias = true;                  ///< Whether an affine layer has a bias.
 };
@@ -59,10 +59,12 @@ class InstanceNorm {
                   setting("bias", options.bias, true));
   }
 
-  std::int64_t num_features;
-  nn::InstanceNormOptions options;
+  std::int64_t num_features;        ///< The number of channels.
+  nn::InstanceNormOptions options;  ///< As given to the constructor.
+  /// `weight` and `bias` are [C], and start as ones and zeros. Without `affine` they are undefined.
   Parameter<T> weight;
   Parameter<T> bias;
+  /// `running_mean` and `running_var` are [C], or undefined without `track_running_stats`.
   Buffer<Wide<T>> running_mean;
   Buffer<Wide<T>> running_var;
   Buffer<std::int64_t> num_batches_tracked;  ///< As in PyTorch, it is saved but never counts.
@@ -84,7 +86,8 @@ class InstanceNorm {
 namespace nn {
 
 /// Normalises each channel of each sample of [N, C, L] or [C, L] by itself. Running statistics, if
-/// it keeps them, are those of the whole batch, however the batch is split among replicas.
+/// it keeps them, are those of the whole batch, however the batch is split among replicas. Updating
+/// them is a collective.
 template <Floating T = float>
 struct InstanceNorm1d : detail::InstanceNorm<InstanceNorm1d<T>, T, 1> {
   explicit InstanceNorm1d(std::int64_t features, const InstanceNormOptions& settings = {})

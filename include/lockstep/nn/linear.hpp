@@ -9,12 +9,17 @@
 namespace lockstep {
 namespace nn {
 
+/// The options of `Linear`.
 struct LinearOptions {
-  bool bias = true;
-  bool relu = false;  ///< Fuses a ReLU into the matrix product.
+  bool bias = true;  ///< Whether the layer has a bias.
+  /// Fuses a ReLU into the matrix product, as a `Sequential` does by itself. On a GPU that saves a
+  /// pass over memory only in bfloat16 or under `AllowTF32`, and not under `DetectAnomaly`. See
+  /// docs/gpu-engines.md#bias-and-relu.
+  bool relu = false;
 };
 
-/// Maps [..., in_features] to [..., out_features].
+/// Maps [..., in_features] to [..., out_features]. It applies `linear`, with parameters that start
+/// uniformly within `1 / sqrt(in_features)` of 0. Sharding rule: per sample.
 template <Floating T = float>
 class Linear {
  public:
@@ -35,11 +40,12 @@ class Linear {
                           detail::setting("relu", options.relu, false));
   }
 
+  /// `in_features`, `out_features` and `options` are the constructor's arguments.
   std::int64_t in_features;
   std::int64_t out_features;
   LinearOptions options;
   Parameter<T> weight;  ///< [out_features, in_features]
-  Parameter<T> bias;
+  Parameter<T> bias;    ///< [out_features], or undefined without `bias`.
   LOCKSTEP_MODULE(weight, bias)
 
  private:

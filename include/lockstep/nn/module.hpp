@@ -118,13 +118,15 @@ using ModuleWith = std::enable_if_t<std::is_same_v<typename M::LockstepSelf, Sel
 }  // namespace detail
 
 /// Returns a deep copy on the same devices. Tied parameters stay tied, and gradients are not
-/// copied. An ordinary copy of a module shares its parameters and buffers instead.
+/// copied. An ordinary copy of a module shares its parameters and buffers instead. So
+/// `std::vector<Block>(3, Block{})` is one block three times.
 template <Module M>
 M clone(const M& module) {
   detail::inventory_of(module).warn_of_broken_ties();
   return detail::copy_module(module, detail::deep_copies());
 }
 
+/// Returns `x.clone()`.
 template <class T>
 Tensor<T> clone(const Tensor<T>& x) {
   return x.clone();
@@ -134,8 +136,34 @@ Tensor<T> clone(const Tensor<T>& x) {
 
 /// Makes a struct a module. List its parameters, buffers and child modules, or a `std::vector`,
 /// `std::array` or `std::optional` of them. Their names become the keys in files. Put the macro in
-/// a public section. It adds a data member, so it must follow the members that an initialiser list
-/// sets.
+/// a public section, below the members that an initialiser list sets, and above any member function
+/// that calls those it adds. No data member may have one of their names.
+///
+/// List every layer, also those without weights. If a plain struct leaves one out, `parameters()`
+/// does not compile. The compiler cannot see into a class with a constructor, or with a member that
+/// cannot be assigned. There, wrapping throws on an unlisted parameter or buffer.
+///
+/// It adds these members, which every layer has too:
+///
+/// - `module(arguments...)` calls `forward`. Prefer it, since it also runs hooks and names the
+///   module in errors.
+/// - `parameters()` returns a `std::vector<Parameter<T>>`, or one of `AnyTensor` where the types
+///   differ, with each tied parameter once. `named_parameters()` has pairs of a key and one of
+///   those.
+/// - `buffers()` and `named_buffers()` do the same for the buffers, as `AnyTensor`.
+/// - `to(device)` moves the parameters, gradients and buffers in place. A wrapper's cannot move.
+/// - `train(mode = true)` and `eval()` set the mode of the module and its children, and
+///   `is_training()` returns it. A module starts in training.
+/// - `requires_grad(wanted)` freezes all parameters, or lets them train.
+/// - `zero_grad()` removes their gradients.
+/// - `<<` prints the module's `summary`.
+/// ```cpp
+/// struct Classifier {
+///   ls::nn::Linear<float> hidden{784, 128}, head{128, 10};
+///   LOCKSTEP_MODULE(hidden, head)
+///   ls::Tensor<float> forward(const ls::Tensor<float>& in) { return head(relu(hidden(in))); }
+/// };
+/// ```
 #define LOCKSTEP_MODULE(...)                                                                  \
   void lockstep_list(::lockstep::detail::Inventory& lockstep_inventory,                       \
                      const std::string& lockstep_prefix) {                                    \

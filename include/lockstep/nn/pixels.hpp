@@ -16,7 +16,7 @@ template <class Deferred = void>
 struct PixelShuffle {
   explicit PixelShuffle(std::int64_t factor) : upscale_factor(factor) {}
 
-  std::int64_t upscale_factor;
+  std::int64_t upscale_factor;  ///< The factor on the height and the width.
   LOCKSTEP_MODULE()
 
   template <class T>
@@ -30,7 +30,7 @@ template <class Deferred = void>
 struct PixelUnshuffle {
   explicit PixelUnshuffle(std::int64_t factor) : downscale_factor(factor) {}
 
-  std::int64_t downscale_factor;
+  std::int64_t downscale_factor;  ///< The divisor of the height and the width.
   LOCKSTEP_MODULE()
 
   template <class T>
@@ -44,7 +44,7 @@ template <class Deferred = void>
 struct ReflectionPad2d {
   explicit ReflectionPad2d(const Shape& amounts) : padding(amounts) {}
 
-  Shape padding;
+  Shape padding;  ///< One amount, or {left, right, top, bottom}.
   LOCKSTEP_MODULE()
 
   template <class T>
@@ -58,7 +58,7 @@ template <class Deferred = void>
 struct ReplicationPad2d {
   explicit ReplicationPad2d(const Shape& amounts) : padding(amounts) {}
 
-  Shape padding;
+  Shape padding;  ///< One amount, or {left, right, top, bottom}.
   LOCKSTEP_MODULE()
 
   template <class T>
@@ -72,13 +72,13 @@ struct ReplicationPad2d {
 
 namespace nn {
 
-/// `PixelShuffle(upscale_factor)` applies `pixel_shuffle`.
+/// Applies `pixel_shuffle`.
 using PixelShuffle = detail::PixelShuffle<>;
-/// `PixelUnshuffle(downscale_factor)` applies `pixel_unshuffle`.
+/// Applies `pixel_unshuffle`.
 using PixelUnshuffle = detail::PixelUnshuffle<>;
 
-/// `ReflectionPad2d(padding)` pads [N, C, H, W] or [C, H, W] with its mirror image about the edge.
-/// `padding` is {left, right, top, bottom}, or one amount for all four.
+/// Pads [N, C, H, W] or [C, H, W] with its mirror image about the edge, as `pad` does with
+/// "reflect".
 using ReflectionPad2d = detail::ReflectionPad2d<>;
 /// Like `ReflectionPad2d`, but it repeats the edge.
 using ReplicationPad2d = detail::ReplicationPad2d<>;

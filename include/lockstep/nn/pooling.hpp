@@ -9,17 +9,23 @@
 
 namespace lockstep::nn {
 
+/// The options of `MaxPool2d`. A size is one number, or {height, width}.
 struct MaxPool2dOptions {
-  Pair stride{};  ///< Defaults to the kernel size.
-  Pair padding = 0;
-  Pair dilation = 1;
-  bool ceil_mode = false;
+  Pair stride{};           ///< The distance between two windows. It defaults to the kernel size.
+  Pair padding = 0;        ///< Is added on both sides. It is at most half of the kernel size.
+  Pair dilation = 1;       ///< The distance between a window's elements.
+  bool ceil_mode = false;  ///< Rounds the output's size up, and so keeps a last, partial window.
 };
 
+/// Applies `max_pool2d` to [N, C, H, W] or [C, H, W]. Sharding rule: per sample.
+/// ```cpp
+/// ls::nn::MaxPool2d pool(3, {.stride = 2, .padding = 1});
+/// ```
 struct MaxPool2d {
   explicit MaxPool2d(Pair kernel, const MaxPool2dOptions& settings = {})
       : kernel_size(kernel), options(settings) {}
 
+  /// `kernel_size` and `options` are the constructor's arguments.
   Pair kernel_size;
   MaxPool2dOptions options;
   LOCKSTEP_MODULE()
@@ -38,18 +44,21 @@ struct MaxPool2d {
   }
 };
 
+/// The options of `AvgPool2d`. A size is one number, or {height, width}.
 struct AvgPool2dOptions {
-  Pair stride{};  ///< Defaults to the kernel size.
-  Pair padding = 0;
-  bool ceil_mode = false;
-  bool count_include_pad = true;
-  std::optional<std::int64_t> divisor_override{};
+  Pair stride{};           ///< The distance between two windows. It defaults to the kernel size.
+  Pair padding = 0;        ///< Is added on both sides. It is at most half of the kernel size.
+  bool ceil_mode = false;  ///< Rounds the output's size up, and so keeps a last, partial window.
+  bool count_include_pad = true;                   ///< Counts the padding's zeros in each mean.
+  std::optional<std::int64_t> divisor_override{};  ///< Divides each sum in place of the count.
 };
 
+/// Applies `avg_pool2d` to [N, C, H, W] or [C, H, W]. Sharding rule: per sample.
 struct AvgPool2d {
   explicit AvgPool2d(Pair kernel, const AvgPool2dOptions& settings = {})
       : kernel_size(kernel), options(settings) {}
 
+  /// `kernel_size` and `options` are the constructor's arguments.
   Pair kernel_size;
   AvgPool2dOptions options;
   LOCKSTEP_MODULE()
@@ -69,10 +78,11 @@ struct AvgPool2d {
   }
 };
 
+/// Applies `adaptive_avg_pool2d`. A size of 1 averages each channel. Sharding rule: per sample.
 struct AdaptiveAvgPool2d {
   explicit AdaptiveAvgPool2d(Pair size) : output_size(size) {}
 
-  Pair output_size;
+  Pair output_size;  ///< The output's height and width.
   LOCKSTEP_MODULE()
 
   template <class T>

@@ -16,7 +16,8 @@ namespace nn {
 /// The options of `MaxPool1d` and `MaxPool3d`. A size is one number, or one for each spatial
 /// dimension.
 struct MaxPoolOptions {
-  Shape stride{};  ///< Defaults to the kernel size.
+  /// `stride`, `padding`, `dilation` and `ceil_mode` are as in `MaxPool2dOptions`.
+  Shape stride{};
   Shape padding = 0;
   Shape dilation = 1;
   bool ceil_mode = false;
@@ -24,7 +25,9 @@ struct MaxPoolOptions {
 
 /// The options of `AvgPool1d` and `AvgPool3d`, with sizes as in `MaxPoolOptions`.
 struct AvgPoolOptions {
-  Shape stride{};  ///< Defaults to the kernel size.
+  /// `stride`, `padding`, `ceil_mode`, `count_include_pad` and `divisor_override` are as in
+  /// `AvgPool2dOptions`.
+  Shape stride{};
   Shape padding = 0;
   bool ceil_mode = false;
   bool count_include_pad = true;
@@ -40,6 +43,7 @@ struct MaxPool {
   explicit MaxPool(const Shape& kernel, const nn::MaxPoolOptions& settings = {})
       : kernel_size(kernel), options(settings) {}
 
+  /// `kernel_size` and `options` are the constructor's arguments.
   Shape kernel_size;
   nn::MaxPoolOptions options;
 
@@ -61,6 +65,7 @@ struct AvgPool {
   explicit AvgPool(const Shape& kernel, const nn::AvgPoolOptions& settings = {})
       : kernel_size(kernel), options(settings) {}
 
+  /// `kernel_size` and `options` are the constructor's arguments.
   Shape kernel_size;
   nn::AvgPoolOptions options;
 
@@ -83,7 +88,7 @@ template <int Spatial, bool IsMax>
 struct AdaptivePool {
   explicit AdaptivePool(const Shape& size) : output_size(size) {}
 
-  Shape output_size;
+  Shape output_size;  ///< One number, or one for each spatial dimension.
 
   template <class T>
   Tensor<T> forward(const Tensor<T>& x) const {
@@ -113,18 +118,24 @@ LOCKSTEP_DETAIL_POOL_LAYER(AdaptiveMaxPool3d)
 
 namespace nn {
 
-/// These four are made from `(kernel_size, options)`. A 1-D layer takes [N, C, L] or [C, L], and a
-/// 3-D layer [N, C, D, H, W] or [C, D, H, W].
+/// Applies `max_pool1d` to [N, C, L] or [C, L].
 using MaxPool1d = detail::MaxPool1d<detail::MaxPool<1>>;
+/// Applies `max_pool3d` to [N, C, D, H, W] or [C, D, H, W].
 using MaxPool3d = detail::MaxPool3d<detail::MaxPool<3>>;
+/// Applies `avg_pool1d` to [N, C, L] or [C, L].
 using AvgPool1d = detail::AvgPool1d<detail::AvgPool<1>>;
+/// Applies `avg_pool3d` to [N, C, D, H, W] or [C, D, H, W].
 using AvgPool3d = detail::AvgPool3d<detail::AvgPool<3>>;
 
-/// These five are made from `output_size`, which is one number, or one for each spatial dimension.
+/// Applies `adaptive_avg_pool1d`.
 using AdaptiveAvgPool1d = detail::AdaptiveAvgPool1d<detail::AdaptivePool<1, false>>;
+/// Applies `adaptive_avg_pool3d`.
 using AdaptiveAvgPool3d = detail::AdaptiveAvgPool3d<detail::AdaptivePool<3, false>>;
+/// Applies `adaptive_max_pool1d`.
 using AdaptiveMaxPool1d = detail::AdaptiveMaxPool1d<detail::AdaptivePool<1, true>>;
+/// Applies `adaptive_max_pool2d`.
 using AdaptiveMaxPool2d = detail::AdaptiveMaxPool2d<detail::AdaptivePool<2, true>>;
+/// Applies `adaptive_max_pool3d`.
 using AdaptiveMaxPool3d = detail::AdaptiveMaxPool3d<detail::AdaptivePool<3, true>>;
 
 }  // namespace nn

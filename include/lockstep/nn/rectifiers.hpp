@@ -11,7 +11,7 @@ namespace lockstep::nn {
 
 /// Applies `elu`, as in `ELU{0.5}`.
 struct ELU {
-  double alpha = 1;
+  double alpha = 1;  ///< Negative inputs approach `-alpha`.
   LOCKSTEP_MODULE()
 
   template <class T>
@@ -63,8 +63,8 @@ struct LogSigmoid {
 
 /// Applies `softplus(x, beta, threshold)`.
 struct Softplus {
-  double beta = 1;
-  double threshold = 20;
+  double beta = 1;        ///< The greater it is, the closer the function is to a ReLU.
+  double threshold = 20;  ///< Where `beta * x` exceeds this, the result is `x`.
   LOCKSTEP_MODULE()
 
   template <class T>
@@ -76,7 +76,7 @@ struct Softplus {
 
 /// Applies `glu`, which halves the size of `dim`.
 struct GLU {
-  std::int64_t dim = -1;
+  std::int64_t dim = -1;  ///< Its size must be even.
   LOCKSTEP_MODULE()
 
   template <class T>
@@ -86,6 +86,7 @@ struct GLU {
   std::string extra_repr() const;
 };
 
+/// The options of `PReLU`.
 struct PReLUOptions {
   double init = 0.25;  ///< The first value of every slope.
 };
@@ -104,8 +105,8 @@ struct PReLU {
   }
   std::string extra_repr() const { return detail::concat("num_parameters=", num_parameters); }
 
-  std::int64_t num_parameters;
-  Parameter<T> weight;  ///< [num_parameters]
+  std::int64_t num_parameters;  ///< The number of slopes, which is 1 by default.
+  Parameter<T> weight;          ///< [num_parameters]
   LOCKSTEP_MODULE(weight)
 };
 

@@ -12,18 +12,23 @@
 namespace lockstep {
 namespace nn {
 
+/// The options of `LSTM` and `GRU`.
 struct RecurrentOptions {
+  /// The number of layers, each of which reads the output of the one before.
   std::int64_t num_layers = 1;
-  bool bias = true;
-  bool batch_first = false;  ///< Applies to the input and the output, but not to the state.
-  double dropout = 0;        ///< Applies between layers, in training only.
+  bool bias = true;  ///< Whether the layers have biases.
+  /// Puts the batch before the steps in the input and the output, but not in the state.
+  bool batch_first = false;
+  double dropout = 0;  ///< Applies between layers, in training only.
+  /// Also runs from the last step back, which doubles the output's features.
   bool bidirectional = false;
 };
 
-/// Has the fields of `RecurrentOptions`, and the nonlinearity.
+/// The options of `RNN`.
 struct RNNOptions {
-  std::int64_t num_layers = 1;
+  std::int64_t num_layers = 1;        ///< As in `RecurrentOptions`.
   std::string nonlinearity = "tanh";  ///< Or "relu".
+  /// `bias`, `batch_first`, `dropout` and `bidirectional` are as in `RecurrentOptions`.
   bool bias = true;
   bool batch_first = false;
   double dropout = 0;
@@ -52,12 +57,14 @@ class Recurrent {
   /// The parameters of one direction of one layer. Their keys end in `_l0`, `_l0_reverse`, `_l1`
   /// and so on, as in PyTorch.
   struct Weights {
-    Parameter<T> weight_ih;
-    Parameter<T> weight_hh;
+    Parameter<T> weight_ih;  ///< [gates * hidden_size, the layer's inputs]
+    Parameter<T> weight_hh;  ///< [gates * hidden_size, hidden_size]
+    /// `bias_ih` and `bias_hh` are [gates * hidden_size], or undefined without `bias`.
     Parameter<T> bias_ih;
     Parameter<T> bias_hh;
   };
 
+  /// `input_size`, `hidden_size` and `options` are the constructor's arguments.
   std::int64_t input_size;
   std::int64_t hidden_size;
   nn::RecurrentOptions options;
@@ -120,10 +127,12 @@ class Recurrent {
 
 namespace nn {
 
-/// The input is [steps, batch, input_size], or [batch, steps, input_size] with `batch_first`. The
-/// results are the last layer's `h` at every step, and the final state. A state has the shape
-/// [layers * directions, batch, hidden_size], so its batch is dimension 1. `DataParallel` joins a
-/// returned state along that dimension, and splits one that is passed as `along(1, h)`.
+/// Runs long short-term memory layers over a sequence, with `inputs` features in and `hidden` out
+/// for each direction. The input is [steps, batch, input_size], or [batch, steps, input_size] with
+/// `batch_first`. The results are the last layer's `h` at every step, and the final state. A state
+/// has the shape [layers * directions, batch, hidden_size], so its batch is dimension 1.
+/// `DataParallel` joins a returned state along that dimension, and splits one that is passed as
+/// `along(1, h)`.
 ///
 /// `lengths` has the shape [batch], may be on any device, and gives the length of each sequence.
 /// Past its end, a sequence's state no longer changes and its output is zero. The output keeps the
@@ -204,7 +213,7 @@ class RNN : public detail::Recurrent<T> {
            detail::setting("nonlinearity", nonlinearity, "tanh");
   }
 
-  std::string nonlinearity;
+  std::string nonlinearity;  ///< "tanh" or "relu".
   LOCKSTEP_DETAIL_MODULE_INTERFACE
 };
 

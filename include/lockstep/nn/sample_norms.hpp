@@ -9,12 +9,14 @@
 
 namespace lockstep::nn {
 
+/// The options of `GroupNorm`.
 struct GroupNormOptions {
-  double eps = 1e-5;
-  bool affine = true;
+  double eps = 1e-5;   ///< Is added to the variance.
+  bool affine = true;  ///< Whether the layer has a weight and a bias.
 };
 
-/// Normalises each group of channels separately in each sample. The input is [N, C, ...].
+/// Normalises each group of channels separately in each sample. The input is [N, C, ...]. `groups`
+/// must divide `channels`. Sharding rule: per sample.
 template <Floating T = float>
 struct GroupNorm {
   GroupNorm(std::int64_t groups, std::int64_t channels, const GroupNormOptions& settings = {})
@@ -35,21 +37,25 @@ struct GroupNorm {
                           detail::setting("affine", options.affine, true));
   }
 
+  /// `num_groups`, `num_channels` and `options` are the constructor's arguments.
   std::int64_t num_groups;
   std::int64_t num_channels;
   GroupNormOptions options;
+  /// `weight` and `bias` are [C], and start as ones and zeros. Without `affine` they are undefined.
   Parameter<T> weight;
   Parameter<T> bias;
   LOCKSTEP_MODULE(weight, bias)
 };
 
+/// The options of `LayerNorm`.
 struct LayerNormOptions {
-  double eps = 1e-5;
-  bool elementwise_affine = true;
-  bool bias = true;
+  double eps = 1e-5;               ///< Is added to the variance.
+  bool elementwise_affine = true;  ///< Whether the layer has a weight and a bias.
+  bool bias = true;                ///< False leaves out the bias alone.
 };
 
 /// Normalises over the last dimensions of the input, which must have the sizes `normalized_shape`.
+/// Sharding rule: per sample.
 template <Floating T = float>
 struct LayerNorm {
   explicit LayerNorm(const Shape& shape, const LayerNormOptions& settings = {})
@@ -69,20 +75,24 @@ struct LayerNorm {
                           detail::setting("bias", options.bias, true));
   }
 
+  /// `normalized_shape` and `options` are the constructor's arguments.
   Shape normalized_shape;
   LayerNormOptions options;
+  /// `weight` and `bias` have that shape, and start as ones and zeros. The options may leave them
+  /// undefined.
   Parameter<T> weight;
   Parameter<T> bias;
   LOCKSTEP_MODULE(weight, bias)
 };
 
+/// The options of `RMSNorm`.
 struct RMSNormOptions {
   std::optional<double> eps{};  ///< By default the machine epsilon of T, or of float for bfloat16.
-  bool elementwise_affine = true;
+  bool elementwise_affine = true;  ///< Whether the layer has a weight.
 };
 
 /// Divides by the root of the mean square over the last dimensions of the input, which must have
-/// the sizes `normalized_shape`.
+/// the sizes `normalized_shape`. Sharding rule: per sample.
 template <Floating T = float>
 struct RMSNorm {
   explicit RMSNorm(const Shape& shape, const RMSNormOptions& settings = {})
@@ -101,9 +111,10 @@ struct RMSNorm {
                           detail::setting("elementwise_affine", options.elementwise_affine, true));
   }
 
+  /// `normalized_shape` and `options` are the constructor's arguments.
   Shape normalized_shape;
   RMSNormOptions options;
-  Parameter<T> weight;
+  Parameter<T> weight;  ///< Has that shape and starts as ones, unless it is left undefined.
   LOCKSTEP_MODULE(weight)
 };
 

@@ -99,6 +99,11 @@ namespace nn {
 
 /// Runs its layers in order. A layer is a module or a function of one tensor, and its key is its
 /// index. A ReLU that follows a linear, convolutional or batch-norm layer is fused into that layer.
+/// `T` is deduced from the layers' parameters.
+/// ```cpp
+/// ls::nn::Sequential mlp{ls::nn::Linear<float>(784, 128), ls::nn::ReLU{},
+///                        ls::nn::Linear<float>(128, 10)};
+/// ```
 template <Floating T = float>
 class Sequential {
  public:
@@ -111,6 +116,7 @@ class Sequential {
     (push_back(std::move(layers)), ...);
   }
 
+  /// Appends a layer, and returns this module.
   template <class Layer>
   Sequential& push_back(Layer layer) {
     constexpr bool takes_reals = detail::TakesTensorOf<Layer, T>;
@@ -122,6 +128,7 @@ class Sequential {
     return *this;
   }
 
+  /// Returns the number of layers.
   std::size_t size() const { return layers_.size(); }
 
   /// Returns the layer at `index`. Throws unless its type is exactly `Layer`.

@@ -12,9 +12,10 @@
 // Layers that reshape, resize or pad their input. They have no parameters.
 namespace lockstep::nn {
 
+/// Applies `flatten`. By default it keeps the first dimension, so that [N, ...] gives a matrix.
 struct Flatten {
-  std::int64_t start_dim = 1;
-  std::int64_t end_dim = -1;
+  std::int64_t start_dim = 1;  ///< The first dimension that is merged.
+  std::int64_t end_dim = -1;   ///< The last one.
   LOCKSTEP_MODULE()
 
   template <class T>
@@ -26,10 +27,10 @@ struct Flatten {
   }
 };
 
-/// Splits dimension `dim` into `sizes`, of which one may be -1.
+/// Splits dimension `dim` into `sizes`, of which one may be -1. It applies `reshape`.
 struct Unflatten {
-  std::int64_t dim = 1;
-  Shape sizes{};
+  std::int64_t dim = 1;  ///< The dimension that is split.
+  Shape sizes{};         ///< The sizes that take its place.
   LOCKSTEP_MODULE()
 
   template <class T>
@@ -47,7 +48,7 @@ struct Unflatten {
 struct Upsample {
   explicit Upsample(InterpolateOptions settings) : options(std::move(settings)) {}
 
-  InterpolateOptions options;
+  InterpolateOptions options;  ///< As given to the constructor.
   LOCKSTEP_MODULE()
 
   template <class T>
@@ -57,9 +58,9 @@ struct Upsample {
   std::string extra_repr() const { return detail::interpolation_repr(options); }
 };
 
-/// Pads images with zeros. `padding` is {left, right, top, bottom}, or one amount for all four.
+/// Pads the last two dimensions with zeros, as in `ZeroPad2d{{1, 1, 2, 2}}`.
 struct ZeroPad2d {
-  Shape padding{};
+  Shape padding{};  ///< One amount, or {left, right, top, bottom}.
   LOCKSTEP_MODULE()
 
   template <class T>

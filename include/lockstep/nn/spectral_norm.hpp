@@ -10,10 +10,11 @@
 namespace lockstep {
 namespace nn {
 
+/// The options of `SpectralNorm`.
 struct SpectralNormOptions {
-  std::string name = "weight";  ///< The weight's key in the layer.
-  std::int64_t n_power_iterations = 1;
-  double eps = 1e-12;
+  std::string name = "weight";          ///< The weight's key in the layer.
+  std::int64_t n_power_iterations = 1;  ///< How often a call in training improves the estimate.
+  double eps = 1e-12;                   ///< The least length by which a singular vector is divided.
   /// The weight's dimension of outputs. The default is 0, or 1 for a transposed convolution.
   std::optional<std::int64_t> dim{};
   /// Follows PyTorch's `parametrizations.spectral_norm`, which has other keys than `weight_orig`,
@@ -45,10 +46,13 @@ Var divided_by_spectral_norm(const Var& weight, const SingularVectors& buffers,
 namespace nn {
 
 /// Runs a layer with its weight divided by an estimate of that weight's greatest singular value.
-/// Each call in training improves the estimate, so every replica must make the same calls.
+/// Each call in training improves the estimate, so every replica must make the same calls. A call
+/// for each sample of a vector is refused. It is called as the layer is, and files of both of
+/// PyTorch's forms load. Initialise the layer before wrapping it.
 template <Module Layer>
 class SpectralNorm : public detail::WithComputedWeight<Layer> {
  public:
+  /// The layer's element type.
   using Real = typename detail::ParameterOf<Layer>::value_type;
 
   explicit SpectralNorm(Layer wrapped, const SpectralNormOptions& settings = {})
@@ -77,7 +81,8 @@ class SpectralNorm : public detail::WithComputedWeight<Layer> {
                           std::forward<Arguments>(arguments)...);
   }
 
-  SpectralNormOptions options;
+  SpectralNormOptions options;  ///< As given to the constructor.
+  /// `weight_u` and `weight_v` are the estimates of the left and the right singular vector.
   Buffer<Real> weight_u;
   Buffer<Real> weight_v;
 
@@ -99,7 +104,8 @@ class SpectralNorm : public detail::WithComputedWeight<Layer> {
 
 namespace utils {
 
-/// Wraps a layer in a `SpectralNorm`.
+/// Wraps a layer in a `SpectralNorm`. The keys `weight_orig`, `weight_u` and `weight_v` take the
+/// place of `weight`.
 template <Module Layer>
 SpectralNorm<Layer> spectral_norm(Layer layer, const SpectralNormOptions& options = {}) {
   return SpectralNorm<Layer>(std::move(layer), options);
@@ -113,7 +119,9 @@ Layer remove_spectral_norm(const SpectralNorm<Layer>& normed) {
 
 namespace parametrizations {
 
-/// Wraps a layer with the keys and the steps of PyTorch's function of this name.
+/// Wraps a layer with the keys and the steps of PyTorch's function of this name. The keys are
+/// `parametrizations.weight.original`, `parametrizations.weight.0._u` and
+/// `parametrizations.weight.0._v`.
 template <Module Layer>
 SpectralNorm<Layer> spectral_norm(Layer layer, SpectralNormOptions options = {}) {
   options.parametrizations = true;

@@ -26,10 +26,12 @@ std::vector<Layer> clones_of_layer(const char* stack, const Layer& layer, std::i
 
 namespace nn {
 
+/// The options with which a `Transformer` is made.
 struct TransformerOptions {
-  std::int64_t num_encoder_layers = 6;
-  std::int64_t num_decoder_layers = 6;
-  // The other fields are those of `TransformerLayerOptions`.
+  std::int64_t num_encoder_layers = 6;  ///< The number of the encoder's layers.
+  std::int64_t num_decoder_layers = 6;  ///< The number of the decoder's layers.
+  /// `dim_feedforward`, `dropout`, `activation`, `layer_norm_eps`, `batch_first`, `norm_first` and
+  /// `bias` are as in `TransformerLayerOptions`.
   std::int64_t dim_feedforward = 2048;
   double dropout = 0.1;
   std::string activation = "relu";
@@ -39,26 +41,33 @@ struct TransformerOptions {
   bool bias = true;
 };
 
+/// The options of a call of `TransformerEncoder`, in braces or by position.
 struct TransformerEncoderCallOptions {
-  AnyTensor mask{};
+  AnyTensor mask{};  ///< Is every layer's `src_mask`.
+  /// `src_key_padding_mask` and `is_causal` are as in `TransformerEncoderLayerCallOptions`.
   AnyTensor src_key_padding_mask{};
   bool is_causal = false;
 };
 
+/// The options of a call of `Transformer`, in braces or by position. The masks are as in
+/// `MultiheadAttentionCallOptions`.
 struct TransformerCallOptions {
-  AnyTensor src_mask{};
-  AnyTensor tgt_mask{};
-  AnyTensor memory_mask{};
+  AnyTensor src_mask{};     ///< The `attn_mask` of the encoder's self-attention.
+  AnyTensor tgt_mask{};     ///< The `attn_mask` of the decoder's self-attention.
+  AnyTensor memory_mask{};  ///< The `attn_mask` of the decoder's attention to the encoder's output.
+  /// `src_key_padding_mask`, `tgt_key_padding_mask` and `memory_key_padding_mask` are the
+  /// `key_padding_mask` of those three.
   AnyTensor src_key_padding_mask{};
   AnyTensor tgt_key_padding_mask{};
   AnyTensor memory_key_padding_mask{};
+  /// `src_is_causal`, `tgt_is_causal` and `memory_is_causal` are their `is_causal`.
   bool src_is_causal = false;
   bool tgt_is_causal = false;
   bool memory_is_causal = false;
 };
 
 /// Runs `num_layers` clones of a layer, and then the norm if it has one. As in PyTorch, the clones
-/// start with equal weights.
+/// start with equal weights. It is called as the layer is.
 template <Floating T = float>
 struct TransformerEncoder {
   TransformerEncoder(const TransformerEncoderLayer<T>& layer, std::int64_t num_layers,
@@ -77,8 +86,8 @@ struct TransformerEncoder {
     return forward(src, TransformerEncoderCallOptions{mask, rest...});
   }
 
-  std::vector<TransformerEncoderLayer<T>> layers;
-  std::optional<LayerNorm<T>> norm;
+  std::vector<TransformerEncoderLayer<T>> layers;  ///< The clones, in the order in which they run.
+  std::optional<LayerNorm<T>> norm;                ///< Follows the last layer.
   LOCKSTEP_MODULE(layers, norm)
 
   Tensor<T> operator()(const Tensor<T>& src, const TransformerEncoderCallOptions& call) const {
@@ -106,8 +115,8 @@ struct TransformerDecoder {
     return forward(tgt, memory, TransformerDecoderCallOptions{tgt_mask, rest...});
   }
 
-  std::vector<TransformerDecoderLayer<T>> layers;
-  std::optional<LayerNorm<T>> norm;
+  std::vector<TransformerDecoderLayer<T>> layers;  ///< The clones, in the order in which they run.
+  std::optional<LayerNorm<T>> norm;                ///< Follows the last layer.
   LOCKSTEP_MODULE(layers, norm)
 
   Tensor<T> operator()(const Tensor<T>& tgt, const Tensor<T>& memory,
@@ -117,7 +126,8 @@ struct TransformerDecoder {
 };
 
 /// Encodes `src`, and decodes `tgt` with attention to the result. The output has the shape of
-/// `tgt`. Both stacks end in a norm, and every matrix starts from `xavier_uniform_`.
+/// `tgt`. Both stacks end in a norm, and every matrix starts from `xavier_uniform_`. Inputs and
+/// sharding are as in `MultiheadAttention`.
 template <Floating T = float>
 class Transformer {
  public:
@@ -147,8 +157,8 @@ class Transformer {
     return detail::typed<T>(detail::subsequent_mask(size, detail::dtype_of<T>, device));
   }
 
-  TransformerEncoder<T> encoder;
-  TransformerDecoder<T> decoder;
+  TransformerEncoder<T> encoder;  ///< Reads `src`.
+  TransformerDecoder<T> decoder;  ///< Reads `tgt` and the encoder's output.
   LOCKSTEP_MODULE(encoder, decoder)
 
   Tensor<T> operator()(const Tensor<T>& src, const Tensor<T>& tgt,

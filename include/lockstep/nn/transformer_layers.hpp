@@ -14,29 +14,38 @@
 namespace lockstep {
 namespace nn {
 
+/// The options with which a `TransformerEncoderLayer` or a `TransformerDecoderLayer` is made.
 struct TransformerLayerOptions {
-  std::int64_t dim_feedforward = 2048;
+  std::int64_t dim_feedforward = 2048;  ///< The features inside the feed-forward network.
+  /// Applies in training to the attention weights, after the activation, and to each branch's
+  /// output.
   double dropout = 0.1;
   /// Or "gelu". For any other, assign a function to the layer's `activation`.
   std::string activation = "relu";
-  double layer_norm_eps = 1e-5;
-  bool batch_first = false;
-  bool norm_first = false;  ///< Normalises each branch's input, and not the sum after it.
-  bool bias = true;
+  double layer_norm_eps = 1e-5;  ///< The `eps` of the norms.
+  bool batch_first = false;  ///< Puts the batch before the length, in the inputs and the output.
+  bool norm_first = false;   ///< Normalises each branch's input, and not the sum after it.
+  bool bias = true;          ///< Whether the linear layers and the norms have biases.
 };
 
+/// The options of a call of `TransformerEncoderLayer`, in braces or by position. The masks are as
+/// in `MultiheadAttentionCallOptions`.
 struct TransformerEncoderLayerCallOptions {
-  AnyTensor src_mask{};
-  AnyTensor src_key_padding_mask{};
+  AnyTensor src_mask{};              ///< [length, length] or [batch * heads, length, length].
+  AnyTensor src_key_padding_mask{};  ///< [batch, length], even without `batch_first`.
+  /// Position i sees only those up to i. Unlike in PyTorch, it needs no mask.
   bool is_causal = false;
 };
 
-/// The options of a call of a decoder, or of one of its layers.
+/// The options of a call of a decoder, or of one of its layers. They go in braces or by position,
+/// and the masks are as in `MultiheadAttentionCallOptions`.
 struct TransformerDecoderCallOptions {
-  AnyTensor tgt_mask{};
-  AnyTensor memory_mask{};
+  AnyTensor tgt_mask{};     ///< The `attn_mask` of the self-attention.
+  AnyTensor memory_mask{};  ///< The `attn_mask` of the attention to `memory`.
+  /// `tgt_key_padding_mask` and `memory_key_padding_mask` are the `key_padding_mask` of those two.
   AnyTensor tgt_key_padding_mask{};
   AnyTensor memory_key_padding_mask{};
+  /// `tgt_is_causal` and `memory_is_causal` are their `is_causal`.
   bool tgt_is_causal = false;
   bool memory_is_causal = false;
 };
@@ -73,15 +82,19 @@ struct TransformerLayer {
 
   std::string extra_repr() const { return norm_first ? "norm_first=true" : ""; }
 
-  nn::MultiheadAttention<T> self_attn;
+  nn::MultiheadAttention<T> self_attn;  ///< The attention of the input to itself.
+  /// `linear1`, `dropout` and `linear2` are the feed-forward network.
   nn::Linear<T> linear1;
   nn::Dropout dropout;
   nn::Linear<T> linear2;
+  /// `norm1` and `norm2` are the norms of the first and the second branch.
   nn::LayerNorm<T> norm1;
   nn::LayerNorm<T> norm2;
+  /// `dropout1` and `dropout2` apply to those branches' outputs.
   nn::Dropout dropout1;
   nn::Dropout dropout2;
-  bool norm_first;
+  bool norm_first;  ///< As in the options.
+  /// Follows `linear1`. Any function may be assigned.
   std::function<Tensor<T>(const Tensor<T>&)> activation;
 
  protected:
@@ -108,7 +121,9 @@ struct TransformerLayer {
 
 namespace nn {
 
-/// Self-attention and then a feed-forward network, each with a residual connection and a norm.
+/// Self-attention and then a feed-forward network, each with a residual connection and a norm. The
+/// output has the input's shape, with `d_model` features. Inputs and sharding are as in
+/// `MultiheadAttention`.
 template <Floating T = float>
 struct TransformerEncoderLayer : detail::TransformerLayer<T> {
   TransformerEncoderLayer(std::int64_t d_model, std::int64_t nhead,
@@ -142,7 +157,7 @@ struct TransformerEncoderLayer : detail::TransformerLayer<T> {
 };
 
 /// Has attention to `memory`, which is the encoder's output, between the two parts of an encoder's
-/// layer.
+/// layer. The output has the shape of `tgt`.
 template <Floating T = float>
 struct TransformerDecoderLayer : detail::TransformerLayer<T> {
   TransformerDecoderLayer(std::int64_t d_model, std::int64_t nhead,
@@ -166,7 +181,8 @@ struct TransformerDecoderLayer : detail::TransformerLayer<T> {
     return forward(tgt, memory, TransformerDecoderCallOptions{tgt_mask, rest...});
   }
 
-  MultiheadAttention<T> multihead_attn;
+  MultiheadAttention<T> multihead_attn;  ///< The attention to `memory`, which is the second branch.
+  /// `norm3` and `dropout3` belong to the feed-forward network, which is the third.
   LayerNorm<T> norm3;
   Dropout dropout3;
 

@@ -19,6 +19,7 @@ Var with_magnitudes(const Var& v, const Var& g, std::optional<std::int64_t> dim)
 
 namespace nn {
 
+/// The options of `WeightNorm`.
 struct WeightNormOptions {
   std::string name = "weight";  ///< The weight's key in the layer.
   /// Each index of this dimension has a norm of its own. With none, or with -1 as in PyTorch, there
@@ -29,9 +30,11 @@ struct WeightNormOptions {
 };
 
 /// Runs a layer with the weight `g * v / norm(v)`. The layer's own parameter is `v`, and `g` starts
-/// as its norm, so the layer starts as it was.
+/// as its norm, so the layer starts as it was. Initialise the layer before wrapping it. It is
+/// called as the layer is, and files of both of PyTorch's forms load.
 template <Module Layer>
 struct WeightNorm : detail::WithComputedWeight<Layer> {
+  /// The layer's element type.
   using Real = typename detail::ParameterOf<Layer>::value_type;
 
   explicit WeightNorm(Layer wrapped, const WeightNormOptions& settings = {})
@@ -52,8 +55,8 @@ struct WeightNorm : detail::WithComputedWeight<Layer> {
     return this->run_with(weight(), is_training(), std::forward<Arguments>(arguments)...);
   }
 
-  WeightNormOptions options;
-  Parameter<Real> weight_g;
+  WeightNormOptions options;  ///< As given to the constructor.
+  Parameter<Real> weight_g;   ///< The norms that the weight is given.
 
   void lockstep_list(detail::Inventory& inventory, const std::string& prefix) {
     const std::string stem = detail::key_stem(prefix, options.name, options.parametrizations);
@@ -65,7 +68,10 @@ struct WeightNorm : detail::WithComputedWeight<Layer> {
 
 namespace utils {
 
-/// Wraps a layer in a `WeightNorm`.
+/// Wraps a layer in a `WeightNorm`. The keys `weight_g` and `weight_v` take the place of `weight`.
+/// ```cpp
+/// auto normed = ls::nn::utils::weight_norm(ls::nn::Linear<float>(20, 40));
+/// ```
 template <Module Layer>
 WeightNorm<Layer> weight_norm(Layer layer, const WeightNormOptions& options = {}) {
   return WeightNorm<Layer>(std::move(layer), options);
@@ -79,7 +85,8 @@ Layer remove_weight_norm(const WeightNorm<Layer>& normed) {
 
 namespace parametrizations {
 
-/// Wraps a layer with the keys of PyTorch's function of this name.
+/// Wraps a layer with the keys of PyTorch's function of this name. They are
+/// `parametrizations.weight.original0` and `parametrizations.weight.original1`.
 template <Module Layer>
 WeightNorm<Layer> weight_norm(Layer layer, WeightNormOptions options = {}) {
   options.parametrizations = true;

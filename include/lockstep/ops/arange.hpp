@@ -40,7 +40,10 @@ using RangeOf =
 
 }  // namespace detail
 
-/// Returns `start`, `start + step` and so on, up to but not including `end`.
+/// Returns `start`, `start + step` and so on, up to but not including `end`. By default `start` is
+/// 0 and `step` is 1. Unless `T` is given, it is `std::int64_t` if all arguments are integers, and
+/// float if not. Sharding rule: constant. So `arange(x.size(0))` counts from 0 on every replica,
+/// and `own_rows(arange(batch_size()))` gives the positions in the whole batch.
 template <class T = void, Number Start, Number End, Number Step>
 Tensor<detail::RangeOf<T, Start, End, Step>> arange(Start start, End end, Step step,
                                                     Device device = detail::default_device()) {

@@ -26,6 +26,10 @@ constexpr void require_division() {
 
 }  // namespace detail
 
+/// `+`, `-`, `*` and `/` take two tensors of one element type, which are broadcast, or a tensor and
+/// a number in either order. Unlike in PyTorch, types never promote: `/` on integers, and an
+/// integer tensor with a real number, do not compile. `bool` has no arithmetic. Sharding rule:
+/// elementwise.
 template <class A, class B>
   requires detail::Operands<A, B>
 Tensor<detail::ElementOf<A, B>> operator+(const A& a, const B& b) {
@@ -54,12 +58,14 @@ Tensor<detail::ElementOf<A, B>> operator/(const A& a, const B& b) {
   return detail::typed<detail::ElementOf<A, B>>(detail::div(a, b));
 }
 
+/// Negates each element. Sharding rule: elementwise.
 template <class T>
 Tensor<T> operator-(const Tensor<T>& x) {
   detail::require_numbers<T>();
   return detail::typed<T>(detail::neg(detail::var(x)));
 }
 
+/// Computes `x * x`, also for integers. Sharding rule: elementwise.
 template <class T>
 Tensor<T> square(const Tensor<T>& x) {
   return x * x;

@@ -6,6 +6,7 @@
 
 namespace lockstep {
 
+/// The options of `scaled_dot_product_attention`.
 struct AttentionOptions {
   /// Broadcasts to the scores, [..., heads, queries, keys]. A mask of `bool` is true where a query
   /// sees a key. A real one is added to the scores, and may require a gradient.
@@ -32,7 +33,15 @@ Var scaled_dot_product_attention(const Var& query, const Var& key, const Var& va
 /// Returns `softmax(scale * query * key^T + mask) * value`, for a query [..., queries, size], a key
 /// [..., keys, size] and a value [..., keys, value size], whose leading dimensions broadcast. A
 /// query from which the mask hides every key gets zeros. Memory is linear in the lengths, except in
-/// a backward with `create_graph`. The result's dimensions lie in memory as the query's do.
+/// a backward with `create_graph`. The result's dimensions lie in memory as the query's do. See
+/// docs/attention.md.
+///
+/// Sharding rule: per sample, with the rows in any dimension before the last two. Dropout is one
+/// device's.
+/// ```cpp
+/// auto heads = ls::randn({8, 4, 100, 64});
+/// auto attended = scaled_dot_product_attention(heads, heads, heads, {.is_causal = true});
+/// ```
 template <class... T>
 Tensor<T...> scaled_dot_product_attention(const Tensor<T...>& query, const Tensor<T...>& key,
                                           const Tensor<T...>& value,

@@ -17,18 +17,21 @@ template <Floating T = float>
 struct Beta {
   Beta(double alpha, double beta) : concentration1(alpha), concentration0(beta) {}
 
-  /// Inside a replica, this is one draw that all replicas share.
+  /// Draws a tensor of `shape`, or by default one number. Sharding rule: shared draw.
+  /// ```cpp
+  /// auto lambda = ls::distributions::Beta(0.2, 0.2).sample();
+  /// ```
   Tensor<T> sample(const Shape& shape = {}, Device device = detail::default_device()) const {
     return drawn(detail::shared_target("Beta", shape, device));
   }
 
-  /// Draws `[x.size(0), tail_shape...]`, with the same numbers on any number of devices.
+  /// Draws `[x.size(0), tail_shape...]`. Sharding rule: draw by position.
   Tensor<T> sample_rows(const AnyTensor& x, const Shape& tail_shape = {}) const {
     return drawn(detail::target_of_rows("Beta", detail::var(x), tail_shape));
   }
 
-  double concentration1;
-  double concentration0;
+  double concentration1;  ///< The first argument, often called alpha.
+  double concentration0;  ///< The second argument, often called beta.
 
  private:
   Tensor<T> drawn(const detail::DrawTarget& target) const {

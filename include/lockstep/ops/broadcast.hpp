@@ -42,7 +42,9 @@ using SumOf = std::conditional_t<Floating<T>, T, std::int64_t>;
 }  // namespace detail
 
 /// Returns a view that repeats dimensions of size 1 and adds leading dimensions. A size of -1 keeps
-/// the size that `x` has.
+/// the size that `x` has. Sharding rule: view. To give a shared tensor the rows, prefer
+/// `expand_as`: a size that equals the shard's may do so by chance, so summing over it or returning
+/// it draws a warning.
 template <class T>
 Tensor<T> expand(const Tensor<T>& x, const Shape& shape) {
   return detail::typed<T>(detail::expand(detail::var(x), shape));
@@ -55,6 +57,7 @@ Tensor<T> expand_as(const Tensor<T>& x, const AnyTensor& other) {
 }
 
 /// Sums over `dims`, or over all dimensions if none is given. Integers and bools give std::int64_t.
+/// Sharding rule: sum.
 template <class T>
 Tensor<detail::SumOf<T>> sum(const Tensor<T>& x, const Shape& dims = {}, bool keepdim = false) {
   return detail::typed<detail::SumOf<T>>(detail::sum(detail::var(x), dims, keepdim));

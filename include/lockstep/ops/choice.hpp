@@ -18,7 +18,9 @@ Var clamp(const Var& x, std::optional<Scalar> low, std::optional<Scalar> high);
 
 }  // namespace detail
 
-/// Takes `a` where `condition` is true, and `b` elsewhere. One of the two may be a number.
+/// Takes `a` where `condition` is true, and `b` elsewhere. One of the two may be a number. All
+/// three are broadcast. A number that an integer tensor cannot hold is refused, and a finite one
+/// stays finite in a real tensor. Sharding rule: elementwise.
 template <class A, class B>
   requires detail::Operands<A, B>
 Tensor<detail::ElementOf<A, B>> where(const Tensor<bool>& condition, const A& a, const B& b) {
@@ -26,11 +28,16 @@ Tensor<detail::ElementOf<A, B>> where(const Tensor<bool>& condition, const A& a,
   return detail::typed<detail::ElementOf<A, B>>(detail::where(detail::var(condition), a, b));
 }
 
+/// Returns `where(mask, value, x)`. A finite `value` stays finite, so a fully masked softmax is
+/// uniform. Sharding rule: elementwise.
 template <class T, Number Value>
 Tensor<T> masked_fill(const Tensor<T>& x, const Tensor<bool>& mask, Value value) {
   return where(mask, value, x);
 }
 
+/// `maximum` and `minimum` take the greater or the lesser of each pair of elements, or NaN if
+/// either is. Equal elements get half of the gradient each. Broadcasting and numbers are as in
+/// `where`. Sharding rule: elementwise.
 template <class A, class B>
   requires detail::Operands<A, B>
 Tensor<detail::ElementOf<A, B>> maximum(const A& a, const B& b) {
@@ -45,7 +52,9 @@ Tensor<detail::ElementOf<A, B>> minimum(const A& a, const B& b) {
   return detail::typed<detail::ElementOf<A, B>>(detail::minimum(a, b));
 }
 
-/// Either bound may be `{}` or `std::nullopt`.
+/// Limits each element to the range from `min` to `max`. One of the bounds may be `{}` or
+/// `std::nullopt`, and those of an integer tensor must be integers that it can hold. An element on
+/// a bound keeps its gradient. Sharding rule: elementwise.
 template <class T>
 Tensor<T> clamp(const Tensor<T>& x, std::optional<detail::Scalar> min,
                 std::optional<detail::Scalar> max = {}) {

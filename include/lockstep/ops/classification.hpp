@@ -13,19 +13,26 @@ inline constexpr std::int64_t default_ignore_index = -100;
 
 }  // namespace detail
 
+/// The options of `cross_entropy`.
 struct CrossEntropyOptions {
   AnyTensor weight{};  ///< Per class. The mean then divides by the labels' total weight.
+  /// A label that adds no loss, and is not counted in the mean. It is for labels only, and not for
+  /// probabilities.
   std::int64_t ignore_index = detail::default_ignore_index;
-  Reduction reduction = Reduction::mean;
+  Reduction reduction = Reduction::mean;  ///< How the samples' losses are combined.
+  /// The part of each target that is spread evenly over the classes, from 0 to 1.
   double label_smoothing = 0;
 };
 
+/// The options of `nll_loss`.
 struct NllLossOptions {
   AnyTensor weight{};  ///< Per class. The mean then divides by the labels' total weight.
+  /// A label that adds no loss, and is not counted in the mean.
   std::int64_t ignore_index = detail::default_ignore_index;
-  Reduction reduction = Reduction::mean;
+  Reduction reduction = Reduction::mean;  ///< How the samples' losses are combined.
 };
 
+/// The options of `accuracy`.
 struct AccuracyOptions {
   std::int64_t ignore_index = detail::default_ignore_index;  ///< This label is not counted.
 };
@@ -42,6 +49,12 @@ Var accuracy(const Var& logits, const Var& labels, const AccuracyOptions& option
 /// labels, in that shape without C, or probabilities in the shape of the logits. The loss of
 /// bfloat16 logits is float. With labels, backward writes the gradient over the logits if no tensor
 /// refers to them any more.
+///
+/// Labels are `std::int64_t`. One that is out of range is an error, which a GPU reports at the next
+/// wait. Sharding rule: loss.
+/// ```cpp
+/// auto smoothed = cross_entropy(net(x), y, {.label_smoothing = 0.1});
+/// ```
 template <class T, class Target>
 Tensor<detail::Wide<T>> cross_entropy(const Tensor<T>& logits, const Tensor<Target>& target,
                                       const CrossEntropyOptions& options = {}) {
@@ -52,7 +65,7 @@ Tensor<detail::Wide<T>> cross_entropy(const Tensor<T>& logits, const Tensor<Targ
 }
 
 /// Returns the negative log-likelihood loss. `log_probabilities` are [N, C, ...] or [C], and
-/// `target` holds labels in that shape without C.
+/// `target` holds labels in that shape without C. Sharding rule: loss.
 template <class T, class Label>
 Tensor<detail::Wide<T>> nll_loss(const Tensor<T>& log_probabilities, const Tensor<Label>& target,
                                  const NllLossOptions& options = {}) {
@@ -63,7 +76,8 @@ Tensor<detail::Wide<T>> nll_loss(const Tensor<T>& log_probabilities, const Tenso
 }
 
 /// Returns the fraction of labels whose class has the greatest logit. Inside a replica it is the
-/// fraction of the whole batch, which takes a collective.
+/// fraction of the whole batch, which takes a collective. The shapes are those of `cross_entropy`
+/// with labels.
 template <class T, class Label>
 Tensor<detail::Wide<T>> accuracy(const Tensor<T>& logits, const Tensor<Label>& labels,
                                  const AccuracyOptions& options = {}) {

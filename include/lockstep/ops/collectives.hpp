@@ -34,7 +34,8 @@ inline LocalBatch local_batch(const char* operation) {
 
 }  // namespace detail
 
-/// Sums all elements of all shards.
+/// Sums all elements of all shards. It also completes a partial sum. Without a wrapper it is `sum`.
+/// Sharding rule: collective.
 template <class T>
 Tensor<detail::SumOf<T>> batch_sum(const Tensor<T>& x) {
   return detail::typed<detail::SumOf<T>>(detail::batch_sum(detail::var(x)));
@@ -49,13 +50,16 @@ Tensor<detail::SumOf<T>> batch_sum(const Tensor<T>& x, const Shape& dims, bool k
       detail::batch_sum(value, {"batch_sum", value, dims, keepdim}));
 }
 
-/// Averages all elements of all shards.
+/// Averages all elements of all shards. Without a wrapper it is `mean`. Sharding rule: collective.
 template <class T>
 Tensor<T> batch_mean(const Tensor<T>& x) {
   return detail::on_reals(&detail::batch_mean, x, detail::ReducedDims::all());
 }
 
 /// Averages over `dims`, which must include the sharded dimension.
+/// ```cpp
+/// auto centred = x - batch_mean(x, {0});
+/// ```
 template <class T>
 Tensor<T> batch_mean(const Tensor<T>& x, const Shape& dims, bool keepdim = false) {
   return detail::on_reals(&detail::batch_mean, x,
@@ -63,7 +67,8 @@ Tensor<T> batch_mean(const Tensor<T>& x, const Shape& dims, bool keepdim = false
 }
 
 /// Returns a copy of the rows of all shards, in order, on every replica. Local tensors are joined
-/// along dimension 0.
+/// along dimension 0. It is differentiable, and without a wrapper it copies `x`. Sharding rule:
+/// collective.
 template <class T>
 Tensor<T> all_gather(const Tensor<T>& x) {
   return detail::typed<T>(detail::all_gather(detail::var(x)));

@@ -18,6 +18,9 @@ Var logical_not(const Var& x);
 
 }  // namespace detail
 
+/// `==`, `!=`, `<`, `<=`, `>` and `>=` compare two tensors of one element type, which are
+/// broadcast, or a tensor and a number in either order. `bool` has no order. The result has no
+/// gradient. Sharding rule: elementwise.
 template <class A, class B>
   requires detail::Operands<A, B>
 Tensor<bool> operator==(const A& a, const B& b) {
@@ -60,6 +63,8 @@ Tensor<bool> operator>=(const A& a, const B& b) {
   return detail::typed<bool>(detail::ge(a, b));
 }
 
+/// `&&`, `||` and `!` are the logical operations on each element. The operands are broadcast, and
+/// both are always evaluated. Sharding rule: elementwise.
 inline Tensor<bool> operator&&(const Tensor<bool>& a, const Tensor<bool>& b) {
   return detail::typed<bool>(detail::logical_and(a, b));
 }
@@ -70,7 +75,8 @@ inline Tensor<bool> operator!(const Tensor<bool>& x) {
   return detail::typed<bool>(detail::logical_not(detail::var(x)));
 }
 
-// PyTorch writes the logical operations with the bitwise operators.
+/// `&`, `|`, `^` and `~` are PyTorch's spellings of and, or, exclusive or and not. Integer tensors
+/// have no bitwise operations. Sharding rule: elementwise.
 inline Tensor<bool> operator&(const Tensor<bool>& a, const Tensor<bool>& b) { return a && b; }
 inline Tensor<bool> operator|(const Tensor<bool>& a, const Tensor<bool>& b) { return a || b; }
 inline Tensor<bool> operator^(const Tensor<bool>& a, const Tensor<bool>& b) { return a != b; }

@@ -29,6 +29,11 @@ Var conv_transpose(int spatial, const Var& x, const Var& weight, const Var& bias
 
 /// Cross-correlates [N, C, H, W] or [C, H, W] with a weight [K, C / groups, R, S]. The result's
 /// memory is channels-last. An argument with another layout is copied.
+///
+/// `bias` is [K], `padding` adds zeros on both sides, and `groups` must divide C and K. The result
+/// is [N, K, h, w], where `h = (H + 2 * padding - dilation * (R - 1) - 1) / stride + 1`, and `w`
+/// likewise. Sharding rule: per sample. A batch that is folded into the channels, with groups and
+/// filters for each sample, stays exact too.
 template <Floating T>
 Tensor<T> conv2d(const Tensor<T>& x, const Tensor<T>& weight,
                  const detail::OptionalTensor<T>& bias = {}, Pair stride = 1, Pair padding = 0,
@@ -38,7 +43,8 @@ Tensor<T> conv2d(const Tensor<T>& x, const Tensor<T>& weight,
       detail::convolution(2, var(x), var(weight), var(bias), {stride, padding, dilation, groups}));
 }
 
-/// Like `conv2d`, for [N, C, L] or [C, L] with a weight [K, C / groups, S].
+/// Like `conv2d`, for [N, C, L] or [C, L] with a weight [K, C / groups, S]. Sharding rule: per
+/// sample.
 template <Floating T>
 Tensor<T> conv1d(const Tensor<T>& x, const Tensor<T>& weight,
                  const detail::OptionalTensor<T>& bias = {}, std::int64_t stride = 1,
@@ -50,7 +56,7 @@ Tensor<T> conv1d(const Tensor<T>& x, const Tensor<T>& weight,
 }
 
 /// Like `conv2d`, for [N, C, D, H, W] or [C, D, H, W] with a weight [K, C / groups, Q, R, S]. A
-/// size is one number, or {depth, height, width}.
+/// size is one number, or {depth, height, width}. Sharding rule: per sample.
 template <class... T>
 Tensor<T...> conv3d(const Tensor<T...>& x, const Tensor<T...>& weight,
                     const std::type_identity_t<Tensor<T...>>& bias = {}, const Shape& stride = 1,
@@ -64,7 +70,9 @@ Tensor<T...> conv3d(const Tensor<T...>& x, const Tensor<T...>& weight,
 
 /// Applies the adjoint of `conv2d`, with a weight [C, K / groups, R, S]. `conv2d` maps several
 /// sizes to the size of `x`, and `output_padding` chooses among them by adding rows and columns on
-/// one side.
+/// one side. It must be below the stride or the dilation. `x` is [N, C, H, W] or [C, H, W], and the
+/// result has K channels and the height `(H - 1) * stride - 2 * padding + dilation * (R - 1) +
+/// output_padding + 1`. Sharding rule: per sample.
 template <Floating T>
 Tensor<T> conv_transpose2d(const Tensor<T>& x, const Tensor<T>& weight,
                            const detail::OptionalTensor<T>& bias = {}, Pair stride = 1,
@@ -77,6 +85,7 @@ Tensor<T> conv_transpose2d(const Tensor<T>& x, const Tensor<T>& weight,
 }
 
 /// Like `conv_transpose2d`, for [N, C, L] or [C, L] with a weight [C, K / groups, S].
+/// Sharding rule: per sample.
 template <class... T>
 Tensor<T...> conv_transpose1d(const Tensor<T...>& x, const Tensor<T...>& weight,
                               const std::type_identity_t<Tensor<T...>>& bias = {},
@@ -92,7 +101,8 @@ Tensor<T...> conv_transpose1d(const Tensor<T...>& x, const Tensor<T...>& weight,
 }
 
 /// Like `conv_transpose2d`, for [N, C, D, H, W] or [C, D, H, W] with a weight
-/// [C, K / groups, Q, R, S]. A size is one number, or {depth, height, width}.
+/// [C, K / groups, Q, R, S]. A size is one number, or {depth, height, width}. Sharding rule: per
+/// sample.
 template <class... T>
 Tensor<T...> conv_transpose3d(const Tensor<T...>& x, const Tensor<T...>& weight,
                               const std::type_identity_t<Tensor<T...>>& bias = {},

@@ -16,6 +16,7 @@
 // Lets a user define an operation by its forward and backward functions.
 namespace lockstep {
 
+/// The options of `custom_op`.
 struct CustomOpOptions {
   /// Promises that each row of the result depends only on the same row of the sharded inputs, and
   /// that the rows stay in the same dimension. Without this promise, a replica cannot use the
@@ -127,7 +128,14 @@ class CustomOp {
 /// array or vector of tensors. An undefined tensor means that an input has no gradient.
 ///
 /// Second derivatives work if `backward` uses only lockstep's operations, and throw otherwise.
-/// Replicas call both functions from several threads at once.
+/// Replicas call both functions from several threads at once. See
+/// docs/cuda-project.md#your-own-kernels.
+/// ```cpp
+/// auto cube = ls::custom_op(
+///     "cube", [](const ls::Tensor<float>& in) { return in * in * in; },
+///     [](const ls::Tensor<float>& g, const ls::Tensor<float>& in) { return 3 * g * in * in; },
+///     {.is_rowwise = true});
+/// ```
 template <class Forward, class Backward>
 CustomOp<Forward, Backward> custom_op(std::string_view name, Forward forward, Backward backward,
                                       const CustomOpOptions& options = {}) {

@@ -26,13 +26,14 @@ Var one_hot(const Var& labels, std::int64_t classes);
 }  // namespace detail
 
 /// Of a vector, returns the square matrix that has it on `diagonal`. Of a matrix, returns a copy of
-/// that diagonal. The main diagonal is 0, and those above it are positive.
+/// that diagonal. The main diagonal is 0, and those above it are positive. Inside a replica, the
+/// result is mixed if `x` holds rows.
 template <class... T>
 Tensor<T...> diag(const Tensor<T...>& x, std::int64_t diagonal = 0) {
   return detail::typed<T...>(detail::diag(detail::var(x), diagonal));
 }
 
-/// Makes the [n, n] identity matrix.
+/// Makes the [n, n] identity matrix. Sharding rule: constant.
 template <class T = float>
 Tensor<T> eye(detail::SizeArgument n, Device device = detail::default_device()) {
   return detail::typed<T>(detail::eye(n.value, n.value, detail::dtype_of<T>, device));
@@ -46,7 +47,8 @@ Tensor<T> eye(detail::SizeArgument n, std::int64_t m, Device device = detail::de
 
 /// Adds a last dimension of `num_classes`, which is 1 at each label and 0 elsewhere. A label that
 /// is out of range throws, as an index does. -1 stands for one more than the greatest label of the
-/// whole batch, and finding that waits for the device and for the other replicas.
+/// whole batch, and finding that waits for the device and for the other replicas. The labels and
+/// the result are `std::int64_t`. Sharding rule: per sample.
 template <class... T>
 Tensor<T...> one_hot(const Tensor<T...>& labels, std::int64_t num_classes = -1) {
   detail::require_index<T...>();

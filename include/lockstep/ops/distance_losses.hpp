@@ -6,17 +6,19 @@
 // bfloat16 input is float.
 namespace lockstep {
 
+/// The options of `triplet_margin_loss`.
 struct TripletMarginOptions {
-  double margin = 1;
-  double p = 2;  ///< This and `eps` are those of `pairwise_distance`.
-  double eps = 1e-6;
+  double margin = 1;  ///< How much further than the positive the negative should be.
+  double p = 2;       ///< The order of the norm in `pairwise_distance`.
+  double eps = 1e-6;  ///< Is added to the differences in `pairwise_distance`.
   bool swap = false;  ///< Takes the negative's distance from the positive where that is less.
-  Reduction reduction = Reduction::mean;
+  Reduction reduction = Reduction::mean;  ///< How the triplets' losses are combined.
 };
 
+/// The options of `cosine_embedding_loss`.
 struct CosineEmbeddingOptions {
   double margin = 0;  ///< The cosine below which a dissimilar pair costs nothing.
-  Reduction reduction = Reduction::mean;
+  Reduction reduction = Reduction::mean;  ///< How the pairs' losses are combined.
 };
 
 namespace detail {
@@ -30,6 +32,7 @@ Var cosine_embedding_loss(const Var& input1, const Var& input2, const Var& targe
 }  // namespace detail
 
 /// Returns the `p`-norm of `x1 - x2 + eps` along the last dimension. The two are broadcast.
+/// Sharding rule: reduction.
 template <class... T, class U>
 Tensor<T...> pairwise_distance(const Tensor<T...>& x1, const Tensor<U>& x2, double p = 2,
                                double eps = 1e-6, bool keepdim = false) {
@@ -37,8 +40,9 @@ Tensor<T...> pairwise_distance(const Tensor<T...>& x1, const Tensor<U>& x2, doub
   return detail::on_reals(&detail::pairwise_distance, x1, detail::var(x2), p, eps, keepdim);
 }
 
-/// Computes `max(d(anchor, positive) - d(anchor, negative) + margin, 0)` for each triplet, where
-/// `d` is `pairwise_distance`. All three are [N, D], or have another equal number of dimensions.
+/// Computes `max(d(anchor, positive) - d(anchor, negative) + margin,
+/// 0)` for each triplet, where `d` is `pairwise_distance`. All three are [N, D], or have another
+/// equal number of dimensions. Sharding rule: loss.
 template <class... T, class U, class V>
 Tensor<detail::Wide<U>> triplet_margin_loss(const Tensor<T...>& anchor, const Tensor<U>& positive,
                                             const Tensor<V>& negative,
@@ -50,6 +54,7 @@ Tensor<detail::Wide<U>> triplet_margin_loss(const Tensor<T...>& anchor, const Te
 
 /// Computes `1 - cos` for a pair whose target is 1, `max(cos - margin, 0)` for one whose target is
 /// -1, and 0 for any other. The inputs are [N, D] and `target`, of any type, is [N]; or [D] and [].
+/// Sharding rule: loss.
 template <class... T, class U, class V>
 Tensor<detail::Wide<U>> cosine_embedding_loss(const Tensor<T...>& input1, const Tensor<U>& input2,
                                               const Tensor<V>& target,

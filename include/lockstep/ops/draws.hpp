@@ -39,7 +39,8 @@ Var bernoulli(DrawTarget target, double p, DType dtype);
 
 }  // namespace detail
 
-/// Draws integers uniformly from [low, high), which may hold up to 2^53 of them.
+/// Draws integers uniformly from [low, high), which may hold up to 2^53 of them. Without `low` they
+/// start at 0. Sharding rule: shared draw.
 template <class T = std::int64_t>
 Tensor<T> randint(std::int64_t low, std::int64_t high, const Shape& shape,
                   Device device = detail::default_device()) {
@@ -47,26 +48,26 @@ Tensor<T> randint(std::int64_t low, std::int64_t high, const Shape& shape,
                                           high, detail::dtype_of<T>));
 }
 
-/// Draws them from [0, high).
 template <class T = std::int64_t>
 Tensor<T> randint(std::int64_t high, const Shape& shape, Device device = detail::default_device()) {
   return lockstep::randint<T>(0, high, shape, device);
 }
 
-/// Draws integers from [low, high), with the shape, type and rows of `x`.
+/// Draws integers as `randint` does, with the shape, type and device of `x`. Sharding rule: draw by
+/// position.
 template <class... T>
 Tensor<T...> randint_like(const Tensor<T...>& x, std::int64_t low, std::int64_t high) {
   return detail::typed<T...>(
       detail::randint(detail::target_like("randint_like", detail::var(x)), low, high, x.dtype()));
 }
 
-/// Draws them from [0, high).
 template <class... T>
 Tensor<T...> randint_like(const Tensor<T...>& x, std::int64_t high) {
   return lockstep::randint_like(x, 0, high);
 }
 
-/// Draws integers from [low, high), with the shape `[x.size(0), tail_shape...]`.
+/// Draws integers from [low, high), with the shape `[x.size(0), tail_shape...]`. Sharding rule:
+/// draw by position.
 template <class... T>
 Tensor<std::int64_t> randint_rows(const Tensor<T...>& x, std::int64_t low, std::int64_t high,
                                   const Shape& tail_shape = {}) {
@@ -75,6 +76,7 @@ Tensor<std::int64_t> randint_rows(const Tensor<T...>& x, std::int64_t low, std::
 }
 
 /// Returns the integers below `n` in a random order. They are shuffled on the host, and uploaded.
+/// Sharding rule: shared draw.
 template <class T = std::int64_t>
 Tensor<T> randperm(std::int64_t n, Device device = detail::default_device()) {
   return detail::typed<T>(
@@ -82,14 +84,15 @@ Tensor<T> randperm(std::int64_t n, Device device = detail::default_device()) {
 }
 
 /// Returns this replica's `x.size(0)` entries of a random permutation of the whole batch's rows.
-/// They are positions in `all_gather(x)`.
+/// They are positions in `all_gather(x)`. Sharding rule: draw by position.
 template <class... T>
 Tensor<std::int64_t> randperm_rows(const Tensor<T...>& x) {
   return detail::typed<std::int64_t>(
       detail::randperm(detail::target_of_rows("randperm_rows", detail::var(x), {}), DType::int64));
 }
 
-/// Draws 1 with the probability in each element of `p`, and otherwise 0. It has no gradient.
+/// Draws 1 with the probability in each element of `p`, and otherwise 0. It has no gradient. A GPU
+/// reports a bad probability at the next wait. Sharding rule: draw by position.
 template <class... T>
 Tensor<T...> bernoulli(const Tensor<T...>& p) {
   detail::require_real<T...>();
@@ -97,13 +100,15 @@ Tensor<T...> bernoulli(const Tensor<T...>& p) {
 }
 
 /// Draws 1 with probability `p`, and otherwise 0, with the shape, type and rows of `x`.
+/// Sharding rule: draw by position.
 template <class... T>
 Tensor<T...> bernoulli(const Tensor<T...>& x, double p) {
   return detail::typed<T...>(
       detail::bernoulli(detail::target_like("bernoulli", detail::var(x)), p, x.dtype()));
 }
 
-/// Does the same with the shape `[x.size(0), tail_shape...]`. It gives float if `x` holds integers.
+/// Draws 1 with probability `p`, and otherwise 0, with the shape `[x.size(0), tail_shape...]`. It
+/// gives float if `x` holds integers. Sharding rule: draw by position.
 template <class... T>
 Tensor<detail::RealFor<typename Tensor<T...>::value_type>> bernoulli_rows(
     const Tensor<T...>& x, double p, const Shape& tail_shape = {}) {

@@ -26,8 +26,8 @@ inline Var dropout(const Var& x, double p, bool training = true) {
 
 }  // namespace detail
 
-/// Zeroes each element with probability `p`, and scales the others by `1 / (1 - p)`. The mask is
-/// the same on any number of devices.
+/// Zeroes each element with probability `p`, and scales the others by `1 / (1 - p)`. `p` is from 0
+/// to 1. Without `training`, nothing changes. Sharding rule: draw by position.
 template <class T>
 Tensor<T> dropout(const Tensor<T>& x, double p = 0.5, bool training = true) {
   return detail::on_reals(&detail::dropout, x, p, training);

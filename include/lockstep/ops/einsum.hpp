@@ -16,7 +16,7 @@ Var einsum(std::string_view text, Vars operands);
 /// `einsum("bik,bkj->bij", a, b)`. A subscript is a letter, one that repeats within an operand
 /// takes a diagonal, `...` stands for any dimensions, and sizes of 1 are broadcast. Without `->`
 /// the output has `...` and then the letters that appear once, in alphabetical order. Operands are
-/// contracted from left to right. A sum over a replica's rows gives a partial sum, for `batch_sum`.
+/// contracted from left to right. Sharding rule: product. All rows must have the same subscript.
 template <class... T, detail::TypedTensor... More>
 Tensor<T...> einsum(std::string_view equation, const Tensor<T...>& first, const More&... more) {
   detail::require_real<T..., typename More::value_type...>();

@@ -10,10 +10,11 @@
 // any number, and among equal elements the first is chosen.
 namespace lockstep {
 
+/// The result of `max` and `min` along a dimension, `topk` and `sort`.
 template <class T>
 struct ValuesAndIndices {
-  Tensor<T> values;
-  Tensor<std::int64_t> indices;
+  Tensor<T> values;              ///< The chosen elements, through which gradients flow.
+  Tensor<std::int64_t> indices;  ///< Their positions along the dimension.
 };
 
 namespace detail {
@@ -46,7 +47,9 @@ ValuesAndIndices<T> typed_extrema(Extrema extrema) {
 
 }  // namespace detail
 
-/// Returns the greatest values over `dims`, or over all dimensions if none is given.
+/// `amax` and `amin` return the greatest or the least values over `dims`, or over all dimensions if
+/// none is given. A NaN is chosen before any number, and tied elements share the gradient equally.
+/// An empty dimension is an error. Sharding rule: reduction.
 template <class T>
 Tensor<T> amax(const Tensor<T>& x, const Shape& dims = {}, bool keepdim = false) {
   return detail::typed<T>(detail::extreme("amax", detail::var(x), dims, keepdim, true));
@@ -57,6 +60,8 @@ Tensor<T> amin(const Tensor<T>& x, const Shape& dims = {}, bool keepdim = false)
   return detail::typed<T>(detail::extreme("amin", detail::var(x), dims, keepdim, false));
 }
 
+/// `max` and `min` of a whole tensor are `amax` and `amin` over all dimensions. Inside a replica,
+/// write `max(all_gather(x))` for the whole batch's.
 template <class T>
 Tensor<T> max(const Tensor<T>& x) {
   return detail::typed<T>(detail::extreme("max", detail::var(x), {}, false, true));
@@ -67,6 +72,11 @@ Tensor<T> min(const Tensor<T>& x) {
   return detail::typed<T>(detail::extreme("min", detail::var(x), {}, false, false));
 }
 
+/// `max` and `min` along `dim` also give the positions. A NaN is chosen before any number, and
+/// among equal elements the first, which alone gets the gradient. Sharding rule: reduction.
+/// ```cpp
+/// auto [best, classes] = max(net(x), 1);
+/// ```
 template <class T>
 ValuesAndIndices<T> max(const Tensor<T>& x, std::int64_t dim, bool keepdim = false) {
   return detail::typed_extrema<T>(
@@ -79,8 +89,9 @@ ValuesAndIndices<T> min(const Tensor<T>& x, std::int64_t dim, bool keepdim = fal
       detail::extreme_along("min", detail::var(x), dim, keepdim, false, true));
 }
 
-/// Returns the position of the greatest element along `dim`, or in the flattened tensor if no `dim`
-/// is given.
+/// `argmax` and `argmin` return the position of the greatest or the least element along `dim`, or
+/// in the flattened tensor if no `dim` is given. A NaN is chosen before any number, and among equal
+/// elements the first. Sharding rule: reduction.
 template <class T>
 Tensor<std::int64_t> argmax(const Tensor<T>& x, std::optional<std::int64_t> dim = {},
                             bool keepdim = false) {
@@ -95,7 +106,7 @@ Tensor<std::int64_t> argmin(const Tensor<T>& x, std::optional<std::int64_t> dim 
 }
 
 /// Returns the `k` largest or smallest elements along `dim`, the most extreme first. NaN counts as
-/// the largest.
+/// the largest. Sharding rule: along a dimension.
 template <class T>
 ValuesAndIndices<T> topk(const Tensor<T>& x, std::int64_t k, std::int64_t dim = -1,
                          bool largest = true) {
@@ -103,12 +114,13 @@ ValuesAndIndices<T> topk(const Tensor<T>& x, std::int64_t k, std::int64_t dim = 
 }
 
 /// Sorts along `dim`. Equal elements keep their order, and NaN counts as the largest.
+/// Sharding rule: along a dimension.
 template <class... T>
 ValuesAndIndices<T...> sort(const Tensor<T...>& x, std::int64_t dim = -1, bool descending = false) {
   return detail::typed_extrema<T...>(detail::sort("sort", detail::var(x), dim, descending, true));
 }
 
-/// Returns the `indices` of `sort`.
+/// Returns the `indices` of `sort`. Sharding rule: along a dimension.
 template <class... T>
 Tensor<std::int64_t> argsort(const Tensor<T...>& x, std::int64_t dim = -1,
                              bool descending = false) {

@@ -11,8 +11,11 @@
 // Compares every element of a function's Jacobian with central differences.
 namespace lockstep {
 
+/// The options of `gradcheck`.
 struct GradcheckOptions {
-  double eps = 1e-6;
+  double eps = 1e-6;  ///< How far each element is moved either way. It must be positive.
+  /// `atol` and `rtol` allow a derivative to be `atol + rtol * |d|` from the central difference
+  /// `d`.
   double atol = 1e-5;
   double rtol = 1e-3;
   int order = 1;  ///< 2 checks the second derivatives as well.
@@ -20,9 +23,11 @@ struct GradcheckOptions {
 
 /// Converts to true if the gradients agree. Otherwise `message` says where they first differ.
 struct [[nodiscard]] GradcheckResult {
-  std::string message{};
+  std::string message{};  ///< Is empty if the gradients agree.
 
+  /// Tells whether they agree.
   operator bool() const { return message.empty(); }
+  /// Prints the message, or that the gradients agree.
   friend std::ostream& operator<<(std::ostream& out, const GradcheckResult& result) {
     return out << (result ? "gradcheck: the gradients agree" : result.message);
   }
@@ -50,7 +55,9 @@ Var checked_result(const Tensor<T>& y) {
 
 }  // namespace detail
 
-/// Checks `f(inputs)`. It perturbs the inputs in place, and restores them afterwards.
+/// Compares every element of the Jacobian of `f(inputs)` with central differences. All tensors are
+/// double. It perturbs the inputs in place, and restores them afterwards. It cannot be called
+/// inside a replica, but `f` may call a wrapper.
 template <class Function>
 GradcheckResult gradcheck(Function&& f, const std::vector<Tensor<double>>& inputs,
                           const GradcheckOptions& options = {}) {
@@ -61,14 +68,17 @@ GradcheckResult gradcheck(Function&& f, const std::vector<Tensor<double>>& input
   return detail::gradcheck(untyped, detail::vars_of(inputs), options);
 }
 
-/// Checks `f(x)`.
+/// Does the same for `f(x)`, `f(x, y)` or `f(x, y, z)`.
+/// ```cpp
+/// auto agrees = gradcheck([](const auto& in) { return tanh(in); },
+///                         ls::randn<double>({3}).requires_grad(true));
+/// ```
 template <class Function, class T>
 GradcheckResult gradcheck(Function&& f, const Tensor<T>& x, const GradcheckOptions& options = {}) {
   detail::require_double<T>();
   return gradcheck([&f](const auto& in) { return f(in[0]); }, std::vector{x}, options);
 }
 
-/// Checks `f(x, y)`.
 template <class Function, class T>
 GradcheckResult gradcheck(Function&& f, const Tensor<T>& x, const detail::TypedTensor auto& y,
                           const GradcheckOptions& options = {}) {
@@ -77,7 +87,6 @@ GradcheckResult gradcheck(Function&& f, const Tensor<T>& x, const detail::TypedT
                    options);
 }
 
-/// Checks `f(x, y, z)`.
 template <class Function, class T>
 GradcheckResult gradcheck(Function&& f, const Tensor<T>& x, const detail::TypedTensor auto& y,
                           const detail::TypedTensor auto& z, const GradcheckOptions& options = {}) {

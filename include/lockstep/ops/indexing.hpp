@@ -28,14 +28,20 @@ Var embedding(const Var& index, const Var& weight, std::optional<std::int64_t> p
 
 }  // namespace detail
 
-/// Picks elements along `dim`. If `dim` is 1, `result[i][j]` is `x[i][index[i][j]]`.
+/// Picks elements along `dim`. If `dim` is 1, `result[i][j]` is `x[i][index[i][j]]`. `index` holds
+/// `std::int64_t`, has as many dimensions as `x`, and is no larger than it except along `dim`. The
+/// result has its shape. An index that is out of range throws, on a GPU at the next wait.
+/// Sharding rule: along a dimension. Where `x` has rows, `index` must have them too, or be expanded
+/// over them.
 template <class T, class Index>
 Tensor<T> gather(const Tensor<T>& x, std::int64_t dim, const Tensor<Index>& index) {
   detail::require_index<Index>();
   return detail::typed<T>(detail::gather(detail::var(x), dim, detail::var(index)));
 }
 
-/// Returns the slices along `dim` at the positions in the vector `index`.
+/// Returns the slices along `dim` at the positions in the vector `index`. Those are `std::int64_t`,
+/// and are checked as in `gather`. Sharding rule: along a dimension. Indices that are rows, into a
+/// shared `x`, give rows.
 template <class T, class Index>
 Tensor<T> index_select(const Tensor<T>& x, std::int64_t dim, const Tensor<Index>& index) {
   detail::require_index<Index>();
@@ -43,6 +49,9 @@ Tensor<T> index_select(const Tensor<T>& x, std::int64_t dim, const Tensor<Index>
 }
 
 /// Returns the row of `weight` for each element of `input`. The row `padding_idx` gets no gradient.
+/// `input` holds `std::int64_t` and has any shape, `weight` is [entries, width], and the result is
+/// [..., width]. Indices are checked as in `gather`, and the gradient is dense. Sharding rule: per
+/// sample.
 template <class Index, class T>
 Tensor<T> embedding(const Tensor<Index>& input, const Tensor<T>& weight,
                     std::optional<std::int64_t> padding_idx = {}) {

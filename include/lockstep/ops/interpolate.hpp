@@ -21,9 +21,10 @@ struct Factors : std::vector<double> {
 
 }  // namespace detail
 
-/// Give `size` or `scale_factor`: one number, or one for each dimension after the channels.
+/// The options of `interpolate`. Give either `size` or `scale_factor`.
 struct InterpolateOptions {
-  Shape size{};
+  Shape size{};  ///< The result's sizes: one number, or one for each dimension after the channels.
+  /// The factors on the input's sizes, likewise. The products are rounded down.
   detail::Factors scale_factor{};
   /// Or "nearest-exact" or "area"; "linear" for [N, C, L]; "bilinear" or "bicubic" for
   /// [N, C, H, W]; "trilinear" for [N, C, D, H, W].
@@ -43,15 +44,18 @@ std::string interpolation_repr(const InterpolateOptions& options);
 }  // namespace detail
 
 /// Resizes the dimensions after the channels of [N, C, ...]. Integers take only the two nearest
-/// modes. Real images keep their layout.
+/// modes. Real images keep their layout. Sharding rule: per sample.
+/// ```cpp
+/// auto doubled = interpolate(x, {.scale_factor = 2, .mode = "bilinear"});
+/// ```
 template <class T>
 Tensor<T> interpolate(const Tensor<T>& x, const InterpolateOptions& options) {
   return detail::typed<T>(detail::interpolate(detail::var(x), options));
 }
 
-/// Resizes to `size`, as in `interpolate(x, {8, 8})`. The parameter is an array because g++ 12
-/// would also match `{.size = 8}` to a `Shape`. It still matches options that are two plain numbers
-/// or flags to the array, so name the `mode` beside them.
+/// Resizes to `size` in the mode "nearest", as in `interpolate(x, {8, 8})`. g++ 12 also matches
+/// options that are two plain numbers or flags to this form, so name the `mode` beside them.
+// The parameter is an array because g++ 12 would also match `{.size = 8}` to a `Shape`.
 template <class T, std::size_t N>
   requires(N > 1)
 Tensor<T> interpolate(const Tensor<T>& x, const std::int64_t (&size)[N]) {

@@ -14,7 +14,14 @@ Var stack(Vars parts, std::int64_t new_dim);
 
 }  // namespace detail
 
-/// Concatenates tensors along an existing dimension.
+/// Concatenates tensors along an existing dimension. Their other sizes must be equal.
+///
+/// Inside a replica, rows in another dimension are kept. Along the rows, tensors with equally many
+/// each give what one device has, and `chunk` takes them apart again; any other join there is
+/// mixed. One tensor for each sample of a vector, in order, gives rows.
+/// ```cpp
+/// auto both = ls::cat({x, x}, 1);
+/// ```
 template <detail::TypedTensor X>
 Tensor<typename X::value_type> cat(const std::vector<X>& tensors, std::int64_t dim = 0) {
   return detail::typed<typename X::value_type>(detail::cat(detail::vars_of(tensors), dim));
@@ -25,7 +32,9 @@ Tensor<T> cat(std::initializer_list<Tensor<T>> tensors, std::int64_t dim = 0) {
   return detail::typed<T>(detail::cat(detail::vars_of(tensors), dim));
 }
 
-/// Stacks tensors of equal shape along a new dimension.
+/// Stacks tensors of equal shape along a new dimension. That has the index `dim` in the result.
+/// Inside a replica, rows are kept, and one tensor for each sample of a vector, in order, gives
+/// rows.
 template <detail::TypedTensor X>
 Tensor<typename X::value_type> stack(const std::vector<X>& tensors, std::int64_t dim = 0) {
   return detail::typed<typename X::value_type>(detail::stack(detail::vars_of(tensors), dim));

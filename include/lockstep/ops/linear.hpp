@@ -12,7 +12,8 @@ Var linear(const Var& x, const Var& weight, const Var& bias, bool then_relu = fa
 
 }  // namespace detail
 
-/// Returns `x` times the transpose of `weight`, plus `bias` if that is defined.
+/// Returns `x` times the transpose of `weight`, plus `bias` if that is defined. `x` is [..., in],
+/// `weight` [out, in], `bias` [out], and the result [..., out]. Sharding rule: per sample.
 template <class T, class W, class B = T>
 Tensor<T> linear(const Tensor<T>& x, const Tensor<W>& weight, const Tensor<B>& bias = {}) {
   detail::require_real<T, W, B>();

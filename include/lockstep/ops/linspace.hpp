@@ -12,7 +12,7 @@ Var linspace(double start, double end, std::int64_t steps, DType dtype, Device d
 }  // namespace detail
 
 /// Returns `steps` evenly spaced values from `start` to `end`, both included. For an integer type
-/// the ends, and then the values, are rounded toward 0.
+/// the ends, and then the values, are rounded toward 0. Sharding rule: constant.
 template <class T = float>
 Tensor<T> linspace(detail::Scalar start, detail::Scalar end, std::int64_t steps,
                    Device device = detail::default_device()) {

@@ -22,7 +22,8 @@ Var matmul(const Var& a, const Var& b);
 }  // namespace detail
 
 /// Multiplies matrices, or batches of matrices whose leading dimensions are broadcast. A vector
-/// counts as a row on the left and as a column on the right.
+/// counts as a row on the left and as a column on the right. So [..., n, k] and [..., k, m] give
+/// [..., n, m]. Sharding rule: product.
 template <class T, class U>
 Tensor<T> matmul(const Tensor<T>& a, const Tensor<U>& b) {
   detail::require_real<T, U>();

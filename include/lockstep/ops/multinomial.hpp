@@ -14,7 +14,8 @@ Var multinomial_rows(const Var& x, const Var& p, std::int64_t samples, bool repl
 
 /// Draws `num_samples` positions from each row of `p`, which is [categories] or [rows, categories],
 /// in proportion to its elements. Those need not sum to 1. Without `replacement`, no position comes
-/// twice. The result is [num_samples] or [rows, num_samples], and does not depend on the split.
+/// twice. The result is [num_samples] or [rows, num_samples], and does not depend on the split. A
+/// GPU reports a bad probability at the next wait.
 template <class... T>
 Tensor<std::int64_t> multinomial(const Tensor<T...>& p, std::int64_t num_samples,
                                  bool replacement = false) {
@@ -23,6 +24,7 @@ Tensor<std::int64_t> multinomial(const Tensor<T...>& p, std::int64_t num_samples
 }
 
 /// Draws `[x.size(0), num_samples]`, where every row of `x` has the same `p` of [categories].
+/// Sharding rule: draw by position.
 template <class... T>
 Tensor<std::int64_t> multinomial_rows(const AnyTensor& x, const Tensor<T...>& p,
                                       std::int64_t num_samples, bool replacement = false) {

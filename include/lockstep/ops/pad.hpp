@@ -27,7 +27,13 @@ Var pad2d(const char* layer, const Var& x, const Shape& amounts, std::string_vie
 }  // namespace detail
 
 /// Pads `x`. `amounts` come in pairs, before and after, from the last dimension back, and negative
-/// amounts crop. `mode` is "constant", "reflect", "replicate" or "circular".
+/// amounts crop. `mode` is "constant", "reflect", "replicate" or "circular". Only "constant" uses
+/// `value`. "reflect" adds less than a dimension's size on each side, and "circular" at most that
+/// size. The result keeps the layout of `x`. Sharding rule: along a dimension, for each that is
+/// padded.
+/// ```cpp
+/// auto framed = pad(x, {1, 1, 2, 2}, "reflect");  // Left, right, top and bottom.
+/// ```
 template <class T>
 Tensor<T> pad(const Tensor<T>& x, const std::vector<std::int64_t>& amounts,
               std::string_view mode = "constant", detail::Scalar value = 0) {

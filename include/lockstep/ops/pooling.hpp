@@ -37,7 +37,10 @@ Var adaptive_maxima(const Var& x, Pair size);
 }  // namespace detail
 
 /// Returns the greatest element of each window of [N, C, H, W] or [C, H, W]. With no `stride`, the
-/// windows lie side by side.
+/// windows lie side by side. `padding` is at most half of `kernel_size`, and counts as minus
+/// infinity. The result's height is `(H + 2 * padding - dilation * (kernel_size - 1) - 1) / stride
+/// + 1`, where the quotient is rounded down, or up with `ceil_mode`. No indices are returned.
+/// Sharding rule: per sample.
 template <Floating T>
 Tensor<T> max_pool2d(const Tensor<T>& x, Pair kernel_size, Pair stride = {}, Pair padding = 0,
                      Pair dilation = 1, bool ceil_mode = false) {
@@ -46,7 +49,8 @@ Tensor<T> max_pool2d(const Tensor<T>& x, Pair kernel_size, Pair stride = {}, Pai
 }
 
 /// Returns the mean of each window of [N, C, H, W] or [C, H, W]. With no `stride`, the windows lie
-/// side by side.
+/// side by side. Sizes are as in `max_pool2d`. `count_include_pad` counts the padding's zeros in
+/// the mean, and `divisor_override` replaces the count. Sharding rule: per sample.
 template <Floating T>
 Tensor<T> avg_pool2d(const Tensor<T>& x, Pair kernel_size, Pair stride = {}, Pair padding = 0,
                      bool ceil_mode = false, bool count_include_pad = true,
@@ -57,6 +61,7 @@ Tensor<T> avg_pool2d(const Tensor<T>& x, Pair kernel_size, Pair stride = {}, Pai
 }
 
 /// Like `avg_pool2d`, with windows that are chosen so that the result has `output_size`.
+/// Sharding rule: per sample.
 template <Floating T>
 Tensor<T> adaptive_avg_pool2d(const Tensor<T>& x, Pair output_size) {
   return detail::typed<T>(detail::adaptive_avg_pool2d(detail::var(x), output_size));

@@ -20,7 +20,7 @@ Var adaptive_max_pool(const Var& x, int spatial, const Shape& output_size);
 
 }  // namespace detail
 
-/// Like `max_pool2d`, for signals.
+/// Like `max_pool2d`, for [N, C, L] or [C, L]. Sharding rule: per sample.
 template <class... T>
 Tensor<T...> max_pool1d(const Tensor<T...>& x, const Shape& kernel_size, const Shape& stride = {},
                         const Shape& padding = 0, const Shape& dilation = 1,
@@ -29,7 +29,8 @@ Tensor<T...> max_pool1d(const Tensor<T...>& x, const Shape& kernel_size, const S
                           detail::PoolWindow{kernel_size, stride, padding, dilation}, ceil_mode);
 }
 
-/// Like `max_pool2d`, for volumes.
+/// Like `max_pool2d`, for [N, C, D, H, W] or [C, D, H, W]. A size is one number, or three.
+/// Sharding rule: per sample.
 template <class... T>
 Tensor<T...> max_pool3d(const Tensor<T...>& x, const Shape& kernel_size, const Shape& stride = {},
                         const Shape& padding = 0, const Shape& dilation = 1,
@@ -38,7 +39,7 @@ Tensor<T...> max_pool3d(const Tensor<T...>& x, const Shape& kernel_size, const S
                           detail::PoolWindow{kernel_size, stride, padding, dilation}, ceil_mode);
 }
 
-/// Like `avg_pool2d`, for signals.
+/// Like `avg_pool2d`, for [N, C, L] or [C, L]. Sharding rule: per sample.
 template <class... T>
 Tensor<T...> avg_pool1d(const Tensor<T...>& x, const Shape& kernel_size, const Shape& stride = {},
                         const Shape& padding = 0, bool ceil_mode = false,
@@ -48,7 +49,8 @@ Tensor<T...> avg_pool1d(const Tensor<T...>& x, const Shape& kernel_size, const S
                           count_include_pad, std::nullopt);
 }
 
-/// Like `avg_pool2d`, for volumes.
+/// Like `avg_pool2d`, for [N, C, D, H, W] or [C, D, H, W]. A size is one number, or three.
+/// Sharding rule: per sample.
 template <class... T>
 Tensor<T...> avg_pool3d(const Tensor<T...>& x, const Shape& kernel_size, const Shape& stride = {},
                         const Shape& padding = 0, bool ceil_mode = false,
@@ -59,31 +61,35 @@ Tensor<T...> avg_pool3d(const Tensor<T...>& x, const Shape& kernel_size, const S
                           count_include_pad, divisor_override);
 }
 
-/// Like `adaptive_avg_pool2d`, for signals.
+/// Like `adaptive_avg_pool2d`, for [N, C, L] or [C, L]. Sharding rule: per sample.
 template <class... T>
 Tensor<T...> adaptive_avg_pool1d(const Tensor<T...>& x, const Shape& output_size) {
   return detail::on_reals(&detail::adaptive_avg_pool, x, 1, output_size);
 }
 
-/// Like `adaptive_avg_pool2d`, for volumes.
+/// Like `adaptive_avg_pool2d`, for [N, C, D, H, W] or [C, D, H, W]. `output_size` is one number, or
+/// three. Sharding rule: per sample.
 template <class... T>
 Tensor<T...> adaptive_avg_pool3d(const Tensor<T...>& x, const Shape& output_size) {
   return detail::on_reals(&detail::adaptive_avg_pool, x, 3, output_size);
 }
 
 /// Returns the greatest element of each of the windows that `adaptive_avg_pool1d` averages.
+/// Sharding rule: per sample.
 template <class... T>
 Tensor<T...> adaptive_max_pool1d(const Tensor<T...>& x, const Shape& output_size) {
   return detail::on_reals(&detail::adaptive_max_pool, x, 1, output_size);
 }
 
-/// Like `adaptive_max_pool1d`, for [N, C, H, W] or [C, H, W].
+/// Like `adaptive_max_pool1d`, for [N, C, H, W] or [C, H, W]. `output_size` is one number, or two.
+/// Sharding rule: per sample.
 template <class... T>
 Tensor<T...> adaptive_max_pool2d(const Tensor<T...>& x, const Shape& output_size) {
   return detail::on_reals(&detail::adaptive_max_pool, x, 2, output_size);
 }
 
-/// Like `adaptive_max_pool1d`, for volumes.
+/// Like `adaptive_max_pool1d`, for [N, C, D, H, W] or [C, D, H, W]. `output_size` is one number, or
+/// three. Sharding rule: per sample.
 template <class... T>
 Tensor<T...> adaptive_max_pool3d(const Tensor<T...>& x, const Shape& output_size) {
   return detail::on_reals(&detail::adaptive_max_pool, x, 3, output_size);

@@ -18,26 +18,26 @@ bool allclose(const Var& a, const Var& b, double rtol, double atol, bool equal_n
 
 }  // namespace detail
 
-/// Tells which elements are NaN.
+/// Tells which elements are NaN. Sharding rule: elementwise.
 template <class... T>
 Tensor<bool> isnan(const Tensor<T...>& x) {
   return detail::typed<bool>(detail::isnan(detail::var(x)));
 }
 
-/// Tells which elements are infinite, with either sign.
+/// Tells which elements are infinite, with either sign. Sharding rule: elementwise.
 template <class... T>
 Tensor<bool> isinf(const Tensor<T...>& x) {
   return detail::typed<bool>(detail::isinf(detail::var(x)));
 }
 
-/// Tells which elements are neither NaN nor infinite.
+/// Tells which elements are neither NaN nor infinite. Sharding rule: elementwise.
 template <class... T>
 Tensor<bool> isfinite(const Tensor<T...>& x) {
   return detail::typed<bool>(detail::isfinite(detail::var(x)));
 }
 
 /// Replaces NaN and the infinities, which get no gradient. By default an infinity becomes the
-/// type's nearest finite value.
+/// type's nearest finite value. Sharding rule: elementwise.
 template <class... T>
 Tensor<T...> nan_to_num(const Tensor<T...>& x, double nan = 0, std::optional<double> posinf = {},
                         std::optional<double> neginf = {}) {
@@ -45,12 +45,14 @@ Tensor<T...> nan_to_num(const Tensor<T...>& x, double nan = 0, std::optional<dou
 }
 
 /// Tells whether any element over `dims` is not zero, or over all dimensions if none is given.
+/// Sharding rule: reduction.
 template <class... T>
 Tensor<bool> any(const Tensor<T...>& x, const Shape& dims = {}, bool keepdim = false) {
   return detail::typed<bool>(detail::any_or_all(detail::var(x), dims, keepdim, true));
 }
 
 /// Tells whether no element over `dims` is zero, or over all dimensions if none is given.
+/// Sharding rule: reduction.
 template <class... T>
 Tensor<bool> all(const Tensor<T...>& x, const Shape& dims = {}, bool keepdim = false) {
   return detail::typed<bool>(detail::any_or_all(detail::var(x), dims, keepdim, false));

@@ -5,14 +5,17 @@
 // Losses that compare probabilities. The loss of a bfloat16 input is float.
 namespace lockstep {
 
+/// The options of `binary_cross_entropy`.
 struct BCELossOptions {
-  AnyTensor weight{};  ///< Scales each element's loss; it is broadcast.
-  Reduction reduction = Reduction::mean;
+  AnyTensor weight{};                     ///< Scales each element's loss; it is broadcast.
+  Reduction reduction = Reduction::mean;  ///< How the elements' losses are combined.
 };
 
+/// The options of `kl_div`.
 struct KLDivOptions {
-  Reduction reduction = Reduction::mean;  ///< The divergence of each sample takes `batchmean`.
-  bool log_target = false;                ///< Whether the target holds logarithms too.
+  /// How the elements' losses are combined. `batchmean` gives the mean divergence of a sample.
+  Reduction reduction = Reduction::mean;
+  bool log_target = false;  ///< Whether the target holds logarithms too.
 };
 
 namespace detail {
@@ -22,8 +25,9 @@ Var kl_div(const Var& input, const Var& target, const KLDivOptions& options);
 
 }  // namespace detail
 
-/// `input` and `target` hold probabilities, and have one shape. Any other value is an error, which
-/// a GPU reports at the next wait. A logarithm counts as no less than -100.
+/// Computes `-target * log(input) - (1 - target) * log(1 - input)`. `input` and `target` hold
+/// probabilities, and have one shape. Any other value is an error, which a GPU reports at the next
+/// wait. A logarithm counts as no less than -100. Sharding rule: loss.
 template <class... T, class U>
 Tensor<detail::Wide<U>> binary_cross_entropy(const Tensor<T...>& input, const Tensor<U>& target,
                                              const BCELossOptions& options = {}) {
@@ -31,7 +35,7 @@ Tensor<detail::Wide<U>> binary_cross_entropy(const Tensor<T...>& input, const Te
 }
 
 /// Computes `target * (log(target) - input)`, where `input` holds the logarithms of probabilities.
-/// A target of 0 costs nothing.
+/// A target of 0 costs nothing. Sharding rule: loss.
 template <class... T, class U>
 Tensor<detail::Wide<U>> kl_div(const Tensor<T...>& input, const Tensor<U>& target,
                                const KLDivOptions& options = {}) {

@@ -12,21 +12,22 @@ Var outer(const Var& a, const Var& b);
 
 }  // namespace detail
 
-/// Multiplies [n, k] by [k, m].
+/// Multiplies [n, k] by [k, m]. Sharding rule: product.
 template <class... T, class... U>
 Tensor<T...> mm(const Tensor<T...>& a, const Tensor<U...>& b) {
   detail::require_real<T..., U...>();
   return detail::typed<T...>(detail::exact_matmul("mm", detail::var(a), detail::var(b), 2));
 }
 
-/// Multiplies [batch, n, k] by [batch, k, m].
+/// Multiplies [batch, n, k] by [batch, k, m]. Sharding rule: product.
 template <class... T, class... U>
 Tensor<T...> bmm(const Tensor<T...>& a, const Tensor<U...>& b) {
   detail::require_real<T..., U...>();
   return detail::typed<T...>(detail::exact_matmul("bmm", detail::var(a), detail::var(b), 3));
 }
 
-/// Returns the [n, m] products of the elements of the vectors [n] and [m].
+/// Returns the [n, m] products of the elements of the vectors [n] and [m]. Sharding rule: product,
+/// so only one of the two may hold rows.
 template <class... T, class... U>
 Tensor<T...> outer(const Tensor<T...>& a, const Tensor<U...>& b) {
   detail::require_numeric<Tensor<T...>, Tensor<U...>>();

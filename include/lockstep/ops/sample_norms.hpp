@@ -21,7 +21,9 @@ Var group_norm(const Var& x, std::int64_t groups, const Var& weight, const Var& 
 }  // namespace detail
 
 /// Normalises over the last dimensions. Their sizes are `normalized_shape`, which is also the shape
-/// of `weight` and `bias`.
+/// of `weight` and `bias`. It computes `(x - mean) / sqrt(variance + eps) * weight + bias`, with
+/// the biased variance, and in float for bfloat16. The result keeps the input's layout.
+/// Sharding rule: per sample.
 template <Floating T>
 Tensor<T> layer_norm(const Tensor<T>& x, const Shape& normalized_shape,
                      const detail::OptionalTensor<T>& weight = {},
@@ -33,7 +35,7 @@ Tensor<T> layer_norm(const Tensor<T>& x, const Shape& normalized_shape,
 
 /// Divides by the root of the mean square over the last dimensions. Their sizes are
 /// `normalized_shape`, which is also the shape of `weight`. By default `eps` is the machine epsilon
-/// of T, or of float for bfloat16.
+/// of T, or of float for bfloat16. The result keeps the input's layout. Sharding rule: per sample.
 template <Floating... T>
 Tensor<T...> rms_norm(const Tensor<T...>& x, const Shape& normalized_shape,
                       const std::type_identity_t<Tensor<T...>>& weight = {},
@@ -43,6 +45,8 @@ Tensor<T...> rms_norm(const Tensor<T...>& x, const Shape& normalized_shape,
 }
 
 /// Normalises each group of channels in each sample of [N, C, ...]. `weight` and `bias` are [C].
+/// `num_groups` must divide C. The arithmetic and the layout are as in `layer_norm`. Sharding rule:
+/// per sample.
 template <Floating T>
 Tensor<T> group_norm(const Tensor<T>& x, std::int64_t num_groups,
                      const detail::OptionalTensor<T>& weight = {},

@@ -20,6 +20,8 @@ Var index_add_in_place(const char* operation, const Var& x, std::int64_t along, 
 
 /// Returns `x` with the elements of `src`, a tensor or a number, at `index`. If `dim` is 1,
 /// `result[i][index[i][j]]` is `src[i][j]`. Of several values for one element, the last stays.
+/// `index` has as many dimensions as `x`. An index that is negative or out of range throws, on a
+/// GPU at the next wait. docs/indexing.md#inside-a-replica says what may index a replica's rows.
 template <class... T, class Source>
 Tensor<T...> scatter(const Tensor<T...>& x, std::int64_t dim, const Tensor<std::int64_t>& index,
                      const Source& src) {
@@ -28,7 +30,9 @@ Tensor<T...> scatter(const Tensor<T...>& x, std::int64_t dim, const Tensor<std::
                                detail::written_term<T...>("scatter", src), false));
 }
 
-/// Does as `scatter`, but adds the values to those of `x`.
+/// Does as `scatter`, but adds the values to those of `x`. They are added in order, so every run
+/// gives the same bits. Rows that are added to a table without rows give a partial sum, which
+/// `batch_sum(t, {})` completes.
 template <class... T, class Source>
 Tensor<T...> scatter_add(const Tensor<T...>& x, std::int64_t dim, const Tensor<std::int64_t>& index,
                          const Source& src) {
@@ -38,7 +42,12 @@ Tensor<T...> scatter_add(const Tensor<T...>& x, std::int64_t dim, const Tensor<s
 }
 
 /// Returns `x` with `alpha` times slice `i` of `source` added to its slice `index[i]`, both along
-/// `dim`. `index` is a vector, and `source` has the other sizes of `x`.
+/// `dim`. `index` is a vector, and `source` has the other sizes of `x`. Repeated indices and rows
+/// are treated as in `scatter_add`.
+/// ```cpp
+/// auto features = flatten(x, 1);
+/// auto by_class = batch_sum(index_add(ls::zeros({10, features.size(1)}), 0, y, features), {});
+/// ```
 template <class... T>
 Tensor<T...> index_add(const Tensor<T...>& x, std::int64_t dim, const Tensor<std::int64_t>& index,
                        const Tensor<T...>& source, detail::Scalar alpha = 1) {

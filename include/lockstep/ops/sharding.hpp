@@ -30,7 +30,8 @@ inline Var local(const Var& x) { return with_sharding(x, local_sharding("local")
 }  // namespace detail
 
 /// On an argument of a parallel call, says that every replica gets all of `t`. Inside a replica,
-/// says that `t` is equal on all replicas.
+/// says that `t` is equal on all replicas. Like `along` and `local`, it is believed, and its result
+/// has the memory of `t` and stays in its graph.
 template <class T>
 Tensor<T> whole(const Tensor<T>& t) {
   return detail::typed<T>(detail::whole(detail::var(t)));

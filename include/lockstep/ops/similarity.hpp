@@ -13,7 +13,8 @@ Var cosine_similarity(const Var& a, const Var& b, std::int64_t along, double eps
 
 }  // namespace detail
 
-/// Divides `x` by its `p`-norm over `dims`, or by `eps` where that is greater.
+/// Divides `x` by its `p`-norm over `dims`, or by `eps` where that is greater. Sharding rule:
+/// reduction.
 template <class... T>
 Tensor<T...> normalize(const Tensor<T...>& x, double p = 2, const Shape& dims = 1,
                        double eps = 1e-12) {
@@ -21,7 +22,7 @@ Tensor<T...> normalize(const Tensor<T...>& x, double p = 2, const Shape& dims = 
 }
 
 /// Returns the cosine of the angle between the vectors along `dim`, which is removed. The two
-/// tensors are broadcast, and a length below `eps` counts as `eps`.
+/// tensors are broadcast, and a length below `eps` counts as `eps`. Sharding rule: reduction.
 template <class... T, class... U>
 Tensor<T...> cosine_similarity(const Tensor<T...>& a, const Tensor<U...>& b, std::int64_t dim = 1,
                                double eps = 1e-8) {

@@ -30,25 +30,30 @@ std::vector<Var> unbind(const Var& x, std::int64_t along);
 
 }  // namespace detail
 
+/// Returns a view of `length` indices from `start` along `dim`. A negative `start` counts from the
+/// end. Sharding rule: along a dimension.
 template <class T>
 Tensor<T> narrow(const Tensor<T>& x, std::int64_t dim, std::int64_t start, std::int64_t length) {
   return detail::typed<T>(detail::narrow(detail::var(x), dim, start, length));
 }
 
-/// Returns the slice at `index`, with `dim` removed.
+/// Returns a view of the slice at `index`, with `dim` removed. A negative `index` counts from the
+/// end. Sharding rule: along a dimension.
 template <class T>
 Tensor<T> select(const Tensor<T>& x, std::int64_t dim, std::int64_t index) {
   return detail::typed<T>(detail::select(detail::var(x), dim, index));
 }
 
-/// Returns every slice along `dim`, each with `dim` removed.
+/// Returns a view of every slice along `dim`, each with `dim` removed. Sharding rule: along a
+/// dimension.
 template <class T>
 std::vector<Tensor<T>> unbind(const Tensor<T>& x, std::int64_t dim = 0) {
   return detail::typed_list<T>(detail::unbind(detail::var(x), dim));
 }
 
-/// Splits into parts of `size` each, of which the last may be smaller. `Size` is a template
-/// parameter so that `{n}` always means a list of sizes.
+/// Splits into views of `size` indices each, of which the last may be smaller, or of the `sizes`
+/// that are listed. Those must add up to the size of `dim`. Sharding rule: along a dimension.
+// `Size` is a template parameter so that `{n}` always means a list of sizes.
 template <class T, std::integral Size>
 std::vector<Tensor<T>> split(const Tensor<T>& x, Size size, std::int64_t dim = 0) {
   return detail::typed_list<T>(
@@ -61,7 +66,8 @@ std::vector<Tensor<T>> split(const Tensor<T>& x, const std::vector<std::int64_t>
   return detail::typed_list<T>(detail::split(detail::var(x), sizes, dim));
 }
 
-/// Splits into at most `chunks` parts of equal size, of which the last may be smaller.
+/// Splits into at most `chunks` parts of equal size, of which the last may be smaller. The parts
+/// are views. Sharding rule: along a dimension, but rows that `cat` joined come apart exactly.
 template <class T>
 std::vector<Tensor<T>> chunk(const Tensor<T>& x, std::int64_t chunks, std::int64_t dim = 0) {
   return detail::typed_list<T>(detail::chunk(detail::var(x), chunks, dim));

@@ -37,13 +37,14 @@ inline Var squeeze(const Var& x, const Shape& dims) {
 }  // namespace detail
 
 /// Removes every dimension of size 1. A shard of one row keeps its batch dimension, unless the
-/// whole batch is that row.
+/// whole batch is that row. The result is a view.
 template <class T>
 Tensor<T> squeeze(const Tensor<T>& x) {
   return detail::typed<T>(detail::squeeze(detail::var(x), detail::ReducedDims::all()));
 }
 
-/// Removes those of `dims` that have size 1.
+/// Removes those of `dims` that have size 1. Rows are judged by their number in the whole batch
+/// here too.
 template <class T>
 Tensor<T> squeeze(const Tensor<T>& x, const Shape& dims) {
   return detail::typed<T>(detail::squeeze(detail::var(x), dims));

@@ -16,8 +16,8 @@ Var logsumexp(const Var& x, const Shape& list, bool keepdim);
 
 }  // namespace detail
 
-// Each of these reduces over `dims`, or over all dimensions if none is given.
-
+/// Averages over `dims`, or over all dimensions if none is given. Like the other statistics, it is
+/// computed in float for bfloat16. Sharding rule: reduction, and `batch_mean` sees the whole batch.
 template <class T>
 Tensor<T> mean(const Tensor<T>& x, const Shape& dims = {}, bool keepdim = false) {
   detail::require_real<T>();
@@ -25,6 +25,7 @@ Tensor<T> mean(const Tensor<T>& x, const Shape& dims = {}, bool keepdim = false)
 }
 
 /// Returns the sum of squared deviations from the mean, divided by their count minus `correction`.
+/// Dimensions are as in `mean`. Sharding rule: reduction.
 template <class T>
 Tensor<T> var(const Tensor<T>& x, const Shape& dims = {}, double correction = 1,
               bool keepdim = false) {
@@ -33,7 +34,8 @@ Tensor<T> var(const Tensor<T>& x, const Shape& dims = {}, double correction = 1,
       detail::variance("var", detail::var(x), dims, correction, keepdim, false));
 }
 
-/// Returns the standard deviation. PyTorch calls it `std`, which in C++ is the namespace.
+/// Returns the root of `var`. PyTorch calls it `std`, which in C++ is the namespace. Sharding rule:
+/// reduction.
 template <class T>
 Tensor<T> stddev(const Tensor<T>& x, const Shape& dims = {}, double correction = 1,
                  bool keepdim = false) {
@@ -42,13 +44,16 @@ Tensor<T> stddev(const Tensor<T>& x, const Shape& dims = {}, double correction =
       detail::variance("stddev", detail::var(x), dims, correction, keepdim, true));
 }
 
-/// Computes `log(sum(exp(x)))` without overflow.
+/// Computes `log(sum(exp(x)))` without overflow. Dimensions are as in `mean`. Sharding rule:
+/// reduction.
 template <class T>
 Tensor<T> logsumexp(const Tensor<T>& x, const Shape& dims = {}, bool keepdim = false) {
   return detail::on_reals(&detail::logsumexp, x, dims, keepdim);
 }
 
-/// Returns the vector norm of order `p`, which may be infinite.
+/// Returns the vector norm of order `p`, which may be infinite. An order of 0 counts the elements
+/// that are not zero. Dimensions are as in `mean`, and several count as one long vector.
+/// Sharding rule: reduction.
 template <class T>
 Tensor<T> norm(const Tensor<T>& x, double p = 2, const Shape& dims = {}, bool keepdim = false) {
   return detail::on_reals(&detail::norm, x, p, dims, keepdim);

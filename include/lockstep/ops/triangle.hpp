@@ -30,13 +30,14 @@ inline Var triangle(const char* operation, const Var& x, std::int64_t diagonal, 
 }  // namespace detail
 
 /// Zeroes the elements of each matrix above `diagonal`. The main diagonal is 0, and those above it
-/// are positive.
+/// are positive. `x` is [..., n, m]. Sharding rule: per sample, with the rows before the last two
+/// dimensions.
 template <class T>
 Tensor<T> tril(const Tensor<T>& x, std::int64_t diagonal = 0) {
   return detail::typed<T>(detail::triangle("tril", detail::var(x), diagonal, true));
 }
 
-/// Zeroes the elements of each matrix below `diagonal`.
+/// Zeroes the elements of each matrix below `diagonal`. Shapes and sharding are as in `tril`.
 template <class T>
 Tensor<T> triu(const Tensor<T>& x, std::int64_t diagonal = 0) {
   return detail::typed<T>(detail::triangle("triu", detail::var(x), diagonal, false));

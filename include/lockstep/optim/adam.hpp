@@ -39,23 +39,35 @@ class AdamMethod final : public MultiTensorMethod {
 
 namespace lockstep::optim {
 
+/// The options of `Adam`. No number may be negative.
 struct AdamOptions {
+  /// The learning rate.
   double lr = 1e-3;
+  /// The old value's weight in the running means of the gradient and of its square. Each is below
+  /// 1.
   std::pair<double, double> betas{0.9, 0.999};
+  /// Is added to the denominator, after the root.
   double eps = 1e-8;
+  /// This times the weight is added to the gradient.
   double weight_decay = 0;
+  /// Divides by the greatest mean square so far, and not by the latest.
   bool amsgrad = false;
+  /// Climbs the gradient.
   bool maximize = false;
   /// Skips the step on all replicas if a gradient has a NaN or an infinity. To find that out,
   /// `step()` waits for the device.
   bool skip_nonfinite = false;
 };
 
+/// The options of `AdamW`.
 struct AdamWOptions {
+  /// `lr`, `betas` and `eps` are as in `AdamOptions`.
   double lr = 1e-3;
   std::pair<double, double> betas{0.9, 0.999};
   double eps = 1e-8;
+  /// Each step first multiplies the weight by `1 - lr * weight_decay`.
   double weight_decay = 1e-2;
+  /// `amsgrad`, `maximize` and `skip_nonfinite` are as in `AdamOptions`.
   bool amsgrad = false;
   bool maximize = false;
   bool skip_nonfinite = false;
@@ -63,6 +75,8 @@ struct AdamWOptions {
 
 /// An option that a group leaves out has the value that the optimizer was given.
 struct AdamGroupOptions {
+  /// `lr`, `betas`, `eps`, `weight_decay`, `amsgrad` and `maximize` are as in the optimizer's
+  /// options.
   std::optional<double> lr{};
   std::pair<std::optional<double>, std::optional<double>> betas{};
   std::optional<double> eps{};
@@ -71,11 +85,14 @@ struct AdamGroupOptions {
   std::optional<bool> maximize{};
 };
 
+/// Steps by `lr * mean / (sqrt(mean_square) + eps)`, with running means of each element's gradient
+/// and of its square, both corrected for their start at 0.
 class Adam : public Optimizer {
  public:
   explicit Adam(const ParameterList& parameters, const AdamOptions& options = {})
       : Adam("Adam", false, parameters, options) {}
 
+  /// Adds further parameters, as a group with its own options.
   void add_group(const ParameterList& parameters, const AdamGroupOptions& options = {}) {
     const detail::Settings group{
         options.lr.value_or(defaults_.lr),
@@ -108,6 +125,9 @@ class Adam : public Optimizer {
 };
 
 /// Adam whose weight decay shrinks the weights directly, and not through the gradient.
+/// ```cpp
+/// ls::optim::AdamW adamw(net.parameters(), {.lr = 3e-4, .betas = {0.9, 0.95}});
+/// ```
 class AdamW : public Adam {
  public:
   explicit AdamW(const ParameterList& parameters, const AdamWOptions& options = {})

@@ -11,6 +11,7 @@
 namespace lockstep {
 namespace optim {
 
+/// The options of `AveragedModel`.
 struct AveragedModelOptions {
   /// The weight of the old average in each update, from 0 to 1, such as 0.999. Without it, all
   /// updates count equally, as in stochastic weight averaging.
@@ -68,7 +69,11 @@ namespace optim {
 
 /// A frozen copy of a module whose weights are a running average of the module's. It is a
 /// checkpoint's part, and `save` writes it with the module's own keys. The average of bfloat16
-/// weights is kept in float.
+/// weights is kept in float. A call runs the copy.
+/// ```cpp
+/// ls::optim::AveragedModel average(net, {.decay = 0.999});
+/// average.update_parameters(net);
+/// ```
 template <class M>
 class AveragedModel {
  public:
@@ -93,7 +98,8 @@ class AveragedModel {
   /// Returns how many updates there have been.
   std::int64_t n_averaged() const { return average_.count; }
 
-  /// A `DataParallel` of this module shares its weights, and so follows later updates.
+  /// Returns the copy. A `DataParallel` of this module shares its weights, and so follows later
+  /// updates.
   M& module() { return module_; }
   const M& module() const { return module_; }
 

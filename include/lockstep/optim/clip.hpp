@@ -27,8 +27,11 @@ class GradientNorm {
  public:
   explicit GradientNorm(Tensor<double> value) : value_(std::move(value)) {}
 
+  /// Waits for the device, and returns the norm.
   double item() const { return value_.item(); }
+  /// Does the same.
   operator double() const { return item(); }
+  /// Returns the norm on its device, without a wait.
   const Tensor<double>& tensor() const { return value_; }
 
  private:
@@ -37,6 +40,11 @@ class GradientNorm {
 
 /// Scales the gradients so that their total Euclidean norm is at most `max_norm`, and returns the
 /// norm that they had. They are already summed over the replicas, so all apply the same factor.
+/// Call it between `backward()` and `step()`, outside `run`. The squares are summed in double. A
+/// norm of NaN makes every gradient NaN, and an infinite one multiplies them by 0, as in PyTorch.
+/// ```cpp
+/// ls::clip_grad_norm(net.parameters(), 1.0);
+/// ```
 GradientNorm clip_grad_norm(const ParameterList& parameters, double max_norm);
 
 /// Clamps each element of the gradients to [-clip_value, clip_value], on every replica. A NaN

@@ -70,6 +70,7 @@ class ParameterUpdate {
 /// Numbers by name, as in `{{"lr", 0.1}, {"momentum", 0.9}}`.
 using Hyperparameters = std::map<std::string, double>;
 
+/// The options of `CustomOptimizer`.
 struct CustomOptimizerOptions {
   std::vector<std::string> state{};  ///< The names of the tensors kept for each parameter.
   /// Promises that each element's update depends on that element alone, and draws no random number.
@@ -79,7 +80,8 @@ struct CustomOptimizerOptions {
 };
 
 /// An optimizer whose arithmetic is a function of the user's, written with tensor operations. It
-/// has groups, schedules, master weights, skipped steps and checkpoints, as the others do.
+/// has groups, schedules, master weights, skipped steps and checkpoints, as the others do. See
+/// docs/optimizers.md#your-own-optimizer.
 class CustomOptimizer : public Optimizer {
  public:
   /// `name` appears in errors and checkpoints, and `defaults` must include "lr". A step calls
@@ -97,7 +99,8 @@ class CustomOptimizer : public Optimizer {
     add_group(parameters);
   }
 
-  /// A hyperparameter that `settings` leaves out has the value that the optimizer was given.
+  /// Adds further parameters as a group. A hyperparameter that `settings` leaves out has the value
+  /// that the optimizer was given.
   void add_group(const ParameterList& parameters, const Hyperparameters& settings);
   void add_group(const ParameterList& parameters);
 

@@ -8,8 +8,10 @@
 // The schedules that hold a rate down for a while, or lower it by steps, steadily or in cycles.
 namespace lockstep::optim {
 
+/// The options of `ConstantLR`.
 struct ConstantLROptions {
   double factor = 1.0 / 3;  ///< From 0 to 1.
+  /// The step at which the factor ends. It is 1 or more.
   std::int64_t total_iters = 5;
 };
 
@@ -24,8 +26,10 @@ class ConstantLR final : public Schedule {
   ConstantLROptions options_;
 };
 
+/// The options of `MultiStepLR`.
 struct MultiStepLROptions {
   std::vector<std::int64_t> milestones{};  ///< In any order. One that is repeated counts again.
+  /// The factor, which is 0 or more.
   double gamma = 0.1;
 };
 
@@ -40,6 +44,7 @@ class MultiStepLR final : public Schedule {
   MultiStepLROptions options_;
 };
 
+/// The options of `ExponentialLR`.
 struct ExponentialLROptions {
   double gamma = 0;  ///< It must be set, to more than 0.
 };
@@ -55,9 +60,13 @@ class ExponentialLR final : public Schedule {
   ExponentialLROptions options_;
 };
 
+/// The options of `CosineAnnealingWarmRestarts`.
 struct CosineAnnealingWarmRestartsOptions {
+  /// The steps of the first cycle. It must be set, to 1 or more.
   std::int64_t T_0 = 0;
+  /// The ratio of each cycle's length to the one before. It is 1 or more.
   std::int64_t T_mult = 1;
+  /// The rate towards which each cycle falls.
   double eta_min = 0;
 };
 

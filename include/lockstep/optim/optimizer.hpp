@@ -28,7 +28,9 @@ inline const std::shared_ptr<OptimizerCore>& core_of(const optim::Optimizer& opt
 
 namespace optim {
 
-/// The base of all optimizers. One may be made before or after its module is wrapped or moved.
+/// The base of all optimizers. One may be made before or after its module is wrapped or moved. It
+/// is called outside `run`, and leaves all replicas with the same weights. A bfloat16 parameter is
+/// updated through master weights in float. See docs/optimizers.md.
 class Optimizer {
  public:
   Optimizer(const Optimizer&) = delete;
@@ -43,9 +45,11 @@ class Optimizer {
   /// Removes the gradients, as PyTorch's `set_to_none=True` does.
   void zero_grad() { core_->clear_gradients(); }
 
+  /// Returns the number of parameter groups. The constructor's parameters are group 0.
   std::size_t group_count() const { return core_->groups.size(); }
+  /// Returns a group's present learning rate.
   double lr(std::size_t group = 0) const { return settings("lr", group).lr; }
-  /// Sets the rate of every group.
+  /// Sets the rate of every group, or of the one that is given. It may not be negative.
   void set_lr(double rate) {
     for (std::size_t group = 0; group < group_count(); ++group) set_lr(rate, group);
   }

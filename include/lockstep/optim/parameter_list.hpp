@@ -20,8 +20,10 @@ class ParameterList {
     for (const AnyTensor& tensor : tensors) add(tensor);
   }
 
+  /// `begin` and `end` let the optimizers go through the list.
   auto begin() const { return list_.begin(); }
   auto end() const { return list_.end(); }
+  /// Tells whether the list has no parameter. An undefined tensor, such as a missing bias, is none.
   bool empty() const { return list_.empty(); }
 
  private:

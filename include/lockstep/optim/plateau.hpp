@@ -27,14 +27,18 @@ PlateauProgress& progress_of(optim::ReduceLROnPlateau& schedule);
 
 namespace optim {
 
+/// The options of `ReduceLROnPlateau`.
 struct ReduceLROnPlateauOptions {
   std::string mode = "min";  ///< Or "max", for a metric that should rise.
+  /// The factor on the rates, from 0 and below 1.
   double factor = 0.1;
+  /// The number of steps without improvement that pass with no reduction.
   std::int64_t patience = 10;
   double threshold = 1e-4;  ///< By how much a metric must beat the best so far.
   std::string threshold_mode =
       "rel";                  ///< Or "abs", if the threshold is not a fraction of the best.
   std::int64_t cooldown = 0;  ///< The steps after a reduction that do not count as bad.
+  /// No rate is lowered below this.
   double min_lr = 0;
   double eps = 1e-8;              ///< A smaller reduction than this is not made.
   std::vector<double> min_lrs{};  ///< A least rate for each group, in place of `min_lr`.
@@ -47,7 +51,8 @@ class ReduceLROnPlateau {
  public:
   explicit ReduceLROnPlateau(Optimizer& optimizer, const ReduceLROnPlateauOptions& options = {});
 
-  /// With a process group, the metric must be the same in every process, as a loss from `run` is.
+  /// Takes the latest metric, and lowers the rates if it is time. With a process group, the metric
+  /// must be the same in every process, as a loss from `run` is.
   void step(double metric);
   /// Returns how often `step` has been called.
   std::int64_t steps() const { return progress_.steps; }

@@ -22,7 +22,8 @@ namespace lockstep::optim {
 /// multiply.
 ///
 /// A new schedule goes back to the rate that the user set if the present one comes from a
-/// checkpoint, or is one that it could not lower, as when an earlier cosine has ended at 0.
+/// checkpoint, or is one that it could not lower, as when an earlier cosine has ended at 0. See
+/// docs/checkpoints.md#schedules.
 class Schedule {
  public:
   Schedule(const Schedule&) = delete;
@@ -31,13 +32,15 @@ class Schedule {
   Schedule& operator=(Schedule&&) = default;
   virtual ~Schedule() = default;
 
-  /// Call this after the optimizer's step, or once an epoch.
+  /// Moves every group's rate on by one step. Call this after the optimizer's step, or once an
+  /// epoch.
   void step() { apply(steps_ + 1); }
   /// Returns how often `step` has been called.
   std::int64_t steps() const { return steps_; }
   /// Sets that count. The rates are part of the optimizer's state, so they stay as they are, or go
   /// back to the loaded ones if the schedule was built after `load_checkpoint`.
   void resume_at(std::int64_t steps_taken);
+  /// Returns the schedule's kind, such as "StepLR".
   const char* name() const { return name_; }
 
  protected:

@@ -11,12 +11,18 @@
 
 namespace lockstep::optim {
 
+/// The options of `CosineAnnealingLR`.
 struct CosineAnnealingLROptions {
+  /// The steps to the lowest rate, after which it rises again. It must be set, to 1 or more.
   std::int64_t T_max = 0;
+  /// The lowest rate.
   double eta_min = 0;
 };
 
 /// Lowers the optimizer's rate to `eta_min` in `T_max` steps, along half a cosine wave.
+/// ```cpp
+/// ls::optim::CosineAnnealingLR cosine(sgd, {.T_max = 1000});
+/// ```
 class CosineAnnealingLR final : public Schedule {
  public:
   CosineAnnealingLR(Optimizer& optimizer, const CosineAnnealingLROptions& options)
@@ -46,8 +52,11 @@ class CosineAnnealingLR final : public Schedule {
   CosineAnnealingLROptions options_;
 };
 
+/// The options of `StepLR`.
 struct StepLROptions {
+  /// The steps between two reductions. It must be set, to 1 or more.
   std::int64_t step_size = 0;
+  /// The factor, which is 0 or more.
   double gamma = 0.1;
 };
 
@@ -69,9 +78,13 @@ class StepLR final : public Schedule {
   StepLROptions options_;
 };
 
+/// The options of `LinearLR`.
 struct LinearLROptions {
+  /// The factor at step 0, above 0 and at most 1.
   double start_factor = 1.0 / 3;
+  /// The factor from `total_iters` on, from 0 to 1.
   double end_factor = 1;
+  /// The steps between the two. It is 1 or more.
   std::int64_t total_iters = 5;
 };
 
@@ -120,14 +133,23 @@ class LambdaLR final : public Schedule {
   std::function<double(std::int64_t)> factor_;
 };
 
+/// The options of `OneCycleLR`.
 struct OneCycleLROptions {
+  /// The rate at the peak. Either this or `max_lrs` must be set.
   double max_lr = 0;
+  /// The steps of the whole cycle. It must be set, to 1 or more.
   std::int64_t total_steps = 0;
+  /// The part of them in which the rate rises, from 0 and below 1.
   double pct_start = 0.3;
+  /// Whether the momentum changes too. An optimizer without one needs false.
   bool cycle_momentum = true;
+  /// The momentum at the peak of the rate.
   double base_momentum = 0.85;
+  /// The momentum at the start and at the end.
   double max_momentum = 0.95;
+  /// The first rate is `max_lr` divided by this.
   double div_factor = 25;
+  /// The last rate is the first divided by this.
   double final_div_factor = 1e4;
   std::vector<double> max_lrs{};  ///< A rate for each group, in place of `max_lr`.
 };

@@ -29,6 +29,7 @@ struct OwnedSchedule {
 
 namespace lockstep::optim {
 
+/// The options of `SequentialLR`.
 struct SequentialLROptions {
   /// Schedules of the same optimizer, built in place or moved here.
   std::vector<detail::OwnedSchedule> schedulers{};
@@ -37,6 +38,12 @@ struct SequentialLROptions {
 };
 
 /// Runs one schedule after another. Each starts from the initial rate, at its own step 0.
+/// ```cpp
+/// ls::optim::SequentialLR warm_then_cosine(
+///     sgd, {.schedulers = {ls::optim::LinearLR(sgd, {.total_iters = 100}),
+///                          ls::optim::CosineAnnealingLR(sgd, {.T_max = 900})},
+///           .milestones = {100}});
+/// ```
 class SequentialLR final : public Schedule {
  public:
   SequentialLR(Optimizer& optimizer, const SequentialLROptions& options);

@@ -32,20 +32,32 @@ class SgdMethod final : public MultiTensorMethod {
 
 namespace lockstep::optim {
 
+/// The options of `SGD`. No number may be negative.
 struct SGDOptions {
+  /// The learning rate.
   double lr = 1e-3;
+  /// The part of the last step's velocity that is kept.
   double momentum = 0;
+  /// The part of the gradient that is left out of the velocity, from the second step on.
   double dampening = 0;
+  /// This times the weight is added to the gradient.
   double weight_decay = 0;
+  /// Steps along `gradient + momentum * velocity`. It needs a momentum, and no dampening.
   bool nesterov = false;
+  /// Climbs the gradient.
   bool maximize = false;
   /// Skips the step on all replicas if a gradient has a NaN or an infinity. To find that out,
-  /// `step()` waits for the device.
+  /// `step()` waits for the device. A skipped step also puts back the running statistics of the
+  /// batch norms that its gradients passed through, and of any other on this thread whose
+  /// statistics are no longer finite. For that, batch norms copy their statistics on the device
+  /// while such an optimizer exists.
   bool skip_nonfinite = false;
 };
 
 /// An option that a group leaves out has the value that the optimizer was given.
 struct SGDGroupOptions {
+  /// `lr`, `momentum`, `dampening`, `weight_decay`, `nesterov` and `maximize` are as in
+  /// `SGDOptions`.
   std::optional<double> lr{};
   std::optional<double> momentum{};
   std::optional<double> dampening{};
@@ -54,6 +66,12 @@ struct SGDGroupOptions {
   std::optional<bool> maximize{};
 };
 
+/// Stochastic gradient descent. With a momentum, each step sets `velocity = momentum * velocity +
+/// (1 - dampening) * gradient` and subtracts `lr * velocity`. Without one it subtracts `lr *
+/// gradient`.
+/// ```cpp
+/// ls::optim::SGD optimizer(net.parameters(), {.lr = 0.1, .momentum = 0.9});
+/// ```
 class SGD : public Optimizer {
  public:
   explicit SGD(const ParameterList& parameters, const SGDOptions& options = {})
@@ -62,6 +80,7 @@ class SGD : public Optimizer {
     add_group(parameters);
   }
 
+  /// Adds further parameters, as a group with its own options.
   void add_group(const ParameterList& parameters, const SGDGroupOptions& options = {}) {
     const double rate = options.lr.value_or(defaults_.lr);
     const double momentum = options.momentum.value_or(defaults_.momentum);

@@ -28,7 +28,15 @@ std::vector<T> whole(std::vector<T> entries) {
 }  // namespace lockstep
 
 /// Lets a struct pass into and out of a DataParallel member by member. Members that it does not
-/// list are copied to every replica, and taken back from the first.
+/// list are copied to every replica, and taken back from the first. `data::collate` joins such
+/// structs too.
+/// ```cpp
+/// struct Example {
+///   ls::Tensor<float> image;
+///   ls::Tensor<std::int64_t> label;
+///   LOCKSTEP_BATCH(image, label)
+/// };
+/// ```
 #define LOCKSTEP_BATCH(...)                                                       \
   using LockstepBatch = void;                                                     \
   template <class LockstepVisitor>                                                \

@@ -13,9 +13,11 @@ namespace lockstep {
 /// Converts to true if every split gave what one device gives. Otherwise `message` says what
 /// differs, where the difference began, and the likely cure.
 struct [[nodiscard]] CheckParallelResult {
-  std::string message{};
+  std::string message{};  ///< Is empty if the splits agree.
 
+  /// Tells whether they agree.
   operator bool() const { return message.empty(); }
+  /// Prints the message, or that the splits agree.
   friend std::ostream& operator<<(std::ostream& out, const CheckParallelResult& result) {
     return out << (result ? "check_parallel: the splits agree with one device" : result.message);
   }
@@ -41,7 +43,11 @@ struct CheckParallel {
 /// results, gradients and buffers up to rounding. All replicas are on the module's own device.
 ///
 /// Each run gets copies of the module and the arguments, and starts from the caller's random state.
-/// All three are left as they were.
+/// All three are left as they were. The environment variable `LOCKSTEP_CHECK_PARALLEL=1` makes this
+/// check on each wrapper's first calls. See docs/checking.md.
+/// ```cpp
+/// auto verdict = ls::check_parallel(Net{}, [](Net& m, auto rows) { return m(rows); }, x);
+/// ```
 template <Module M, class Function, class... Arguments>
 CheckParallelResult check_parallel(const M& model, Function&& function, Arguments&&... arguments) {
   return {detail::CheckParallel::run<M, std::decay_t<Function>,

@@ -41,6 +41,7 @@ struct CheckParallel;
 ///
 /// Each call's arguments are the whole batch, and are split; results are gathered. The replicas
 /// persist between calls, each with a thread of its own. One thread at a time may use a wrapper.
+/// docs/data-parallel.md has the rules.
 template <class M>
 class DataParallel {
   static_assert(Module<M>,
@@ -66,7 +67,7 @@ class DataParallel {
     }
   }
 
-  /// Calls the module's `forward` on every shard.
+  /// Calls the module's `forward` on every shard. The results are gathered on `output_device()`.
   template <class... Arguments>
   auto operator()(Arguments&&... arguments) {
     return run([](M& replica, auto&... shards) { return replica(shards...); },
@@ -74,7 +75,13 @@ class DataParallel {
   }
 
   /// Calls `function(replica, shards...)` on every replica at once. With the loss inside it, no
-  /// device holds more than its own shard.
+  /// device holds more than its own shard. The function may also be a pointer to a member function
+  /// of the module. Arguments are split, and results gathered, as docs/data-parallel.md#calls
+  /// lists.
+  /// ```cpp
+  /// auto loss = net.run(
+  ///     [](Net& m, auto rows, auto labels) { return cross_entropy(m(rows), labels); }, x, y);
+  /// ```
   template <class Function, class... Arguments>
   auto run(Function&& function, Arguments&&... arguments) {
     return check_and_run<std::decay_t<Function>,
@@ -89,19 +96,25 @@ class DataParallel {
     core.update([&](int rank) { function((*replicas_)[rank]); }, [&] { relink(core); });
   }
 
+  /// `train` and `eval` set the mode of every replica.
   DataParallel& train(bool mode = true) {
     impl("train").recover("train");
     for (M& replica : *replicas_) replica.train(mode);
     return *this;
   }
   DataParallel& eval() { return train(false); }
+  /// Tells whether the module is in training mode.
   bool is_training() const { return module().is_training(); }
 
+  /// `parameters`, `named_parameters`, `buffers` and `named_buffers` are the module's, with no
+  /// prefix in the keys. Each tensor stands for its copies on all replicas.
   auto parameters() const { return module().parameters(); }
   auto named_parameters() const { return module().named_parameters(); }
   auto buffers() const { return module().buffers(); }
   auto named_buffers() const { return module().named_buffers(); }
+  /// Removes the parameters' gradients, on every replica.
   void zero_grad() const { module().zero_grad(); }
+  /// Freezes all parameters, or lets them train, on every replica.
   const DataParallel& requires_grad(bool wanted) const {
     replica(0).requires_grad(wanted);
     return *this;
@@ -109,6 +122,7 @@ class DataParallel {
 
   /// Returns the first replica. A write to one of its parameters or buffers reaches all.
   const M& module() const { return replica(0); }
+  /// Returns the module of the replica at `index` in `devices()`, to read its plain members.
   const M& replica(std::size_t index) const {
     if (index >= devices().size()) {
       detail::fail("replica: there is no replica ", index, "; choose one below ", devices().size());
@@ -116,7 +130,9 @@ class DataParallel {
     return (*replicas_)[index];
   }
 
+  /// Returns this process's devices, one for each replica.
   const std::vector<Device>& devices() const { return impl("DataParallel").options().devices; }
+  /// Returns the device on which results are gathered.
   Device output_device() const { return *impl("output_device").options().output_device; }
 
   /// Gives the module back, on the first device, and frees the other replicas.

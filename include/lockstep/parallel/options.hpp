@@ -13,6 +13,7 @@
 
 namespace lockstep {
 
+/// The options of `DataParallel`.
 struct DataParallelOptions {
   /// One replica for each entry. A device may repeat.
   std::vector<Device> devices = lockstep::devices("auto");
@@ -20,9 +21,10 @@ struct DataParallelOptions {
   std::optional<Device> output_device{};
   /// The dimension along which tensor arguments are split.
   std::int64_t dim = 0;
-  /// The replicas' relative numbers of rows; by default equal.
+  /// The replicas' relative numbers of rows, so that `{1, 3}` splits 8 rows into 2 and 6. By
+  /// default they are equal.
   std::vector<double> shares{};
-  /// How long any wait may go without progress.
+  /// How long any wait may go without progress. See docs/deadlines.md.
   Seconds timeout = detail::default_timeout;
   /// The processes that train together, such as an `mpi::Group`. Each passes its own rows.
   ProcessGroup group{};

@@ -16,8 +16,11 @@ class LOCKSTEP_VISIBLE ReplicaError : public virtual Error {
   ReplicaError(const std::string& message, int replica, Device device, std::exception_ptr cause)
       : Error(message), replica_(replica), device_(device), cause_(std::move(cause)) {}
 
+  /// Returns the failed replica's place in its process's list of devices.
   int replica() const { return replica_; }
+  /// Returns that replica's device.
   Device device() const { return device_; }
+  /// Returns the exception that it threw.
   std::exception_ptr cause() const { return cause_; }
 
  private:

@@ -27,7 +27,10 @@ Var full_like(const Var& prototype, Scalar value);
 
 }  // namespace detail
 
-/// Makes a tensor from a copy of `values`, which are in row-major order.
+/// Makes a tensor from a copy of `values`, which are in row-major order. Sharding rule: constant.
+/// ```cpp
+/// auto matrix = ls::tensor<float>({1, 2, 3, 4, 5, 6}, {2, 3});
+/// ```
 template <class T = float>
 Tensor<T> tensor(const std::vector<T>& values, const Shape& shape,
                  Device device = detail::default_device()) {
@@ -41,8 +44,9 @@ Tensor<T> tensor(const std::vector<T>& values, const Shape& shape,
   }
 }
 
-/// Makes a one-dimensional tensor. The device's type is a template parameter, so that a braced list
-/// as the second argument always means a shape.
+/// Makes a one-dimensional tensor from a copy of `values`.
+// The device's type is a template parameter, so that a braced list as the second argument always
+// means a shape.
 template <class T = float, std::convertible_to<Device> Place>
 Tensor<T> tensor(const std::vector<T>& values, const Place& device) {
   return tensor<T>(values, Shape(values.size()), device);
@@ -59,11 +63,15 @@ Tensor<T> empty(const Shape& shape, Device device = detail::default_device()) {
   return detail::typed<T>(detail::empty(shape, detail::dtype_of<T>, device));
 }
 
+/// Makes a tensor whose elements are all `value`. A finite number beyond a real type's range
+/// becomes the nearest finite value. Sharding rule: constant.
 template <class T = float>
 Tensor<T> full(const Shape& shape, detail::Scalar value, Device device = detail::default_device()) {
   return detail::typed<T>(detail::full("full", shape, value, detail::dtype_of<T>, device));
 }
 
+/// `zeros` and `ones` make a tensor of that value. The shape `{}` gives a single number.
+/// Sharding rule: constant, and zeros may be added to a tensor of any sharding.
 template <class T = float>
 Tensor<T> zeros(const Shape& shape, Device device = detail::default_device()) {
   return detail::typed<T>(detail::full("zeros", shape, 0, detail::dtype_of<T>, device));
@@ -74,8 +82,9 @@ Tensor<T> ones(const Shape& shape, Device device = detail::default_device()) {
   return detail::typed<T>(detail::full("ones", shape, 1, detail::dtype_of<T>, device));
 }
 
-// The `_like` functions keep the shape, device, memory layout and sharding of `prototype`.
-
+/// `empty_like`, `full_like`, `zeros_like` and `ones_like` do as the functions without `_like`,
+/// with the shape, type, device and memory layout of `prototype`. Inside a replica the result holds
+/// rows where that does.
 template <class T>
 Tensor<T> empty_like(const Tensor<T>& prototype) {
   const detail::Var& x = detail::var(prototype);

@@ -8,6 +8,7 @@
 
 namespace lockstep {
 
+/// The options of `from_blob`.
 struct BlobOptions {
   /// The strides count elements. The default is row-major.
   Shape strides{};
@@ -29,7 +30,8 @@ Var from_blob(void* data, DType dtype, const Shape& shape, Device device,
 }  // namespace detail
 
 /// Makes a tensor that uses the caller's memory, without a copy. Each side sees the other's writes.
-/// On a GPU, order any later writes with the library's work through `cuda::stream(device)`.
+/// On a GPU, order any later writes with the library's work through `cuda::stream(device)`. Inside
+/// a replica the result is local. See docs/cuda-project.md#your-own-memory.
 template <Element T>
 Tensor<T> from_blob(T* data, const Shape& shape, Device device = detail::default_device(),
                     const BlobOptions& options = {}) {

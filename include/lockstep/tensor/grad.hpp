@@ -12,8 +12,15 @@
 // replicas must call it, and the gradient of a parameter is that of the whole batch.
 namespace lockstep {
 
-/// Returns the gradient of `y`, weighted by `grad_output`, with respect to `x`. The type of
-/// `grad_output` is deduced, so that `{...}` in third place always means options.
+/// Returns the gradient of `y` with respect to `x`, and never touches `.grad()`. `y` is a single
+/// number, or else `grad_output` has its shape and weights its elements.
+///
+/// Sharding rule: collective. The gradient of a parameter is that of the whole batch, and none
+/// reaches back past the call's arguments.
+/// ```cpp
+/// auto slope = grad(sum(square(x)), x, {.create_graph = true});
+/// ```
+// The type of `grad_output` is deduced, so that `{...}` in third place always means options.
 template <class Y, class X, std::derived_from<Tensor<Y>> Weights>
 Tensor<X> grad(const Tensor<Y>& y, const Tensor<X>& x, const Weights& grad_output,
                const GradOptions& options = {}) {
@@ -21,12 +28,12 @@ Tensor<X> grad(const Tensor<Y>& y, const Tensor<X>& x, const Weights& grad_outpu
       detail::grad(detail::var(y), {detail::var(x)}, detail::var(grad_output), options).front());
 }
 
-/// Returns the gradient of the number `y` with respect to `x`.
 template <class Y, class X>
 Tensor<X> grad(const Tensor<Y>& y, const Tensor<X>& x, const GradOptions& options = {}) {
   return grad(y, x, Tensor<Y>(), options);
 }
 
+/// Does the same for several inputs in one pass, and returns a `std::vector` of their gradients.
 template <class Y, TensorLike X, std::derived_from<Tensor<Y>> Weights>
 auto grad(const Tensor<Y>& y, const std::vector<X>& inputs, const Weights& grad_output,
           const GradOptions& options = {}) {
@@ -34,7 +41,6 @@ auto grad(const Tensor<Y>& y, const std::vector<X>& inputs, const Weights& grad_
       detail::grad(detail::var(y), detail::vars_of(inputs), detail::var(grad_output), options));
 }
 
-/// Returns one gradient for each input, from one pass.
 template <class Y, TensorLike X>
 auto grad(const Tensor<Y>& y, const std::vector<X>& inputs, const GradOptions& options = {}) {
   return grad(y, inputs, Tensor<Y>(), options);

@@ -64,6 +64,17 @@ const FormerParameters& former_parameters(const Handle& parameter) {
 
 /// A tensor that is trained. Copying a parameter shares it, which is how weights are tied.
 /// Assigning a plain tensor of its shape changes its values, on every replica.
+///
+/// Giving a tied parameter another shape, or replacing it or its layer, ends the tie. Unless they
+/// are tied again, the module warns when it is next called, listed, cloned, wrapped, saved or
+/// loaded. To untie on purpose, assign `{}` to the parameter first, or assign the layer its own
+/// `clone`.
+///
+/// Inside a replica a parameter is replicated. It takes only replicated values and constants there,
+/// and no new one can be made.
+/// ```cpp
+/// ls::Parameter<float> token = ls::zeros({1, 1, 256});
+/// ```
 template <class T>
 class Parameter : public Tensor<T> {
   static_assert(Floating<T>, "lockstep: a Parameter is float, double or bfloat16; use a Buffer");
@@ -87,7 +98,9 @@ class Parameter : public Tensor<T> {
     this->var_ = std::move(other.var_);
     return *this;
   }
-  /// The type is deduced, so that `= {}` means an undefined parameter.
+  /// Copies the values of a tensor of the same shape, and keeps ties and optimizers. Another shape
+  /// makes a new parameter, which a wrapper allows only in `update`. `= {}` leaves it undefined.
+  // The type is deduced, so that `= {}` does not come here.
   template <std::derived_from<Tensor<T>> Value>
     requires(!std::same_as<Value, Parameter>)
   Parameter& operator=(const Value& value) {
@@ -106,7 +119,8 @@ class Parameter : public Tensor<T> {
   detail::FormerParameters former_;
 };
 
-/// A tensor that is saved, moved and replicated with its module, but not trained.
+/// A tensor that is saved, moved and replicated with its module, but not trained. Inside a replica
+/// it is replicated, and takes only replicated values and constants.
 template <class T>
 class Buffer : public Tensor<T> {
  public:
@@ -116,6 +130,7 @@ class Buffer : public Tensor<T> {
   Buffer(Buffer&&) noexcept = default;
   Buffer& operator=(const Buffer&) = default;
   Buffer& operator=(Buffer&&) noexcept = default;
+  /// Takes a tensor's values, on every replica, by the same rules as a `Parameter`.
   template <std::derived_from<Tensor<T>> Value>
     requires(!std::same_as<Value, Buffer>)
   Buffer& operator=(const Value& value) {

@@ -49,23 +49,24 @@ using RealFor = std::conditional_t<Floating<T>, T, float>;
 
 }  // namespace detail
 
-/// Draws uniformly from [0, 1).
+/// Draws uniformly from [0, 1). Inside a replica the result is local: each has its own numbers.
+/// `rand_like` and `rand_rows` give one device's.
 template <class T = float>
 Tensor<T> rand(const Shape& shape, Device device = detail::default_device()) {
   return detail::typed_random<T>(detail::random("rand", detail::unit_uniform, shape,
                                                 detail::dtype_of<T>, device, detail::local_draw));
 }
 
-/// Draws from the normal distribution with mean 0 and variance 1.
+/// Draws from the normal distribution with mean 0 and variance 1. Inside a replica the result is
+/// local, as that of `rand` is.
 template <class T = float>
 Tensor<T> randn(const Shape& shape, Device device = detail::default_device()) {
   return detail::typed_random<T>(detail::random("randn", detail::unit_normal, shape,
                                                 detail::dtype_of<T>, device, detail::local_draw));
 }
 
-// The functions below take their sharding from `x`, and so give the same numbers on any number of
-// devices.
-
+/// `rand_like` and `randn_like` draw as `rand` and `randn` do, with the shape, type and device of
+/// `x`. Sharding rule: draw by position.
 template <class T>
 Tensor<T> rand_like(const Tensor<T>& x) {
   return detail::typed_random<T>(
@@ -78,7 +79,8 @@ Tensor<T> randn_like(const Tensor<T>& x) {
       detail::random_like("randn_like", detail::unit_normal, detail::var(x)));
 }
 
-/// Draws a uniform tensor of shape `[x.size(0), tail_shape...]`.
+/// Draws uniformly from [0, 1), with the shape `[x.size(0), tail_shape...]`. Sharding rule: draw by
+/// position.
 template <class T>
 Tensor<detail::RealFor<T>> rand_rows(const Tensor<T>& x, const Shape& tail_shape = {}) {
   using Real = detail::RealFor<T>;
@@ -86,7 +88,8 @@ Tensor<detail::RealFor<T>> rand_rows(const Tensor<T>& x, const Shape& tail_shape
                                                  tail_shape, detail::dtype_of<Real>));
 }
 
-/// Draws a normal tensor of shape `[x.size(0), tail_shape...]`.
+/// Draws standard normal numbers, with the shape `[x.size(0), tail_shape...]`. Sharding rule: draw
+/// by position.
 template <class T>
 Tensor<detail::RealFor<T>> randn_rows(const Tensor<T>& x, const Shape& tail_shape = {}) {
   using Real = detail::RealFor<T>;

@@ -54,18 +54,29 @@ void read_values(const Array& array, void* host);
 /// handle shares the tensor.
 class AnyTensor {
  public:
+  /// Tells whether the handle has a tensor. A default one has none, and stands for an argument that
+  /// is left out.
   bool defined() const { return var_.defined(); }
+  /// Returns the sizes. Inside a replica they are the shard's own, as are `size` and `numel`.
   Shape shape() const { return var_.shape(); }
-  /// Strides count elements, not bytes.
+  /// Returns the distance between neighbours along each dimension, in elements and not in bytes.
   Shape strides() const { return var_.array().strides; }
+  /// Returns the number of dimensions, which is 0 for a single number.
   int dim() const { return var_.dims(); }
+  /// Returns the size of dimension `d`, which counts from the end if it is negative. Inside a
+  /// replica, `batch_size()` gives the number of samples in the whole batch.
   std::int64_t size(std::int64_t d) const {
     return var_.shape()[detail::checked_dim("size", d, var_.dims())];
   }
+  /// Returns the number of elements.
   std::int64_t numel() const { return var_.numel(); }
+  /// Returns the device that holds the elements.
   Device device() const { return var_.device(); }
+  /// Returns the element type.
   DType dtype() const { return var_.dtype(); }
+  /// Tells whether the elements lie in row-major order with no gaps.
   bool is_contiguous() const { return detail::is_row_major(var_.array()); }
+  /// Tells whether backward computes a gradient for this tensor.
   bool requires_grad() const { return var_.requires_grad(); }
 
   /// Freezes a leaf, or asks for its gradient, on all its copies.
@@ -115,6 +126,8 @@ std::vector<Tensor<T>> typed_list(std::vector<Var> values) {
 }  // namespace detail
 
 /// A strided array on one device, which remembers how it was computed. A default one is undefined.
+/// `T` is an `Element`. Copying a handle shares the tensor, and `const` on a handle does not
+/// protect the elements.
 template <class T>
 class Tensor : public AnyTensor {
   static_assert(Element<T>,
@@ -122,6 +135,7 @@ class Tensor : public AnyTensor {
                 "bool; use std::int64_t for labels and indices");
 
  public:
+  /// The element type.
   using value_type = T;
 
   Tensor() = default;
@@ -133,12 +147,15 @@ class Tensor : public AnyTensor {
   ~Tensor() = default;
 
   using AnyTensor::requires_grad;
+  /// Freezes a leaf, or asks for its gradient, on all its copies. It returns the tensor.
   Tensor requires_grad(bool wanted) const {
     detail::set_requires_grad(var_, wanted);
     return *this;
   }
 
-  /// Adds this number's gradient to that of every leaf it was computed from.
+  /// Adds this number's gradient to that of every leaf it was computed from. The gradients of a
+  /// wrapper's parameters are summed over the replicas. Inside a replica it throws, so return the
+  /// loss from `run`. It frees the graph unless `retain_graph` is set.
   void backward(const BackwardOptions& options = {}) const { detail::backward(var_, {}, options); }
   /// Does the same for a tensor of any shape, whose elements are weighted by `gradient`.
   template <std::derived_from<Tensor> Gradient>
@@ -146,8 +163,8 @@ class Tensor : public AnyTensor {
     detail::backward(var_, detail::var(gradient), options);
   }
 
-  /// The gradient is absent, not zero, until a backward reaches this leaf. That of bfloat16 is
-  /// float.
+  /// Returns a leaf's gradient. That is absent, not zero, until a backward reaches the leaf, and
+  /// after `zero_grad()`. The gradient of bfloat16 is float.
   std::optional<Tensor<detail::Wide<T>>> grad() const {
     const detail::Array gradient = detail::gradient_of(var_);
     if (!gradient.defined()) return std::nullopt;
@@ -156,12 +173,15 @@ class Tensor : public AnyTensor {
 
   /// Returns the same memory, outside the graph.
   Tensor detach() const { return detail::typed<T>(detail::detach(var_)); }
+  /// Returns a copy in new memory, through which gradients flow.
   Tensor clone() const { return detail::typed<T>(detail::clone(var_)); }
-  /// These two return the tensor itself if there is nothing to do.
+  /// Returns the elements in row-major memory, which is the tensor itself if they lie so already.
   Tensor contiguous() const { return detail::typed<T>(detail::contiguous(var_)); }
+  /// Returns a copy on `place`, through which gradients flow, or the tensor itself if it is there.
   Tensor to(Device place) const { return detail::typed<T>(detail::transfer(var_, place)); }
 
-  /// Returns the only element, and waits for the device.
+  /// Returns the only element, and waits for the device. Inside a replica this is the shard's own
+  /// value, and no sharding rule follows the number.
   T item() const {
     if (numel() != 1) {
       detail::fail<ShapeError>("item: a tensor of shape ", shape(), " is not a single number; ",
@@ -172,7 +192,8 @@ class Tensor : public AnyTensor {
     return value;
   }
 
-  /// Returns the elements in row-major order, and waits for the device.
+  /// Returns the elements in row-major order, and waits for the device. Inside a replica they are
+  /// the shard's own.
   std::vector<T> to_vector() const {
     // std::vector<bool> has no array of elements.
     std::vector<std::conditional_t<std::same_as<T, bool>, std::uint8_t, T>> values(
@@ -200,7 +221,9 @@ class Tensor : public AnyTensor {
 
   /// Takes integers, `Slice`s, `None`, `Ellipsis`, masks and tensors of indices, as in
   /// `x.index({0, Slice(1, None, 2), labels})`. The result is a view unless there is a tensor among
-  /// them. A mask waits for the device, since its values decide the result's size.
+  /// them. A mask waits for the device, since its values decide the result's size. `x[i]`, with
+  /// `[]`, takes one such entry. See docs/indexing.md, which also says what may index a replica's
+  /// rows.
   Tensor index(std::initializer_list<indexing::TensorIndex> indices) const;
   Tensor index(const std::vector<indexing::TensorIndex>& indices) const;
   Tensor operator[](const indexing::TensorIndex& position) const&;
@@ -218,7 +241,8 @@ class Tensor : public AnyTensor {
   template <Number Value>
   Tensor& operator=(Value value) &&;
 
-  /// These three are `scatter`, `scatter_add` and `index_add` in place.
+  /// `scatter_`, `scatter_add_` and `index_add_` are `scatter`, `scatter_add` and `index_add` in
+  /// place.
   template <class Value>
   Tensor scatter_(std::int64_t dimension, const Tensor<std::int64_t>& positions,
                   const Value& value) const;
@@ -228,10 +252,15 @@ class Tensor : public AnyTensor {
   Tensor index_add_(std::int64_t dimension, const Tensor<std::int64_t>& positions,
                     const Tensor& source, detail::Scalar alpha = 1) const;
 
+  /// `fill_` and `zero_` set every element. Like all members whose names end in `_`, they write in
+  /// place, return the tensor, and are differentiable. See docs/indexing.md#writes-in-place.
   Tensor fill_(detail::Scalar value) const;
   Tensor zero_() const;
-  /// `source` may have any device and element type.
+  /// Overwrites the elements with those of `source`, which is broadcast, and may have any device
+  /// and element type.
   Tensor copy_(const AnyTensor& source) const;
+  /// `add_`, `sub_`, `mul_` and `div_` do that arithmetic in place. `value` is a number, or a
+  /// tensor that is broadcast to this one's shape. Sharding rule: elementwise.
   Tensor add_(const auto& value) const {
     return combine<detail::math::Add>("add_", detail::Linearity::sum, value);
   }
@@ -245,8 +274,9 @@ class Tensor : public AnyTensor {
     return combine<detail::math::Div>("div_", detail::Linearity::quotient, value);
   }
 
-  // These write in place if no gradient is involved, and to a result of indexing or a temporary
-  // slice. Otherwise they rebind this handle to a new result.
+  /// `+=`, `-=`, `*=` and `/=` write in place if no gradient is involved, and to a result of
+  /// indexing or a temporary slice. Otherwise they rebind this handle to a new result, and unlike
+  /// in PyTorch, other handles keep the old tensor. Sharding rule: elementwise.
   Tensor& operator+=(const auto& value) & {
     return *this = rebinds(value, false) ? *this + value : add_(value);
   }
@@ -283,7 +313,10 @@ class Tensor : public AnyTensor {
 template <class X>
 concept TensorLike = std::derived_from<X, AnyTensor>;
 
-/// Converts the elements. Gradients flow between floating types.
+/// Converts the elements. Gradients flow between floating types. Sharding rule: elementwise.
+/// ```cpp
+/// auto pixels = ls::cast<float>(y) / 255;
+/// ```
 template <Element To, class From>
 Tensor<To> cast(const Tensor<From>& x) {
   return detail::typed<To>(detail::cast(detail::var(x), detail::dtype_of<To>));

@@ -20,18 +20,26 @@ inline constexpr EllipsisIndexType Ellipsis{};
 
 /// Python's `start:stop:step`. A negative bound counts from the end, and one beyond the dimension
 /// stops there. The step must be positive.
+/// ```cpp
+/// using namespace ls::indexing;
+/// auto odd_columns = x.index({Ellipsis, Slice(1, None, 2)});
+/// ```
 struct Slice {
   explicit Slice(std::optional<std::int64_t> from = {}, std::optional<std::int64_t> to = {},
                  std::optional<std::int64_t> stride = {})
       : start(from), stop(to), step(stride) {}
 
-  std::optional<std::int64_t> start;
+  std::optional<std::int64_t> start;  ///< The first index, or by default 0.
+  /// The index before which the slice ends, or by default the size.
   std::optional<std::int64_t> stop;
-  std::optional<std::int64_t> step;
+  std::optional<std::int64_t> step;  ///< The distance between the indices, or by default 1.
 };
 
-/// One entry of a list of indices. A `bool` is a mask with no dimensions.
+/// One entry of the list that `Tensor::index` takes. An integer, a `Slice`, `None`, `Ellipsis`, a
+/// tensor of `std::int64_t` and a mask of `bool` all convert to it. A plain `bool` is a mask with
+/// no dimensions.
 struct TensorIndex {
+  /// What an entry can be made from.
   enum class Kind : std::uint8_t { integer, boolean, slice, none, ellipsis, tensor };
 
   template <std::integral Integer>
@@ -48,9 +56,9 @@ struct TensorIndex {
                   "cast<std::int64_t>(x) or cast<bool>(x)");
   }
 
-  Kind kind;
-  std::int64_t integer = 0;
-  Slice slice;
+  Kind kind;                 ///< What this one was made from.
+  std::int64_t integer = 0;  ///< Its value, if that was an integer or a `bool`.
+  Slice slice;               ///< Its range, if that was a `Slice`.
   detail::Var tensor;
 };
 

@@ -10,7 +10,8 @@ namespace lockstep::cuda {
 
 /// Returns the `cudaStream_t` on which the library orders all its work on a GPU. A kernel that you
 /// launch on it, with that GPU current, runs in order with that work, and may use tensors that are
-/// released before it runs. The stream does not synchronize with the default stream.
+/// released before it runs. The stream does not synchronize with the default stream. See
+/// docs/cuda-project.md#streams.
 inline CUstream_st* stream(Device device) {
   if (!device.is_cuda()) {
     detail::fail<DeviceError>("cuda::stream: ", device, " is not a GPU, and has no stream");
