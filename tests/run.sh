@@ -32,6 +32,7 @@ prepare() {
   local optional=(ninja-build ccache libopenblas-dev zlib1g-dev libstb-dev dataset-fashion-mnist
     nlohmann-json3-dev libpcre2-dev python3 curl git)
   if have_toolkit; then optional+=(libboost-context-dev); fi
+  optional+=(doxygen)
   ensure_packages g++ cmake make doctest-dev libcli11-dev "$@" -- "${optional[@]}"
 }
 
@@ -58,6 +59,7 @@ note_what_is_left_out() {
   have_package libstb-dev || left_out+=("the examples that read or write images: they need libstb-dev")
   have_package nlohmann-json3-dev || left_out+=("the ResNet and GPT-2 examples: they need nlohmann-json3-dev")
   have_package libpcre2-dev || left_out+=("the GPT-2 example: it needs libpcre2-dev")
+  has_label default reference || left_out+=("the check of the reference: it needs Doxygen 1.9.4")
   have git && [[ -e $root/.git ]] || left_out+=("FetchContent: it needs git and a clone")
   have_package zlib1g-dev || left_out+=("gzip files: they need zlib")
   have_package dataset-fashion-mnist || left_out+=("training on Fashion-MNIST: it needs the data set")

@@ -1,8 +1,15 @@
-# The manual's snippets compile, and its reference is complete.
+# The manual's snippets compile, its quoted messages are the code's, and its reference is complete.
 
-add_test(NAME docs.public_names
-  COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/public_names.py ${PROJECT_SOURCE_DIR})
-set_tests_properties(docs.public_names PROPERTIES LABELS docs)
+add_test(NAME docs.messages COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/messages.py)
+set_tests_properties(docs.messages PROPERTIES LABELS docs)
+
+# The pages are compared byte for byte, and another version may spell a signature differently.
+find_package(Doxygen 1.9.4 EXACT QUIET)
+if(DOXYGEN_FOUND)
+  add_test(NAME docs.reference
+    COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/reference.py --check)
+  set_tests_properties(docs.reference PROPERTIES LABELS "docs;reference")
+endif()
 
 set(options)
 set(flags -I${PROJECT_SOURCE_DIR}/include -DLOCKSTEP_LINKED_CPU)

@@ -1,8 +1,9 @@
 """usage: snippets.py OUTPUT_FOLDER [--mpi] [--nvcc NVCC] -- COMPILER [FLAG...]
 
-Compiles every ```cpp block of the README and of docs/. A block may mix declarations with
-statements, and may use the names of given.hpp and of the blocks before it on its page. A page with a
-kernel goes to nvcc, and is left out without it; likewise one that needs MPI.
+Compiles every ```cpp block of the README and of docs/, where the reference has those of the headers'
+comments. A block may mix declarations with statements, and may use the names of given.hpp and of the
+blocks before it on its page. A page with a kernel goes to nvcc, and is left out without it; likewise
+one that needs MPI.
 """
 
 import argparse
@@ -71,7 +72,7 @@ def main():
     arguments, (compiler, *flags) = parser.parse_args(sys.argv[1:split]), sys.argv[split + 1:]
 
     host_pages, cuda_pages = [], []
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]:
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]:
         code = "".join(BLOCK.findall(page.read_text()))
         needs_cuda = re.search(r"__global__|<<<|\bcuda[A-Z]", code)
         if (needs_cuda and not arguments.nvcc) or ("mpi::" in code and not arguments.mpi):
