@@ -44,7 +44,7 @@ SPACINGS = [
     (r" ?\.\.\.(?=\w)", "... "),
     (r" ?(?<![<>!=])=(?!=) ?", " = "),
 ]
-# Members that the library alone calls, and overloads that take its untyped values.
+# Members that the library alone calls, and overloads that take its untyped values, need no comment.
 INTERNAL = re.compile(r"\blockstep_\w+|\b(extra_repr|forward_with_relu)\(|"
                       r"detail::(Term|Var|ProcessGroupImpl)\b")
 
@@ -58,6 +58,9 @@ class Declaration:
     signature: str
     comment: str
     members: list
+
+    def is_internal(self):
+        return not self.comment and INTERNAL.search(self.signature)
 
 
 @functools.cache
@@ -194,7 +197,7 @@ class Headers:
             header, line = place_of(each)
             if header == place_of(compound)[0] and not re.match(r" *using [^=]*;", lines_of(header)[line - 1]):
                 own.append(self.member(each, owner=owner))
-        own = [each for each in own if each and not INTERNAL.search(each.signature)]
+        own = [each for each in own if each and not each.is_internal()]
         return found + sorted(own, key=lambda each: each.line)
 
     def compound(self, compound, is_nested=False):
@@ -221,7 +224,7 @@ class Headers:
                 scope = "".join(f"{part}::" for part in scopes[1:])
                 members = (self.member(each, scope) for each in compound.findall("sectiondef/memberdef")
                            if "detail::" not in each.findtext("qualifiedname", ""))
-                yield from (each for each in members if each and not INTERNAL.search(each.signature))
+                yield from (each for each in members if each and not each.is_internal())
                 yield from (self.compound(self.compounds[each.get("refid")]) for each in compound.findall("innerclass"))
 
 

@@ -41,7 +41,8 @@ def quotations(text):
     for table in re.findall(r"(?m)^\|[^|\n]* says \|.*\n((?:\|.*\n)+)", text):
         yield from re.findall(r"`([^`]+)`", " ".join(row.split("|")[1] for row in table.splitlines()))
     for span in re.findall(r"`([^`]+)`", text):
-        if re.fullmatch(r"[\w'…]+:?( [\w'…]+[:,;]?)+ ?", span) and not re.match(r"(const|using|template|class|struct|extern) ", span):
+        is_code = re.match(r"(const|using|template|class|struct|extern) ", span)
+        if re.fullmatch(r"[\w'…]+:?( [\w'…]+[:,;]?)+ ?", span) and not is_code:
             yield span
 
 

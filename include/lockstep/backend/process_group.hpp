@@ -72,7 +72,7 @@ class ProcessGroup {
   /// Returns the number of processes.
   int size() const { return impl_ != nullptr ? impl_->size() : 1; }
 
-  /// Returns null for a process that is alone.
+  // Returns null for a process that is alone.
   friend std::shared_ptr<detail::ProcessGroupImpl> impl_of(const ProcessGroup& group) {
     return group.size() > 1 ? group.impl_ : nullptr;
   }
