@@ -133,10 +133,8 @@ struct Loan {
 /// stream. It waits for the library's work so far, and the library waits for it before reusing the
 /// memory, so it must outlive the loan. The host waits for neither.
 ///
-/// ```cpp
-/// DLManagedTensor* managed = ls::to_dlpack(ls::ones({2, 3}));  // Or
-/// to_dlpack<DLManagedTensorVersioned>. managed->deleter(managed);
-/// ```
+///     DLManagedTensor* managed = ls::to_dlpack(x);
+///     auto* versioned = ls::to_dlpack<DLManagedTensorVersioned>(x, stream);
 template <ManagedTensor M = DLManagedTensor, Element T>
 [[nodiscard]] M* to_dlpack(const Tensor<T>& tensor, CUstream_st* stream = nullptr) {
   using Loan = detail::dlpack::Loan<M>;
@@ -170,9 +168,7 @@ template <ManagedTensor M = DLManagedTensor, Element T>
 /// stream. The library's work waits for it, and the host does not. A tensor cannot be read-only,
 /// so `clone()` memory that is before you write to it.
 ///
-/// ```cpp
-/// auto shared = ls::from_dlpack<float>(ls::to_dlpack(ls::ones({2, 3})));
-/// ```
+///     auto shared = ls::from_dlpack<float>(managed);
 template <Element T, ManagedTensor M>
 Tensor<T> from_dlpack(M* managed, CUstream_st* stream = nullptr) {
   if (managed == nullptr) detail::fail("from_dlpack: the pointer is null; pass a managed tensor");

@@ -28,6 +28,11 @@ SPELLINGS = [
     (r"detail::Scalar\b", "Number"),
     (r"detail::SizeArgument\b", "std::int64_t"),
     (r"detail::Factors\b", "std::vector<double>"),
+    (r"detail::Logged\b", "TensorOrNumber"),
+    (r"detail::SplitLength\b", "Number "),
+    (r"detail::(Spread|ChannelValues|ErasingValue|tensorboard::Bins)\b", "NumberOrList"),
+    (r"detail::io::ShownMetric\b", "std::pair<std::string, TensorOrNumber>"),
+    (r"std::tuple<detail::SampleOf<D>\.\.\.>", "auto"),
     (r"detail::OwnedSchedule\b", "Schedule"),
     (r"\blockstep::(?!detail)|\b(inline|friend|virtual) | = default$", ""),
     # The caller does not need the name of a result's or an alias's internal type.
@@ -46,7 +51,7 @@ SPACINGS = [
 ]
 # Members that the library alone calls, and overloads that take its untyped values, need no comment.
 INTERNAL = re.compile(r"\blockstep_\w+|\b(extra_repr|forward_with_relu)\(|"
-                      r"detail::(Term|Var|ProcessGroupImpl)\b")
+                      r"detail::(Term|Var|ProcessGroupImpl|MappedRows)\b")
 
 
 @dataclasses.dataclass
