@@ -10,6 +10,7 @@
 #include "lockstep/ops/classification.hpp"
 #include "lockstep/ops/extrema.hpp"
 #include "lockstep/ops/indexing.hpp"
+#include "lockstep/ops/predicates.hpp"
 
 namespace lockstep::detail {
 
@@ -177,12 +178,31 @@ LOCKSTEP_INLINE Var nll_loss(const Var& scores, const Var& labels, const NllLoss
   return reduce(where(counts, losses, 0), weights);
 }
 
+/// Returns whether each label is among the `k` best classes. It counts the classes that a stable
+/// sort would put before the label's, which needs no sort.
+inline Var is_among_best(const Var& logits, const Var& labels, std::int64_t k) {
+  const int dim = class_dim("accuracy", logits);
+  if (k == 1) return eq(argmax(logits, dim), labels);
+  Shape along = Shape::filled(logits.dims(), 1);
+  along[dim] = logits.shape()[dim];
+  const Var classes =
+      reshaped("reshape", arange(0, along[dim], 1, true, DType::int64, logits.device()), along);
+  const Var is_class = logical_and(ge(labels, 0), lt(labels, along[dim]));
+  const Var index = unsqueeze(where(is_class, labels, 0), dim);
+  const Var own = gathered("accuracy", detach(logits), dim, index);
+  const Var is_no_worse = logical_or(ge(logits, own), isnan(logits));
+  const Var is_better = logical_not(logical_or(le(logits, own), isnan(own)));
+  const Var precedes = logical_or(is_better, logical_and(is_no_worse, lt(classes, index)));
+  return logical_and(is_class, lt(sum(precedes, dim), k));
+}
+
 LOCKSTEP_INLINE Var accuracy(const Var& logits, const Var& labels, const AccuracyOptions& options) {
+  if (options.top_k < 1) fail("accuracy: top_k is ", options.top_k, "; give at least 1");
   const LossReduction mean("accuracy", lockstep::Reduction::mean,
                            labelled_sharding("accuracy", logits, labels), logits);
   const Composite composite("accuracy");
   const Var counts = ne(labels, options.ignore_index);
-  const Var hits = logical_and(counts, eq(argmax(logits, class_dim("accuracy", logits)), labels));
+  const Var hits = logical_and(counts, is_among_best(logits, labels, options.top_k));
   // The hits are counted as integers and divided in double, so that no batch is too large to be
   // counted exactly.
   const Var share = mean(cast(sum(hits), DType::float64), cast(sum(counts), DType::float64));

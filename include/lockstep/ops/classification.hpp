@@ -28,6 +28,10 @@ struct NllLossOptions {
 
 struct AccuracyOptions {
   std::int64_t ignore_index = detail::default_ignore_index;  ///< This label is not counted.
+  /// A label is right if it is among this many best classes, from 1 up. Of equal logits the lower
+  /// class is the better, and NaN is better than any number, as in `argmax`. From the number of
+  /// classes on, every label is right. A label that is no class is always wrong.
+  std::int64_t top_k = 1;
 };
 
 namespace detail {
