@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "lockstep/backend/builtin.hpp"
+#include "lockstep/backend/default_group.hpp"
 #include "lockstep/backend/mpi/process_group.hpp"
 #include "lockstep/backend/sharing.hpp"
 #include "lockstep/core/modes.hpp"
@@ -125,6 +126,7 @@ class Group {
   std::shared_ptr<detail::mpi::ProcessGroupMpi> process_group_;
   std::vector<Device> devices_;
   int neighbours_ = 0;
+  detail::DefaultGroup as_default_{ProcessGroup(process_group_)};
 };
 
 }  // namespace lockstep::mpi

@@ -8,17 +8,19 @@ usage: tests/run.sh pytorch [-k PATTERN] [other options of python -m unittest]
 
 Compares files, operations, layers, optimizers and the published ResNet-18 with PyTorch, and the
 GPT-2 example with transformers (-k GPT2). Sweeps the operations with special values
-(-k SpecialValues). Trains twelve small models in both (-k Ports).
+(-k SpecialValues). Trains twelve small models in both (-k Ports). Opens the logs in TensorBoard
+(-k Logging).
 
-  LOCKSTEP_PYTHON        a Python with torch, torchvision, safetensors and transformers; without
-                         it, they are installed into build/pytorch-env, with micromamba, conda or pip
+  LOCKSTEP_PYTHON        a Python with torch, torchvision, safetensors, transformers and
+                         tensorboard; without it, they are installed into build/pytorch-env, with
+                         micromamba, conda or pip
   LOCKSTEP_TEST_ROUNDS   random cases for each operation and layer (default: 60)
   LOCKSTEP_TEST_DEVICES  lockstep's devices, such as cuda (default: CPU devices)
 TEXT
   exit
 fi
 
-has_pytorch() { "$python" -c 'import safetensors.torch, torchvision, transformers' 2>/dev/null; }
+has_pytorch() { "$python" -c 'import safetensors.torch, tensorboard, torchvision, transformers' 2>/dev/null; }
 
 install_pytorch() {
   local conda
@@ -27,19 +29,19 @@ install_pytorch() {
   for conda in micromamba conda; do
     have $conda || continue
     $conda create --yes --quiet --prefix "$1" --override-channels --channel conda-forge \
-      pytorch-cpu torchvision safetensors transformers >&2
+      pytorch-cpu torchvision safetensors transformers tensorboard >&2
     return
   done
   ensure_packages python3
   python3 -c 'import ensurepip' 2>/dev/null || apt_install python3-venv || true
   python3 -m venv "$1"
-  "$1/bin/pip" install --quiet torch torchvision safetensors transformers numpy packaging
+  "$1/bin/pip" install --quiet torch torchvision safetensors transformers tensorboard numpy packaging
 }
 
 python=${LOCKSTEP_PYTHON:-$root/build/pytorch-env/bin/python}
 if [[ -z ${LOCKSTEP_PYTHON:-} ]] && ! has_pytorch; then install_pytorch "$root/build/pytorch-env"; fi
 has_pytorch ||
-  die "$python lacks torch, torchvision, safetensors or transformers; set LOCKSTEP_PYTHON to one that has them"
+  die "$python lacks torch, torchvision, safetensors, transformers or tensorboard; set LOCKSTEP_PYTHON to one that has them"
 
 ensure_packages g++ cmake make doctest-dev libcli11-dev nlohmann-json3-dev libpcre2-dev curl \
   -- ninja-build ccache libopenblas-dev

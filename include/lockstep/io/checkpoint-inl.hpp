@@ -47,6 +47,19 @@ inline TensorKeys tensor_keys(const std::vector<Part>& parts) {
   return keys;
 }
 
+/// Takes the values of the parts that live in the metadata, for a later `store`. Every process does
+/// so, since a `state_dict` may combine the values of all, as that of a `MeanMetric` does.
+inline void take_values(std::vector<Part>& parts) {
+  for (Part& part : parts) {
+    if (!part.store) continue;
+    State values;
+    part.store(values, "");
+    part.store = [values](State& metadata, const std::string& key) {
+      for (const auto& [name, text] : values) metadata.set(key + name, text);
+    };
+  }
+}
+
 inline CollectiveIo collective_io_for(const char* operation, const std::vector<Part>& parts) {
   CollectiveIo collective(operation);
   for (const Part& part : parts) collective.include(part.tensors);
@@ -79,6 +92,7 @@ LOCKSTEP_INLINE void save_parts(const std::string& path, std::vector<Part> parts
     std::vector<RandomState> random;
     const CollectiveIo collective = collective_io_for("save_checkpoint", parts);
     const auto gather = [&] {
+      take_values(parts);
       random = collective.all_states(random_state());
       for (const Part& part : parts) {
         if (part.optimizer != nullptr) gather_state(*part.optimizer, gathered);

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <mutex>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "lockstep/backend/process_group.hpp"
+#include "lockstep/core/config.hpp"
+
+namespace lockstep::detail {
+
+/// While it lives, and no newer one does, its group is that of the logs and metrics that name none.
+/// So a program that gains an `mpi::Group` still writes one log, and reports whole means.
+class DefaultGroup {
+ public:
+  explicit DefaultGroup(ProcessGroup group) : group_(std::move(group)) {
+    const std::lock_guard lock(living().mutex);
+    living().groups.push_back(&group_);
+  }
+  DefaultGroup(const DefaultGroup&) = delete;
+  DefaultGroup& operator=(const DefaultGroup&) = delete;
+  ~DefaultGroup() {
+    const std::lock_guard lock(living().mutex);
+    std::erase(living().groups, &group_);
+  }
+
+  /// Returns `given` if it has a value, and otherwise the default group, or this process alone.
+  static ProcessGroup unless(const std::optional<ProcessGroup>& given) {
+    if (given) return *given;
+    const std::lock_guard lock(living().mutex);
+    return living().groups.empty() ? ProcessGroup() : *living().groups.back();
+  }
+
+ private:
+  struct Living {
+    std::mutex mutex;
+    std::vector<const ProcessGroup*> groups;
+  };
+  LOCKSTEP_VISIBLE static Living& living() {
+    static auto* const all = new Living;
+    return *all;
+  }
+
+  ProcessGroup group_;
+};
+
+}  // namespace lockstep::detail
