@@ -13,7 +13,6 @@
 
 #include "support/devices.hpp"
 #include "support/options.hpp"
-#include "support/progress.hpp"
 
 namespace ls = lockstep;
 
@@ -118,15 +117,14 @@ int custom_kernel(const Options& options) {
   ls::optim::Adam adam(net.parameters(), {.lr = 0.02});
   std::printf("mean squared error at first %.6f\n", mse_loss(net(x), y).item());
 
-  example::Progress progress("training", 0, steps);
+  ls::ProgressBar progress("training", steps);
   for (std::int64_t step = 0; step < steps; ++step) {
     adam.zero_grad();
     const Tensor loss = mse_loss(net(x), y);
     loss.backward();
     adam.step();
-    progress.step(x.size(0), [&] { return loss.item(); });
+    progress.step(x.size(0), {{"loss", loss}});
   }
-  progress.finish();
   std::printf("mean squared error %.6f\n", mse_loss(net(x), y).item());
   return 0;
 }

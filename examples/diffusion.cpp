@@ -16,7 +16,6 @@
 #include "support/images.hpp"
 #include "support/interrupt.hpp"
 #include "support/options.hpp"
-#include "support/progress.hpp"
 
 namespace ls = lockstep;
 
@@ -77,7 +76,7 @@ int diffusion(const Options& options) {
   example::check_writable(options.output);
   if (!checkpoint.empty()) example::defer_interrupts();
 
-  example::Progress progress("training", schedule.steps(), steps);
+  ls::ProgressBar progress("training", steps, {.initial = schedule.steps()});
   const auto goes_on = [&] { return schedule.steps() < steps && example::stop_signal == 0; };
   while (goes_on()) {
     for (auto [pixels, labels] : loader) {
@@ -89,7 +88,7 @@ int diffusion(const Options& options) {
       adam.step();
       schedule.step();
       ema.update_parameters(net, example::warmed_decay(ema.n_averaged()));
-      progress.step(labels.size(0), [&] { return loss.item(); });
+      progress.step(labels.size(0), {{"loss", loss}});
       if (!goes_on()) break;
     }
     save();

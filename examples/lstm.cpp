@@ -14,7 +14,6 @@
 #include "support/devices.hpp"
 #include "support/fashion_mnist.hpp"
 #include "support/options.hpp"
-#include "support/progress.hpp"
 
 namespace ls = lockstep;
 
@@ -92,14 +91,14 @@ struct Classifier {
 double accuracy_on(ls::DataParallel<Classifier>& net, const Sequences& sequences) {
   const ls::NoGrad no_grad;
   net.eval();
-  const auto count_right = [](Classifier& m, const Batch& batch) {
-    return ls::batch_sum(argmax(m(batch), 1) == batch.labels);
+  const auto accuracy_of = [](Classifier& m, const Batch& batch) {
+    return ls::accuracy(m(batch), batch.labels);
   };
-  std::int64_t right = 0;
+  ls::MeanMetric share;
   for (const Batch& batch : ls::data::Loader(sequences, {.batch_size = 256})) {
-    right += net.run(count_right, batch).item();
+    share.update(net.run(accuracy_of, batch), batch.labels.size(0));
   }
-  return double(right) / double(sequences.size());
+  return share.compute();
 }
 
 int lstm(const Options& options) {
@@ -115,8 +114,8 @@ int lstm(const Options& options) {
   ls::optim::CosineAnnealingLR schedule(adam, {.T_max = epochs * loader.size()});
 
   for (std::int64_t epoch = 1; epoch <= epochs; ++epoch) {
-    example::Progress progress("epoch " + std::to_string(epoch) + "/" + std::to_string(epochs), 0,
-                               loader.size());
+    ls::ProgressBar progress("epoch " + std::to_string(epoch) + "/" + std::to_string(epochs),
+                             loader.size());
     for (const Batch& batch : loader) {
       adam.zero_grad();
       const auto loss = net.run(
@@ -126,7 +125,7 @@ int lstm(const Options& options) {
       ls::clip_grad_norm(net.parameters(), 1.0);
       adam.step();
       schedule.step();
-      progress.step(batch.labels.size(0), [&] { return loss.item(); });
+      progress.step(batch.labels.size(0), {{"loss", loss}});
     }
   }
   std::printf("test accuracy %.4f\n", accuracy_on(net, test_set));

@@ -15,7 +15,6 @@
 #include "support/fashion_mnist.hpp"
 #include "support/fashion_net.hpp"
 #include "support/options.hpp"
-#include "support/progress.hpp"
 
 namespace ls = lockstep;
 
@@ -40,17 +39,19 @@ ls::Tensor<std::uint8_t> with_noise(const ls::Tensor<std::uint8_t>& pixels, doub
   return ls::cast<std::uint8_t>(clamp(noisy + 0.5, 0, 255));
 }
 
-/// The count is taken inside `run`, so it covers all processes, also when one has no rows.
+/// Each process weights a batch by its own rows, and `compute` combines the processes.
 double accuracy_on(ls::DataParallel<Net>& net, const ls::data::LabelledImages& images,
                    const ls::data::LoaderOptions& options) {
   const ls::NoGrad no_grad;
   net.eval();
-  const auto count_right = [](Net& m, auto pixels, auto labels) {
-    return ls::batch_sum(argmax(m(pixels), 1) == labels);
+  const auto accuracy_of = [](Net& m, auto pixels, auto labels) {
+    return ls::accuracy(m(pixels), labels);
   };
-  std::int64_t right = 0;
-  for (auto [x, y] : ls::data::Loader(images, options)) right += net.run(count_right, x, y).item();
-  return double(right) / double(images.size());
+  ls::MeanMetric share;
+  for (auto [x, y] : ls::data::Loader(images, options)) {
+    share.update(net.run(accuracy_of, x, y), y.size(0));
+  }
+  return share.compute();
 }
 
 int train(const Options& options) {
@@ -92,18 +93,17 @@ int train(const Options& options) {
     return std::pair(ls::cross_entropy(m(pixels), labels), ls::batch_size());
   };
   while (loader.epoch() < epochs) {
-    example::Progress progress(
-        "epoch " + std::to_string(loader.epoch() + 1) + "/" + std::to_string(epochs),
-        loader.size() - loader.batches_left(), loader.size());
+    ls::ProgressBar progress(
+        "epoch " + std::to_string(loader.epoch() + 1) + "/" + std::to_string(epochs), loader.size(),
+        {.initial = loader.size() - loader.batches_left()});
     for (auto [x, y] : loader) {
       sgd.zero_grad();
       const auto [loss, samples] = net.run(loss_of, with_noise(x, options.noise), y);
       loss.backward();
       sgd.step();
       schedule.step();
-      if (prints) progress.step(samples, [&value = loss] { return value.item(); });
+      progress.step(samples, {{"loss", loss}});
     }
-    progress.finish();
     save();
   }
   const double accuracy = accuracy_on(net, test_set, {.batch_size = batch_size, .group = world});

@@ -17,7 +17,6 @@
 #include "support/fashion_net.hpp"
 #include "support/interrupt.hpp"
 #include "support/options.hpp"
-#include "support/progress.hpp"
 
 namespace ls = lockstep;
 
@@ -41,14 +40,14 @@ double accuracy_on(ls::DataParallel<Net<T>>& net, const ls::data::LabelledImages
                    std::int64_t batch_size) {
   const ls::NoGrad no_grad;
   net.eval();
-  const auto count_right = [](Net<T>& m, auto pixels, auto labels) {
-    return ls::batch_sum(argmax(m(pixels), 1) == labels);
+  const auto accuracy_of = [](Net<T>& m, auto pixels, auto labels) {
+    return ls::accuracy(m(pixels), labels);
   };
-  std::int64_t right = 0;
+  ls::MeanMetric share;
   for (auto [x, y] : ls::data::Loader(images, {.batch_size = batch_size})) {
-    right += net.run(count_right, x, y).item();
+    share.update(net.run(accuracy_of, x, y), y.size(0));
   }
-  return double(right) / double(images.size());
+  return share.compute();
 }
 
 template <class T>
@@ -86,9 +85,9 @@ int train(const Options& options) {
   if (!checkpoint.empty()) example::defer_interrupts();
 
   while (loader.epoch() < epochs) {
-    example::Progress progress(
-        "epoch " + std::to_string(loader.epoch() + 1) + "/" + std::to_string(epochs),
-        loader.size() - loader.batches_left(), loader.size());
+    ls::ProgressBar progress(
+        "epoch " + std::to_string(loader.epoch() + 1) + "/" + std::to_string(epochs), loader.size(),
+        {.initial = loader.size() - loader.batches_left()});
     for (auto [x, y] : loader) {
       sgd.zero_grad();
       const auto loss = net.run(
@@ -97,7 +96,7 @@ int train(const Options& options) {
       loss.backward();
       sgd.step();
       schedule.step();
-      progress.step(y.size(0), [&] { return loss.item(); });
+      progress.step(y.size(0), {{"loss", loss}});
       if (example::stop_signal != 0) break;
     }
     progress.finish();

@@ -19,7 +19,6 @@
 #include "support/hub.hpp"
 #include "support/image_folder.hpp"
 #include "support/options.hpp"
-#include "support/progress.hpp"
 
 namespace ls = lockstep;
 
@@ -108,14 +107,14 @@ void classify(const Options& options) {
 double accuracy_on(ls::DataParallel<Net>& net, const example::ImageFiles& images,
                    std::int64_t batch_size) {
   const ls::NoGrad no_grad;
-  const auto count_right = [](Net& m, auto pixels, auto labels) {
-    return ls::batch_sum(argmax(logits_of(m, pixels), 1) == labels);
+  const auto accuracy_of = [](Net& m, auto pixels, auto labels) {
+    return ls::accuracy(logits_of(m, pixels), labels);
   };
-  std::int64_t right = 0;
+  ls::MeanMetric share;
   for (auto [x, y] : ls::data::Loader(images, {.batch_size = batch_size, .workers = 2})) {
-    right += net.run(count_right, x, y).item();
+    share.update(net.run(accuracy_of, x, y), y.size(0));
   }
-  return double(right) / double(images.size());
+  return share.compute();
 }
 
 void save(const std::string& path, const ls::DataParallel<Net>& net,
@@ -149,8 +148,8 @@ void fine_tune(const Options& options) {
   // one.
   if (!std::filesystem::exists(options.save.value_or(""))) save_if_asked();
   for (std::int64_t epoch = 1; epoch <= epochs; ++epoch) {
-    example::Progress progress("epoch " + std::to_string(epoch) + "/" + std::to_string(epochs), 0,
-                               loader.size());
+    ls::ProgressBar progress("epoch " + std::to_string(epoch) + "/" + std::to_string(epochs),
+                             loader.size());
     for (auto [x, y] : loader) {
       adam.zero_grad();
       const auto loss =
@@ -160,7 +159,7 @@ void fine_tune(const Options& options) {
       loss.backward();
       adam.step();
       schedule.step();
-      progress.step(y.size(0), [&] { return loss.item(); });
+      progress.step(y.size(0), {{"loss", loss}});
     }
     progress.finish();
     save_if_asked();

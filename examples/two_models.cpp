@@ -5,7 +5,6 @@
 #include <cstdio>
 #include <future>
 #include <lockstep/lockstep.hpp>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
@@ -13,7 +12,6 @@
 #include "support/devices.hpp"
 #include "support/fashion_mnist.hpp"
 #include "support/options.hpp"
-#include "support/progress.hpp"
 
 namespace ls = lockstep;
 namespace nn = lockstep::nn;
@@ -32,14 +30,8 @@ using Images = ls::data::LabelledImages;
 
 constexpr std::int64_t batch_size = 64;
 
-/// One bar for both threads.
-struct SharedProgress {
-  example::Progress bar;
-  std::mutex mutex{};
-};
-
 void train(Network& net, ls::Device device, const Images& images, std::int64_t epochs,
-           std::int64_t seed, SharedProgress& progress) {
+           std::int64_t seed, ls::ProgressBar& progress) {
   net.to(device);
   // With a seed of its own, the order does not depend on which thread comes first.
   ls::data::Loader loader(images, {.batch_size = batch_size, .shuffle = true, .seed = seed});
@@ -52,8 +44,7 @@ void train(Network& net, ls::Device device, const Images& images, std::int64_t e
       loss.backward();
       adam.step();
       schedule.step();
-      const std::lock_guard lock(progress.mutex);
-      progress.bar.step(y.size(0), [&] { return loss.item(); });
+      progress.step(y.size(0), {{"loss", loss}});
     }
   }
 }
@@ -61,13 +52,12 @@ void train(Network& net, ls::Device device, const Images& images, std::int64_t e
 void report(const char* name, Network& net, ls::Device device, const Images& images) {
   const ls::NoGrad no_grad;
   net.to(device).eval();
-  double right = 0;
+  ls::MeanMetric share;
   for (auto [x, y] : ls::data::Loader(images, {.batch_size = batch_size})) {
     const auto logits = net(example::standardized(x.to(device)));
-    right += accuracy(logits, y.to(device)).item() * double(y.size(0));
+    share.update(accuracy(logits, y.to(device)), y.size(0));
   }
-  std::printf("%s on %s: test accuracy %.4f\n", name, device.str().c_str(),
-              right / double(images.size()));
+  std::printf("%s on %s: test accuracy %.4f\n", name, device.str().c_str(), share.compute());
 }
 
 int two_models(const Options& options) {
@@ -87,13 +77,12 @@ int two_models(const Options& options) {
                   nn::Linear<float>(16 * 12 * 12, 10)};
 
   const std::int64_t steps = epochs * ((train_set.size() + batch_size - 1) / batch_size);
-  SharedProgress progress{{"both models", 0, 2 * steps}};
+  ls::ProgressBar progress("both models", 2 * steps);
   auto other = std::async(std::launch::async, [&] {
     train(convnet, devices.back(), train_set, epochs, options.seed, progress);
   });
   train(perceptron, devices.front(), train_set, epochs, options.seed, progress);
   other.get();
-  progress.bar.finish();
 
   report("perceptron", perceptron, devices.front(), test_set);
   report("convnet", convnet, devices.back(), test_set);

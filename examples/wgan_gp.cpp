@@ -14,7 +14,6 @@
 #include "support/fashion_mnist.hpp"
 #include "support/images.hpp"
 #include "support/options.hpp"
-#include "support/progress.hpp"
 
 namespace ls = lockstep;
 namespace nn = lockstep::nn;
@@ -95,7 +94,7 @@ int wgan_gp(const Options& options) {
   ls::optim::Adam critic_adam(critic.parameters(), {.lr = 1e-3, .betas = {0.5, 0.9}});
   draw_samples(generator, output);  // A path that cannot be written should fail now.
 
-  example::Progress progress("training", 0, steps);
+  ls::ProgressBar progress("training", steps);
   for (std::int64_t update = 0; update < steps * critic_updates;) {
     for (auto [pixels, labels] : loader) {
       const Tensor fake = [&, rows = labels.size(0)] {
@@ -111,11 +110,10 @@ int wgan_gp(const Options& options) {
       generator_adam.zero_grad();
       (-mean(critic(generator(ls::randn({batch_size, noise_size}))))).backward();
       generator_adam.step();
-      progress.step(critic_updates * batch_size, [shown = distance] { return shown.item(); });
+      progress.step(critic_updates * batch_size, {{"loss", distance}});
       if (update == steps * critic_updates) break;
     }
   }
-  progress.finish();
   draw_samples(generator, output);
   std::cout << "Wrote " << output << '\n';
   return 0;

@@ -15,7 +15,6 @@
 #include <vector>
 
 #include "../support/interrupt.hpp"
-#include "../support/progress.hpp"
 #include "job.hpp"
 #include "loss_log.hpp"
 #include "model.hpp"
@@ -169,7 +168,7 @@ int train(const TrainOptions& options, const Job& job, const Processes& processe
   LossLog log(is_first ? std::optional(output / "losses.csv") : std::nullopt, schedule.steps());
   validate(net, options, job, group, schedule.steps());
 
-  example::Progress progress("training", schedule.steps(), options.steps);
+  ls::ProgressBar progress("training", options.steps, {.initial = schedule.steps()});
   const ls::ParameterList parameters = net.parameters();
   ls::Tensor<float> step_loss;
   std::int64_t batches = 0;
@@ -186,9 +185,7 @@ int train(const TrainOptions& options, const Job& job, const Processes& processe
       adamw.step();
       adamw.zero_grad();
       schedule.step();
-      if (is_first) {
-        progress.step(options.accumulate * options.batch_size, [&] { return step_loss.item(); });
-      }
+      progress.step(options.accumulate * options.batch_size, {{"loss", step_loss}});
 
       const bool is_last = schedule.steps() == options.steps;
       const int signal = example::stop_signal;
