@@ -127,14 +127,15 @@ int main(int argc, char** argv) {
   example::add_integer(app, "--seed", options.seed,
                        "of the initial weights and the order of samples (default: 0)", 0,
                        std::numeric_limits<std::int64_t>::max());
-  example::add_choice(app, "--dtype", "TYPE", options.dtype, {"fp32", "bf16"},
-                      "fp32, or bf16 for mixed precision (default: fp32)");
+  example::add_choice(app, "--dtype", "TYPE", options.dtype, {"fp32", "bf16", "fp16"},
+                      "fp32, or bf16 or fp16 for mixed precision (default: fp32)");
   example::add_text(app, "--data", "DIR", options.data,
                     "the folder of the four IDX files (default: Debian's package, else\n"
                     "~/.cache/lockstep/fashion-mnist, into which quickstart.sh downloads)");
   example::add_text(app, "--checkpoint", "FILE", options.checkpoint,
                     "save after each epoch and on Ctrl-C; resume if FILE exists");
   return example::run(app, argc, argv, [&] {
+    if (options.dtype == "fp16") return train<ls::float16>(options);
     return options.dtype == "bf16" ? train<ls::bfloat16>(options) : train<float>(options);
   });
 }

@@ -13,7 +13,7 @@ Builds a small convolutional network and trains it on Fashion-MNIST.
   --epochs N         passes over the training set (default: 2)
   --batch-size N     samples in a step, over all devices together (default: 128)
   --seed N           of the initial weights and the order of samples (default: 0)
-  --dtype TYPE       fp32, or bf16 for mixed precision (default: fp32)
+  --dtype TYPE       fp32, or bf16 or fp16 for mixed precision (default: fp32)
   --data DIR         the folder of the four IDX files, which are downloaded if it has none
                      (default: Debian's package, else ~/.cache/lockstep/fashion-mnist)
   --checkpoint FILE  save after each epoch and on Ctrl-C; resume if FILE exists

@@ -63,7 +63,7 @@ set_tests_properties(cpu.long_random_programs PROPERTIES
   ENVIRONMENT LOCKSTEP_TEST_PROGRAMS=20000 TIMEOUT 7200)
 
 add_custom_target(lockstep_slow_suite)
-foreach(type float bfloat16)
+foreach(type float bfloat16 float16)
   add_executable(random_programs_${type} EXCLUDE_FROM_ALL
     parallel/random_programs_test.cpp support/builtin.cpp)
   target_compile_definitions(random_programs_${type} PRIVATE LOCKSTEP_TEST_FLOAT=${type})

@@ -27,9 +27,10 @@ using Values = std::vector<double>;
 inline constexpr double nan = std::numeric_limits<double>::quiet_NaN();
 inline constexpr double infinity = std::numeric_limits<double>::infinity();
 
-inline constexpr DType real_types[] = {DType::float32, DType::float64, DType::bfloat16};
-inline constexpr DType all_types[] = {DType::float32, DType::float64, DType::bfloat16,
-                                      DType::int64,   DType::uint8,   DType::boolean};
+inline constexpr DType real_types[] = {DType::float32, DType::float64, DType::bfloat16,
+                                       DType::float16};
+inline constexpr DType all_types[] = {DType::float32, DType::float64, DType::bfloat16, DType::int64,
+                                      DType::uint8,   DType::boolean, DType::float16};
 
 enum class Layout : std::uint8_t { row_major, column_major, gapped, channels_last };
 
@@ -41,6 +42,7 @@ inline Queue& queue() { return queue_of(device()); }
 /// What an element of `dtype` holds when it is given `value`.
 inline double rounded(double value, DType dtype) {
   if (dtype == DType::float32) return static_cast<float>(value);
+  if (dtype == DType::float16) return static_cast<float>(float16(static_cast<float>(value)));
   return dtype == DType::bfloat16 ? static_cast<float>(bfloat16(static_cast<float>(value))) : value;
 }
 
@@ -143,6 +145,7 @@ inline Values read(const Array& array) {
 /// A few roundings in `dtype`.
 inline double tolerance(DType dtype) {
   if (dtype == DType::float64) return 1e-14;
+  if (dtype == DType::float16) return 0x1p-10;
   return dtype == DType::float32 ? 1e-6 : dtype == DType::bfloat16 ? 0x1p-7 : 0;
 }
 

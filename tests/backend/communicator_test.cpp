@@ -69,7 +69,8 @@ Values block_of(const Values& whole, Index rank, Index count) {
 TEST_CASE("all_reduce leaves the same sums on every device") {
   for (const int size : {1, 2, 3}) {
     Group group(size);
-    for (const DType dtype : {DType::float32, DType::float64, DType::bfloat16, DType::int64}) {
+    for (const DType dtype :
+         {DType::float32, DType::float64, DType::bfloat16, DType::float16, DType::int64}) {
       for (const Index count : {0, 1, 2051}) {
         INFO(size, " devices, ", count, " of ", dtype);
         const Values sums = group.load(count, dtype);
@@ -160,7 +161,8 @@ TEST_CASE("all_gather keeps a negative zero and a NaN's payload") {
 TEST_CASE("reduce_scatter leaves each rank its block of the sums") {
   for (const int size : {1, 2, 3}) {
     Group group(size);
-    for (const DType dtype : {DType::float32, DType::float64, DType::bfloat16, DType::int64}) {
+    for (const DType dtype :
+         {DType::float32, DType::float64, DType::bfloat16, DType::float16, DType::int64}) {
       for (const Index count : {0, 1, 1031}) {
         INFO(size, " devices, ", count, " of ", dtype);
         const Values sums = group.load(group.size() * count, dtype);

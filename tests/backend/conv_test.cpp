@@ -74,7 +74,7 @@ void check_conv(const Case& c, DType dtype, Index shift = 0) {
     return input(values, shape, dtype, Layout::channels_last, shift);
   };
   const auto check_sums = [&](const Array& actual, const Values& expected) {
-    check_close(actual, expected, spread(expected) * (dtype == DType::bfloat16 ? 0.5 : 4));
+    check_close(actual, expected, spread(expected) * (is_reduced_precision(dtype) ? 0.5 : 4));
   };
   const Array x_in = images(x, c.x);
   const Array weight_in = images(weight, c.weight);

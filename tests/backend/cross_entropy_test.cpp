@@ -58,7 +58,7 @@ void check_loss(const Shape& shape, DType dtype, bool weighted, double smoothing
   // The second time, the gradient replaces the logits.
   for (const Array& out : {dlogits_out, logits_in}) {
     queue().cross_entropy_backward(out, grad_in, statistics, in);
-    check_close(out, dlogits, dtype == DType::bfloat16 ? 1e-3 : 1);
+    check_close(out, dlogits, is_reduced_precision(dtype) ? 1e-3 : 1);
   }
 }
 

@@ -125,7 +125,7 @@ TEST_CASE("scatter_add sums the terms with the same index, with the same bits ev
         const Array in = input(terms, lookup.picked, dtype, layout);
         const Array out = output(lookup.table, dtype, layout);
         queue().scatter_add(out, in, lookup.dim, lookup.index(), "gather");
-        check_close(out, expected, dtype == DType::bfloat16 ? 0.01 : 10);
+        check_close(out, expected, is_reduced_precision(dtype) ? 0.01 : 10);
         const Values first = read(out);
         queue().scatter_add(out, in, lookup.dim, lookup.index(), "gather");
         check_equal(out, first);

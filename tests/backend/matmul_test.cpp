@@ -58,7 +58,7 @@ void check_matmul(const Case& c) {
   const Array out = output({c.batch, c.m, c.n}, result, Layout::row_major, c.padding);
   queue().matmul(out, matrices(a, a_shape, c.dtype, c.transpose_a, c.padding), right,
                  {c.bias ? &offsets : nullptr, c.relu});
-  check_close(out, expected, result == DType::bfloat16 ? 1 : 1 + 2 * std::sqrt(c.k));
+  check_close(out, expected, is_reduced_precision(result) ? 1 : 1 + 2 * std::sqrt(c.k));
 }
 
 LOCKSTEP_KERNEL_TEST("matmul takes either order and any leading dimension for each operand") {
@@ -114,7 +114,8 @@ LOCKSTEP_KERNEL_TEST("matmul shares one operand across a batch") {
   for (const DType dtype : real_types) check_matmul({3, 4, 5, 6, dtype, false, true, 0, true});
 }
 
-LOCKSTEP_KERNEL_TEST("matmul of bfloat16 can keep its sums in float") {
+LOCKSTEP_KERNEL_TEST("matmul of a 16-bit real can keep its sums in float") {
+  check_matmul({.m = 5, .n = 6, .k = 40, .dtype = DType::float16, .wide_output = true});
   check_matmul({.m = 5, .n = 6, .k = 40, .dtype = DType::bfloat16, .wide_output = true});
   check_matmul(
       {.m = 5, .n = 6, .k = 40, .dtype = DType::bfloat16, .bias = true, .wide_output = true});

@@ -99,7 +99,7 @@ class Layer {
                          {&x, when(options_.training, moments), when(options_.affine, weight),
                           when(options_.affine, bias), when(options_.fused, residual),
                           options_.fused, eps, 0.25, &running_mean, &running_var, &seen});
-    check_close(y, y_, dtype_ == DType::bfloat16 ? 0.01 : 2);
+    check_close(y, y_, is_reduced_precision(dtype_) ? 0.01 : 2);
     Values written = read(statistics);
     if (!options_.training) written.back() = rows_;
     check_within(written, all_statistics(), tolerance(wide(dtype_)), 1);
@@ -152,11 +152,11 @@ class Layer {
     const Array dresidual = matrix({});
     queue().norm_backward(dx_out, when(options_.fused, dresidual), when(options_.training, sums),
                           in);
-    check_close(dx_out, dx, dtype_ == DType::bfloat16 ? 0.01 : 4);
+    check_close(dx_out, dx, is_reduced_precision(dtype_) ? 0.01 : 4);
     if (options_.fused) check_equal(dresidual, gated);
     queue().norm_backward(*in.grad, when(options_.fused, dresidual), when(options_.training, sums),
                           in);
-    check_close(grad, dx, dtype_ == DType::bfloat16 ? 0.01 : 4);
+    check_close(grad, dx, is_reduced_precision(dtype_) ? 0.01 : 4);
     if (options_.fused) check_equal(dresidual, gated);
   }
 

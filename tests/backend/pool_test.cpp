@@ -55,7 +55,7 @@ void check_pool(const Case& c, DType dtype, const Values& x, Index shift = 0) {
   check_equal(winners_out, winners);
   const Array dx_out = images({}, c.x);
   queue().max_pool_backward(dx_out, images(dy, y_shape), winners_out, g);
-  check_close(dx_out, dx, dtype == DType::bfloat16 ? 0.01 : 1);
+  check_close(dx_out, dx, is_reduced_precision(dtype) ? 0.01 : 1);
   queue().max_pool_select(y_out, images(other, c.x), winners_out, g);
   check_equal(y_out, selected);
 }

@@ -38,7 +38,7 @@ void check_reduce(Reduce kind, DType dtype, const Shape& shape, const Shape& kep
   const Array out = output(kept, result_type(kind, dtype));
   queue().reduce(kind, out, input(values, shape, dtype, layout, shape.dims() % 2));
   const double terms = static_cast<double>(shape.numel()) / std::max<Index>(kept.numel(), 1);
-  const bool cancels = kind == Reduce::sum && dtype != DType::bfloat16;
+  const bool cancels = kind == Reduce::sum && !is_reduced_precision(dtype);
   check_close(out, reference(kind, values, shape, kept), cancels ? std::sqrt(terms) : 0.01);
 }
 

@@ -28,7 +28,7 @@ void check_softmax_gradient(const Shape& shape, DType dtype, bool log) {
   // The first output is aligned unlike the inputs, and the second is one of them.
   for (const Array& dx : {output(shape, dtype), grad_in}) {
     queue().softmax_backward(dx, grad_in, y_in, log);
-    check_close(dx, expected, dtype == DType::bfloat16 ? 1e-2 : 2 * std::sqrt(shape[1]));
+    check_close(dx, expected, is_reduced_precision(dtype) ? 1e-2 : 2 * std::sqrt(shape[1]));
   }
 }
 

@@ -74,7 +74,7 @@ struct Twin {
   UpdateEntry entry(const UpdateRule& rule, const Values& gradient) {
     grad = input(gradient, weight.shape, master.dtype);
     UpdateEntry result{weight.data, grad.data, nullptr, {}, steps.as<Index>(), weight.numel()};
-    if (weight.dtype == DType::bfloat16) result.master = master.data;
+    if (is_reduced_precision(weight.dtype)) result.master = master.data;
     int used = rule.kernel == UpdateKernel::adagrad ? 1 : 2 + rule.amsgrad;
     if (rule.kernel == UpdateKernel::sgd) used = rule.momentum != 0;
     if (rule.kernel == UpdateKernel::rmsprop) used = rule.centered ? 3 : 1 + (rule.momentum != 0);
@@ -100,8 +100,8 @@ void check_steps(const UpdateRule& rule, DType dtype, const std::vector<Index>& 
   }
   for (const Twin& twin : twins) {
     check_equal(twin.steps, {3});
-    check_close(dtype == DType::bfloat16 ? twin.master : twin.weight, twin.expected, 1);
-    if (dtype != DType::bfloat16) continue;
+    check_close(is_reduced_precision(dtype) ? twin.master : twin.weight, twin.expected, 1);
+    if (!is_reduced_precision(dtype)) continue;
     Values master = read(twin.master);
     for (double& value : master) value = rounded(value, dtype);
     check_equal(twin.weight, master);

@@ -45,6 +45,12 @@ TEST_CASE("a .npy file gives its shape and elements") {
   CHECK(parse_npy(view(saved("<f8", "(0, 3)", ""))).shape() == Shape{0, 3});
 }
 
+TEST_CASE("a .npy file is read as float16 if its finite values fit") {
+  CHECK(scalar<float16>("<f2", {1, 0xbc}).bits == 0xbc01);
+  CHECK(scalar<float16>(">f2", {0xfc, 0}).bits == 0xfc00);
+  check_error([] { scalar<float16>("<u2", {0xff, 0xff}); }, {"65535", "float16 cannot"});
+}
+
 TEST_CASE("each of NumPy's numbers is read, in either byte order") {
   CHECK(scalar<bool>("|b1", {2}));
   CHECK(scalar("|i1", {0x80}) == -128);

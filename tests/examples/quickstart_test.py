@@ -44,8 +44,8 @@ class Quickstart(unittest.TestCase):
     def accuracy(self, output):
         return float(re.fullmatch(r"test accuracy (\d\.\d{4})", output.splitlines()[-1])[1])
 
-    def test_learns_in_both_precisions_and_prints_plain_lines_to_a_pipe(self):
-        for dtype in ("fp32", "BF16"):
+    def test_learns_in_each_precision_and_prints_plain_lines_to_a_pipe(self):
+        for dtype in ("fp32", "BF16", "fp16"):
             output = self.run_with("--dtype", dtype)
             self.assertGreater(self.accuracy(output), 0.7)
             self.assertIn("Using cpu:0 cpu:1, as --devices asks.", output)
@@ -93,7 +93,7 @@ class Quickstart(unittest.TestCase):
         self.assertIn("unknown option '--epoch'", self.run_with("--epoch=1", status=2))
         self.assertIn("--epochs must be a whole number", self.run_with("--epochs=1.5", status=2))
         self.assertIn("--seed needs a value", self.run_with("--seed", status=2))
-        self.assertIn("one of fp32, bf16", self.run_with("--dtype=fp16", status=2))
+        self.assertIn("one of fp32, bf16, fp16", self.run_with("--dtype=fp8", status=2))
         self.assertIn("'tpu' names no device", self.run_with("--devices=tpu", status=1))
         labels = self.folder / "t10k-labels-idx1-ubyte"
         content = labels.read_bytes()
@@ -106,7 +106,7 @@ class Quickstart(unittest.TestCase):
         for option, allowed, values in (
                 ("--epochs", f"a whole number from 1 to {2**31 - 1}", ("0", "-1", "0x2", "", 2**31)),
                 ("--seed", f"a whole number from 0 to {2**63 - 1}", ("-1", "a:b", 2**63)),
-                ("--dtype", "one of fp32, bf16", ("FP16",))):
+                ("--dtype", "one of fp32, bf16, fp16", ("FP8",))):
             for value in values:
                 self.assertEqual(self.run_with(option, str(value), status=2),
                                  f"error: {option} must be {allowed}, not '{value}'; see --help\n")

@@ -26,6 +26,7 @@ void check_relu_keeps_nan(DType dtype) {
 TEST_CASE("the ReLU after a convolution keeps NaN in strict arithmetic and under DetectAnomaly") {
   check_relu_keeps_nan(DType::float32);
   check_relu_keeps_nan(DType::float64);
+  check_relu_keeps_nan(DType::float16);
   const AllowTF32 mode;
   const DetectAnomaly anomalies;
   for (const DType dtype : real_types) check_relu_keeps_nan(dtype);

@@ -42,6 +42,18 @@ Integers integers(const std::string& type, const std::vector<Stored>& values) {
   return stored(type, values).template get<std::int64_t>("x", test::device()).to_vector();
 }
 
+TEST_CASE("float16 is stored as F16, and a finite value that it cannot hold is refused") {
+  const test::ScratchFolder folder;
+  const auto x =
+      stored("F32", Floats{65519, -INFINITY, 0x1p-24F}).get<float16>("x", test::device());
+  write_safetensors(folder / "half", {{"x", x}});
+  const SafetensorsFile file = read_safetensors(folder / "half");
+  CHECK(file.dtype("x") == "F16");
+  CHECK(file.get<float>("x").to_vector() == Floats{65504, -INFINITY, 0x1p-24F});
+  check_error([] { stored("F32", Floats{1, -65520}).get<float16>("x"); },
+              {"element 1 of 'x' is -65520", "65504", "bfloat16"});
+}
+
 TEST_CASE("a written file has the bytes that the format asks for, with every tensor aligned") {
   const test::ScratchFolder folder;
   write_safetensors(std::filesystem::path(folder / "a b"),

@@ -80,7 +80,8 @@ TEST_CASE("processes all-gather blocks of any length and type") {
 
 TEST_CASE("processes reduce-scatter, and on the CPU get the bits of an all-reduce") {
   const Ranks& all = ranks();
-  for (const DType dtype : {DType::float32, DType::float64, DType::bfloat16, DType::int64}) {
+  for (const DType dtype :
+       {DType::float32, DType::float64, DType::bfloat16, DType::float16, DType::int64}) {
     // These are summed in rank order, round the ring, and round the ring in two pieces.
     for (const Index count : {0, 3, dtype == DType::float64 ? 23'003 : 3001}) {
       INFO(count, " of ", dtype);

@@ -94,6 +94,17 @@ TEST_CASE("cuDNN's attention reads a packed projection, and repeats unless it ma
   check_passes(from_packed, in, options);
 }
 
+TEST_CASE("attention in float16 holds scores beyond 65504, and cuDNN takes it with a mask") {
+  const Real large = full<double>({1, 1, 2, 8}, 256, device());
+  const Real values = counting({1, 1, 2, 8});
+  check_close(computed_in<float16>(large, large, values, {}),
+              by_definition(large, large, values, {}), 0);
+  if (!has_cudnn_attention()) return;
+  const Shape shape{1, 2, 70, 8};
+  check_passes(computed_in<float16>, inputs_of(shape, shape, shape),
+               {.attn_mask = some_of({1, 1, 70, 70})});
+}
+
 TEST_CASE("cuDNN's attention takes masks and grouped queries of any length") {
   if (!has_cudnn_attention()) return;
   const Reals in = inputs_of({2, 4, 70, 8}, {2, 2, 99, 8}, {2, 2, 99, 8});

@@ -14,7 +14,7 @@ import torch
 
 import peer
 
-TOLERANCES = {"double": 1e-10, "float": 1e-4, "tf32": 1e-2, "bfloat16": 4e-2}
+TOLERANCES = {"double": 1e-10, "float": 1e-4, "tf32": 1e-2, "bfloat16": 4e-2, "float16": 5e-3}
 ROUNDS = int(os.environ.get("LOCKSTEP_TEST_ROUNDS", 60))
 
 
@@ -163,7 +163,7 @@ def run_cases(test, name, types, make_case):
 
 
 def check_operations(
-    test, table, types=("double", "float", "bfloat16"), change=lambda value: value
+    test, table, types=("double", "float", "bfloat16", "float16"), change=lambda value: value
 ):
     """`table` maps a name to PyTorch's function, and to one that draws its arguments."""
     for name, (function, draw_arguments) in table.items():

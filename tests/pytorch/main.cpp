@@ -21,6 +21,7 @@ int main(int argc, char** argv) {
       const lockstep::AllowTF32 rounding(type == "tf32");
       (type == "double"     ? answer<double>
        : type == "bfloat16" ? answer<lockstep::bfloat16>
+       : type == "float16"  ? answer<lockstep::float16>
                             : answer<float>)(name, argv[1]);
       std::cout << "done\n" << std::flush;
     } catch (const lockstep::Error& error) {

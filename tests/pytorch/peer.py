@@ -17,6 +17,7 @@ TYPES = {
     "float": torch.float32,
     "tf32": torch.float32,
     "bfloat16": torch.bfloat16,
+    "float16": torch.float16,
 }
 
 # Thousands of small files are synced, which costs nothing in memory.

@@ -153,7 +153,7 @@ Handlers<T>& handlers_for() {
 /// Calls a file's function template `add` on the handlers of each type, before `main` starts.
 #define ADD_HANDLERS(add)                                                          \
   const bool add##_ran = (add(handlers_for<float>()), add(handlers_for<double>()), \
-                          add(handlers_for<bfloat16>()), true);
+                          add(handlers_for<bfloat16>()), add(handlers_for<float16>()), true);
 
 /// Adds a handler, whose expression reads its arguments from the request `a`.
 #define OPERATION(name, ...) handlers[#name] = [](Typed<T>& a) { a.output(__VA_ARGS__); }

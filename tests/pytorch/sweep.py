@@ -14,13 +14,14 @@ import torch
 import peer
 from cases import ROUNDS, Draw, expected_of, rounded
 
-TOLERANCES = {"float": 2e-5, "bfloat16": 2e-2}
+TOLERANCES = {"float": 2e-5, "bfloat16": 2e-2, "float16": 3e-3}
 
 
 def special_values(type_name):
     limits = torch.finfo(peer.TYPES[type_name])
     least = limits.tiny * limits.eps
-    sizes = [0, least, limits.tiny / 4, limits.tiny, 1e-30, 1e-20, 0.5, 1, 2, 3, 12, 100, 1e20]
+    sizes = [0, least, limits.tiny / 4, limits.tiny, 0.5, 1, 2, 3, 12, 100]
+    sizes += by_range(limits, [1e-30, 1e-20, 1e20], [1e-4, 1e-3, 1e3])
     sizes += [limits.max / 2, limits.max, math.inf]
     values = [*sizes, *(-float(size) for size in sizes), math.nan]
     return torch.tensor(values, dtype=torch.float64).to(peer.TYPES[type_name]).double()
@@ -35,6 +36,10 @@ def sprinkled(*specials):
     return change
 
 
+def by_range(limits, usual, in_float16):
+    return usual if limits.max > 1e38 else in_float16
+
+
 # Each changes the ordinary values of one tensor.
 KINDS = {
     "zeros": sprinkled(lambda _: 0.0, lambda _: -0.0),
@@ -43,9 +48,9 @@ KINDS = {
     "masked": sprinkled(lambda _: -math.inf),
     "limits": sprinkled(lambda limits: limits.max, lambda limits: limits.min),
     "subnormal": lambda values, limits: values * limits.tiny / 4,
-    "tiny": lambda values, _: values * 1e-25,
-    "huge": lambda values, _: values * 1e20,
-    "constant": lambda values, _: torch.full_like(values, 1000000.1),
+    "tiny": lambda values, limits: values * by_range(limits, 1e-25, 1e-4),
+    "huge": lambda values, limits: values * by_range(limits, 1e20, 1e3),
+    "constant": lambda values, limits: torch.full_like(values, by_range(limits, 1000000.1, 1000.5)),
     "all zeros": lambda values, _: torch.zeros_like(values),
     "all masked": lambda values, _: torch.full_like(values, -math.inf),
     "all lowest": lambda values, limits: torch.full_like(values, limits.min),
@@ -185,7 +190,7 @@ def size_of_terms(case, key):
     if key != "grad.0":
         return 0
     if case.name.endswith("_norm") and case.kind == "huge":
-        return 1e-20
+        return by_range(torch.finfo(peer.TYPES[case.type_name]), 1e-20, 1e-3)
     if case.name == "rms_norm" and case.kind == "constant" and set(case.arguments[1]) == {1}:
         return 1 / max(case.x().abs().max().item(), 1)
     return 0.1 if case.name in ("cross_entropy", "soft_cross_entropy") else 0

@@ -74,7 +74,7 @@ class Draws(unittest.TestCase):
             for number, arguments in enumerate(cases):
                 with warnings.catch_warnings(action="ignore"):
                     theirs = function(*arguments)
-                for type_name in ("double", "float", "bfloat16"):
+                for type_name in ("double", "float", "bfloat16", "float16"):
                     with self.subTest(name=name, case=number, type=type_name):
                         self.compare(peer.ask(name, type_name, *arguments)["out.0"], theirs)
 
@@ -97,7 +97,8 @@ class Draws(unittest.TestCase):
 
     def test_orthogonal(self):
         for shape in ([1, 1], [1, 7], [7, 1], [33, 33], [20, 2, 3], [5, 3, 2, 2], [0, 3]):
-            for type_name, tolerance in (("double", 1e-14), ("float", 1e-6), ("bfloat16", 2e-2)):
+            tolerances = {"double": 1e-14, "float": 1e-6, "bfloat16": 2e-2, "float16": 3e-3}
+            for type_name, tolerance in tolerances.items():
                 blank = torch.zeros(shape, dtype=torch.float64)
                 ours = peer.ask("orthogonal_", type_name, blank, 1.5)["out.0"]
                 singular_values = [

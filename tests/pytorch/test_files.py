@@ -39,7 +39,8 @@ class Files(unittest.TestCase):
         )
 
     def test_pytorch_loads_our_file_strictly(self):
-        for type_name, tolerance in (("float", 1e-5), ("double", 1e-12), ("bfloat16", 2e-2)):
+        tolerances = {"float": 1e-5, "double": 1e-12, "bfloat16": 2e-2, "float16": 3e-3}
+        for type_name, tolerance in tolerances.items():
             x = self.x.to(peer.TYPES[type_name]).double()
             logits = peer.ask("export", type_name, x=x, weights=FILE)["logits"]
             self.net.double().load_state_dict(load_file(FILE), strict=True)

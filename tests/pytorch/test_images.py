@@ -151,7 +151,7 @@ NORMS = {
 
 class Images(unittest.TestCase):
     def test_convolutions(self):
-        check_operations(self, CONVOLUTIONS, ("double", "float", "tf32", "bfloat16"))
+        check_operations(self, CONVOLUTIONS, ("double", "float", "tf32", "bfloat16", "float16"))
 
     def test_windows(self):
         check_operations(self, WINDOWS)

@@ -185,5 +185,5 @@ class Layers(unittest.TestCase):
     def test_layers(self):
         for name in LAYERS:
             # Rounding between layers moves a value across a ReLU's kink; test_training.py has bfloat16.
-            types = ("double", "float") if name == "Sequential" else ("double", "float", "bfloat16")
+            types = ("double", "float") if name == "Sequential" else ("double", "float", "bfloat16", "float16")
             run_cases(self, name, types, lambda draw, type_name: layer_case(name, draw, type_name))

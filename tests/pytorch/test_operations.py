@@ -297,7 +297,7 @@ class Operations(unittest.TestCase):
         check_operations(self, REDUCTIONS)
 
     def test_products(self):
-        check_operations(self, PRODUCTS, ("double", "float", "tf32", "bfloat16"))
+        check_operations(self, PRODUCTS, ("double", "float", "tf32", "bfloat16", "float16"))
 
     def test_shapes(self):
         check_operations(self, SHAPES)

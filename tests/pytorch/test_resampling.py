@@ -182,5 +182,5 @@ class Resampling(unittest.TestCase):
         with unittest.mock.patch.dict(test_layers.LAYERS, LAYERS):
             for name in LAYERS:
                 # See `hardsigmoid` for why it is left out in double.
-                types = ("double", "float", "bfloat16")[name == "Hardsigmoid" :]
+                types = ("double", "float", "bfloat16", "float16")[name == "Hardsigmoid" :]
                 run_cases(self, name, types, lambda *given: test_layers.layer_case(name, *given))

@@ -191,7 +191,7 @@ LAYERS = {
 
 
 def layer_case(name, draw, type_name):
-    draw.is_coarse = type_name == "bfloat16"
+    draw.is_coarse = type_name.endswith("float16")
     module, arguments, call = LAYERS[name](draw)
     if name == "SpectralNorm":  # So that the estimate is not close to 0.
         call(module, {"x": arguments["x"].values.float()})
@@ -215,7 +215,7 @@ class Sequences(unittest.TestCase):
         for name in LAYERS:
             # The rounding of bfloat16 adds up over a stack, whose layers are each compared in it.
             is_stack = name.startswith("Transformer") and not name.endswith("Layer")
-            types = ("double", "float") if is_stack else ("double", "float", "bfloat16")
+            types = ("double", "float") if is_stack else ("double", "float", "bfloat16", "float16")
             run_cases(self, name, types, lambda draw, type_name: layer_case(name, draw, type_name))
 
     def test_causal_mask(self):

@@ -245,7 +245,7 @@ LAYERS = {
 
 class Spatial(unittest.TestCase):
     def test_convolutions(self):
-        check_operations(self, CONVOLUTIONS, ("double", "float", "tf32", "bfloat16"))
+        check_operations(self, CONVOLUTIONS, ("double", "float", "tf32", "bfloat16", "float16"))
         check_operations(self, {"conv3d": (F.conv3d, large_conv3d_arguments)}, ("float",))
 
     def test_windows(self):
@@ -258,4 +258,4 @@ class Spatial(unittest.TestCase):
     def test_layers(self):
         for name in LAYERS:
             make_case = functools.partial(layer_case, name, table=LAYERS)
-            run_cases(self, name, ("double", "float", "bfloat16"), make_case)
+            run_cases(self, name, ("double", "float", "bfloat16", "float16"), make_case)

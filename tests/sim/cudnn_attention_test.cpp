@@ -38,6 +38,7 @@ TEST_CASE("attention goes to cuDNN only within its limits") {
     CHECK_FALSE(takes(rows_of(shape)));
   }
   CHECK_FALSE(takes(rows_of(x.shape, DType::float32)));
+  CHECK(takes(rows_of(x.shape, DType::float16)) == (major >= 8));
   for (const Shape& strides : {Shape{16384, 8192, 128, 2}, Shape{16384, 8192, 68, 1},
                                Shape{16384, 4100, 64, 1}, Shape{0, 4096, 64, 1}}) {
     CHECK_FALSE(takes({nullptr, x.dtype, x.shape, strides}));

@@ -24,6 +24,7 @@ struct Arithmetic {
 constexpr Arithmetic strict{"strict float", DType::float32, false};
 constexpr Arithmetic tf32{"TF32", DType::float32, true};
 constexpr Arithmetic bf16{"bfloat16", DType::bfloat16, false};
+constexpr Arithmetic fp16{"float16", DType::float16, false};
 
 /// Fusing is never a reason to take engine 0. Otherwise it must be the only one that plans.
 void check_engines(const Layer& layer, Index batch, const Arithmetic& arithmetic) {
@@ -38,7 +39,8 @@ void check_engines(const Layer& layer, Index batch, const Arithmetic& arithmetic
       CHECK(!run.is_nondeterministic);
       if (run.engine != 0) continue;
       CHECK(run.operations == 1);
-      const bool allows_tensor_cores = arithmetic.allows_tf32 || arithmetic.dtype == bf16.dtype;
+      const bool allows_tensor_cores =
+          arithmetic.allows_tf32 || is_reduced_precision(arithmetic.dtype);
       const UsableEngines usable(run.graph, allows_tensor_cores);
       CHECK_MESSAGE(usable.indices().size() == 1, "engine 0 ran, though another plans");
     }
@@ -65,6 +67,23 @@ TEST_CASE("the list of usable engines holds the one that ran, and the catch-all"
   CHECK(run.engine != 0);
   CHECK(usable.indices().contains(run.engine));
   CHECK(usable.indices().contains(0));
+}
+
+TEST_CASE("the convolutions of the quickstart and of ResNet-50 run on tensor cores in float16") {
+  const OnlyPlanning scope;
+  const auto check = [](const Layer& layer, Index batch) {
+    const Convolution convolution(layer, batch, fp16.dtype);
+    for (const Pass pass : plain_passes) {
+      INFO(layer, ", batch ", batch, ", pass ", int(pass));
+      CHECK(convolution.run(pass).at(0).uses_tensor_cores);
+    }
+  };
+  // These are a replica's batches on one, two and eight cards, and the last of an epoch.
+  for (const Index batch : {128, 64, 16, 96}) {
+    check({1, 32, 28, 3}, batch);
+    check({32, 64, 14, 3}, batch);
+  }
+  for (const Layer& layer : resnet50_layers()) check(layer, 64);
 }
 
 TEST_CASE("no layer of ResNet-50 falls to the catch-all engine where another plans") {
@@ -109,6 +128,7 @@ TEST_CASE("layers of few channels avoid the catch-all engine, even at the price 
   const OnlyPlanning scope;
   check_engines({3, 64, 32, 3}, 32, strict);
   check_engines({3, 1, 512, 3}, 32, bf16);
+  check_engines({3, 1, 512, 3}, 32, fp16);
 }
 
 TEST_CASE("a batch of more than 2^31 elements is planned in pieces, which have fast engines") {

@@ -77,6 +77,11 @@ class Quickstart(unittest.TestCase):
         for loss, expected in zip(losses, self.train("cpu:0", "bf16")[0]):
             self.assertAlmostEqual(loss, expected, delta=expected / 128)  # One bfloat16 rounding.
 
+    def test_float16_gives_the_losses_of_the_cpu(self):
+        losses = self.train("cuda:0,cuda:1", "fp16")[0]
+        for loss, expected in zip(losses, self.train("cpu:0", "fp16")[0]):
+            self.assertAlmostEqual(loss, expected, delta=expected / 512)  # Two float16 roundings.
+
 
 if not DATA.is_dir():
     print("dataset-fashion-mnist is not installed")

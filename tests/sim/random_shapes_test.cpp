@@ -16,8 +16,8 @@ class Trial {
 
   Queue& kernels() const { return queue_of(device_); }
   Index below(Index limit) { return static_cast<Index>(engine_() % limit); }
-  DType real() { return real_types[below(3)]; }
-  DType any_type() { return all_types[below(6)]; }
+  DType real() { return real_types[below(std::ssize(real_types))]; }
+  DType any_type() { return all_types[below(std::ssize(all_types))]; }
 
   /// Of some thousands of elements. Half of all sizes suit packs.
   Shape shape(int dims) {

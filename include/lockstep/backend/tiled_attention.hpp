@@ -14,7 +14,7 @@ namespace lockstep::detail {
 /// Attention from the kernels that every back end has. It takes a block of queries at a time, from
 /// all heads at once, so its memory is linear in the length and its launches do not grow with the
 /// batch. A block holds whole rows of scores, so backward computes their softmax again and needs no
-/// statistics. For bfloat16, the products take bfloat16 and all else is in float.
+/// statistics. For a 16-bit real, the products take that type and all else is in float.
 class TiledAttention {
  public:
   TiledAttention(Device device, const AttentionInputs& in)
@@ -25,9 +25,11 @@ class TiledAttention {
     block_ = std::min(in.queries(), most_queries);
     while (block_ > least_queries && block_ > most_scores / (in.heads() * in.keys())) block_ /= 2;
     if (in.is_causal) triangle_ = lower_triangle(block_);
-    // Scaling the queries saves a pass over the scores, but would round them in a narrow type.
+    // Scaling the queries saves a pass over the scores, but would round them in a narrow type. A
+    // power of two does not, unless it takes them out of the type's range.
     int exponent = 0;
-    const bool scales_queries = dtype_ == wide_ || std::frexp(in.scale, &exponent) == 0.5;
+    const bool scales_queries =
+        dtype_ == wide_ || (!has_short_range(dtype_) && std::frexp(in.scale, &exponent) == 0.5);
     (scales_queries ? query_scale_ : score_scale_) = in.scale;
   }
 

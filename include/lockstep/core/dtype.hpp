@@ -8,6 +8,7 @@
 
 #include "lockstep/core/bfloat16.hpp"
 #include "lockstep/core/error.hpp"
+#include "lockstep/core/float16.hpp"
 
 namespace lockstep {
 
@@ -16,11 +17,12 @@ namespace lockstep {
 /// Nothing depends on the order of the values. Code that maps a `DType` to something else uses a
 /// switch with no default, so the compiler points at every mapping that a new value is missing
 /// from.
-enum class DType : std::uint8_t { float32, float64, bfloat16, int64, uint8, boolean };
+enum class DType : std::uint8_t { float32, float64, bfloat16, int64, uint8, boolean, float16 };
 
 /// The real types that a tensor can hold.
 template <class T>
-concept Floating = std::same_as<T, float> || std::same_as<T, double> || std::same_as<T, bfloat16>;
+concept Floating = std::same_as<T, float> || std::same_as<T, double> || std::same_as<T, bfloat16> ||
+                   std::same_as<T, float16>;
 
 /// The types that a tensor can hold.
 template <class T>
@@ -37,6 +39,8 @@ template <>
 struct DTypeOf<double> : std::integral_constant<DType, DType::float64> {};
 template <>
 struct DTypeOf<bfloat16> : std::integral_constant<DType, DType::bfloat16> {};
+template <>
+struct DTypeOf<float16> : std::integral_constant<DType, DType::float16> {};
 template <>
 struct DTypeOf<std::int64_t> : std::integral_constant<DType, DType::int64> {};
 template <>
@@ -58,6 +62,7 @@ constexpr DTypeTraits traits_of(DType dtype) {
     case DType::float32: return {"float", 4, true};
     case DType::float64: return {"double", 8, true};
     case DType::bfloat16: return {"bfloat16", 2, true};
+    case DType::float16: return {"float16", 2, true};
     case DType::int64: return {"int64_t", 8, false};
     case DType::uint8: return {"uint8_t", 1, false};
     case DType::boolean: return {"bool", 1, false};
@@ -73,6 +78,10 @@ constexpr std::size_t size_of(DType dtype) { return traits_of(dtype).size; }
 constexpr bool is_reduced_precision(DType dtype) {
   return is_floating(dtype) && size_of(dtype) < sizeof(float);
 }
+
+/// Returns whether a real type has fewer exponents than float, so that ordinary values, such as a
+/// count, a square or a small gradient, can overflow or underflow in it.
+constexpr bool has_short_range(DType dtype) { return dtype == DType::float16; }
 
 /// The type in which arithmetic on T is done, and in which its sums and statistics are kept.
 template <class T>
@@ -97,6 +106,7 @@ decltype(auto) with_floating(DType dtype, Visitor&& visit) {
     case DType::float32: return visit.template operator()<float>();
     case DType::float64: return visit.template operator()<double>();
     case DType::bfloat16: return visit.template operator()<bfloat16>();
+    case DType::float16: return visit.template operator()<float16>();
     case DType::int64:
     case DType::uint8:
     case DType::boolean: break;
@@ -113,7 +123,8 @@ decltype(auto) with_element(DType dtype, Visitor&& visit) {
     case DType::boolean: return visit.template operator()<bool>();
     case DType::float32:
     case DType::float64:
-    case DType::bfloat16: break;
+    case DType::bfloat16:
+    case DType::float16: break;
   }
   return with_floating(dtype, visit);
 }

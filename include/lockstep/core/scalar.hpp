@@ -12,7 +12,7 @@ namespace lockstep {
 
 /// A plain number, which an operation accepts in place of a tensor.
 template <class T>
-concept Number = std::is_arithmetic_v<T> || std::same_as<T, bfloat16>;
+concept Number = std::is_arithmetic_v<T> || Floating<T>;
 
 namespace detail {
 

@@ -52,6 +52,13 @@ T stored_element(const Input& input, std::uint64_t bits, Encoding type) {
   if (type.kind == Encoding::boolean) bits = bits != 0 ? 1 : 0;
   const std::int64_t whole = type.kind == Encoding::integer ? sign_extended(bits, type.size) : 0;
   if constexpr (Floating<T>) {
+    if constexpr (std::same_as<T, float16>) {
+      const double number = whole < 0 ? static_cast<double>(whole) : static_cast<double>(bits);
+      const double value = type.kind == Encoding::real ? stored_real(bits, type.size) : number;
+      if (io::overflows_float16(value)) {
+        input.refuse("holds the value ", value, ", which float16 cannot; read it as float");
+      }
+    }
     if (type.kind == Encoding::real) return static_cast<Wide<T>>(stored_real(bits, type.size));
     return whole < 0 ? static_cast<Wide<T>>(whole) : static_cast<Wide<T>>(bits);
   } else {
@@ -67,7 +74,8 @@ T stored_element(const Input& input, std::uint64_t bits, Encoding type) {
 /// Whether the file's bytes are already an array of `T`, so that they can be copied unconverted.
 template <class T>
 bool is_stored_as(Encoding type) {
-  const bool same_kind = (std::floating_point<T> && type.kind == Encoding::real) ||
+  const bool is_ieee = std::floating_point<T> || std::same_as<T, float16>;
+  const bool same_kind = (is_ieee && type.kind == Encoding::real) ||
                          (std::same_as<T, std::int64_t> && type.kind == Encoding::integer) ||
                          (std::same_as<T, std::uint8_t> && type.kind == Encoding::natural);
   return same_kind && type.size == sizeof(T) &&

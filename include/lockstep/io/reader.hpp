@@ -24,6 +24,7 @@ class TensorReader {
     }
     check_checksum(name, tensor);
     if (!is_floating(dtype)) check_range(name, tensor, dtype);
+    if (has_short_range(dtype) && tensor.type->held_as != dtype) check_overflow(name, tensor);
   }
 
   /// Whether two tensors of the same size have the same bits once they are converted to `dtype`.
@@ -99,7 +100,8 @@ class TensorReader {
       case DType::boolean: return 1;
       case DType::float32:
       case DType::float64:
-      case DType::bfloat16: break;
+      case DType::bfloat16:
+      case DType::float16: break;
     }
     return 0;
   }
@@ -118,6 +120,20 @@ class TensorReader {
         fail<CheckpointError>("element ", first + i, " of '", name, "', which is ",
                               tensor.type->name, ", does not fit ", dtype,
                               "; the values must be from 0 to ", most);
+      }
+    }
+  }
+
+  /// Throws if a finite real in the file would become an infinity in float16.
+  void check_overflow(const std::string& name, const StoredTensor& tensor) {
+    for (std::int64_t first = 0; first < tensor.shape.numel(); first += piece_elements) {
+      const View stored = read_flat(tensor, first, staging_.first);
+      const View values = staging_.second.arranged(stored, DType::float64, 1);
+      for (std::int64_t i = 0; i < values.shape[0]; ++i) {
+        if (!overflows_float16(values.as<double>()[i])) continue;
+        fail<CheckpointError>("element ", first + i, " of '", name, "' is ", values.as<double>()[i],
+                              ", but float16 ends at 65504; read it as float or bfloat16, or leave "
+                              "it out with .skip");
       }
     }
   }

@@ -47,18 +47,12 @@ inline constexpr auto widen_integers =
 template <float (*decode)(std::uint8_t)>
 inline constexpr auto widen_float8 = widen_each<float, std::uint8_t, decode>;
 
-inline float from_float16(std::uint16_t bits) {
-  const std::uint32_t magnitude = bits & 0x7fffU;
-  float value = 0;
-  if (magnitude < 0x400) {
-    value = static_cast<float>(magnitude) * 0x1p-24F;
-  } else {
-    // The exponent's bias goes from 15 to 127. An exponent of all ones (infinity or NaN) stays so.
-    const std::uint32_t rebias = magnitude < 0x7c00 ? 112 : 224;
-    const std::uint32_t word = (magnitude << 13U) + (rebias << 23U);
-    std::memcpy(&value, &word, sizeof value);
-  }
-  return magnitude == bits ? value : -value;
+inline float from_float16(std::uint16_t bits) { return from_bits<float16>(bits); }
+
+/// Whether a finite value becomes an infinity in float16. It is rounded to float first, where the
+/// midpoint between 65504 and 65536 has neighbours 2^-8 away.
+inline bool overflows_float16(double value) {
+  return std::fabs(value) >= 65520 - 0x1p-9 && std::isfinite(value);
 }
 
 /// Decodes a sign, an exponent and a mantissa. It treats no pattern as infinity or NaN, because the
@@ -81,10 +75,10 @@ inline constexpr StoredType stored_types[] = {
     {"F32", 32, DType::float32},
     {"F64", 64, DType::float64},
     {"BF16", 16, DType::bfloat16},
+    {"F16", 16, DType::float16},
     {"I64", 64, DType::int64},
     {"U8", 8, DType::uint8},
     {"BOOL", 8, DType::boolean, widen_each<bool, std::uint8_t, cast_value<bool, std::uint8_t>>},
-    {"F16", 16, DType::float32, widen_each<float, std::uint16_t, from_float16>},
     {"F8_E5M2", 8, DType::float32, widen_float8<from_e5m2>},
     {"F8_E4M3", 8, DType::float32, widen_float8<from_e4m3>},
     {"F8_E5M2FNUZ", 8, DType::float32, widen_float8<from_e5m2fnuz>},
@@ -117,6 +111,7 @@ inline const StoredType& stored_type(DType dtype) {
     case DType::float32: return *stored_type("F32");
     case DType::float64: return *stored_type("F64");
     case DType::bfloat16: return *stored_type("BF16");
+    case DType::float16: return *stored_type("F16");
     case DType::int64: return *stored_type("I64");
     case DType::uint8: return *stored_type("U8");
     case DType::boolean: return *stored_type("BOOL");

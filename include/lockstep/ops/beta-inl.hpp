@@ -4,9 +4,9 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
-#include <limits>
 #include <vector>
 
+#include "lockstep/core/precision.hpp"
 #include "lockstep/ops/beta.hpp"
 
 namespace lockstep::detail {
@@ -52,12 +52,8 @@ LOCKSTEP_INLINE Var draw_beta(DrawTarget target, double concentration1, double c
   add_host_value(target.sharding, "Beta", concentration0);
   const Draw draw = next_draw("Beta", {}, target.shape, target.sharding);
   // These bounds keep a value from rounding to 0 or 1 in its type.
-  const bool is_double = dtype == DType::float64;
-  const double least =
-      is_double ? std::numeric_limits<double>::min() : std::numeric_limits<float>::min();
-  const double greatest = 1 - (is_double                     ? 0x1p-53
-                               : is_reduced_precision(dtype) ? 0x1p-8
-                                                             : 0x1p-24);
+  const double least = least_normal(dtype);
+  const double greatest = 1 - epsilon_of(dtype) / 2;
   std::vector<double> values(static_cast<std::size_t>(target.shape.numel()));
   for (std::int64_t i = 0; i < std::ssize(values); ++i) {
     ElementStream stream{draw, i};

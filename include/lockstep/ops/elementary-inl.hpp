@@ -1,8 +1,9 @@
 #pragma once
 
-#include <limits>
+#include <algorithm>
 #include <numbers>
 
+#include "lockstep/core/precision.hpp"
 #include "lockstep/ops/elementary.hpp"
 #include "lockstep/ops/map.hpp"
 
@@ -75,7 +76,8 @@ LOCKSTEP_INLINE Var abs(const Var& x) {
 inline Var derivative_by_base(const Var& base, const Term& exponent) {
   if (exponent.tensor.defined()) {
     // The reciprocal of a subnormal or of NaN is no more finite than that of 0.
-    const Var has_reciprocal = ge(abs(base), std::numeric_limits<float>::min());
+    const double least = std::max(least_normal(base.dtype()), least_normal(DType::float32));
+    const Var has_reciprocal = ge(abs(base), least);
     const Var is_flat = logical_and(logical_not(has_reciprocal), eq(exponent, 0));
     return mul(pow(where(is_flat, 0, base), where(is_flat, 1, sub(exponent, 1))), exponent);
   }
@@ -85,6 +87,10 @@ inline Var derivative_by_base(const Var& base, const Term& exponent) {
 }
 
 inline Var derivative_by_exponent(const Term& base, const Var& exponent, const Var& result) {
+  if (!base.tensor.defined() && has_short_range(exponent.dtype())) {
+    // The type may not hold the base, but it holds the base's logarithm.
+    return cast(derivative_by_exponent(base, widened(exponent), widened(result)), result.dtype());
+  }
   const Var tensor = base.tensor.defined() ? base.tensor : full_like(exponent, base.number);
   return mul(result, log(where(logical_and(eq(tensor, 0), ge(exponent, 0)), 1, tensor)));
 }

@@ -25,8 +25,10 @@ LOCKSTEP_INLINE Var extreme(const char* operation, const Var& x, ReducedDims dim
     // If the input holds a NaN, that is the result. It equals nothing, so `ne` finds it.
     const Var is_winner =
         logical_or(eq(input, unreduced(b.saved(1), dims, input.shape())), ne(input, input));
-    const Var winners = cast(sum(is_winner, dims.kept()), input.dtype());
-    b.set(0, where(is_winner, div(unreduced(b.grad(), dims, input.shape()), winners), 0));
+    // A 16-bit real cannot count the ties, so their share is found in float.
+    const Var winners = cast(sum(is_winner, dims.kept()), wide(input.dtype()));
+    const Var share = div(widened(unreduced(b.grad(), dims, input.shape())), winners);
+    b.set(0, where(is_winner, cast(share, input.dtype()), 0));
   });
   return y;
 }

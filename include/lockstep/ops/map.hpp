@@ -55,8 +55,10 @@ struct Mapping {
 };
 
 /// Returns `number` as an operand beside a tensor of reduced precision. One that only the wide type
-/// holds, such as a mask's lowest float, becomes the nearest finite value of `dtype`.
+/// holds, such as a mask's lowest float, becomes the nearest finite value of `dtype`. Beside
+/// float16 it stays, since a count or a loss scale above 65504 is an ordinary divisor or factor.
 inline Scalar narrowed_number(Scalar number, DType dtype) {
+  if (has_short_range(dtype)) return number;
   const bool is_held = std::fabs(number.as<double>()) <= greatest_finite(wide(dtype));
   return is_held ? number.saturated(dtype) : number;
 }

@@ -61,7 +61,7 @@ template <class T, class... Others>
 constexpr void require_real() {
   require_same<T, Others...>();
   static_assert(Floating<T>,
-                "lockstep: this operation takes float, double or bfloat16; convert with "
+                "lockstep: this operation takes float, double, bfloat16 or float16; convert with "
                 "cast<float>(x)");
 }
 
@@ -124,7 +124,7 @@ Tensor<T> on_reals(Var (*operation)(const Var&, Parameters...), const Tensor<T>&
   return typed<T>(operation(detail::var(x), arguments...));
 }
 
-/// Casts to the type in which sums are computed, which for bfloat16 is float.
+/// Casts to the type in which sums are computed, which for a 16-bit real is float.
 inline Var widened(const Var& x) { return cast(x, wide(x.dtype())); }
 
 }  // namespace lockstep::detail

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "lockstep/backend/array.hpp"
+#include "lockstep/core/precision.hpp"
 
 // How far a split's tensor is from one device's, and how far rounding may put it.
 namespace lockstep::detail {
@@ -26,19 +27,6 @@ inline HostValues host_values(const Array& array) {
   const Array dense = converted(array, row_major_strides(array.shape), DType::float64);
   dense.queue().download(values.elements.data(), dense.data, extent_bytes(dense));
   return values;
-}
-
-/// Returns the gap between 1 and the next number of a type, or 0 for a type that does not round.
-inline double epsilon_of(DType dtype) {
-  switch (dtype) {
-    case DType::float32: return 0x1p-23;
-    case DType::float64: return 0x1p-52;
-    case DType::bfloat16: return 0x1p-7;
-    case DType::int64:
-    case DType::uint8:
-    case DType::boolean: break;
-  }
-  return 0;
 }
 
 /// Returns the distance that needs no further excuse: one rounding to the type, and that of a sum

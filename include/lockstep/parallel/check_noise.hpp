@@ -43,9 +43,18 @@ class RoundingNoise {
     const Array moved = empty_array_like(values, values.dtype);
     moved.queue().random(
         moved, Draw{.shift = 1 - step, .scale = 2 * step, .seed = seed_, .count = draws_++});
-    map_into<math::Mul>(moved, moved, values);
-
     const Array inexact = empty_array_like(values, values.dtype);
+    if (has_short_range(x.dtype())) {
+      // Subnormals are common in such a type, and are as far apart as its least normal numbers.
+      map_into<math::Abs>(inexact, values);
+      map_into<math::Maximum>(inexact, inexact, Scalar(least_normal(x.dtype())));
+      map_into<math::Sub>(moved, moved, Scalar(1));
+      map_into<math::Mul>(moved, moved, inexact);
+      map_into<math::Add>(moved, moved, values);
+    } else {
+      map_into<math::Mul>(moved, moved, values);
+    }
+
     const Scalar small(1 / (8 * epsilon));
     map_into<math::Minimum>(inexact, values, small);
     map_into<math::Maximum>(inexact, inexact, Scalar(-small.as<double>()));

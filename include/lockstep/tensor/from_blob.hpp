@@ -6,6 +6,8 @@
 #include "lockstep/backend/cuda/interop.hpp"
 #include "lockstep/tensor/tensor.hpp"
 
+struct __half;  // NOLINT(bugprone-reserved-identifier,readability-identifier-naming): it is CUDA's.
+
 namespace lockstep {
 
 struct BlobOptions {
@@ -41,6 +43,13 @@ template <Element T, std::same_as<void> Untyped>
 Tensor<T> from_blob(Untyped* data, const Shape& shape, Device device = detail::default_device(),
                     const BlobOptions& options = {}) {
   return from_blob(static_cast<T*>(data), shape, device, options);
+}
+
+/// Takes memory of CUDA's `__half`, which has the layout of `float16`.
+template <std::same_as<float16> T = float16, std::same_as<__half> Half>
+Tensor<T> from_blob(Half* data, const Shape& shape, Device device = detail::default_device(),
+                    const BlobOptions& options = {}) {
+  return from_blob(reinterpret_cast<T*>(data), shape, device, options);
 }
 
 }  // namespace lockstep

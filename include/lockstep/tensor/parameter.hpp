@@ -66,7 +66,8 @@ const FormerParameters& former_parameters(const Handle& parameter) {
 /// Assigning a plain tensor of its shape changes its values, on every replica.
 template <class T>
 class Parameter : public Tensor<T> {
-  static_assert(Floating<T>, "lockstep: a Parameter is float, double or bfloat16; use a Buffer");
+  static_assert(Floating<T>,
+                "lockstep: a Parameter is float, double, bfloat16 or float16; use a Buffer");
 
  public:
   Parameter() = default;

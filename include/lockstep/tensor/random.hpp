@@ -33,7 +33,8 @@ Var random_rows(const char* operation, const Draw& draw, const Var& prototype, S
 
 template <class T>
 Tensor<T> typed_random(Var values) {
-  static_assert(Floating<T>, "lockstep: random numbers are float, double or bfloat16; cast them");
+  static_assert(Floating<T>,
+                "lockstep: random numbers are float, double, bfloat16 or float16; cast them");
   return typed<T>(std::move(values));
 }
 

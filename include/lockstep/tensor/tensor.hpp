@@ -118,8 +118,8 @@ std::vector<Tensor<T>> typed_list(std::vector<Var> values) {
 template <class T>
 class Tensor : public AnyTensor {
   static_assert(Element<T>,
-                "lockstep: a Tensor holds float, double, bfloat16, std::int64_t, std::uint8_t or "
-                "bool; use std::int64_t for labels and indices");
+                "lockstep: a Tensor holds float, double, bfloat16, float16, std::int64_t, "
+                "std::uint8_t or bool; use std::int64_t for labels and indices");
 
  public:
   using value_type = T;

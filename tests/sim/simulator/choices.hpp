@@ -16,6 +16,7 @@ struct EngineRun {
   bool rounds_to_tf32 = false;
   std::size_t operations = 0;  ///< More than one if a bias or a ReLU is fused.
   void* graph = nullptr;       ///< The caller's own descriptor, for as long as the caller keeps it.
+  bool uses_tensor_cores = false;
 };
 
 /// Runs `action`, and returns the calls that all threads made meanwhile, in order.

@@ -17,11 +17,22 @@ std::size_t element_bytes(ncclDataType_t type) {
   switch (type) {
     case ncclInt8:
     case ncclUint8: return 1;
+    case ncclFloat16:
     case ncclBfloat16: return 2;
     case ncclFloat32: return 4;
     case ncclInt64:
     case ncclFloat64: return 8;
     default: violate("type ", type, " is not simulated");
+  }
+}
+
+Real real_type(ncclDataType_t type) {
+  switch (type) {
+    case ncclFloat16: return Real::float16;
+    case ncclBfloat16: return Real::bfloat16;
+    case ncclFloat32: return Real::float32;
+    case ncclFloat64: return Real::float64;
+    default: violate("a reduction of type ", type, " is not simulated");
   }
 }
 
@@ -76,7 +87,7 @@ void reduce_into(void* total, const Call& call) {
     return;
   }
   require(element_bytes(call.type) > 1, "reducing bytes is not simulated");
-  const auto type = static_cast<Real>(element_bytes(call.type));
+  const auto type = real_type(call.type);
   for (std::int64_t i = 0; i < count; ++i) {
     store(type, total, i, combine(call.reduction, load(type, total, i), load(type, call.from, i)));
   }

@@ -53,9 +53,13 @@ T read(cublasLtMatmulPreference_t preference, cublasLtMatmulPreferenceAttributes
 }
 
 Real real_type(cudaDataType_t type) {
-  require(type == CUDA_R_16BF || type == CUDA_R_32F || type == CUDA_R_64F, "type ", type,
-          " is not simulated");
-  return type == CUDA_R_16BF ? Real::bfloat16 : type == CUDA_R_32F ? Real::float32 : Real::float64;
+  switch (type) {
+    case CUDA_R_16F: return Real::float16;
+    case CUDA_R_16BF: return Real::bfloat16;
+    case CUDA_R_32F: return Real::float32;
+    case CUDA_R_64F: return Real::float64;
+    default: violate("type ", type, " is not simulated");
+  }
 }
 
 Matrix matrix_of(cublasLtMatrixLayout_t layout) {
@@ -106,7 +110,7 @@ struct Promises {
 
 std::array<std::int64_t, 4> problem_of(const Product& product) {
   return {product.a.rows, product.a.columns, product.d.columns,
-          static_cast<std::int64_t>(size_of(product.a.type) * 16 + size_of(product.d.type)) * 4 +
+          (static_cast<std::int64_t>(product.a.type) * 16 + static_cast<int>(product.d.type)) * 4 +
               (product.transposes_a ? 2 : 0) + (product.transposes_b ? 1 : 0)};
 }
 

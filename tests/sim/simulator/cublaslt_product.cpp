@@ -53,7 +53,7 @@ void check_shapes(const Product& product) {
               c.columns == d.columns,
           "the shapes do not fit: A is ", a.rows, " x ", a.columns, ", B ", b.rows, " x ",
           b.columns, " and D ", d.rows, " x ", d.columns);
-  const bool widens = a.type == Real::bfloat16 && d.type == Real::float32;
+  const bool widens = size_of(a.type) == 2 && d.type == Real::float32;
   require(a.type == b.type && c.type == d.type && (a.type == d.type || widens),
           "cuBLASLt has no product of these types");
 }

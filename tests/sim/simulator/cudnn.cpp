@@ -102,6 +102,7 @@ Engine engine_of(cudnnBackendDescriptor_t configuration) {
   expect(REAL(cudnnBackendDestroyDescriptor)(engine));
   const auto has = [&](auto note) { return std::count(&notes[0], &notes[0] + count, note) > 0; };
   return {.index = index,
+          .uses_tensor_cores = has(CUDNN_NUMERICAL_NOTE_TENSOR_CORE),
           .rounds_to_tf32 = has(CUDNN_NUMERICAL_NOTE_TENSOR_CORE) ||
                             has(CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS),
           .is_nondeterministic = has(CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC),
@@ -272,7 +273,7 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t
     if (auto& runs = library().runs) {
       runs->push_back({engine.index, engine.workspace_bytes, engine.is_nondeterministic,
                        engine.rounds_to_tf32, graph->parts.at(CUDNN_ATTR_OPERATIONGRAPH_OPS).size(),
-                       graph->handle});
+                       graph->handle, engine.uses_tensor_cores});
     }
   });
 }

@@ -114,6 +114,7 @@ void convolve(const Descriptor& operation, Run& run) {
   const Values before = beta != 0 ? run.read(output) : Values(result.size());
   const double last_bit = output.type == Real::float64   ? 0x1p-52
                           : output.type == Real::float32 ? 0x1p-23
+                          : output.type == Real::float16 ? 0x1p-10
                                                          : 0x1p-8;
   for (std::size_t i = 0; i < result.size(); ++i) {
     result[i] = alpha * result[i] + beta * before[i];

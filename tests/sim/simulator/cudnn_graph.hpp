@@ -46,6 +46,7 @@ struct Engine {
   std::int64_t index = 0;
   int device = 0;
   std::size_t workspace_bytes = 0;
+  bool uses_tensor_cores = false;
   bool rounds_to_tf32 = false;
   bool is_nondeterministic = false;
   bool keeps_nan = false;

@@ -45,6 +45,7 @@ struct Tensor {
     require(size.size() == 4, "only tensors of four or five dimensions are simulated");
     require(count() > 0, "a tensor is empty");
     switch (data_type) {
+      case CUDNN_DATA_HALF: type = Real::float16; break;
       case CUDNN_DATA_BFLOAT16: type = Real::bfloat16; break;
       case CUDNN_DATA_FLOAT: type = Real::float32; break;
       case CUDNN_DATA_DOUBLE: type = Real::float64; break;

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <type_traits>
 
+#include "lockstep/backend/cpu/convert_float16.hpp"
 #include "lockstep/backend/cpu/runs.hpp"
 #include "lockstep/backend/cpu/simd.hpp"
 #include "lockstep/backend/cpu/transpose.hpp"
@@ -21,6 +22,10 @@ using Mover = void (*)(void* out, Index out_step, const void* in, Index in_step,
 
 template <class To, class From>
 void move_run(void* out, Index out_step, const void* in, Index in_step, Index count) {
+  [[maybe_unused]] constexpr bool has_float16 =
+      std::is_same_v<To, float16> || std::is_same_v<From, float16>;
+  [[maybe_unused]] constexpr bool has_float =
+      std::is_same_v<To, float> || std::is_same_v<From, float>;
   auto* to = static_cast<To*>(out);
   const auto* from = static_cast<const From*>(in);
   if constexpr (std::is_same_v<To, From>) {
@@ -33,8 +38,19 @@ void move_run(void* out, Index out_step, const void* in, Index in_step, Index co
     } else {
       for (Index i = 0; i < count; ++i) to[i * out_step] = from[i * in_step];
     }
+  } else if constexpr (has_float16 && !has_float) {
+    // Only conversions with float have instructions, so the others pass through that type.
+    constexpr Index piece = 256;
+    float floats[piece];
+    for (Index first = 0; first < count; first += piece) {
+      const Index size = std::min(piece, count - first);
+      move_run<float, From>(floats, 1, from + first * in_step, in_step, size);
+      move_run<To, float>(to + first * out_step, out_step, floats, 1, size);
+    }
   } else {
-    if constexpr (std::is_same_v<Wide<To>, float>) {
+    if constexpr (has_float16) {
+      if (out_step == 1 && in_step == 1) return convert_float16(to, from, count);
+    } else if constexpr (std::is_same_v<Wide<To>, float>) {
       if (out_step == 1 && in_step == 1) {
         return vectorized<float>([=]() LOCKSTEP_IN_LOOP {
           for_each_lane(count, [&](Index i) { to[i] = math::convert<To>(from[i]); });

@@ -53,7 +53,7 @@ void values_of_block(T* values, const PhiloxBlock* block, Index count, const Dra
     const Draw known{Kind, shift, scale};
     for_each_lane(count, [&](Index i) { values[i] = math::random_value<T>(known, (*block)[i]); });
   };
-  if constexpr (Kind != Distribution::normal && !std::is_same_v<T, bfloat16>) {
+  if constexpr (Kind != Distribution::normal && std::is_same_v<T, Wide<T>>) {
     // A fused multiply-add would change the last bit of a double that has a shift.
     if (std::is_same_v<T, float> || draw.shift == 0) return vectorized_widest<float>(convert);
   }

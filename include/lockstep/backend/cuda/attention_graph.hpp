@@ -25,7 +25,7 @@ class AttentionGraph {
     out,
     statistics,
     bias,
-    dropout_mask,  ///< Holds 0 or 1, in bfloat16. cuDNN crashes on a mask of bytes.
+    dropout_mask,  ///< Holds 0 or 1, in the queries' type. cuDNN crashes on bytes.
     grad,
     dquery,
     dkey,
@@ -63,7 +63,6 @@ class AttentionGraph {
   using Layout = AttentionProblem::Layout;
   using Sizes = AttentionProblem::Sizes;
 
-  static constexpr cudnnDataType_t narrow = CUDNN_DATA_BFLOAT16;
   static constexpr cudnnDataType_t single = CUDNN_DATA_FLOAT;
 
   void add_forward() {
@@ -76,11 +75,11 @@ class AttentionGraph {
     Handle logs = pointwise(CUDNN_POINTWISE_LOG, {sums}, temporary(p.rows()));
     pointwise(CUDNN_POINTWISE_ADD, {peaks, logs}, dense(statistics, p.rows(), single));
     Handle weights = pointwise(CUDNN_POINTWISE_DIV, {powers, sums},
-                               temporary(p.scores(), p.has_dropout ? single : narrow));
+                               temporary(p.scores(), p.has_dropout ? single : narrow_));
     if (p.has_dropout) {
       weights = times(weights, on_host(dropout_scale));
-      weights = pointwise(CUDNN_POINTWISE_MUL, {weights, dense(dropout_mask, p.scores(), narrow)},
-                          temporary(p.scores(), narrow));
+      weights = pointwise(CUDNN_POINTWISE_MUL, {weights, dense(dropout_mask, p.scores(), narrow_)},
+                          temporary(p.scores(), narrow_));
     }
     product(weights, real(value, p.value), real(out, p.out));
   }
@@ -91,7 +90,7 @@ class AttentionGraph {
     Handle turned_keys = real(key, p.key.transposed());
     Handle dout = real(grad, p.out);
     Handle factor = on_host(scale);
-    Handle kept = p.has_dropout ? dense(dropout_mask, p.scores(), narrow) : nullptr;
+    Handle kept = p.has_dropout ? dense(dropout_mask, p.scores(), narrow_) : nullptr;
     Handle boost = p.has_dropout ? on_host(dropout_scale) : nullptr;
 
     Handle terms = pointwise(CUDNN_POINTWISE_MUL, {dout, real(out, p.out)}, temporary(p.out.sizes));
@@ -145,13 +144,13 @@ class AttentionGraph {
   /// Writes `by_key^T * rows`, summed over the query heads that share a key head.
   void add_key_gradient(Id id, const Layout& layout, Handle by_key, Handle rows) {
     Handle turned =
-        reshape(by_key, temporary(Layout::row_major(problem_.scores()).transposed(), narrow));
+        reshape(by_key, temporary(Layout::row_major(problem_.scores()).transposed(), narrow_));
     Sizes sizes = layout.sizes;
     sizes[1] = problem_.query.sizes[1];
     if (sizes == layout.sizes) {
       product(turned, rows, real(id, layout));
     } else {
-      Handle terms = product(turned, rows, temporary(sizes, narrow));
+      Handle terms = product(turned, rows, temporary(sizes, narrow_));
       reduction(CUDNN_REDUCE_TENSOR_ADD, terms, real(id, layout));
     }
   }
@@ -167,7 +166,7 @@ class AttentionGraph {
         .set_all(CUDNN_ATTR_TENSOR_STRIDES, layout.strides.data(), 4)
         .set(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, Index{16});
   }
-  Handle real(Id id, const Layout& layout) { return tensor(id, layout, narrow).finalize(); }
+  Handle real(Id id, const Layout& layout) { return tensor(id, layout, narrow_).finalize(); }
   Handle dense(Id id, const Sizes& sizes, cudnnDataType_t type) {
     return tensor(id, Layout::row_major(sizes), type).finalize();
   }
@@ -249,6 +248,7 @@ class AttentionGraph {
   }
 
   AttentionProblem problem_;
+  cudnnDataType_t narrow_ = cudnn_type(problem_.dtype);
   /// The last is the graph itself. A deque keeps the references that `add` returns valid.
   std::deque<Descriptor> parts_;
   std::vector<Handle> operations_;

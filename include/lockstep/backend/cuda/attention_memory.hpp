@@ -30,7 +30,7 @@ class AttentionMemory {
       attention_bias({gpu, allocator}, bias, first_seen_, in);
       data_[Id::bias] = bias.data;
     }
-    if (in.dropout) add_dropout(*in.dropout, in.scores_shape(), problem.scores());
+    if (in.dropout) add_dropout(*in.dropout, in.scores_shape(), problem);
     if (call.is_forward()) {
       data_[Id::out] = output(call.out, problem.out.sizes);
       data_[Id::statistics] = output(call.statistics, problem.rows());
@@ -59,12 +59,12 @@ class AttentionMemory {
   using Sizes = AttentionProblem::Sizes;
 
   /// The mask is drawn again for backward, so that only one layer's exists at a time.
-  void add_dropout(Draw draw, const Shape& shape, const Sizes& padded) {
+  void add_dropout(Draw draw, const Shape& shape, const AttentionProblem& problem) {
     kept_share_ = static_cast<float>(draw.shift);
     dropout_scale_ = static_cast<float>(std::exchange(draw.scale, 1));
-    const Array mask = empty_array(shape, DType::bfloat16, device_);
+    const Array mask = empty_array(shape, problem.dtype, device_);
     mask.queue().random(mask, draw);
-    data_[Id::dropout_mask] = input(mask, padded);
+    data_[Id::dropout_mask] = input(mask, problem.scores());
     if (data_[Id::dropout_mask] == mask.data) temporaries_.push_back(mask);
   }
 

@@ -68,6 +68,7 @@ struct AttentionProblem {
 
   explicit AttentionProblem(const AttentionCall& call)
       : pass(call.pass),
+        dtype(call.in.query.dtype),
         query(Layout::of(call.in.query)),
         key(Layout::of(call.in.key)),
         value(Layout::of(call.in.value)),
@@ -87,9 +88,7 @@ struct AttentionProblem {
     for (int d = 0; d < 3; ++d) {
       if (in.mask->shape[d] > 1 && in.mask->strides[d] != 0) bias[d] = query.sizes[d];
     }
-    if (in.mask->dtype != DType::boolean && in.mask->dtype != DType::bfloat16) {
-      bias_type = DType::float32;
-    }
+    if (in.mask->dtype != DType::boolean && in.mask->dtype != dtype) bias_type = DType::float32;
   }
 
   Sizes scores() const { return {query.sizes[0], query.sizes[1], query.sizes[2], key.sizes[2]}; }
@@ -99,6 +98,7 @@ struct AttentionProblem {
   auto operator<=>(const AttentionProblem&) const = default;
 
   AttentionPass pass;
+  DType dtype;
   Layout query;
   Layout key;
   Layout value;
@@ -108,7 +108,7 @@ struct AttentionProblem {
   Layout dvalue{};
   /// The sizes of what is added to the scores, to apply the mask and to hide the padded keys.
   Sizes bias{};
-  DType bias_type = DType::bfloat16;
+  DType bias_type = dtype;
   bool is_causal;
   bool has_dropout;
   bool has_mask;  ///< A plan that was checked only with padding has not been tried on a mask.
@@ -125,7 +125,7 @@ inline bool has_aligned_rows(const View& view) {
 
 /// Returns whether cuDNN is to run a pass on a GPU whose compute capability starts with `major`.
 inline bool suits_cudnn(const AttentionInputs& in, AttentionPass pass, int major) {
-  if (major < 8 || in.query.dtype != DType::bfloat16 || in.dims() != 4) return false;
+  if (major < 8 || !is_reduced_precision(in.query.dtype) || in.dims() != 4) return false;
   // Shorter lengths would be mostly padding. This also leaves out decoding, whose keys grow with
   // every token, and would ask for one plan after another.
   if (in.heads() == 0 || in.queries() < 64 || in.keys() < 64) return false;

@@ -48,6 +48,7 @@ inline cudnnDataType_t cudnn_type(DType dtype) {
     case DType::float32: return CUDNN_DATA_FLOAT;
     case DType::float64: return CUDNN_DATA_DOUBLE;
     case DType::bfloat16: return CUDNN_DATA_BFLOAT16;
+    case DType::float16: return CUDNN_DATA_HALF;
     case DType::int64:
     case DType::uint8:
     case DType::boolean: break;

@@ -30,6 +30,7 @@ inline cudaDataType_t cublas_type(DType dtype) {
     case DType::float32: return CUDA_R_32F;
     case DType::float64: return CUDA_R_64F;
     case DType::bfloat16: return CUDA_R_16BF;
+    case DType::float16: return CUDA_R_16F;
     case DType::int64:
     case DType::uint8:
     case DType::boolean: break;

@@ -55,8 +55,9 @@ LOCKSTEP_HOST_DEVICE T rounded_within(Wide<T> value, [[maybe_unused]] Wide<T> lo
   const T nearest = value;
   if constexpr (!std::is_same_v<T, Wide<T>>) {
     const bool is_above = nearest >= high;
+    const bool is_negative = nearest.bits >= 0x8000;  // That includes -0.
     T next = nearest;
-    next.bits = static_cast<std::uint16_t>(next.bits + (is_above == (nearest < 0) ? 1 : -1));
+    next.bits = static_cast<std::uint16_t>(next.bits + (is_above == is_negative ? 1 : -1));
     if ((is_above || nearest < low) && next >= low && next < high) return next;
   }
   return nearest;

@@ -2,7 +2,6 @@
 
 #include <cmath>
 #include <cstdint>
-#include <type_traits>
 
 #include "lockstep/backend/attention.hpp"
 #include "lockstep/backend/cuda/kernels/pack.hpp"
@@ -47,13 +46,10 @@ struct AttentionBiasBody {
   Index keys;
 
   __device__ float term_at(Index offset) const {
-    return with_type(mask_type, [&](auto type) {
-      using From = decltype(type);
-      const auto term = math::convert<float>(static_cast<const From*>(mask)[offset]);
-      if (std::is_same_v<From, bool>) return term != 0 ? 0.F : -INFINITY;
-      // cuDNN scales the scores, so the lowest finite values would overflow and hide their keys.
-      return term < -weightless_row && term != -INFINITY ? -weightless_row : term;
-    });
+    const auto term = load_as<float>(mask_type, mask, offset);
+    if (mask_type == DType::boolean) return term != 0 ? 0.F : -INFINITY;
+    // cuDNN scales the scores, so the lowest finite values would overflow and hide their keys.
+    return term < -weightless_row && term != -INFINITY ? -weightless_row : term;
   }
 
   __device__ void operator()() const {
@@ -94,7 +90,7 @@ inline void attention_bias(const Launcher& launcher, const View& bias, const Vie
 /// cuDNN promises nothing for a query that sees no key. This gives it zeros, and a log-sum-exp with
 /// which backward passes no gradient on. A thread takes a row.
 struct HiddenRowsBody {
-  bfloat16* out;
+  std::uint16_t* out;  ///< Zero has the same bits in both 16-bit reals.
   RowLocator out_row;
   Index size;
   float* statistics;
@@ -116,8 +112,8 @@ struct HiddenRowsBody {
         continue;
       }
       statistics[row] = weightless_row;
-      bfloat16* elements = out + out_row(row);
-      for (Index i = 0; i < size; ++i) elements[i] = 0.F;
+      std::uint16_t* elements = out + out_row(row);
+      for (Index i = 0; i < size; ++i) elements[i] = 0;
     }
   }
 };
@@ -129,22 +125,23 @@ inline void clear_hidden_rows(const Launcher& launcher, const View& out, const V
   const Index count = statistics.numel();
   launcher.for_each(
       count,
-      HiddenRowsBody{out.as<bfloat16>(), RowLocator::of(out, out.shape), out.shape[3],
+      HiddenRowsBody{out.as<std::uint16_t>(), RowLocator::of(out, out.shape), out.shape[3],
                      statistics.as<float>(), count, first_seen.as<Index>(),
                      RowLocator::of(first_seen, out.shape), in.keys(), in.is_causal, has_huge_row});
 }
 
 /// Compares two arrays of one layout, whose values are of about unit size. A thread takes a row.
 struct CompareRowsBody {
-  const bfloat16* found;
-  const bfloat16* expected;
+  const void* found;
+  const void* expected;
+  DType dtype;
   RowLocator start_of;
   Index count;
   Index size;
   int* differs;
 
   __device__ void operator()() const {
-    // Two right results differ by a few roundings of bfloat16, each of 1/512 at most.
+    // Two right results differ by a few roundings, each of 1/512 at most.
     constexpr float relative = 1.F / 32;
     constexpr float absolute = 1.F / 128;
     for (Index row = thread_in_grid(); row < count; row += threads_in_grid()) {
@@ -152,8 +149,8 @@ struct CompareRowsBody {
       float error = 0;
       float allowed = 0;
       for (Index i = start; i < start + size; ++i) {
-        const float right = expected[i];
-        const float distance = static_cast<float>(found[i]) - right;
+        const auto right = load_as<float>(dtype, expected, i);
+        const float distance = load_as<float>(dtype, found, i) - right;
         error += distance * distance;
         allowed += relative * relative * right * right + absolute * absolute;
       }
@@ -167,7 +164,7 @@ inline void compare_rows(const Launcher& launcher, const View& found, const View
                          int* differs) {
   const Index count = found.shape.product(0, 3);
   launcher.for_each(
-      count, CompareRowsBody{found.as<bfloat16>(), expected.as<bfloat16>(),
+      count, CompareRowsBody{found.data, expected.data, found.dtype,
                              RowLocator::of(found, found.shape), count, found.shape[3], differs});
 }
 

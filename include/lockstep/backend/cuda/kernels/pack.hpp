@@ -99,11 +99,11 @@ __device__ Pack<T, N> load(const T* from, int count, Access access, T filler = T
 }
 
 /// A pack whose bits are still as they were loaded. A thread stalls at the first use of a load, and
-/// splitting a register into its two bfloat16 values is a use. So the values stay paired until they
+/// splitting a register into its two 16-bit reals is a use. So the values stay paired until they
 /// are needed, and further loads can start meanwhile.
 template <class T>
 struct Fetched {
-  static constexpr bool is_paired = std::is_same_v<T, bfloat16>;
+  static constexpr bool is_paired = !std::is_same_v<T, Wide<T>>;
 
   std::conditional_t<is_paired, Pack<std::uint32_t>, Pack<T>> words;
 
@@ -114,7 +114,10 @@ struct Fetched {
   }
 
   __device__ Wide<T> operator[](int lane) const {
-    if constexpr (is_paired) {
+    if constexpr (std::is_same_v<T, float16>) {
+      const std::uint32_t pair = words[lane / 2];
+      return from_bits<T>(static_cast<std::uint16_t>(lane % 2 == 0 ? pair : pair >> 16U));
+    } else if constexpr (is_paired) {
       const std::uint32_t pair = words[lane / 2];
       const std::uint32_t bits = lane % 2 == 0 ? pair << 16U : pair & 0xffff0000U;
       float value = 0;
@@ -160,15 +163,20 @@ __device__ void store(T* to, int count, Access access, const Pack<T, N>& pack) {
   }
 }
 
-/// Rounds two floats to bfloat16, and returns `low` in the low half. From Ampere on that is one
-/// instruction, which gives the same numbers but another NaN.
-__device__ inline std::uint32_t rounded_pair(float low, float high) {
+/// Rounds two floats to a 16-bit real, and returns `low` in the low half. From Ampere on that is
+/// one instruction, which gives the same numbers but another NaN.
+template <class T>
+__device__ std::uint32_t rounded_pair(float low, float high) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
   std::uint32_t pair = 0;
-  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  if constexpr (std::is_same_v<T, float16>) {
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  } else {
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  }
   return pair;
 #else
-  return std::uint32_t{bfloat16(high).bits} << 16U | bfloat16(low).bits;
+  return std::uint32_t{T(high).bits} << 16U | T(low).bits;
 #endif
 }
 
@@ -176,10 +184,10 @@ template <class To, class From, int N>
 __device__ Pack<To, N> converted(const Pack<From, N>& from) {
   if constexpr (std::is_same_v<To, From>) {
     return from;
-  } else if constexpr (std::is_same_v<To, bfloat16> && std::is_same_v<From, float> && N % 2 == 0) {
+  } else if constexpr (!std::is_same_v<To, Wide<To>> && std::is_same_v<From, float> && N % 2 == 0) {
     Pack<std::uint32_t, N / 2> pairs;
     LOCKSTEP_UNROLL
-    for (int i = 0; i < N / 2; ++i) pairs[i] = rounded_pair(from[2 * i], from[2 * i + 1]);
+    for (int i = 0; i < N / 2; ++i) pairs[i] = rounded_pair<To>(from[2 * i], from[2 * i + 1]);
     Pack<To, N> pack;
     memcpy(&pack, &pairs, sizeof pack);
     return pack;
@@ -199,11 +207,19 @@ __device__ auto with_type(DType dtype, const Visit& visit) {
     case DType::float32: return visit(float{});
     case DType::float64: return visit(double{});
     case DType::bfloat16: return visit(bfloat16{});
+    case DType::float16: return visit(float16{});
     case DType::int64: return visit(std::int64_t{});
     case DType::uint8: return visit(std::uint8_t{});
     case DType::boolean: break;
   }
   return visit(bool{});
+}
+
+template <class To>
+__device__ To load_as(DType dtype, const void* from, Index offset) {
+  return with_type(dtype, [&](auto type) {
+    return math::convert<To>(static_cast<const decltype(type)*>(from)[offset]);
+  });
 }
 
 template <class From>

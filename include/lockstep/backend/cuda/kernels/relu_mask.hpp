@@ -35,7 +35,10 @@ struct ReluMask {
   /// Takes a pack of the result before it is rounded to T.
   template <class T>
   __device__ static std::uint8_t bits_of(const Pack<Wide<T>, lanes_of<T>>& result) {
-    constexpr Wide<T> rounds_to_zero = std::is_same_v<T, bfloat16> ? 0x1p-134F : 0;
+    // Half of the least subnormal is a tie, which goes to 0.
+    constexpr Wide<T> rounds_to_zero = std::is_same_v<T, bfloat16>  ? 0x1p-134F
+                                       : std::is_same_v<T, float16> ? 0x1p-25F
+                                                                    : 0;
     unsigned bits = 0;
     LOCKSTEP_UNROLL
     for (int lane = 0; lane < lanes_of<T>; ++lane) {
