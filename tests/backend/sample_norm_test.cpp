@@ -164,7 +164,7 @@ LOCKSTEP_KERNEL_TEST("the fused group norm matches plain loops in both layouts")
 /// Neighbouring groups get different kinds of values, so that some need more passes than others.
 void make_extreme(Problem& p) {
   const bool is_double = p.dtype == DType::float64;
-  const double huge = is_double ? 1e300 : 1e32;
+  const double huge = is_double ? 1e300 : p.dtype == DType::float16 ? 256 : 1e32;
   const Index size = p.norm.layout.group_size();
   for (Index i = 0; i < std::ssize(p.x); ++i) {
     const Place at = place_of(p.norm.layout, i);
