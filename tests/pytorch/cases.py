@@ -126,6 +126,11 @@ def expected_of(function, arguments, change_weights=lambda weights: weights):
     }
 
 
+def overflowed_alike(ours, exact):
+    """A leaf's gradient is float, but is infinite if it overflowed float16 on the way there."""
+    return torch.where(ours.isinf() & (ours == exact.half()), ours.double(), exact)
+
+
 def compare(ours, theirs, tolerance):
     for key in sorted(ours.keys() | theirs.keys(), reverse=True):
         if key.startswith("grad.") and (key not in ours or key not in theirs):
@@ -154,6 +159,9 @@ def run_cases(test, name, types, make_case):
                 try:
                     ours = peer.ask(name, type_name, **arguments)
                     if theirs is not None:
+                        for key in ours.keys() & theirs.keys() if type_name == "float16" else ():
+                            if key.startswith("grad."):
+                                theirs[key] = overflowed_alike(ours[key], theirs[key])
                         compare(ours, theirs, TOLERANCES[type_name])
                         compared += 1
                 except (peer.Refused, AssertionError) as error:

@@ -77,7 +77,7 @@ struct LayerNorm {
 };
 
 struct RMSNormOptions {
-  std::optional<double> eps{};  ///< By default the machine epsilon of T, or of float for bfloat16.
+  std::optional<double> eps{};  ///< By default the machine epsilon of T, or of float if narrower.
   bool elementwise_affine = true;
 };
 

@@ -26,7 +26,7 @@ Var sum(const Var& x, ReducedDims dims = ReducedDims::all());
 Var sum(const Var& x, const Shape& dims, bool keepdim = false);
 
 /// Sums `gradient` down to `shape`, which undoes broadcasting. Use it as the last step of a
-/// derivative, because a sum of bfloat16 comes back as float.
+/// derivative, because a sum of 16-bit reals comes back as float.
 Var sum_to(const Var& gradient, const Shape& shape);
 
 /// Returns `wanted` with each -1 replaced by the size of `x` there. Throws if `x` cannot be

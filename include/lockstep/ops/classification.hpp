@@ -40,7 +40,7 @@ Var accuracy(const Var& logits, const Var& labels, const AccuracyOptions& option
 
 /// Returns the cross-entropy of `logits`, which are [N, C, ...] or [C]. `target` holds either
 /// labels, in that shape without C, or probabilities in the shape of the logits. The loss of
-/// bfloat16 logits is float. With labels, backward writes the gradient over the logits if no tensor
+/// 16-bit logits is float. With labels, backward writes the gradient over the logits if no tensor
 /// refers to them any more.
 template <class T, class Target>
 Tensor<detail::Wide<T>> cross_entropy(const Tensor<T>& logits, const Tensor<Target>& target,

@@ -3,7 +3,7 @@
 #include "lockstep/ops/losses.hpp"
 
 // Losses that compare embeddings, which are the vectors along the last dimension. The loss of a
-// bfloat16 input is float.
+// 16-bit input is float.
 namespace lockstep {
 
 struct TripletMarginOptions {

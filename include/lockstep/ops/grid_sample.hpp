@@ -29,7 +29,7 @@ Tensor<T...> affine_grid(const Tensor<T...>& theta, const Shape& size, bool alig
 }
 
 /// Reads images [N, C, H, W] at the points of `grid` [N, h, w, 2], and gives [N, C, h, w]. Volumes
-/// [N, C, D, H, W] take [N, d, h, w, 3]. The grid of bfloat16 images may be float, and should be.
+/// [N, C, D, H, W] take [N, d, h, w, 3]. The grid of 16-bit images may be float, and should be.
 template <class... T, class U>
 Tensor<T...> grid_sample(const Tensor<T...>& x, const Tensor<U>& grid,
                          const GridSampleOptions& options = {}) {

@@ -2,7 +2,7 @@
 
 #include "lockstep/ops/loss_reduction.hpp"
 
-// Losses that compare each element with its target. The loss of a bfloat16 input is float.
+// Losses that compare each element with its target. The loss of a 16-bit input is float.
 namespace lockstep {
 
 struct LossOptions {

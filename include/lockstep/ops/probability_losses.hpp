@@ -2,7 +2,7 @@
 
 #include "lockstep/ops/losses.hpp"
 
-// Losses that compare probabilities. The loss of a bfloat16 input is float.
+// Losses that compare probabilities. The loss of a 16-bit input is float.
 namespace lockstep {
 
 struct BCELossOptions {

@@ -9,7 +9,7 @@
 // The cells of the recurrent layers, and the loop that runs a cell over time-major input.
 namespace lockstep::detail {
 
-/// The state of a cell. Only an LSTM has `c`, which is float in a bfloat16 layer because it
+/// The state of a cell. Only an LSTM has `c`, which is float in a 16-bit layer because it
 /// accumulates over all steps.
 struct CellState {
   Var h{};

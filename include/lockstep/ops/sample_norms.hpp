@@ -6,7 +6,7 @@
 #include "lockstep/ops/layer_checks.hpp"
 
 // Norms that take their statistics from each sample alone, and so need no collective. They compute
-// in float for a bfloat16 input, and their results keep the input's layout.
+// in float for a 16-bit input, and their results keep the input's layout.
 namespace lockstep {
 namespace detail {
 
@@ -33,7 +33,7 @@ Tensor<T> layer_norm(const Tensor<T>& x, const Shape& normalized_shape,
 
 /// Divides by the root of the mean square over the last dimensions. Their sizes are
 /// `normalized_shape`, which is also the shape of `weight`. By default `eps` is the machine epsilon
-/// of T, or of float for bfloat16.
+/// of T, or of float for 16-bit reals.
 template <Floating... T>
 Tensor<T...> rms_norm(const Tensor<T...>& x, const Shape& normalized_shape,
                       const std::type_identity_t<Tensor<T...>>& weight = {},

@@ -4,7 +4,7 @@
 
 #include "lockstep/ops/operands.hpp"
 
-// Operations on the directions of vectors. For bfloat16 they are computed in float.
+// Operations on the directions of vectors. For 16-bit reals they are computed in float.
 namespace lockstep {
 namespace detail {
 

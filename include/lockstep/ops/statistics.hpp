@@ -3,7 +3,7 @@
 #include "lockstep/ops/elementary.hpp"
 #include "lockstep/ops/extrema.hpp"
 
-// Means, variances, norms and logsumexp. For bfloat16 they are computed in float.
+// Means, variances, norms and logsumexp. For 16-bit reals they are computed in float.
 namespace lockstep {
 namespace detail {
 

@@ -34,7 +34,7 @@ struct Windows {
   }
 };
 
-/// Returns the sum of each window. The sums of bfloat16 images are float.
+/// Returns the sum of each window. The sums of 16-bit images are float.
 inline Var window_sums(const Var& x, const Windows& windows);
 
 /// Returns images of `size`, where each pixel is the sum of the `values` of the windows that cover

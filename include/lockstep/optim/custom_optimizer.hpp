@@ -33,7 +33,7 @@ struct UpdateOperands {
 namespace optim {
 
 /// One parameter in one step of a `CustomOptimizer`. T is the parameter's type, or float if that is
-/// bfloat16. The weight and the state may be written in place or assigned to.
+/// 16-bit reals. The weight and the state may be written in place or assigned to.
 template <class T>
 class ParameterUpdate {
  public:
@@ -41,7 +41,7 @@ class ParameterUpdate {
   ParameterUpdate& operator=(const ParameterUpdate&) = delete;
   ~ParameterUpdate() = default;
 
-  Tensor<T> weight;      ///< For a bfloat16 parameter, its master weights.
+  Tensor<T> weight;      ///< For a 16-bit parameter, its master weights.
   const Tensor<T> grad;  ///< The whole batch's gradient, with the weight's shape.
   /// One number: 1 in the parameter's first step, and one more in each that is not skipped. It is a
   /// tensor because only the device knows whether it has skipped a step.

@@ -146,7 +146,7 @@ class Tensor : public AnyTensor {
     detail::backward(var_, detail::var(gradient), options);
   }
 
-  /// The gradient is absent, not zero, until a backward reaches this leaf. That of bfloat16 is
+  /// The gradient is absent, not zero, until a backward reaches this leaf. That of 16-bit reals is
   /// float.
   std::optional<Tensor<detail::Wide<T>>> grad() const {
     const detail::Array gradient = detail::gradient_of(var_);
