@@ -53,6 +53,13 @@ TEST_CASE("a scaled loss saves a small float16 gradient, and an overflow reaches
   }
 }
 
+TEST_CASE("from_blob takes memory of CUDA's __half") {
+  float16 memory[] = {1.5F, -2};
+  const Half x = from_blob(reinterpret_cast<__half*>(memory), 2, "cpu");
+  CHECK(x.data() == memory);
+  check_values(x, 2, {1.5, -2}, 0);
+}
+
 TEST_CASE("uniform float16 numbers that round to zero stay within their interval") {
   const Half x = nn::init::uniform_(zeros<float16>(200, device()), -0x1p-23, 0);
   check_values(amax(x), {}, {-0x1p-24}, 0);

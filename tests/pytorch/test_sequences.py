@@ -166,6 +166,8 @@ def normed(r, is_spectral):
     layer = getattr(nn, name)(4, 3, *[2] * is_image)
     key = r.choice(["weight_ih", "bias_hh"] if name == "GRUCell" else ["weight"] * 4 + ["bias"])
     dim = r.choice([None, *range(getattr(layer, key).dim())])
+    if is_spectral and (name, key) == ("ConvTranspose2d", "bias"):
+        dim = 0  # PyTorch's default would be 1, which a bias lacks.
     is_new, iterations = r.flag(), r.randint(1, 2)
     utils = nn.utils.parametrizations if is_new else nn.utils
     if is_spectral:
