@@ -37,7 +37,8 @@ inline constexpr std::uint8_t bool_code = 6;
 constexpr std::uint8_t code_of(DType dtype) {
   switch (dtype) {
     case DType::float32:
-    case DType::float64: return kDLFloat;
+    case DType::float64:
+    case DType::float16: return kDLFloat;
     case DType::bfloat16: return kDLBfloat;
     case DType::int64: return kDLInt;
     case DType::uint8: return kDLUInt;

@@ -18,7 +18,8 @@ python.PyCapsule_GetPointer.restype = ctypes.c_void_p
 python.PyCapsule_New.restype = ctypes.py_object
 
 # In the order of lockstep's DType.
-TYPES = [torch.float32, torch.float64, torch.bfloat16, torch.int64, torch.uint8, torch.bool]
+TYPES = [torch.float32, torch.float64, torch.bfloat16, torch.int64, torch.uint8, torch.bool,
+         torch.float16]
 # A capsule keeps only a pointer to its name.
 NAMES = {False: b"dltensor", True: b"dltensor_versioned"}
 USED = {False: b"used_dltensor", True: b"used_dltensor_versioned"}

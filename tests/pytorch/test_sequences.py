@@ -166,6 +166,8 @@ def normed(r, is_spectral):
     layer = getattr(nn, name)(4, 3, *[2] * is_image)
     key = r.choice(["weight_ih", "bias_hh"] if name == "GRUCell" else ["weight"] * 4 + ["bias"])
     dim = r.choice([None, *range(getattr(layer, key).dim())])
+    if is_spectral and (name, key) == ("ConvTranspose2d", "bias"):
+        dim = 0  # PyTorch's default would be 1, which a bias lacks.
     is_new, iterations = r.flag(), r.randint(1, 2)
     utils = nn.utils.parametrizations if is_new else nn.utils
     if is_spectral:
@@ -191,7 +193,7 @@ LAYERS = {
 
 
 def layer_case(name, draw, type_name):
-    draw.is_coarse = type_name == "bfloat16"
+    draw.is_coarse = type_name.endswith("float16")
     module, arguments, call = LAYERS[name](draw)
     if name == "SpectralNorm":  # So that the estimate is not close to 0.
         call(module, {"x": arguments["x"].values.float()})
@@ -215,7 +217,7 @@ class Sequences(unittest.TestCase):
         for name in LAYERS:
             # The rounding of bfloat16 adds up over a stack, whose layers are each compared in it.
             is_stack = name.startswith("Transformer") and not name.endswith("Layer")
-            types = ("double", "float") if is_stack else ("double", "float", "bfloat16")
+            types = ("double", "float") if is_stack else ("double", "float", "bfloat16", "float16")
             run_cases(self, name, types, lambda draw, type_name: layer_case(name, draw, type_name))
 
     def test_causal_mask(self):

@@ -6,7 +6,7 @@
 #include "lockstep/ops/layer_checks.hpp"
 
 // Norms that take their statistics from each sample alone, and so need no collective. They compute
-// in float for a bfloat16 input, and their results keep the input's layout.
+// in float for a 16-bit input, and their results keep the input's layout.
 namespace lockstep {
 namespace detail {
 
