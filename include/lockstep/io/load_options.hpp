@@ -53,7 +53,7 @@ struct LoadOptions {
   /// Members to leave as they are, by the module's names: "fc" or "fc.bias".
   std::vector<std::string> skip{};
   Rename rename{};  ///< Changes the file's keys, as in `{{"classifier", "fc"}}`.
-  /// Whether a bfloat16 parameter keeps the finer values of a float file in host memory, until an
+  /// Whether a 16-bit parameter keeps the finer values of a float file in host memory, until an
   /// optimizer starts its master weights from them. A program that does not train can save that.
   bool master_weights = true;
   /// Matrices that the file holds transposed, by the ends of the module's names: "c_fc.weight".

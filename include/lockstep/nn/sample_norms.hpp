@@ -87,7 +87,7 @@ struct LayerNorm {
 
 /// The options of `RMSNorm`.
 struct RMSNormOptions {
-  std::optional<double> eps{};  ///< By default the machine epsilon of T, or of float for bfloat16.
+  std::optional<double> eps{};  ///< By default the machine epsilon of T, or of float if narrower.
   bool elementwise_affine = true;  ///< Whether the layer has a weight.
 };
 

@@ -42,7 +42,7 @@ std::shared_ptr<const Undo> update_running_statistics(const Array& moments,
 
 /// Normalises each channel of [N, C, ...]. In training it uses the statistics of the whole batch,
 /// over all replicas, and updates the running statistics, which may then be left out as `{}`. The
-/// running statistics of a bfloat16 input are float. The result's memory is channels-last.
+/// running statistics of a 16-bit input are float. The result's memory is channels-last.
 ///
 /// All other tensors are [C]. `momentum` is the new batch's weight in the running statistics, and
 /// unlike in PyTorch it must be from 0 to 1. `eps` is added to the variance. Sharding rule:

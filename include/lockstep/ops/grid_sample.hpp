@@ -31,7 +31,7 @@ Tensor<T...> affine_grid(const Tensor<T...>& theta, const Shape& size, bool alig
 }
 
 /// Reads images [N, C, H, W] at the points of `grid` [N, h, w, 2], and gives [N, C, h, w]. Volumes
-/// [N, C, D, H, W] take [N, d, h, w, 3]. The grid of bfloat16 images may be float, and should be. A
+/// [N, C, D, H, W] take [N, d, h, w, 3]. The grid of 16-bit images may be float, and should be. A
 /// point is (x, y) or (x, y, z), where x runs along the width, and -1 and 1 are an image's edges.
 /// The gradients repeat bit for bit. Sharding rule: per sample.
 template <class... T, class U>

@@ -19,7 +19,7 @@ Var instance_norm_over(const char* layer, int spatial, const Var& x, const Batch
 /// Normalises each channel of each sample of [N, C, ...] by itself, or with the running statistics
 /// if `use_input_stats` is false. All other tensors are [C], and may be left out as `{}`. Running
 /// statistics move toward the means over the whole batch of the samples' means and unbiased
-/// variances. Those of a bfloat16 input are float. The statistics of a sample are taken over the
+/// variances. Those of a 16-bit input are float. The statistics of a sample are taken over the
 /// dimensions after C. Sharding rule: per sample, but updating running statistics is a collective.
 template <class... T>
 Tensor<T...> instance_norm(

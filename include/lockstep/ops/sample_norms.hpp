@@ -22,7 +22,7 @@ Var group_norm(const Var& x, std::int64_t groups, const Var& weight, const Var& 
 
 /// Normalises over the last dimensions. Their sizes are `normalized_shape`, which is also the shape
 /// of `weight` and `bias`. It computes `(x - mean) / sqrt(variance + eps) * weight + bias`, with
-/// the biased variance, and in float for bfloat16. The result keeps the input's layout.
+/// the biased variance, and in float if T is narrower. The result keeps the input's layout.
 /// Sharding rule: per sample.
 template <Floating T>
 Tensor<T> layer_norm(const Tensor<T>& x, const Shape& normalized_shape,
@@ -35,7 +35,8 @@ Tensor<T> layer_norm(const Tensor<T>& x, const Shape& normalized_shape,
 
 /// Divides by the root of the mean square over the last dimensions. Their sizes are
 /// `normalized_shape`, which is also the shape of `weight`. By default `eps` is the machine epsilon
-/// of T, or of float for bfloat16. The result keeps the input's layout. Sharding rule: per sample.
+/// of T, or of float if T is narrower. The result keeps the input's layout. Sharding rule: per
+/// sample.
 template <Floating... T>
 Tensor<T...> rms_norm(const Tensor<T...>& x, const Shape& normalized_shape,
                       const std::type_identity_t<Tensor<T...>>& weight = {},

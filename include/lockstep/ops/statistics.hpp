@@ -17,7 +17,8 @@ Var logsumexp(const Var& x, const Shape& list, bool keepdim);
 }  // namespace detail
 
 /// Averages over `dims`, or over all dimensions if none is given. Like the other statistics, it is
-/// computed in float for bfloat16. Sharding rule: reduction, and `batch_mean` sees the whole batch.
+/// computed in float if T is narrower. Sharding rule: reduction, and `batch_mean` sees the whole
+/// batch.
 template <class T>
 Tensor<T> mean(const Tensor<T>& x, const Shape& dims = {}, bool keepdim = false) {
   detail::require_real<T>();

@@ -68,7 +68,7 @@ WeightAverage& average_of(const optim::AveragedModel<M>& model) {
 namespace optim {
 
 /// A frozen copy of a module whose weights are a running average of the module's. It is a
-/// checkpoint's part, and `save` writes it with the module's own keys. The average of bfloat16
+/// checkpoint's part, and `save` writes it with the module's own keys. The average of 16-bit
 /// weights is kept in float. A call runs the copy.
 /// ```cpp
 /// ls::optim::AveragedModel average(net, {.decay = 0.999});

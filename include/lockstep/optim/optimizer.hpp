@@ -29,7 +29,7 @@ inline const std::shared_ptr<OptimizerCore>& core_of(const optim::Optimizer& opt
 namespace optim {
 
 /// The base of all optimizers. One may be made before or after its module is wrapped or moved. It
-/// is called outside `run`, and leaves all replicas with the same weights. A bfloat16 parameter is
+/// is called outside `run`, and leaves all replicas with the same weights. A 16-bit parameter is
 /// updated through master weights in float. See docs/optimizers.md.
 class Optimizer {
  public:

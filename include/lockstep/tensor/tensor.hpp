@@ -164,7 +164,7 @@ class Tensor : public AnyTensor {
   }
 
   /// Returns a leaf's gradient. That is absent, not zero, until a backward reaches the leaf, and
-  /// after `zero_grad()`. The gradient of bfloat16 is float.
+  /// after `zero_grad()`. The gradient of 16-bit reals is float.
   std::optional<Tensor<detail::Wide<T>>> grad() const {
     const detail::Array gradient = detail::gradient_of(var_);
     if (!gradient.defined()) return std::nullopt;
