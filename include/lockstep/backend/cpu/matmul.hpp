@@ -6,8 +6,8 @@
 #include "lockstep/backend/arguments.hpp"
 #include "lockstep/backend/cpu/blas.hpp"
 #include "lockstep/backend/cpu/matmul_bfloat16.hpp"
-#include "lockstep/backend/cpu/padded_matrix.hpp"
 #include "lockstep/backend/cpu/product.hpp"
+#include "lockstep/backend/cpu/runs.hpp"
 #include "lockstep/backend/cpu/widened.hpp"
 
 namespace lockstep::detail::cpu {

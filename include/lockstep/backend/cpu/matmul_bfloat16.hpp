@@ -33,6 +33,11 @@ inline bool has_fast_bfloat16_products() {
 struct DotProductOfPairs {
   using V = Vector<float, 16>;
 
+  template <class T, class Body>
+  static void run(const Body& body) {
+    run_avx512(WithLanes<Body, 16>{body});
+  }
+
   LOCKSTEP_AVX512 static void add([[maybe_unused]] V& sums, [[maybe_unused]] float pair,
                                   [[maybe_unused]] const V& pairs) {
 #if defined(__x86_64__) && !defined(__CUDA_ARCH__)

@@ -8,20 +8,6 @@
 
 namespace lockstep::detail::cpu {
 
-/// Returns the matrix that is number `index`, in row-major order, among those of a view
-/// [..., rows, columns].
-inline View matrix_at(const View& matrices, Index index) {
-  const int rows = matrices.dims() - 2;
-  View matrix{matrices.data,
-              matrices.dtype,
-              {matrices.shape[rows], matrices.shape[rows + 1]},
-              {matrices.strides[rows], matrices.strides[rows + 1]}};
-  for (int d = rows - 1; d >= 0; index /= matrices.shape[d--]) {
-    advance_view(matrix, index % matrices.shape[d] * matrices.strides[d]);
-  }
-  return matrix;
-}
-
 /// A row-major matrix in scratch memory, which starts as zeros. `multiply` can use it in place as
 /// either operand or as the result. A row takes an odd number of cache lines, so that it holds
 /// whole vectors and a column is spread over all of the cache's sets.

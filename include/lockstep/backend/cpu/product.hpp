@@ -32,6 +32,12 @@ struct Product {
 
 /// The innermost step of a product. matmul_bfloat16.hpp has another, for AVX-512 alone.
 struct MultiplyAdd {
+  /// Runs a loop of these steps, compiled for an instruction set that has them.
+  template <class T, class Body>
+  static void run(const Body& body) {
+    with_lanes<T>(body);
+  }
+
   template <class T, int Lanes>
   LOCKSTEP_IN_LOOP static void add(Vector<T, Lanes>& sums, T factor,
                                    const Vector<T, Lanes>& factors) {
@@ -143,11 +149,7 @@ void multiply(const Product<T>& p) {
             for_each_lane(part.columns, [&](Index j) { c[j] = c[j] < 0 ? T(0) : c[j]; });
           }
         };
-        if constexpr (std::is_same_v<Step, MultiplyAdd>) {
-          with_lanes<T>(body);
-        } else {
-          run_avx512(WithLanes<decltype(body), 64 / sizeof(T)>{body});
-        }
+        Step::template run<T>(body);
       }
     }
   }

@@ -73,4 +73,18 @@ inline std::byte* element_at(const View& view, Index offset) {
   return view.as<std::byte>() + offset * static_cast<Index>(size_of(view.dtype));
 }
 
+/// Returns the matrix that is number `index`, in row-major order, among those of a view
+/// [..., rows, columns].
+inline View matrix_at(const View& matrices, Index index) {
+  const int rows = matrices.dims() - 2;
+  View matrix{matrices.data,
+              matrices.dtype,
+              {matrices.shape[rows], matrices.shape[rows + 1]},
+              {matrices.strides[rows], matrices.strides[rows + 1]}};
+  for (int d = rows - 1; d >= 0; index /= matrices.shape[d--]) {
+    advance_view(matrix, index % matrices.shape[d] * matrices.strides[d]);
+  }
+  return matrix;
+}
+
 }  // namespace lockstep::detail::cpu
