@@ -12,7 +12,7 @@ namespace gpt2 {
 
 /// A text cut into windows of equal length. A sample is a window, and the same window one token on.
 struct Windows {
-  using Dataset = lockstep::data::TensorDataset<std::int64_t, std::int64_t>;
+  using Dataset = lockstep::data::Subset<lockstep::data::TokenWindows>;
 
   Dataset training;
   Dataset validation;
@@ -32,14 +32,9 @@ inline Windows cut_into_windows(const Tokens& tokens, std::int64_t length,
   }
   const std::int64_t held_out =
       std::min(std::clamp<std::int64_t>(count / 10, 1, 32), count - batch_size);
-  const auto all = lockstep::tensor<std::int64_t>(tokens);
-  const auto windows = [&](std::int64_t first, std::int64_t rows) {
-    const auto from = [&](std::int64_t start) {
-      return reshape(narrow(all, 0, start, rows * length), {rows, length});
-    };
-    return Windows::Dataset(from(first * length), from(first * length + 1));
-  };
-  return {windows(0, count - held_out), windows(count - held_out, held_out)};
+  using lockstep::indexing::Slice;
+  const lockstep::data::TokenWindows all(lockstep::tensor<std::int64_t>(tokens), length);
+  return {Windows::Dataset(all, Slice(0, -held_out)), Windows::Dataset(all, Slice(-held_out))};
 }
 
 }  // namespace gpt2

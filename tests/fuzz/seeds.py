@@ -1,10 +1,13 @@
 """Writes a few valid inputs for each target into FOLDER/<target>/, for the fuzzers to start from."""
 
 import gzip
+import io
 import json
 import struct
 import sys
+import zipfile
 from pathlib import Path
+from unittest import mock
 
 CHECKPOINT = (Path(__file__).parent.parent / "io" / "format_1.safetensors").read_bytes()
 WIDTHS = {
@@ -45,6 +48,14 @@ def npy(descr, fortran):
     )
 
 
+def npz(method, zip64_from):
+    out = io.BytesIO()
+    with mock.patch("zipfile.ZIP64_LIMIT", zip64_from), zipfile.ZipFile(out, "w", method) as archive:
+        archive.writestr("a.npy", npy("|u1", False))
+        archive.writestr("é.npy", npy(">f8", True))
+    return out.getvalue()
+
+
 def plain_and_packed(inputs):
     return inputs + [gzip.compress(data) for data in inputs]
 
@@ -65,6 +76,11 @@ SEEDS = {
             for order in (False, True)
         ]
     ),
+    "npz": [
+        npz(method, zip64_from)
+        for method in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+        for zip64_from in (10, 2**31)
+    ],
     "cifar": plain_and_packed([bytes(3073), (b"\x09" + bytes(range(256)) * 12) * 2]),
     "devices": [b"auto", b"cpu", b"CPU:0, cpu:1,", b"0,1", b"cuda:0"],
 }

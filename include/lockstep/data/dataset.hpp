@@ -5,6 +5,7 @@
 #include <memory>
 #include <type_traits>
 #include <utility>
+#include <vector>
 
 namespace lockstep {
 namespace detail {
@@ -41,6 +42,20 @@ auto sample_at(D& dataset, std::int64_t index) {
 
 template <class D>
 using SampleOf = decltype(sample_at(std::declval<D&>(), 0));
+
+template <class D, class Sample>
+concept Collates =
+    requires(D& dataset, std::vector<Sample> all) { dataset.collate(std::move(all)); };
+
+/// Returns the hash by which a data set says which samples it has, or 0 if it does not say.
+template <class D>
+std::uint64_t fingerprint_of(D& dataset) {
+  if constexpr (requires { dataset.dataset_fingerprint(); }) {
+    return dataset.dataset_fingerprint();
+  } else {
+    return 0;
+  }
+}
 
 /// Returns a `shared_ptr` that points to `dataset` and does not own it.
 template <class D>

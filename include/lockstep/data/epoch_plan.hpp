@@ -1,7 +1,6 @@
 #pragma once
 
 #include <algorithm>
-#include <cstddef>
 #include <cstdint>
 #include <vector>
 
@@ -36,30 +35,28 @@ inline std::int64_t count_batches(std::int64_t samples, const data::LoaderOption
 /// never changes, so workers read it without a lock. Batch 0 is the one at the start position.
 class EpochPlan {
  public:
-  /// `options.seed` must be set.
-  EpochPlan(const data::LoaderOptions& options, std::int64_t samples, data::Position start)
+  /// `options.seed` must be set. `samples` is the length of the epoch, and `always_listed` is that
+  /// of `SampleOrder::shuffle`.
+  EpochPlan(const data::LoaderOptions& options, std::int64_t samples, data::Position start,
+            bool always_listed = false)
       : options_(options), samples_(samples), start_(start) {
     start_.samples = std::min(start.samples, samples);
-    if (!options.shuffle) return;
-    order_.shuffle(static_cast<std::size_t>(samples), *options.seed, stream_for(Use::order));
+    const std::uint64_t stream = stream_for(Use::order);
+    if (options.sampler) order_.draw(sample_weights_of(*options.sampler), *options.seed, stream);
+    if (options.shuffle) order_.shuffle(samples, *options.seed, stream, always_listed);
   }
 
   const data::LoaderOptions& options() const { return options_; }
   std::int64_t batches() const { return count_batches(samples_ - start_.samples, options_); }
 
   /// Returns the index of a batch's first sample, over all processes.
-  std::int64_t first_sample(std::int64_t batch) const {
-    return order_.slice(first_of(batch), 1).front();
-  }
+  std::int64_t first_sample(std::int64_t batch) const { return order_.at(first_of(batch)); }
 
   /// Returns the indices of this process's local batch. If the batch does not divide evenly, the
   /// first processes take one more sample each, as the first devices do in `DataParallel`.
   std::vector<std::int64_t> local_batch(std::int64_t batch) const {
-    const std::int64_t rank = options_.group.rank;
-    const std::int64_t each = rows_of(batch) / options_.group.size;
-    const std::int64_t spare = rows_of(batch) % options_.group.size;
-    return order_.slice(first_of(batch) + rank * each + std::min(rank, spare),
-                        each + (rank < spare ? 1 : 0));
+    const std::int64_t first = first_of(batch, options_.group.rank);
+    return order_.slice(first, first_of(batch, options_.group.rank + 1) - first);
   }
 
   data::Position position_after(std::int64_t batch) const {
@@ -67,8 +64,13 @@ class EpochPlan {
   }
   data::Position next_epoch() const { return {start_.epoch + 1, 0}; }
 
-  /// Returns the random state under which the data set reads sample `index`.
-  RandomState sample_state(std::int64_t index) const { return {.seed = draw(Use::sample, index)}; }
+  /// Returns the random state under which the data set reads sample `index`, for a row of this
+  /// process's local batch. A sampler may draw a sample many times, and each should be transformed
+  /// differently, so there the state belongs to the place in the epoch.
+  RandomState sample_state(std::int64_t index, std::int64_t batch, std::int64_t row) const {
+    const std::int64_t key = options_.sampler ? first_of(batch, options_.group.rank) + row : index;
+    return {.seed = draw(Use::sample, key)};
+  }
   /// Returns the random state under which a batch's samples are joined.
   RandomState batch_state(std::int64_t batch) const {
     return {.seed = draw(Use::batch, first_of(batch))};
@@ -79,6 +81,12 @@ class EpochPlan {
 
   std::int64_t first_of(std::int64_t batch) const {
     return start_.samples + batch * options_.batch_size;
+  }
+
+  /// Returns the place at which a process's rows of a batch start.
+  std::int64_t first_of(std::int64_t batch, std::int64_t rank) const {
+    const std::int64_t each = rows_of(batch) / options_.group.size;
+    return first_of(batch) + rank * each + std::min(rank, rows_of(batch) % options_.group.size);
   }
 
   std::int64_t rows_of(std::int64_t batch) const {

@@ -21,7 +21,8 @@ inline std::string_view as_text(std::span<const std::byte> bytes) {
 /// the file is and what to do about it, or null.
 inline const char* familiar_mistake(std::string_view head) {
   if (head.empty()) return "it is empty; download or copy it again";
-  if (head.starts_with("PK\3\4")) return "it is a zip archive, such as .npz; unzip it first";
+  if (head.starts_with("PK\3\4"))
+    return "it is a zip archive, such as .npz; use read_npz, or unzip it first";
   if (head.size() > 262 && head.substr(257).starts_with("ustar")) {
     return "it is a tar archive; unpack it with tar -xf";
   }

@@ -30,12 +30,12 @@
 //
 // The file readers (idx.hpp, npy.hpp, mnist.hpp, cifar.hpp) do not depend on the loader. They map a
 // file (mapped_file.hpp) and parse it through an `Input` (input.hpp), which unpacks gzip.
+// npz.hpp and mapped_array.hpp keep their file mapped, and convert it in pieces (npy_layout.hpp).
 namespace lockstep {
 namespace detail {
 
 template <class D>
-concept CollatesItself =
-    requires(D& dataset, std::vector<SampleOf<D>> samples) { dataset.collate(std::move(samples)); };
+concept CollatesItself = Collates<D, SampleOf<D>>;
 
 /// Joins samples into a batch, with the data set's own `collate` if it has one. That member gets an
 /// empty vector when this process's local batch is empty.
@@ -69,7 +69,7 @@ std::shared_ptr<BatchOf<D>> make_batch(D& dataset, const EpochPlan& plan, BatchJ
   for (const std::int64_t index : stacker.indices) {
     if (job.cancelled) return nullptr;
     job.sample = index;
-    const Generators::Scope draws(plan.sample_state(index));
+    const Generators::Scope draws(plan.sample_state(index, job.batch, std::ssize(samples)));
     samples.push_back(sample_at(dataset, index));
     if (random_state().count > 0) job.has_drawn = true;
   }
@@ -144,10 +144,12 @@ class Loader : public detail::LoaderState {
 
  private:
   Loader(const LoaderOptions& options, std::shared_ptr<D> dataset)
-      : LoaderState(options, static_cast<std::int64_t>(dataset->size())),
+      : LoaderState(options, static_cast<std::int64_t>(dataset->size()),
+                    detail::fingerprint_of(*dataset)),
         dataset_(std::move(dataset)) {}
 
   std::int64_t sample_count() const override { return static_cast<std::int64_t>(dataset_->size()); }
+  std::uint64_t fingerprint() const override { return detail::fingerprint_of(*dataset_); }
 
   std::shared_ptr<D> dataset_;
 };

@@ -20,7 +20,7 @@ class LoaderState {
   virtual ~LoaderState() = default;
 
   /// Returns the number of batches in a whole epoch.
-  std::int64_t size() const { return count_batches(sample_count(), options_); }
+  std::int64_t size() const { return count_batches(epoch_size(), options_); }
   const data::LoaderOptions& options() const { return options_; }
 
   /// Returns the position that a checkpoint saves. A batch counts as used once the loop has
@@ -31,7 +31,7 @@ class LoaderState {
   std::int64_t epoch() const { return next_position().epoch; }
   /// Returns the number of batches that remain in `epoch()`.
   std::int64_t batches_left() const {
-    return count_batches(sample_count() - next_position().samples, options_);
+    return count_batches(epoch_size() - next_position().samples, options_);
   }
 
   /// Makes the next loop start at `position`.
@@ -46,7 +46,7 @@ class LoaderState {
 
   /// Takes the saved seed and position. The batch size, workers and process group stay this
   /// loader's own. A position inside an epoch is refused if the data set's size or `shuffle` has
-  /// changed.
+  /// changed. Another split of the data, or other weights, are refused at any position.
   void load_state_dict(const State& state);
 
  protected:
@@ -79,7 +79,8 @@ class LoaderState {
   };
 
   /// Checks the options and chooses the seed, which all processes take from the first.
-  LoaderState(const data::LoaderOptions& options, std::int64_t samples);
+  LoaderState(const data::LoaderOptions& options, std::int64_t samples,
+              std::uint64_t data_fingerprint);
   LoaderState(const LoaderState&) = default;
   LoaderState& operator=(const LoaderState&) = default;
 
@@ -89,6 +90,15 @@ class LoaderState {
 
  private:
   virtual std::int64_t sample_count() const = 0;
+  virtual std::uint64_t fingerprint() const = 0;
+
+  /// Returns the number of samples in an epoch.
+  std::int64_t epoch_size() const {
+    return options_.sampler ? options_.sampler->size() : sample_count();
+  }
+
+  /// Whether this loader's shuffles are too long for a list.
+  bool computes_order() const;
 
   /// Returns the position from which batches will come next. It differs from `position_` only after
   /// a loop was left early: that epoch is over, though a checkpoint still resumes inside it.
@@ -99,12 +109,12 @@ class LoaderState {
   bool is_valid(data::Position position) const {
     constexpr std::int64_t most_epochs = std::int64_t{1} << 60;
     return position.epoch >= 0 && position.epoch <= most_epochs && position.samples >= 0 &&
-           position.samples <= sample_count();
+           position.samples <= epoch_size();
   }
 
   std::string refusal(data::Position position) const {
     return concat("is sample ", position.samples, " of epoch ", position.epoch,
-                  ", but epochs count from 0 and each has ", sample_count(), " samples");
+                  ", but epochs count from 0 and each has ", epoch_size(), " samples");
   }
 
   data::LoaderOptions options_;
@@ -115,6 +125,8 @@ class LoaderState {
   data::Position position_;
   /// Whether a loop has started on the epoch of `position_`, with no `seek` since.
   bool has_begun_ = false;
+  /// Whether the loaded state is from a run that kept a list even of a very long shuffle.
+  bool always_listed_ = false;
   /// Expires when the latest loop's `Epoch` is destroyed.
   std::weak_ptr<bool> loop_;
 };

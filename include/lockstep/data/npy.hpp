@@ -44,7 +44,13 @@ Tensor<T> parse_npy(std::span<const std::byte> bytes,
 template <Element T = float>
 Tensor<T> read_npy(const Path& path) {
   const detail::MappedFile file("read_npy", path.str());
-  return parse_npy<T>(file.bytes(), file.label());
+  try {
+    return parse_npy<T>(file.bytes(), file.label());
+  } catch (const OutOfMemory&) {
+    detail::fail<OutOfMemory>(file.label(), " has ", file.bytes().size(),
+                              " bytes, and does not fit in memory as ", detail::dtype_of<T>,
+                              "; use map_npy");
+  }
 }
 
 }  // namespace lockstep::data

@@ -7,6 +7,7 @@
 #include "lockstep/backend/process_group.hpp"
 #include "lockstep/core/deadline.hpp"
 #include "lockstep/core/error.hpp"
+#include "lockstep/data/weighted_sampler.hpp"
 
 namespace lockstep {
 namespace data {
@@ -44,6 +45,9 @@ struct LoaderOptions {
   /// The longest wait for a worker, and for the group's other processes. Unless it is set, the
   /// latter wait has the group's timeout.
   Seconds timeout = detail::default_timeout;
+  /// Draws each epoch's samples by their weights, in place of `shuffle`. All processes give the
+  /// same one, and share out its draws.
+  std::optional<WeightedRandomSampler> sampler{};
 };
 
 }  // namespace data
@@ -57,6 +61,10 @@ inline void check_loader_options(const data::LoaderOptions& options) {
   }
   if (options.workers < 0 || options.workers > most_workers) {
     fail("Loader: workers is ", options.workers, "; it must be from 0 to ", most_workers);
+  }
+  if (options.sampler && options.shuffle) {
+    fail("Loader: both shuffle and a sampler are set; the sampler's draws are in random order, so ",
+         "leave out shuffle");
   }
   if (options.prefetch < 1) {
     fail("Loader: prefetch is ", options.prefetch, "; it must be at least 1");

@@ -6,6 +6,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <numeric>
 #include <utility>
 #include <vector>
@@ -44,29 +45,49 @@ std::vector<Index> shuffled_indices(std::size_t size, std::uint64_t seed, std::u
   return order;
 }
 
-/// The order of an epoch's samples. Unless it is shuffled it takes no memory.
+/// Returns the number at `place` of a random permutation of the numbers below `size`. A Feistel
+/// network permutes the numbers below a power of 4, and is applied until the result is in range,
+/// which takes under four times on average (Black and Rogaway, 2002). Saved runs resume in this
+/// order, so it must never change.
+std::uint64_t permuted_index(std::uint64_t place, std::uint64_t size, RandomBits key);
+
+class SampleWeights;
+
+/// The order of an epoch's samples, or of a subset's. Until it is set, it is 0, 1, 2, ... and takes
+/// no memory.
 class SampleOrder {
  public:
-  void shuffle(std::size_t size, std::uint64_t seed, std::uint64_t stream) {
-    if (size <= UINT32_MAX) {
-      narrow_ = shuffled_indices<std::uint32_t>(size, seed, stream);
-    } else {
-      wide_ = shuffled_indices<std::int64_t>(size, seed, stream);
-    }
-  }
+  /// Up to this many samples are shuffled in a list, of at most 256 MiB. For more, the index at
+  /// each place is computed when it is needed.
+  static constexpr std::int64_t most_listed = std::int64_t{1} << 26;
 
+  SampleOrder() = default;
+  explicit SampleOrder(std::vector<std::int64_t> indices) : wide_(std::move(indices)) {}
+
+  /// `always_listed` gives the order of runs that were saved when every shuffle had a list.
+  void shuffle(std::int64_t size, std::uint64_t seed, std::uint64_t stream,
+               bool always_listed = false);
+  /// Makes the order an epoch's draws from `weights`.
+  void draw(const std::shared_ptr<const SampleWeights>& weights, std::uint64_t seed,
+            std::uint64_t stream);
+
+  /// Returns the index of the sample at `place`.
+  std::int64_t at(std::int64_t place) const;
   /// Returns the indices of the `count` samples from place `first` on.
-  std::vector<std::int64_t> slice(std::int64_t first, std::int64_t count) const {
-    if (!narrow_.empty()) return {narrow_.begin() + first, narrow_.begin() + first + count};
-    if (!wide_.empty()) return {wide_.begin() + first, wide_.begin() + first + count};
-    std::vector<std::int64_t> indices(static_cast<std::size_t>(count));
-    std::iota(indices.begin(), indices.end(), first);
-    return indices;
-  }
+  std::vector<std::int64_t> slice(std::int64_t first, std::int64_t count) const;
 
  private:
+  // At most one of these four is set.
   std::vector<std::uint32_t> narrow_;
   std::vector<std::int64_t> wide_;
+  std::shared_ptr<const SampleWeights> weights_;
+  std::uint64_t permuted_size_ = 0;
+  /// The key of the permutation, or the seed and the stream of the draws.
+  RandomBits key_{};
 };
 
 }  // namespace lockstep::detail
+
+#ifndef LOCKSTEP_LINKED_CORE
+#include "lockstep/data/sample_order-inl.hpp"
+#endif
