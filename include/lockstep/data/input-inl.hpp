@@ -3,10 +3,19 @@
 #include <algorithm>
 #include <cstddef>
 #include <span>
+#include <string>
+#include <string_view>
 
 #include "lockstep/data/input.hpp"
+#include "lockstep/io/json.hpp"
 
 namespace lockstep::detail {
+
+LOCKSTEP_INLINE std::string quoted_text(std::string_view text) {
+  std::string quoted = io::json_label(text);
+  quoted.front() = quoted.back() = '\'';
+  return quoted;
+}
 
 LOCKSTEP_INLINE void Input::unpack(std::size_t count) {
   constexpr std::size_t least_step = std::size_t{1} << 16U;

@@ -17,6 +17,9 @@ inline std::string_view as_text(std::span<const std::byte> bytes) {
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
 }
 
+/// Returns text from a file in quotes, for a message, without control codes or invalid UTF-8.
+std::string quoted_text(std::string_view text);
+
 /// Recognises, from its first bytes, a kind of file that people often pass by mistake. Returns what
 /// the file is and what to do about it, or null.
 inline const char* familiar_mistake(std::string_view head) {

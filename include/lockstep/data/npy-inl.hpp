@@ -115,7 +115,8 @@ class NpyHeaderParser {
     if (name.starts_with('>')) order = std::endian::big;
     if (name.find_first_of("<>|=") == 0) name.remove_prefix(1);
     if (std::ranges::count(known, name) == 0) {
-      input_.refuse("holds NumPy's type '", name.substr(0, 16), "', which is not a bool, an ",
+      input_.refuse("holds NumPy's type ", quoted_text(name.substr(0, 16)),
+                    ", which is not a bool, an ",
                     "integer or a real number; convert it with astype before numpy.save");
     }
     return {static_cast<Encoding::Kind>(name[0]), static_cast<std::size_t>(name[1] - '0'), order};

@@ -27,8 +27,9 @@ struct NpzFile::Archive {
       arrays.insert_or_assign(entry.name.substr(0, entry.name.size() - 4), entry);
     }
     if (arrays.empty() && !entries.empty()) {
-      detail::fail(label, " is a zip archive without .npy files, which starts with '",
-                   entries.front().name, "'; unzip it, or name a file of numpy.savez");
+      detail::fail(label, " is a zip archive without .npy files, which starts with ",
+                   detail::quoted_text(entries.front().name),
+                   "; unzip it, or name a file of numpy.savez");
     }
   }
 
@@ -46,7 +47,7 @@ struct NpzFile::Archive {
     std::string held;
     for (auto next = arrays.begin(); next != arrays.end() && !held.ends_with("..."); ++next) {
       held += held.empty() ? "" : ", ";
-      held += held.size() > 400 ? "..." : detail::concat("'", next->first, "'");
+      held += held.size() > 400 ? "..." : detail::quoted_text(next->first);
     }
     detail::fail(label, " has no array '", name, "'; it has ", held.empty() ? "none" : held);
   }

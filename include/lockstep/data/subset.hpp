@@ -37,10 +37,14 @@ class Subset {
   /// Returns the number of indices.
   std::int64_t size() const { return indices_.size(); }
   /// Returns sample `indices()[index]` of the data set.
-  auto get(std::int64_t index) const { return detail::sample_at(*dataset_, indices_.at(index)); }
+  auto get(std::int64_t index) const {
+    return detail::sample_at(*dataset_, index_in_dataset(index));
+  }
 
   /// Returns the whole data set.
   D& dataset() const { return *dataset_; }
+  /// Returns `indices()[index]`, without making the list.
+  std::int64_t index_in_dataset(std::int64_t index) const { return indices_.at(index); }
   /// Returns a new list of the samples' indices in the whole data set.
   std::vector<std::int64_t> indices() const { return indices_.all(); }
 
