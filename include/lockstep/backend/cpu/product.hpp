@@ -1,7 +1,6 @@
 #pragma once
 
 #include <algorithm>
-#include <type_traits>
 
 #include "lockstep/backend/cpu/operands.hpp"
 #include "lockstep/backend/cpu/vector.hpp"
