@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <tuple>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -41,6 +42,17 @@ auto change_input(std::tuple<Input, Rest...> sample, const auto& change) {
   return std::apply(rebuild, sample);
 }
 
+/// A specialisation has a function `get(dataset, index, step)`, which gives the sample after its
+/// first step more cheaply than by reading all of it. images.hpp has one.
+template <class D, class Step>
+struct FusedRead {};
+
+template <class D, class... Steps>
+inline constexpr bool has_fused_read = false;
+template <class D, class Step, class... Rest>
+inline constexpr bool has_fused_read<D, Step, Rest...> =
+    requires { &FusedRead<std::remove_const_t<D>, Step>::get; };
+
 }  // namespace detail
 
 namespace data {
@@ -55,9 +67,17 @@ class Transformed {
   std::int64_t size() const { return static_cast<std::int64_t>(dataset_->size()); }
 
   auto get(std::int64_t index) const {
-    return detail::change_input(detail::sample_at(*dataset_, index), [this](auto input) {
-      return detail::apply_in_turn(std::move(input), steps_);
-    });
+    constexpr bool is_fused = detail::has_fused_read<D, Steps...>;
+    const auto other_steps = [this](auto input) {
+      return detail::apply_in_turn<(is_fused ? 1 : 0)>(std::move(input), steps_);
+    };
+    if constexpr (is_fused) {
+      using Read =
+          detail::FusedRead<std::remove_const_t<D>, std::tuple_element_t<0, decltype(steps_)>>;
+      return detail::change_input(Read::get(*dataset_, index, std::get<0>(steps_)), other_steps);
+    } else {
+      return detail::change_input(detail::sample_at(*dataset_, index), other_steps);
+    }
   }
 
   template <class Sample>
