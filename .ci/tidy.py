@@ -23,7 +23,7 @@ WARNINGS = ["-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Wno-unknown-pragmas"
 # little and have private names in common, so each of them is a unit.
 UNITS = {
     # clang 19 predates CUDA 13.
-    None: r"tests/compile_fail/|tests/support/main\.cpp|cmake/backends/core|.*\.cu$",
+    None: r"tests/compile_fail/|tests/support/main\.cpp|cmake/backends/(core|images)|.*\.cu$",
     "simulator": r"tests/sim/(simulator|include)/",
     "cuda": r"include/lockstep/backend/cuda/|tests/sim/",
     "cpu": r"include/lockstep/backend/cpu/|cmake/backends/cpu",

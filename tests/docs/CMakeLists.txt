@@ -5,7 +5,7 @@ add_test(NAME docs.public_names
 set_tests_properties(docs.public_names PROPERTIES LABELS docs)
 
 set(options)
-set(flags -I${PROJECT_SOURCE_DIR}/include -DLOCKSTEP_LINKED_CPU)
+set(flags -I${PROJECT_SOURCE_DIR}/include -DLOCKSTEP_LINKED_CPU -DLOCKSTEP_LINKED_IMAGES)
 if(TARGET lockstep::cuda)
   list(APPEND options --nvcc ${CMAKE_CUDA_COMPILER})
 endif()

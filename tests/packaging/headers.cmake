@@ -13,7 +13,7 @@ foreach(header IN LISTS headers)
     set(compile ${COMPILER} -x c++ -fsyntax-only -Wall -Wextra -Wpedantic -Wshadow -Werror)
     # No program includes an -inl.hpp first, so it needs only the other headers' declarations.
     if(header MATCHES "-inl\\.hpp$")
-      list(APPEND compile -DLOCKSTEP_LINKED_CORE)
+      list(APPEND compile -DLOCKSTEP_LINKED_CORE -DLOCKSTEP_LINKED_IMAGES)
     endif()
   elseif(NVCC)
     set(compile ${NVCC} --cuda -o ${WORK}/alone.ii -I${CUDNN_INCLUDE} -I${NCCL_INCLUDE})

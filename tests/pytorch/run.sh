@@ -42,7 +42,7 @@ has_pytorch ||
   die "$python lacks torch, torchvision, safetensors or transformers; set LOCKSTEP_PYTHON to one that has them"
 
 ensure_packages g++ cmake make doctest-dev libcli11-dev nlohmann-json3-dev libpcre2-dev curl \
-  -- ninja-build ccache libopenblas-dev
+  libjpeg-dev libpng-dev libexif-dev -- ninja-build ccache libopenblas-dev
 gpu=OFF
 if have_gpu; then gpu=ON; fi
 configure default -DLOCKSTEP_GPU_TESTS=$gpu

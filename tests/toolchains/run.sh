@@ -65,7 +65,8 @@ check() {
     "-DCMAKE_CXX_COMPILER=$compiler" "-DCMAKE_BUILD_RPATH=$prefix/lib" -DLOCKSTEP_STRICT=ON \
     "-DCMAKE_CXX_FLAGS=-Wall -Wextra -Wpedantic -Wshadow -Werror" \
     "-DCMAKE_EXE_LINKER_FLAGS=-Wl,-rpath-link,$prefix/lib" \
-    -DLOCKSTEP_OPENBLAS=OFF -DLOCKSTEP_ZLIB=OFF -DLOCKSTEP_MPI=OFF "${options[@]}"
+    -DLOCKSTEP_OPENBLAS=OFF -DLOCKSTEP_ZLIB=OFF -DLOCKSTEP_MPI=OFF -DLOCKSTEP_IMAGES=OFF \
+    "${options[@]}"
   cmake --build "$folder" --parallel "$jobs"
   "$folder/consumer"
 }

@@ -42,3 +42,8 @@ add_executable(consumer main.cu)
 target_link_libraries(training PUBLIC inputs ${lockstep})
 target_link_libraries(inputs PUBLIC ${lockstep})
 target_link_libraries(consumer PRIVATE training)
+
+if(TARGET lockstep::images)
+  add_executable(thumbnail thumbnail.cpp)
+  target_link_libraries(thumbnail PRIVATE lockstep::images)
+endif()
