@@ -67,7 +67,9 @@ have_package() {
     nlohmann-json3-dev) have_header nlohmann/json.hpp ;;
     libpcre2-dev) have_header pcre2posix.h ;;  # pcre2.h needs a macro to be set first.
     bible-kjv) have bible ;;
-    libstb-dev) have_header stb/stb_image.h ;;
+    libjpeg-dev) have_header jconfig.h ;;  # jpeglib.h needs stdio.h to be read first.
+    libpng-dev) have_header png.h ;;
+    libexif-dev) have_header libexif/exif-data.h ;;
     libopenmpi-dev) have mpicxx ;;
     openmpi-bin) have mpirun ;;
     zlib1g-dev) have_header zlib.h ;;

@@ -6,14 +6,16 @@
 #include <algorithm>
 #include <cstdint>
 #include <filesystem>
+#include <fstream>
 #include <iostream>
+#include <lockstep/images.hpp>
 #include <lockstep/lockstep.hpp>
 #include <optional>
+#include <stdexcept>
 #include <string>
 
 #include "support/devices.hpp"
 #include "support/fashion_mnist.hpp"
-#include "support/images.hpp"
 #include "support/interrupt.hpp"
 #include "support/options.hpp"
 #include "support/progress.hpp"
@@ -49,6 +51,16 @@ ls::Tensor<float> draw(ls::DataParallel<Net>& net, const Options& options) {
   return reshape(permute(tiles, {0, 2, 1, 3}), {rows * 30, classes * 30});
 }
 
+/// Throws if the file cannot be written, and leaves it as it was.
+void check_writable(const std::string& path) {
+  const bool existed = std::filesystem::exists(std::filesystem::symlink_status(path));
+  if (!std::ofstream(path, std::ios::app)) {
+    throw std::runtime_error("cannot write '" + path +
+                             "'; name a file in a folder that exists and is writable");
+  }
+  if (!existed) std::filesystem::remove(path);
+}
+
 int diffusion(const Options& options) {
   const std::int64_t steps = options.steps;
   const std::string& checkpoint = options.checkpoint;
@@ -74,7 +86,7 @@ int diffusion(const Options& options) {
   } else {
     save();  // A path that cannot be written should fail now, not after the training.
   }
-  example::check_writable(options.output);
+  check_writable(options.output);
   if (!checkpoint.empty()) example::defer_interrupts();
 
   example::Progress progress("training", schedule.steps(), steps);
@@ -102,7 +114,7 @@ int diffusion(const Options& options) {
   }
 
   ls::DataParallel averaged(ema.module(), {.devices = net.devices()});
-  example::write_png(options.output, draw(averaged, options));
+  ls::data::write_png(draw(averaged, options), options.output);
   std::cout << "Wrote " << options.output << '\n';
   return 0;
 }

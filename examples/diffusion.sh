@@ -32,7 +32,7 @@ done
 
 optional=(libopenblas-dev zlib1g-dev)
 [[ -n $data ]] || optional+=(dataset-fashion-mnist)
-ensure_packages g++ cmake make libcli11-dev libstb-dev -- "${optional[@]}"
+ensure_packages g++ cmake make libcli11-dev libjpeg-dev libpng-dev libexif-dev -- "${optional[@]}"
 
 data=${data:-$(usual_data_folder)}
 bash "$root/examples/support/fetch_fashion_mnist.sh" "$data"

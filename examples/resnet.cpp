@@ -9,15 +9,16 @@
 #include <filesystem>
 #include <fstream>
 #include <iostream>
+#include <lockstep/images.hpp>
 #include <lockstep/lockstep.hpp>
 #include <optional>
 #include <stdexcept>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "support/devices.hpp"
 #include "support/hub.hpp"
-#include "support/image_folder.hpp"
 #include "support/options.hpp"
 #include "support/progress.hpp"
 
@@ -59,6 +60,55 @@ ls::Tensor<float> logits_of(const Net& net, const ls::Tensor<float>& images) {
   return net((images - mean) / deviation);
 }
 
+/// Reads an image's central square, `side` pixels wide, with colours from 0 to 1.
+ls::Tensor<float> read_square(const std::string& path, std::int64_t side) {
+  const auto scaled = ls::data::Resize(side)(ls::data::read_image(path));
+  return ls::data::ToFloat()(ls::data::CenterCrop(side)(scaled));
+}
+
+struct ImageFiles {
+  std::vector<std::pair<std::string, std::int64_t>> files;
+  std::int64_t side = 0;
+
+  std::int64_t size() const { return std::ssize(files); }
+  std::pair<ls::Tensor<float>, std::int64_t> get(std::int64_t index) const {
+    return {read_square(files[index].first, side), files[index].second};
+  }
+};
+
+struct SplitFolder {
+  std::vector<std::string> classes;
+  ImageFiles train;
+  ImageFiles held_out;  ///< Every fifth image of each class.
+};
+
+/// Leaves out classes without images, and with a warning the images that cannot be read.
+SplitFolder read_image_folder(const std::string& root, std::int64_t side) {
+  const ls::data::ImageFolder folder(root, {.allow_empty = true});
+  SplitFolder found{{}, {{}, side}, {{}, side}};
+  int count = 0;
+  for (const auto& [path, label] : folder.samples()) {
+    try {
+      ls::data::read_image(path);
+    } catch (const ls::Error& error) {
+      std::cerr << "warning: skipped: " << error.what() << '\n';
+      continue;
+    }
+    if (found.classes.empty() || found.classes.back() != folder.classes()[label]) {
+      found.classes.push_back(folder.classes()[label]);
+      count = 0;
+    }
+    (++count % 5 == 0 ? found.held_out : found.train)
+        .files.emplace_back(path, std::ssize(found.classes) - 1);
+  }
+  if (found.classes.size() < 2) {
+    throw std::runtime_error("'" + root + "' has images in " +
+                             std::to_string(found.classes.size()) +
+                             " subfolders; give it one for each class, and at least two");
+  }
+  return found;
+}
+
 Net pretrained(const Options& options) {
   const bool small = options.model == "resnet18";
   const auto make = small ? example::resnet18<float> : example::resnet50<float>;
@@ -88,7 +138,7 @@ std::vector<std::string> class_names(const Options& options) {
 }
 
 void classify(const Options& options) {
-  const auto image = example::central_square(example::read_image(*options.image), options.size);
+  const auto image = read_square(*options.image, options.size);
   const ls::Device device = example::chosen_devices(options.devices).front();
   Net net = pretrained(options);
   net.to(device).eval();
@@ -105,8 +155,7 @@ void classify(const Options& options) {
   }
 }
 
-double accuracy_on(ls::DataParallel<Net>& net, const example::ImageFiles& images,
-                   std::int64_t batch_size) {
+double accuracy_on(ls::DataParallel<Net>& net, const ImageFiles& images, std::int64_t batch_size) {
   const ls::NoGrad no_grad;
   const auto count_right = [](Net& m, auto pixels, auto labels) {
     return ls::batch_sum(argmax(logits_of(m, pixels), 1) == labels);
@@ -129,7 +178,7 @@ void save(const std::string& path, const ls::DataParallel<Net>& net,
 void fine_tune(const Options& options) {
   const std::int64_t epochs = options.epochs;
   const std::int64_t batch_size = options.batch_size;
-  const auto folder = example::read_image_folder(*options.folder, options.size);
+  const auto folder = read_image_folder(*options.folder, options.size);
   std::cout << folder.classes.size() << " classes, " << folder.train.size()
             << " images to train on, " << folder.held_out.size() << " held out\n";
   ls::data::Loader loader(folder.train, {.batch_size = batch_size, .shuffle = true, .workers = 2});

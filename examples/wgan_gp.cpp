@@ -4,6 +4,7 @@
 #include <CLI/CLI.hpp>
 #include <cstdint>
 #include <iostream>
+#include <lockstep/images.hpp>
 #include <lockstep/lockstep.hpp>
 #include <optional>
 #include <string>
@@ -12,7 +13,6 @@
 
 #include "support/devices.hpp"
 #include "support/fashion_mnist.hpp"
-#include "support/images.hpp"
 #include "support/options.hpp"
 #include "support/progress.hpp"
 
@@ -77,7 +77,7 @@ void draw_samples(ls::DataParallel<Network>& generator, const std::string& path)
   const Tensor images = (generator.eval()(ls::randn({64, noise_size})) + 1) / 2;
   generator.train();
   const Tensor grid = permute(reshape(pad(images, {1, 1, 1, 1}), {8, 8, 30, 30}), {0, 2, 1, 3});
-  example::write_png(path, reshape(grid, {8 * 30, 8 * 30}));
+  ls::data::write_png(reshape(grid, {8 * 30, 8 * 30}), path);
 }
 
 int wgan_gp(const Options& options) {

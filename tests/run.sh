@@ -29,7 +29,8 @@ pattern=()
 left_out=()
 
 prepare() {
-  local optional=(ninja-build ccache libopenblas-dev zlib1g-dev libstb-dev dataset-fashion-mnist
+  local optional=(ninja-build ccache libopenblas-dev zlib1g-dev dataset-fashion-mnist
+    libjpeg-dev libpng-dev libexif-dev
     nlohmann-json3-dev libpcre2-dev python3 curl git)
   if have_toolkit; then optional+=(libboost-context-dev); fi
   ensure_packages g++ cmake make doctest-dev libcli11-dev "$@" -- "${optional[@]}"
@@ -55,7 +56,8 @@ note_what_is_left_out() {
     left_out+=("simulated GPUs: they need the CUDA toolkit, cuDNN, NCCL and Boost.Context, and LOCKSTEP_SIM_TESTS")
   has_label default gpu || left_out+=("real GPUs: they need a card, its driver and the CUDA toolkit")
   has_label default mpi || left_out+=("several processes: they need libopenmpi-dev and openmpi-bin")
-  have_package libstb-dev || left_out+=("the examples that read or write images: they need libstb-dev")
+  has_label default images ||
+    left_out+=("image files, and the examples that use them: they need libjpeg-dev, libpng-dev and libexif-dev")
   have_package nlohmann-json3-dev || left_out+=("the ResNet and GPT-2 examples: they need nlohmann-json3-dev")
   have_package libpcre2-dev || left_out+=("the GPT-2 example: it needs libpcre2-dev")
   have git && [[ -e $root/.git ]] || left_out+=("FetchContent: it needs git and a clone")

@@ -14,9 +14,9 @@ from hub_test import serve
 from quickstart_test import DATA, ROOT, write_first_rows
 
 EXAMPLES = pathlib.Path(os.environ["LOCKSTEP_EXAMPLES_DIR"])
-needs_stb = unittest.skipUnless((EXAMPLES / "wgan_gp").exists(), "libstb-dev is not installed")
+needs_images = unittest.skipUnless((EXAMPLES / "wgan_gp").exists(), "it needs lockstep::images")
 needs_resnet = unittest.skipUnless((EXAMPLES / "resnet").exists(),
-                                   "it needs libstb-dev and nlohmann-json3-dev")
+                                   "it needs lockstep::images and nlohmann-json3-dev")
 WEIGHTS = "timm/resnet18.a1_in1k", "491b427b45c94c7fb0e78b5474cc919aff584bbf", "model.safetensors"
 CONFIG = "microsoft/resnet-50", "34c2154c194f829b11125337b98c8f5f9965ff19", "config.json"
 
@@ -74,7 +74,7 @@ class Models(unittest.TestCase):
         self.assertEqual(moved, convnet)
         self.assertIn("convnet on cpu:1", result.stdout)
 
-    @needs_stb
+    @needs_images
     def test_the_gan_takes_the_same_steps_on_one_device_and_writes_a_picture(self):
         picture = self.folder / "samples.png"
         options = ["--data", self.folder, "--steps=3", "--batch-size=7", "--output", picture]
@@ -92,7 +92,7 @@ class Models(unittest.TestCase):
                                 "--sampling-steps=1", "--rows=1", "--output",
                                 self.folder / "clothes.png", *arguments, status=status)
 
-    @needs_stb
+    @needs_images
     def test_diffusion_takes_the_same_steps_on_one_device_and_draws_again_from_a_checkpoint(self):
         picture, checkpoint = self.folder / "clothes.png", ["--checkpoint", self.folder / "run"]
         one, two = [[float(loss) for loss in re.findall(r"loss (\S+)", result.stdout)] for result in
@@ -106,7 +106,7 @@ class Models(unittest.TestCase):
         self.assertRegex(self.run_diffusion(*checkpoint).stdout, r"after step 8\.\nWrote ")
         self.assertEqual(picture.read_bytes(), drawn)
 
-    @needs_stb
+    @needs_images
     def test_diffusion_refuses_a_bad_option_before_it_trains(self):
         failed = self.run_diffusion("--output", self.folder / "absent/x.png", status=1)
         self.assertIn("x.png", failed.stderr)
