@@ -38,6 +38,12 @@ add_dependencies(benchmarks bench_steps bench_rebuild bench_checkpoint bench_ope
 add_executable(bench_cost_model cost_model.cpp)
 target_link_libraries(bench_cost_model PRIVATE lockstep_bench_settings)
 
+# For bench/images.sh.
+if(TARGET lockstep::images)
+  add_executable(bench_images images.cpp)
+  target_link_libraries(bench_images PRIVATE lockstep::images)
+endif()
+
 add_executable(bench_micro micro/main.cpp)
 target_link_libraries(bench_micro PRIVATE lockstep_bench_settings)
 add_dependencies(benchmarks bench_micro)
