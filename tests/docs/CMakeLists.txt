@@ -12,7 +12,7 @@ if(DOXYGEN_FOUND)
 endif()
 
 set(options)
-set(flags -I${PROJECT_SOURCE_DIR}/include -DLOCKSTEP_LINKED_CPU)
+set(flags -I${PROJECT_SOURCE_DIR}/include -DLOCKSTEP_LINKED_CPU -DLOCKSTEP_LINKED_IMAGES)
 if(TARGET lockstep::cuda)
   list(APPEND options --nvcc ${CMAKE_CUDA_COMPILER})
 endif()
