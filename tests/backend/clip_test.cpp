@@ -31,10 +31,13 @@ LOCKSTEP_KERNEL_TEST("the clipping kernels take lists of any sizes, types and al
 
   queue().clip(table.list(), input({4}, {}, DType::float64), 5);
   queue().clip(table.list(), input({4}, {}, DType::float64), 1);
+  queue().scale(table.list(), input({-8}, {}, DType::float64));
   for (std::size_t i = 0; i < arrays.size(); ++i) {
     INFO("array ", i);
     const DType dtype = arrays[i].dtype;
-    for (double& value : values[i]) value = rounded(value * rounded(1 / (4 + 1e-6), dtype), dtype);
+    for (double& value : values[i]) {
+      value = -8 * rounded(value * rounded(1 / (4 + 1e-6), dtype), dtype);
+    }
     check_equal(arrays[i], values[i]);
   }
 }

@@ -13,6 +13,13 @@ namespace lockstep::detail {
 /// once if theirs is not zero.
 using SkipFlagList = std::shared_ptr<const std::vector<Array>>;
 
+/// Whether a `GradScaler` has divided a gradient by its scale since its last update.
+enum class Unscaling : std::uint8_t {
+  pending,
+  done,
+  mixed,  ///< It has, and then a backward has added to the gradient.
+};
+
 /// Says whether an optimizer may use a gradient. Clearing the gradient resets it.
 struct GradientHealth {
   SkipFlagList skip_flag{};  ///< Null on the CPU, where a fault throws at once.
@@ -22,6 +29,7 @@ struct GradientHealth {
   std::optional<AbortNumber> last_abort{};
   /// What the forward passes behind the gradient have changed since the last step. It may be null.
   std::shared_ptr<const UndoList> undos{};
+  Unscaling unscaling = Unscaling::pending;
 };
 
 /// The place where a leaf's gradient is kept between backward and the optimizer.
@@ -91,9 +99,14 @@ struct AccumulateGrad final : Node, private GradientSink {
       copy_array(fresh, term);
       own_gradient = fresh;
     }
+    own_gradient.storage->account().set_purpose(Purpose::gradient);
   }
 
   void clear() override {
+    // The user may keep the gradient. One that an external sink has left may share its block.
+    if (own_gradient.defined() && extent_bytes(own_gradient) == own_gradient.storage->bytes()) {
+      own_gradient.storage->account().set_purpose(Purpose::other);
+    }
     own_gradient = {};
     own_health = {};
   }

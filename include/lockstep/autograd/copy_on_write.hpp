@@ -14,15 +14,20 @@ namespace lockstep::detail {
 inline void copy_saved_on_write(const Var& result, int index) {
   struct Saved final : CopyOnWrite {
     explicit Saved(Array values) : array(std::move(values)) {}
-    void copy() override { array = cloned(array); }
+    void copy() override {
+      array = cloned(array);
+      mark = SavedMark(array.storage);
+    }
 
     Array array;
+    SavedMark mark;
   };
 
   if (result->node == nullptr) return;
   SavedVariable& saved = result->node->saved[index];
   if (!saved.array.defined()) return;
   const auto kept = std::make_shared<Saved>(std::exchange(saved.array, Array{}));
+  kept->mark = std::move(saved.mark);
   saved.unpack = [kept] { return kept->array; };
   if (kept->array.storage->is_exposed()) return kept->copy();
   kept->array.storage->copy_before_write(kept);

@@ -127,6 +127,9 @@ class GraphTask : public std::enable_shared_from_this<GraphTask> {
       add_held(buffer, info);
     }
     add_to(buffer, info, std::move(gradient));
+    if (task.node->is_leaf() && buffer.grad.defined() && buffer.grad.owns_memory_alone()) {
+      buffer.grad.array().storage->account().set_purpose(Purpose::gradient);
+    }
   }
 
   /// Runs every task, and hands each leaf's gradient to its sink. This is `backward`.
@@ -134,6 +137,10 @@ class GraphTask : public std::enable_shared_from_this<GraphTask> {
     hooks_->on_planned(plan);
     collect_destinations();
     pass_undos_on();
+    for (int task = plan.first_leaf(); task < plan.size(); ++task) {
+      Unscaling& unscaling = plan.leaf(task).sink().health().unscaling;
+      if (unscaling == Unscaling::done) unscaling = Unscaling::mixed;
+    }
     run();
     hooks_->on_finished(plan, skip_flags_);
     for (int task = plan.size() - 1; task >= plan.first_leaf(); --task) {

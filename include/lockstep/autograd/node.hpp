@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "lockstep/autograd/saved_mark.hpp"
 #include "lockstep/autograd/undo.hpp"
 #include "lockstep/backend/array.hpp"
 #include "lockstep/core/modes.hpp"
@@ -67,6 +68,7 @@ struct SavedVariable {
   /// The value is the node's own result `edge.output`. `edge.node` is then null, because a node
   /// that owned itself would never be freed.
   bool is_result = false;
+  SavedMark mark{};
 };
 
 /// What a gradient must match: the shape, type and device of a node's result.

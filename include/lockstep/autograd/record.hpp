@@ -50,6 +50,10 @@ inline void save_variable(SavedVariable& saved, const Var& value, std::span<cons
   } else {
     saved.array = value.array();
     saved.version = saved.array.storage->version();
+    // A batch may be a small view of a whole data set, which the graph is not to blame for.
+    if (value.requires_grad() || 2 * extent_bytes(saved.array) > saved.array.storage->bytes()) {
+      saved.mark = SavedMark(saved.array.storage);
+    }
   }
   saved.edge = value.edge();
   for (std::size_t i = 0; i < results.size(); ++i) {

@@ -29,7 +29,8 @@ struct Array : View {
 inline Array empty_array(const Shape& shape, const Shape& strides, DType dtype, Device device,
                          Allocator& allocator) {
   const auto bytes = static_cast<std::size_t>(checked_numel("tensor", shape)) * size_of(dtype);
-  auto storage = std::make_shared<Storage>(device, allocator, bytes);
+  const bool is_wide_real = dtype == DType::float32 || dtype == DType::float64;
+  auto storage = std::make_shared<Storage>(device, allocator, bytes, is_wide_real);
   return {{storage->data(), dtype, shape, strides}, std::move(storage)};
 }
 

@@ -9,6 +9,7 @@
 #include <string>
 
 #include "lockstep/backend/kernels.hpp"
+#include "lockstep/backend/memory_summary.hpp"
 #include "lockstep/core/aborts.hpp"
 #include "lockstep/core/deadline.hpp"
 #include "lockstep/core/device.hpp"
@@ -34,6 +35,7 @@ namespace lockstep::detail {
 class Queue : public Kernels, public Allocator {
  public:
   virtual MemoryStats memory_stats() = 0;
+  virtual MemorySummary memory_summary() = 0;
   virtual void reset_peak_memory() = 0;
   /// Makes allocation fail, as if the device were full, once it would reserve more than `bytes`.
   virtual void set_memory_limit(std::size_t bytes) = 0;

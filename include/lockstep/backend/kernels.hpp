@@ -167,6 +167,8 @@ class Kernels {
   /// Multiplies the list's elements by `math::clip_factor`, rounded to their type. `norm` is one
   /// double.
   virtual void clip(const TensorList& list, const View& norm, double max_norm) = 0;
+  /// Multiplies the list's elements by the one double of `factor`, rounded to their type.
+  virtual void scale(const TensorList& list, const View& factor) = 0;
 
   /// Raises each entry's `steps` and applies the rule's functor from math/update.hpp, unless
   /// `skip_flag` points to a float on the device that is not zero.

@@ -1,12 +1,26 @@
 #pragma once
 
 #include <cstddef>
+#include <ostream>
 
 #include "lockstep/backend/registry.hpp"
 
 namespace lockstep {
 
 inline MemoryStats memory_stats(Device device) { return detail::queue_of(device).memory_stats(); }
+
+/// Returns what holds a device's memory in this process: weights, gradients, optimizer state,
+/// activations and the rest. Any thread may call it at any time, and it does not wait for the
+/// device.
+///
+///     std::cout << memory_summary("cuda:0") << '\n';
+template <class = void>  // A user's own function of this name is then preferred.
+MemorySummary memory_summary(Device device) {
+  return detail::queue_of(device).memory_summary();
+}
+
+/// Prints a line of totals and a line for each figure, in units such as MiB, with no final newline.
+std::ostream& operator<<(std::ostream& out, const MemorySummary& summary);
 
 inline void reset_peak_memory_stats(Device device) { detail::queue_of(device).reset_peak_memory(); }
 
@@ -24,3 +38,7 @@ inline void empty_cache() {
 }
 
 }  // namespace lockstep
+
+#ifndef LOCKSTEP_LINKED_CORE
+#include "lockstep/backend/memory-inl.hpp"
+#endif

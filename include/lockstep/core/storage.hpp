@@ -14,6 +14,7 @@
 #include "lockstep/core/aborts.hpp"
 #include "lockstep/core/deadline.hpp"
 #include "lockstep/core/device.hpp"
+#include "lockstep/core/holdings.hpp"
 
 namespace lockstep {
 
@@ -40,6 +41,12 @@ class Allocator {
   virtual void release(void* block, std::size_t bytes) noexcept = 0;
   /// Orders a write in place after the copies to other devices that still read the block.
   virtual void before_write(void* /*block*/) {}
+
+  /// Returns the counts of what the blocks are for. Only a device's allocator has them.
+  Holdings* holdings() const { return holdings_; }
+
+ protected:
+  Holdings* holdings_ = nullptr;
 };
 
 class Storage;
@@ -81,11 +88,13 @@ struct DependentWrite {
 /// A block of one device's memory, shared by all views of it.
 class Storage {
  public:
-  Storage(Device device, Allocator& allocator, std::size_t bytes)
+  /// `is_wide_real` says that a 16-bit type would shrink the block.
+  Storage(Device device, Allocator& allocator, std::size_t bytes, bool is_wide_real = false)
       : device_(device),
         data_(bytes > 0 ? allocator.allocate(bytes) : nullptr),
         bytes_(bytes),
-        allocator_(&allocator) {}
+        allocator_(&allocator),
+        account_(allocator.holdings(), bytes, is_wide_real) {}
 
   /// Borrows memory that someone else owns. `on_release` may be empty.
   Storage(Device device, void* data, std::size_t bytes, std::function<void(void*)> on_release)
@@ -102,6 +111,7 @@ class Storage {
   void* data() const { return data_; }
   std::size_t bytes() const { return bytes_; }
   bool is_borrowed() const { return allocator_ == nullptr; }
+  BlockAccount& account() { return account_; }
 
   /// Counts writes in place, so that backward can tell whether what it saved has changed.
   std::uint64_t version() const { return version_.load(std::memory_order_relaxed); }
@@ -131,9 +141,11 @@ class Storage {
     has_sharers_ = true;
   }
 
-  /// Takes over the version and label of the storage that this one replaces. A move alone does not
-  /// count as a write, so an optimizer's master weights stay valid.
-  void succeed(const Storage& before) {
+  /// Takes over the version, label and purpose of the storage that this one replaces. A move alone
+  /// does not count as a write, so an optimizer's master weights stay valid.
+  void succeed(Storage& before) {
+    account_.set_purpose(before.account_.purpose());
+    before.account_.set_purpose(Purpose::other);
     version_.store(before.version(), std::memory_order_relaxed);
     label = before.label;
     dependent_write = before.dependent_write;
@@ -170,6 +182,7 @@ class Storage {
   void* data_;
   std::size_t bytes_;
   Allocator* allocator_ = nullptr;
+  BlockAccount account_;
   std::function<void(void*)> on_release_;
   std::atomic<std::uint64_t> version_{0};
   std::atomic<const char*> last_writer_{nullptr};

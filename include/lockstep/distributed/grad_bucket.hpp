@@ -165,9 +165,14 @@ class GradBucket {
 
   /// Nothing changes unless `make_buffer` succeeds for every local rank.
   void reallocate(const std::function<Array(int)>& make_buffer) {
+    const Scoped purpose(allocation_purpose(), Purpose::gradient);
     const auto fresh = std::make_shared<ReplicatedStorage>(group_);
     for (int rank = 0; rank < group_.size(); ++rank) {
       fresh->set_block(rank, make_buffer(rank).storage);
+    }
+    // Only the user's views keep the old buffers.
+    for (int rank = 0; memory_ != nullptr && rank < group_.size(); ++rank) {
+      memory_->blocks()[rank]->account().set_purpose(Purpose::other);
     }
     memory_ = fresh;
   }

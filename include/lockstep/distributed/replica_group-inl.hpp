@@ -15,6 +15,10 @@ LOCKSTEP_INLINE const std::vector<Device>& ReplicaGroup::devices() const {
 
 LOCKSTEP_INLINE int ReplicaGroup::size() const { return mesh_ != nullptr ? mesh_->size() : 1; }
 
+LOCKSTEP_INLINE int ReplicaGroup::world_size() const {
+  return mesh_ != nullptr ? mesh_->world_size() : 1;
+}
+
 LOCKSTEP_INLINE int ReplicaGroup::rank_offset() const {
   return mesh_ != nullptr ? mesh_->rank_offset() : 0;
 }

@@ -25,6 +25,8 @@ class ReplicaGroup {
   Seconds timeout() const { return timeout_; }
   /// The number of replicas in this process.
   int size() const;
+  /// The number of replicas in all processes.
+  int world_size() const;
   /// The global rank of this process's first replica.
   int rank_offset() const;
   /// Returns null unless other processes take part.

@@ -71,6 +71,7 @@ LOCKSTEP_INLINE void assign_buckets(std::span<ReplicatedTensor* const> parameter
     AccumulateGrad& first = *parameters[i]->copies().front().leaf();
     sink.health().is_spoiled = first.own_health.is_spoiled;
     sink.health().last_abort = first.own_health.last_abort;
+    sink.health().unscaling = first.own_health.unscaling;
     if (first.own_gradient.defined()) sink.accumulate(first.own_gradient, false);
     first.own_gradient = {};
     int rank = 0;

@@ -13,6 +13,7 @@
 #include "lockstep/io/writer.hpp"
 #include "lockstep/optim/optimizer_core.hpp"
 #include "lockstep/optim/param_state.hpp"
+#include "lockstep/optim/state_account.hpp"
 
 // Saves and loads an optimizer. A state array is a tensor with the key
 // `<label>.<parameter's key>.<PyTorch's name>`, and the groups' settings are in the metadata. The
@@ -55,6 +56,7 @@ inline void gather_state(OptimizerCore& core, GatheredState& gathered) {
       if (member.shards.front().master.defined()) {
         // This brings the master weights up to date with any write since the last step.
         before_read(member.parameter.array());
+        const AllocatingState allocating(member, core.could_be_sharded());
         member.prepare(copies_of(member.parameter), core.partition, 0);
       }
       gathered[&member] = member.gather();
@@ -206,6 +208,7 @@ class OptimizerLoad {
   /// holds more memory than a fresh one.
   void plan_state(const StoredTensors& stored, const std::string& prefix, ParamState& member,
                   LoadPlan& plan) const {
+    const AllocatingState allocating(member, core_->could_be_sharded());
     const Array& weight = member.parameter.array();
     member.shards.resize(stored.contains(prefix + "step") ? 1 : 0);
     if (member.shards.empty()) return;

@@ -108,6 +108,7 @@ LOCKSTEP_INLINE bool WeightAverage::is_averaged(const Var& state) const {
 
 /// Makes the master weights, and has them follow a tensor that was moved, loaded or written.
 LOCKSTEP_INLINE void WeightAverage::refresh_masters(const Inventory& own) {
+  const Scoped purpose(allocation_purpose(), Purpose::weight);
   masters_->entries.resize(own.tensors.size());
   std::set<const Variable*> seen;
   for (std::size_t i = 0; i < own.tensors.size(); ++i) {

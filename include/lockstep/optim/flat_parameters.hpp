@@ -49,6 +49,7 @@ class FlatParameters {
   Array weights() {
     for (ParamState& member : members()) {
       before_read(member.parameter.array());
+      const Scoped purpose(allocation_purpose(), Purpose::state);
       member.prepare(copies_of(member.parameter), first_copy_only, 0);
       member.shards.front().arrays.resize(core_.method->state_names().size());
     }
@@ -92,6 +93,7 @@ class FlatParameters {
   }
 
   void set_state(std::size_t index, const Array& vector) {
+    if (vector.defined()) vector.storage->account().set_purpose(Purpose::state);
     for_each_stretch(vector, [index](ParamState& member, const Array& stretch) {
       member.shards.front().arrays[index] = stretch;
     });

@@ -11,6 +11,7 @@
 #include "lockstep/distributed/running_statistics.hpp"
 #include "lockstep/optim/clip.hpp"
 #include "lockstep/optim/optimizer_core.hpp"
+#include "lockstep/optim/state_account.hpp"
 #include "lockstep/optim/step.hpp"
 
 namespace lockstep::detail {
@@ -45,6 +46,7 @@ inline std::optional<Step> plan_step(OptimizerCore& core) {
   Step launches(core.method, core.partition);
   for (ParameterGroup& group : core.groups) {
     for (ParamState& member : group.members) {
+      const AllocatingState allocating(member, core.could_be_sharded());
       if (gradient_of(member.parameter).defined()) launches.add(group.settings, member);
     }
   }

@@ -51,6 +51,7 @@ inline std::shared_ptr<ReplicatedTensor> replicate(const Var& state, const Repli
   std::vector<Var> copies{state};
   for (int rank = 1; rank < group.size(); ++rank) {
     const Device device = group.devices()[rank];
+    const Scoped weight(allocation_purpose(), Purpose::weight);
     copies.push_back(state_like(
         state, empty_array(first.shape, dense_strides_like(first), first.dtype, device)));
   }

@@ -18,6 +18,7 @@ LOCKSTEP_INLINE Var new_state(Array values, Role role) {
          " was made inside a replica, where the others would know nothing of it; make it before ",
          "wrapping, or in update()");
   }
+  values.storage->account().set_purpose(Purpose::weight);
   Var state(std::move(values));
   state->role = role;
   if (role == Role::parameter) {
@@ -74,8 +75,10 @@ LOCKSTEP_INLINE void move_state(const char* operation, const Var& state, Device 
                       " and cannot move to ", device, "; unwrap() that first, or move a clone");
   }
   AccumulateGrad* leaf = state.leaf();
+  const Scoped weight(allocation_purpose(), Purpose::weight);
   Array values = transferred(state.array(), device);
   if (leaf != nullptr) {
+    const Scoped gradient(allocation_purpose(), Purpose::gradient);
     if (leaf->own_gradient.defined()) leaf->own_gradient = transferred(leaf->own_gradient, device);
     leaf->own_health.skip_flag = nullptr;
     // The new device knows nothing of the aborts that have reached the old one.

@@ -19,6 +19,8 @@ class CachingAllocator : public MemoryAccount<std::mutex> {
  public:
   explicit CachingAllocator(Device device) : device_(device) {}
 
+  Device device() const { return device_; }
+
   /// If there is no room, releases the cache and tries again before it throws `OutOfMemory`.
   void* allocate(std::size_t bytes, Use use) {
     const std::lock_guard lock(mutex_);

@@ -25,14 +25,21 @@ void scale_array(T* values, Index count, T factor) {
       [=]() LOCKSTEP_IN_LOOP { for_each_lane(count, [&](Index i) { values[i] *= factor; }); });
 }
 
-inline void clip(const TensorList& list, const View& norm, double max_norm) {
-  const double factor = math::clip_factor(*norm.as<double>(), max_norm);
+inline void scale_list(const TensorList& list, double factor) {
   if (factor == 1) return;
   for (const TensorList::Entry& entry : std::span(list.entries, list.entries + list.size)) {
     with_wide(entry.dtype, [&]<class T>() {
       scale_array(static_cast<T*>(entry.data), entry.count, static_cast<T>(factor));
     });
   }
+}
+
+inline void clip(const TensorList& list, const View& norm, double max_norm) {
+  scale_list(list, math::clip_factor(*norm.as<double>(), max_norm));
+}
+
+inline void scale(const TensorList& list, const View& factor) {
+  scale_list(list, *factor.as<double>());
 }
 
 }  // namespace lockstep::detail::cpu

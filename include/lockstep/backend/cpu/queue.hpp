@@ -36,7 +36,10 @@ namespace lockstep::detail::cpu {
 /// has its own lock, so any number of threads may use one queue.
 class CpuQueue final : public Queue {
  public:
-  explicit CpuQueue(Device device) : allocator_(device) { set_fused(&fused_kernels_); }
+  explicit CpuQueue(Device device) : allocator_(device) {
+    set_fused(&fused_kernels_);
+    holdings_ = &allocator_.holdings();
+  }
 
   CachingAllocator& allocator() { return allocator_; }
 
@@ -45,6 +48,7 @@ class CpuQueue final : public Queue {
     allocator_.release(block, bytes, Use::tensor);
   }
   MemoryStats memory_stats() override { return allocator_.stats(); }
+  MemorySummary memory_summary() override { return allocator_.summary(allocator_.device()); }
   void reset_peak_memory() override { allocator_.reset_peak(); }
   void set_memory_limit(std::size_t bytes) override { allocator_.set_limit(bytes); }
 
@@ -173,6 +177,7 @@ class CpuQueue final : public Queue {
   void clip(const TensorList& list, const View& norm, double max_norm) override {
     run<cpu::clip>(list, norm, max_norm);
   }
+  void scale(const TensorList& list, const View& factor) override { run<cpu::scale>(list, factor); }
   void update(DType dtype, const UpdateRule& rule, std::span<const UpdateEntry> entries,
               const float* skip_flag) override {
     run<cpu::update>(dtype, rule, entries, skip_flag);

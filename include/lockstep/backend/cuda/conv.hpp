@@ -172,9 +172,10 @@ class Convolutions {
                shown(g.depth_stride, g.stride), ", padding ", shown(g.depth_padding, g.padding),
                " and dilation ", shown(g.depth_dilation, g.dilation), ": ");
     if (unavailable_bytes_ != PlanSearch::no_shortage) {
-      fail<OutOfMemory>(
-          what, "there is no memory for a workspace of ", unavailable_bytes_,
-          " bytes; use a smaller batch, or release tensors that are no longer needed");
+      fail<OutOfMemory>(what, "there is no memory for a workspace of ", unavailable_bytes_,
+                        " bytes. ",
+                        launcher.allocator().advice(launcher.gpu().device(),
+                                                    static_cast<std::size_t>(unavailable_bytes_)));
     }
     fail<DeviceError>(what, refusal_,
                       "; keep each image and the weight below 2^31 elements, and check that this "

@@ -43,6 +43,7 @@ class CudaQueue final : public Queue {
   CudaQueue(Gpu& gpu, PinnedAllocator& pinned)
       : gpu_(gpu), allocator_(gpu), transfers_(gpu, allocator_, pinned), copies_(gpu, pinned) {
     set_fused(&fused_kernels_);
+    holdings_ = &allocator_.holdings();
   }
 
   Endpoint endpoint() { return {gpu_, allocator_, transfers_, copies_}; }
@@ -64,6 +65,7 @@ class CudaQueue final : public Queue {
   /// Another GPU's stream may still be copying from the block, so the write is ordered after that.
   void before_write(void* /*block*/) override { copies_.join(); }
   MemoryStats memory_stats() override { return allocator_.stats(); }
+  MemorySummary memory_summary() override { return allocator_.summary(gpu_.device()); }
   void reset_peak_memory() override { allocator_.reset_peak(); }
   void set_memory_limit(std::size_t bytes) override { allocator_.set_limit(bytes); }
 
@@ -204,6 +206,9 @@ class CudaQueue final : public Queue {
   }
   void clip(const TensorList& list, const View& norm, double max_norm) override {
     cuda::clip(launcher(), list, norm, max_norm);
+  }
+  void scale(const TensorList& list, const View& factor) override {
+    cuda::scale(launcher(), list, factor);
   }
   void update(DType dtype, const UpdateRule& rule, std::span<const UpdateEntry> entries,
               const float* skip_flag) override {

@@ -7,8 +7,8 @@
 #include "lockstep/backend/cuda/kernels/tiling.hpp"
 #include "lockstep/backend/math/update.hpp"
 
-// The two multi-tensor kernels of gradient clipping. Each is one launch, however long its list is.
-// A block takes whole chunks, so its threads agree on the array and the element type.
+// The two multi-tensor kernels that clip and unscale gradients. Each is one launch, however long
+// its list is. A block takes whole chunks, so its threads agree on the array and the element type.
 namespace lockstep::detail::cuda {
 
 /// The grid is several waves on any GPU. Its size does not depend on the GPU, so neither does the
@@ -111,11 +111,12 @@ struct ClipBody {
   };
 
   TensorList list;
-  const double* norm;
+  const double* number;  ///< The gradients' norm, or the factor itself if `is_factor`.
   double max_norm;
+  bool is_factor = false;
 
   __device__ void operator()() const {
-    const double factor = math::clip_factor(*norm, max_norm);
+    const double factor = is_factor ? *number : math::clip_factor(*number, max_norm);
     // A step that needs no clipping touches no gradient, although the host cannot know that.
     if (factor != 1) for_each_list_pack(list, Scale{factor});
   }
@@ -125,6 +126,11 @@ inline void clip(const Launcher& launcher, const TensorList& list, const View& n
                  double max_norm) {
   launcher.launch(1, std::min(list.chunks, max_list_blocks), 0,
                   ClipBody{list, norm.as<double>(), max_norm});
+}
+
+inline void scale(const Launcher& launcher, const TensorList& list, const View& factor) {
+  launcher.launch(1, std::min(list.chunks, max_list_blocks), 0,
+                  ClipBody{list, factor.as<double>(), 0, true});
 }
 
 }  // namespace lockstep::detail::cuda
