@@ -98,6 +98,7 @@
 #include "lockstep/optim/averaged_model.hpp"
 #include "lockstep/optim/custom_optimizer.hpp"
 #include "lockstep/optim/decays.hpp"
+#include "lockstep/optim/grad_scaler.hpp"
 #include "lockstep/optim/lbfgs.hpp"
 #include "lockstep/optim/plateau.hpp"
 #include "lockstep/optim/schedules.hpp"

@@ -11,6 +11,7 @@
 #include "lockstep/io/state.hpp"
 #include "lockstep/io/weights.hpp"
 #include "lockstep/optim/averaged_model.hpp"
+#include "lockstep/optim/grad_scaler.hpp"
 #include "lockstep/optim/plateau.hpp"
 #include "lockstep/optim/schedule.hpp"
 
@@ -50,6 +51,7 @@ struct Part {
 /// `module` lists the average's own module.
 Part average_part(WeightAverage& average, const Inventory& module);
 Part plateau_part(PlateauProgress& progress);
+Part scaler_part(optim::GradScaler& scaler);
 
 inline void store_state(State& metadata, const std::string& key, const State& state) {
   for (const auto& [name, text] : state) metadata.set(concat(key, ".", name), text);
@@ -107,6 +109,8 @@ Part part_of(T& object) {
     part = average_part(detail::average_of(object), saved_inventory(object));
   } else if constexpr (std::derived_from<Plain, optim::ReduceLROnPlateau>) {
     part = plateau_part(progress_of(const_cast<Plain&>(object)));
+  } else if constexpr (std::derived_from<Plain, optim::GradScaler>) {
+    part = scaler_part(const_cast<Plain&>(object));
   } else if constexpr (Module<Plain> || Wrapper<Plain>) {
     part = Part{.label = "model", .kind = "module", .tensors = saved_inventory(object)};
   } else if constexpr (TensorLike<Plain>) {
