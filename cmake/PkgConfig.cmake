@@ -21,6 +21,12 @@ endif()
 lockstep_install_pkg_config(lockstep DESCRIPTION "Data-parallel training, with the CPU back end"
   REQUIRES "${requires}" CFLAGS "${cflags}" LIBS "${libs} -lpthread")
 
+if(TARGET lockstep_images)
+  lockstep_install_pkg_config(lockstep-images DESCRIPTION "JPEG and PNG files for lockstep"
+    REQUIRES "lockstep libjpeg libpng libexif" CFLAGS -DLOCKSTEP_LINKED_IMAGES
+    LIBS [[-L${libdir} -llockstep_images]])
+endif()
+
 if(TARGET lockstep_cuda)
   lockstep_install_pkg_config(lockstep-cuda DESCRIPTION "Data-parallel training on CUDA"
     REQUIRES lockstep CFLAGS -DLOCKSTEP_LINKED_CUDA

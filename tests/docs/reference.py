@@ -23,7 +23,7 @@ COMMAND = "tests/docs/reference.py"
 PAGES = {
     "devices": ("Devices, memory, modes and errors", "core/device backend/ core/modes core/error replica/ core/"),
     "tensors": ("Tensors", "tensor/tensor tensor/creation ops/arange ops/linspace tensor/ core/shape "
-                           "core/dtype core/bfloat16 core/scalar"),
+                           "core/dtype core/bfloat16 core/float16 core/scalar dlpack"),
     "gradients": ("Gradients", "tensor/grad autograd/ ops/gradcheck ops/custom_op"),
     "random": ("Random numbers", "replica/generator tensor/random ops/draws ops/multinomial ops/beta"),
     "elementwise": ("Elementwise operations", "ops/arithmetic ops/comparison ops/choice ops/elementary "
@@ -51,6 +51,9 @@ PAGES = {
     "files": ("Weights, checkpoints and traces", "io/weights io/load_options io/checkpoint io/parts io/"),
     "data": ("Data", "data/loader data/options data/epoch_plan data/dataset data/tensor_dataset data/collate "
                      "data/transformed data/"),
+    "images": ("Images and their transforms", "data/images/image_file data/images/image_folder data/resize_transforms "
+               "data/image_transforms data/rotation data/color_jitter data/erasing data/with_mask"),
+    "logging": ("TensorBoard, progress and metrics", "io/summary_writer io/progress_bar io/mean_metric"),
 }
 PLACES = {header: (page, place) for page, (_, headers) in PAGES.items() for place, header in enumerate(headers.split())}
 TYPES = ("class", "struct")

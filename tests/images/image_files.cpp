@@ -187,6 +187,19 @@ TEST_CASE("a folder's empty classes and unreadable formats are reported") {
   CHECK(count({.is_valid_file = [](const std::string& path) { return path.ends_with("g"); }}) == 1);
 }
 
+TEST_CASE("a loader's state follows a folder that moved, but not one with other files") {
+  const Folder folder;
+  for (const char* path : {"here/a/1.jpg", "over there/a/1.jpg", "other/a/2.jpg"}) {
+    folder.write(path, jpeg({}));
+  }
+  const auto loader_of = [&](const char* name) {
+    return data::Loader(data::ImageFolder(std::filesystem::path(folder.path) / name), {});
+  };
+  const State state = loader_of("here").state_dict();
+  CHECK_NOTHROW(loader_of("over there/").load_state_dict(state));
+  CHECK_THROWS_AS(loader_of("other").load_state_dict(state), Error);
+}
+
 TEST_CASE("decoding only a crop's window gives the same batches, with any workers and processes") {
   const Folder folder;
   const JpegKind kinds[] = {
@@ -197,7 +210,8 @@ TEST_CASE("decoding only a crop's window gives the same batches, with any worker
   const data::ImageFolder images(folder.path);
   const data::RandomResizedCrop crop(24, {.scale = {0.01, 1}});
   static_assert(detail::has_fused_read<data::ImageFolder, data::RandomResizedCrop>);
-  const auto fused = data::transform(images, crop);
+  static_assert(detail::has_fused_read<data::Subset<data::ImageFolder>, data::RandomResizedCrop>);
+  const auto fused = data::transform(data::Subset(images, indexing::Slice()), crop);
   data::Loader whole(data::transform(images, [&](const auto& image) { return crop(image); }),
                      {.batch_size = 10, .seed = 1});
   data::Loader first(fused, {.batch_size = 10, .seed = 1, .workers = 2, .group = {0, 2}});

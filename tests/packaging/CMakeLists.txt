@@ -63,7 +63,7 @@ find_program(LOCKSTEP_PKG_CONFIG pkg-config)
 find_program(LOCKSTEP_MAKE make)
 if(LOCKSTEP_PKG_CONFIG AND LOCKSTEP_MAKE)
   add_script_test(makefile makefile.cmake -DBUILD=${PROJECT_BINARY_DIR} -DCUDA=${cuda}
-    -DLIBDIR=${CMAKE_INSTALL_LIBDIR})
+    -DIMAGES=$<TARGET_EXISTS:lockstep::images> -DLIBDIR=${CMAKE_INSTALL_LIBDIR})
 else()
   message(STATUS "lockstep: no pkg-config or no make, so no Makefile is tested")
 endif()

@@ -16,3 +16,7 @@ execute_process(COMMAND ${WORK}/consumer/consumer OUTPUT_VARIABLE output COMMAND
 if(CUDA AND output MATCHES "built without")
   message(FATAL_ERROR "${package} gave no CUDA back end:\n${output}")
 endif()
+
+if(IMAGES)
+  run(make -C ${WORK}/consumer CXX=${COMPILER} PACKAGE=lockstep-images thumbnail)
+endif()

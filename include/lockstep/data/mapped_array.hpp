@@ -40,7 +40,7 @@ namespace data {
 template <Element T>
 class MappedArray {
  public:
-  /// `map_npy` and `map_tokens` call this.
+  // `map_npy` and `map_tokens` call this.
   explicit MappedArray(detail::MappedRows rows) : rows_(std::move(rows)) {}
 
   /// Returns the whole array's shape.

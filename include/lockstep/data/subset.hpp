@@ -8,12 +8,14 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
 #include "lockstep/core/hash.hpp"
 #include "lockstep/data/dataset.hpp"
 #include "lockstep/data/subset_indices.hpp"
+#include "lockstep/data/transformed.hpp"
 #include "lockstep/data/weighted_sampler.hpp"
 
 namespace lockstep::data {
@@ -127,3 +129,17 @@ auto random_split(Source&& dataset, const std::vector<Number>& lengths,
 }
 
 }  // namespace lockstep::data
+
+namespace lockstep::detail {
+
+/// A subset keeps its data set's cheaper way to read a sample for a step.
+template <class D, class Step>
+  requires has_fused_read<D, Step>
+struct FusedRead<data::Subset<D>, Step> {
+  static auto get(const data::Subset<D>& subset, std::int64_t index, const Step& step) {
+    return FusedRead<std::remove_const_t<D>, Step>::get(subset.dataset(),
+                                                        subset.index_in_dataset(index), step);
+  }
+};
+
+}  // namespace lockstep::detail

@@ -69,6 +69,9 @@ class TransformedWithMask {
     return dataset_->collate(std::move(samples));
   }
 
+  /// Returns the fingerprint of the data set that is transformed, or 0 if it has none.
+  std::uint64_t dataset_fingerprint() const { return detail::fingerprint_of(*dataset_); }
+
  private:
   std::shared_ptr<D> dataset_;
   std::tuple<Steps...> steps_;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <filesystem>
 #include <map>
@@ -8,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "lockstep/core/hash.hpp"
 #include "lockstep/core/warning.hpp"
 #include "lockstep/data/images/format.hpp"
 #include "lockstep/data/images/image_folder.hpp"
@@ -100,6 +102,13 @@ LOCKSTEP_INLINE ImageFolder::ImageFolder(const Path& root, const ImageFolderOpti
       }
     }
     if (size() == before) empty.push_back(name);
+    // The hash has each path from the class's folder on, and the labels follow from those.
+    const std::size_t root_length = (top / name).string().size() - name.size();
+    for (std::int64_t i = before; i < size(); ++i) {
+      for (const unsigned char c : std::string_view(samples_[i].first).substr(root_length)) {
+        fingerprint_ = detail::hash_combine(fingerprint_, c);
+      }
+    }
     classes_.push_back(name);
   }
   if (classes_.empty()) {
