@@ -66,13 +66,17 @@ int train(const Options& options) {
   ls::optim::SGD sgd(net.parameters(), {.lr = rate, .momentum = 0.9});
   const std::int64_t steps = epochs * loader.size();
   ls::optim::CosineAnnealingLR schedule(sgd, {.T_max = steps});
+  // Small gradients would round to 0 in float16. For the other types the scaler does nothing.
+  ls::optim::GradScaler scaler({.enabled = options.dtype == "fp16"});
 
   const auto save = [&] {
-    if (!checkpoint.empty()) ls::save_checkpoint(checkpoint, net, sgd, schedule, loader, steps);
+    if (checkpoint.empty()) return;
+    ls::save_checkpoint(checkpoint, net, sgd, schedule, loader, steps, ls::named("scaler", scaler));
   };
   if (std::filesystem::exists(checkpoint)) {
     std::int64_t planned_steps = 0;
     ls::load_checkpoint(checkpoint, net, sgd, schedule, loader, planned_steps);
+    if (scaler.is_enabled()) ls::load_checkpoint(checkpoint, ls::named("scaler", scaler));
     if (planned_steps != steps) {  // The options have changed: join the new run's cosine.
       schedule.resume_at((loader.epoch() + 1) * loader.size() - loader.batches_left());
       const double turn = std::numbers::pi * double(schedule.steps()) / double(steps);
@@ -93,8 +97,9 @@ int train(const Options& options) {
       const auto loss = net.run(
           [](Net<T>& m, auto pixels, auto labels) { return ls::cross_entropy(m(pixels), labels); },
           x, y);
-      loss.backward();
-      sgd.step();
+      scaler.scale(loss).backward();
+      scaler.step(sgd);
+      scaler.update();
       schedule.step();
       progress.step(y.size(0), {{"loss", loss}});
       if (example::stop_signal != 0) break;
