@@ -48,6 +48,7 @@ WORKLOADS = {
     "gpt": Workload("gpt", 8),
     "gpt_bf16": Workload("gpt", 8, "bf16"),
     "gpt_long": Workload("gpt_long", 2),
+    "gpt_deep": Workload("gpt_deep", 8, scales=False),
     "gpt2": Workload("gpt2", 2, gpu_batch=16),
     "diffusion": Workload("diffusion", 16, gpu_batch=128),
     "mlp_x10": Workload("mlp", 1280, scales=False, times=10),
@@ -162,9 +163,17 @@ def on_fewer_devices(workload, machine):
         yield lockstep(workload, machine, devices[:1], "beside", bare=True)
 
 
+def recomputed(workload, machine):
+    """The 12-layer GPTs also run with each block recomputed."""
+    if workload.network in ("gpt_deep", "gpt2"):
+        yield lockstep(workload, machine, machine.devices, "beside", variant=", recomputed",
+                       flags=["--recompute"])
+
+
 def cpu_contenders(workload, machine):
     devices = machine.devices
     yield lockstep(workload, machine, devices, "ours")
+    yield from recomputed(workload, machine)
     if machine.python:
         yield from cpu_peers(workload, machine, devices)
     if workload.scales and machine.mpirun and 1 < len(devices) <= workload.batch:
@@ -194,7 +203,8 @@ def gpu_groups(workload, machine):
     if workload.has_convolutions():
         repeatable = variant("repeatable", flags=["--repeatable"])
     return [[lockstep(workload, machine, devices, "ours"), *in_pytorch("eager", "peer")],
-            across, repeatable, list(on_fewer_devices(workload, machine)),
+            across, [*repeatable, *recomputed(workload, machine)],
+            list(on_fewer_devices(workload, machine)),
             in_pytorch("torch.compile", "beside", "--compile") if machine.compiles else []]
 
 

@@ -3,6 +3,7 @@
 //   bench_steps DEVICES NETWORK fp32|bf16 BATCH wrapped|bare|mpi [OPTION]
 // The options:
 //   --repeatable   keeps to the cuDNN engines whose results repeat, as the library does by default
+//   --recompute    recomputes each block of a GPT
 //   --profile      in place of the protocol, runs one steady step for a profiler
 //   --trace FILE   likewise, for a Trace
 #include <chrono>
@@ -43,6 +44,7 @@ struct Job {
   /// If set, it is given one steady step to run, and nothing is timed.
   std::function<void(const std::function<void()>&)> observer{};
   ls::ProcessGroup group{};
+  bool recomputes = false;
   std::int64_t idle_bytes = data_bytes("VmRSS");
 
   std::int64_t peak_bytes() const {
@@ -131,6 +133,15 @@ void train_classifier(const Job& job, Net net, ls::Shape shape, std::int64_t cla
       labels(job, job.batch, classes));
 }
 
+/// Does as `gpt2::next_token_loss`, with each block recomputed.
+template <class T>
+ls::Tensor<float> recomputed_loss(const gpt2::GPT2<T>& m, const ls::Tensor<std::int64_t>& inputs,
+                                  const ls::Tensor<std::int64_t>& targets) {
+  auto x = m.drop(m.wte(inputs) + m.wpe(ls::arange<std::int64_t>(inputs.size(1), inputs.device())));
+  for (const gpt2::Block<T>& block : m.h) x = recompute(block, x, nullptr);
+  return cross_entropy(flatten(m.lm_head(m.ln_f(x)), 0, 1), flatten(targets));
+}
+
 template <class T>
 void train_gpt(const Job& job, gpt2::Config config) {
   config.embd_pdrop = config.attn_pdrop = config.resid_pdrop = 0;
@@ -142,7 +153,8 @@ void train_gpt(const Job& job, gpt2::Config config) {
     adamw.step();
   };
   const auto tokens = labels(job, {job.batch, config.n_positions}, config.vocab_size);
-  train(job, net, adamw, update, gpt2::next_token_loss<T>, tokens, tokens);
+  train(job, net, adamw, update, job.recomputes ? &recomputed_loss<T> : &gpt2::next_token_loss<T>,
+        tokens, tokens);
 }
 
 template <class T>
@@ -163,8 +175,8 @@ void small_ops(const Job& job) {
   });
 }
 
-gpt2::Config small_gpt(std::int64_t length) {
-  return {.vocab_size = 8192, .n_positions = length, .n_embd = 256, .n_layer = 4, .n_head = 4};
+gpt2::Config small_gpt(std::int64_t length, std::int64_t layers = 4) {
+  return {.vocab_size = 8192, .n_positions = length, .n_embd = 256, .n_layer = layers, .n_head = 4};
 }
 
 /// Runs one of the networks that exist in both types.
@@ -175,6 +187,7 @@ void run_as(const Job& job, const std::string& name) {
   if (name == "resnet50") return train_classifier<T>(job, example::resnet50<T>(), photo, 1000);
   if (name == "gpt") return train_gpt<T>(job, small_gpt(256));
   if (name == "gpt_long") return train_gpt<T>(job, small_gpt(2048));
+  if (name == "gpt_deep") return train_gpt<T>(job, small_gpt(256, 12));
   if (name == "gpt2") return train_gpt<T>(job, {});
   if (name == "diffusion") return train_unet<T>(job);
   throw ls::Error("there is no network '" + name + "' in this type");
@@ -223,8 +236,11 @@ int main(int argc, char** argv) try {
       step();
       trace.finish();
     };
+  } else if (option == "--recompute") {
+    job.recomputes = true;
   } else if (!option.empty() && option != "--repeatable") {
-    throw ls::Error("'" + option + "' is none of --repeatable, --profile and --trace FILE");
+    throw ls::Error("'" + option +
+                    "' is none of --repeatable, --recompute, --profile and --trace FILE");
   }
   run(job, argv[2], argv[3]);
 } catch (const std::exception& error) {

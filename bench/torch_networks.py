@@ -155,7 +155,7 @@ def classifier(name):
 
 # Tokens, length, width, layers and heads.
 GPTS = {"gpt": (8192, 256, 256, 4, 4), "gpt_long": (8192, 2048, 256, 4, 4),
-        "gpt2": (50257, 1024, 768, 12, 12)}
+        "gpt_deep": (8192, 256, 256, 12, 4), "gpt2": (50257, 1024, 768, 12, 12)}
 
 
 def task(name, rows, dtype):

@@ -38,6 +38,7 @@
 #include "lockstep/nn/pixels.hpp"
 #include "lockstep/nn/pooling.hpp"
 #include "lockstep/nn/pooling_nd.hpp"
+#include "lockstep/nn/recompute.hpp"
 #include "lockstep/nn/rectifiers.hpp"
 #include "lockstep/nn/recurrent.hpp"
 #include "lockstep/nn/sample_norms.hpp"

@@ -112,6 +112,39 @@ TEST_CASE("a replica that stalls is named at the deadline, and the wrapper works
   }
 }
 
+/// Returns the mean output of a recomputed module. The second replica calls `fault` in its rerun.
+Reals with_fault_in_rerun(DataParallel<SmallConvNet>& net, const Reals& input,
+                          const std::function<void()>& fault) {
+  const auto loss_of = [fault](SmallConvNet& m, const Reals& x) {
+    const auto faulty = [fault, &m, calls = std::make_shared<int>()](const Reals& rows) {
+      if (++*calls == 2 && batch_offset() == 2) fault();
+      return m(rows);
+    };
+    return batch_mean(recompute(faulty, x));
+  };
+  return net.run(loss_of, input);
+}
+
+TEST_CASE("a replica that throws in a rerun releases the others, and spoils the gradients") {
+  Training t(3);
+  const Reals loss = with_fault_in_rerun(t.net, t.x, [] { throw std::domain_error("on purpose"); });
+  check_replica_error([&] { loss.backward(); }, 1);
+  check_error([&] { t.sgd.step(); }, {"backward failed", "zero_grad()"});
+  t.check_recovery();
+}
+
+TEST_CASE("a replica that stalls in a rerun is named at the deadline") {
+  Training(3).check_recovery();  // A GPU plans its convolutions at leisure.
+  Training t(3, Seconds(1));
+  std::promise<void> release;
+  const auto stall = [released = release.get_future().share()] { released.wait_for(Seconds(60)); };
+  const Reals loss = with_fault_in_rerun(t.net, t.x, stall);
+  check_error<ReplicaError>([&] { loss.backward(); }, {"replica 1", "deadline of 1 s"});
+  release.set_value();
+  Training(3).check_recovery();  // Waits, with a longer deadline.
+  check_error([&] { t.sgd.step(); }, {"backward failed"});
+}
+
 TEST_CASE("a timeout holds on one device too") {
   DataParallel net(Scale{}, {.devices = replicas(1), .timeout = std::chrono::milliseconds(500)});
   std::promise<void> release;

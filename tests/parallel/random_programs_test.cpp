@@ -282,6 +282,17 @@ TEST_CASE("random programs that are right pass check_parallel") {
   });
 }
 
+TEST_CASE("random programs give the same bits when they are recomputed") {
+  for_each_right_program(setting("LOCKSTEP_TEST_PROGRAMS", 200) / 4, [](const Trial& plain) {
+    Trial recomputed = plain;
+    recomputed.program.recomputes = true;
+    const bool is_same_alone = recomputed.on_one_device() == plain.on_one_device();
+    CHECK(is_same_alone);
+    const bool is_same_wrapped = recomputed.wrapped(true) == plain.wrapped(true);
+    CHECK(is_same_wrapped);
+  });
+}
+
 TEST_CASE("check_parallel finds a slip in any random program whose outputs can show it") {
   for_each_right_program(setting("LOCKSTEP_TEST_PROGRAMS", 200) / 20, [](const Trial& trial) {
     if (trial.would_show_a_slip()) CHECK_FALSE(bool(trial.checked(100)));

@@ -77,6 +77,22 @@ TEST_CASE("backward refuses a graph whose forward pass was aborted") {
   CHECK(training.has_taken(2));
 }
 
+TEST_CASE("a rerun behind a collective that never ends gives its error, and changes no weight") {
+  Started training;
+  training.recomputes = true;
+  {
+    const WithFaults faults({.silent_from_collective = 1});
+    check_error<DeviceError>(
+        [&] {
+          training.step();
+          training.wait();
+        },
+        {"did not end within"});
+  }
+  training.step();
+  CHECK(training.has_taken(2));
+}
+
 TEST_CASE("a save after an abort has the weights and statistics from before that pass") {
   const ScratchFolder folder;
   const std::string path = folder / "net.safetensors";

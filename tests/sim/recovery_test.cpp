@@ -24,7 +24,7 @@ std::vector<std::size_t> holdings() {
 /// second, ... opportunity, until there is none left. Returns how many there were.
 template <class Failure>
 int strike_in_turn(const std::function<sim::Faults(int nth)>& fault,
-                   Seconds timeout = detail::default_timeout) {
+                   Seconds timeout = detail::default_timeout, bool recomputes = false) {
   std::vector<std::vector<std::vector<float>>> weights;
   {
     TinyTraining clean(gpus({0, 1}));
@@ -37,6 +37,7 @@ int strike_in_turn(const std::function<sim::Faults(int nth)>& fault,
       INFO("step ", earlier_steps + 1, ", opportunity ", nth);
       const WithSchedule order(hostile_schedules()[nth % 4]);
       TinyTraining training(gpus({0, 1}), timeout);
+      training.recomputes = recomputes;
       if (earlier_steps > 0) training.step();
       training.wait();
       {
@@ -73,10 +74,23 @@ TEST_CASE("a failure of any rank's call in any collective of a step loses nothin
   }
 }
 
+TEST_CASE("a recomputed step loses nothing to a lack of memory or a failed collective") {
+  // Each fifth allocation is struck, which covers the first run and the rerun in little time.
+  const auto no_memory = [](int nth) {
+    return sim::Faults{.failing_call = "block", .nth = 5 * nth};
+  };
+  CHECK(strike_in_turn<OutOfMemory>(no_memory, detail::default_timeout, true) > 20);
+  const auto failure = [](int nth) {
+    return sim::Faults{.failing_call = "ncclGroupEnd", .nth = nth};
+  };
+  CHECK(strike_in_turn<DeviceError>(failure, detail::default_timeout, true) >= 2 * 7);
+}
+
 // The deadline also covers each rendezvous of the replicas, so it leaves room for a busy machine.
 TEST_CASE("a peer that falls silent in any collective of a step loses nothing" * doctest::skip()) {
   const auto silence = [](int nth) { return sim::Faults{.silent_from_collective = nth}; };
   CHECK(strike_in_turn<DeviceError>(silence, Seconds(1)) >= 2 * 7);
+  CHECK(strike_in_turn<DeviceError>(silence, Seconds(1), true) >= 2 * 7);
 }
 
 TEST_CASE("a wrapper behind a silent peer can be destroyed without a wait") {

@@ -41,7 +41,10 @@ struct TinyTraining {
 
   Tensor<float> forward() {
     adam.zero_grad();
-    return net.run(fashion_loss, pixels, labels);
+    if (!recomputes) return net.run(fashion_loss, pixels, labels);
+    return net.run(
+        [](auto& m, const auto& x, const auto& y) { return recompute(fashion_loss, m, x, y); },
+        pixels, labels);
   }
 
   void step() {
@@ -70,6 +73,7 @@ struct TinyTraining {
     return {};
   }
 
+  bool recomputes = false;
   DataParallel<TinyNet> net;
   optim::Adam adam{net.parameters(), {.lr = 0.01}};
   Tensor<std::uint8_t> pixels = cast<std::uint8_t>(rand<float>({7, 1, 4, 4}) * 255);

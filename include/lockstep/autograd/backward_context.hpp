@@ -50,11 +50,11 @@ class BackwardContext {
   /// Returns a saved value, which may be undefined. Throws if it has been written since.
   Var saved(int index) const {
     const SavedVariable& kept = node_.saved[index];
-    if (!kept.unpack) {
+    if (kept.source == nullptr) {
       if (!kept.array.defined()) return {};
       if (kept.array.storage->version() != kept.version) fail_changed(kept);
     }
-    Var value(kept.unpack ? kept.unpack() : kept.array);
+    Var value(kept.source != nullptr ? kept.source->values(keeps_graph_) : kept.array);
     if (creates_graph()) {
       value->node = kept.is_result ? node_.share() : kept.edge.node;
       value->output = kept.edge.output;

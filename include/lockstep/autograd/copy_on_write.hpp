@@ -12,9 +12,10 @@ namespace lockstep::detail {
 /// fused operation asks for this where its composed form does not save that value, so that the same
 /// programs work with both.
 inline void copy_saved_on_write(const Var& result, int index) {
-  struct Saved final : CopyOnWrite {
-    explicit Saved(Array values) : array(std::move(values)) {}
+  struct Saved final : CopyOnWrite, SavedSource {
+    explicit Saved(Array saved) : array(std::move(saved)) {}
     void copy() override { array = cloned(array); }
+    Array values(bool /*keeps_graph*/) override { return array; }
 
     Array array;
   };
@@ -23,7 +24,7 @@ inline void copy_saved_on_write(const Var& result, int index) {
   SavedVariable& saved = result->node->saved[index];
   if (!saved.array.defined()) return;
   const auto kept = std::make_shared<Saved>(std::exchange(saved.array, Array{}));
-  saved.unpack = [kept] { return kept->array; };
+  saved.source = kept;
   if (kept->array.storage->is_exposed()) return kept->copy();
   kept->array.storage->copy_before_write(kept);
 }

@@ -1,55 +1,50 @@
 #pragma once
 
+#include <cstdint>
+#include <functional>
 #include <optional>
 
-#include "lockstep/autograd/node.hpp"
-#include "lockstep/replica/generator.hpp"
+#include "lockstep/autograd/observer.hpp"
 
 namespace lockstep::detail {
 
-/// What a forward function depends on besides its arguments: the thread's modes, the random state,
-/// the replica's place in the batch, and whether sharding rules apply. A derivative has none of
-/// these, so an `UnpackHook` that computes a saved value again restores them from here.
+/// The state of the thread that a forward function depends on: the modes, the replica's place in
+/// the batch, and whether sharding rules apply. A derivative has none of these, so a rerun restores
+/// them from here.
 class ForwardState {
  public:
   /// Captures the calling thread's state.
-  ForwardState() : context_(context()) {
-    if (context_.replica != nullptr) {
-      phase_ = context_.replica->phase;
-      batch_ = context_.replica->batch;
-    }
+  ForwardState() : composite_(context().composite), unwrapped_batch_(context().unwrapped_batch) {
+    const Replica* replica = context().replica;
+    if (replica == nullptr) return;
+    replica_ = Replica{.active = replica->active,
+                       .sequence_nr = replica->sequence_nr,
+                       .local_rank = replica->local_rank,
+                       .device = replica->device,
+                       .phase = replica->phase,
+                       .batch = replica->batch,
+                       .row_counts = replica->row_counts,
+                       .sliced_samples = replica->sliced_samples};
   }
 
-  /// Calls `function` in the captured state, so that it makes the same draws and gives the same
-  /// bits. The calling thread's own state is left as it was. A collective or a write to a parameter
-  /// or buffer throws, since the first run has made it already.
-  template <class Function>
-  decltype(auto) recompute(const Function& function) const {
-    std::optional<Replica> replica;
-    std::optional<Generators::Scope> generator;
-    if (context_.replica != nullptr) {
-      // Backward runs a node on the replica that recorded it, so only the phase's fields differ.
-      replica = *context().replica;
-      replica->phase = phase_;
-      replica->batch = batch_;
-      replica->random = random_;
-    } else {
-      generator.emplace(random_);
-    }
+  /// Calls `function` in the captured state, and leaves the thread's own as it was. The replica
+  /// belongs to no parallel apply, since a rerun meets no other.
+  void run(Replay& rerun, const std::function<void()>& function) const {
+    std::optional<Replica> replica = replica_;
     const Scoped place(context(), Context{.replica = replica ? &*replica : nullptr,
-                                          .composite = context_.composite,
-                                          .unwrapped_batch = context_.unwrapped_batch,
-                                          .is_recomputing = true});
+                                          .composite = composite_,
+                                          .unwrapped_batch = unwrapped_batch_,
+                                          .replay = &rerun});
     const Scoped restored(modes(), modes_);
-    return function();
+    const Scoped<OperationObserver*> unobserved(operation_observer(), nullptr);
+    function();
   }
 
  private:
-  Context context_;  ///< Its pointers to the replica and the module are not followed later.
+  const char* composite_;
+  std::int64_t unwrapped_batch_;
   Modes modes_ = modes();
-  RandomState random_ = random_state();
-  Phase phase_ = Phase::independent;
-  LocalBatch batch_{};
+  std::optional<Replica> replica_;
 };
 
 }  // namespace lockstep::detail

@@ -178,6 +178,9 @@ class GraphTask : public std::enable_shared_from_this<GraphTask> {
     if (take_gradients(index, thread.grads)) differentiate(node, thread);
     thread.grads.clear();
     if (!keeps_graph_) node.release();
+    for (const SavedVariable& value : node.saved) {
+      if (value.source != nullptr) value.source->after_use();
+    }
     for (std::size_t i = 0; i < thread.inputs.size(); ++i) {
       Contribution gradient = std::move(thread.inputs[i].gradient);
       if (!gradient.value.defined() || !plan.wants_input(task, i)) continue;

@@ -3,7 +3,6 @@
 #include <compare>
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <memory>
 #include <string>
 #include <utility>
@@ -47,23 +46,23 @@ struct Order {
   friend auto operator<=>(const Order&, const Order&) = default;
 };
 
-/// Gives back a value that `PackHook` took, on the thread that runs the node's derivative.
-using UnpackHook = std::function<Array()>;
-/// Takes a value in place of the node that would save it, and may let its memory go.
-using PackHook = std::function<UnpackHook(const Array&)>;
+/// Supplies a saved value that its node does not hold itself.
+class LOCKSTEP_VISIBLE SavedSource {
+ public:
+  virtual ~SavedSource() = default;
 
-/// The hook for the nodes that this thread records, or null. Set it with `Scoped`.
-LOCKSTEP_VISIBLE inline const PackHook*& pack_hook() {
-  static thread_local constinit const PackHook* hook = nullptr;
-  return hook;
-}
+  /// Is called on the thread that runs the node's derivative.
+  virtual Array values(bool keeps_graph) = 0;
+  /// The derivative has run, in a pass that keeps the graph.
+  virtual void after_use() {}
+};
 
 /// A value that a node keeps for its derivative.
 struct SavedVariable {
   Array array{};
-  std::uint64_t version = 0;  ///< The storage's version when it was saved.
-  UnpackHook unpack{};        ///< Set in place of `array` if a hook took the value.
-  Edge edge{};                ///< For second derivatives.
+  std::uint64_t version = 0;              ///< The storage's version when it was saved.
+  std::shared_ptr<SavedSource> source{};  ///< If set, it takes the place of `array`.
+  Edge edge{};                            ///< For second derivatives.
   /// The value is the node's own result `edge.output`. `edge.node` is then null, because a node
   /// that owned itself would never be freed.
   bool is_result = false;
@@ -163,6 +162,7 @@ inline Node::~Node() {
   for (SavedVariable& value : saved) {
     if (value.edge.node != nullptr) pending->push_back(std::move(value.edge));
   }
+  saved.clear();  // A recomputed function may have captured tensors, and so hold nodes.
   if (!is_outermost) return;
   while (!own.empty()) {
     const Edge last = std::move(own.back());

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "lockstep/autograd/var.hpp"
+#include "lockstep/autograd/recompute_observer.hpp"
 
 namespace lockstep::detail {
 
@@ -25,12 +25,15 @@ inline void observe_result(const char* operation, const Var& result, Vars inputs
   if (OperationObserver* observer = operation_observer()) {
     observer->on_result(operation, result, inputs, saved);
   }
+  if (RecomputeObserver* run = recompute_observer())
+    run->on_result(operation, result, inputs, saved);
 }
 
 inline void observe_write(const char* operation, const Var& target, const Var& source) {
   if (OperationObserver* observer = operation_observer()) {
     observer->on_write(operation, target, source);
   }
+  if (RecomputeObserver* run = recompute_observer()) run->on_write(operation, target, source);
 }
 
 /// Ends an operation that has no derivative, and so does not call `record`.

@@ -45,12 +45,8 @@ inline Order next_order(bool is_collective) {
 
 inline void save_variable(SavedVariable& saved, const Var& value, std::span<const Var> results) {
   if (!value.defined()) return;
-  if (pack_hook() != nullptr) {
-    saved.unpack = (*pack_hook())(value.array());
-  } else {
-    saved.array = value.array();
-    saved.version = saved.array.storage->version();
-  }
+  saved.array = value.array();
+  saved.version = saved.array.storage->version();
   saved.edge = value.edge();
   for (std::size_t i = 0; i < results.size(); ++i) {
     if (value.identity() != results[i].identity()) continue;
@@ -75,6 +71,7 @@ inline void attach_node(const char* operation, std::span<const Var> results, Var
   for (const Var& input : inputs) node->inputs.push_back(input.edge());
   node->saved.reserve(saved.size());
   for (const Var& value : saved) save_variable(node->saved.emplace_back(), value, results);
+  if (RecomputeObserver* run = recompute_observer()) run->on_node(node);
   // A view may have got a new node just now, and this one must come after it.
   node->order = next_order(collective != nullptr);
   int output = 0;

@@ -78,6 +78,13 @@ struct DependentWrite {
   Clock::time_point issued;
 };
 
+/// Rises whenever `recompute` starts a function, which can then tell its own blocks from older
+/// ones.
+LOCKSTEP_VISIBLE inline std::atomic<std::uint64_t>& storage_epoch() {
+  static constinit std::atomic<std::uint64_t> epoch{0};
+  return epoch;
+}
+
 /// A block of one device's memory, shared by all views of it.
 class Storage {
  public:
@@ -150,6 +157,7 @@ class Storage {
   /// see sharding/writes.hpp.
   std::shared_ptr<void> write_log;
   std::size_t logged_writes = 0;
+  const std::uint64_t epoch = storage_epoch().load(std::memory_order_relaxed);
 
  private:
   /// A sharer whose copy throws stays listed, so that no write can follow without that copy.

@@ -6,12 +6,14 @@
 #include "lockstep/distributed/backward.hpp"
 #include "lockstep/distributed/backward_checks.hpp"
 #include "lockstep/distributed/reducer.hpp"
+#include "lockstep/replica/replay.hpp"
 
 namespace lockstep::detail {
 
 LOCKSTEP_INLINE void backward(const Var& y, const Var& gradient, const BackwardOptions& options) {
   refuse_inside_replica("backward",
                         "return the loss and call backward() on the result, or use grad()");
+  refuse_inside_recompute("backward", "call it on what recompute returns, or use grad()");
   if (!y.defined()) fail_undefined_tensor();
   if (!y.requires_grad()) fail_no_graph("backward");
   const Span span("backward", y.device(), caller_row);

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "lockstep/autograd/record.hpp"
+#include "lockstep/autograd/stand_in.hpp"
 #include "lockstep/distributed/collectives.hpp"
 #include "lockstep/distributed/replicated_storage.hpp"
 #include "lockstep/replica/parallel_apply.hpp"
@@ -32,8 +33,8 @@ struct CollectiveCall {
 /// and `issue` leaves the results there. A replica that is not running has zeros in an all-reduce,
 /// and otherwise an undefined buffer.
 template <class Issue>
-void run_collective(const CollectiveFingerprint& fingerprint, CommScope scope, CollectiveCall& own,
-                    const Issue& issue) {
+void meet_for_collective(const CollectiveFingerprint& fingerprint, CommScope scope,
+                         CollectiveCall& own, const Issue& issue) {
   const Replica& replica = *context().replica;
   const ActiveRanks& active = *replica.active;
   if (own.buffer.defined() && own.buffer.device() != replica.device) {
@@ -75,6 +76,32 @@ void run_collective(const CollectiveFingerprint& fingerprint, CommScope scope, C
           calls[rank]->collective = collective;
         }
       });
+}
+
+/// Does as `meet_for_collective`. Inside `recompute`, the first run keeps a copy of the result, and
+/// a rerun takes that and meets nobody.
+template <class Issue>
+void run_collective(const CollectiveFingerprint& fingerprint, CommScope scope, CollectiveCall& own,
+                    const Issue& issue) {
+  RecomputeObserver* run = recompute_observer();
+  if (run == nullptr) return meet_for_collective(fingerprint, scope, own, issue);
+  const Var input = own.buffer.defined() ? Var(own.buffer) : Var();
+  const std::shared_ptr<KeptResult> kept = run->kept_result(name_of(fingerprint.kind), {input});
+  if (!run->is_rerun) {
+    meet_for_collective(fingerprint, scope, own, issue);
+    if (input.defined()) kept->tensors.push_back(copied_stand_in(Var(own.buffer)));
+    kept->numbers = own.numbers;
+    kept->has_graph = own.collective != nullptr;
+    return;
+  }
+  if (fingerprint.kind == RendezvousKind::all_reduce) {
+    copy_array(own.buffer, kept->tensors.at(0).array());
+  } else if (input.defined()) {
+    own.buffer = copied_stand_in(kept->tensors.at(0)).array();
+  }
+  own.numbers = kept->numbers;
+  const int ranks = context().replica->active->mesh->size();
+  if (kept->has_graph) own.collective = std::make_shared<CollectiveNode>(ranks);
 }
 
 inline std::int64_t total_of(const Numbers& numbers) {
@@ -197,7 +224,8 @@ LOCKSTEP_INLINE void note_per_process_write(const Array& written) {
 LOCKSTEP_INLINE void sync_across_processes(const char* operation,
                                            std::initializer_list<Array> arrays) {
   Replica* replica = sharded_replica();
-  if (replica == nullptr || replica->active->mesh->process_group() == nullptr) return;
+  if (replica == nullptr || replica->active->mesh->process_group() == nullptr || is_recomputing())
+    return;
   const auto broadcast = [&](Offers<Replica> /*arrived*/) {
     for (const Array& array : arrays) {
       const auto storage = array.defined() ? replicated_storage_of(*array.storage) : nullptr;

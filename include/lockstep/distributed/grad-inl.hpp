@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "lockstep/autograd/graph_task.hpp"
+#include "lockstep/autograd/stand_in.hpp"
 #include "lockstep/distributed/backward_checks.hpp"
 #include "lockstep/distributed/collectives.hpp"
 #include "lockstep/distributed/grad.hpp"
@@ -240,6 +241,23 @@ inline void check_grad_shardings(const Var& y, const Var& given, Vars inputs) {
        describe_sharding(sharding), "; make the gradient with ones_like(y), or from the same rows");
 }
 
+/// Inside `recompute`, the first run keeps copies of the gradients, and a rerun takes those. It
+/// could not compute them, since that may need the other replicas, and the graph of the arguments.
+inline std::vector<Var> grad_in_recompute(RecomputeObserver& run, const Var& y, Vars inputs,
+                                          const Var& given, const GradOptions& options) {
+  run.on_read(inputs);
+  const std::shared_ptr<KeptResult> kept = run.kept_result("grad", {y, given});
+  std::vector<Var> gradients;
+  if (run.is_rerun) {
+    for (const Var& x : kept->tensors) gradients.push_back(copied_stand_in(x));
+    return gradients;
+  }
+  const Scoped<Replay*> unlogged(context().replay, nullptr);
+  gradients = grad(y, inputs, given, options);
+  for (const Var& x : gradients) kept->tensors.push_back(copied_stand_in(x));
+  return gradients;
+}
+
 LOCKSTEP_INLINE std::vector<Var> grad(const Var& y, Vars inputs, const Var& given,
                                       const GradOptions& options) {
   for (std::size_t i = 0; i < inputs.size(); ++i) {
@@ -249,6 +267,8 @@ LOCKSTEP_INLINE std::vector<Var> grad(const Var& y, Vars inputs, const Var& give
          "the output is computed");
   }
   if (inputs.empty()) return {};
+  if (RecomputeObserver* run = recompute_observer())
+    return grad_in_recompute(*run, y, inputs, given, options);
   const Scoped recording(modes().record_graph, options.create_graph);
   check_seed("grad", y, given);
   const Var seed = seed_for(y, given);

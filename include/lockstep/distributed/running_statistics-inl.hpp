@@ -111,7 +111,6 @@ LOCKSTEP_INLINE std::shared_ptr<const Undo> begin_statistics_update(
     }
   };
   if (!statistics.begin()->defined()) return nullptr;
-  refuse_while_recomputing("batch_norm");
   if (!are_statistics_kept()) {
     begin_writes();
     return nullptr;

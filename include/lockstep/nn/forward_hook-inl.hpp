@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "lockstep/nn/forward_hook.hpp"
+#include "lockstep/replica/replay.hpp"
 
 namespace lockstep::detail {
 
@@ -42,13 +43,15 @@ LOCKSTEP_INLINE std::shared_ptr<void> add_forward_hook(const ModuleState& state,
 }
 
 LOCKSTEP_INLINE bool has_forward_hooks(const ModuleState& state) {
-  return !living_hooks(state).empty();
+  // A rerun must fuse the same layers as the first run, although the hook may have ended.
+  return replayed_flag(!living_hooks(state).empty());
 }
 
 LOCKSTEP_INLINE void run_forward_hooks(const ModuleState& state, const std::type_info& type,
                                        const void* output) {
   // The hooks have seen the first run of a block that backward computes again.
-  if (state.hooks == nullptr || context().is_recomputing) return;
+  if (state.hooks == nullptr || is_recomputing()) return;
+  const Scoped<Replay*> unlogged(context().replay, nullptr);
   const auto name = [](const std::type_info& of) {
     return of == typeid(AnyTensor) ? "a tensor" : "a " + short_type_name(of);
   };

@@ -12,6 +12,7 @@
 
 #include "lockstep/core/warning.hpp"
 #include "lockstep/nn/inventory.hpp"
+#include "lockstep/replica/replay.hpp"
 
 namespace lockstep::detail {
 
@@ -61,6 +62,7 @@ LOCKSTEP_INLINE void Inventory::warn_of_broken_ties() const {
 }
 
 LOCKSTEP_INLINE void Inventory::set_training(bool is_training) const {
+  if (is_recomputing()) return;  // A rerun is told the first run's modes.
   for (const ModuleEntry& entry : modules) entry.state->is_training = is_training;
 }
 

@@ -13,6 +13,7 @@
 #include "lockstep/nn/listing.hpp"
 #include "lockstep/nn/module_scope.hpp"
 #include "lockstep/nn/summary.hpp"
+#include "lockstep/replica/replay.hpp"
 
 // A module is an ordinary struct that names its parameters, buffers and child modules in
 // LOCKSTEP_MODULE. It has no base class. The macro adds the usual methods, such as `parameters()`
@@ -202,7 +203,9 @@ Tensor<T> clone(const Tensor<T>& x) {
       const LockstepModule& lockstep_module, LockstepNone&... lockstep_none) {                 \
     return ::lockstep::clone(lockstep_module, lockstep_none...);                               \
   }                                                                                            \
-  bool is_training() const { return lockstep_state.is_training; }                              \
+  bool is_training() const {                                                                   \
+    return ::lockstep::detail::replayed_flag(lockstep_state.is_training);                      \
+  }                                                                                            \
   void zero_grad() const { ::lockstep::detail::inventory_of(*this).clear_gradients(); }
 
 #ifndef LOCKSTEP_LINKED_CORE

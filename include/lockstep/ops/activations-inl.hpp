@@ -156,6 +156,7 @@ inline Var fused_softmax_gradient(Var gradient, const Array& result, int dim, bo
 inline Var softmax_along(const char* operation, const Var& x, std::int64_t along, bool is_log) {
   const int dim = checked_dim(public_name(operation), along, std::max(x.dims(), 1));
   const Sharding sharding = sharding_along(operation, x, dim, false);
+  note_number(dim);
   Var y(softmax_array(x.array(), dim, is_log), sharding);
   record(operation, y, {x}, {y}, [dim, is_log](BackwardContext& b) {
     if (!b.creates_graph()) {

@@ -35,6 +35,7 @@ LOCKSTEP_INLINE bool check_write_in_graph(const char* operation, const Var& targ
          ", so a write to it has no gradient; write under NoGrad, write to a clone(), or compute ",
          "a new tensor, as in x = x + y");
   }
+  if (RecomputeObserver* run = recompute_observer()) run->on_graph_write(operation, target);
   return true;
 }
 

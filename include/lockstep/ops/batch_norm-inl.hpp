@@ -146,8 +146,15 @@ LOCKSTEP_INLINE Var batch_norm(const Var& input, const BatchNormArguments& in) {
                           {dense_if_defined(in.running_mean), dense_if_defined(in.running_var),
                            dense_if_defined(in.batches_seen)});
   }
-  const RunningValue running[] = {RunningValue(in.running_mean), RunningValue(in.running_var),
-                                  RunningValue(in.batches_seen)};
+  note_number(in.eps);
+  if (RecomputeObserver* run = recompute_observer(); run != nullptr && !in.training) {
+    run->on_read({in.running_mean, in.running_var});
+  }
+  // The first run has moved the running statistics already.
+  const bool is_tracked = !in.training || !is_recomputing();
+  const RunningValue running[] = {RunningValue(is_tracked ? in.running_mean : Var()),
+                                  RunningValue(is_tracked ? in.running_var : Var()),
+                                  RunningValue(is_tracked ? in.batches_seen : Var())};
 
   BatchMoments moments;
   std::shared_ptr<const Undo> undo;
@@ -190,6 +197,7 @@ LOCKSTEP_INLINE Var batch_norm(const Var& input, const BatchNormArguments& in) {
 
 LOCKSTEP_INLINE std::shared_ptr<const Undo> update_running_statistics(
     const Array& moments, const BatchNormArguments& in) {
+  if (is_recomputing()) return nullptr;
   const RunningValue mean(in.running_mean);
   const RunningValue variance(in.running_var);
   std::shared_ptr<const Undo> undo = begin_statistics_update({mean.state(), variance.state()});

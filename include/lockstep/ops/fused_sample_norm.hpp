@@ -28,6 +28,7 @@ struct SampleNormCall {
     if (!(composed.eps >= 0)) {
       fail(public_name(operation), ": eps is ", composed.eps, "; give 0 or more");
     }
+    note_number(composed.eps);
     // The gradient of a lone element cancels, which is exact only in the composed form.
     FusedKernels& kernels = x.array().queue().fused();
     if (layout.group_size() < 2 || !kernels.accepts_sample_norm(norm(), x.dtype())) {

@@ -75,6 +75,10 @@ inline Var run_map(const char* operation, const Mapping& mapping, Vars tensors,
       if (!tensors[i].defined()) add_host_value(sharding, operation, numbers[i].as<double>());
     }
   }
+  if (Replay* replay = context().replay) {
+    replay->on_number(mapping.function);
+    for (std::size_t i = 0; i < tensors.size(); ++i) replay->on_number(numbers[i].as<double>());
+  }
   View broadcast[4];
   Operand operands[4];
   const View* prototype = nullptr;

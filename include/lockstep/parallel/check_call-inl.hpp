@@ -298,8 +298,7 @@ LOCKSTEP_INLINE void check_first_calls(FirstCalls& counts, DataParallelImpl& wra
   FirstCalls::Count& count =
       counts
           .counts[{reinterpret_cast<std::uintptr_t>(call.run), is_training, modes().record_graph}];
-  if (count.checked == most_checked || count.tried == most_tried || context().is_recomputing)
-    return;
+  if (count.checked == most_checked || count.tried == most_tried) return;
   wrapper.recover("DataParallel");
   wrapper.group().reporting_failure([&] {
     const DataParallelOptions& options = wrapper.options();

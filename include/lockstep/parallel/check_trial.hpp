@@ -142,7 +142,7 @@ class TrialObserver final : public OperationObserver {
 
   OperationTrace* own_trace() {
     const Replica* replica = sharded_replica();
-    if (traces_.empty() || replica == nullptr || context().is_recomputing) return nullptr;
+    if (traces_.empty() || replica == nullptr) return nullptr;
     return &traces_[replica->local_rank];
   }
 
@@ -165,7 +165,6 @@ class TrialRun final : public Trial {
     Modes exact = modes();
     exact.allow_tf32 = exact.time_convolutions = exact.allow_nondeterministic = false;
     const Scoped own_modes(modes(), exact);
-    const Scoped<const PackHook*> unpacked(pack_hook(), nullptr);
     TrialRun trial(settings, plan);
     try {
       call.run(call.closure, trial);

@@ -9,6 +9,7 @@
 #include "lockstep/parallel/shared_uses.hpp"
 #include "lockstep/replica/generator.hpp"
 #include "lockstep/replica/parallel_apply.hpp"
+#include "lockstep/replica/replay.hpp"
 
 namespace lockstep::detail {
 
@@ -27,6 +28,7 @@ LOCKSTEP_INLINE DataParallelImpl::~DataParallelImpl() = default;
 
 LOCKSTEP_INLINE void DataParallelImpl::recover(const char* operation) {
   refuse_inside_replica(operation, nesting_cure);
+  refuse_inside_recompute(operation, "call recompute in the module's forward, or in run()");
   if (failed_apply_ == nullptr) return;
   if (failed_apply_->has_stragglers(options_.timeout)) {
     fail<DeviceError>(operation, ": a replica that missed its deadline is still running after ",

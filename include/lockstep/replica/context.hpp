@@ -16,6 +16,7 @@ namespace lockstep::detail {
 
 class DeviceMesh;
 class ParallelApply;
+class Replay;
 
 /// Returns a number above all earlier ones, on any thread. These numbers order parallel applies,
 /// and the graph nodes that are made between them.
@@ -116,8 +117,7 @@ struct Context {
   std::int64_t unwrapped_batch = -1;
   /// Set when a tensor's values leave the graph, as through `data()` or `item()`.
   bool has_read_raw_values = false;
-  /// Set while backward runs a part of the forward pass again: see `ForwardState`.
-  bool is_recomputing = false;
+  Replay* replay = nullptr;  ///< Set while a function that `recompute` was given is running.
   // These two are set only under DetectAnomaly and `check_parallel`.
   const ModuleNames* module_names = nullptr;
   const std::string* module = nullptr;
@@ -148,13 +148,6 @@ inline bool is_outside_replicas() {
 /// Guards what only the caller of a parallel apply may do, whatever the phase.
 inline void refuse_inside_replica(const char* operation, const char* cure) {
   if (context().replica != nullptr) fail(operation, ": called inside a replica; ", cure);
-}
-
-/// Guards a collective or a write to a module's state, which the first run has made already.
-inline void refuse_while_recomputing(const char* operation) {
-  if (!context().is_recomputing) return;
-  fail(public_name(operation), ": it communicates or changes the module's state, which must not ",
-       "happen again when backward recomputes a block; move it out of that block");
 }
 
 /// Returns the device on which a new tensor is made unless the caller names one.

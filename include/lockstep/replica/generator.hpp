@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "lockstep/core/error.hpp"
-#include "lockstep/replica/context.hpp"
+#include "lockstep/replica/replay.hpp"
 
 namespace lockstep {
 namespace detail {
@@ -93,15 +93,24 @@ inline void set_random_state(RandomState state) {
     fail("manual_seed: called inside a replica, which draws from its caller's generator; seed ",
          "before the call");
   }
-  Generators::restart(state);
+  if (!is_recomputing()) Generators::restart(state);
 }
 
 /// Returns the state for one draw, and counts that draw. A replica counts in its own copy of the
 /// caller's state, so all replicas number their draws as one device would.
-inline RandomState take_draw() {
+inline RandomState take_new_draw() {
   if (Replica* replica = context().replica) return {replica->random.seed, replica->random.count++};
   const std::shared_ptr<Generator> generator = Generators::current();
   return {generator->seed, generator->count++};
+}
+
+/// Does the same, except that a rerun gets the first run's draw and counts none.
+inline RandomState take_draw() {
+  Replay* replay = context().replay;
+  if (replay == nullptr) return take_new_draw();
+  const RandomState state = replay->is_rerun ? RandomState{} : take_new_draw();
+  const std::uint64_t seed = replay->replayed(state.seed);
+  return {seed, replay->replayed(state.count)};
 }
 
 /// Counts draws that replicas made on this thread's behalf.

@@ -111,10 +111,6 @@ class ParallelApply : public std::enable_shared_from_this<ParallelApply> {
   template <class Offer, class Action>
   void rendezvous(int rank, const CollectiveFingerprint& fingerprint, Offer& offer,
                   const Action& action) {
-    if (context().is_recomputing) {
-      const std::string name(fingerprint.detail);
-      refuse_while_recomputing(name.empty() ? name_of(fingerprint.kind) : name.c_str());
-    }
     arrive(rank, fingerprint, &offer,
            [&](std::span<void* const> offers) { action(Offers<Offer>(offers)); });
   }

@@ -4,6 +4,7 @@
 #include <memory>
 #include <utility>
 
+#include "lockstep/replica/replay.hpp"
 #include "lockstep/replica/void_writes.hpp"
 
 // The calls that go with a write in place or a raw pointer, so that the storage's observer hears of
@@ -12,10 +13,11 @@ namespace lockstep::detail {
 
 /// Tells the observer of a write: at once outside a replica, and otherwise when the parallel apply
 /// ends. `is_uniform` promises that all replicas that make this write leave the same bits, and that
-/// the kernel skips it after an abort. No broadcast is needed if they all make it.
+/// the kernel skips it after an abort. No broadcast is needed if they all make it. A
+/// rerun's writes are undone, so nobody hears of them.
 inline void end_write(const Array& written, bool is_uniform = false) {
   std::shared_ptr<StorageObserver> observer = written.storage->observer.lock();
-  if (observer == nullptr || written.numel() == 0) return;
+  if (observer == nullptr || written.numel() == 0 || is_recomputing()) return;
   if (Replica* replica = context().replica) {
     replica->writes.push_back({std::move(observer), is_uniform});
     return;

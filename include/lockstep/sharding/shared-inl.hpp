@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "lockstep/core/hash.hpp"
+#include "lockstep/replica/replay.hpp"
 #include "lockstep/sharding/errors.hpp"
 #include "lockstep/sharding/shared.hpp"
 
@@ -30,6 +31,7 @@ LOCKSTEP_INLINE Sharding constant_sharding(const char* operation, std::uint64_t 
 
 LOCKSTEP_INLINE Sharding filled_sharding(const char* operation, const Shape& shape,
                                          std::span<const Scalar> numbers, bool is_zero) {
+  for (const Scalar number : numbers) note_number(number.as<double>());
   if (!tracks_sharding()) return {};
   Sharding sharding = constant_sharding(operation, 0, is_zero);
   for (const Scalar number : numbers) add_host_value(sharding, operation, number.as<double>());
@@ -41,6 +43,7 @@ LOCKSTEP_INLINE Sharding filled_sharding(const char* operation, const Shape& sha
 }
 
 LOCKSTEP_INLINE void add_host_value(Sharding& result, const char* operation, double value) {
+  note_number(value);
   if (!result.is_shared() || !tracks_sharding()) return;
   result.hash = hash_combine(result.hash, std::bit_cast<std::uint64_t>(value));
   if (*result.cause == '\0') result.cause = operation;

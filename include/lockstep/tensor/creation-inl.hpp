@@ -17,10 +17,11 @@ LOCKSTEP_INLINE Var from_host(const void* values, std::size_t count, const Shape
   }
   const Array array = empty_array(shape, dtype, device);
   if (count > 0) array.queue().upload(array.data, values, extent_bytes(array));
-  if (!tracks_sharding()) return observed("tensor", Var(array));
+  if (!tracks_sharding() && context().replay == nullptr) return observed("tensor", Var(array));
   const std::string_view bytes(static_cast<const char*>(values), extent_bytes(array));
   const bool is_zero = bytes.find_first_not_of('\0') == std::string_view::npos;
   const std::size_t hash = std::hash<std::string_view>{}(bytes);
+  note_number(static_cast<double>(hash));
   return observed("tensor", Var(array, constant_sharding("tensor", hash, is_zero)));
 }
 
@@ -58,6 +59,7 @@ LOCKSTEP_INLINE Var full_like(const Var& prototype, Scalar value) {
   check_fits("full_like", value, prototype.dtype());
   const Array array = empty_array_like(prototype.array(), prototype.dtype());
   array.queue().fill(array, value);
+  note_number(value.as<double>());
   return observed("full_like", Var(array, sharding_like(prototype, value)));
 }
 

@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "lockstep/autograd/recompute_observer.hpp"
 #include "lockstep/tensor/parameter.hpp"
 
 namespace lockstep::detail {
@@ -35,7 +36,6 @@ LOCKSTEP_INLINE Var state_from(const Var& value, Role role) {
 }
 
 LOCKSTEP_INLINE void assign_state(Var& state, const Var& value, Role role) {
-  refuse_while_recomputing("assignment");
   if (!state.defined() || !value.defined() || state.shape() != value.shape()) {
     if (state.defined() &&
         (replicated_tensor_of(state) != nullptr || sharded_replica() != nullptr) &&
@@ -54,6 +54,15 @@ LOCKSTEP_INLINE void assign_state(Var& state, const Var& value, Role role) {
          "would be lost; keep a computed weight in a local Tensor, or detach() it");
   }
   const Array source = value.array();  // NOLINT(performance-unnecessary-copy-initialization)
+  if (RecomputeObserver* run = recompute_observer()) {
+    run->on_assign(state, value);
+    if (run->is_rerun) {
+      // The assignment will be undone, so the other copies must not hear of it.
+      state->array =
+          empty_array(state.shape(), state.array().strides, state.dtype(), state.device());
+      return overwrite(state.array(), source);
+    }
+  }
   const std::vector<Var> copies =
       context().replica != nullptr ? std::vector{state} : copies_of(state);
   // All memory is taken first, so that running out of it changes nothing.

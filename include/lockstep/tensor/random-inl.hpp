@@ -31,6 +31,8 @@ LOCKSTEP_INLINE Draw next_draw(const char* operation, Draw draw, const Shape& sh
       draw.stream = rank_info().rank;
     }
   }
+  note_number(draw.shift);
+  note_number(draw.scale);
   const RandomState state = take_draw();
   draw.seed = state.seed;
   draw.count = state.count;

@@ -16,7 +16,6 @@ inline bool write_needs_graph(const Var& target, const Var& source) {
 
 inline void check_writable(const char* operation, const Var& target, const Var& source) {
   const Array& array = target.array();
-  if (target->role != Role::value) refuse_while_recomputing(operation);
   if (write_needs_graph(target, source)) {
     fail(operation, ": this write has no gradient, but ",
          target.requires_grad() ? "the tensor" : "the value", " requires one; write under NoGrad");

@@ -40,9 +40,16 @@ struct Program {
   bool may_mix = false;
   State state{};
   std::vector<std::string> steps{};
+  bool recomputes = false;  ///< By its number, it recomputes all, some steps, or both.
   LOCKSTEP_MODULE(state)
 
   Outputs forward(const Real& x, const Real& extra, const std::vector<Real>& samples) {
+    if (!recomputes || number % 3 == 0) return run(x, extra, samples);
+    return recompute(&Program::run, *this, x, extra, samples);
+  }
+
+ private:
+  Outputs run(const Real& x, const Real& extra, const std::vector<Real>& samples) {
     static const auto collectives = std::ssize(collective_operations());
     static const auto idiom_count = std::ssize(idioms());
     const Operations& all = all_operations();
@@ -68,7 +75,6 @@ struct Program {
     return outputs;
   }
 
- private:
   enum Verdict : std::uint8_t { keep, squash, drop };
 
   static Verdict judge(const Real& y) {
@@ -78,7 +84,8 @@ struct Program {
   }
 
   void run_step(Scope& s, const Operation& operation) {
-    Value y = operation.draw(s);
+    const bool is_recomputed = recomputes && number % 3 != 1 && s.values.size() % 4 != 0;
+    Value y = is_recomputed ? recompute(operation.draw, s) : operation.draw(s);
     if (!state.is_planned) steps.emplace_back(operation.name);
     const std::int64_t verdict = s.noted([&] { return Shape(int{judge(y)}); }).front();
     if (verdict != drop) s.values.push_back(verdict == squash ? s.like(y, tanh(y / 4)) : y);

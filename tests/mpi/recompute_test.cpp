@@ -1,0 +1,106 @@
+#include <functional>
+#include <memory>
+#include <stdexcept>
+
+#include "mpi/broken_groups.hpp"
+#include "mpi/world.hpp"
+#include "parallel/random_programs/program.hpp"
+#include "support/warnings.hpp"
+
+namespace lockstep::test::processes::recomputation {
+
+using Reals = Tensor<double>;
+
+/// Returns the loss of a recomputed network. The last process calls `fault` in its rerun.
+Reals recomputed_loss(DataParallel<Net>& net, const Rows& rows,
+                      const std::function<void()>& fault) {
+  const auto run = [fault, is_last = rank() == last_rank()](Net& m, const Reals& x,
+                                                            const Tensor<std::int64_t>& y) {
+    const auto faulty = [=, &m, calls = std::make_shared<int>()](const Reals& images) {
+      if (++*calls == 2 && is_last) fault();
+      return loss_of(m, images, y);
+    };
+    return recompute(faulty, x);
+  };
+  const Batch batch = batch_of(rows.total(), 0);
+  return net.run(run, rows.own(batch.images), rows.own(batch.labels));
+}
+
+std::string bits_of_state(const Net& net) {
+  std::string bits;
+  for (const Reals& x : net.state()) bits += bits_of(x) + (x.grad() ? bits_of(*x.grad()) : "");
+  return bits;
+}
+
+TEST_CASE("a recomputed network gives the plain bits, whatever each process's rows") {
+  for (const Rows& rows : splits) {
+    DataParallel plain(net_with_seed(1), in_group());
+    DataParallel recomputed(net_with_seed(1), in_group());
+    group_loss(plain, batch_of(rows.total(), 0), rows).backward();
+    recomputed_loss(recomputed, rows, [] {}).backward();
+    CHECK((bits_of_state(recomputed.module()) == bits_of_state(plain.module())));
+  }
+}
+
+TEST_CASE("a failure in one process's rerun spoils the gradients in all") {
+  Twins twins;
+  const Reals loss =
+      recomputed_loss(twins.wrapped, splits[0], [] { throw std::domain_error("on purpose"); });
+  check_error([&] { loss.backward(); }, {"on purpose"});
+  check_error([&] { twins.sgd.step(); }, {"the last backward failed"});
+  Twins().step(0);
+}
+
+TEST_CASE("a process that stalls in a rerun is named by the deadline" * doctest::skip()) {
+  world();
+  finalize_at_exit();
+  DataParallelOptions options = in_group(Seconds(3));
+  options.devices.resize(1);
+  options.group = mpi::Group({.timeout = patience});
+  DataParallel hasty(net_with_seed(1), options);
+  const auto meet = [] { from_all("the second process waits here"); };
+  const Reals loss = recomputed_loss(hasty, splits[0], meet);
+  check_error<DeviceError>([&] { loss.backward(); },
+                           {rank() == 0 ? "process 1 did not answer" : ""});
+  if (rank() == 0) meet();
+}
+
+TEST_CASE("random programs give the same bits across processes when they are recomputed") {
+  using random_programs::Program;
+  const auto loss_of_outputs = [](Program& program, const Reals& x, const Reals& extra) {
+    Reals total = zeros<double>({});
+    for (const auto& [name, y] : program(x, extra, unbind(sin(x), 0)))
+      total = total + batch_sum(sin(y));
+    return total;
+  };
+  for (int number = 0; number < 12; ++number) {
+    CAPTURE(number);
+    manual_seed(number);
+    const Rows& rows = splits[0];
+    const Reals x = randn<double>({rows.total(), 3}, own_devices().front());
+    const Reals extra = randn<double>({2, 2}, x.device());
+    Program planned{.number = number};
+    const auto leaf = [](const Reals& values) { return values.detach().requires_grad(true); };
+    loss_of_outputs(planned, leaf(x), leaf(extra));
+    planned.state.is_planned = true;
+    std::string bits[2];
+    warnings_from([&] {
+      for (int recomputes = 0; recomputes < 2; ++recomputes) {
+        planned.recomputes = recomputes == 1;
+        DataParallel net(clone(planned), in_group());
+        const Reals own = leaf(rows.own(x));
+        manual_seed(number);
+        net.run(loss_of_outputs, own, whole(leaf(extra))).backward();
+        if (own.grad()) bits[recomputes] = bits_of(*own.grad());
+        for (const auto& weight : net.parameters()) {
+          if (weight.grad()) bits[recomputes] += bits_of(*weight.grad());
+        }
+        for (const AnyTensor& buffer : net.module().buffers())
+          bits[recomputes] += bits_of(buffer.as<double>());
+      }
+    });
+    CHECK((bits[1] == bits[0]));
+  }
+}
+
+}  // namespace lockstep::test::processes::recomputation
