@@ -54,9 +54,10 @@ TEST_CASE("a failure in one process's rerun spoils the gradients in all") {
 TEST_CASE("a process that stalls in a rerun is named by the deadline" * doctest::skip()) {
   world();
   finalize_at_exit();
+  const mpi::Group doomed({.timeout = patience});
   DataParallelOptions options = in_group(Seconds(3));
   options.devices.resize(1);
-  options.group = mpi::Group({.timeout = patience});
+  options.group = doomed;
   DataParallel hasty(net_with_seed(1), options);
   const auto meet = [] { from_all("the second process waits here"); };
   const Reals loss = recomputed_loss(hasty, splits[0], meet);
@@ -65,41 +66,44 @@ TEST_CASE("a process that stalls in a rerun is named by the deadline" * doctest:
   if (rank() == 0) meet();
 }
 
-TEST_CASE("random programs give the same bits across processes when they are recomputed") {
-  using random_programs::Program;
-  const auto loss_of_outputs = [](Program& program, const Reals& x, const Reals& extra) {
-    Reals total = zeros<double>({});
-    for (const auto& [name, y] : program(x, extra, unbind(sin(x), 0)))
+/// Gives a random program inputs that have gradients, which across processes only parameters can.
+struct WithInputs {
+  random_programs::Program program;
+  Parameter<double> scale = randn<double>({3});
+  Parameter<double> extra = randn<double>({2, 2});
+  LOCKSTEP_MODULE(program, scale, extra)
+
+  Reals forward(const Reals& x, std::vector<Reals> samples) {
+    for (Reals& sample : samples) sample = sin(sample * scale);
+    Reals total = sum(extra);
+    for (const auto& [name, y] : program(x * scale, extra, samples))
       total = total + batch_sum(sin(y));
     return total;
-  };
+  }
+};
+
+TEST_CASE("random programs give the same bits across processes when they are recomputed") {
+  const Rows& rows = splits[0];
   for (int number = 0; number < 12; ++number) {
     CAPTURE(number);
     manual_seed(number);
-    const Rows& rows = splits[0];
     const Reals x = randn<double>({rows.total(), 3}, own_devices().front());
-    const Reals extra = randn<double>({2, 2}, x.device());
-    Program planned{.number = number};
-    const auto leaf = [](const Reals& values) { return values.detach().requires_grad(true); };
-    loss_of_outputs(planned, leaf(x), leaf(extra));
-    planned.state.is_planned = true;
-    std::string bits[2];
-    warnings_from([&] {
-      for (int recomputes = 0; recomputes < 2; ++recomputes) {
-        planned.recomputes = recomputes == 1;
-        DataParallel net(clone(planned), in_group());
-        const Reals own = leaf(rows.own(x));
-        manual_seed(number);
-        net.run(loss_of_outputs, own, whole(leaf(extra))).backward();
-        if (own.grad()) bits[recomputes] = bits_of(*own.grad());
-        for (const auto& weight : net.parameters()) {
-          if (weight.grad()) bits[recomputes] += bits_of(*weight.grad());
-        }
-        for (const AnyTensor& buffer : net.module().buffers())
-          bits[recomputes] += bits_of(buffer.as<double>());
-      }
-    });
-    CHECK((bits[1] == bits[0]));
+    WithInputs planned{.program = {.number = number}};
+    planned.to(x.device())(x, unbind(x, 0));
+    planned.program.state.is_planned = true;
+    const auto bits_after_backward = [&](bool recomputes) {
+      planned.program.recomputes = recomputes;
+      DataParallel net(clone(planned), in_group());
+      manual_seed(number);
+      warnings_from([&] { net(rows.own(x), unbind(rows.own(x), 0)).backward(); });
+      std::string bits;
+      for (const auto& weight : net.parameters())
+        bits += weight.grad() ? bits_of(*weight.grad()) : "";
+      for (const AnyTensor& buffer : net.module().buffers()) bits += bits_of(buffer.as<double>());
+      return bits;
+    };
+    const std::string expected = bits_after_backward(false);
+    CHECK((bits_after_backward(true) == expected));
   }
 }
 
