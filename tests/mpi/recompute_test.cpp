@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <functional>
 #include <memory>
 #include <stdexcept>
@@ -84,13 +85,18 @@ struct WithInputs {
 
 TEST_CASE("random programs give the same bits across processes when they are recomputed") {
   const Rows& rows = splits[0];
-  for (int number = 0; number < 12; ++number) {
+  int compared = 0;
+  for (int number = 0; number < 20; ++number) {
     CAPTURE(number);
     manual_seed(number);
     const Reals x = randn<double>({rows.total(), 3}, own_devices().front());
     WithInputs planned{.program = {.number = number}};
     planned.to(x.device())(x, unbind(x, 0));
     planned.program.state.is_planned = true;
+    // Even without recomputation, the processes may disagree on the graph that `grad` creates.
+    const auto is_grad = [](const std::string& step) { return step.starts_with("grad"); };
+    if (std::ranges::any_of(planned.program.steps, is_grad)) continue;
+    ++compared;
     const auto bits_after_backward = [&](bool recomputes) {
       planned.program.recomputes = recomputes;
       DataParallel net(clone(planned), in_group());
@@ -105,6 +111,7 @@ TEST_CASE("random programs give the same bits across processes when they are rec
     const std::string expected = bits_after_backward(false);
     CHECK((bits_after_backward(true) == expected));
   }
+  CHECK(compared >= 5);
 }
 
 }  // namespace lockstep::test::processes::recomputation

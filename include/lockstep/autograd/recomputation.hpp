@@ -51,7 +51,7 @@ class Recomputation : public std::enable_shared_from_this<Recomputation> {
       function();
     }
     for (const FirstRun::Saved& value : run.saved_values()) drop(value);
-    std::ranges::stable_sort(dropped_, {}, [](const auto& entry) { return entry.first.step; });
+    std::ranges::sort(dropped_, {}, [](const auto& entry) { return entry.first.step; });
   }
 
  private:
