@@ -36,6 +36,9 @@ class Workload:
     def has_convolutions(self):
         return self.has_batch_norms() or self.network == "diffusion"
 
+    def is_also_sharded(self):
+        return self.scales and self.network in ("mlp", "gpt", "gpt2")
+
     def has_batch_norms(self):
         return self.network in ("convnet", "resnet18", "resnet50")
 
@@ -162,9 +165,15 @@ def on_fewer_devices(workload, machine):
         yield lockstep(workload, machine, devices[:1], "beside", bare=True)
 
 
+def sharded(workload, machine):
+    if workload.is_also_sharded() and len(set(machine.devices)) > 1:
+        yield lockstep(workload, machine, machine.devices, "beside", variant=", sharded", flags=["--sharded"])
+
+
 def cpu_contenders(workload, machine):
     devices = machine.devices
     yield lockstep(workload, machine, devices, "ours")
+    yield from sharded(workload, machine)
     if machine.python:
         yield from cpu_peers(workload, machine, devices)
     if workload.scales and machine.mpirun and 1 < len(devices) <= workload.batch:
@@ -194,7 +203,7 @@ def gpu_groups(workload, machine):
     if workload.has_convolutions():
         repeatable = variant("repeatable", flags=["--repeatable"])
     return [[lockstep(workload, machine, devices, "ours"), *in_pytorch("eager", "peer")],
-            across, repeatable, list(on_fewer_devices(workload, machine)),
+            across, repeatable, list(sharded(workload, machine)), list(on_fewer_devices(workload, machine)),
             in_pytorch("torch.compile", "beside", "--compile") if machine.compiles else []]
 
 

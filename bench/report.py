@@ -30,6 +30,9 @@ def summarise(name, workload, rows):
             summary[role] = max(candidates, key=lambda row: row["per_second"])
     if "ours" in summary and "peer" in summary:
         summary["ratio"] = summary["ours"]["per_second"] / summary["peer"]["per_second"]
+    sharded = [row["per_second"] for row in timed if row["name"].endswith(", sharded")]
+    if sharded and "ours" in summary:
+        summary["sharded_ratio"] = sharded[0] / summary["ours"]["per_second"]
     ours = [row["per_second"] for row in timed if "over MPI" in row["name"]]
     theirs = [row["per_second"] for row in timed if row["role"] == "peer" and "DDP" in row["name"]]
     if ours and theirs:
@@ -52,6 +55,8 @@ def print_table(summary):
         ratio = f"{row['per_second'] / base['per_second']:7.2f}x" if base else ""
         print(f"  {row['name']:40}{row['median_seconds'] * 1e3:10.3f}{row['spread']:8.0%}"
               f"{row['per_second']:12,.1f}{row['peak_bytes'] / 1e6:10,.0f}{ratio}")
+    if "sharded_ratio" in summary:
+        print(f"  the sharded step is {summary['sharded_ratio']:.2f}x as fast as the unsharded one")
     if "processes_ratio" in summary:
         print(f"  lockstep's processes are {summary['processes_ratio']:.2f}x the best DDP")
 

@@ -3,6 +3,7 @@
 //   bench_steps DEVICES NETWORK fp32|bf16 BATCH wrapped|bare|mpi [OPTION]
 // The options:
 //   --repeatable   keeps to the cuDNN engines whose results repeat, as the library does by default
+//   --sharded      shards the optimizer
 //   --profile      in place of the protocol, runs one steady step for a profiler
 //   --trace FILE   likewise, for a Trace
 #include <chrono>
@@ -43,6 +44,7 @@ struct Job {
   /// If set, it is given one steady step to run, and nothing is timed.
   std::function<void(const std::function<void()>&)> observer{};
   ls::ProcessGroup group{};
+  bool is_sharded = false;
   std::int64_t idle_bytes = data_bytes("VmRSS");
 
   std::int64_t peak_bytes() const {
@@ -122,7 +124,7 @@ ls::Tensor<std::int64_t> labels(const Job& job, const ls::Shape& shape, std::int
 template <class T, class Net>
 void train_classifier(const Job& job, Net net, ls::Shape shape, std::int64_t classes) {
   shape.insert(0, job.batch);
-  ls::optim::SGD sgd(net.parameters(), {.lr = 0.001, .momentum = 0.9});
+  ls::optim::SGD sgd(net.parameters(), {.lr = 0.001, .momentum = 0.9, .sharded = job.is_sharded});
   const auto loss_of = [](Net& m, const auto& x, const auto& y) {
     return ls::cross_entropy(m(x), y);
   };
@@ -136,7 +138,7 @@ void train_gpt(const Job& job, gpt2::Config config) {
   config.embd_pdrop = config.attn_pdrop = config.resid_pdrop = 0;
   gpt2::GPT2<T> net = gpt2::new_model<T>(config);
   const ls::ParameterList parameters = net.parameters();
-  ls::optim::AdamW adamw(parameters, {.lr = 1e-4});
+  ls::optim::AdamW adamw(parameters, {.lr = 1e-4, .sharded = job.is_sharded});
   const auto update = [&] {
     ls::clip_grad_norm(parameters, 1);
     adamw.step();
@@ -148,7 +150,7 @@ void train_gpt(const Job& job, gpt2::Config config) {
 template <class T>
 void train_unet(const Job& job) {
   bench::UNet<T> net;
-  ls::optim::AdamW adamw(net.parameters(), {.lr = 1e-4});
+  ls::optim::AdamW adamw(net.parameters(), {.lr = 1e-4, .sharded = job.is_sharded});
   const auto loss_of = [](auto& m, const auto& x, const auto& y) { return ls::mse_loss(m(x), y); };
   const auto images = [&] { return ls::randn<T>({job.batch, 3, 32, 32}, job.devices.front()); };
   train(job, net, adamw, [&] { adamw.step(); }, loss_of, images(), images());
@@ -210,12 +212,15 @@ int main(int argc, char** argv) try {
   if (mode == "mpi") {
     const ls::mpi::Group world;
     const std::int64_t rows = (batch + world.rank()) / world.size();
-    run({{devices.at(world.rank())}, rows, true, {}, world}, argv[2], argv[3]);
+    run({{devices.at(world.rank())}, rows, true, {}, world, option == "--sharded"}, argv[2],
+        argv[3]);
     return 0;
   }
 #endif
   Job job{devices, batch, mode == "wrapped"};
-  if (option == "--profile") {
+  if (option == "--sharded") {
+    job.is_sharded = true;
+  } else if (option == "--profile") {
     job.observer = [&](const auto& step) { bench::profile(devices.front(), step); };
   } else if (option == "--trace" && argc == 8) {
     job.observer = [&](const auto& step) {
@@ -224,7 +229,8 @@ int main(int argc, char** argv) try {
       trace.finish();
     };
   } else if (!option.empty() && option != "--repeatable") {
-    throw ls::Error("'" + option + "' is none of --repeatable, --profile and --trace FILE");
+    throw ls::Error("'" + option +
+                    "' is none of --repeatable, --sharded, --profile and --trace FILE");
   }
   run(job, argv[2], argv[3]);
 } catch (const std::exception& error) {

@@ -57,6 +57,7 @@ class Trial {
     Observations seen = train([&](const Real& x, const Real& extra) {
       return bare(along(program.rows_dim, x), extra, samples_of(x));
     });
+    optim::SGD(bare.parameters(), {.lr = 0.5}).step();
     observe_state(seen, bare);
     return seen;
   }
@@ -66,9 +67,11 @@ class Trial {
     DataParallel net(clone(program), on_all_devices ? options_
                                                     : DataParallelOptions{.devices = replicas(1),
                                                                           .dim = options_.dim});
+    optim::SGD sgd(net.parameters(), {.lr = 0.5, .sharded = program.number % 2 == 1});
     std::vector seen(net.devices().size(), train([&](const Real& x, const Real& extra) {
                        return net(x, whole(extra), samples_of(x));
                      }));
+    sgd.step();
     for (std::size_t rank = 0; rank < seen.size(); ++rank) {
       observe_state(seen[rank], net.replica(rank));
     }
@@ -144,6 +147,7 @@ class Trial {
   static void observe_state(Observations& seen, const Program& trained) {
     for (const auto& [name, weight] : trained.named_parameters()) {
       if (weight.grad()) observe(seen, "the gradient of " + name, *weight.grad());
+      observe(seen, name, Real(weight));
     }
     for (const auto& [name, buffer] : trained.named_buffers()) {
       observe(seen, name, buffer.as<Float>());

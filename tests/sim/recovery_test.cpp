@@ -24,7 +24,7 @@ std::vector<std::size_t> holdings() {
 /// second, ... opportunity, until there is none left. Returns how many there were.
 template <class Failure>
 int strike_in_turn(const std::function<sim::Faults(int nth)>& fault,
-                   Seconds timeout = detail::default_timeout) {
+                   Seconds timeout = detail::default_timeout, bool sharded = false) {
   std::vector<std::vector<std::vector<float>>> weights;
   {
     TinyTraining clean(gpus({0, 1}));
@@ -36,7 +36,7 @@ int strike_in_turn(const std::function<sim::Faults(int nth)>& fault,
     for (int nth = 1;; ++nth, ++strikes) {
       INFO("step ", earlier_steps + 1, ", opportunity ", nth);
       const WithSchedule order(hostile_schedules()[nth % 4]);
-      TinyTraining training(gpus({0, 1}), timeout);
+      TinyTraining training(gpus({0, 1}), timeout, sharded);
       if (earlier_steps > 0) training.step();
       training.wait();
       {
@@ -71,6 +71,16 @@ TEST_CASE("a failure of any rank's call in any collective of a step loses nothin
     CHECK(strike_in_turn<DeviceError>(
               [call](int nth) { return sim::Faults{.failing_call = call, .nth = nth}; }) >= 2 * 7);
   }
+}
+
+TEST_CASE("a sharded step loses nothing to a lack of memory, or to a failure of any rank's call") {
+  const auto strike = []<class Failure>(const char* call) {
+    const auto fault = [call](int nth) { return sim::Faults{.failing_call = call, .nth = nth}; };
+    return strike_in_turn<Failure>(fault, detail::default_timeout, true);
+  };
+  CHECK(strike.operator()<OutOfMemory>("block") > 100);
+  CHECK(strike.operator()<DeviceError>("ncclReduceScatter") >= 2 * 2 * 3);
+  CHECK(strike.operator()<DeviceError>("ncclBroadcast") >= 2 * 2 * 10);
 }
 
 // The deadline also covers each rendezvous of the replicas, so it leaves room for a busy machine.

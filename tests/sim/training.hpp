@@ -36,8 +36,10 @@ inline const auto fashion_loss = [](auto& net, const auto& pixels, const auto& l
 
 /// The same weights and batch each time, in buckets that are small enough to be several.
 struct TinyTraining {
-  explicit TinyTraining(std::vector<Device> list, Seconds timeout = detail::default_timeout)
-      : net(seeded(), {.devices = std::move(list), .timeout = timeout, .bucket_bytes = 512}) {}
+  explicit TinyTraining(std::vector<Device> list, Seconds timeout = detail::default_timeout,
+                        bool sharded = false)
+      : net(seeded(), {.devices = std::move(list), .timeout = timeout, .bucket_bytes = 512}),
+        adam(net.parameters(), {.lr = 0.01, .sharded = sharded}) {}
 
   Tensor<float> forward() {
     adam.zero_grad();
@@ -71,7 +73,7 @@ struct TinyTraining {
   }
 
   DataParallel<TinyNet> net;
-  optim::Adam adam{net.parameters(), {.lr = 0.01}};
+  optim::Adam adam;
   Tensor<std::uint8_t> pixels = cast<std::uint8_t>(rand<float>({7, 1, 4, 4}) * 255);
   Tensor<std::int64_t> labels = tensor<std::int64_t>({3, 1, 4, 1, 5, 9, 2});
 };

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -29,8 +30,10 @@ class LOCKSTEP_VISIBLE GradientSink {
  public:
   virtual ~GradientSink() = default;
 
-  /// Returns the stored gradient, which is undefined if there is none.
+  /// Returns the stored gradient, which is undefined if there is none. One that is scattered
+  /// over the replicas is gathered first, so `has_gradient` is the cheaper question.
   virtual Array gradient() const = 0;
+  virtual bool has_gradient() const { return gradient().defined(); }
   /// Returns memory that a kernel may write the next gradient to, so that `accumulate` has nothing
   /// to copy. It is undefined if the sink offers none.
   virtual Array destination() const { return {}; }
@@ -63,8 +66,12 @@ struct AccumulateGrad final : Node, private GradientSink {
 
   /// The gradient is laid out like the value, so that an optimizer can treat both as flat.
   Shape strides{};
-  Array own_gradient{};
+  mutable Array own_gradient{};
+  /// Gathers `own_gradient`, if that was scattered when the tensor's wrapper went.
+  mutable std::function<Array()> gather_gradient{};
   GradientHealth own_health{};
+  /// The sharded optimizer that trains the tensor, if there is one.
+  std::weak_ptr<const void> sharded_by{};
   /// An external sink's memory does not follow the tensor to another device.
   std::unique_ptr<GradientSink> external_sink{};
   bool is_made_in_replica = sharded_replica() != nullptr;
@@ -76,11 +83,16 @@ struct AccumulateGrad final : Node, private GradientSink {
   std::uint64_t cloned_from = 0;  ///< The `order.index` of the leaf that this is a clone of, or 0.
 
  private:
-  Array gradient() const override { return own_gradient; }
+  Array gradient() const override {
+    if (gather_gradient) own_gradient = gather_gradient();
+    gather_gradient = nullptr;
+    return own_gradient;
+  }
+  bool has_gradient() const override { return own_gradient.defined() || gather_gradient; }
 
   void accumulate(const Array& term, bool may_keep) override {
     const auto& [shape, dtype, device] = first_result;
-    if (own_gradient.defined()) {
+    if (gradient().defined()) {
       const Array near = term.device() == device ? term : transferred(term, device);
       own_gradient.storage->begin_write();
       map_into<math::Add>(own_gradient, own_gradient, near);
@@ -95,6 +107,7 @@ struct AccumulateGrad final : Node, private GradientSink {
 
   void clear() override {
     own_gradient = {};
+    gather_gradient = nullptr;
     own_health = {};
   }
 

@@ -188,7 +188,13 @@ inline Var detach(const Var& x) {
   return result;
 }
 
+inline bool has_gradient(const Var& x) {
+  AccumulateGrad* leaf = x.leaf();
+  return leaf != nullptr && leaf->sink().has_gradient();
+}
+
 /// Returns the stored gradient of a leaf. It is undefined if there is none, or `x` is no leaf.
+/// Under a sharded optimizer this may gather it, which `has_gradient` never does.
 inline Array gradient_of(const Var& x) {
   AccumulateGrad* leaf = x.leaf();
   return leaf != nullptr ? leaf->sink().gradient() : Array{};

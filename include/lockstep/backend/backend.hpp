@@ -7,6 +7,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "lockstep/backend/kernels.hpp"
 #include "lockstep/core/aborts.hpp"
@@ -87,6 +88,12 @@ enum class Overlap : std::uint8_t {
   yes,  ///< The queues run on. Do not use or free the buffers until `Communicator::wait`.
 };
 
+/// Memory that rank `root` has, and that all other ranks are to get.
+struct Piece {
+  int root;
+  std::vector<View> buffers;  ///< A flat view, not empty, for each of this process's devices.
+};
+
 /// Runs collectives among distinct devices of one back end. Each device is a rank, numbered in the
 /// order given to `connect`; across processes, the ranks of process 0 come first.
 ///
@@ -114,6 +121,16 @@ class Communicator {
   /// CPU the sums have the bits that `all_reduce` would give; NCCL may add in another order.
   virtual void reduce_scatter(std::span<const View> outputs, std::span<const View> inputs,
                               Seconds timeout) = 0;
+  /// Does what `reduce_scatter` does where each of `blocks` is its rank's block of its buffer. It
+  /// sends half the bytes of an all-reduce, and leaves the other blocks with no meaning.
+  virtual void reduce_scatter_in_place(std::span<const View> blocks, std::span<const View> buffers,
+                                       Overlap /*overlap*/, Seconds timeout) {
+    reduce_scatter(blocks, buffers, timeout);
+  }
+  /// An all-gather in place, of pieces that have any sizes and lie anywhere in memory.
+  virtual void all_gather_pieces(std::span<const Piece> pieces, Seconds timeout) {
+    for (const Piece& piece : pieces) broadcast(piece.buffers, piece.root, timeout);
+  }
   /// Does part of the pending `Overlap::yes` collectives on the calling thread, in a back end where
   /// the host does that work. Any number of threads may call it at once.
   virtual void assist() {}

@@ -13,6 +13,21 @@
 namespace lockstep {
 namespace detail {
 
+class ProcessGroupImpl;
+
+/// Does for another process what that has asked for at a rendezvous.
+class RequestServer {
+ public:
+  virtual ~RequestServer() = default;
+
+  /// All processes call this together, with the same requests. It returns false on all if one of
+  /// them can no longer serve those.
+  virtual bool serve(ProcessGroupImpl& group, std::span<const std::vector<std::int64_t>> requests,
+                     Seconds timeout) = 0;
+  /// All processes have reached the same point, so none will ask for what was destroyed before it.
+  virtual void on_agreement() = 0;
+};
+
 /// Carries host messages between the processes that train together. Every process must make the
 /// same calls in the same order, from one thread at a time. A call that misses its deadline throws
 /// `DeviceError`, and so does every later call.
@@ -43,6 +58,8 @@ class ProcessGroupImpl {
   /// Returns the number, from 1, of a new `DataParallel` wrapper. The processes make their wrappers
   /// together, so the numbers agree.
   std::int64_t count_wrapper() { return ++wrappers_; }
+
+  std::unique_ptr<RequestServer> server;  ///< Null until a wrapper has buckets.
 
  private:
   std::int64_t wrappers_ = 0;

@@ -22,7 +22,8 @@
 namespace lockstep::detail {
 
 /// All-reduces the gradients of replicated parameters during one backward pass. The loss is already
-/// the whole batch's, so the replicas' terms are summed and never averaged.
+/// the whole batch's, so the replicas' terms are summed and never averaged. For a sharded
+/// optimizer, read reduce-scatter for all-reduce throughout: the bucket makes that choice.
 ///
 /// `on_planned` makes a `BucketReduction` for each bucket that the graph reaches. For each rank,
 /// its `ready_after` is the last task that adds to one of the bucket's gradients. Its `leaves` map
@@ -54,7 +55,7 @@ class Reducer final : public GraphTaskHooks {
       for (const auto& [slot, tasks] : reduction.leaves) {
         reduction.bucket->slot(slot).is_frozen = false;
       }
-      reduction.bucket->prepare_for_writes();
+      reduction.bucket->begin_backward();
       next_.resize(std::max<std::size_t>(next_.size(), reduction.bucket->group().size()));
     }
   }
@@ -89,6 +90,7 @@ class Reducer final : public GraphTaskHooks {
     }
     wait();
     attach_skip_flags(flags);
+    for (const BucketReduction& reduction : reductions_) reduction.bucket->end_backward();
   }
 
   /// The slots include those that only another process's graph reaches.
@@ -142,7 +144,7 @@ class Reducer final : public GraphTaskHooks {
       }
       if (has_term) bucket.slot(slot).has_gradient = true;
     }
-    bucket.all_reduce(slots, overlap);
+    bucket.reduce(slots, overlap);
     reduction.is_issued = true;
   }
 

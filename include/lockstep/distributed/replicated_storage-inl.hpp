@@ -1,10 +1,16 @@
 #pragma once
 
 #include <algorithm>
+#include <cstdint>
 #include <map>
+#include <memory>
 #include <optional>
+#include <set>
 #include <string>
+#include <utility>
+#include <vector>
 
+#include "lockstep/distributed/ownership.hpp"
 #include "lockstep/distributed/replicated_storage.hpp"
 #include "lockstep/replica/parallel_apply.hpp"
 
@@ -76,6 +82,52 @@ LOCKSTEP_INLINE void ReplicatedStorage::repair_after_abort() {
   last_abort_ = now;
 }
 
+struct ShardedWrite {
+  Ownership owners;
+  DType dtype;
+  std::vector<Array> steps;
+  std::uint64_t version;  ///< The first copy's, after the write.
+  /// The last write before an unbroken series of sharded steps. Nothing can repair that one.
+  std::optional<DependentWrite> earlier;
+};
+
+LOCKSTEP_INLINE void ReplicatedStorage::note_sharded_write(const Ownership& owners, DType dtype,
+                                                           std::vector<Array> steps,
+                                                           AbortNumber last_abort) {
+  Storage& first = *blocks_.front();
+  const std::shared_ptr<ShardedWrite> last = std::move(sharded_write_);
+  if (!steps.empty() && !group_.spans_processes() && !first.is_exposed()) {
+    const bool continues =
+        last != nullptr && last->version + 1 == first.version() && last->owners.is_same_as(owners);
+    const std::optional<DependentWrite> earlier = continues ? last->earlier : first.dependent_write;
+    sharded_write_ = std::make_shared<ShardedWrite>(
+        ShardedWrite{owners, dtype, std::move(steps), first.version(), earlier});
+  }
+  note_dependent_write(first, last_abort);
+}
+
+/// Where this cannot repair the first copy, the void write stays on its record.
+LOCKSTEP_INLINE void ReplicatedStorage::repair_sharded_write() {
+  Storage& first = *blocks_.front();
+  if (sharded_write_->version != first.version() || first.is_exposed()) return;
+  std::set<std::int64_t> counts;
+  for (const Array& steps : sharded_write_->steps) {
+    std::int64_t count = 0;
+    steps.queue().download(&count, steps.data, sizeof count);
+    counts.insert(count);
+  }
+  if (counts.size() > 1) return;
+  const Ownership& owners = sharded_write_->owners;
+  std::vector<Array> copies;
+  copies.reserve(blocks_.size());
+  for (const std::shared_ptr<Storage>& block : blocks_) {
+    copies.push_back({{block->data(), sharded_write_->dtype, owners.bounds.back(), 1}, block});
+  }
+  owners.copy_to_first(copies);
+  first.dependent_write = sharded_write_->earlier;
+  sharded_write_ = nullptr;
+}
+
 LOCKSTEP_INLINE void ReplicatedStorage::on_write(const Storage& storage, std::size_t offset,
                                                  std::size_t bytes) {
   for (const std::shared_ptr<Storage>& block : blocks_) {
@@ -95,6 +147,7 @@ LOCKSTEP_INLINE void ReplicatedStorage::on_replace(const Storage& before,
 }
 
 LOCKSTEP_INLINE void ReplicatedStorage::before_read() {
+  if (sharded_write_ != nullptr && has_void_write(*blocks_.front())) repair_sharded_write();
   if (is_first_ahead_.load(std::memory_order_relaxed)) {
     broadcast(0, CommScope::process);
     is_first_ahead_ = false;

@@ -10,6 +10,9 @@
 
 namespace lockstep::detail {
 
+struct Ownership;
+struct ShardedWrite;
+
 /// One storage on each local rank, all of which hold the same bytes. It observes them, and
 /// broadcasts a write to any one to the others.
 ///
@@ -35,6 +38,11 @@ class LOCKSTEP_VISIBLE ReplicatedStorage final
   /// Makes the copies equal again after an abort, which stops each GPU at another point: one may
   /// have made a write that another skipped. The first copy's values are kept.
   void repair_after_abort();
+  /// Call after a sharded step, which is one write, has queued its all-gather or failed to. An
+  /// abort that voids that spares what each device owns, so the first copy can be repaired, if the
+  /// replicas' counts of `steps` show that all or none took the step. Without those it is refused.
+  void note_sharded_write(const Ownership& owners, DType dtype, std::vector<Array> steps,
+                          AbortNumber last_abort);
 
   void on_write(const Storage& storage, std::size_t offset, std::size_t bytes) override;
   void on_expose(const Storage& storage) override;
@@ -47,6 +55,7 @@ class LOCKSTEP_VISIBLE ReplicatedStorage final
 
  private:
   void broadcast(int root, std::size_t offset, std::size_t bytes, CommScope scope) const;
+  void repair_sharded_write();
 
   ReplicaGroup group_;
   std::vector<std::shared_ptr<Storage>> blocks_;
@@ -54,6 +63,7 @@ class LOCKSTEP_VISIBLE ReplicatedStorage final
   std::atomic<bool> is_first_ahead_{false};  ///< The others lack a write to the first copy.
   /// The copies were known to be equal after this abort.
   AbortNumber last_abort_ = latest_abort();
+  std::shared_ptr<ShardedWrite> sharded_write_;  ///< The latest, if it can be repaired.
 };
 
 /// Returns null unless `storage` is one of a set of copies.

@@ -30,7 +30,13 @@ LOCKSTEP_INLINE ReplicatedTensor::~ReplicatedTensor() {
     if (leaf == nullptr || leaf->external_sink == nullptr) continue;
     leaf->is_orphan = rank != 0;
     if (rank == 0) {
-      leaf->own_gradient = leaf->sink().gradient();
+      const BucketSink& sink = *bucket_sink_of(*leaf);
+      if (sink.has_gradient() && sink.bucket->is_scattered()) {
+        // A destructor must not wait for other replicas.
+        leaf->gather_gradient = [sink] { return sink.gradient(); };
+      } else {
+        leaf->own_gradient = sink.gradient();
+      }
       leaf->own_health = leaf->sink().health();
     }
     leaf->external_sink = nullptr;
@@ -71,7 +77,7 @@ LOCKSTEP_INLINE void assign_buckets(std::span<ReplicatedTensor* const> parameter
     AccumulateGrad& first = *parameters[i]->copies().front().leaf();
     sink.health().is_spoiled = first.own_health.is_spoiled;
     sink.health().last_abort = first.own_health.last_abort;
-    if (first.own_gradient.defined()) sink.accumulate(first.own_gradient, false);
+    if (first.sink().has_gradient()) sink.accumulate(first.sink().gradient(), false);
     first.own_gradient = {};
     int rank = 0;
     for (const Var& copy : parameters[i]->copies()) {

@@ -77,11 +77,11 @@ LOCKSTEP_INLINE void save_parts(const std::string& path, std::vector<Part> parts
   naming_file("save_checkpoint", path, [&] {
     GatheredState gathered;
     std::vector<RandomState> random;
-    const CollectiveIo collective = collective_io_for("save_checkpoint", parts);
+    CollectiveIo collective = collective_io_for("save_checkpoint", parts);
     const auto gather = [&] {
       random = collective.all_states(random_state());
       for (const Part& part : parts) {
-        if (part.optimizer != nullptr) gather_state(*part.optimizer, gathered);
+        if (part.optimizer != nullptr) gather_state(*part.optimizer, collective, gathered);
       }
     };
     collective.write([&] { write_parts(path, parts, gathered, random); }, gather);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <set>
 #include <string>
@@ -33,7 +34,8 @@ class CollectiveIo {
 
   /// Waits for every process's GPUs, and then runs `work` on the first process only. The wait makes
   /// any abort show first, since another process may have ended that collective with stale data.
-  /// `gather`, if it is given, runs before `work` and on every process.
+  /// `gather`, if it is given, runs before `work` and on every process. It may fill `fetches` with
+  /// functions that all processes must call together, and which `work` then calls through `fetch`.
   void write(const std::function<void()>& work, const std::function<void()>& gather = {}) const {
     group_.reporting_failure([&] {
       for (const Device device : devices_) queue_of(device).synchronize();
@@ -41,7 +43,14 @@ class CollectiveIo {
     read([&] {
       if (gather) gather();
       if (group_.rank_offset() == 0) work();
+      if (fetches.empty()) return;
+      for (std::int64_t index = 0; (index = first_process_choice(-1)) >= 0;) fetches.at(index)();
     });
+  }
+
+  Array fetch(std::size_t index) const {
+    first_process_choice(static_cast<std::int64_t>(index));
+    return fetches[index]();
   }
 
   /// Runs `work` on every process.
@@ -78,7 +87,14 @@ class CollectiveIo {
     }
   }
 
+  std::vector<std::function<Array()>> fetches;
+
  private:
+  std::int64_t first_process_choice(std::int64_t own) const {
+    const std::string text = concat("a save of ", fetches.size(), " arrays of sharded state");
+    return group_.process_rendezvous({RendezvousKind::optimizer_state, text}, own).front();
+  }
+
   const char* operation_;
   ReplicaGroup group_;
   std::set<Device> devices_;  ///< The devices of the wrappers that span processes.

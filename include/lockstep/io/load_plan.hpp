@@ -14,6 +14,7 @@
 #include "lockstep/io/reader.hpp"
 #include "lockstep/io/transposed.hpp"
 #include "lockstep/optim/master_weights.hpp"
+#include "lockstep/optim/shard.hpp"
 #include "lockstep/replica/writes.hpp"
 
 namespace lockstep::detail::io {
@@ -26,6 +27,14 @@ class LoadPlan {
   /// `to` has as many elements as the stored tensor.
   void add(const StoredEntry& entry, const Array& to) {
     targets_.push_back({&entry, to});
+    bytes_ += entry.second.bytes;
+  }
+
+  /// Adds a tensor of which each of `shards` takes its range. The tensor has the shape and layout
+  /// of `weight`, and passes through the host.
+  void add_sharded(const StoredEntry& entry, const Array& weight,
+                   std::vector<std::pair<ShardRange, Array>> shards) {
+    sharded_.push_back({&entry, weight, std::move(shards)});
     bytes_ += entry.second.bytes;
   }
 
@@ -51,6 +60,10 @@ class LoadPlan {
     share(targets_.size(), [&](TensorReader& reader, std::size_t i) {
       reader.check(targets_[i].from->first, targets_[i].from->second, targets_[i].to.dtype);
     });
+    share(sharded_.size(), [&](TensorReader& reader, std::size_t i) {
+      reader.check(sharded_[i].from->first, sharded_[i].from->second,
+                   wide(sharded_[i].weight.dtype));
+    });
     share(ties_.size(), [&](TensorReader& reader, std::size_t i) {
       const auto [a, b, dtype] = ties_[i];
       reader.check(b->first, b->second, dtype);
@@ -75,6 +88,7 @@ class LoadPlan {
     share(pieces.size(), [&](TensorReader& reader, std::size_t i) {
       reader.read(pieces[i].from->second, pieces[i].first, pieces[i].to);
     });
+    for (const ShardedTarget& target : sharded_) fill_shards(target);
     for (const Target& target : targets_) note_overwritten(target.to);
     for (const Target& target : targets_) end_write(target.to);
     for (const auto& [parameter, values] : masters_) loaded_values_of(parameter) = values;
@@ -86,11 +100,33 @@ class LoadPlan {
     Array to;
     std::int64_t first = 0;  ///< The stored element that it starts with.
   };
+  struct ShardedTarget {
+    const StoredEntry* from;
+    Array weight;
+    std::vector<std::pair<ShardRange, Array>> shards;
+  };
   struct Tie {
     const StoredEntry* first;
     const StoredEntry* second;
     DType dtype;
   };
+
+  /// The file is row-major, and a shard is a range in the weight's own layout.
+  static void fill_shards(const ShardedTarget& target) {
+    const auto is_empty = [](const auto& shard) { return shard.first.count == 0; };
+    if (std::ranges::all_of(target.shards, is_empty)) return;
+    const Array whole = empty_loaded_values(target.weight);
+    TensorReader reader;
+    std::int64_t first = 0;
+    for_each_piece(whole, [&](const Array& piece) {
+      reader.read(target.from->second, std::exchange(first, first + piece.numel()), piece);
+    });
+    Staging staging;
+    for (const auto& [range, array] : target.shards) {
+      array.storage->begin_write();
+      staging.deliver(array, shard_of(whole, range));
+    }
+  }
 
   /// Runs `count` jobs, those of a large file on a few threads: one core copies more slowly than
   /// memory or a fast disk can.
@@ -122,6 +158,7 @@ class LoadPlan {
   }
 
   std::vector<Target> targets_;
+  std::vector<ShardedTarget> sharded_;
   std::vector<Tie> ties_;
   std::vector<std::pair<Var, Array>> masters_;  ///< Parameters, each with its loaded values.
   std::int64_t bytes_ = 0;

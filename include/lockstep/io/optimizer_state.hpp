@@ -3,12 +3,15 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "lockstep/distributed/scattered_gradients.hpp"
+#include "lockstep/io/collective_io.hpp"
 #include "lockstep/io/match.hpp"
 #include "lockstep/io/writer.hpp"
 #include "lockstep/optim/optimizer_core.hpp"
@@ -42,22 +45,51 @@ void for_each_array(const UpdateMethod& method, ShardState& state, Visit visit) 
   visit("master", state.master);
 }
 
-/// The state of whole parameters, which is all that a file knows. It has no entry for a parameter
-/// that has taken no step.
-using GatheredState = std::map<const ParamState*, ShardState>;
+/// The state of one whole parameter, which is all that a file knows.
+struct WholeState {
+  ShardState held;  ///< The arrays that exist as wholes.
+  /// The others, by name. Each is gathered on the host when the file comes to it.
+  std::vector<std::pair<std::string, std::function<Array()>>> sharded{};
+};
+
+/// It has no entry for a parameter that has taken no step.
+using GatheredState = std::map<const ParamState*, WholeState>;
+
+inline WholeState sharded_state(const UpdateMethod& method, const ParamState& member,
+                                CollectiveIo& collective) {
+  WholeState state{ShardState{{}, member.shards.front().steps}};
+  const auto add = [&](const std::string& name, std::size_t index) {
+    if (!has_state_array(member.shards, index)) return;
+    state.sharded.emplace_back(name, [&collective, number = collective.fetches.size()] {
+      return collective.fetch(number);
+    });
+    collective.fetches.emplace_back([&member, index] {
+      return gather_on_host(member.parameter.array(), member.shards, member.owners, index);
+    });
+  };
+  for (std::size_t i = 0; i < method.state_names().size(); ++i) add(method.state_names()[i], i);
+  add("master", master_index);
+  return state;
+}
 
 /// Adds an optimizer's state to `gathered`. Every process calls this, not only the one that writes,
-/// so that shards may be fetched from other processes here.
-inline void gather_state(OptimizerCore& core, GatheredState& gathered) {
+/// since that one may need the others' shards.
+inline void gather_state(OptimizerCore& core, CollectiveIo& collective, GatheredState& gathered) {
   for (ParameterGroup& group : core.groups) {
     for (ParamState& member : group.members) {
       if (member.shards.empty()) continue;
       if (member.shards.front().master.defined()) {
         // This brings the master weights up to date with any write since the last step.
         before_read(member.parameter.array());
-        member.prepare(copies_of(member.parameter), core.partition, 0);
+        if (core.is_sharded) {
+          member.refresh_masters(copies_of(member.parameter));
+        } else {
+          member.prepare(copies_of(member.parameter), core.partition, 0);
+        }
       }
-      gathered[&member] = member.gather();
+      gathered[&member] = member.owners.is_sharded()
+                              ? sharded_state(*core.method, member, collective)
+                              : WholeState{member.gather()};
     }
   }
 }
@@ -85,9 +117,14 @@ inline void save_optimizer(TensorWriter& writer, const std::string& label,
       }
       const auto state = gathered.find(&member);
       if (state == gathered.end()) continue;
-      for_each_array(*core.method, state->second, [&](const std::string& name, const Array& array) {
-        if (array.defined()) writer.add(concat(label, ".", key, ".", name), array);
-      });
+      for_each_array(*core.method, state->second.held,
+                     [&](const std::string& name, const Array& array) {
+                       if (array.defined()) writer.add(concat(label, ".", key, ".", name), array);
+                     });
+      for (const auto& [name, fetch] : state->second.sharded) {
+        writer.add(concat(label, ".", key, ".", name), wide(member.parameter.dtype()),
+                   member.parameter.shape(), fetch);
+      }
     }
   }
 }
@@ -124,7 +161,10 @@ class OptimizerLoad {
         // The plan has written the weights too, and the saved master weights belong to that
         // version.
         if (AccumulateGrad* leaf = member.parameter.leaf()) leaf->loaded_values.reset();
-        member.shards[0].master_version = member.parameter.array().storage->version();
+        const std::vector<Var> copies = copies_of(member.parameter);
+        for (ShardState& shard : member.shards) {
+          shard.master_version = copies[shard.range.rank].array().storage->version();
+        }
       }
     }
     core_->groups = std::move(groups_);
@@ -201,34 +241,58 @@ class OptimizerLoad {
     plan.restart_master(parameter, &*entry);
   }
 
-  /// Plans to load the state as one whole shard on the first copy's device, into that shard's old
-  /// memory if there is any. The next step copies it to the other replicas, so a resumed run never
-  /// holds more memory than a fresh one.
+  /// Plans to load the state into the old shards' memory where there is any, so that a resumed run
+  /// never holds more than a fresh one. A sharded parameter's state goes straight to its owners.
+  /// Any other becomes one whole shard, which the next step copies or divides: on the first copy's
+  /// device, or for a sharded optimizer on the host.
   void plan_state(const StoredTensors& stored, const std::string& prefix, ParamState& member,
                   LoadPlan& plan) const {
     const Array& weight = member.parameter.array();
-    member.shards.resize(stored.contains(prefix + "step") ? 1 : 0);
-    if (member.shards.empty()) return;
-    ShardState& state = member.shards[0];
-    const ShardRange whole{0, 0, weight.numel()};
-    if (state.range != whole) state = ShardState{whole};
-    for_each_array(*core_->method, state, [&](const std::string& name, Array& array) {
-      const auto entry = stored.find(prefix + name);
-      if (entry == stored.end() ||
-          (&array == &state.master && !is_reduced_precision(weight.dtype))) {
-        array = {};
-        return;
+    const bool has_state = stored.contains(prefix + "step");
+    member.owners = has_state && core_->is_sharded ? ownership_of(member.parameter) : Ownership{};
+    if (!has_state) return member.shards.clear();
+    const bool is_sharded = member.owners.is_sharded();
+    const bool stays_on_host = core_->is_sharded && !is_sharded;
+    const std::vector<ShardRange> ranges =
+        is_sharded ? owned_ranges(member.owners) : whole_copies(weight.numel(), 1);
+    const std::vector<Var> copies = copies_of(member.parameter);
+    member.shards.resize(ranges.size());
+    std::map<const StoredEntry*, std::vector<std::pair<ShardRange, Array>>> divided;
+    for (const ShardRange& range : ranges) {
+      ShardState& state = member.shards[range.rank];
+      const Device device = copies[range.rank].device();
+      if (state.range != range || !state.steps.defined() || state.steps.device() != device ||
+          state.steps.storage->is_borrowed()) {
+        state = ShardState{range};
       }
-      if (!array.defined() || array.device() != weight.device()) {
-        array = &array == &state.steps ? empty_array({}, DType::int64, weight.device())
-                                       : empty_array_like(weight, wide(weight.dtype));
-      }
-      const std::string difference = misfit(entry->second, array);
-      if (!difference.empty()) {
-        fail_damaged(concat("'", entry->first, "' does not fit", difference));
-      }
-      plan.add(*entry, array);
-    });
+      const bool is_new_on_host = stays_on_host && !state.steps.defined();
+      for_each_array(*core_->method, state, [&](const std::string& name, Array& array) {
+        const auto entry = stored.find(prefix + name);
+        if (entry == stored.end() ||
+            (&array == &state.master && !is_reduced_precision(weight.dtype))) {
+          array = {};
+          return;
+        }
+        const bool is_count = &array == &state.steps;
+        const Array whole = is_count ? relabelled(weight, {}) : weight;
+        const DType dtype = is_count ? DType::int64 : wide(weight.dtype);
+        if (!array.defined()) {
+          const Array model = is_count ? whole : shard_of(weight, range);
+          array = is_new_on_host
+                      ? empty_on_host(model, dtype)
+                      : empty_array(model.shape, dense_strides_like(model), dtype, device);
+        }
+        Array expected = whole;
+        expected.dtype = dtype;
+        const std::string difference = misfit(entry->second, expected);
+        if (!difference.empty()) {
+          fail_damaged(concat("'", entry->first, "' does not fit", difference));
+        }
+        if (is_count || !is_sharded) return plan.add(*entry, array);
+        divided[&*entry].emplace_back(range, array);
+      });
+    }
+    for (auto& [entry, shards] : divided) plan.add_sharded(*entry, weight, std::move(shards));
     checked_steps(prefix + "step", TensorReader().integer(stored.at(prefix + "step")));
   }
 

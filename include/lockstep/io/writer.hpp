@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 #include <utility>
@@ -22,16 +23,21 @@ class TensorWriter {
   State& metadata() { return header_.metadata; }
 
   void add(const std::string& name, const Array& values) {
+    before_read(values);
+    refuse_void_write(*values.storage);
+    add(name, values.dtype, values.shape, [values] { return values; });
+  }
+
+  /// Adds an array that exists only while it is written. `fetch` is called once.
+  void add(const std::string& name, DType dtype, const Shape& shape, std::function<Array()> fetch) {
     if (name == metadata_key || header_.tensors.contains(name)) {
       fail<CheckpointError>("the key '", name, "' is taken; give the tensor another name");
     }
-    refuse_void_write(*values.storage);
-    before_read(values);
     StoredTensor& stored = header_.tensors[name];
-    stored.type = &stored_type(values.dtype);
-    stored.shape = values.shape;
-    stored.bytes = values.numel() * static_cast<std::int64_t>(size_of(values.dtype));
-    sources_.push_back({&stored, values});
+    stored.type = &stored_type(dtype);
+    stored.shape = shape;
+    stored.bytes = shape.numel() * static_cast<std::int64_t>(size_of(dtype));
+    sources_.push_back({&stored, std::move(fetch)});
   }
 
   /// A sealed file is a checkpoint, with a version and checksums.
@@ -62,7 +68,7 @@ class TensorWriter {
  private:
   struct Source {
     StoredTensor* stored;
-    Array values;
+    std::function<Array()> fetch;
   };
 
   /// The widest elements go first, which aligns every tensor for readers that map the file.
@@ -82,7 +88,7 @@ class TensorWriter {
   void write_values(Replacement& file, std::int64_t data, const Source& source, bool is_sealed) {
     Checksum sum;
     std::int64_t offset = data + source.stored->begin;
-    for_each_piece(source.values, [&](const Array& piece) {
+    for_each_piece(source.fetch(), [&](const Array& piece) {
       const View host = staging_.fetch(piece);
       const std::size_t bytes = extent_bytes(host);
       if (is_sealed) sum.add(host.data, bytes);

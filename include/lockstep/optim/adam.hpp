@@ -49,6 +49,7 @@ struct AdamOptions {
   /// Skips the step on all replicas if a gradient has a NaN or an infinity. To find that out,
   /// `step()` waits for the device.
   bool skip_nonfinite = false;
+  bool sharded = false;  ///< Divides the state among the replicas, as in `SGDOptions`.
 };
 
 struct AdamWOptions {
@@ -59,6 +60,7 @@ struct AdamWOptions {
   bool amsgrad = false;
   bool maximize = false;
   bool skip_nonfinite = false;
+  bool sharded = false;  ///< Divides the state among the replicas, as in `SGDOptions`.
 };
 
 /// An option that a group leaves out has the value that the optimizer was given.
@@ -98,7 +100,7 @@ class Adam : public Optimizer {
   Adam(const char* name, bool decouples_decay, const ParameterList& parameters,
        const AdamOptions& options)
       : Optimizer(name, std::make_shared<detail::AdamMethod>(decouples_decay),
-                  options.skip_nonfinite),
+                  options.skip_nonfinite, options.sharded),
         defaults_(options) {
     add_group(parameters);
   }
@@ -113,7 +115,7 @@ class AdamW : public Adam {
   explicit AdamW(const ParameterList& parameters, const AdamWOptions& options = {})
       : Adam("AdamW", true, parameters,
              {options.lr, options.betas, options.eps, options.weight_decay, options.amsgrad,
-              options.maximize, options.skip_nonfinite}) {}
+              options.maximize, options.skip_nonfinite, options.sharded}) {}
 };
 
 }  // namespace lockstep::optim

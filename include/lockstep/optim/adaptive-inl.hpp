@@ -79,7 +79,8 @@ inline void add_adaptive_group(const optim::Optimizer& optimizer, const Paramete
 namespace lockstep::optim {
 
 LOCKSTEP_INLINE RMSprop::RMSprop(const ParameterList& parameters, const RMSpropOptions& options)
-    : Optimizer("RMSprop", std::make_shared<detail::RmspropMethod>(), options.skip_nonfinite),
+    : Optimizer("RMSprop", std::make_shared<detail::RmspropMethod>(), options.skip_nonfinite,
+                options.sharded),
       defaults_(options) {
   add_group(parameters);
 }
@@ -98,7 +99,8 @@ LOCKSTEP_INLINE void RMSprop::add_group(const ParameterList& parameters,
 }
 
 LOCKSTEP_INLINE Adagrad::Adagrad(const ParameterList& parameters, const AdagradOptions& options)
-    : Optimizer("Adagrad", std::make_shared<detail::AdagradMethod>(), options.skip_nonfinite),
+    : Optimizer("Adagrad", std::make_shared<detail::AdagradMethod>(), options.skip_nonfinite,
+                options.sharded),
       defaults_(options) {
   add_group(parameters);
 }
@@ -117,7 +119,8 @@ LOCKSTEP_INLINE void Adagrad::add_group(const ParameterList& parameters,
 }
 
 LOCKSTEP_INLINE Adadelta::Adadelta(const ParameterList& parameters, const AdadeltaOptions& options)
-    : Optimizer("Adadelta", std::make_shared<detail::AdadeltaMethod>(), options.skip_nonfinite),
+    : Optimizer("Adadelta", std::make_shared<detail::AdadeltaMethod>(), options.skip_nonfinite,
+                options.sharded),
       defaults_(options) {
   add_group(parameters);
 }

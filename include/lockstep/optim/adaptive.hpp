@@ -18,6 +18,7 @@ struct RMSpropOptions {
   bool centered = false;  ///< Divides by the gradient's deviation from its running mean.
   bool maximize = false;
   bool skip_nonfinite = false;
+  bool sharded = false;  ///< Divides the state among the replicas, as in `SGDOptions`.
 };
 
 struct RMSpropGroupOptions {
@@ -48,6 +49,7 @@ struct AdagradOptions {
   double eps = 1e-10;
   bool maximize = false;
   bool skip_nonfinite = false;
+  bool sharded = false;  ///< Divides the state among the replicas, as in `SGDOptions`.
 };
 
 struct AdagradGroupOptions {
@@ -76,6 +78,7 @@ struct AdadeltaOptions {
   double weight_decay = 0;
   bool maximize = false;
   bool skip_nonfinite = false;
+  bool sharded = false;  ///< Divides the state among the replicas, as in `SGDOptions`.
 };
 
 struct AdadeltaGroupOptions {

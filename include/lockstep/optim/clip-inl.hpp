@@ -1,9 +1,14 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
+#include <string>
+#include <string_view>
+#include <utility>
 #include <vector>
 
 #include "lockstep/backend/tensor_table.hpp"
+#include "lockstep/distributed/scattered_gradients.hpp"
 #include "lockstep/optim/clip.hpp"
 
 namespace lockstep {
@@ -25,30 +30,63 @@ LOCKSTEP_INLINE void refuse_spoiled(const char* operation, const Var& parameter)
   }
 }
 
-LOCKSTEP_INLINE Array squared_gradient_norm(const std::vector<Var>& parameters) {
+/// Processes that have come for the same `purpose` add up their shards' squares. A process that has
+/// come alone gets the whole gradients.
+inline Array squared_norm_for(const std::vector<Var>& parameters, std::string_view purpose) {
+  // All that can run out of memory comes before the processes commit to an all-reduce.
+  const std::vector<std::vector<Var>> lists = scattered_by_mesh(parameters);
+  std::vector<std::vector<Array>> terms;
+  terms.reserve(lists.size());
+  for (const std::vector<Var>& list : lists) terms.push_back(owned_squares(list));
+  agree_or_gather(parameters, purpose);
+  std::vector<Array> squares;
+  for (std::size_t i = 0; i < lists.size(); ++i) {
+    std::vector<Var> left = lists[i];
+    if (std::erase_if(left, std::not_fn(has_scattered_gradient)) == lists[i].size()) continue;
+    if (left.size() != lists[i].size()) terms[i] = owned_squares(left);
+    const ReplicaGroup group = replica_group_of(left.front());
+    group.mesh().all_reduce(terms[i], Overlap::no, group.timeout());
+    squares.push_back(terms[i].front());
+  }
   std::vector<Array> gradients;
   for (const Var& parameter : parameters) {
-    before_read(gradient_of(parameter));
-    gradients.push_back(gradient_of(parameter));
+    if (!has_scattered_gradient(parameter))
+      before_read(gradients.emplace_back(gradient_of(parameter)));
   }
-  std::vector<Array> squares;
   for (const TensorTable& table : tables_by_device(gradients)) {
     const Array& square = squares.emplace_back(empty_array({}, DType::float64, table.device()));
     square.queue().sum_squares(square, table.list());
   }
-  const Array& total = squares.front();
+  const Device device = parameters.front().device();
+  Array total =
+      squares.front().device() == device ? squares.front() : transferred(squares.front(), device);
   for (std::size_t i = 1; i < squares.size(); ++i) {
-    map_into<math::Add>(total, total, transferred(squares[i], total.device()));
+    map_into<math::Add>(total, total, transferred(squares[i], device));
   }
   return total;
 }
 
-LOCKSTEP_INLINE std::vector<Array> summed_gradients(const std::vector<Var>& parameters) {
+LOCKSTEP_INLINE Array squared_gradient_norm(const std::vector<Var>& parameters) {
+  return squared_norm_for(parameters, "the gradients' norm");
+}
+
+/// Does what `summed_gradients` does, once the processes have agreed.
+inline std::vector<Array> held_sums(const std::vector<Var>& parameters) {
   std::vector<Array> gradients;
   for (const Var& parameter : parameters) {
-    for (const Var& copy : copies_of(parameter)) gradients.push_back(gradient_of(copy));
+    const std::vector<Var> copies = copies_of(parameter);
+    const bool is_scattered = has_scattered_gradient(parameter);
+    for (int rank = 0; rank < std::ssize(copies); ++rank) {
+      Array sum = is_scattered ? owned_gradient(parameter, rank) : gradient_of(copies[rank]);
+      if (!is_scattered || sum.numel() > 0) gradients.push_back(std::move(sum));
+    }
   }
   return gradients;
+}
+
+LOCKSTEP_INLINE std::vector<Array> summed_gradients(const std::vector<Var>& parameters) {
+  agree_or_gather(parameters, "a scaling of the gradients");
+  return held_sums(parameters);
 }
 
 }  // namespace detail
@@ -63,13 +101,14 @@ LOCKSTEP_INLINE GradientNorm clip_grad_norm(const ParameterList& parameters, dou
   std::vector<detail::Var> reached;
   for (const detail::Var& parameter : parameters) {
     detail::refuse_spoiled("clip_grad_norm", parameter);
-    if (detail::gradient_of(parameter).defined()) reached.push_back(parameter);
+    if (detail::has_gradient(parameter)) reached.push_back(parameter);
   }
+  const std::string purpose = detail::concat("clip_grad_norm to ", detail::all_digits(max_norm));
   const Array norm = reached.empty() ? detail::full_array({}, 0, DType::float64, Device())
-                                     : detail::squared_gradient_norm(reached);
+                                     : detail::squared_norm_for(reached, purpose);
   detail::map_into<math::Sqrt>(norm, norm);
 
-  const std::vector<Array> gradients = detail::summed_gradients(reached);
+  const std::vector<Array> gradients = detail::held_sums(reached);
   // Every device gets its table and a copy of the one norm before the first gradient is scaled, so
   // that running out of memory changes none of them.
   const std::vector<detail::TensorTable> tables = detail::tables_by_device(gradients);
@@ -92,17 +131,20 @@ LOCKSTEP_INLINE void clip_grad_value(const ParameterList& parameters, detail::Sc
   if (!(bound >= 0)) {
     detail::fail("clip_grad_value: clip_value is ", bound, "; it must be 0 or more");
   }
+  std::vector<detail::Var> reached;
   for (const detail::Var& parameter : parameters) {
     detail::refuse_spoiled("clip_grad_value", parameter);
+    if (detail::has_gradient(parameter)) reached.push_back(parameter);
   }
-  for (const detail::Var& parameter : parameters) {
-    if (!detail::gradient_of(parameter).defined()) continue;
-    detail::before_read(detail::gradient_of(parameter));
-    for (const detail::Var& copy : detail::copies_of(parameter)) {
-      const detail::Array gradient = detail::gradient_of(copy);
-      gradient.storage->begin_write();
-      detail::map_into<detail::math::Clamp>(gradient, gradient, detail::Scalar(-bound), clip_value);
-    }
+  detail::agree_or_gather(reached,
+                          detail::concat("clip_grad_value to ", detail::all_digits(bound)));
+  for (const detail::Var& parameter : reached) {
+    if (!detail::has_scattered_gradient(parameter))
+      detail::before_read(detail::gradient_of(parameter));
+  }
+  for (const detail::Array& gradient : detail::held_sums(reached)) {
+    gradient.storage->begin_write();
+    detail::map_into<detail::math::Clamp>(gradient, gradient, detail::Scalar(-bound), clip_value);
   }
 }
 

@@ -13,11 +13,13 @@ namespace detail {
 void refuse_spoiled(const char* operation, const Var& parameter);
 
 /// Returns the sum of the squares of all the gradients, as a double on the first parameter's
-/// device. There must be at least one parameter, and each must have a gradient.
+/// device. There must be at least one parameter, and each must have a gradient. Under a
+/// sharded optimizer it takes one all-reduce of a number.
 Array squared_gradient_norm(const std::vector<Var>& parameters);
 
 /// Returns the arrays, on all of this process's devices, that hold the parameters' summed
-/// gradients. Whatever scales the gradients must scale each of these once.
+/// gradients. Whatever scales the gradients must scale each of these once. Under a
+/// sharded optimizer they are the shards, so a device or a whole process may have none.
 std::vector<Array> summed_gradients(const std::vector<Var>& parameters);
 
 }  // namespace detail

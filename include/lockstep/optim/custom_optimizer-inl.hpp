@@ -58,6 +58,10 @@ class CustomMethod final : public UpdateMethod {
     for (const auto& [weight, gradient, state] : shards) {
       const Array steps = empty_array_like(state->steps, DType::int64);
       map_into<math::Add>(steps, state->steps, Scalar(1));
+      if (is_elementwise_ && weight.numel() == 0) {
+        commit(state->steps, steps, skips_count);
+        continue;
+      }
       std::vector<Array> targets = state->arrays;
       targets.push_back(state->master.defined() ? state->master : weight);
       UpdateOperands operands{name.c_str(),         &settings,
@@ -139,7 +143,7 @@ LOCKSTEP_INLINE CustomOptimizer::CustomOptimizer(
     std::function<bool(detail::UpdateOperands&)> update)
     : Optimizer("",
                 std::make_shared<detail::CustomMethod>(name, defaults, options, std::move(update)),
-                options.skip_nonfinite) {
+                options.skip_nonfinite, options.sharded) {
   detail::OptimizerCore& core = *detail::core_of(*this);
   core.name = static_cast<const detail::CustomMethod&>(*core.method).name.c_str();
   if (!defaults.contains("lr")) {

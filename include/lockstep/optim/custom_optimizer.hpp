@@ -76,6 +76,8 @@ struct CustomOptimizerOptions {
   /// The function then gets one-dimensional tensors, which may be any stretch of a parameter.
   bool is_elementwise = false;
   bool skip_nonfinite = false;  ///< As in `SGDOptions`.
+  /// Divides the state among the replicas, as in `SGDOptions`. It needs `is_elementwise`.
+  bool sharded = false;
 };
 
 /// An optimizer whose arithmetic is a function of the user's, written with tensor operations. It

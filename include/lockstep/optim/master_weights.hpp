@@ -30,14 +30,18 @@ inline std::optional<Array>& loaded_values_of(const Var& parameter) {
   return copies_of(parameter).front().leaf()->loaded_values;
 }
 
-/// Allocates host memory for the loaded values of `weight`. It bypasses the CPU devices'
+/// Allocates host memory with the shape and layout of `model`. It bypasses the CPU devices'
 /// allocators, whose caches would hold on to a whole model's worth after the first step.
-inline Array empty_loaded_values(const Array& weight) {
-  const DType dtype = wide(weight.dtype);
-  const auto bytes = static_cast<std::size_t>(weight.numel()) * size_of(dtype);
+inline Array empty_on_host(const View& model, DType dtype) {
+  const auto bytes = static_cast<std::size_t>(model.numel()) * size_of(dtype);
   auto storage = std::make_shared<Storage>(Device(), ::operator new(bytes), bytes,
                                            [](void* data) { ::operator delete(data); });
-  return {{storage->data(), dtype, weight.shape, dense_strides_like(weight)}, std::move(storage)};
+  return {{storage->data(), dtype, model.shape, dense_strides_like(model)}, std::move(storage)};
+}
+
+/// Allocates host memory for the loaded values of `weight`.
+inline Array empty_loaded_values(const Array& weight) {
+  return empty_on_host(weight, wide(weight.dtype));
 }
 
 }  // namespace lockstep::detail

@@ -10,7 +10,8 @@
 // groups. A group has `Settings` (settings.hpp), and a `ParamState` (param_state.hpp) for each
 // parameter, with the state of each of its shards (shard.hpp). By default a shard is one replica's
 // whole copy. Backward has already summed the gradients over the replicas, so all replicas apply
-// the same update and stay equal without a broadcast.
+// the same update and stay equal without a broadcast. Under `.sharded` a shard is what one device
+// owns (distributed/ownership.hpp), and an all-gather of the weights ends the step.
 //
 // `step()` checks the gradients and allocates all missing state. A `Step` (step.hpp) then hands
 // each device's shards to the `UpdateMethod` (update_method.hpp), which does the arithmetic. A new
@@ -57,11 +58,12 @@ class Optimizer {
 
  protected:
   Optimizer(const char* name, std::shared_ptr<const detail::UpdateMethod> method,
-            bool skip_nonfinite)
+            bool skip_nonfinite, bool sharded = false)
       : core_(std::make_shared<detail::OptimizerCore>()) {
     core_->name = name;
     core_->method = std::move(method);
     core_->skips_nonfinite = skip_nonfinite;
+    core_->is_sharded = sharded;
   }
 
  private:

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <memory>
 #include <optional>
 #include <set>
 #include <string>
@@ -34,7 +35,7 @@ inline std::optional<Step> plan_step(OptimizerCore& core) {
   for (const ParameterGroup& group : core.groups) {
     for (const ParamState& member : group.members) {
       refuse_spoiled("step", member.parameter);
-      if (gradient_of(member.parameter).defined()) reached.push_back(member.parameter);
+      if (has_gradient(member.parameter)) reached.push_back(member.parameter);
     }
   }
   if (core.skips_nonfinite && !reached.empty()) {
@@ -42,10 +43,11 @@ inline std::optional<Step> plan_step(OptimizerCore& core) {
     read_values(squared_gradient_norm(reached), &square);
     if (!std::isfinite(square)) return std::nullopt;
   }
-  Step launches(core.method, core.partition);
+  Step launches(core.method, core.partition, core.is_sharded);
   for (ParameterGroup& group : core.groups) {
     for (ParamState& member : group.members) {
-      if (gradient_of(member.parameter).defined()) launches.add(group.settings, member);
+      if (core.is_sharded) mark_sharded(member.parameter, core.life);
+      if (has_gradient(member.parameter)) launches.add(group.settings, member);
     }
   }
   return launches;
@@ -64,12 +66,11 @@ LOCKSTEP_INLINE ReplicaGroup group_across_processes(const OptimizerCore& core) {
 /// Returns the text that the processes compare before a step, and that the error shows if they
 /// differ.
 inline std::string describe_step(const OptimizerCore& core, bool is_taken) {
-  std::string text = concat(is_taken ? "a step of " : "a skipped step of ", core.name);
+  std::string text = concat(is_taken ? "a step of " : "a skipped step of ",
+                            core.is_sharded ? "a sharded " : "", core.name);
   for (const ParameterGroup& group : core.groups) {
-    const auto has_gradient = [](const ParamState& member) {
-      return gradient_of(member.parameter).defined();
-    };
-    text += concat(" (", std::ranges::count_if(group.members, has_gradient), " gradients, ",
+    const auto is_reached = [](const ParamState& member) { return has_gradient(member.parameter); };
+    text += concat(" (", std::ranges::count_if(group.members, is_reached), " gradients, ",
                    describe_settings(group.settings), ")");
   }
   return text;
@@ -107,13 +108,18 @@ inline void check_trainable(const char* name, const Var& parameter) {
   }
 }
 
-LOCKSTEP_INLINE OptimizerCore::OptimizerCore() = default;
+LOCKSTEP_INLINE OptimizerCore::OptimizerCore() : life(std::make_shared<char>()) {}
 LOCKSTEP_INLINE OptimizerCore::~OptimizerCore() = default;
 
 LOCKSTEP_INLINE void OptimizerCore::add_group(const ParameterList& parameters,
                                               const Settings& settings) {
   if (parameters.empty()) {
     fail(name, ": the list of parameters is empty; pass module.parameters()");
+  }
+  if (is_sharded && !method->is_elementwise()) {
+    fail(name, ": .sharded gives each replica a range of a parameter's elements, but this ",
+         "optimizer needs whole tensors; set .is_elementwise if it updates each element alone, ",
+         "or leave out .sharded");
   }
   std::set<const Variable*> known;
   for (const ParameterGroup& group : groups) {
@@ -129,6 +135,9 @@ LOCKSTEP_INLINE void OptimizerCore::add_group(const ParameterList& parameters,
     group.members.push_back({.parameter = parameter});
   }
   groups.push_back(std::move(group));
+  for (const Var& parameter : parameters) {
+    if (is_sharded) mark_sharded(parameter, life);
+  }
   if (skips_nonfinite && statistics_copies == nullptr) statistics_copies = keep_statistics_copies();
 }
 
@@ -151,6 +160,7 @@ LOCKSTEP_INLINE bool OptimizerCore::step() {
   } else if (launches) {
     launches->run(random);
   }
+  if (launches) launches->all_gather_weights();
   if (skips_nonfinite) settle_forward_passes(*this, launches.has_value());
   return launches.has_value();
 }

@@ -46,6 +46,9 @@ struct OptimizerCore {
   const char* name = "";  ///< The class's name, for messages and checkpoints.
   std::shared_ptr<const UpdateMethod> method{};
   Partition partition = whole_copies;
+  bool is_sharded = false;  ///< A replicated parameter's shards then follow its bucket's blocks.
+  std::shared_ptr<const void>
+      life;  ///< Sharded parameters watch it, to learn of the optimizer's end.
   bool skips_nonfinite = false;
   /// Set when a step has failed halfway in a process group, and until a checkpoint is loaded.
   bool processes_may_differ = false;

@@ -10,6 +10,7 @@
 #include "lockstep/distributed/replicated_tensor.hpp"
 #include "lockstep/optim/master_weights.hpp"
 #include "lockstep/optim/shard.hpp"
+#include "lockstep/optim/sharded_state.hpp"
 
 namespace lockstep::detail {
 
@@ -19,21 +20,26 @@ struct ParamState {
   std::vector<ShardState> shards{};         ///< Empty before the first step.
   AbortNumber last_abort = latest_abort();  ///< The shards were known to agree after this one.
   bool has_failed_step = false;  ///< A step has thrown, and may have reached only some shards.
+  Ownership owners{};            ///< How the shards divide the parameter, if it is sharded.
 
   /// Gives each shard its step count, its first `state_count` arrays and, if it needs them, master
-  /// weights. If the parameter was moved, wrapped or written since the last call, the state
-  /// follows.
-  void prepare(const std::vector<Var>& copies, Partition partition, std::size_t state_count) {
+  /// weights. The shards follow `wanted` if that is sharded, and otherwise `partition`. If the
+  /// parameter was moved, wrapped or written since the last call, the state follows.
+  void prepare(const std::vector<Var>& copies, Partition partition, std::size_t state_count,
+               const Ownership& wanted = {}) {
     const AbortNumber now = latest_abort();
     // An abort or an exception may have stopped a step on some devices only. The first copy's state
-    // then replaces the others', as its weights do.
-    const bool may_differ = has_failed_step || (now != last_abort && copies.size() > 1 &&
-                                                parameter.array().queue().void_from(last_abort));
+    // then replaces the others', as its weights do, unless it is only a part of the whole.
+    const bool may_differ = !owners.is_sharded() &&
+                            (has_failed_step || (now != last_abort && copies.size() > 1 &&
+                                                 parameter.array().queue().void_from(last_abort)));
     const std::vector<ShardRange> ranges =
-        partition(parameter.numel(), static_cast<int>(copies.size()));
-    const bool has_master = is_reduced_precision(parameter.dtype());
-    const bool is_written = has_master && may_be_written(copies);
+        wanted.is_sharded() ? owned_ranges(wanted)
+                            : partition(parameter.numel(), static_cast<int>(copies.size()));
+    const bool is_written = is_reduced_precision(parameter.dtype()) && may_be_written(copies);
+    if (owners.group.spans_processes() && !owners.is_same_as(wanted)) bring_to_host();
     if (may_differ || !is_placed_on(copies, ranges)) place_on(copies, ranges);
+    owners = wanted;
     last_abort = now;
     has_failed_step = false;
     for (ShardState& shard : shards) {
@@ -45,15 +51,13 @@ struct ParamState {
         shard.arrays[i] = empty_array_like(shard_of(copy, shard.range), wide(copy.dtype));
         copy.queue().fill(shard.arrays[i], 0);
       }
-      if (!has_master) continue;
-      refresh_master(shard, may_differ ? copies.front().array() : copy, is_written);
     }
-    if (!has_master) return;
-    // This comes last, so that a call that runs out of memory can be repeated.
-    for (ShardState& shard : shards) {
-      shard.master_version = copies[shard.range.rank].array().storage->version();
-    }
-    if (AccumulateGrad* leaf = parameter.leaf()) leaf->loaded_values.reset();
+    if (is_reduced_precision(parameter.dtype())) refresh_masters(copies, is_written, may_differ);
+  }
+
+  /// Brings the master weights up to date with any write, and leaves the shards where they are.
+  void refresh_masters(const std::vector<Var>& copies) {
+    refresh_masters(copies, may_be_written(copies), false);
   }
 
   /// Returns the state of the whole parameter, of which there must be some. If the first shard is
@@ -64,14 +68,44 @@ struct ParamState {
   }
 
  private:
+  /// The shards lack what other processes own, so each process gets the whole state, on its host.
+  void bring_to_host() {
+    if (!shards.front().steps.defined()) return;
+    const Array& weight = parameter.array();
+    ShardState whole{{0, 0, weight.numel()}, empty_on_host(shards.front().steps, DType::int64)};
+    copy_array(whole.steps, shards.front().steps);
+    for (std::size_t i = 0; i < shards.front().arrays.size(); ++i) {
+      whole.arrays.push_back(gather_on_host(weight, shards, owners, i));
+    }
+    whole.master = gather_on_host(weight, shards, owners, master_index);
+    whole.master_version = shards.front().master_version;
+    shards = std::vector{whole};
+    owners = Ownership{};
+  }
+
+  /// A shard whose replica is gone, or any under `follows_first`, goes by the first copy.
+  void refresh_masters(const std::vector<Var>& copies, bool is_written, bool follows_first) {
+    const auto copy_for = [&](const ShardState& shard) -> const Array& {
+      return copies[shard.range.rank < std::ssize(copies) ? shard.range.rank : 0].array();
+    };
+    for (ShardState& shard : shards) {
+      refresh_master(shard, follows_first ? copies.front().array() : copy_for(shard), is_written);
+    }
+    // This comes last, so that a call that runs out of memory can be repeated.
+    for (ShardState& shard : shards) shard.master_version = copy_for(shard).storage->version();
+    if (AccumulateGrad* leaf = parameter.leaf()) leaf->loaded_values.reset();
+  }
+
   bool is_placed_on(const std::vector<Var>& copies, const std::vector<ShardRange>& ranges) const {
     return std::ranges::equal(shards, ranges, [&](const ShardState& shard, ShardRange range) {
       return is_at(shard, range, copies[range.rank].device());
     });
   }
 
+  /// State that waits on the host, in memory of `empty_on_host`, is on no device.
   static bool is_at(const ShardState& shard, ShardRange range, Device device) {
-    return shard.range == range && shard.steps.defined() && shard.steps.device() == device;
+    return shard.range == range && shard.steps.defined() && shard.steps.device() == device &&
+           !shard.steps.storage->is_borrowed();
   }
 
   /// Replaces the shards with ones for `ranges`. The first keeps its memory if it can, so that a

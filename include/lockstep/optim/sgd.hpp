@@ -42,6 +42,10 @@ struct SGDOptions {
   /// Skips the step on all replicas if a gradient has a NaN or an infinity. To find that out,
   /// `step()` waits for the device.
   bool skip_nonfinite = false;
+  /// Has each replica keep and update only its share of the state and of the master weights. The
+  /// values stay the same, and on a module without replicas it changes nothing. All processes must
+  /// set it alike.
+  bool sharded = false;
 };
 
 /// An option that a group leaves out has the value that the optimizer was given.
@@ -57,7 +61,8 @@ struct SGDGroupOptions {
 class SGD : public Optimizer {
  public:
   explicit SGD(const ParameterList& parameters, const SGDOptions& options = {})
-      : Optimizer("SGD", std::make_shared<detail::SgdMethod>(), options.skip_nonfinite),
+      : Optimizer("SGD", std::make_shared<detail::SgdMethod>(), options.skip_nonfinite,
+                  options.sharded),
         defaults_(options) {
     add_group(parameters);
   }

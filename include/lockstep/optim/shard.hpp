@@ -21,7 +21,8 @@ struct ShardRange {
 
 /// Divides the copies of a parameter into shards. The result must be sorted by rank and then by
 /// offset, begin with rank 0, and cover the elements from first to last. A step writes only these
-/// ranges, and does not gather the rest of a copy, so the caller must do that.
+/// ranges, and does not gather the rest of a copy. A sharded optimizer's ranges come from an
+/// `Ownership` instead.
 using Partition = std::vector<ShardRange> (*)(std::int64_t numel, int copies);
 
 /// Makes each copy one shard. Every replica then repeats the whole update, and a step needs no

@@ -2,14 +2,17 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <exception>
 #include <memory>
 #include <optional>
 #include <utility>
 #include <vector>
 
 #include "lockstep/backend/timeline.hpp"
+#include "lockstep/distributed/scattered_gradients.hpp"
 #include "lockstep/optim/param_state.hpp"
 #include "lockstep/optim/update_method.hpp"
+#include "lockstep/optim/weight_gather.hpp"
 #include "lockstep/replica/generator.hpp"
 #include "lockstep/replica/void_writes.hpp"
 
@@ -22,13 +25,14 @@ namespace lockstep::detail {
 /// `optimizer.step()` is a short driver of this class, `OptimizerCore::step`. It refuses gradients
 /// that are spoiled or void, and under `skip_nonfinite` skips the step if one is not finite. It
 /// then calls `add` for each parameter that has a gradient, checks that all processes are about to
-/// take the same step, and calls `run`.
+/// take the same step, and calls `run` and `all_gather_weights`.
 class Step {
  public:
   /// `partition` is the function that divides a parameter's copies into shards, the ranges of
-  /// elements that one update covers. By default each replica's whole copy is one shard.
-  Step(std::shared_ptr<const UpdateMethod> method, Partition partition)
-      : method_(std::move(method)), partition_(partition) {}
+  /// elements that one update covers. By default each replica's whole copy is one shard. With
+  /// `is_sharded`, a replicated parameter's shards are what its replicas own.
+  Step(std::shared_ptr<const UpdateMethod> method, Partition partition, bool is_sharded)
+      : method_(std::move(method)), partition_(partition), is_sharded_(is_sharded) {}
 
   /// Pairs each shard of a parameter with its gradient, which for a wrapped parameter is the
   /// bucket's slot on the shard's own device. The parameter must have a gradient. It and `settings`
@@ -38,11 +42,16 @@ class Step {
     AccumulateGrad& first = *param.parameter.leaf();
     // A write through a pointer has changed only one copy. These bring it to the other replicas.
     before_read(param.parameter.array());
-    before_read(gradient_of(param.parameter));
+    const Ownership owners = is_sharded_ ? ownership_of(param.parameter) : Ownership{};
+    if (!owners.is_sharded() || !has_scattered_gradient(param.parameter)) {
+      before_read(gradient_of(param.parameter));
+    }
     // This gives `param.shards` an entry for each shard, with its state on the shard's device.
-    param.prepare(copies, partition_, method_->state_count(settings));
+    param.prepare(copies, partition_, method_->state_count(settings), owners);
     const auto& skip_flag = first.sink().health().skip_flag;
     Work& work = work_for(replica_group_of(param.parameter));
+    if (owners.is_sharded()) work.gather.add(param, copies);
+    const BucketSink* slot = owners.is_sharded() ? bucket_sink_of(param.parameter) : nullptr;
     const Array no_flag;
     for (const ShardState& state : param.shards) {
       const int rank = state.range.rank;
@@ -53,9 +62,11 @@ class Step {
              ", and not a shard; set .is_elementwise if it updates each element alone");
       }
       const Array& flag = skip_flag != nullptr ? (*skip_flag)[rank] : no_flag;
+      const Array gradient =
+          slot != nullptr ? slot->bucket->view(slot->slot, rank) : gradient_of(copies[rank]);
       launch_for(work.launches[rank], weight, settings, flag)
-          .shards.push_back({shard_of(weight, state.range),
-                             shard_of(gradient_of(copies[rank]), state.range), &state});
+          .shards.push_back(
+              {shard_of(weight, state.range), shard_of(gradient, state.range), &state});
     }
     written_.emplace_back(&param, std::move(copies));
   }
@@ -70,6 +81,7 @@ class Step {
         state.master_version = copies[state.range.rank].array().storage->version();
       }
     }
+    for (const std::shared_ptr<Work>& work : works_) work->gather.begin();
     std::uint64_t draws = 0;
     try {
       for (const std::shared_ptr<Work>& work : works_) {
@@ -79,11 +91,25 @@ class Step {
       }
     } catch (...) {
       note_dependent_writes();
+      for (const std::shared_ptr<Work>& work : works_) work->gather.abandon();
       if (method_->calls_operations()) follow_first_replica();
       throw;
     }
     skip_draws(draws);
     note_dependent_writes();
+  }
+
+  /// Ends a sharded step, by giving every replica the weights that the others have updated.
+  void all_gather_weights() const {
+    std::exception_ptr error;
+    for (const std::shared_ptr<Work>& work : works_) {
+      try {
+        work->gather.run(method_->checks_for_aborts());
+      } catch (...) {
+        if (error == nullptr) error = std::current_exception();
+      }
+    }
+    if (error != nullptr) std::rethrow_exception(error);
   }
 
  private:
@@ -98,8 +124,9 @@ class Step {
     ReplicaGroup group;
     std::shared_ptr<const UpdateMethod> method;
     std::vector<std::vector<Launch>> launches;  ///< By local rank.
-    RandomState random{};                       ///< Every replica starts from this.
-    std::uint64_t draws = 0;                    ///< How many the first replica has made.
+    WeightGather gather{};
+    RandomState random{};     ///< Every replica starts from this.
+    std::uint64_t draws = 0;  ///< How many the first replica has made.
   };
 
   void note_dependent_writes() const {
@@ -113,6 +140,7 @@ class Step {
   /// and state before they next use them.
   void follow_first_replica() const {
     for (const auto& [param, copies] : written_) {
+      if (param->owners.is_sharded()) continue;
       param->has_failed_step = true;
       begin_write_to_first(*copies.front().array().storage);
     }
@@ -155,11 +183,13 @@ class Step {
                       work.group.is_replicated() ? rank : caller_row);
       work.method->update(*settings, shards, skip_flag);
     }
+    work.gather.after_update(rank);
     if (rank == 0) work.draws = replica.random.count - work.random.count;
   }
 
   std::shared_ptr<const UpdateMethod> method_;
   Partition partition_;
+  bool is_sharded_;
   std::vector<std::shared_ptr<Work>> works_;
   std::vector<std::pair<ParamState*, std::vector<Var>>> written_;  ///< Each with its copies.
 };

@@ -27,6 +27,12 @@
 // to arrive does the same with the other processes (`process_rendezvous`), and then calls the mesh.
 namespace lockstep::detail {
 
+/// Memory that the device of communicator rank `root` has, and that all replicas are to get.
+struct MeshPiece {
+  int root;
+  std::vector<Array> buffers;  ///< A flat array, not empty, for each local rank.
+};
+
 /// The worker pool and the communicators of one device list, shared by every wrapper on that list.
 ///
 /// A local rank is a place in the list. A communicator needs distinct devices, so where a device is
@@ -62,6 +68,12 @@ class DeviceMesh {
   int world_size() const { return static_cast<int>(communicator_ranks_.size()); }
   /// The global rank of this process's first replica.
   int rank_offset() const { return rank_offset_; }
+
+  /// The number of distinct devices in all processes, and the place of a local rank's among them.
+  std::int64_t communicator_size() const { return std::ranges::max(communicator_ranks_) + 1; }
+  std::int64_t communicator_rank(int rank) const {
+    return communicator_ranks_[rank_offset_ + rank];
+  }
 
   /// Returns the pool. A forked child gets a new one, since it has none of the parent's threads.
   WorkerPool& workers() {
@@ -154,6 +166,48 @@ class DeviceMesh {
     for (int rank = 0; rank < size(); ++rank) {
       copy_array(shards[rank], layout.shard(padded[leader_of(rank)], rank_offset_ + rank));
     }
+  }
+
+  /// Sums one flat buffer for each rank, which is `communicator_size` equal blocks. Each leader
+  /// gets the sums of its device's block, and all other elements lose their meaning. `overlap` is
+  /// as for `all_reduce`.
+  void reduce_scatter_in_place(std::span<const Array> buffers, Overlap overlap, Seconds timeout) {
+    if (buffers.front().numel() == 0) return;
+    const std::lock_guard lock(issue_mutex());
+    add_to_leaders(buffers);
+    if (Communicator* link = communicator(CommScope::world, timeout)) {
+      const Span span("reduce_scatter", distinct_, communication_row,
+                      extent_bytes(buffers.front()));
+      link->reduce_scatter_in_place(equal_blocks(buffers), of_leaders(buffers), overlap, timeout);
+    }
+  }
+
+  /// Copies each leader's block of such buffers to all ranks.
+  void all_gather_in_place(std::span<const Array> buffers, Seconds timeout) {
+    if (buffers.front().numel() == 0) return;
+    const std::lock_guard lock(issue_mutex());
+    if (Communicator* link = communicator(CommScope::world, timeout)) {
+      const Span span("all_gather", distinct_, communication_row, extent_bytes(buffers.front()));
+      link->all_gather(of_leaders(buffers), equal_blocks(buffers), timeout);
+    }
+    copy_from_leaders(buffers);
+  }
+
+  /// Copies each piece from the leader on its root to all ranks.
+  void all_gather_pieces(std::span<const MeshPiece> pieces, Seconds timeout) {
+    if (pieces.empty()) return;
+    const std::lock_guard lock(issue_mutex());
+    if (Communicator* link = communicator(CommScope::world, timeout)) {
+      std::vector<Piece> views;
+      std::size_t bytes = 0;
+      for (const MeshPiece& piece : pieces) {
+        views.push_back({piece.root, of_leaders(piece.buffers)});
+        bytes += extent_bytes(piece.buffers.front());
+      }
+      const Span span("all_gather", distinct_, communication_row, bytes);
+      link->all_gather_pieces(views, timeout);
+    }
+    for (const MeshPiece& piece : pieces) copy_from_leaders(piece.buffers);
   }
 
   /// Copies the buffer of local rank `root` to the others. Across processes, the source is that
@@ -265,6 +319,16 @@ class DeviceMesh {
     views.reserve(leaders_.size());
     for (const int rank : leaders_) {
       views.push_back(layout.block(padded[rank], communicator_ranks_[rank_offset_ + rank]));
+    }
+    return views;
+  }
+
+  std::vector<View> equal_blocks(std::span<const Array> buffers) const {
+    const std::int64_t count = buffers.front().numel() / communicator_size();
+    std::vector<View> views;
+    views.reserve(leaders_.size());
+    for (const int rank : leaders_) {
+      views.push_back(narrowed(buffers[rank], 0, communicator_rank(rank) * count, count));
     }
     return views;
   }

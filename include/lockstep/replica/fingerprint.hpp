@@ -33,6 +33,10 @@ enum class RendezvousKind : std::uint8_t {
   grad,
   backward_begin,
   bucket_all_reduce,
+  bucket_reduce_scatter,
+  gradient_read,    ///< A request for whole gradients, which the other processes serve.
+  gradient_shards,  ///< The same, unless all processes come with it.
+  optimizer_state,
   skip_flags,
   backward_end,
   optimizer_step,
@@ -68,6 +72,10 @@ constexpr const char* name_of(RendezvousKind kind) {
     case RendezvousKind::grad: return "grad";
     case RendezvousKind::backward_begin: return "backward";
     case RendezvousKind::bucket_all_reduce: return "the sum of gradients";
+    case RendezvousKind::bucket_reduce_scatter: return "the sum of a sharded optimizer's gradients";
+    case RendezvousKind::gradient_read: return "a read of a sharded optimizer's gradient";
+    case RendezvousKind::gradient_shards: return "a use of a sharded optimizer's gradients";
+    case RendezvousKind::optimizer_state: return "the gathering of a sharded optimizer's state";
     case RendezvousKind::skip_flags: return "the end of the gradients' sums";
     case RendezvousKind::backward_end: return "the end of backward";
     case RendezvousKind::optimizer_step: return "a step of an optimizer";

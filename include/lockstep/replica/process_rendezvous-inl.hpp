@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <exception>
 #include <string>
 #include <vector>
@@ -15,13 +16,50 @@ inline std::string message_header(const CollectiveFingerprint& fingerprint) {
   return static_cast<char>(fingerprint.kind) + fingerprint.str() + '\0';
 }
 
+enum class Requests : std::uint8_t { none, served, lost };
+
+/// Serves the requests among one round's messages. Reads go first, since a process that has made
+/// one may then join the others in a use of the shards.
+inline Requests serve_requests(ProcessGroupImpl& group, const std::vector<std::string>& messages,
+                               Seconds timeout) {
+  const auto payloads_of = [&](RendezvousKind kind) {
+    std::vector<Numbers> payloads;
+    for (const std::string& message : messages) {
+      if (message.front() != static_cast<char>(kind)) continue;
+      const std::size_t start = message.find('\0', 1) + 1;
+      Numbers& numbers = payloads.emplace_back((message.size() - start) / sizeof(std::int64_t));
+      std::copy(message.begin() + static_cast<std::ptrdiff_t>(start), message.end(),
+                bytes_of(numbers).begin());
+    }
+    return payloads;
+  };
+  if (group.server == nullptr || !payloads_of(RendezvousKind::failed).empty())
+    return Requests::none;
+  std::vector<Numbers> requests = payloads_of(RendezvousKind::gradient_read);
+  if (requests.empty() && std::ranges::count(messages, messages.front()) < group.size()) {
+    requests = payloads_of(RendezvousKind::gradient_shards);
+  }
+  if (requests.empty()) return Requests::none;
+  return group.server->serve(group, requests, timeout) ? Requests::served : Requests::lost;
+}
+
 LOCKSTEP_INLINE std::vector<std::string> exchange_payloads(ProcessGroupImpl& group,
                                                            const CollectiveFingerprint& fingerprint,
                                                            std::span<const char> payload,
                                                            Seconds timeout) {
   const std::string own = message_header(fingerprint).append(payload.begin(), payload.end());
-  std::vector<std::string> messages =
-      naming_operation(fingerprint.str(), [&] { return group.exchange(own, timeout); });
+  const bool is_request = fingerprint.kind == RendezvousKind::gradient_read ||
+                          fingerprint.kind == RendezvousKind::gradient_shards;
+  std::vector<std::string> messages;
+  for (;;) {
+    messages = naming_operation(fingerprint.str(), [&] { return group.exchange(own, timeout); });
+    const Requests requests = serve_requests(group, messages, timeout);
+    if (requests == Requests::none) break;
+    if (!is_request) continue;
+    if (requests == Requests::served) return {};
+    fail("in ", fingerprint.str(), ": another process has already freed its shard, by freezing ",
+         "the parameters after zero_grad(); make this call on all processes");
+  }
   std::vector<RendezvousKind> kinds;
   std::vector<std::string> texts;
   for (std::string& message : messages) {
@@ -42,6 +80,7 @@ LOCKSTEP_INLINE std::vector<std::string> exchange_payloads(ProcessGroupImpl& gro
                      process, " reached ", texts[process], "; all must make the same calls in ",
                      "the same order, also those that have no rows");
   }
+  if (group.server != nullptr) group.server->on_agreement();
   return messages;
 }
 
@@ -68,8 +107,12 @@ LOCKSTEP_INLINE void report_failure(ProcessGroupImpl* group, Seconds timeout) {
 
 LOCKSTEP_INLINE void leave_group(ProcessGroupImpl& group, Seconds timeout) {
   const std::string message = message_header({RendezvousKind::leaving});
-  while (std::ranges::count(group.exchange(message, timeout), message) < group.size()) {
+  for (;;) {
+    const std::vector<std::string> messages = group.exchange(message, timeout);
+    if (std::ranges::count(messages, message) == group.size()) break;
+    serve_requests(group, messages, timeout);
   }
+  if (group.server != nullptr) group.server->on_agreement();
 }
 
 }  // namespace lockstep::detail

@@ -35,7 +35,8 @@ class LOCKSTEP_VISIBLE GroupError : public Error {
   using Error::Error;
 };
 
-/// Returns every process's payload in rank order, or throws `GroupError` on all of them.
+/// Returns every process's payload in rank order, or throws `GroupError` on all of them. A process
+/// that has come with a request gets nothing if some request was served. The others then wait on.
 std::vector<std::string> exchange_payloads(ProcessGroupImpl& group,
                                            const CollectiveFingerprint& fingerprint,
                                            std::span<const char> payload, Seconds timeout);

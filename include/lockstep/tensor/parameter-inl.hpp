@@ -76,7 +76,7 @@ LOCKSTEP_INLINE void move_state(const char* operation, const Var& state, Device 
   AccumulateGrad* leaf = state.leaf();
   Array values = transferred(state.array(), device);
   if (leaf != nullptr) {
-    if (leaf->own_gradient.defined()) leaf->own_gradient = transferred(leaf->own_gradient, device);
+    if (has_gradient(state)) leaf->own_gradient = transferred(gradient_of(state), device);
     leaf->own_health.skip_flag = nullptr;
     // The new device knows nothing of the aborts that have reached the old one.
     const std::optional<AbortNumber> since = leaf->own_health.last_abort;

@@ -147,7 +147,7 @@ class Tensor : public AnyTensor {
   }
 
   /// The gradient is absent, not zero, until a backward reaches this leaf. That of bfloat16 is
-  /// float.
+  /// float. Under a sharded optimizer the first call after a backward gathers it from the replicas.
   std::optional<Tensor<detail::Wide<T>>> grad() const {
     const detail::Array gradient = detail::gradient_of(var_);
     if (!gradient.defined()) return std::nullopt;

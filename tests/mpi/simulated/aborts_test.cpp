@@ -21,7 +21,9 @@ constexpr Seconds patient{100};
 
 struct Training {
   /// The timeouts are those of the two processes.
-  Training(Seconds first, Seconds second) : net(wrapped(is_first() ? first : second)) {
+  Training(Seconds first, Seconds second, bool sharded = false)
+      : net(wrapped(is_first() ? first : second)),
+        sgd(net.parameters(), {.lr = 1, .sharded = sharded}) {
     finalize_at_exit();
     forward().backward();
     sgd.step();
@@ -56,7 +58,7 @@ struct Training {
   mpi::Group group;
   Device gpu{DeviceKind::cuda, group.rank()};
   DataParallel<nn::Linear<float>> net;
-  optim::SGD sgd{net.parameters(), {.lr = 1}};
+  optim::SGD sgd;
   Tensor<float> rows = ones<float>({2, 3}, gpu);
   std::vector<float> before;
 };
@@ -81,6 +83,24 @@ TEST_CASE("aborts: a process that ends a sum on stale data neither steps nor sav
     CHECK(training.weights() == training.before);
     check_error([&] { save(path, training.net); }, {"did not arrive"});
   }
+  MPI_Barrier(MPI_COMM_WORLD);
+  CHECK_FALSE(std::filesystem::exists(path));
+}
+
+TEST_CASE("aborts: a sharded step whose all-gather one process misses is never saved" *
+          doctest::skip()) {
+  Training training(patient, hasty, true);
+  const std::string path = std::getenv("LOCKSTEP_TEST_FOLDER") + std::string("/net.safetensors");
+  training.forward().backward();
+  synchronize(training.gpu);
+  if (!training.is_first()) sim::launch_endless_kernel(cuda::stream(training.gpu));
+  training.sgd.step();
+  const std::jthread ender([] {
+    std::this_thread::sleep_for(3 * hasty);
+    sim::end_endless_kernels();
+  });
+  check_error([&] { save_checkpoint(path, training.net, training.sgd); },
+              {"all_gather", "rank 1 (cuda:1) did not arrive"});
   MPI_Barrier(MPI_COMM_WORLD);
   CHECK_FALSE(std::filesystem::exists(path));
 }

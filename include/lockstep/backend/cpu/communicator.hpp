@@ -48,18 +48,18 @@ inline void sum_into(std::span<const View> outputs, Index first_output, std::spa
 }
 
 /// Runs collectives among the CPU devices of one process. They share an address space, so any
-/// thread can do any part of the work. An `Overlap::yes` all-reduce is only noted as pending; the
+/// thread can do any part of the work. An `Overlap::yes` sum is only noted as pending; the
 /// threads that call `assist` then sum it in chunks, and `wait` or the next collective sums what is
 /// left. Every other collective runs on the calling thread.
 class CpuCommunicator final : public Communicator {
  public:
   void all_reduce(std::span<const View> buffers, Overlap overlap, Seconds /*timeout*/) override {
-    if (buffers.size() < 2) return;
-    const std::lock_guard lock(mutex_);
-    sum_pending();
-    pending_.assign(buffers.begin(), buffers.end());
-    claimed_ = 0;
-    if (overlap == Overlap::no) sum_pending();
+    start_sum({}, buffers, overlap);
+  }
+
+  void reduce_scatter_in_place(std::span<const View> blocks, std::span<const View> buffers,
+                               Overlap overlap, Seconds /*timeout*/) override {
+    start_sum(blocks, buffers, overlap);
   }
 
   void broadcast(std::span<const View> buffers, int root, Seconds /*timeout*/) override {
@@ -107,13 +107,38 @@ class CpuCommunicator final : public Communicator {
     std::memcpy(element_at(buffer, first), source.data, extent_bytes(source));
   }
 
-  /// Claims and sums chunks of the pending all-reduce until none is left. The caller holds `mutex_`
+  void start_sum(std::span<const View> blocks, std::span<const View> buffers, Overlap overlap) {
+    if (buffers.size() < 2) return;
+    const std::lock_guard lock(mutex_);
+    sum_pending();
+    pending_.assign(buffers.begin(), buffers.end());
+    blocks_.assign(blocks.begin(), blocks.end());
+    claimed_ = 0;
+    if (overlap == Overlap::no) sum_pending();
+  }
+
+  /// Stores the sums of the elements [first, last) only in the blocks that they fall in.
+  void sum_into_blocks(Index first, Index last) const {
+    const Index count = blocks_.front().numel();
+    for (Index rank = first / count; rank * count < last; ++rank) {
+      const Index start = std::max(first, rank * count);
+      sum_into({&blocks_[rank], 1}, start - rank * count, pending_, start,
+               std::min(last, (rank + 1) * count));
+    }
+  }
+
+  /// Claims and sums chunks of the pending collective until none is left. The caller holds `mutex_`
   /// in either mode.
   void sum_pending() {
     constexpr Index chunk = 8192;
     const Index size = pending_.empty() ? 0 : pending_.front().numel();
     for (Index first = 0; (first = claimed_.fetch_add(chunk)) < size;) {
-      sum_into(pending_, first, pending_, first, std::min(first + chunk, size));
+      const Index last = std::min(first + chunk, size);
+      if (blocks_.empty()) {
+        sum_into(pending_, first, pending_, first, last);
+      } else {
+        sum_into_blocks(first, last);
+      }
     }
   }
 
@@ -121,6 +146,7 @@ class CpuCommunicator final : public Communicator {
   /// every claimed chunk has been summed.
   std::shared_mutex mutex_;
   std::vector<View> pending_;
+  std::vector<View> blocks_;       ///< Those of a pending reduce-scatter; none for an all-reduce.
   std::atomic<Index> claimed_{0};  ///< The first element that no thread has claimed.
 };
 

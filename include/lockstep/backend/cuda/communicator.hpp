@@ -45,7 +45,8 @@ class NcclCommunicator final : public Communicator {
 
   void all_reduce(std::span<const View> buffers, Overlap overlap, Seconds timeout) override {
     issue("all_reduce", buffers, buffers, overlap, timeout,
-          [](const View& output, const View& input, ncclComm_t rank, cudaStream_t stream) {
+          [](const View& output, const View& input, ncclComm_t rank, cudaStream_t stream,
+             std::size_t) {
             return ncclAllReduce(input.data, output.data, count_of(input), nccl_type(input.dtype),
                                  ncclSum, rank, stream);
           });
@@ -53,7 +54,8 @@ class NcclCommunicator final : public Communicator {
 
   void broadcast(std::span<const View> buffers, int root, Seconds timeout) override {
     issue("broadcast", buffers, buffers, Overlap::no, timeout,
-          [root](const View& output, const View& input, ncclComm_t rank, cudaStream_t stream) {
+          [root](const View& output, const View& input, ncclComm_t rank, cudaStream_t stream,
+                 std::size_t) {
             return ncclBroadcast(input.data, output.data, count_of(input), nccl_type(input.dtype),
                                  root, rank, stream);
           });
@@ -62,7 +64,8 @@ class NcclCommunicator final : public Communicator {
   void all_gather(std::span<const View> outputs, std::span<const View> inputs,
                   Seconds timeout) override {
     issue("all_gather", outputs, inputs, Overlap::no, timeout,
-          [](const View& output, const View& input, ncclComm_t rank, cudaStream_t stream) {
+          [](const View& output, const View& input, ncclComm_t rank, cudaStream_t stream,
+             std::size_t) {
             return ncclAllGather(input.data, output.data, count_of(input), nccl_type(input.dtype),
                                  rank, stream);
           });
@@ -70,11 +73,37 @@ class NcclCommunicator final : public Communicator {
 
   void reduce_scatter(std::span<const View> outputs, std::span<const View> inputs,
                       Seconds timeout) override {
-    issue("reduce_scatter", outputs, inputs, Overlap::no, timeout,
-          [](const View& output, const View& input, ncclComm_t rank, cudaStream_t stream) {
+    reduce_scatter_in_place(outputs, inputs, Overlap::no, timeout);
+  }
+
+  void reduce_scatter_in_place(std::span<const View> blocks, std::span<const View> buffers,
+                               Overlap overlap, Seconds timeout) override {
+    issue("reduce_scatter", blocks, buffers, overlap, timeout,
+          [](const View& output, const View& input, ncclComm_t rank, cudaStream_t stream,
+             std::size_t) {
             return ncclReduceScatter(input.data, output.data, count_of(output),
                                      nccl_type(input.dtype), ncclSum, rank, stream);
           });
+  }
+
+  /// NCCL's own all-gather takes equal blocks of one buffer. So this is a group of broadcasts,
+  /// which NCCL launches together, and which needs no copy of the pieces.
+  void all_gather_pieces(std::span<const Piece> pieces, Seconds timeout) override {
+    for (std::size_t done = 0; done < pieces.size(); done += most_grouped) {
+      const auto some = pieces.subspan(done, std::min(most_grouped, pieces.size() - done));
+      const auto all = std::make_shared<const std::vector<Piece>>(some.begin(), some.end());
+      const std::vector<View>& firsts = all->front().buffers;
+      issue("all_gather", firsts, firsts, Overlap::no, timeout,
+            [all](const View&, const View&, ncclComm_t rank, cudaStream_t stream, std::size_t gpu) {
+              for (const Piece& piece : *all) {
+                const View& own = piece.buffers[gpu];
+                const ncclResult_t status = ncclBroadcast(own.data, own.data, extent_bytes(own),
+                                                          ncclUint8, piece.root, rank, stream);
+                if (status != ncclSuccess && status != ncclInProgress) return status;
+              }
+              return ncclSuccess;
+            });
+    }
   }
 
   void wait() override {
@@ -99,6 +128,8 @@ class NcclCommunicator final : public Communicator {
   /// This bound keeps NCCL's own queues from filling. NCCL spins while they are full, and does not
   /// notice an abort there.
   static constexpr std::size_t most_in_flight = 128;
+  /// For the same reason, one group has at most this many calls for each rank.
+  static constexpr std::size_t most_grouped = 64;
 
   static std::size_t count_of(const View& buffer) {
     return static_cast<std::size_t>(buffer.numel());
@@ -112,9 +143,10 @@ class NcclCommunicator final : public Communicator {
     return locks;
   }
 
-  /// Queues one collective on all of this process's GPUs, by `call(output, input, rank, stream)`
-  /// for each. It holds the GPUs' locks throughout, so no other thread queues work between the
-  /// ranks' launches. An error from the launches on aborts the communicator.
+  /// Queues one collective on all of this process's GPUs, by `call(output, input, rank, stream,
+  /// gpu)` for each, where `gpu` counts them from 0. It holds the GPUs' locks throughout, so no
+  /// other thread queues work between the ranks' launches. An error from the launches on aborts the
+  /// communicator.
   template <class Call>
   void issue(const char* name, std::span<const View> outputs, std::span<const View> inputs,
              Overlap overlap, Seconds timeout, const Call& call) {
@@ -164,7 +196,7 @@ class NcclCommunicator final : public Communicator {
     const auto launch = [ranks = ranks_, name = collective.name, call](std::span<const View> to,
                                                                        std::span<const View> from) {
       ranks->in_one_group(name, [&](std::size_t rank, ncclComm_t handle) {
-        return call(to[rank], from[rank], handle, ranks->gpus()[rank]->communication.get());
+        return call(to[rank], from[rank], handle, ranks->gpus()[rank]->communication.get(), rank);
       });
     };
     const bool is_first = is_first_of_its_kind(collective.name, inputs.front());

@@ -13,6 +13,7 @@
 
 #include "lockstep/backend/array.hpp"
 #include "lockstep/backend/mpi/all_gather.hpp"
+#include "lockstep/backend/mpi/ring.hpp"
 #include "lockstep/backend/process_group.hpp"
 
 namespace lockstep::detail::mpi {
@@ -80,6 +81,49 @@ class MpiCommunicator final : public Communicator {
         sum_across_processes(pieces.front(), extent_bytes(whole), timeout);
         keep_own_blocks(outputs, pieces.front(), start, timeout);
       });
+    });
+  }
+
+  /// Each process's blocks are summed on one trip round the ring, which ends at that process.
+  void reduce_scatter_in_place(std::span<const View> blocks, std::span<const View> buffers,
+                               Overlap /*overlap*/, Seconds timeout) override {
+    const auto lock = link_->acquire();
+    within_process_->all_reduce(buffers, Overlap::no, timeout);
+    const std::int64_t count = blocks.front().numel();
+    naming_operation("reduce_scatter", [&] {
+      const std::vector<std::int64_t>& firsts = first_ranks(buffers.size(), timeout);
+      Ring ring(*link_, message_bytes);
+      for (int process = 0; process < link_->size(); ++process) {
+        ring.add(process,
+                 slice(buffers.front(), firsts[process] * count, firsts[process + 1] * count));
+      }
+      ring.run(1, add, timeout);
+      for (std::int64_t i = 1; i < std::ssize(blocks); ++i) {
+        const std::int64_t start = (firsts[link_->rank()] + i) * count;
+        store(blocks[i], bytes_of(slice(buffers.front(), start, start + count)));
+      }
+    });
+  }
+
+  /// Each process's pieces make one trip round the ring, which starts at that process.
+  void all_gather_pieces(std::span<const Piece> pieces, Seconds timeout) override {
+    const auto lock = link_->acquire();
+    if (pieces.empty()) return;
+    naming_operation("all_gather", [&] {
+      const std::vector<std::int64_t>& firsts = first_ranks(pieces.front().buffers.size(), timeout);
+      Ring ring(*link_, message_bytes);
+      std::vector<int> sources;  // The device of this process that will have each piece first.
+      for (const Piece& piece : pieces) {
+        const auto process =
+            static_cast<int>(std::ranges::upper_bound(firsts, piece.root) - firsts.begin()) - 1;
+        sources.push_back(process == link_->rank() ? piece.root - static_cast<int>(firsts[process])
+                                                   : 0);
+        ring.add(process, piece.buffers[sources.back()]);
+      }
+      ring.run(0, store, timeout);
+      for (std::size_t i = 0; i < pieces.size(); ++i) {
+        within_process_->broadcast(pieces[i].buffers, sources[i], timeout);
+      }
     });
   }
 
@@ -214,7 +258,7 @@ class MpiCommunicator final : public Communicator {
   void keep_own_blocks(std::span<const View> outputs, const View& sums, std::int64_t start,
                        Seconds timeout) {
     const std::int64_t count = outputs.front().numel();
-    std::int64_t block = first_rank(outputs.size(), timeout) * count;
+    std::int64_t block = first_ranks(outputs.size(), timeout)[link_->rank()] * count;
     for (const View& output : outputs) {
       const std::int64_t from = std::max(start, block);
       const std::int64_t to = std::min(start + sums.numel(), block + count);
@@ -226,23 +270,23 @@ class MpiCommunicator final : public Communicator {
     }
   }
 
-  /// Returns how many devices the processes before this one have. The first call asks them, so all
-  /// processes must make it at the same point.
-  std::int64_t first_rank(std::size_t own_devices, Seconds timeout) {
-    if (first_rank_ < 0) {
+  /// Returns the rank of each process's first device, and then the number of ranks. The first call
+  /// asks the processes, so all must make it at the same point.
+  const std::vector<std::int64_t>& first_ranks(std::size_t own_devices, Seconds timeout) {
+    if (first_ranks_.empty()) {
       const auto counts =
           mpi::all_gather(*link_, Channel::data, std::to_string(own_devices), timeout);
-      first_rank_ = 0;
-      for (const std::string& count : std::span(counts).first(link_->rank())) {
-        first_rank_ += std::stoll(count);
+      first_ranks_.push_back(0);
+      for (const std::string& count : counts) {
+        first_ranks_.push_back(first_ranks_.back() + std::stoll(count));
       }
     }
-    return first_rank_;
+    return first_ranks_;
   }
 
   std::shared_ptr<Link> link_;
   std::unique_ptr<Communicator> within_process_;
-  std::int64_t first_rank_ = -1;  ///< Negative until `first_rank` has asked.
+  std::vector<std::int64_t> first_ranks_;  ///< Empty until `first_ranks` has asked.
 };
 
 }  // namespace lockstep::detail::mpi

@@ -1,0 +1,199 @@
+#include <algorithm>
+#include <cstddef>
+#include <cstdlib>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "io/files.hpp"
+#include "optim/own_optimizers.hpp"
+#include "optim/sharded_programs.hpp"
+#include "parallel/models.hpp"
+
+namespace lockstep::test::sharded {
+
+using sharded_programs::Model;
+
+TEST_CASE("random training loops give one device's values with sharded optimizers") {
+  const ScratchFolder folder;
+  const char* wanted = std::getenv("LOCKSTEP_TEST_PROGRAMS");
+  for (int number = 0; number < (wanted != nullptr ? std::stoi(wanted) : 12); ++number) {
+    INFO("program ", number);
+    DataParallelOptions options{.devices = replicas(2 + number % 7)};
+    if (number % 3 == 0) options.devices.back() = options.devices.front();
+    for (std::size_t i = 0; number % 2 == 1 && i < options.devices.size(); ++i) {
+      options.shares.push_back(static_cast<double>(i % 3));
+    }
+    sharded_programs::Program(number, options, folder / "run").run(24);
+  }
+}
+
+const auto loss_of = [](auto& net) {
+  return net(sin(reshape(arange<double>(30), {5, 6})).to(device()), true);
+};
+
+template <class Optimizer, class Options>
+void check_optimizer(Options options) {
+  Model one = twin_of(Model{});
+  DataParallel net = wrapped(clone(one), 3);
+  Optimizer plain(one.parameters(), options);
+  options.sharded = true;
+  Optimizer sharded(net.parameters(), options);
+  for (int step = 0; step < 2; ++step) {
+    loss_of(net).backward();
+    loss_of(one).backward();
+    sharded.step();
+    plain.step();
+  }
+  check_replicas(net, one);
+  CHECK(detail::core_of(sharded)->is_sharded);
+}
+
+TEST_CASE("every elementwise optimizer can be sharded") {
+  check_optimizer<optim::Adam>(optim::AdamOptions{});
+  check_optimizer<optim::RMSprop>(optim::RMSpropOptions{.momentum = 0.5, .centered = true});
+  check_optimizer<optim::Adagrad>(
+      optim::AdagradOptions{.lr_decay = 0.1, .initial_accumulator_value = 1});
+  check_optimizer<optim::Adadelta>(optim::AdadeltaOptions{});
+}
+
+TEST_CASE("an own optimizer is sharded if it is elementwise, and a failure leaves replicas equal") {
+  Model one = twin_of(Model{});
+  DataParallel net = wrapped(clone(one), 3);
+  bool fails = false;
+  const auto update = [&](optim::ParameterUpdate<double>& p) {
+    p.state("sum") += p.grad;
+    p.weight -=
+        p[fails && p.grad.device() == device(1) ? "absent" : "lr"] * p.state("sum") / p.step;
+  };
+  optim::CustomOptimizerOptions options{.state = {"sum"}, .sharded = true};
+  const auto made = [&](const ParameterList& parameters) {
+    return optim::CustomOptimizer("Mean", parameters, {{"lr", 0.1}}, update, options);
+  };
+  check_error([&] { made(net.parameters()); }, {"Mean", "whole tensors", ".is_elementwise"});
+  options.is_elementwise = true;
+  optim::CustomOptimizer together = made(net.parameters());
+  optim::CustomOptimizer alone = made(one.parameters());
+  for (int step = 0; step < 2; ++step) {
+    loss_of(net).backward();
+    loss_of(one).backward();
+    together.step();
+    alone.step();
+  }
+  check_replicas(net, one);
+  fails = true;
+  check_error([&] { together.step(); }, {"'absent'"});
+  loss_of(net);
+  check_replicas(net, net.module(), 0);
+}
+
+TEST_CASE("a sharded gradient is whole in a view, behind a pointer, for LBFGS and after unwrap") {
+  Model one = twin_of(Model{});
+  DataParallel net = wrapped(clone(one), 3);
+  optim::SGD sgd(net.parameters(), {.momentum = 0.9, .sharded = true});
+  optim::SGD plain(one.parameters(), {.momentum = 0.9});
+  const auto backward = [&](auto& model) {
+    loss_of(model).backward();
+    loss_of(one).backward();
+  };
+  backward(net);
+  check_error([&] { net.run([](Model& m) { m.gain.grad(); }); }, {"grad", "outside run()"});
+  sgd.step();
+  plain.step();
+  {
+    // Every slot has a gradient from here on, so accumulation writes in place.
+    net.module().unused.requires_grad(false);
+    one.unused.requires_grad(false);
+    backward(net);
+    const Reals view = *net.module().filter.grad();
+    backward(net);
+    check_same(view, *one.filter.grad());
+  }
+  static_cast<void>(net.module().gain.grad()->data());
+  backward(net);
+  sgd.step();
+  plain.step();
+  check_replicas(net, one);
+
+  DataParallel other = wrapped(net.unwrap(), 2);
+  optim::LBFGS(other.parameters(), {.max_iter = 2}).step([&] {
+    other.zero_grad();
+    Reals loss = loss_of(other);
+    loss.backward();
+    return loss;
+  });
+  optim::LBFGS(one.parameters(), {.max_iter = 2}).step([&] {
+    one.zero_grad();
+    Reals loss = loss_of(one);
+    loss.backward();
+    return loss;
+  });
+  backward(other);
+  const Model bare = other.unwrap();
+  sgd.step();
+  plain.step();
+  check_same(bare.in.weight, one.in.weight);
+}
+
+/// Takes two steps from the file `from`, if one is named, and saves to `to`. Every replica gets the
+/// whole gradient or zeros, so the sums have the same bits on any number of devices.
+template <class T>
+void resume(int count, bool sharded, const std::string& from, const std::string& to) {
+  manual_seed(1);
+  nn::Conv2d<T> layer(3, 5, 3);
+  optim::AdamW adamw(layer.parameters(), {.lr = 0.01, .sharded = sharded});
+  const bool loads_early = count == 2;
+  if (loads_early) load_checkpoint(from, layer, adamw);
+  DataParallel net = wrapped(layer, count);
+  if (!from.empty() && !loads_early) load_checkpoint(from, net, adamw);
+  for (int step = 0; step < 2; ++step) {
+    adamw.zero_grad();
+    sum(square(net(randn<T>({1, 3, 3, 3})))).backward();
+    adamw.step();
+    net.module().weight.detach().index({0}).mul_(0.5);
+  }
+  save_checkpoint(to, net, adamw);
+}
+
+TEST_CASE_TEMPLATE("a checkpoint does not depend on the sharding", T, double, bfloat16) {
+  const ScratchFolder folder;
+  std::string from;
+  for (const int count : {8, 3, 1, 2, 8}) {
+    CAPTURE(count);
+    resume<T>(count, true, from, folder / "sharded");
+    resume<T>(count, false, from, folder / "plain");
+    CHECK(contents_of(folder / "sharded") == contents_of(folder / "plain"));
+    from = folder / std::to_string(count);
+    std::filesystem::rename(folder / "sharded", from);
+  }
+}
+
+TEST_CASE("sharded AdamW holds 2 + 2/N times the weights, also while it saves and loads") {
+  const ScratchFolder folder;
+  const auto count = static_cast<int>(std::min<std::size_t>(device_pool().size(), 4));
+  if (count == 1 || device(0) == device(1)) return;
+  std::vector<std::size_t> before(count);
+  // The first round takes the workspaces that a GPU keeps.
+  for (const bool loads : {false, true}) {
+    for (int rank = 0; rank < count; ++rank) {
+      before[rank] = memory_stats(device(rank)).allocated_bytes;
+      reset_peak_memory_stats(device(rank));
+    }
+    DataParallel net = wrapped(nn::Linear<float>(255, 256), count);
+    optim::AdamW adamw(net.parameters(), {.sharded = true});
+    if (loads) load_checkpoint(folder / "run", net, adamw);
+    net.run([](auto& m, const auto& x) { return batch_sum(m(x)); }, ones<float>({count, 255}))
+        .backward();
+    clip_grad_norm(net.parameters(), 1);
+    adamw.step();
+    CHECK(net.module().bias.grad().has_value());
+    save_checkpoint(folder / "run", net, adamw);
+    for (int rank = 0; loads && rank < count; ++rank) {
+      const auto peak =
+          static_cast<double>(memory_stats(device(rank)).peak_allocated_bytes - before[rank]);
+      CHECK(peak <= (2 + 2.0 / count) * 1.05 * 256 * 256 * 4);
+    }
+  }
+}
+
+}  // namespace lockstep::test::sharded
