@@ -51,7 +51,6 @@ TEST_CASE("a sharded step sends the bytes of one all-reduce, and the host never 
   constexpr std::size_t weights = 64 * 64 * 4;
   const std::map<std::string, std::size_t> expected{
       {"ncclReduceScatter", 2 * weights}, {"ncclBroadcast", weights}, {"ncclAllReduce", 4 + 4 + 8}};
-  for (const auto& [name, count] : bytes) MESSAGE(name, " ", count);
   CHECK((bytes == expected));
   CHECK(sim::counters().host_waits == 0);
 }
@@ -72,9 +71,9 @@ TEST_CASE("sharded steps have the unsharded bits under every schedule, and skip 
 TEST_CASE("a reduce-scatter that misses its deadline changes no weight") {
   Started training;
   const Tensor<float> loss = training.forward();
-  // The last layers' bucket is summed first.
   {
-    const WithFaults faults({.silent_from_collective = 1});
+    // The last layers' bucket follows the derivative of the loss's all-reduce.
+    const WithFaults faults({.silent_from_collective = 2});
     loss.backward();
     training.adam.step();
     check_error<DeviceError>([&] { training.wait(); }, {"reduce_scatter", "did not end within"});
