@@ -150,7 +150,7 @@ void resume(int count, bool sharded, const std::string& from, const std::string&
     adamw.zero_grad();
     sum(square(net(randn<T>({1, 3, 3, 3})))).backward();
     adamw.step();
-    net.module().weight.detach().index({0}).mul_(0.5);
+    select(net.module().weight.detach(), 0, 0).mul_(0.5);
   }
   save_checkpoint(to, net, adamw);
 }
@@ -158,7 +158,8 @@ void resume(int count, bool sharded, const std::string& from, const std::string&
 TEST_CASE_TEMPLATE("a checkpoint does not depend on the sharding", T, double, bfloat16) {
   const ScratchFolder folder;
   std::string from;
-  for (const int count : {8, 3, 1, 2, 8}) {
+  const int counts[] = {8, 3, 1, 2, 8};
+  for (const int count : counts) {
     CAPTURE(count);
     resume<T>(count, true, from, folder / "sharded");
     resume<T>(count, false, from, folder / "plain");

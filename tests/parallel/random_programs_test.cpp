@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <optional>
 #include <set>
 
 #include "parallel/random_programs/program.hpp"
@@ -57,7 +58,7 @@ class Trial {
     Observations seen = train([&](const Real& x, const Real& extra) {
       return bare(along(program.rows_dim, x), extra, samples_of(x));
     });
-    optim::SGD(bare.parameters(), {.lr = 0.5}).step();
+    if (!bare.parameters().empty()) optim::SGD(bare.parameters(), {.lr = 0.5}).step();
     observe_state(seen, bare);
     return seen;
   }
@@ -67,11 +68,13 @@ class Trial {
     DataParallel net(clone(program), on_all_devices ? options_
                                                     : DataParallelOptions{.devices = replicas(1),
                                                                           .dim = options_.dim});
-    optim::SGD sgd(net.parameters(), {.lr = 0.5, .sharded = program.number % 2 == 1});
+    const optim::SGDOptions step{.lr = 0.5, .sharded = program.number % 2 == 1};
+    std::optional<optim::SGD> sgd;
+    if (!net.parameters().empty()) sgd.emplace(net.parameters(), step);
     std::vector seen(net.devices().size(), train([&](const Real& x, const Real& extra) {
                        return net(x, whole(extra), samples_of(x));
                      }));
-    sgd.step();
+    if (sgd) sgd->step();
     for (std::size_t rank = 0; rank < seen.size(); ++rank) {
       observe_state(seen[rank], net.replica(rank));
     }
