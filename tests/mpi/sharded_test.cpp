@@ -1,3 +1,5 @@
+#include <atomic>
+#include <cstdint>
 #include <cstdlib>
 #include <optional>
 #include <string>
@@ -5,6 +7,17 @@
 #include "mpi/broken_groups.hpp"
 #include "mpi/world.hpp"
 #include "optim/sharded_programs.hpp"
+
+namespace lockstep::test::processes::sharded {
+std::atomic<std::int64_t> bytes_sent{0};
+}
+
+/// MPI's profiling interface lets a program put its own function before the library's.
+extern "C" int MPI_Isend(const void* data, int count, MPI_Datatype type, int to, int tag,
+                         MPI_Comm comm, MPI_Request* request) {
+  lockstep::test::processes::sharded::bytes_sent += count;
+  return PMPI_Isend(data, count, type, to, tag, comm, request);
+}
 
 namespace lockstep::test::processes::sharded {
 
@@ -50,6 +63,20 @@ TEST_CASE("a sharded optimizer's state and gradient outlive the wrapper of a gro
   if (rank() == last_rank()) check_close(*training.layer.weight.grad(), gradient);
   training.sgd.step();
   check_close(training.layer.weight.detach(), start - 2.5 * gradient);
+}
+
+TEST_CASE("a clipped sharded step sends the bytes of one ring all-reduce through MPI") {
+  if (world().size() == 1 || !device().is_cpu()) return;
+  Training training;
+  bytes_sent = 0;
+  training.backward();
+  clip_grad_norm(training.layer.parameters(), 1);
+  training.sgd.step();
+  double total = 0;
+  for (const std::string& count : from_all(std::to_string(bytes_sent))) total += std::stod(count);
+  const double ring = 2.0 * (world().size() - 1) * 601 * 602 * sizeof(double);
+  CHECK(total >= ring);
+  CHECK(total <= 1.002 * ring);  // The rest is padding and fingerprints.
 }
 
 TEST_CASE("processes that disagree on sharding, or have freed their shards, get an error") {

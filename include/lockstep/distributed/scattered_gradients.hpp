@@ -1,6 +1,8 @@
 #pragma once
 
 #include <algorithm>
+#include <cstddef>
+#include <functional>
 #include <memory>
 #include <string_view>
 #include <utility>
@@ -39,10 +41,15 @@ inline Ownership ownership_of(const Var& parameter) {
   return sink != nullptr ? sink->bucket->ownership(sink->slot) : Ownership{};
 }
 
-/// Returns the part of a bucket's gradient that a local rank owns.
-inline Array owned_gradient(const Var& parameter, int rank) {
+/// Returns a replicated parameter's slot on a local rank, without gathering it.
+inline Array gradient_slot(const Var& parameter, int rank) {
   const BucketSink& sink = *bucket_sink_of(parameter);
-  return sink.bucket->ownership(sink.slot).owned(sink.bucket->view(sink.slot, rank), rank);
+  return sink.bucket->view(sink.slot, rank);
+}
+
+/// Returns the part of that slot which the rank owns.
+inline Array owned_gradient(const Var& parameter, int rank) {
+  return ownership_of(parameter).owned(gradient_slot(parameter, rank), rank);
 }
 
 /// Returns the parameters whose gradients are scattered, in one list for each mesh.
@@ -102,6 +109,28 @@ inline std::vector<Array> owned_squares(const std::vector<Var>& parameters) {
     const Job job = std::move((*jobs)[rank]);  // A worker may hold `jobs` a moment longer.
     job.square.queue().sum_squares(job.square, job.table.list());
   });
+  return squares;
+}
+
+/// Calls `agree_or_gather`, and returns for each mesh the sum of the squares of the gradients that
+/// are still scattered, as one double on its first device.
+inline std::vector<Array> scattered_squares(const std::vector<Var>& parameters,
+                                            std::string_view purpose) {
+  // All that can run out of memory comes before the processes commit to an all-reduce.
+  const std::vector<std::vector<Var>> lists = scattered_by_mesh(parameters);
+  std::vector<std::vector<Array>> terms;
+  terms.reserve(lists.size());
+  for (const std::vector<Var>& list : lists) terms.push_back(owned_squares(list));
+  agree_or_gather(parameters, purpose);
+  std::vector<Array> squares;
+  for (std::size_t i = 0; i < lists.size(); ++i) {
+    std::vector<Var> left = lists[i];
+    if (std::erase_if(left, std::not_fn(has_scattered_gradient)) == lists[i].size()) continue;
+    if (left.size() != lists[i].size()) terms[i] = owned_squares(left);
+    const ReplicaGroup group = replica_group_of(left.front());
+    group.mesh().all_reduce(terms[i], Overlap::no, group.timeout());
+    squares.push_back(terms[i].front());
+  }
   return squares;
 }
 

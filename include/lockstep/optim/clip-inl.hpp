@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstddef>
-#include <functional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -33,21 +32,7 @@ LOCKSTEP_INLINE void refuse_spoiled(const char* operation, const Var& parameter)
 /// Processes that have come for the same `purpose` add up their shards' squares. A process that has
 /// come alone gets the whole gradients.
 inline Array squared_norm_for(const std::vector<Var>& parameters, std::string_view purpose) {
-  // All that can run out of memory comes before the processes commit to an all-reduce.
-  const std::vector<std::vector<Var>> lists = scattered_by_mesh(parameters);
-  std::vector<std::vector<Array>> terms;
-  terms.reserve(lists.size());
-  for (const std::vector<Var>& list : lists) terms.push_back(owned_squares(list));
-  agree_or_gather(parameters, purpose);
-  std::vector<Array> squares;
-  for (std::size_t i = 0; i < lists.size(); ++i) {
-    std::vector<Var> left = lists[i];
-    if (std::erase_if(left, std::not_fn(has_scattered_gradient)) == lists[i].size()) continue;
-    if (left.size() != lists[i].size()) terms[i] = owned_squares(left);
-    const ReplicaGroup group = replica_group_of(left.front());
-    group.mesh().all_reduce(terms[i], Overlap::no, group.timeout());
-    squares.push_back(terms[i].front());
-  }
+  std::vector<Array> squares = scattered_squares(parameters, purpose);
   std::vector<Array> gradients;
   for (const Var& parameter : parameters) {
     if (!has_scattered_gradient(parameter))

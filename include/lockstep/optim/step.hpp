@@ -10,9 +10,9 @@
 
 #include "lockstep/backend/timeline.hpp"
 #include "lockstep/distributed/scattered_gradients.hpp"
+#include "lockstep/distributed/weight_gather.hpp"
 #include "lockstep/optim/param_state.hpp"
 #include "lockstep/optim/update_method.hpp"
-#include "lockstep/optim/weight_gather.hpp"
 #include "lockstep/replica/generator.hpp"
 #include "lockstep/replica/void_writes.hpp"
 
@@ -50,8 +50,12 @@ class Step {
     param.prepare(copies, partition_, method_->state_count(settings), owners);
     const auto& skip_flag = first.sink().health().skip_flag;
     Work& work = work_for(replica_group_of(param.parameter));
-    if (owners.is_sharded()) work.gather.add(param, copies);
-    const BucketSink* slot = owners.is_sharded() ? bucket_sink_of(param.parameter) : nullptr;
+    if (owners.is_sharded()) {
+      std::vector<Array> steps;
+      steps.reserve(param.shards.size());
+      for (const ShardState& state : param.shards) steps.push_back(state.steps);
+      work.gather.add(owners, copies, std::move(steps));
+    }
     const Array no_flag;
     for (const ShardState& state : param.shards) {
       const int rank = state.range.rank;
@@ -63,7 +67,7 @@ class Step {
       }
       const Array& flag = skip_flag != nullptr ? (*skip_flag)[rank] : no_flag;
       const Array gradient =
-          slot != nullptr ? slot->bucket->view(slot->slot, rank) : gradient_of(copies[rank]);
+          owners.is_sharded() ? gradient_slot(param.parameter, rank) : gradient_of(copies[rank]);
       launch_for(work.launches[rank], weight, settings, flag)
           .shards.push_back(
               {shard_of(weight, state.range), shard_of(gradient, state.range), &state});

@@ -3,7 +3,8 @@
 #include <utility>
 #include <vector>
 
-#include "lockstep/optim/param_state.hpp"
+#include "lockstep/distributed/ownership.hpp"
+#include "lockstep/distributed/replicated_tensor.hpp"
 
 namespace lockstep::detail {
 
@@ -11,12 +12,12 @@ namespace lockstep::detail {
 /// where they lie to where they lie, so it takes no memory. It does nothing if none were added.
 class WeightGather {
  public:
-  /// `param` has been prepared for this step, and must outlive it.
-  void add(const ParamState& param, const std::vector<Var>& copies) {
-    group_ = param.owners.group;
-    Entry& entry = entries_.emplace_back(Entry{&param, {}});
+  /// `copies` and `steps`, the shards' counts of their steps, are by local rank.
+  void add(const Ownership& owners, const std::vector<Var>& copies, std::vector<Array> steps) {
+    group_ = owners.group;
+    Entry& entry = entries_.emplace_back(Entry{owners, {}, std::move(steps)});
     for (const Var& copy : copies) entry.copies.push_back(copy.array());
-    param.owners.add_pieces(entry.copies, pieces_);
+    owners.add_pieces(entry.copies, pieces_);
   }
 
   /// Call before the updates are queued.
@@ -55,8 +56,8 @@ class WeightGather {
   /// Call in place of `run` if an update has thrown. The first copy gets each shard as far as its
   /// owner came, and the other copies follow it before their next use.
   void abandon() const {
-    for (const auto& [param, copies] : entries_) {
-      param->owners.copy_to_first(copies);
+    for (const auto& [owners, copies, steps] : entries_) {
+      owners.copy_to_first(copies);
       begin_write_to_first(*copies.front().storage);
     }
     note_writes(false);
@@ -64,8 +65,9 @@ class WeightGather {
 
  private:
   struct Entry {
-    const ParamState* param;
+    Ownership owners;
     std::vector<Array> copies;
+    std::vector<Array> steps;
   };
 
   bool shares_memory() const {
@@ -73,14 +75,11 @@ class WeightGather {
   }
 
   void note_writes(bool is_repairable) const {
-    for (const auto& [param, copies] : entries_) {
+    for (const auto& [owners, copies, steps] : entries_) {
       if (!copies.front().device().is_cuda()) return;
-      std::vector<Array> steps;
-      for (const ShardState& shard : param->shards) {
-        if (is_repairable) steps.push_back(shard.steps);
-      }
       replicated_storage_of(*copies.front().storage)
-          ->note_sharded_write(param->owners, copies.front().dtype, std::move(steps), last_abort_);
+          ->note_sharded_write(owners, copies.front().dtype,
+                               is_repairable ? steps : std::vector<Array>(), last_abort_);
     }
   }
 
