@@ -33,6 +33,9 @@ def summarise(name, workload, rows):
     for row in timed:
         if row["name"].endswith(", recomputed") and "ours" in summary:
             summary["recomputed_time"] = row["median_seconds"] / summary["ours"]["median_seconds"]
+    sharded = [row["per_second"] for row in timed if row["name"].endswith(", sharded")]
+    if sharded and "ours" in summary:
+        summary["sharded_ratio"] = sharded[0] / summary["ours"]["per_second"]
     ours = [row["per_second"] for row in timed if "over MPI" in row["name"]]
     theirs = [row["per_second"] for row in timed if row["role"] == "peer" and "DDP" in row["name"]]
     if ours and theirs:
@@ -57,6 +60,8 @@ def print_table(summary):
               f"{row['per_second']:12,.1f}{row['peak_bytes'] / 1e6:10,.0f}{ratio}")
     if "recomputed_time" in summary:
         print(f"  with each block recomputed, a step takes {summary['recomputed_time']:.2f}x the time")
+    if "sharded_ratio" in summary:
+        print(f"  the sharded step is {summary['sharded_ratio']:.2f}x as fast as the unsharded one")
     if "processes_ratio" in summary:
         print(f"  lockstep's processes are {summary['processes_ratio']:.2f}x the best DDP")
 

@@ -4,6 +4,7 @@
 // The options:
 //   --repeatable   keeps to the cuDNN engines whose results repeat, as the library does by default
 //   --recompute    recomputes each block of a GPT
+//   --sharded      shards the optimizer
 //   --profile      in place of the protocol, runs one steady step for a profiler
 //   --trace FILE   likewise, for a Trace
 #include <chrono>
@@ -45,6 +46,7 @@ struct Job {
   std::function<void(const std::function<void()>&)> observer{};
   ls::ProcessGroup group{};
   bool recomputes = false;
+  bool is_sharded = false;
   std::int64_t idle_bytes = data_bytes("VmRSS");
 
   std::int64_t peak_bytes() const {
@@ -124,7 +126,7 @@ ls::Tensor<std::int64_t> labels(const Job& job, const ls::Shape& shape, std::int
 template <class T, class Net>
 void train_classifier(const Job& job, Net net, ls::Shape shape, std::int64_t classes) {
   shape.insert(0, job.batch);
-  ls::optim::SGD sgd(net.parameters(), {.lr = 0.001, .momentum = 0.9});
+  ls::optim::SGD sgd(net.parameters(), {.lr = 0.001, .momentum = 0.9, .sharded = job.is_sharded});
   const auto loss_of = [](Net& m, const auto& x, const auto& y) {
     return ls::cross_entropy(m(x), y);
   };
@@ -147,7 +149,7 @@ void train_gpt(const Job& job, gpt2::Config config) {
   config.embd_pdrop = config.attn_pdrop = config.resid_pdrop = 0;
   gpt2::GPT2<T> net = gpt2::new_model<T>(config);
   const ls::ParameterList parameters = net.parameters();
-  ls::optim::AdamW adamw(parameters, {.lr = 1e-4});
+  ls::optim::AdamW adamw(parameters, {.lr = 1e-4, .sharded = job.is_sharded});
   const auto update = [&] {
     ls::clip_grad_norm(parameters, 1);
     adamw.step();
@@ -160,7 +162,7 @@ void train_gpt(const Job& job, gpt2::Config config) {
 template <class T>
 void train_unet(const Job& job) {
   bench::UNet<T> net;
-  ls::optim::AdamW adamw(net.parameters(), {.lr = 1e-4});
+  ls::optim::AdamW adamw(net.parameters(), {.lr = 1e-4, .sharded = job.is_sharded});
   const auto loss_of = [](auto& m, const auto& x, const auto& y) { return ls::mse_loss(m(x), y); };
   const auto images = [&] { return ls::randn<T>({job.batch, 3, 32, 32}, job.devices.front()); };
   train(job, net, adamw, [&] { adamw.step(); }, loss_of, images(), images());
@@ -223,12 +225,15 @@ int main(int argc, char** argv) try {
   if (mode == "mpi") {
     const ls::mpi::Group world;
     const std::int64_t rows = (batch + world.rank()) / world.size();
-    run({{devices.at(world.rank())}, rows, true, {}, world}, argv[2], argv[3]);
+    run({{devices.at(world.rank())}, rows, true, {}, world, option == "--sharded"}, argv[2],
+        argv[3]);
     return 0;
   }
 #endif
   Job job{devices, batch, mode == "wrapped"};
-  if (option == "--profile") {
+  if (option == "--sharded") {
+    job.is_sharded = true;
+  } else if (option == "--profile") {
     job.observer = [&](const auto& step) { bench::profile(devices.front(), step); };
   } else if (option == "--trace" && argc == 8) {
     job.observer = [&](const auto& step) {
@@ -239,8 +244,9 @@ int main(int argc, char** argv) try {
   } else if (option == "--recompute") {
     job.recomputes = true;
   } else if (!option.empty() && option != "--repeatable") {
-    throw ls::Error("'" + option +
-                    "' is none of --repeatable, --recompute, --profile and --trace FILE");
+    throw ls::Error(
+        "'" + option +
+        "' is none of --repeatable, --recompute, --sharded, --profile and --trace FILE");
   }
   run(job, argv[2], argv[3]);
 } catch (const std::exception& error) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <optional>
 #include <set>
 
 #include "parallel/random_programs/program.hpp"
@@ -57,6 +58,7 @@ class Trial {
     Observations seen = train([&](const Real& x, const Real& extra) {
       return bare(along(program.rows_dim, x), extra, samples_of(x));
     });
+    if (!bare.parameters().empty()) optim::SGD(bare.parameters(), {.lr = 0.5}).step();
     observe_state(seen, bare);
     return seen;
   }
@@ -66,9 +68,13 @@ class Trial {
     DataParallel net(clone(program), on_all_devices ? options_
                                                     : DataParallelOptions{.devices = replicas(1),
                                                                           .dim = options_.dim});
+    const optim::SGDOptions step{.lr = 0.5, .sharded = program.number % 2 == 1};
+    std::optional<optim::SGD> sgd;
+    if (!net.parameters().empty()) sgd.emplace(net.parameters(), step);
     std::vector seen(net.devices().size(), train([&](const Real& x, const Real& extra) {
                        return net(x, whole(extra), samples_of(x));
                      }));
+    if (sgd) sgd->step();
     for (std::size_t rank = 0; rank < seen.size(); ++rank) {
       observe_state(seen[rank], net.replica(rank));
     }
@@ -144,6 +150,7 @@ class Trial {
   static void observe_state(Observations& seen, const Program& trained) {
     for (const auto& [name, weight] : trained.named_parameters()) {
       if (weight.grad()) observe(seen, "the gradient of " + name, *weight.grad());
+      observe(seen, name, Real(weight));
     }
     for (const auto& [name, buffer] : trained.named_buffers()) {
       observe(seen, name, buffer.as<Float>());

@@ -20,11 +20,14 @@ std::vector<std::size_t> holdings() {
   return all;
 }
 
+/// How a run saves memory.
+enum class Saving : std::uint8_t { none, recomputed, sharded };
+
 /// Strikes a first step, which also makes the optimizer's state, and then a second, at the first,
 /// second, ... opportunity, until there is none left. Returns how many there were.
 template <class Failure>
 int strike_in_turn(const std::function<sim::Faults(int nth)>& fault,
-                   Seconds timeout = detail::default_timeout, bool recomputes = false) {
+                   Seconds timeout = detail::default_timeout, Saving saving = Saving::none) {
   std::vector<std::vector<std::vector<float>>> weights;
   {
     TinyTraining clean(gpus({0, 1}));
@@ -36,8 +39,8 @@ int strike_in_turn(const std::function<sim::Faults(int nth)>& fault,
     for (int nth = 1;; ++nth, ++strikes) {
       INFO("step ", earlier_steps + 1, ", opportunity ", nth);
       const WithSchedule order(hostile_schedules()[nth % 4]);
-      TinyTraining training(gpus({0, 1}), timeout);
-      training.recomputes = recomputes;
+      TinyTraining training(gpus({0, 1}), timeout, saving == Saving::sharded);
+      training.recomputes = saving == Saving::recomputed;
       if (earlier_steps > 0) training.step();
       training.wait();
       {
@@ -79,18 +82,28 @@ TEST_CASE("a recomputed step loses nothing to a lack of memory or a failed colle
   const auto no_memory = [](int nth) {
     return sim::Faults{.failing_call = "block", .nth = 5 * nth};
   };
-  CHECK(strike_in_turn<OutOfMemory>(no_memory, detail::default_timeout, true) > 20);
+  CHECK(strike_in_turn<OutOfMemory>(no_memory, detail::default_timeout, Saving::recomputed) > 20);
   const auto failure = [](int nth) {
     return sim::Faults{.failing_call = "ncclGroupEnd", .nth = nth};
   };
-  CHECK(strike_in_turn<DeviceError>(failure, detail::default_timeout, true) >= 2 * 7);
+  CHECK(strike_in_turn<DeviceError>(failure, detail::default_timeout, Saving::recomputed) >= 2 * 7);
+}
+
+TEST_CASE("a sharded step loses nothing to a lack of memory, or to a failure of any rank's call") {
+  const auto strike = []<class Failure>(const char* call) {
+    const auto fault = [call](int nth) { return sim::Faults{.failing_call = call, .nth = nth}; };
+    return strike_in_turn<Failure>(fault, detail::default_timeout, Saving::sharded);
+  };
+  CHECK(strike.operator()<OutOfMemory>("block") > 100);
+  CHECK(strike.operator()<DeviceError>("ncclReduceScatter") >= 2 * 2 * 3);
+  CHECK(strike.operator()<DeviceError>("ncclBroadcast") >= 2 * 2 * 10);
 }
 
 // The deadline also covers each rendezvous of the replicas, so it leaves room for a busy machine.
 TEST_CASE("a peer that falls silent in any collective of a step loses nothing" * doctest::skip()) {
   const auto silence = [](int nth) { return sim::Faults{.silent_from_collective = nth}; };
   CHECK(strike_in_turn<DeviceError>(silence, Seconds(1)) >= 2 * 7);
-  CHECK(strike_in_turn<DeviceError>(silence, Seconds(1), true) >= 2 * 7);
+  CHECK(strike_in_turn<DeviceError>(silence, Seconds(1), Saving::recomputed) >= 2 * 7);
 }
 
 TEST_CASE("a wrapper behind a silent peer can be destroyed without a wait") {

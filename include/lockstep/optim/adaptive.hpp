@@ -26,6 +26,7 @@ struct RMSpropOptions {
   bool maximize = false;
   /// As in `SGDOptions`.
   bool skip_nonfinite = false;
+  bool sharded = false;  ///< Divides the state among the replicas, as in `SGDOptions`.
 };
 
 /// An option that a group leaves out has the value that the optimizer was given.
@@ -68,6 +69,7 @@ struct AdagradOptions {
   bool maximize = false;
   /// As in `SGDOptions`.
   bool skip_nonfinite = false;
+  bool sharded = false;  ///< Divides the state among the replicas, as in `SGDOptions`.
 };
 
 /// An option that a group leaves out has the value that the optimizer was given.
@@ -107,6 +109,7 @@ struct AdadeltaOptions {
   bool maximize = false;
   /// As in `SGDOptions`.
   bool skip_nonfinite = false;
+  bool sharded = false;  ///< Divides the state among the replicas, as in `SGDOptions`.
 };
 
 /// An option that a group leaves out has the value that the optimizer was given.

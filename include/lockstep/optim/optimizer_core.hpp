@@ -46,6 +46,9 @@ struct OptimizerCore {
   const char* name = "";  ///< The class's name, for messages and checkpoints.
   std::shared_ptr<const UpdateMethod> method{};
   Partition partition = whole_copies;
+  bool is_sharded = false;  ///< A replicated parameter's shards then follow its bucket's blocks.
+  /// Sharded parameters watch this, to learn of the optimizer's end.
+  std::shared_ptr<const void> life;
   bool skips_nonfinite = false;
   /// Set when a step has failed halfway in a process group, and until a checkpoint is loaded.
   bool processes_may_differ = false;
@@ -58,7 +61,7 @@ struct OptimizerCore {
   bool step();
   void clear_gradients() const;
   /// Whether `.sharded = true` is open to the optimizer, and not yet set.
-  bool could_be_sharded() const { return method->is_elementwise() && partition == whole_copies; }
+  bool could_be_sharded() const { return method->is_elementwise() && !is_sharded; }
 };
 
 /// Returns the settings with all their digits, for processes to compare.

@@ -51,7 +51,7 @@ struct ScalerCore {
     for (const ParameterGroup& group : optimizer.groups) {
       for (const ParamState& member : group.members) {
         refuse_spoiled(operation, member.parameter);
-        if (gradient_of(member.parameter).defined()) reached.push_back(member.parameter);
+        if (has_gradient(member.parameter)) reached.push_back(member.parameter);
       }
     }
     return reached;

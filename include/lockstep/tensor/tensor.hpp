@@ -165,6 +165,7 @@ class Tensor : public AnyTensor {
 
   /// Returns a leaf's gradient. That is absent, not zero, until a backward reaches the leaf, and
   /// after `zero_grad()`. The gradient of 16-bit reals is float.
+  /// Under a sharded optimizer the first call after a backward gathers it from the replicas.
   std::optional<Tensor<detail::Wide<T>>> grad() const {
     const detail::Array gradient = detail::gradient_of(var_);
     if (!gradient.defined()) return std::nullopt;
