@@ -187,6 +187,39 @@ TEST_CASE("a folder's empty classes and unreadable formats are reported") {
   CHECK(count({.is_valid_file = [](const std::string& path) { return path.ends_with("g"); }}) == 1);
 }
 
+TEST_CASE("a folder can skip broken images, other formats and the classes that are left empty") {
+  const Folder folder;
+  const data::ImageFolderOptions lenient{.skip_unreadable = true, .skip_empty = true};
+  folder.write("ants/notes.txt", "text");
+  check_error([&] { data::ImageFolder(folder.path, lenient); }, {"no subfolder", "JPEG or PNG"});
+  folder.write("bees/1.tga", bytes({0, 0, 2}));
+  folder.write("bees/2.webp", "RIFF1234WEBPVP8 ");
+  folder.write("bees/3.jpg", jpeg().substr(0, 900));
+  folder.write("cats/1.jpg", jpeg());
+  const std::string warned = warnings_from([&] {
+    const data::ImageFolder images(folder.path, lenient);
+    CHECK(images.classes() == std::vector<std::string>{"cats"});
+    CHECK(images.targets() == std::vector<std::int64_t>{0});
+  });
+  for (const char* part : {"2 of the images", "1.tga' (TGA)", "3.jpg' is truncated"}) {
+    CHECK(warned.find(part) != std::string::npos);
+  }
+}
+
+TEST_CASE("a background shows through transparent pixels, unless the mode has alpha") {
+  const Folder folder;
+  const auto path = folder.path / "a.png";
+  const auto read = [&](const char* mode) {
+    return data::read_image(path, {.mode = mode, .background = 200}).to_vector();
+  };
+  data::write_png(tensor<std::uint8_t>({100, 100, 100, 0, 51, 255}, {2, 1, 3}), path);
+  CHECK(read("GRAY") == Bytes{200, 180, 100});
+  CHECK(read("GRAY_ALPHA") == Bytes{100, 100, 100, 0, 51, 255});
+  data::write_png(tensor<std::uint8_t>({0, 100, 250, 51}, {4, 1, 1}), path);
+  CHECK(read("RGB") == Bytes{160, 180, 210});
+  CHECK(read("UNCHANGED") == Bytes{0, 100, 250, 51});
+}
+
 TEST_CASE("a loader's state follows a folder that moved, but not one with other files") {
   const Folder folder;
   for (const char* path : {"here/a/1.jpg", "over there/a/1.jpg", "other/a/2.jpg"}) {

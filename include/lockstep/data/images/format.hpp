@@ -28,6 +28,7 @@ inline std::string_view format_of(std::span<const std::byte> bytes) {
   if (has(4, "ftypavi")) return "AVIF";
   if (has(0, "\xff\x0a") || has(4, "JXL ")) return "JPEG XL";
   if (has(4, "jP  ")) return "JPEG 2000";
+  if (has(0, "8BPS")) return "PSD";
   if (has(0, "P4\n") || has(0, "P5\n") || has(0, "P6\n")) return "PNM";
   return {};
 }
@@ -52,7 +53,7 @@ struct EncodedImage {
     }
     const char* mistake = familiar_mistake(as_text(bytes).substr(0, 512));
     fail(label, " is not a JPEG or PNG image: ",
-         mistake != nullptr ? mistake : "it does not start as one; replace or remove it");
+         mistake != nullptr ? mistake : "it does not start as one; convert, replace or remove it");
   }
 
   void check_size(Pair size) const {

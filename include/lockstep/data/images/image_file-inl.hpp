@@ -26,7 +26,7 @@ inline Var decoded(const char* operation, const EncodedImage& file,
   if (!is_decoded(format)) file.refuse_format();
   Array image;
   if (format == "PNG") {
-    const DecodedPng png = decode_png(file, channels);
+    const DecodedPng png = decode_png(file, channels, options.background);
     const bool turns = options.apply_exif_orientation && !png.exif.empty();
     image = upright(png.pixels, turns ? exif_orientation(png.exif) : 1);
   } else {

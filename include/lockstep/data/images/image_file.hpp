@@ -3,6 +3,7 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -25,6 +26,9 @@ struct ReadImageOptions {
   bool apply_exif_orientation = true;
   /// An image of more pixels is refused before it is decoded. The default is Pillow's limit.
   std::int64_t max_pixels = 178'956'970;
+  /// In the modes "RGB" and "GRAY", the grey level that shows through transparent pixels, such as
+  /// 255 for white. Without it they give their stored colours, which are often black.
+  std::optional<std::uint8_t> background{};
 };
 
 }  // namespace data

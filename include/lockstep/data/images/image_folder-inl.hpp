@@ -23,6 +23,9 @@ namespace detail::images {
 /// Tells samples from other files, and reports the images that it cannot take.
 class SampleFilter {
  public:
+  /// With `skips`, an image in another format is never an error.
+  explicit SampleFilter(bool skips) : skips_(skips) {}
+
   /// A file that is named as a JPEG or PNG is not opened, since there may be millions of them.
   bool accepts(const std::string& path) {
     std::string ending = std::filesystem::path(path).extension();
@@ -30,11 +33,12 @@ class SampleFilter {
     for (const char* usual : {".jpg", ".jpeg", ".jpe", ".jfif", ".png"}) {
       if (ending == usual) return true;
     }
-    const std::string_view format = format_of_file(path);
+    std::string_view format = format_of_file(path);
+    if (format.empty() && ending == ".tga") format = "TGA";  // It has no mark at its start.
     // torchvision takes these as samples, so to go on without them would change the data set.
     for (const char* taken : {".bmp", ".pgm", ".ppm", ".tif", ".tiff", ".webp"}) {
       if (ending != taken) continue;
-      if (!is_decoded(format)) refused_.add(path, format);
+      if (!is_decoded(format)) (skips_ ? left_out_ : refused_).add(path, format);
       return is_decoded(format);
     }
     if (!format.empty()) left_out_.add(path, format);
@@ -72,9 +76,21 @@ class SampleFilter {
     }
   }
 
+  bool skips_;
   Tally refused_;
   Tally left_out_;
 };
+
+/// Returns whether the file can be decoded, and warns if not.
+inline bool is_readable(const std::string& path, const data::ReadImageOptions& options) {
+  try {
+    data::read_image(path, options);
+    return true;
+  } catch (const Error& error) {
+    warn_once(concat("ImageFolder: skipped: ", error.what()));
+    return false;
+  }
+}
 
 }  // namespace detail::images
 
@@ -86,7 +102,7 @@ LOCKSTEP_INLINE ImageFolder::ImageFolder(const Path& root, const ImageFolderOpti
   images::channels_of_mode("ImageFolder", read_.mode);
   const std::filesystem::path top = root.str();
   const std::vector<std::string> above{images::real_folder(top)};
-  images::SampleFilter filter;
+  images::SampleFilter filter(options.skip_unreadable);
   std::vector<std::string> empty;
   for (const std::string& name : images::Listing(top).folders) {
     if (images::is_loop(top / name, above)) continue;
@@ -96,12 +112,13 @@ LOCKSTEP_INLINE ImageFolder::ImageFolder(const Path& root, const ImageFolderOpti
     for (const auto& [folder, files] : found) {
       for (const std::string& file : files) {
         std::string path = detail::io::path_in(folder, file);
-        if (options.is_valid_file ? options.is_valid_file(path) : filter.accepts(path)) {
-          samples_.emplace_back(std::move(path), std::ssize(classes_));
-        }
+        if (!(options.is_valid_file ? options.is_valid_file(path) : filter.accepts(path))) continue;
+        if (options.skip_unreadable && !images::is_readable(path, read_)) continue;
+        samples_.emplace_back(std::move(path), std::ssize(classes_));
       }
     }
     if (size() == before) empty.push_back(name);
+    if (size() == before && options.skip_empty) continue;
     // The hash has each path from the class's folder on, and the labels follow from those.
     const std::size_t root_length = (top / name).string().size() - name.size();
     for (std::int64_t i = before; i < size(); ++i) {
@@ -111,15 +128,19 @@ LOCKSTEP_INLINE ImageFolder::ImageFolder(const Path& root, const ImageFolderOpti
     }
     classes_.push_back(name);
   }
-  if (classes_.empty()) {
+  if (classes_.empty() && empty.empty()) {
     detail::fail("ImageFolder: '", root.str(), "' has no subfolders; put each class's images in ",
                  "one of its own, as in cats/1.jpg and dogs/1.jpg");
   }
   filter.report();
-  if (!empty.empty() && !options.allow_empty) {
+  if (classes_.empty()) {
+    detail::fail("ImageFolder: no subfolder of '", root.str(), "' has a JPEG or PNG image; put ",
+                 "each class's images in one of its own, as in cats/1.jpg and dogs/1.jpg");
+  }
+  if (!empty.empty() && !options.allow_empty && !options.skip_empty) {
     detail::fail("ImageFolder: ", empty.size(), " of the classes in '", root.str(), "' have no ",
                  "JPEG or PNG images, such as '", empty.front(), "'; add some, remove the ",
-                 "subfolder, or set .allow_empty");
+                 "subfolder, or set .allow_empty or .skip_empty");
   }
 }
 

@@ -21,6 +21,11 @@ struct ImageFolderOptions {
   bool allow_empty = false;
   /// How each image is read.
   ReadImageOptions read{};
+  /// Whether to decode every image once while listing, and leave out with a warning those that
+  /// cannot be read. Otherwise a broken one throws when its sample is read.
+  bool skip_unreadable = false;
+  /// Whether to leave out a subfolder that has no images, so that it is no class and has no label.
+  bool skip_empty = false;
 };
 
 /// A data set of the JPEG and PNG files under a folder that has a subfolder for each class. Classes

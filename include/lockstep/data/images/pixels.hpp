@@ -54,6 +54,19 @@ inline Array with_channels(const Array& in, int channels, bool is_cmyk) {
   return out;
 }
 
+/// Blends the colours of an interleaved image with a grey level, by the alpha in its last channel.
+inline void lay_over(const Array& image, int background) {
+  const std::int64_t colours = image.shape[0] - 1;
+  auto* pixel = image.as<std::uint8_t>();
+  for (std::int64_t left = image.shape[1] * image.shape[2]; left > 0;
+       --left, pixel += colours + 1) {
+    const int alpha = pixel[colours];
+    for (std::int64_t c = 0; c < colours; ++c) {
+      pixel[c] = (pixel[c] * alpha + background * (255 - alpha) + 127) / 255;
+    }
+  }
+}
+
 inline constexpr std::string_view exif_mark{"Exif\0\0", 6};
 
 /// Returns the orientation, from 1 to 8, in EXIF data that starts with `exif_mark`. It is 1, which

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <cstring>
 #include <new>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -44,7 +45,8 @@ struct DecodedPng {
 };
 
 /// Returns the image interleaved, with the channels of `channels_of_mode`.
-inline DecodedPng decode_png(const EncodedImage& file, int channels) {
+inline DecodedPng decode_png(const EncodedImage& file, int channels,
+                             std::optional<std::uint8_t> background) {
   struct Source {
     const EncodedImage& image;
     std::span<const std::byte> left;
@@ -86,6 +88,7 @@ inline DecodedPng decode_png(const EncodedImage& file, int channels) {
   }
   png_read_end(state.png, state.info);
 
+  if (background && channels % 2 == 1 && image.shape[0] % 2 == 0) lay_over(image, *background);
   DecodedPng decoded{with_channels(image, channels, false), {}};
   png_bytep exif = nullptr;
   png_uint_32 length = 0;
