@@ -60,7 +60,7 @@ have_package() {
     g++) have "${CXX:-c++}" ;;
     make) have make || have ninja ;;
     ninja-build) have ninja ;;
-    curl) have curl || have wget ;;
+    ca-certificates) [[ -s /etc/ssl/certs/ca-certificates.crt || -d /etc/pki/tls ]] ;;
     doctest-dev) [[ -n ${LOCKSTEP_DOCTEST_HEADER:-} ]] || have_header doctest/doctest.h ;;
     libopenblas-dev) have_header openblas_config.h || have_header openblas/openblas_config.h ;;
     libdlpack-dev) have_header dlpack/dlpack.h ;;

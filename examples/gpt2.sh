@@ -103,7 +103,7 @@ if [[ $processes != 1 ]]; then
   required+=(libopenmpi-dev openmpi-bin)
   launcher=(mpirun -np "$processes" --oversubscribe --bind-to none)
 fi
-ensure_packages "${required[@]}" -- libopenblas-dev curl
+ensure_packages "${required[@]}" -- libopenblas-dev curl ca-certificates
 if [[ $command == train && -z $has_text ]]; then
   text=$(default_text)
   options+=("--text=$text")

@@ -22,7 +22,7 @@ download() {
 # fetch NAME SHA256. The sum is of the unpacked file, since mirrors compress it differently.
 fetch() {
   [[ ! -e $folder/$1 && ! -e $folder/$1.gz ]] || return 0
-  ensure_packages curl
+  if have wget; then ensure_packages -- ca-certificates; else ensure_packages curl -- ca-certificates; fi
   mkdir -p -- "$folder"
   partial=$folder/.$1.$$
   trap 'rm -f -- "$partial" "$partial.gz"' EXIT
