@@ -4,6 +4,8 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <array>
+#include <cmath>
 #include <cstdint>
 #include <cstdio>
 #include <filesystem>
@@ -11,10 +13,11 @@
 #include <iostream>
 #include <lockstep/images.hpp>
 #include <lockstep/lockstep.hpp>
+#include <numbers>
 #include <optional>
 #include <stdexcept>
 #include <string>
-#include <utility>
+#include <tuple>
 #include <vector>
 
 #include "support/devices.hpp"
@@ -22,6 +25,7 @@
 #include "support/options.hpp"
 
 namespace ls = lockstep;
+namespace data = lockstep::data;
 
 namespace {
 
@@ -37,6 +41,10 @@ struct Options {
   double lr = 0.01;
   std::int64_t seed = 0;
   std::string devices = "auto";
+  std::string sampling = "shuffled";
+  std::int64_t workers = 2;
+  std::optional<std::string> log_dir;
+  std::optional<std::string> checkpoint;
 };
 
 constexpr example::HubFile resnet18_weights{
@@ -51,61 +59,51 @@ constexpr example::HubFile imagenet_config{
     "a1be0f56d516d0b55f9844ce0fbfe5fb359195cba6c6c102d41ae6c202c84d5e"};
 
 using Net = example::ResNet<float>;
+using Images = data::Subset<data::ImageFolder>;
 
-/// Standardises colours from 0 to 1 as the published weights expect.
-ls::Tensor<float> logits_of(const Net& net, const ls::Tensor<float>& images) {
-  const auto mean = ls::tensor<float>({0.485F, 0.456F, 0.406F}, {3, 1, 1}, images.device());
-  const auto deviation = ls::tensor<float>({0.229F, 0.224F, 0.225F}, {3, 1, 1}, images.device());
-  return net((images - mean) / deviation);
+/// What is transparent becomes white.
+const data::ReadImageOptions on_white{.background = 255};
+
+/// Standardises colours as the published weights expect.
+auto standardised(const auto& images) {
+  return data::transform(images, data::ToFloat(),
+                         data::Normalize({0.485, 0.456, 0.406}, {0.229, 0.224, 0.225}));
 }
 
-/// Reads an image's central square, `side` pixels wide, with colours from 0 to 1.
-ls::Tensor<float> read_square(const std::string& path, std::int64_t side) {
-  const auto scaled = ls::data::Resize(side)(ls::data::read_image(path));
-  return ls::data::ToFloat()(ls::data::CenterCrop(side)(scaled));
+/// ImageNet's transforms for training, and then those for validation.
+auto augmented(const Images& images, std::int64_t size) {
+  return data::transform(images, data::RandomResizedCrop(size), data::RandomHorizontalFlip());
+}
+auto centred(const auto& images, std::int64_t size) {
+  return data::transform(images, data::Resize(size * 256 / 224), data::CenterCrop(size));
 }
 
-struct ImageFiles {
-  std::vector<std::pair<std::string, std::int64_t>> files;
-  std::int64_t side = 0;
-
-  std::int64_t size() const { return std::ssize(files); }
-  std::pair<ls::Tensor<float>, std::int64_t> get(std::int64_t index) const {
-    return {read_square(files[index].first, side), files[index].second};
-  }
-};
-
-struct SplitFolder {
-  std::vector<std::string> classes;
-  ImageFiles train;
-  ImageFiles held_out;  ///< Every fifth image of each class.
-};
-
-/// Leaves out classes without images, and with a warning the images that cannot be read.
-SplitFolder read_image_folder(const std::string& root, std::int64_t side) {
-  const ls::data::ImageFolder folder(root, {.allow_empty = true});
-  SplitFolder found{{}, {{}, side}, {{}, side}};
-  int count = 0;
-  for (const auto& [path, label] : folder.samples()) {
-    try {
-      ls::data::read_image(path);
-    } catch (const ls::Error& error) {
-      std::cerr << "warning: skipped: " << error.what() << '\n';
-      continue;
+/// Returns the images to train on, and those that are held out.
+std::array<Images, 2> split(const std::filesystem::path& root) {
+  const data::ImageFolderOptions lenient{
+      .read = on_white, .skip_unreadable = true, .skip_empty = true};
+  for (const char* name : {"val", "valid", "validation", "test"}) {
+    if (!is_directory(root / "train") || !is_directory(root / name)) continue;
+    const data::ImageFolder train(root / "train", lenient);
+    const data::ImageFolder held_out(root / name, lenient);
+    if (train.classes() != held_out.classes()) {
+      throw std::runtime_error("'" + (root / name).string() + "' has other classes than train/; " +
+                               "give both the same subfolders, each with an image");
     }
-    if (found.classes.empty() || found.classes.back() != folder.classes()[label]) {
-      found.classes.push_back(folder.classes()[label]);
-      count = 0;
-    }
-    (++count % 5 == 0 ? found.held_out : found.train)
-        .files.emplace_back(path, std::ssize(found.classes) - 1);
+    return {Images(train, ls::indexing::Slice()), Images(held_out, ls::indexing::Slice())};
   }
-  if (found.classes.size() < 2) {
-    throw std::runtime_error("'" + root + "' has images in " +
-                             std::to_string(found.classes.size()) +
-                             " subfolders; give it one for each class, and at least two");
-  }
-  return found;
+  const data::ImageFolder all(root, lenient);
+  return data::random_split(all, {all.size() - all.size() / 5, all.size() / 5}, {.seed = 0});
+}
+
+/// Draws each class equally often, however many images it has.
+data::WeightedRandomSampler balanced(const Images& images) {
+  const std::vector<std::int64_t> labels = images.dataset().targets();
+  std::vector<double> counts(images.dataset().classes().size());
+  std::vector<double> weights;
+  for (const std::int64_t i : images.indices()) counts[labels[i]] += 1;
+  for (const std::int64_t i : images.indices()) weights.push_back(1 / counts[labels[i]]);
+  return {weights, images.size()};
 }
 
 Net pretrained(const Options& options) {
@@ -137,14 +135,15 @@ std::vector<std::string> class_names(const Options& options) {
 }
 
 void classify(const Options& options) {
-  const auto image = read_square(*options.image, options.size);
+  const std::vector images{data::read_image(*options.image, on_white)};
+  const auto image = standardised(centred(images, options.size)).get(0);
   const ls::Device device = example::chosen_devices(options.devices).front();
   Net net = pretrained(options);
   net.to(device).eval();
   const std::vector<std::string> names = class_names(options);
 
   const ls::NoGrad no_grad;
-  const auto chances = softmax(squeeze(logits_of(net, unsqueeze(image, 0).to(device)), 0), 0);
+  const auto chances = softmax(squeeze(net(unsqueeze(image, 0).to(device)), 0), 0);
   const auto [best, classes] = topk(chances, std::min<std::int64_t>(5, chances.numel()));
   for (std::int64_t i = 0; i < best.numel(); ++i) {
     const std::int64_t index = select(classes, 0, i).item();
@@ -154,16 +153,22 @@ void classify(const Options& options) {
   }
 }
 
-double accuracy_on(ls::DataParallel<Net>& net, const ImageFiles& images, std::int64_t batch_size) {
-  const ls::NoGrad no_grad;
-  const auto accuracy_of = [](Net& m, auto pixels, auto labels) {
-    return ls::accuracy(logits_of(m, pixels), labels);
+/// Returns the mean loss, and the shares of labels that are the best class and among the best five.
+std::array<double, 3> validate(ls::DataParallel<Net>& net, auto& loader) {
+  const auto scores_of = [](Net& m, auto images, auto labels) {
+    const auto logits = m(images);
+    return std::tuple(cross_entropy(logits, labels), accuracy(logits, labels),
+                      accuracy(logits, labels, {.top_k = 5}));
   };
-  ls::MeanMetric share;
-  for (auto [x, y] : ls::data::Loader(images, {.batch_size = batch_size, .workers = 2})) {
-    share.update(net.run(accuracy_of, x, y), y.size(0));
+  const ls::NoGrad no_grad;
+  std::array<ls::MeanMetric, 3> means;
+  for (auto [x, y] : loader) {
+    const auto [loss, top1, top5] = net.run(scores_of, x, y);
+    means[0].update(loss, y.size(0));
+    means[1].update(top1, y.size(0));
+    means[2].update(top5, y.size(0));
   }
-  return share.compute();
+  return {means[0].compute(), means[1].compute(), means[2].compute()};
 }
 
 void save(const std::string& path, const ls::DataParallel<Net>& net,
@@ -175,46 +180,86 @@ void save(const std::string& path, const ls::DataParallel<Net>& net,
 }
 
 void fine_tune(const Options& options) {
-  const std::int64_t epochs = options.epochs;
-  const std::int64_t batch_size = options.batch_size;
-  const auto folder = read_image_folder(*options.folder, options.size);
-  std::cout << folder.classes.size() << " classes, " << folder.train.size()
-            << " images to train on, " << folder.held_out.size() << " held out\n";
-  ls::data::Loader loader(folder.train, {.batch_size = batch_size, .shuffle = true, .workers = 2});
+  const auto [train, held_out] = split(*options.folder);
+  const std::vector<std::string>& classes = train.dataset().classes();
+  if (classes.size() < 2) {
+    throw std::runtime_error("'" + *options.folder + "' has images in " +
+                             std::to_string(classes.size()) +
+                             " subfolders; give it one for each class, and at least two");
+  }
+  std::cout << classes.size() << " classes, " << train.size() << " images to train on, "
+            << held_out.size() << " held out\n";
+  data::LoaderOptions batches{.batch_size = options.batch_size, .workers = int(options.workers)};
+  data::Loader validation(standardised(centred(held_out, options.size)), batches);
+  batches.shuffle = options.sampling == "shuffled";
+  if (options.sampling == "balanced") batches.sampler = balanced(train);
+  data::Loader loader(standardised(augmented(train, options.size)), batches);
 
   Net model = pretrained(options);
-  for (const auto& parameter : model.parameters()) parameter.requires_grad(false);
-  model.fc = ls::nn::Linear<float>(model.fc.in_features, std::ssize(folder.classes));
+  model.requires_grad(false);
+  model.fc = ls::nn::Linear<float>(model.fc.in_features, std::ssize(classes));
   model.eval();  // A frozen trunk keeps its batch norms' statistics too.
-
   ls::DataParallel net(model, {.devices = example::chosen_devices(options.devices)});
   ls::optim::Adam adam(model.fc.parameters(), {.lr = options.lr});
-  ls::optim::CosineAnnealingLR schedule(adam, {.T_max = epochs * loader.size()});
-  const auto save_if_asked = [&] {
-    if (options.save) save(*options.save, net, folder.classes);
+  double held_out_accuracy = 0;
+
+  const bool resumes = std::filesystem::exists(options.checkpoint.value_or(""));
+  if (resumes) {
+    ls::load_checkpoint(*options.checkpoint, net, adam, loader, held_out_accuracy);
+    std::cout << "Resuming " << *options.checkpoint << " after epoch " << loader.epoch() << ".\n";
+  }
+  const auto save_checkpoint = [&] {
+    if (!options.checkpoint) return;
+    ls::save_checkpoint(*options.checkpoint, net, adam, loader, held_out_accuracy);
   };
-  // A path that cannot be written should fail now, but an earlier result stay until there is a new
-  // one.
-  if (!std::filesystem::exists(options.save.value_or(""))) save_if_asked();
-  for (std::int64_t epoch = 1; epoch <= epochs; ++epoch) {
-    ls::ProgressBar progress("epoch " + std::to_string(epoch) + "/" + std::to_string(epochs),
-                             loader.size());
+  // A path that cannot be written fails now, but an earlier result stays until there is a new one.
+  if (options.save && (resumes || !std::filesystem::exists(*options.save))) {
+    save(*options.save, net, classes);
+  }
+  save_checkpoint();
+
+  std::optional<ls::SummaryWriter> writer;
+  if (options.log_dir) {
+    writer.emplace(*options.log_dir);
+    data::Loader some(augmented(train, options.size),
+                      {.batch_size = 16, .shuffle = true, .seed = 0});
+    writer->add_images("train/images", some.begin()->first);
+  }
+
+  const auto loss_of = [](Net& m, auto in, auto labels) { return cross_entropy(m(in), labels); };
+  const std::int64_t steps = options.epochs * loader.size();
+  for (std::int64_t step = loader.epoch() * loader.size(); step < steps;) {
+    ls::MeanMetric mean_loss;
+    ls::ProgressBar progress(
+        "epoch " + std::to_string(loader.epoch() + 1) + "/" + std::to_string(options.epochs),
+        loader.size());
     for (auto [x, y] : loader) {
+      // The rate follows from the step alone, so a resumed run may have more epochs.
+      adam.set_lr(options.lr * (1 + std::cos(std::numbers::pi * double(step) / double(steps))) / 2);
       adam.zero_grad();
-      const auto loss =
-          net.run([](Net& m, auto images,
-                     auto labels) { return cross_entropy(logits_of(m, images), labels); },
-                  x, y);
+      const auto loss = net.run(loss_of, x, y);
       loss.backward();
       adam.step();
-      schedule.step();
-      progress.step(y.size(0), {{"loss", loss}});
+      ++step;
+      mean_loss.update(loss, y.size(0));
+      progress.step(y.size(0), {{"loss", mean_loss}});
+      if (writer) writer->add_scalar("train/loss", loss, step);
+      if (writer) writer->add_scalar("train/lr", adam.lr(), step);
     }
-    progress.finish();
-    save_if_asked();
+    if (held_out.size() > 0) {
+      const auto [loss, top1, top5] = validate(net, validation);
+      std::printf("held out: loss %.4f  top-1 %.4f  top-5 %.4f\n", loss, top1, top5);
+      held_out_accuracy = top1;
+      if (writer) writer->add_scalar("held-out/loss", loss, step);
+      if (writer) writer->add_scalar("held-out/top-1", top1, step);
+      if (writer) writer->add_scalar("held-out/top-5", top5, step);
+    }
+    // A histogram also writes the scalars that wait on a GPU, so a resumed curve has no gap.
+    if (writer) writer->add_histogram("fc.weight", model.fc.weight, step);
+    if (options.save) save(*options.save, net, classes);
+    save_checkpoint();
   }
-  if (folder.held_out.size() == 0) return;
-  std::printf("held-out accuracy %.4f\n", accuracy_on(net, folder.held_out, batch_size));
+  if (held_out.size() > 0) std::printf("held-out accuracy %.4f\n", held_out_accuracy);
 }
 
 int resnet(const Options& options) {
@@ -237,7 +282,8 @@ int main(int argc, char** argv) {
   example::add_text(app, "--image", "FILE", options.image,
                     "print the likeliest classes of this image");
   example::add_text(app, "--folder", "DIR", options.folder,
-                    "fine-tune on these images, one subfolder a class; every fifth is held out");
+                    "fine-tune on these images, one subfolder a class; a fifth is held out,\n"
+                    "unless DIR has the folders train/ and val/");
   example::add_choice(app, "--model", "NAME", options.model, {"resnet18", "resnet50"},
                       "resnet18 or resnet50 (default: resnet18)");
   example::add_text(app, "--weights", "FILE", options.weights,
@@ -252,8 +298,15 @@ int main(int argc, char** argv) {
                        "images in a step, over all devices together (default: 32)");
   example::add_positive(app, "--lr", "RATE", options.lr, "of Adam, at the start (default: 0.01)");
   example::add_integer(app, "--seed", options.seed,
-                       "of the new head and the order of images (default: 0)", 0);
+                       "of the new head, the order of images and their crops (default: 0)", 0);
   example::add_text(app, "--devices", "SPEC", options.devices,
                     "\"auto\", \"cuda\", or a list such as cuda:0,cuda:1 (default: auto)");
+  example::add_choice(app, "--sampling", "KIND", options.sampling, {"shuffled", "balanced"},
+                      "shuffled, or balanced to draw each class equally often (default: shuffled)");
+  example::add_integer(app, "--workers", options.workers, "threads that read images (default: 2)",
+                       0, 1024);
+  example::add_text(app, "--log-dir", "DIR", options.log_dir, "write logs for TensorBoard here");
+  example::add_text(app, "--checkpoint", "FILE", options.checkpoint,
+                    "save after each epoch; resume if FILE exists");
   return example::run(app, argc, argv, [&] { return resnet(options); });
 }

@@ -5,6 +5,7 @@ import os
 import pathlib
 import re
 import struct
+import signal
 import subprocess
 import tempfile
 import unittest
@@ -139,6 +140,42 @@ class Models(unittest.TestCase):
                 ("--image=a", "--size=4097"): "--size must be a whole number from 1 to 4096",
                 ("--image=a", "--model=vgg"): "--model must be one of resnet18, resnet50"}.items():
             self.assertIn(text, self.run_example("resnet", *arguments, status=2).stderr)
+        script = subprocess.check_output([ROOT / "examples/resnet.sh", "--help"], text=True)
+        option = re.compile(r"^  (--\S+ \S+)", re.MULTILINE)
+        self.assertEqual(option.findall(script), option.findall(self.run_example("resnet", "--help").stdout))
+
+    @needs_resnet
+    def test_the_resnet_resumes_a_killed_run_on_other_devices(self):
+        options = ["--folder", self.write_image_folder(), "--weights=random", "--size=8", "--epochs=3",
+                   "--batch-size=11", "--lr=1e-4", "--sampling=balanced"]
+        pattern = re.compile(r"^held out: loss (\S+)", re.MULTILINE)
+        unbroken = pattern.findall(self.run_example("resnet", *options).stdout)
+        options += ["--checkpoint", self.folder / "run", "--log-dir", self.folder / "logs"]
+        with subprocess.Popen([EXAMPLES / "resnet", "--devices=cpu:0", *options], text=True,
+                              stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as run:
+            next(line for line in run.stdout if line.startswith("epoch 2/3"))
+            run.send_signal(signal.SIGKILL)
+        resumed = self.run_example("resnet", *options).stdout
+        epoch = int(re.search(r"Resuming .* after epoch ([123])\.", resumed)[1])
+        self.assertEqual(len(pattern.findall(resumed)), 3 - epoch)
+        for found, expected in zip(pattern.findall(resumed), unbroken[epoch:]):
+            self.assertAlmostEqual(float(found), float(expected), delta=0.002)
+        self.assertEqual(len(list((self.folder / "logs").glob("events.out.tfevents.*"))), 2)
+
+    @needs_resnet
+    def test_the_resnet_takes_a_folder_that_is_split_already_and_names_other_formats(self):
+        def add(path, contents=png(bytes(784), 1)):
+            (self.folder / "split" / path).parent.mkdir(parents=True, exist_ok=True)
+            (self.folder / "split" / path).write_bytes(contents)
+
+        options = ["--folder", self.folder / "split", "--weights=random", "--size=8", "--epochs=1"]
+        for path in ("train/a/1.png", "train/a/2.png", "train/b/1.png", "val/a/1.png"):
+            add(path)
+        add("val/b/1.bmp", b"BM" + bytes(60))
+        failed = self.run_example("resnet", *options, status=1).stderr
+        self.assertRegex(failed, r"1\.bmp' \(BMP\); make them JPEG or PNG.*\n.*val' has other classes")
+        add("val/b/2.png")
+        self.assertIn("2 classes, 3 images to train on, 2 held out", self.run_example("resnet", *options).stdout)
 
     @needs_resnet
     def test_the_resnet_fine_tunes_on_an_untidy_folder_and_classifies(self):
@@ -149,9 +186,9 @@ class Models(unittest.TestCase):
 
         weights.parent.mkdir(parents=True)
         tuned = self.run_example("resnet", "--folder", images, "--weights=random", "--size=28",
-                                 "--batch-size=8", "--epochs=4", "--save", weights)
+                                 "--batch-size=8", "--epochs=12", "--save", weights)
         self.assertIn("2 classes, 32 images to train on, 8 held out", tuned.stdout)
-        self.assertRegex(tuned.stderr, r"^warning: .*cut\.png.*\n$")
+        self.assertRegex(tuned.stderr, r"^lockstep: warning: .*cut\.png.*\n$")
         self.assertGreater(self.accuracies(tuned)[0], 0.8)
         self.assertRegex(self.run_example("resnet", *boot, "--weights", weights).stdout,
                          r"loaded 122 of 122 tensors\n.*%  boots\n.*%  trousers\n$")

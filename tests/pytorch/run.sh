@@ -9,7 +9,7 @@ usage: tests/run.sh pytorch [-k PATTERN] [other options of python -m unittest]
 Compares files, operations, layers, optimizers and the published ResNet-18 with PyTorch, and the
 GPT-2 example with transformers (-k GPT2). Sweeps the operations with special values
 (-k SpecialValues). Trains twelve small models in both (-k Ports). Opens the logs in TensorBoard
-(-k Logging).
+(-k Logging), and those of a killed and resumed ResNet example (-k FineTuning).
 
   LOCKSTEP_PYTHON        a Python with torch, torchvision, safetensors, transformers and
                          tensorboard; without it, they are installed into build/pytorch-env, with
@@ -49,7 +49,7 @@ gpu=OFF
 if have_gpu; then gpu=ON; fi
 configure default -DLOCKSTEP_GPU_TESTS=$gpu
 say "Building lockstep's side"
-build default lockstep_peer gpt2
+build default lockstep_peer gpt2 resnet
 LOCKSTEP_PEER=$root/build/default/tests/pytorch/lockstep_peer \
   LOCKSTEP_EXAMPLES_DIR=$root/build/default/examples \
   exec "$python" -m unittest discover --verbose --start-directory "$root/tests/pytorch" "$@"
