@@ -70,7 +70,7 @@ def print_summary(results):
     """In Markdown, as docs/performance.md shows it."""
     pairs = [each for each in results["workloads"] if "ratio" in each]
     if pairs:
-        print("\n| Workload | lockstep, a second | PyTorch's best | Ratio | Peak MB, ours and theirs | "
+        print("\n| Workload | lockstep, a second | PyTorch's best | Ratio | Peak MB, lockstep and PyTorch | "
               "Its set-up |\n|---|--:|--:|--:|--:|---|")
     for each in pairs:
         sides = (each["ours"], each["peer"])

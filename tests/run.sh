@@ -17,7 +17,7 @@ usage: tests/run.sh [SUITE] [-DNAME=VALUE...]
   sanitize  both of those
   full      all of the above that this machine can, clang 19, and the slow tests
   mutants   plant faults in the CUDA back end, and see the simulated run catch each
-  pytorch   exchange weights with PyTorch, which it installs into an environment of its own
+  pytorch   compare with PyTorch and TensorBoard, which it installs into an environment of its own
   fuzz      run the parsers' fuzzers
   toolchains
             build with g++ 13, g++ 15 and nvcc 12.4, which it gets from conda-forge

@@ -16,7 +16,7 @@ TEST_CASE("a mesh across processes gathers and scatters uneven and empty shards"
 
 TEST_CASE("any two kinds of rendezvous throw on all processes, and the error names both") {
   const auto group = impl_of(ProcessGroup(world()));
-  // The kinds from `failed` on have messages of their own, which the tests of errors check.
+  // The kinds from `failed` on are answered in ways of their own, which other tests check.
   constexpr int kinds = static_cast<int>(RendezvousKind::failed);
   for (int pair = 0; pair < kinds * kinds; ++pair) {
     const auto first = static_cast<RendezvousKind>(pair / kinds);

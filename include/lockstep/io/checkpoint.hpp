@@ -16,10 +16,10 @@ void load_parts(const std::string& path, std::vector<Part> parts);
 namespace lockstep {
 
 /// Writes all that a run needs to resume, as one safetensors file with checksums: the random state,
-/// and any modules, optimizers, schedules, loaders, tensors, numbers and strings. Parts of one kind
-/// are told apart by their order, or by `named`. Even after a crash, `path` holds either the whole
-/// old file or the whole new one. With a process group, every process must call this, and process 0
-/// writes its own values, and the random state of each. See docs/checkpoints.md#resuming.
+/// and any modules, optimizers, schedules, scalers, loaders, tensors, numbers and strings. Parts of
+/// one kind are told apart by their order, or by `named`. Even after a crash, `path` holds either
+/// the whole old file or the whole new one. With a process group, every process must call this, and
+/// process 0 writes its own values, and the random state of each. See docs/checkpoints.md#resuming.
 /// ```cpp
 /// ls::save_checkpoint("run.safetensors", net, sgd, schedule, loader);
 /// ```

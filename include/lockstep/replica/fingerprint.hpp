@@ -34,8 +34,6 @@ enum class RendezvousKind : std::uint8_t {
   backward_begin,
   bucket_all_reduce,
   bucket_reduce_scatter,
-  gradient_read,    ///< A request for whole gradients, which the other processes serve.
-  gradient_shards,  ///< The same, unless all processes come with it.
   optimizer_state,
   skip_flags,
   backward_end,
@@ -43,8 +41,10 @@ enum class RendezvousKind : std::uint8_t {
   file_begin,
   file_accepted,
   file_end,
-  failed,   ///< The process threw, and sends its message in place of what was expected.
-  leaving,  ///< The process is destroying its group.
+  failed,           ///< The process threw, and sends its message in place of what was expected.
+  leaving,          ///< The process is destroying its group.
+  gradient_read,    ///< A request for whole gradients, which the other processes serve.
+  gradient_shards,  ///< The same, unless all processes come with it.
 };
 
 /// Returns what an error calls a rendezvous that has no detail.

@@ -33,8 +33,9 @@ inline Requests serve_requests(ProcessGroupImpl& group, const std::vector<std::s
     }
     return payloads;
   };
-  if (group.server == nullptr || !payloads_of(RendezvousKind::failed).empty())
+  if (group.server == nullptr || !payloads_of(RendezvousKind::failed).empty()) {
     return Requests::none;
+  }
   std::vector<Numbers> requests = payloads_of(RendezvousKind::gradient_read);
   if (requests.empty() && std::ranges::count(messages, messages.front()) < group.size()) {
     requests = payloads_of(RendezvousKind::gradient_shards);
