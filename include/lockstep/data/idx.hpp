@@ -48,7 +48,8 @@ Tensor<T> parse_idx(std::span<const std::byte> bytes,
     const std::uint64_t size = detail::load_bits(input.take(4, "the header"), std::endian::big);
     shape.push_back(static_cast<std::int64_t>(size));
   }
-  return detail::typed<T>(detail::Var(detail::read_stored_array<T>(input, shape, *type)));
+  return detail::typed<T>(
+      detail::read_stored_array(input, shape, *type, false, detail::dtype_of<T>));
 }
 
 /// Reads an IDX file, which may be packed with gzip, into a CPU tensor. The elements are converted

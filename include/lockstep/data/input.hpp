@@ -56,6 +56,8 @@ class Input {
     head_ = as_text(peek(512));
   }
 
+  const std::string& label() const { return label_; }
+
   /// Returns the next `count` bytes, or all that are left. They are valid until the next read.
   std::span<const std::byte> take_up_to(std::size_t count) {
     const std::span<const std::byte> bytes = peek(count);

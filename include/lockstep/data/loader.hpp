@@ -30,7 +30,7 @@
 //
 // The file readers (idx.hpp, npy.hpp, mnist.hpp, cifar.hpp) do not depend on the loader. They map a
 // file (mapped_file.hpp) and parse it through an `Input` (input.hpp), which unpacks gzip.
-// npz.hpp and mapped_array.hpp keep their file mapped, and convert it in pieces (npy_layout.hpp).
+// npz.hpp and mapped_array.hpp keep their file mapped, and convert it in pieces (stored_array.hpp).
 namespace lockstep {
 namespace detail {
 

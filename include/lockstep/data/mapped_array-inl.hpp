@@ -104,7 +104,7 @@ LOCKSTEP_INLINE Array MappedRows::read(std::int64_t first, std::int64_t count) c
   }
   Shape wanted = layout.shape;
   wanted[0] = count;
-  const Array array = empty_npy_array(wanted, layout.fortran_order, file_->dtype);
+  const Array array = empty_stored_array(wanted, layout.fortran_order, file_->dtype);
   if (array.numel() == 0) return as_row_major(array);
   // In C order the rows are one run of elements. In Fortran order there is a run for each column.
   const std::int64_t columns = array.numel() / count;

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 #include <span>
 #include <string>
@@ -30,13 +29,8 @@ Tensor<T> parse_npy(std::span<const std::byte> bytes,
                     const std::string& label = "parse_npy: the input") {
   detail::Input input(bytes, label);
   const detail::NpyHeader header = detail::read_npy_header(input);
-  detail::Array array = detail::read_stored_array<T>(input, header.shape, header.type);
-  if (header.fortran_order) {
-    Shape last_outermost = detail::identity_order(array.dims());
-    std::reverse(last_outermost.begin(), last_outermost.end());
-    array.strides = detail::strides_in_order(array.shape, last_outermost);
-  }
-  return detail::typed<T>(detail::Var(detail::as_row_major(array)));
+  return detail::typed<T>(detail::read_stored_array(input, header.shape, header.type,
+                                                    header.fortran_order, detail::dtype_of<T>));
 }
 
 /// Reads a file of `numpy.save`, which may be packed with gzip, into a CPU tensor. The elements are

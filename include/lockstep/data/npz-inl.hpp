@@ -102,7 +102,7 @@ LOCKSTEP_INLINE detail::Array NpzFile::read(const std::string& name, DType dtype
   const std::string label = archive_->label_of(name);
   const detail::NpyLayout layout = archive_->layout_of(name);
   detail::check_readable_as(dtype, layout.type, label);
-  const detail::Array array = detail::empty_npy_array(layout.shape, layout.fortran_order, dtype);
+  const detail::Array array = detail::empty_stored_array(layout.shape, layout.fortran_order, dtype);
   detail::ZipMember member(archive_->bytes, archive_->file.get(), archive_->at(name), label);
   member.take(layout.offset);
   const auto count = static_cast<std::size_t>(array.numel());
