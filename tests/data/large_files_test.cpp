@@ -8,6 +8,7 @@
 
 #include "data/files.hpp"
 #include "data/samples.hpp"
+#include "lockstep/io/crc.hpp"
 #include "support/errors.hpp"
 
 // Archives and mapped files. tests/pytorch/test_datasets.py reads those that NumPy itself writes.
@@ -30,10 +31,7 @@ std::string npy_head(const std::string& type, const std::string& shape, bool for
 
 /// An archive of the one member "a.npy". Deflate holds the content in one block, as it is.
 std::string zipped(const std::string& content, bool deflate, std::uint64_t claimed = 0) {
-  std::uint64_t crc = 0;
-#ifdef LOCKSTEP_HAS_ZLIB
-  crc = crc32_z(0, reinterpret_cast<const Bytef*>(content.data()), content.size());
-#endif
+  const std::uint32_t crc = detail::io::crc<0xedb88320>(content);
   const std::string block = "\1" + little(content.size(), 2) + little(~content.size(), 2);
   const std::string body = deflate ? block + content : content;
   const std::string fields = little(20, 4) + little(deflate ? 8 : 0, 6) + little(crc, 4) +
@@ -70,13 +68,17 @@ TEST_CASE("a .npz file gives its arrays, and a damaged one an error before memor
     check_error([&] { read(packed.substr(0, length)); }, {"truncated"});
   }
   CHECK(memory_stats(Device()).allocations == before);
+  // This is the published check value of CRC-32.
+  CHECK(detail::io::zip_crc("6789", detail::io::zip_crc("12345")) == 0xcbf43926);
+  const auto check_damaged = [&](std::string zip) {
+    ++zip[zip.find("PK\1\2") - 1];
+    check_error([&] { read(zip); }, {"checksum"});
+  };
+  check_damaged(zipped(array, false));
 #ifdef LOCKSTEP_HAS_ZLIB
   CHECK(read(packed).to_vector() == std::vector<double>{1, 2, 3, 4});
   check_error([&] { read(zipped(array + "x", true, array.size())); }, {"longer"});
-  for (std::string changed : {packed, zipped(array, false)}) {
-    ++changed[changed.find("PK\1\2") - 1];
-    check_error([&] { read(changed); }, {"checksum"});
-  }
+  check_damaged(packed);
 #else
   check_error([&] { read(packed); }, {"without zlib", "numpy.savez"});
 #endif

@@ -29,7 +29,7 @@ class NpzFile {
   Shape shape(const std::string& name) const;
 
   /// Reads an array into a CPU tensor. The elements are converted to `T` by the rules of
-  /// `read_npy`. The archive's checksum is verified if the program has zlib.
+  /// `read_npy`. The archive's checksum is verified.
   template <Element T = float>
   Tensor<T> get(const std::string& name) const {
     return detail::typed<T>(detail::Var(read(name, detail::dtype_of<T>)));

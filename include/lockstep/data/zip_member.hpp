@@ -12,10 +12,11 @@
 #include "lockstep/data/gzip.hpp"
 #include "lockstep/data/mapped_file.hpp"
 #include "lockstep/data/zip_directory.hpp"
+#include "lockstep/io/crc.hpp"
 
 namespace lockstep::detail {
 
-/// Reads one member of a zip archive from front to back. zlib unpacks it and computes its CRC.
+/// Reads one member of a zip archive from front to back. zlib unpacks one that is packed.
 class ZipMember {
  public:
   /// `file` is the mapping that holds `bytes`, or null. Error messages start with `label`.
@@ -62,11 +63,7 @@ class ZipMember {
       rest_ = rest_.subspan(count);
       fetch(bytes);
     }
-#ifdef LOCKSTEP_HAS_ZLIB
-    if (count > 0) crc_ = crc32_z(crc_, reinterpret_cast<const Bytef*>(bytes.data()), count);
-#else
-    crc_ = expected_crc_;
-#endif
+    crc_ = io::zip_crc(as_text(bytes), crc_);
     return bytes;
   }
 
@@ -88,7 +85,7 @@ class ZipMember {
   const MappedFile* file_;
   std::string label_;
   std::uint64_t expected_crc_;
-  std::uint64_t crc_ = 0;
+  std::uint32_t crc_ = 0;
   std::span<const std::byte> rest_;
   std::optional<Unpacker> unpacker_;
   std::vector<std::byte> buffer_;

@@ -3,8 +3,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <string>
-#include <string_view>
 #include <vector>
+
+#include "lockstep/io/crc.hpp"
 
 // This folder writes TensorBoard's event files. A file is a list of TFRecords, each of which holds
 // an `Event` in the wire format of protocol buffers. The numbers of the fields come from
@@ -17,20 +18,10 @@ std::string little_endian(T value) {
   return {reinterpret_cast<const char*>(&value), sizeof value};
 }
 
-/// Returns the CRC-32 of a polynomial whose bits are given in reverse order.
-inline std::uint32_t crc(std::uint32_t polynomial, std::string_view bytes) {
-  std::uint32_t sum = ~0U;
-  for (const char byte : bytes) {
-    sum ^= static_cast<unsigned char>(byte);
-    for (int bit = 0; bit < 8; ++bit) sum = sum >> 1U ^ (sum & 1U) * polynomial;
-  }
-  return ~sum;
-}
-
 /// Frames `data` as a TFRecord: its length and itself, each followed by a masked CRC-32C.
 inline std::string framed(const std::string& data) {
   const auto checked = [](const std::string& bytes) {
-    const std::uint32_t sum = crc(0x82f63b78, bytes);
+    const std::uint32_t sum = io::crc<0x82f63b78>(bytes);
     return bytes + little_endian<std::uint32_t>((sum >> 15U | sum << 17U) + 0xa282ead8);
   };
   return checked(little_endian<std::uint64_t>(data.size())) + checked(data);

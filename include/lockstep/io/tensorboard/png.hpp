@@ -10,6 +10,7 @@
 #include <string>
 
 #include "lockstep/core/error.hpp"
+#include "lockstep/io/crc.hpp"
 #include "lockstep/io/tensorboard/encoding.hpp"
 
 // The least that makes a PNG file, since the umbrella header may not depend on an image library.
@@ -53,7 +54,7 @@ inline std::string zlib_stream(const std::string& data) {
 inline std::string png_file(const std::string& rows, std::int64_t height, std::int64_t width,
                             std::int64_t channels) {
   const auto chunk = [](const char* type, const std::string& data) {
-    return big_endian(data.size()) + type + data + big_endian(crc(0xedb88320, type + data));
+    return big_endian(data.size()) + type + data + big_endian(io::zip_crc(type + data));
   };
   constexpr char colour_types[] = {0, 4, 2, 6};
   const std::string format{8, colour_types[channels - 1], 0, 0, 0};
