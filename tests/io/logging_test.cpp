@@ -10,6 +10,7 @@
 #include <limits>
 
 #include "io/files.hpp"
+#include "lockstep/backend/default_group.hpp"
 #include "lockstep/lockstep.hpp"
 #include "support/devices.hpp"
 #include "support/errors.hpp"
@@ -107,6 +108,35 @@ TEST_CASE("logs, metrics and bars are refused inside a replica") {
   check("add_scalar", [&] { writer.add_scalar("a", 1, 0); });
   check("MeanMetric::update", [&] { metric.update(1); });
   check("ProgressBar::step", [&] { bar.step(); });
+}
+
+/// The second of two processes, of which the first does the same.
+struct SecondTwin final : detail::ProcessGroupImpl {
+  int rank() const override { return 1; }
+  int size() const override { return 2; }
+  std::vector<std::string> exchange(const std::string& message, Seconds) override {
+    return {message, message};
+  }
+  std::unique_ptr<detail::Communicator> connect(std::span<const Device>, Seconds) override {
+    return nullptr;
+  }
+};
+
+TEST_CASE("a log, a metric and a bar that were made before the group belong to it") {
+  const ScratchFolder logs, printed;
+  std::FILE* file = std::fopen((printed / "out").c_str(), "w");
+  SummaryWriter writer(logs.path());
+  MeanMetric metric, alone({.group = ProcessGroup()});
+  ProgressBar bar("", 1, {.file = file});
+  const detail::DefaultGroup group{ProcessGroup(std::make_shared<SecondTwin>())};
+  writer.add_scalar("a", 1, 0);
+  bar.step();
+  for (MeanMetric* each : {&metric, &alone}) each->update(1, 3);
+  std::fclose(file);
+  CHECK(logs.names().empty());
+  CHECK(contents_of(printed / "out").empty());
+  CHECK(metric.state_dict().get<double>("weight") == 6);
+  CHECK(alone.state_dict().get<double>("weight") == 3);
 }
 
 /// Returns a bar's output, with each digit of its rates and times as 0, and a rate as one digit.

@@ -25,11 +25,18 @@ class DefaultGroup {
     std::erase(living().groups, &group_);
   }
 
-  /// Returns `given` if it has a value, and otherwise the default group, or this process alone.
-  static ProcessGroup unless(const std::optional<ProcessGroup>& given) {
-    if (given) return *given;
+  /// Returns `given` if it has a value, and otherwise the default group, if there is one yet.
+  static std::optional<ProcessGroup> chosen(const std::optional<ProcessGroup>& given) {
+    if (given) return given;
     const std::lock_guard lock(living().mutex);
-    return living().groups.empty() ? ProcessGroup() : *living().groups.back();
+    if (living().groups.empty()) return std::nullopt;
+    return *living().groups.back();
+  }
+
+  /// Returns the group to work with now. What was made before any group has none `chosen`, and must
+  /// not go on as if its process were alone once there is one.
+  static ProcessGroup unless(const std::optional<ProcessGroup>& given) {
+    return chosen(given).value_or(ProcessGroup());
   }
 
  private:

@@ -60,7 +60,7 @@ inline void check_weight(const Term& value, const Term& weight) {
 LOCKSTEP_INLINE MeanMetric::MeanMetric() : MeanMetric(MeanMetricOptions{}) {}
 
 LOCKSTEP_INLINE MeanMetric::MeanMetric(const MeanMetricOptions& options)
-    : group_(detail::DefaultGroup::unless(options.group)),
+    : group_(detail::DefaultGroup::chosen(options.group)),
       ignores_nan_(options.nan_strategy == "ignore") {
   if (ignores_nan_ || options.nan_strategy == "disable") return;
   detail::fail("MeanMetric: nan_strategy is '", options.nan_strategy,
@@ -71,6 +71,7 @@ LOCKSTEP_INLINE void MeanMetric::update(const detail::Logged& value, const detai
   namespace io = detail::io;
   detail::refuse_inside_replica("MeanMetric::update", "return the value from run(), and add that");
   io::check_weight(value, weight);
+  group_ = detail::DefaultGroup::chosen(group_);
   const detail::Scoped quiet(detail::modes().detect_anomaly, false);
   const Device device = io::is_on_gpu(value)    ? value.tensor.device()
                         : io::is_on_gpu(weight) ? weight.tensor.device()
@@ -98,7 +99,7 @@ LOCKSTEP_INLINE MeanMetric::Totals MeanMetric::own_totals() const {
 
 LOCKSTEP_INLINE MeanMetric::Totals MeanMetric::group_totals(const char* operation,
                                                             Totals own) const {
-  const auto group = impl_of(group_);
+  const auto group = impl_of(detail::DefaultGroup::unless(group_));
   if (group == nullptr) return own;
   const detail::Numbers bits{std::bit_cast<std::int64_t>(own.sum),
                              std::bit_cast<std::int64_t>(own.weight)};
@@ -114,7 +115,7 @@ LOCKSTEP_INLINE MeanMetric::Totals MeanMetric::group_totals(const char* operatio
 
 LOCKSTEP_INLINE double MeanMetric::compute() const {
   detail::refuse_inside_replica("MeanMetric::compute", "call it outside run()");
-  const auto group = impl_of(group_);
+  const auto group = impl_of(detail::DefaultGroup::unless(group_));
   const Totals own = detail::reporting_failure(
       group.get(), group != nullptr ? group->timeout() : Seconds(), [&] { return own_totals(); });
   const Totals all = group_totals("MeanMetric::compute", own);
@@ -131,8 +132,9 @@ LOCKSTEP_INLINE State MeanMetric::state_dict() const {
 // Each process takes an equal part, so that the totals count once, however many processes saved.
 LOCKSTEP_INLINE void MeanMetric::load_state_dict(const State& state) {
   const Totals all{state.get<double>("sum"), state.get<double>("weight")};
-  sum_ = detail::Term(all.sum / group_.size());
-  weight_ = detail::Term(all.weight / group_.size());
+  const int processes = detail::DefaultGroup::unless(group_).size();
+  sum_ = detail::Term(all.sum / processes);
+  weight_ = detail::Term(all.weight / processes);
 }
 
 }  // namespace lockstep

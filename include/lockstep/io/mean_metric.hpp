@@ -17,8 +17,9 @@ struct MeanMetricOptions {
   /// With `"disable"` a NaN makes the mean NaN. With `"ignore"` it is left out, with its weight.
   std::string nan_strategy = "disable";
   /// The processes whose values are combined. The default is the newest `mpi::Group` that exists
-  /// when the metric is made. Give `ProcessGroup()` if each process adds the whole batch's weights,
-  /// such as `batch_size()` or a count from `batch_sum`; the metric then never communicates.
+  /// when the metric is made, or else when it is used. Give `ProcessGroup()` if each process adds
+  /// the whole batch's weights, such as `batch_size()` or a count from `batch_sum`; the metric then
+  /// never communicates.
   std::optional<ProcessGroup> group{};
 };
 
@@ -63,7 +64,7 @@ class MeanMetric {
   Totals own_totals() const;
   Totals group_totals(const char* operation, Totals own) const;
 
-  ProcessGroup group_;
+  std::optional<ProcessGroup> group_;
   bool ignores_nan_;
   /// Each total has a number for the terms on the host, and a tensor for those on GPUs.
   detail::Term sum_ = 0;

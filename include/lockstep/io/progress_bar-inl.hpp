@@ -27,9 +27,10 @@ class Progress {
       : desc_(std::move(desc)),
         total_(total),
         options_(options),
-        prints_(!options.disable && DefaultGroup::unless(options.group).rank() == 0),
         is_terminal_(::isatty(::fileno(options.file)) != 0),
-        done_(options.initial) {}
+        done_(options.initial) {
+    options_.group = DefaultGroup::chosen(options.group);
+  }
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
   ~Progress() { end_line(); }
@@ -38,7 +39,7 @@ class Progress {
     const std::lock_guard lock(mutex_);
     ++done_;
     samples_ += static_cast<double>(samples);
-    if (!prints_ || !is_due()) return;
+    if (options_.disable || DefaultGroup::unless(options_.group).rank() != 0 || !is_due()) return;
     ProgressLine line = describe(metrics);
     if (is_terminal_) {
       // A line that wrapped could not be overwritten.
@@ -117,7 +118,6 @@ class Progress {
   std::string desc_;
   std::int64_t total_;
   ProgressBarOptions options_;
-  bool prints_;
   bool is_terminal_;
   std::mutex mutex_;
   std::int64_t done_;

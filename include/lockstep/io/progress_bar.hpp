@@ -34,7 +34,8 @@ struct ProgressBarOptions {
   std::string unit = "samples";  ///< What the rate counts.
   std::int64_t initial = 0;      ///< The steps that were taken before a resume.
   /// Only this group's first process prints. The default is the newest `mpi::Group` that exists
-  /// when the bar is made. With `ProcessGroup()`, this process prints whatever its rank.
+  /// when the bar is made, or else when it steps. With `ProcessGroup()`, this process prints
+  /// whatever its rank.
   std::optional<ProcessGroup> group{};
 };
 

@@ -64,15 +64,23 @@ inline void add_picture(Log* log, const char* operation, const Point& point, con
 }  // namespace detail::tensorboard
 
 LOCKSTEP_INLINE SummaryWriter::SummaryWriter(const Path& log_dir,
-                                             const SummaryWriterOptions& options) {
+                                             const SummaryWriterOptions& options)
+    : group_(detail::DefaultGroup::chosen(options.group)) {
   if (options.max_queue < 1 || options.max_queue > 1'000'000 || !(options.flush_secs >= 0)) {
     detail::fail("SummaryWriter: max_queue is ", options.max_queue, " and flush_secs is ",
                  options.flush_secs, "; give 1 to 1000000 scalars, and 0 or more seconds");
   }
   if (log_dir.str().empty()) detail::fail("SummaryWriter: the folder's name is empty; give one");
-  if (detail::DefaultGroup::unless(options.group).rank() != 0) return;
+  if (detail::DefaultGroup::unless(group_).rank() != 0) return;
   log_ = std::make_shared<detail::tensorboard::Log>(log_dir.str(), options.filename_suffix,
                                                     options.max_queue, options.flush_secs);
+}
+
+LOCKSTEP_INLINE detail::tensorboard::Log* SummaryWriter::own_log() const {
+  if (detail::DefaultGroup::unless(group_).rank() == 0) return log_.get();
+  // A writer that was made before the group has started a file in every process.
+  if (log_ != nullptr) log_->remove_if_empty();
+  return nullptr;
 }
 
 LOCKSTEP_INLINE void SummaryWriter::add_scalar(const std::string& tag,
@@ -81,13 +89,13 @@ LOCKSTEP_INLINE void SummaryWriter::add_scalar(const std::string& tag,
                                                std::optional<double> walltime) {
   const auto point = detail::tensorboard::checked_point("add_scalar", tag, global_step, walltime);
   detail::io::check_one_element("add_scalar", tag, scalar_value);
-  if (log_ != nullptr) log_->add_scalar(point, scalar_value);
+  if (auto* log = own_log()) log->add_scalar(point, scalar_value);
 }
 
 LOCKSTEP_INLINE void SummaryWriter::add_image(const std::string& tag, const AnyTensor& img_tensor,
                                               std::int64_t global_step,
                                               const AddImageOptions& options) {
-  add_picture(log_.get(), "add_image",
+  add_picture(own_log(), "add_image",
               detail::tensorboard::checked_point("add_image", tag, global_step, options.walltime),
               detail::var(img_tensor).array(),
               options.dataformats.empty() ? "CHW" : options.dataformats);
@@ -96,7 +104,7 @@ LOCKSTEP_INLINE void SummaryWriter::add_image(const std::string& tag, const AnyT
 LOCKSTEP_INLINE void SummaryWriter::add_images(const std::string& tag, const AnyTensor& img_tensor,
                                                std::int64_t global_step,
                                                const AddImageOptions& options) {
-  add_picture(log_.get(), "add_images",
+  add_picture(own_log(), "add_images",
               detail::tensorboard::checked_point("add_images", tag, global_step, options.walltime),
               detail::var(img_tensor).array(),
               options.dataformats.empty() ? "NCHW" : options.dataformats);
@@ -114,8 +122,9 @@ LOCKSTEP_INLINE void SummaryWriter::add_histogram(const std::string& tag, const 
   if (options.max_bins.value_or(1) < 1) {
     detail::fail("add_histogram: max_bins is ", *options.max_bins, "; give at least 1, or none");
   }
-  if (log_ == nullptr) return;
-  log_->add(
+  auto* log = own_log();
+  if (log == nullptr) return;
+  log->add(
       "add_histogram", point,
       detail::tensorboard::histogram_summary(tag, detail::var(values).array(), options.bins.count,
                                              options.bins.edges, options.max_bins));

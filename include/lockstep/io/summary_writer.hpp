@@ -38,7 +38,8 @@ struct SummaryWriterOptions {
   double flush_secs = 1;
   std::string filename_suffix{};  ///< The end of the event file's name.
   /// Only this group's first process writes. The default is the newest `mpi::Group` that exists
-  /// when the writer is made. With `ProcessGroup()`, this process writes whatever its rank.
+  /// when the writer is made, or else when it writes. With `ProcessGroup()`, this process writes
+  /// whatever its rank.
   std::optional<ProcessGroup> group{};
 };
 
@@ -104,7 +105,11 @@ class SummaryWriter {
   void close();
 
  private:
-  std::shared_ptr<detail::tensorboard::Log> log_;  ///< It is null in a process that does not write.
+  /// Returns null in a process that does not write.
+  detail::tensorboard::Log* own_log() const;
+
+  std::optional<ProcessGroup> group_;
+  std::shared_ptr<detail::tensorboard::Log> log_;
 };
 
 }  // namespace lockstep

@@ -51,13 +51,13 @@ class EventFile {
       }
     }
     for (long long stamp = next_stamp(folder); !file_.is_open(); ++stamp) {
-      const std::string name = concat("events.out.tfevents.", stamp, ".lockstep", suffix);
-      const int number =
-          ::open(io::path_in(folder, name).c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+      path_ = io::path_in(folder, concat("events.out.tfevents.", stamp, ".lockstep", suffix));
+      const int number = ::open(path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
       if (number < 0 && errno != EEXIST) io::fail_system("cannot make a file in the folder", cure);
       file_ = io::Descriptor(number);
     }
     append(event(wall_time(), 0, bytes_field(3, "brain.Event:1")));
+    empty_size_ = size_;
   }
 
   /// Returns the records of a point. `value` is the field of `Summary.Value` that holds its data.
@@ -88,6 +88,9 @@ class EventFile {
   void sync() const {
     if (::fsync(file_.get()) != 0 && errno != EINVAL) io::fail_system("cannot write the log", room);
   }
+
+  /// Returns whether the file had no point, and is gone.
+  bool remove_if_empty() const { return size_ == empty_size_ && ::unlink(path_.c_str()) == 0; }
 
  private:
   static constexpr const char* cure = "check the path and its permissions, or log elsewhere";
@@ -121,8 +124,10 @@ class EventFile {
     io::fail_system("cannot write the log", room);
   }
 
+  std::string path_;
   io::Descriptor file_;
   std::size_t size_ = 0;
+  std::size_t empty_size_ = 0;
   std::map<std::string, std::int64_t> last_steps_;
 };
 

@@ -74,6 +74,11 @@ class Log {
     });
   }
 
+  void remove_if_empty() {
+    const std::lock_guard lock(mutex_);
+    if (file_ && file_->remove_if_empty()) file_.reset();
+  }
+
  private:
   /// A scalar whose value is in its device's buffer, at the index that it has in `waiting_`.
   struct Waiting {
