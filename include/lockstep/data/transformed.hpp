@@ -42,6 +42,10 @@ auto change_input(std::tuple<Input, Rest...> sample, const auto& change) {
   return std::apply(rebuild, sample);
 }
 
+/// Whether a lone step has a member `change`, which takes the sample and not just its input.
+template <class... Steps>
+inline constexpr bool changes_whole_sample = false;
+
 /// A specialisation has a function `get(dataset, index, step)`, which gives the sample after its
 /// first step more cheaply than by reading all of it. images.hpp has one.
 template <class D, class Step>
@@ -57,7 +61,8 @@ inline constexpr bool has_fused_read<D, Step, Rest...> =
 
 namespace data {
 
-/// The data set that `transform` returns. Workers call its steps from several threads at once.
+/// The data set that `transform` and `transform_with_mask` return. Workers call its steps from
+/// several threads at once.
 template <Dataset D, class... Steps>
 class Transformed {
  public:
@@ -70,10 +75,12 @@ class Transformed {
   /// Reads a sample, and passes its input through the steps.
   auto get(std::int64_t index) const {
     constexpr bool is_fused = detail::has_fused_read<D, Steps...>;
-    const auto other_steps = [this](auto input) {
+    [[maybe_unused]] const auto other_steps = [this](auto input) {
       return detail::apply_in_turn<(is_fused ? 1 : 0)>(std::move(input), steps_);
     };
-    if constexpr (is_fused) {
+    if constexpr (detail::changes_whole_sample<Steps...>) {
+      return std::get<0>(steps_).change(detail::sample_at(*dataset_, index));
+    } else if constexpr (is_fused) {
       using Read =
           detail::FusedRead<std::remove_const_t<D>, std::tuple_element_t<0, decltype(steps_)>>;
       return detail::change_input(Read::get(*dataset_, index, std::get<0>(steps_)), other_steps);
@@ -84,7 +91,7 @@ class Transformed {
 
   /// Calls the wrapped data set's own `collate`. It exists only if that does.
   template <class Sample>
-    requires requires(D& dataset, std::vector<Sample> all) { dataset.collate(std::move(all)); }
+    requires detail::Collates<D, Sample>
   auto collate(std::vector<Sample> samples) const {
     return dataset_->collate(std::move(samples));
   }
