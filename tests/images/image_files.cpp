@@ -187,17 +187,19 @@ TEST_CASE("a folder's empty classes and unreadable formats are reported") {
   CHECK(count({.is_valid_file = [](const std::string& path) { return path.ends_with("g"); }}) == 1);
 }
 
-TEST_CASE("a loader's state follows a folder that moved, but not one with other files") {
+TEST_CASE("a loader's state follows a folder that moved, but not other files or labels") {
   const Folder folder;
   for (const char* path : {"here/a/1.jpg", "over there/a/1.jpg", "other/a/2.jpg"}) {
     folder.write(path, jpeg({}));
   }
   const auto loader_of = [&](const char* name) {
-    return data::Loader(data::ImageFolder(std::filesystem::path(folder.path) / name), {});
+    return data::Loader(data::ImageFolder(folder.path / name, {.allow_empty = true}));
   };
   const State state = loader_of("here").state_dict();
   CHECK_NOTHROW(loader_of("over there/").load_state_dict(state));
   CHECK_THROWS_AS(loader_of("other").load_state_dict(state), Error);
+  std::filesystem::create_directory(folder.path / "here/A");
+  CHECK_THROWS_AS(loader_of("here").load_state_dict(state), Error);
 }
 
 TEST_CASE("decoding only a crop's window gives the same batches, with any workers and processes") {

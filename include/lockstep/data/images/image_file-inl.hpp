@@ -11,6 +11,7 @@
 #include "lockstep/data/images/jpeg.hpp"
 #include "lockstep/data/images/png.hpp"
 #include "lockstep/data/mapped_file.hpp"
+#include "lockstep/io/host_values.hpp"
 #include "lockstep/io/replace_file.hpp"
 
 namespace lockstep {
@@ -43,9 +44,9 @@ inline Var decoded(const char* operation, const EncodedImage& file,
   return cropping->resized(view_of_window(image, window.corner, window.size), false);
 }
 
-/// Rounds real numbers from 0 to 1 to bytes. NaN becomes 0.
+/// Rounds real numbers from 0 to 1, on any device, to bytes on the host. NaN becomes 0.
 inline Array reals_to_bytes(const Array& image) {
-  const Array in = dense_as(image, DType::float32);
+  const Array in = io::on_host(image, DType::float32);
   const Array out = empty_array(in.shape, DType::uint8, in.device());
   std::transform(in.as<float>(), in.as<float>() + in.numel(), out.as<std::uint8_t>(), [](float x) {
     // NOLINTNEXTLINE(bugprone-incorrect-roundings): this is how torchvision rounds.
@@ -78,9 +79,9 @@ LOCKSTEP_INLINE void write_png(const AnyTensor& image, const std::string& path,
   if (path.empty() || io::is_folder(path)) {
     fail("write_png: '", path, "' is a folder; give a file's name, such as image.png");
   }
-  Array host = empty_array(image.shape(), image.dtype(), Device());
-  read_values(detail::var(image).array(), host.data);
-  if (is_floating(host.dtype)) host = images::reals_to_bytes(host);
+  const Array& given = detail::var(image).array();
+  const Array host =
+      is_floating(given.dtype) ? images::reals_to_bytes(given) : io::on_host(given, given.dtype);
   const Array pixels = images::interleaved_image(shape[0], {shape[1], shape[2]});
   copy_array(pixels, relabelled(host, shape));
   const std::string contents = images::encode_png(pixels, compression_level);

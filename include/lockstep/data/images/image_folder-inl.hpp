@@ -102,9 +102,11 @@ LOCKSTEP_INLINE ImageFolder::ImageFolder(const Path& root, const ImageFolderOpti
       }
     }
     if (size() == before) empty.push_back(name);
-    // The hash has each path from the class's folder on, and the labels follow from those.
+    // The hash has each path from the class's folder on. An empty class shifts the labels, so
+    // it has those too.
     const std::size_t root_length = (top / name).string().size() - name.size();
     for (std::int64_t i = before; i < size(); ++i) {
+      fingerprint_ = detail::hash_combine(fingerprint_, samples_[i].second);
       for (const unsigned char c : std::string_view(samples_[i].first).substr(root_length)) {
         fingerprint_ = detail::hash_combine(fingerprint_, c);
       }

@@ -48,8 +48,8 @@ class ImageFolder {
   const std::vector<std::pair<std::string, std::int64_t>>& samples() const { return samples_; }
   /// Returns each sample's label.
   std::vector<std::int64_t> targets() const;
-  /// Returns a hash of the samples' paths below the root, which a loader compares between processes
-  /// and on a resume. The folder itself may move.
+  /// Returns a hash of the samples' labels and paths below the root, which a loader compares
+  /// between processes and on a resume. The folder itself may move.
   std::uint64_t dataset_fingerprint() const { return fingerprint_; }
 
  private:
