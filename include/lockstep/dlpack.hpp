@@ -13,7 +13,7 @@
 #include <string>
 #include <utility>
 
-#include "lockstep/tensor/from_blob.hpp"
+#include "lockstep/lockstep.hpp"
 
 namespace lockstep {
 
@@ -98,7 +98,8 @@ inline Var wrap(const DLTensor& tensor, DType dtype, BlobOptions options) {
                                            : std::clamp<std::int64_t>(stride, 1, 1L << 40));
   }
   const Device device = device_of(tensor.device);
-  if (device.is_cpu()) options.stream = nullptr;
+  // A stream may still be writing pinned memory, so there `from_blob` refuses one.
+  if (tensor.device.device_type == kDLCPU) options.stream = nullptr;
   void* data = static_cast<char*>(tensor.data) + (tensor.data != nullptr ? tensor.byte_offset : 0);
   return from_blob("from_dlpack", data, dtype, shape, device, options);
 }

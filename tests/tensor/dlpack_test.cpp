@@ -55,6 +55,9 @@ TEST_CASE("from_dlpack leaves what it refuses to the caller") {
   check_error(wrap, {"dimension 1", "stride -1", "contiguous"});
   strides[1] = 1;
   check_error(wrap, {"device of type 8"});
+  managed.dl_tensor.device.device_type = kDLCUDAHost;
+  check_error([&] { from_dlpack<float>(&managed, reinterpret_cast<CUstream_st*>(&calls)); },
+              {"from_dlpack", "wait for the stream"});
   managed.dl_tensor.device.device_type = kDLCPU;
   CHECK(calls == 0);
 
