@@ -72,6 +72,7 @@ TEST_CASE("data sets join end to end and side by side, and keep their own collat
   CHECK(contents(mixed) == Indices{0, 1, 8, 5, 6});
   CHECK(mixed.cumulative_sizes() == Indices{2, 2, 3, 5});
   CHECK(contents(data::ConcatDataset(std::vector<Numbers>{{1}, {2}})) == Indices{0, 0, 1});
+  CHECK(contents(data::ConcatDataset({Numbers{2}, Numbers{1}})) == Indices{0, 1, 0});
   check_error([&] { mixed.get(5); }, {"no sample 5 among 5"});
   check_error([] { data::ConcatDataset(std::vector<Numbers>{}).size(); }, {"empty"});
 

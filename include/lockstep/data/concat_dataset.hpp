@@ -23,7 +23,7 @@ namespace lockstep::data {
 template <Dataset First>
 class ConcatDataset {
  public:
-  /// Joins two data sets or more.
+  /// Joins two data sets or more. Those of one type may also be in a braced list.
   template <class Source, class Second, class... Rest>
   ConcatDataset(Source&& first, Second&& second, Rest&&... rest)
       : first_(detail::share_dataset(std::forward<Source>(first))) {
@@ -95,5 +95,7 @@ template <class Source, class Second, class... Rest>
 ConcatDataset(Source&&, Second&&, Rest&&...) -> ConcatDataset<detail::DatasetOf<Source>>;
 template <class Source>
 ConcatDataset(std::vector<Source>) -> ConcatDataset<detail::DatasetOf<Source>>;
+template <class Source, std::size_t N>
+ConcatDataset(const Source (&)[N]) -> ConcatDataset<detail::DatasetOf<Source>>;
 
 }  // namespace lockstep::data
