@@ -1,7 +1,10 @@
 #include <algorithm>
+#include <cstdlib>
 #include <functional>
 #include <memory>
 #include <stdexcept>
+#include <string>
+#include <vector>
 
 #include "mpi/broken_groups.hpp"
 #include "mpi/world.hpp"
@@ -83,35 +86,47 @@ struct WithInputs {
   }
 };
 
-TEST_CASE("random programs give the same bits across processes when they are recomputed") {
+/// Returns the gradients, with zeros for one that is absent, and then the buffers.
+std::vector<Reals> results_of(const WithInputs& trained) {
+  std::vector<Reals> results;
+  for (const auto& weight : trained.parameters()) {
+    results.push_back(weight.grad() ? *weight.grad() : zeros_like(weight));
+  }
+  for (const AnyTensor& buffer : trained.buffers()) results.push_back(buffer.as<double>());
+  return results;
+}
+
+TEST_CASE("random programs give one device's gradients, and the same bits when recomputed") {
   const Rows& rows = splits[0];
-  int compared = 0;
-  for (int number = 0; number < 20; ++number) {
+  const char* count = std::getenv("LOCKSTEP_TEST_PROGRAMS");
+  for (int number = 0; number < (count != nullptr ? std::stoi(count) : 20); ++number) {
     CAPTURE(number);
     manual_seed(number);
     const Reals x = randn<double>({rows.total(), 3}, own_devices().front());
     WithInputs planned{.program = {.number = number}};
     planned.to(x.device())(x, unbind(x, 0));
     planned.program.state.is_planned = true;
-    // Even without recomputation, the processes may disagree on the graph that `grad` creates.
-    const auto is_grad = [](const std::string& step) { return step.starts_with("grad"); };
-    if (std::ranges::any_of(planned.program.steps, is_grad)) continue;
-    ++compared;
+    WithInputs bare = clone(planned);
+    manual_seed(number);
+    bare(x, unbind(x, 0)).backward();
+    const std::vector<Reals> expected = results_of(bare);
     const auto bits_after_backward = [&](bool recomputes) {
       planned.program.recomputes = recomputes;
       DataParallel net(clone(planned), in_group());
       manual_seed(number);
       warnings_from([&] { net(rows.own(x), unbind(rows.own(x), 0)).backward(); });
+      const std::vector<Reals> found = results_of(net.module());
       std::string bits;
-      for (const auto& weight : net.parameters())
-        bits += weight.grad() ? bits_of(*weight.grad()) : "";
-      for (const AnyTensor& buffer : net.module().buffers()) bits += bits_of(buffer.as<double>());
+      for (std::size_t i = 0; i < expected.size(); ++i) {
+        const double scale = std::max(1.0, max(abs(expected[i])).item());
+        check_same(found.at(i) / scale, expected[i] / scale);
+        bits += bits_of(found[i]);
+      }
       return bits;
     };
-    const std::string expected = bits_after_backward(false);
-    CHECK((bits_after_backward(true) == expected));
+    const std::string plain = bits_after_backward(false);
+    CHECK((bits_after_backward(true) == plain));
   }
-  CHECK(compared >= 5);
 }
 
 }  // namespace lockstep::test::processes::recomputation

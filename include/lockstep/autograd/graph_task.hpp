@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <map>
 #include <memory>
 #include <utility>
@@ -278,12 +279,11 @@ class GraphTask : public std::enable_shared_from_this<GraphTask> {
 
   void describe_inputs(int index, std::vector<BackwardContext::Input>& inputs) const {
     const NodeTask& task = plan.tasks[index];
-    const auto [first, last] = plan.parts_of(index);
+    const bool is_collective = task.node->collective != nullptr;
+    const std::uint32_t needed = is_collective ? plan.needed_by_any_part(index) : 0;
     inputs.assign(task.node->inputs.size(), {});
     for (std::size_t i = 0; i < inputs.size(); ++i) {
-      for (int part = first; part < last; ++part) {
-        inputs[i].is_needed = inputs[i].is_needed || plan.wants_input(plan.tasks[part], i);
-      }
+      inputs[i].is_needed = is_collective ? (needed >> i & 1U) != 0 : plan.wants_input(task, i);
       const int source = plan.input(task, i).task;
       if (destinations_.empty() || source < plan.first_leaf()) continue;
       const Array& place = destinations_[source - plan.first_leaf()];

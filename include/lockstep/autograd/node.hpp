@@ -132,6 +132,9 @@ struct CollectiveNode : std::enable_shared_from_this<CollectiveNode> {
   }
 
   std::vector<Node> parts;
+  std::int64_t number = 0;  ///< The same in all processes that took part, or 0 if only one did.
+  std::shared_ptr<Node>
+      kept{};  ///< Owns earlier nodes that only another process's graph may reach.
 };
 
 // Defaulted here and not in the class, so that `make_shared` does not first fill the node with

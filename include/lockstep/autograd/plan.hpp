@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <queue>
 #include <span>
 #include <utility>
@@ -31,6 +32,8 @@ struct NodeTask {
   int first_buffer = 0;    ///< Where its results' buffers start in the plan.
   bool is_target = false;  ///< Its gradient is a result of the pass.
   bool runs = false;       ///< Its derivative lies on the way to a target.
+  /// For a part of a collective node, a bit for each input whose gradient another process needs.
+  std::uint32_t needed_remotely = 0;
 
   bool is_wanted() const { return is_target || runs; }
 };
@@ -45,12 +48,25 @@ class Plan {
     int output = 0;
   };
 
+  /// A collective node that another process's pass reaches, with a bit for each input it needs.
+  struct RemoteUse {
+    std::shared_ptr<CollectiveNode> collective;
+    std::uint32_t inputs = 0;
+  };
+
   /// With no `targets`, every leaf is one. Both lists may have null entries.
-  Plan(std::vector<Edge> roots, std::span<const Node* const> targets) : roots_(std::move(roots)) {
+  Plan(std::vector<Edge> roots, std::span<const Node* const> targets,
+       std::vector<RemoteUse> remote_uses = {})
+      : roots_(std::move(roots)), remote_uses_(std::move(remote_uses)) {
     explore();
     for (NodeTask& task : tasks) task.is_target = targets.empty() && task.node->is_leaf();
     for (const Node* target : targets) {
       if (const int index = find(target); index >= 0) tasks[index].is_target = true;
+    }
+    for (const RemoteUse& use : remote_uses_) {
+      for (const Node& part : use.collective->parts) {
+        if (const int index = find(&part); index >= 0) tasks[index].needed_remotely = use.inputs;
+      }
     }
     mark_paths();
   }
@@ -59,6 +75,7 @@ class Plan {
   /// The tasks from this index on are those of leaves.
   int first_leaf() const { return first_leaf_; }
   AccumulateGrad& leaf(int task) const { return static_cast<AccumulateGrad&>(*tasks[task].node); }
+  const std::vector<Edge>& roots() const { return roots_; }
   Link root(std::size_t index) const { return links_[index]; }
   Link input(const NodeTask& task, std::size_t index) const {
     return links_[task.first_input + index];
@@ -90,6 +107,18 @@ class Plan {
   bool wants_input(const NodeTask& task, std::size_t index) const {
     const int source = input(task, index).task;
     return source >= 0 && tasks[source].is_wanted();
+  }
+
+  /// Returns a bit for each input of a collective node whose gradient any replica needs.
+  std::uint32_t needed_by_any_part(int index) const {
+    std::uint32_t needed = tasks[index].needed_remotely;
+    const auto [first, last] = parts_of(index);
+    for (int part = first; part < last; ++part) {
+      for (std::size_t i = 0; i < tasks[part].node->inputs.size(); ++i) {
+        if (wants_input(tasks[part], i)) needed |= 1U << i;
+      }
+    }
+    return needed;
   }
 
   /// Throws if an earlier backward has freed a node that this one needs. Call it before any
@@ -127,17 +156,20 @@ class Plan {
   // visits to one node together.
   void explore() {
     std::priority_queue<Visit> frontier;
+    const auto visit_parts = [&](CollectiveNode& collective) {
+      for (Node& part : collective.parts) {
+        if (part.active != nullptr) frontier.push({part.order, &part, -1});
+      }
+    };
     const auto follow = [&](const Edge& edge) {
       const int link = static_cast<int>(links_.size());
       links_.push_back({-1, edge.output});
       if (edge.node == nullptr) return;
       frontier.push({edge.node->order, edge.node.get(), link});
-      if (edge.node->collective == nullptr) return;
-      for (Node& part : edge.node->collective->parts) {
-        if (part.active != nullptr) frontier.push({part.order, &part, -1});
-      }
+      if (edge.node->collective != nullptr) visit_parts(*edge.node->collective);
     };
     for (const Edge& edge : roots_) follow(edge);
+    for (const RemoteUse& use : remote_uses_) visit_parts(*use.collective);
     int buffer_count = 0;
     while (!frontier.empty()) {
       const Visit visit = frontier.top();
@@ -175,7 +207,7 @@ class Plan {
   void mark_paths() {
     for (int end = size(); end > 0;) {
       const auto [first, last] = parts_of(end - 1);
-      bool runs = false;
+      bool runs = tasks[first].needed_remotely != 0;
       for (int index = first; index < last; ++index) {
         for (std::size_t i = 0; i < tasks[index].node->inputs.size(); ++i) {
           runs = runs || wants_input(tasks[index], i);
@@ -186,7 +218,9 @@ class Plan {
     }
   }
 
-  std::vector<Edge> roots_;  ///< They keep every node of the plan alive.
+  // These two keep every node of the plan alive.
+  std::vector<Edge> roots_;
+  std::vector<RemoteUse> remote_uses_;
   std::vector<Link> links_;  ///< For each root, and then for each input of each task.
   std::vector<InputBuffer> buffers_;
   int first_leaf_ = 0;

@@ -5,6 +5,7 @@
 
 #include "lockstep/distributed/backward.hpp"
 #include "lockstep/distributed/backward_checks.hpp"
+#include "lockstep/distributed/graph_agreement.hpp"
 #include "lockstep/distributed/reducer.hpp"
 #include "lockstep/replica/replay.hpp"
 
@@ -24,11 +25,19 @@ LOCKSTEP_INLINE void backward(const Var& y, const Var& gradient, const BackwardO
   processes.reporting_failure([&] { check_seed("backward", y, gradient); });
   const auto task = std::make_shared<GraphTask>(std::move(nodes), options.retain_graph,
                                                 std::make_unique<Reducer>(processes));
-  try {
+  const auto check_plan = [&] {
     task->plan.check_not_freed("backward");
     task->plan.check_not_aborted();
     check_not_orphaned("backward", task->plan);
     if (processes.spans_processes()) check_same_on_all_processes(task->plan);
+  };
+  try {
+    check_plan();
+    if (processes.spans_processes() &&
+        agree_on_collectives("backward", task->plan, {}, processes.mesh(),
+                             {RendezvousKind::backward_begin}, processes.timeout())) {
+      check_plan();
+    }
     // Every replica of every process holds a copy of the loss, which an all-reduce of their terms
     // made. The loss must count once, so one copy gets the seed: `y` is this process's first, and
     // the other processes start from zero. That all-reduce's derivative is an all-reduce too, which

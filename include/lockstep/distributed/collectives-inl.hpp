@@ -7,6 +7,7 @@
 #include "lockstep/autograd/record.hpp"
 #include "lockstep/autograd/stand_in.hpp"
 #include "lockstep/distributed/collectives.hpp"
+#include "lockstep/distributed/graph_agreement.hpp"
 #include "lockstep/distributed/replicated_storage.hpp"
 #include "lockstep/replica/parallel_apply.hpp"
 
@@ -58,18 +59,23 @@ void meet_for_collective(const CollectiveFingerprint& fingerprint, CommScope sco
               full_array(own.buffer.shape, 0, own.buffer.dtype, active.mesh->device(rank));
         }
         ProcessGroupImpl* processes = active.mesh->process_group();
+        std::int64_t node_number = 0;
         if (processes != nullptr && scope == CommScope::world) {
           Numbers payload = std::exchange(numbers, {});
+          // The first process's number names the collective's node in all.
+          payload.push_back(static_cast<std::int64_t>(next_sequence_nr()));
           payload.push_back(wants_graph ? 1 : 0);
           for (const Numbers& theirs :
                process_rendezvous(processes, fingerprint, active.timeout, payload)) {
-            numbers.insert(numbers.end(), theirs.begin(), theirs.end() - 1);
+            numbers.insert(numbers.end(), theirs.begin(), theirs.end() - 2);
+            if (node_number == 0) node_number = theirs[theirs.size() - 2];
             wants_graph = wants_graph || theirs.back() != 0;
           }
         }
         issue(buffers, numbers);
         const auto collective =
             wants_graph ? std::make_shared<CollectiveNode>(buffers.size()) : nullptr;
+        if (wants_graph && node_number != 0) share_with_processes(collective, node_number, replica);
         for (const int rank : active.ranks) {
           calls[rank]->buffer = std::move(buffers[rank]);
           calls[rank]->numbers = numbers;

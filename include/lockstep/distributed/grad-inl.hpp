@@ -12,6 +12,7 @@
 #include "lockstep/distributed/backward_checks.hpp"
 #include "lockstep/distributed/collectives.hpp"
 #include "lockstep/distributed/grad.hpp"
+#include "lockstep/distributed/graph_agreement.hpp"
 #include "lockstep/distributed/replicated_tensor.hpp"
 #include "lockstep/sharding/errors.hpp"
 
@@ -70,6 +71,8 @@ inline std::vector<Var> grad_outside(const Var& y, const Var& seed, Vars inputs,
 /// What a replica brings to the rendezvous of `grad`, and takes away from it.
 struct GradRequest {
   Edge root{};  ///< It has no node if this replica seeds nothing.
+  /// The output and its seed, if the new graph leads to them only on the replica that seeds it.
+  std::vector<Edge> unseeded{};
   std::vector<const Node*> targets{};
   std::shared_ptr<GraphTask> pass{};
   std::vector<bool> is_used{};  ///< For each input, whether any replica's output depends on it.
@@ -86,20 +89,26 @@ inline void plan_across_replicas(const Replica& planner, Offers<GradRequest> off
     targets.insert(targets.end(), offers[rank]->targets.begin(), offers[rank]->targets.end());
   }
   const auto pass = std::make_shared<GraphTask>(Plan(std::move(roots), targets), keeps_graph);
-  const Plan& plan = pass->plan;
+  Plan& plan = pass->plan;
+  const std::size_t inputs = offers[planner.local_rank]->targets.size();
+  const std::string text = concat("grad of ", inputs, " inputs");
+  agree_on_collectives("grad", plan, targets, *active.mesh, {RendezvousKind::grad, text},
+                       active.timeout);
+  // In the first process this list is empty, since its first replica seeds the output.
+  if (std::vector<Edge>& unseeded = offers[active.ranks.front()]->unseeded; !unseeded.empty()) {
+    keep_for_other_processes(*planner.apply, std::move(unseeded));
+  }
   plan.check_not_freed("grad");
   for (const NodeTask& task : plan.tasks) {
     if (!task.runs || task.node->order.sequence_nr == planner.sequence_nr) continue;
     fail("grad: the way to an input leads through ", task.node->operation, ", which ran before ",
          "this call; take this gradient outside the replicas, or detach() that result");
   }
-  const std::size_t inputs = offers[planner.local_rank]->targets.size();
   Numbers reached(inputs + 1);  // One for each input, and the last for any node at all.
   for (std::size_t i = 0; i < targets.size(); ++i) {
     if (plan.find(targets[i]) >= 0) reached[i % inputs] = 1;
   }
   reached.back() = plan.size();
-  const std::string text = concat("grad of ", inputs, " inputs");
   std::vector<bool> is_used(reached.size());
   for (const Numbers& theirs : process_rendezvous(
            active.mesh->process_group(), {RendezvousKind::grad, text}, active.timeout, reached)) {
@@ -184,7 +193,12 @@ inline std::vector<Var> grad_inside(Replica& replica, const Var& y, const Var& s
                                     const GradOptions& options) {
   // A replicated output counts once, so only the first replica seeds it.
   GradRequest request;
-  if (y.sharding().is_per_shard() || replica.is_first()) request.root = y.edge();
+  if (y.sharding().is_per_shard() || replica.is_first()) {
+    request.root = y.edge();
+  } else if (options.create_graph) {
+    request.unseeded.push_back(y.edge());
+    request.unseeded.push_back(seed.edge());
+  }
   for (const Var& x : inputs) request.targets.push_back(x.edge().node.get());
   const bool keeps_graph = options.retain_graph.value_or(options.create_graph);
   const View count{.shape = inputs.size()};

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <deque>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <span>
@@ -195,6 +196,10 @@ class DeviceMesh {
     if (latest_abort() == 0) return;
     for (const Device place : distinct_) queue_of(place).throw_if_aborted(since);
   }
+
+  /// The graph's collective nodes that span processes, by the number that all of those know them
+  /// by. One thread at a time uses a process group, so this needs no lock.
+  std::map<std::int64_t, std::weak_ptr<void>> collective_nodes;
 
  private:
   /// All meshes of GPUs share one lock. They may have GPUs in common, and collectives that reached

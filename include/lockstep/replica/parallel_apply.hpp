@@ -66,6 +66,8 @@ class ParallelApply : public std::enable_shared_from_this<ParallelApply> {
   }
 
   const std::thread::id caller = std::this_thread::get_id();  ///< The thread that made this.
+  /// Owns graph nodes that other processes may need. Only a rendezvous's action may use it.
+  std::shared_ptr<void> kept_nodes;
 
   const ActiveRanks& active() const { return active_; }
   /// The caller may use a replica before `run`, and after it unless `has_stragglers`.
@@ -93,7 +95,10 @@ class ParallelApply : public std::enable_shared_from_this<ParallelApply> {
     }
     std::unique_lock lock(mutex_);
     await_end(lock);
-    if (running_ == 0) work_ = nullptr;
+    if (running_ == 0) {
+      work_ = nullptr;
+      kept_nodes = nullptr;
+    }
     // The error is moved out, so that the thread that handles it is the one that frees it.
     std::exception_ptr cause = std::exchange(failure_, nullptr);
     const int failed_rank = failed_rank_;
