@@ -43,8 +43,15 @@ TEST_CASE("grad of a replicated output goes back through collectives in every pr
   const auto weighted = [](Scale& m, const Reals& x, const Samples&) {
     return grad(m.w * m.w, m.w, batch_sum(m.w * x), {.create_graph = true});
   };
+  const auto again = [](Scale& m, const Reals& x, const Samples&) {
+    const Reals scaled = m.w * x;
+    const Reals total = batch_sum(scaled);
+    const Reals slopes = grad(total * total * total, scaled, {.create_graph = true});
+    return grad(sum(x * slopes), total, {.create_graph = true});
+  };
   for (const Rows& rows : splits) {
     const double s = sum_to(rows.total());
+    check_loss(again, rows, 18 * s * s, 6 * s * s);               // 6 w s²
     check_loss(of_weight, rows, 27 * s * s * s, 18 * s * s * s);  // 3 w² s³
     check_loss(of_rows, rows, 18 * s * s, 6 * s * s);             // w s times the constant 2 w s
     check_loss(weighted, rows, 18 * s, 12 * s);                   // 2 w² s

@@ -40,9 +40,10 @@ inline void share_with_processes(const std::shared_ptr<CollectiveNode>& collecti
   known[number] = collective;
   collective->number = number;
   collective->kept = std::static_pointer_cast<Node>(replica.apply->kept_nodes);
-  // A process without samples may never use the result. Its graph holds little memory, whereas the
-  // others must be able to free a branch that they have detached.
-  if (replica.batch.size == 0 && replica.batch.whole > 0) {
+  // A process without samples may never use the result. Neither may one that runs a derivative for
+  // a graph that it did not seed. Other nodes are not kept, so that a detached branch is freed.
+  const bool has_no_samples = replica.batch.size == 0 && replica.batch.whole > 0;
+  if (has_no_samples || (replica.phase == Phase::backward && collective->kept != nullptr)) {
     keep_for_other_processes(*replica.apply, {{collective->parts.front().share()}});
   }
 }
