@@ -208,9 +208,115 @@ TEST_CASE("a function that does something else the second time gets an error") {
                 "which is new or has been assigned to");
   check_refused([](const Reals& x) { return softmax(x, 0); },
                 [](const Reals& x) { return softmax(x, 1); }, "other numbers");
+  const auto through_pointer = [](double value) -> Function {
+    return [value](const Reals& x) {
+      const Reals factor = zeros<double>({});
+      *factor.data() = value;
+      return x * factor.to(x.device());
+    };
+  };
   const DetectAnomaly compares_values;
-  check_refused([](const Reals& x) { return flip(x, 0); },
-                [](const Reals& x) { return flip(x, 1); }, "flip gave other values");
+  check_refused(through_pointer(1), through_pointer(2), "gave other values");
+}
+
+TEST_CASE("a rerun notices other options, indices and raw values that keep the shapes") {
+  const Reals square = reshape(cos(arange<double>(16)), {4, 4}).to(device()).requires_grad(true);
+  const auto image = [](const Reals& x) { return reshape(x, {1, 1, 4, 4}); };
+  const std::vector<Labels> order{tensor<std::int64_t>({0, 1, 2, 3}).to(device()),
+                                  tensor<std::int64_t>({3, 1, 0, 2}).to(device())};
+  const std::vector masks{order[0] < 2, order[1] < 2};
+  const Labels table = expand(order[1], {4, 4});
+  double host[] = {2, 3};
+  using X = const Reals&;
+  const std::vector<std::function<Reals(X, int)>> variants{
+      [](X x, int i) { return flip(x, i); },
+      [](X x, int i) { return roll(x, 1, i); },
+      [](X x, int i) { return transpose(x, 0, i) * 2; },
+      [](X x, int i) { return sum(x, i); },
+      [](X x, int i) { return amax(x, i); },
+      [](X x, int i) { return cumsum(x, i); },
+      [](X x, int i) { return sort(x, 0, i == 0).values; },
+      [](X x, int i) { return index_select(x, 0, argmax(x, i)); },
+      [](X x, int i) { return pad(x, {i, 1 - i}); },
+      [](X x, int i) { return pad(x, {1, 1}, "constant", i); },
+      [&](X x, int i) { return pad(image(x), {1, 1, 0, 0}, i == 0 ? "reflect" : "circular"); },
+      [&](X x, int i) { return gather(x, i, table); },
+      [&](X x, int i) { return scatter(x, i, table, x.detach() * 2); },
+      [&](X x, int i) { return x[order[i]]; },
+      [&](X x, int i) { return x[masks[i]]; },
+      [&](X x, int i) { return x * cast<double>(one_hot(order[i], 4)); },
+      [&](X x, int i) { return repeat_interleave(x, order[i], 0); },
+      [&](X x, int i) { return cross_entropy(x, order[0], {.label_smoothing = 0.5 * i}); },
+      [&](X x, int i) { return max_pool2d(image(x), 2 + i, 2 - i); },
+      [&](X x, int i) {
+        return conv2d(image(x), ones<double>({1, 1, 3, 3}, device()), {}, 1, 1 + i, 1 + i);
+      },
+      [&](X x, int i) {
+        return interpolate(image(x), {.size = 6, .mode = i == 0 ? "bilinear" : "bicubic"});
+      },
+      [&](X x, int i) { return x * from_blob(host + i, {}, "cpu").to(device()); }};
+  for (std::size_t v = 0; v < variants.size(); ++v) {
+    CAPTURE(v);
+    int choice = 0;
+    const auto function = [&](X x) { return sin(sin(variants[v](x, choice))); };
+    const Reals loss = sum(recompute(function, square));
+    check_same(grad(loss, square, {.retain_graph = true}), grad(sum(function(square)), square), 0);
+    choice = 1;
+    check_error([&] { grad(loss, square); }, {"recompute:", "something else"});
+  }
+}
+
+struct Stack {
+  std::vector<nn::Linear<double>> blocks{nn::Linear<double>(4, 4), nn::Linear<double>(4, 4)};
+  LOCKSTEP_MODULE(blocks)
+
+  Reals forward(const Reals& x);
+};
+
+Reals by_element(Stack& m, Reals h) {
+  for (auto& block : m.blocks) h = recompute([&](const Reals& in) { return sin(block(in)); }, h);
+  return batch_sum(h);
+}
+
+// The counter must be in this function's own frame, on the real stack.
+__attribute__((noinline, no_sanitize_address)) Reals by_counter(Stack& m, Reals h) {
+  for (int i = 0; i < 2; ++i)
+    h = recompute([&](const Reals& in) { return sin(m.blocks[i](in)); }, h);
+  return batch_sum(h);
+}
+
+Reals Stack::forward(const Reals& x) { return by_counter(*this, x); }
+
+/// Runs outside any module, in a frame that lies deeper than that of `backward` will.
+__attribute__((noinline, no_sanitize_address)) Reals from_deep_frame(Stack& m) {
+  volatile char depth[1 << 15] = {};
+  return by_counter(m, batch()) * static_cast<double>(depth[0] + depth[sizeof depth - 1] + 1);
+}
+
+TEST_CASE("a lambda may refer to the blocks, but to a variable that has ended is an error") {
+  Stack bare = twin_of(Stack{});
+  const auto plain = [&](const Reals& x) {
+    return sum(sin(bare.blocks[1](sin(bare.blocks[0](x)))));
+  };
+  const auto check_refused = [](const Reals& loss) {
+    check_error([&] { loss.backward(); }, {"recompute:", "has returned", "capture it by value"});
+  };
+  const auto by_argument = [](Stack& m, const Reals& x) {
+    return batch_sum(recompute([&] { return sin(m.blocks[0](x)); }));
+  };
+  for (const int count : {1, 3}) {
+    DataParallel net = wrapped(clone(bare), count);
+    check_same(after_backward([&](const Reals& x) { return net.run(by_element, x); }),
+               after_backward(plain));
+    check_refused(net.run(by_counter, batch()));
+    check_refused(net.run(by_argument, batch()));
+    // Within the call, the argument is still there.
+    const Reals x = batch();
+    check_same(net.run([&](Stack& m, const Reals& in) { return grad(by_argument(m, in), in); }, x),
+               grad(by_argument(bare, x), x));
+  }
+  check_refused(bare(batch()));
+  check_refused(from_deep_frame(bare));
 }
 
 TEST_CASE("a weight, buffer, argument or captured tensor that has changed since gets an error") {

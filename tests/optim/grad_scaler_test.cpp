@@ -72,6 +72,60 @@ TEST_CASE("a scaled run with overflows ends with the bits of a plain run without
   CHECK(train(true, true) == train(true, false));
 }
 
+/// y = b a x
+struct Halves {
+  nn::Linear<float16> a{1, 1, {.bias = false}};
+  nn::Linear<float16> b{1, 1, {.bias = false}};
+  LOCKSTEP_MODULE(a, b)
+
+  Tensor<float16> forward(const Tensor<float16>& x) const { return b(a(x)); }
+};
+
+TEST_CASE("in float16, the scale saves gradients from underflow, and a real overflow skips") {
+  constexpr float tiny = 0x1p-28F;  // The least float16 is 2^-24.
+  const Tensor<float> x = tensor<float>({1, 2, 3}, {3, 1});
+  for (const int count : {1, 3}) {
+    for (const bool recomputes : {false, true}) {
+      INFO(count, " replicas, recomputes: ", recomputes);
+      Halves model;
+      model.a.weight = ones<float16>({1, 1});
+      model.b.weight = full<float16>({1, 1}, 2);
+      DataParallel net = wrapped(model, count);
+      optim::SGD sgd(net.parameters(), {.lr = 1 / (64 * tiny)});
+      const auto output = [recomputes](Halves& m, const Tensor<float>& in) {
+        return cast<float>(recomputes ? recompute(m, cast<float16>(in)) : m(cast<float16>(in)));
+      };
+      const auto step = [&](GradScaler& scaler, const Tensor<float>& loss) {
+        sgd.zero_grad();
+        scaler.scale(loss).backward();
+        scaler.step(sgd);
+        scaler.update();
+        const Halves& last = net.replica(count - 1);
+        CHECK(float{last.a.weight.item()} == float{net.module().a.weight.item()});
+        return std::vector<double>{last.a.weight.item(), last.b.weight.item(), scaler.get_scale()};
+      };
+      const auto weighted = [&](float last) {
+        const Tensor<float> y = net.run(output, x);
+        return sum(y * tensor<float>({tiny, tiny, last}, {3, 1}).to(y.device()));
+      };
+      GradScaler off({.enabled = false});
+      GradScaler scaler;
+      CHECK(step(off, weighted(tiny)) == std::vector<double>{1, 2, 1});
+      // The last row's gradient is 65536: first at the output, and then between the layers.
+      CHECK(step(scaler, weighted(1)) == std::vector<double>{1, 2, 32768});
+      CHECK(step(scaler, weighted(1)) == std::vector<double>{1, 2, 16384});
+      CHECK(step(scaler, weighted(tiny)) ==
+            std::vector<double>{1 - 12.0 / 64, 2 - 6.0 / 64, 16384});
+      std::vector<double> fitted;
+      for (int i = 0; i < 8; ++i) {
+        const Tensor<float> y = net.run(output, x);
+        fitted = step(scaler, mse_loss(y, 3 * x.to(y.device())) * tiny);
+      }
+      CHECK(std::abs(fitted[0] * fitted[1] - 3) < 0.01);
+    }
+  }
+}
+
 TEST_CASE("each optimizer skips by its own gradients, and any overflow lowers the scale once") {
   Scale a = on_device();
   Scale b = clone(a).to(other_device());

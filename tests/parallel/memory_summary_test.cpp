@@ -111,6 +111,32 @@ TEST_CASE("the summary counts each replica's copies, master weights and LBFGS's 
   CHECK(last() == Figures{240, 400, 408 + 1208, 0});
 }
 
+TEST_CASE("what recompute keeps and brings back counts as activations, and buffers stay weights") {
+  const Gained gained{device()};
+  const Net model = twin_of(Net{});
+  const Buffer<double> count = zeros<double>({}, device());
+  Figures in_backward;
+  const auto block = [&](const Reals& x) {
+    count.add_(1);
+    const Reals hidden = custom_op(
+        "probe", [](const Reals& in) { return in * 1; },
+        [&](const Reals& gradient, const Reals&) {
+          in_backward = gained();
+          return gradient;
+        })(model.in(x));
+    return model.out(hidden);
+  };
+  const Reals loss = sum(recompute(block, randn<double>({10, 8}, device())));
+  // The argument stays, with the buffer's old value.
+  CHECK(gained() == Figures{weights + 8, 0, 0, 648});
+  grad(loss, std::vector<Reals>{model.in.bias, model.out.weight}, {.retain_graph = true});
+  // The probe's input is back. The last layer has let its own go again.
+  CHECK(in_backward[3] == 648 + 10 * 64 * sizeof(double));
+  CHECK(gained() == Figures{weights + 8, 0, 0, 648});
+  loss.backward();
+  CHECK(gained() == Figures{weights + 8, weights, 0, 0});
+}
+
 TEST_CASE("a summary prints in readable units") {
   const MemorySummary summary{"cuda:1", 3U << 29U, 1536, 1048575, 1023, 1,
                               0,        1126,      2048, 4096,    3072};
@@ -165,6 +191,21 @@ TEST_CASE("OutOfMemory says what holds the memory, and which cure frees most") {
     says(ask(1 << 18), "activations 2.0 MiB, other tensors 0 B, scratch 0 B, cache");
     says(ask(1 << 18), "To free most, run the model's blocks through recompute(");
     says(ask(1 << 22), "To free most, use a smaller batch");
+  }
+  {
+    const auto block = [](const Reals& x) { return tanh(tanh(x)); };
+    Reals y = zeros<double>({1 << 17}, place).requires_grad(true);
+    for (int i = 0; i < 4; ++i) y = recompute(block, y);
+    for (const std::string& message : {ask(1 << 18), recompute(
+                                                         [&](const Reals& x) {
+                                                           const Reals saved = block(block(x));
+                                                           return ask(1 << 18);
+                                                         },
+                                                         y)}) {
+      says(message, "To free most, use a smaller batch");
+      CHECK(message.find("recompute") == std::string::npos);
+    }
+    says(ask(1 << 18), "activations 4.0 MiB, other tensors 1.0 MiB");
   }
   const Parameter<bfloat16> narrow_weights = zeros<bfloat16>({1 << 20}, place);
   const Reals kept = zeros<double>({1 << 17}, place);

@@ -16,7 +16,7 @@ inline void copy_saved_on_write(const Var& result, int index) {
     explicit Saved(Array saved) : array(std::move(saved)) {}
     void copy() override {
       array = cloned(array);
-      mark = SavedMark(array.storage);
+      mark = SavedMark(array.storage, context().replay != nullptr);
     }
     Array values(bool /*keeps_graph*/) override { return array; }
 

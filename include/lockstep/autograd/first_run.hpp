@@ -23,8 +23,7 @@ class FirstRun final : public RunTrace {
     ValuePlace place;
   };
 
-  FirstRun(RunLog& log, Vars arguments)
-      : RunTrace(is_recomputing(), log.compares_values), log_(log) {
+  FirstRun(RunLog& log, Vars arguments) : RunTrace(is_recomputing(), log.compared), log_(log) {
     for (const Var& x : arguments) {
       add_argument(x);
       argument_names_.push_back(block_of(x).name);
@@ -107,7 +106,10 @@ class FirstRun final : public RunTrace {
     const std::shared_ptr<Storage>& storage = x.array().storage;
     const std::uint64_t name = ~++outer_count_;
     log_.outer_blocks[storage.get()] = TracedBlock{storage, name, storage->version()};
-    if (const Var root = x.root(); root->role == Role::parameter) log_.outer_state.keep_flag(root);
+    // Other replicas may be using a captured parameter, so its flag cannot be put back for a rerun.
+    const Var root = x.root();
+    const bool is_shared = context().replica != nullptr && root->sharding.is_captured;
+    if (root->role == Role::parameter && !is_shared) log_.outer_state.keep_flag(root);
     return name;
   }
 

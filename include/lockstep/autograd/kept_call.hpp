@@ -1,6 +1,8 @@
 #pragma once
 
+#include <cstddef>
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "lockstep/autograd/var.hpp"
@@ -18,6 +20,8 @@ class LOCKSTEP_VISIBLE KeptCall {
   /// May change the function and its arguments, so each run takes a `copy`.
   virtual void run() = 0;
   virtual bool is_noexcept() const = 0;
+  /// Returns the bytes of each part that is only integers, pointers and references, as `[&]` is.
+  virtual std::vector<std::span<const std::byte>> plain_bytes() const = 0;
 };
 
 }  // namespace lockstep::detail

@@ -36,6 +36,21 @@ inline void observe_write(const char* operation, const Var& target, const Var& s
   if (RecomputeObserver* run = recompute_observer()) run->on_write(operation, target, source);
 }
 
+/// Tells a run of `recompute` that the next step depends on tensors which it does not list.
+inline void note_read(const Var& x, const Var& other = {}) {
+  if (RecomputeObserver* run = recompute_observer()) run->on_read({x, other});
+}
+
+/// Tells it of a kernel whose result gets to no call of `record` or `observed`, as is so for most
+/// indices. `other` may be undefined.
+inline void note_kernel(const char* operation, const Array& result, const Array& input,
+                        const Array& other = {}) {
+  RecomputeObserver* run = recompute_observer();
+  if (run == nullptr) return;
+  const Var second = other.defined() ? Var(other) : Var();
+  run->on_result(operation, Var(result), {Var(input), second}, {});
+}
+
 /// Ends an operation that has no derivative, and so does not call `record`.
 inline Var observed(const char* operation, Var result, Vars inputs = {}) {
   observe_result(operation, result, inputs, {});

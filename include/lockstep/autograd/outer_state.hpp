@@ -18,7 +18,10 @@ class OuterState {
  public:
   /// Call before a write in place. The whole block is copied, which serves all its views.
   void keep_block(const std::shared_ptr<Storage>& block) {
-    if (!has_block(block)) blocks_.push_back({block, copy_of(block)});
+    if (!has_block(block)) {
+      const Array copy = copy_of(block);
+      blocks_.push_back({block, copy, SavedMark(copy.storage, true)});
+    }
   }
   bool has_block(const std::shared_ptr<Storage>& block) const {
     return std::ranges::any_of(blocks_, [&](const Block& b) { return b.place.lock() == block; });
@@ -58,6 +61,7 @@ class OuterState {
   struct Block {
     std::weak_ptr<Storage> place;
     Array copy;  ///< Its storage has the version that the block had.
+    SavedMark mark;
   };
 
   static Array bytes_of(const std::shared_ptr<Storage>& block) {
@@ -67,7 +71,7 @@ class OuterState {
 
   static Array copy_of(const std::shared_ptr<Storage>& block) {
     Array copy = cloned(bytes_of(block));
-    copy.storage->succeed(*block);
+    copy.storage->copy_history(*block);
     return copy;
   }
 
@@ -78,10 +82,10 @@ class OuterState {
       if (place == nullptr) continue;
       place->begin_write(place->last_writer());
       copy_array(bytes_of(place), block.copy);
-      place->succeed(*block.copy.storage);
+      place->copy_history(*block.copy.storage);
     }
     for (const auto& [state, memory] : memories_) state->array = memory;
-    // Replicas may share a captured parameter, so a flag that is right is not written.
+    // Other threads may read a flag, so one that is right is not written.
     for (const auto& [parameter, flag] : flags_) {
       if (parameter->requires_grad != flag) parameter->requires_grad = flag;
     }

@@ -14,6 +14,7 @@
 #include "lockstep/autograd/first_run.hpp"
 #include "lockstep/autograd/forward_state.hpp"
 #include "lockstep/autograd/kept_call.hpp"
+#include "lockstep/autograd/local_references.hpp"
 #include "lockstep/autograd/rerun.hpp"
 #include "lockstep/autograd/stand_in.hpp"
 
@@ -29,10 +30,11 @@ namespace lockstep::detail {
 /// One call of `recompute`. The values that it has dropped own it.
 class Recomputation : public std::enable_shared_from_this<Recomputation> {
  public:
-  explicit Recomputation(std::unique_ptr<KeptCall> call) : call_(std::move(call)) {
+  explicit Recomputation(std::unique_ptr<KeptCall> call)
+      : call_(std::move(call)), references_(call_->plain_bytes()) {
     // An observer may disturb the values, and atomics may round differently each time.
-    log_.compares_values = modes().detect_anomaly && !modes().allow_nondeterministic &&
-                           operation_observer() == nullptr;
+    if (modes().allow_nondeterministic || operation_observer() != nullptr) return;
+    log_.compared = modes().detect_anomaly ? ComparedValues::all : ComparedValues::raw;
   }
 
   /// `function` runs the original of the kept call, whose tensors are `callers_handles`.
@@ -51,6 +53,11 @@ class Recomputation : public std::enable_shared_from_this<Recomputation> {
       function();
     }
     for (const FirstRun::Saved& value : run.saved_values()) drop(value);
+    for (const std::shared_ptr<KeptResult>& result : log_.results) {
+      for (const Var& x : result->tensors) {
+        if (x.defined()) result_marks_.emplace_back(x.array().storage, true);
+      }
+    }
     std::ranges::sort(dropped_, {}, [](const auto& entry) { return entry.first.step; });
   }
 
@@ -68,13 +75,16 @@ class Recomputation : public std::enable_shared_from_this<Recomputation> {
     }
     void after_use() override {
       const std::lock_guard lock(owner->mutex_);
-      if (owner->call_ != nullptr) storage = nullptr;
+      if (owner->call_ == nullptr) return;
+      mark = SavedMark();
+      storage = nullptr;
     }
 
     std::shared_ptr<Recomputation> owner;
     View view;
     std::ptrdiff_t offset;
     std::shared_ptr<Storage> storage;  ///< Null until a rerun.
+    SavedMark mark;
   };
 
   /// Moves the kept call's tensors to `arguments_`, leaves stand-ins without memory, and returns
@@ -87,7 +97,9 @@ class Recomputation : public std::enable_shared_from_this<Recomputation> {
       const auto [entry, is_new] = indices.try_emplace(handle->identity(), arguments.size());
       if (is_new) {
         const Var& x = arguments.emplace_back(*handle);
-        arguments_->saved.push_back({.array = x.array(), .version = x.array().storage->version()});
+        arguments_->saved.push_back({.array = x.array(),
+                                     .version = x.array().storage->version(),
+                                     .mark = mark_of(x, true)});
         stand_ins_.push_back(stand_in(x, {}));
       }
       *handle = stand_ins_[entry->second];
@@ -107,11 +119,13 @@ class Recomputation : public std::enable_shared_from_this<Recomputation> {
     const auto dropped = std::make_shared<Dropped>(shared_from_this(), array);
     dropped_.emplace_back(value.place, dropped);
     saved.source = dropped;
+    saved.mark = SavedMark();
     saved.array = {};
   }
 
   /// Brings back every dropped value that a node still holds.
   void rerun(bool keeps_graph) {
+    references_.check_alive();
     std::vector<std::shared_ptr<Dropped>> missing;
     std::vector<ValuePlace> places;
     for (const auto& [place, weak] : dropped_) {
@@ -129,12 +143,16 @@ class Recomputation : public std::enable_shared_from_this<Recomputation> {
     Rerun run(log_, std::move(places), !call_->is_noexcept());
     log_.outer_state.rewound([&] { state_.run(run, [&] { call_again(run, arguments); }); });
     std::vector<std::shared_ptr<Storage>> values = run.take_values();
-    for (std::size_t i = 0; i < missing.size(); ++i) missing[i]->storage = std::move(values[i]);
+    for (std::size_t i = 0; i < missing.size(); ++i) {
+      missing[i]->mark = SavedMark(values[i], true);
+      missing[i]->storage = std::move(values[i]);
+    }
     if (keeps_graph) return;
     // A node that backward does not reach must not keep the module's earlier members alive.
     call_ = nullptr;
     arguments_ = nullptr;
     log_ = RunLog{};
+    result_marks_.clear();
   }
 
   void call_again(Rerun& run, const std::vector<Array>& arguments) const {
@@ -161,8 +179,10 @@ class Recomputation : public std::enable_shared_from_this<Recomputation> {
 
   std::mutex mutex_;  ///< Several threads may differentiate a retained graph.
   std::unique_ptr<KeptCall> call_;
+  LocalReferences references_;
   ForwardState state_;
   RunLog log_;
+  std::vector<SavedMark> result_marks_;  ///< For the results that the log keeps.
   /// A node outside the graph, which saves the arguments. The next two lists are in its order.
   std::shared_ptr<Node> arguments_ = std::make_shared<Node>();
   std::vector<Var> stand_ins_;

@@ -43,14 +43,18 @@ inline Order next_order(bool is_collective) {
   return {replica->sequence_nr, segment, replica->local_rank, replica->nodes_made++};
 }
 
+/// A batch may be a small view of a whole data set, which the graph is not to blame for.
+inline SavedMark mark_of(const Var& value, bool is_recomputed) {
+  const Array& array = value.array();
+  if (!value.requires_grad() && 2 * extent_bytes(array) <= array.storage->bytes()) return {};
+  return {array.storage, is_recomputed};
+}
+
 inline void save_variable(SavedVariable& saved, const Var& value, std::span<const Var> results) {
   if (!value.defined()) return;
   saved.array = value.array();
   saved.version = saved.array.storage->version();
-  // A batch may be a small view of a whole data set, which the graph is not to blame for.
-  if (value.requires_grad() || 2 * extent_bytes(saved.array) > saved.array.storage->bytes()) {
-    saved.mark = SavedMark(saved.array.storage);
-  }
+  saved.mark = mark_of(value, context().replay != nullptr);
   saved.edge = value.edge();
   for (std::size_t i = 0; i < results.size(); ++i) {
     if (value.identity() != results[i].identity()) continue;

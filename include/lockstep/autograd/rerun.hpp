@@ -30,7 +30,7 @@ class Rerun final : public RunTrace {
 
   /// `wanted` is in the order of the steps.
   Rerun(const RunLog& log, std::vector<ValuePlace> wanted, bool may_throw)
-      : RunTrace(true, log.compares_values),
+      : RunTrace(true, log.compared),
         log_(log),
         wanted_(std::move(wanted)),
         may_throw_(may_throw) {}
@@ -44,6 +44,10 @@ class Rerun final : public RunTrace {
   /// Returns the block of each wanted value. Call this when the function has ended.
   std::vector<std::shared_ptr<Storage>> take_values() {
     if (!is_done()) differ(concat("it returned before ", log_.steps[steps()].operation));
+    // A function that could not be stopped has gone on, with no further comparison.
+    for (std::size_t i = 0; i < found_.size(); ++i) {
+      if (found_[i]->version() != versions_[i]) differ("it wrote to a value that backward needs");
+    }
     return std::move(found_);
   }
 
@@ -61,6 +65,7 @@ class Rerun final : public RunTrace {
     while (!is_done() && wanted_[found_.size()].step == step) {
       const int index = wanted_[found_.size()].saved;
       found_.push_back((index == ValuePlace::result ? result : saved[index]).array().storage);
+      versions_.push_back(found_.back()->version());
     }
     if (is_done() && may_throw_) throw Done{};
   }
@@ -118,7 +123,7 @@ class Rerun final : public RunTrace {
     }
     if (now.numbers != first.numbers) differ(concat(name, " was given other numbers"));
     if (now.operands != first.operands) differ(concat(name, " was given other tensors"));
-    if (now.values != first.values) differ(concat(name, " gave other values"));
+    if (now.values != first.values) differ(concat(name, " read or gave other values"));
   }
 
   [[noreturn]] void differ(const std::string& difference) {
@@ -131,6 +136,7 @@ class Rerun final : public RunTrace {
   const std::vector<ValuePlace> wanted_;
   const bool may_throw_;
   std::vector<std::shared_ptr<Storage>> found_;
+  std::vector<std::uint64_t> versions_;  ///< Of each block when it was found.
   std::size_t next_replayed_ = 0;
   std::size_t next_result_ = 0;
   std::string difference_;

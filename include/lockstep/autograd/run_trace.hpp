@@ -29,7 +29,7 @@ struct RunStep {
   /// A hash of where each operand came from, how often it has been written, and how it is laid out.
   std::uint64_t operands = 0;
   std::uint64_t numbers = 0;  ///< A hash of the host numbers since the step before.
-  std::uint64_t values = 0;   ///< A hash of the result's bits, if those are compared.
+  std::uint64_t values = 0;   ///< A hash of the bits that are compared, if there are any.
 };
 
 /// Where a run has a saved value at hand: in a step's result, or among the values that it saves.
@@ -51,9 +51,13 @@ struct TracedBlock {
 };
 using TracedBlocks = std::unordered_map<const Storage*, TracedBlock>;
 
+/// Whose bits the runs compare. Raw values are those that the function itself has put in CPU memory
+/// through a pointer, as with `from_blob` or in a custom operation. No step says what those are.
+enum class ComparedValues : std::uint8_t { none, raw, all };
+
 /// What the first run leaves for the reruns.
 struct RunLog {
-  bool compares_values = false;
+  ComparedValues compared = ComparedValues::none;
   std::vector<RunStep> steps{};
   std::vector<std::uint64_t> replayed{};
   std::vector<std::shared_ptr<KeptResult>> results{};
@@ -80,8 +84,8 @@ class RunTrace : public RecomputeObserver {
   }
 
  protected:
-  RunTrace(bool repeats, bool compares_values)
-      : RecomputeObserver(repeats), compares_values_(compares_values) {}
+  RunTrace(bool repeats, ComparedValues compared)
+      : RecomputeObserver(repeats), compared_(compared) {}
 
   /// Returns the name of an older block, when this run first reads it.
   virtual std::uint64_t name_of_outer(const Var& x) = 0;
@@ -115,9 +119,14 @@ class RunTrace : public RecomputeObserver {
     if (!result.defined()) return step;
     step.shape = result.shape();
     step.operands = hash_combine(step.operands, hash_of_layout(result.array()));
-    if (result->is_view || !is_inner(result.array())) return step;
-    name_block(result.array(), static_cast<std::uint64_t>(steps_));
-    if (compares_values_) step.values = hash_of_values(result.array());
+    for (const Var& x : inputs) {
+      if (is_raw(x)) step.values = hash_combine(step.values, hash_of_values(x.array()));
+    }
+    const bool is_new = !result->is_view && is_inner(result.array());
+    if (is_raw(result) || (is_new && compared_ == ComparedValues::all)) {
+      step.values = hash_combine(step.values, hash_of_values(result.array()));
+    }
+    if (is_new) name_block(result.array(), static_cast<std::uint64_t>(steps_));
     return step;
   }
   std::int64_t steps() const { return steps_; }
@@ -132,10 +141,18 @@ class RunTrace : public RecomputeObserver {
     return hash;
   }
 
-  /// This waits for the device.
+  bool is_raw(const Var& x) {
+    return compared_ != ComparedValues::none && x.defined() && x.array().storage->is_exposed() &&
+           x.device().is_cpu() && is_inner(x.array()) && block_of(x).name == 0;
+  }
+
+  /// This waits for a GPU.
   static std::uint64_t hash_of_values(const Array& array) {
     if (array.numel() == 0) return 0;
     const Array dense = as_row_major(array);
+    if (dense.device().is_cpu()) {
+      return std::hash<std::string_view>()({dense.as<char>(), extent_bytes(dense)});
+    }
     std::string bytes(extent_bytes(dense), '\0');
     dense.queue().download(bytes.data(), dense.data, bytes.size());
     return std::hash<std::string>()(bytes);
@@ -147,7 +164,7 @@ class RunTrace : public RecomputeObserver {
     return hash_combine(hash_combine(block.name, writes), hash_of_layout(x.array()));
   }
 
-  const bool compares_values_;
+  const ComparedValues compared_;
   const std::uint64_t epoch_ = ++storage_epoch();
   std::int64_t steps_ = 0;
   std::uint64_t operands_ = 0;

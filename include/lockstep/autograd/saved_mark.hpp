@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <utility>
 
 #include "lockstep/core/storage.hpp"
 
@@ -11,23 +12,30 @@ namespace lockstep::detail {
 class SavedMark {
  public:
   SavedMark() = default;
-  explicit SavedMark(const std::shared_ptr<Storage>& block) : block_(block) {
-    block->account().add_saves(1);
+  /// `is_recomputed` says that `recompute` is in use here already, and so is no cure.
+  SavedMark(const std::shared_ptr<Storage>& block, bool is_recomputed)
+      : block_(block), is_recomputed_(is_recomputed) {
+    block->account().add_saves(1, is_recomputed);
   }
-  SavedMark(const SavedMark& other) : block_(other.block_) { count(1); }
+  SavedMark(const SavedMark& other) : block_(other.block_), is_recomputed_(other.is_recomputed_) {
+    count(1);
+  }
   SavedMark(SavedMark&&) noexcept = default;
   SavedMark& operator=(SavedMark other) noexcept {
     block_.swap(other.block_);
+    std::swap(is_recomputed_, other.is_recomputed_);
     return *this;
   }
   ~SavedMark() { count(-1); }
 
  private:
   void count(int saves) const {
-    if (const std::shared_ptr<Storage> block = block_.lock()) block->account().add_saves(saves);
+    if (const std::shared_ptr<Storage> block = block_.lock())
+      block->account().add_saves(saves, is_recomputed_);
   }
 
   std::weak_ptr<Storage> block_;
+  bool is_recomputed_ = false;
 };
 
 }  // namespace lockstep::detail

@@ -91,6 +91,7 @@ class MemoryAccount {
     summary.optimizer_state_bytes = take(Purpose::state);
     summary.optimizer_state_bytes += take(Purpose::replicated_state);
     summary.activation_bytes = take(Purpose::activation);
+    summary.activation_bytes += take(Purpose::recomputed_activation);
     summary.other_bytes = rest;
     summary.scratch_bytes = scratch_bytes_;
     summary.cached_bytes = stats_.reserved_bytes - stats_.allocated_bytes - scratch_bytes_;

@@ -72,6 +72,7 @@ inline std::vector<Cure> ranked_cures(const MemorySummary& summary, const Holdin
       summary.gradient_bytes + summary.optimizer_state_bytes + summary.activation_bytes > 0 ||
       purpose > Purpose::weight;
   const double wide_values = real(held_bytes(holdings, Purpose::activation, true)) +
+                             real(held_bytes(holdings, Purpose::recomputed_activation, true)) +
                              (is_training ? -wide_weights : wide_weights);
   // Other tensors, up to twice the request, may be the failing operation's own inputs and not kept
   // at all. Half of those go to each of the two cures.
@@ -80,7 +81,7 @@ inline std::vector<Cure> ranked_cures(const MemorySummary& summary, const Holdin
       {"give the optimizer .sharded = true", replicated * (1 - 1.0 / holdings.replicas.load())},
       {"run the model's blocks through recompute(fn, arguments...), or detach() the results of "
        "graphs that are kept with no backward to come",
-       activations * 3 / 4},
+       real(held_bytes(holdings, Purpose::activation)) * 3 / 4},
       {"use a smaller batch, of half the size, and accumulate the gradients",
        (activations + operands + asked(Purpose::other)) / 2},
       {"make the model of a 16-bit type", wide_values / 2},

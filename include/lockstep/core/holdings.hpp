@@ -14,7 +14,9 @@ namespace lockstep::detail {
 enum class Purpose : std::uint8_t {
   other,
   activation,  ///< A graph has saved the block, and it has no other purpose.
-  weight,      ///< A parameter or buffer.
+  /// The same, where `recompute` keeps the block or it was saved in a recomputed function.
+  recomputed_activation,
+  weight,  ///< A parameter or buffer.
   gradient,
   state,             ///< An optimizer's state, with master weights.
   replicated_state,  ///< The same, where several devices hold copies that they could share out.
@@ -55,8 +57,8 @@ class BlockAccount {
     return static_cast<Purpose>(state_.load(std::memory_order_relaxed) % one_save);
   }
   void set_purpose(Purpose purpose) {
-    int before = state_.load(std::memory_order_relaxed);
-    int after = 0;
+    std::int64_t before = state_.load(std::memory_order_relaxed);
+    std::int64_t after = 0;
     do {
       after = before - before % one_save + static_cast<int>(purpose);
       if (after == before) return;
@@ -64,22 +66,25 @@ class BlockAccount {
     recount(before, after);
   }
 
-  /// Changes the number of times that graphs have saved the block.
-  void add_saves(int count) {
-    const int before = state_.fetch_add(count * one_save, std::memory_order_relaxed);
-    recount(before, before + count * one_save);
+  /// Changes the number of times that graphs have saved the block, with or without `recompute`.
+  void add_saves(int count, bool is_recomputed) {
+    const std::int64_t change = count * (is_recomputed ? one_recomputed_save : one_save);
+    const std::int64_t before = state_.fetch_add(change, std::memory_order_relaxed);
+    recount(before, before + change);
   }
 
  private:
-  /// The state has the purpose in the bits below this value, and the number of saves above.
-  static constexpr int one_save = 8;
+  /// The state has the purpose in the bits below this value, and the two numbers of saves above.
+  static constexpr std::int64_t one_save = 8;
+  static constexpr std::int64_t one_recomputed_save = one_save << 30U;
 
-  static int counted_as(int state) {
-    return state > 0 && state % one_save == 0 ? static_cast<int>(Purpose::activation)
-                                              : state % one_save;
+  static int counted_as(std::int64_t state) {
+    if (state == 0 || state % one_save != 0) return static_cast<int>(state % one_save);
+    return static_cast<int>(state < one_recomputed_save ? Purpose::activation
+                                                        : Purpose::recomputed_activation);
   }
 
-  void recount(int before, int after) {
+  void recount(std::int64_t before, std::int64_t after) {
     const int from = counted_as(before);
     const int to = counted_as(after);
     if (from == to || holdings_ == nullptr) return;
@@ -91,7 +96,7 @@ class BlockAccount {
   Holdings* holdings_ = nullptr;
   std::int64_t bytes_ = 0;
   bool is_wide_real_ = false;
-  std::atomic<int> state_{0};
+  std::atomic<std::int64_t> state_{0};
 };
 
 }  // namespace lockstep::detail

@@ -153,9 +153,13 @@ class Storage {
   void succeed(Storage& before) {
     account_.set_purpose(before.account_.purpose());
     before.account_.set_purpose(Purpose::other);
-    version_.store(before.version(), std::memory_order_relaxed);
-    label = before.label;
-    dependent_write = before.dependent_write;
+    copy_history(before);
+  }
+  /// Takes the version and label of a storage whose values this one holds. Both keep their purpose.
+  void copy_history(const Storage& source) {
+    version_.store(source.version(), std::memory_order_relaxed);
+    label = source.label;
+    dependent_write = source.dependent_write;
   }
 
   /// The name of the parameter or buffer that lives here, for messages.

@@ -3,6 +3,7 @@
 #include <memory>
 #include <utility>
 
+#include "lockstep/autograd/local_references.hpp"
 #include "lockstep/distributed/backward.hpp"
 #include "lockstep/distributed/backward_checks.hpp"
 #include "lockstep/distributed/reducer.hpp"
@@ -10,7 +11,9 @@
 
 namespace lockstep::detail {
 
-LOCKSTEP_INLINE void backward(const Var& y, const Var& gradient, const BackwardOptions& options) {
+// It is never inlined, so that the caller's variables lie above its frame.
+__attribute__((noinline)) LOCKSTEP_INLINE void backward(const Var& y, const Var& gradient,
+                                                        const BackwardOptions& options) {
   refuse_inside_replica("backward",
                         "return the loss and call backward() on the result, or use grad()");
   refuse_inside_recompute("backward", "call it on what recompute returns, or use grad()");
@@ -18,6 +21,7 @@ LOCKSTEP_INLINE void backward(const Var& y, const Var& gradient, const BackwardO
   if (!y.requires_grad()) fail_no_graph("backward");
   const Span span("backward", y.device(), caller_row);
   const NoGrad no_grad;
+  const Scoped<const void*> frame(backward_frame(), __builtin_frame_address(0));
   // The plan lists the nodes that `y` depends on, from the last recorded to the leaves.
   Plan nodes({y.edge()}, {});
   const ReplicaGroup processes = group_across_processes(nodes);

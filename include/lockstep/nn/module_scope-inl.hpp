@@ -9,7 +9,8 @@
 namespace lockstep::detail {
 
 LOCKSTEP_INLINE ModuleScope::ModuleScope(const ModuleState& state, std::int64_t rows,
-                                         const void* module, Inventory (*list)(const void*))
+                                         const void* stack_start, const void* module,
+                                         Inventory (*list)(const void*))
     : before_(context()) {
   if (modes().detect_anomaly || operation_observer() != nullptr) {
     // An enclosing call has usually named this module, as one of its children.
@@ -23,6 +24,8 @@ LOCKSTEP_INLINE ModuleScope::ModuleScope(const ModuleState& state, std::int64_t 
     context().module = &context().module_names->at(&state);
   }
   if (before_.unwrapped_batch < 0) context().unwrapped_batch = rows;
+  if (before_.call.sequence_nr == 0)
+    context().call = OutermostCall{next_sequence_nr(), stack_start};
 }
 
 LOCKSTEP_INLINE ModuleScope::~ModuleScope() { context() = before_; }

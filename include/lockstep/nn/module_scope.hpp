@@ -12,10 +12,11 @@ namespace lockstep::detail {
 /// the current module's name.
 class ModuleScope {
  public:
-  /// `rows` is the batch size of the call's arguments, or -1 if they have none.
+  /// `rows` is the batch size of the call's arguments, or -1 if they have none. `stack_start` is
+  /// found in the caller's own frame, so that all frames of `forward` lie below it.
   template <Module M>
-  ModuleScope(const M& module, std::int64_t rows)
-      : ModuleScope(module.lockstep_state, rows, &module,
+  ModuleScope(const M& module, std::int64_t rows, const void* stack_start = stack_position())
+      : ModuleScope(module.lockstep_state, rows, stack_start, &module,
                     [](const void* own) { return inventory_of(*static_cast<const M*>(own)); }) {}
   ModuleScope(const ModuleScope&) = delete;
   ModuleScope& operator=(const ModuleScope&) = delete;
@@ -23,8 +24,8 @@ class ModuleScope {
 
  private:
   /// `list(module)` is called only under DetectAnomaly or `check_parallel`.
-  ModuleScope(const ModuleState& state, std::int64_t rows, const void* module,
-              Inventory (*list)(const void*));
+  ModuleScope(const ModuleState& state, std::int64_t rows, const void* stack_start,
+              const void* module, Inventory (*list)(const void*));
 
   Context before_;
   ModuleNames names_;

@@ -1,9 +1,11 @@
 #pragma once
 
 #include <concepts>
+#include <cstddef>
 #include <functional>
 #include <memory>
 #include <optional>
+#include <span>
 #include <tuple>
 #include <type_traits>
 #include <utility>
@@ -49,6 +51,31 @@ decltype(auto) as_passed(Kept& kept) {
   }
 }
 
+/// Whether all bytes of a `T` belong to its value. Padding and an empty optional hold anything.
+template <class T>
+bool is_plain() {
+#if __has_builtin(__builtin_clear_padding)
+  // g++ says of every lambda that it has no unique representation.
+  if constexpr (std::is_trivially_copyable_v<T> && sizeof(T) <= 512) {
+    alignas(T) unsigned char bytes[sizeof(T)];
+    for (unsigned char& byte : bytes) byte = 1;
+    __builtin_clear_padding(reinterpret_cast<T*>(bytes));
+    std::size_t kept = 0;
+    for (const unsigned char byte : bytes) kept += byte;
+    return kept == sizeof(T);
+  } else
+#endif
+  {
+    return std::has_unique_object_representations_v<T>;
+  }
+}
+
+template <class T>
+std::span<const std::byte> bytes_if_plain(const T& value) {
+  if (!is_plain<T>()) return {};
+  return {reinterpret_cast<const std::byte*>(std::addressof(value)), sizeof(T)};
+}
+
 template <class Function, class... Arguments>
 class KeptCallOf final : public KeptCall {
  public:
@@ -70,6 +97,13 @@ class KeptCallOf final : public KeptCall {
         arguments_);
   }
   bool is_noexcept() const override { return std::is_nothrow_invocable_v<Function&, Arguments...>; }
+  std::vector<std::span<const std::byte>> plain_bytes() const override {
+    const auto list = [this](const auto&... kept) {
+      return std::vector<std::span<const std::byte>>{bytes_if_plain(function_),
+                                                     bytes_if_plain(kept)...};
+    };
+    return std::apply(list, arguments_);
+  }
 
  private:
   KeptAs<Function> function_;
@@ -118,7 +152,8 @@ concept TensorsOrNumbers =
 ///
 /// `function` is a module, a lambda or anything else that `std::invoke` takes, and may take and
 /// return any types. It and the arguments are copied, and the copy of a tensor or module shares
-/// their memory. Whatever a lambda captures by reference must live until backward.
+/// their memory. Whatever a lambda captures by reference must live until backward, which the local
+/// variables and arguments of `forward` do not.
 ///
 /// Random draws repeat, and buffers and other tensors that the function writes change once. The
 /// second run needs no communication, on any number of devices and processes. If it does something

@@ -53,6 +53,7 @@ class Selection {
       }
       const Array outer = std::exchange(flat, empty_array(broadcast_, DType::int64, x_.device()));
       flat.queue().flat_index(flat, outer.if_defined(), index, factor.size, operation_);
+      note_kernel(operation_, flat, index, outer);
     }
     const Shape shape = flat_shape();
     Shape column = Shape::filled(shape.dims(), 1);

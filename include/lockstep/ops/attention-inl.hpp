@@ -125,6 +125,7 @@ LOCKSTEP_INLINE Var scaled_dot_product_attention(const Var& query, const Var& ke
 
   Sharding sharding =
       attention_sharding(attention_name, scores, query, key, value, mask, options.enable_gqa);
+  note_options(passes.scale, options.is_causal);
   if (options.scale) add_host_value(sharding, attention_name, passes.scale);
   if (options.is_causal) add_host_value(sharding, attention_name, 1);
   if (p > 0) {

@@ -11,6 +11,11 @@
 // are steps of a composite operation, whose twin is made of 2-D pooling.
 namespace lockstep::detail {
 
+inline void note_windows(int dim, const std::vector<AxisWindow>& windows) {
+  for (const AxisWindow& window : windows)
+    note_options(dim, window.begin, window.end, window.scale);
+}
+
 inline std::vector<AxisWindow> adaptive_windows(std::int64_t size, std::int64_t count) {
   std::vector<AxisWindow> windows;
   for (std::int64_t i = 0; i < count; ++i) {
@@ -61,6 +66,7 @@ struct PooledAxis {
 inline Var means_along(const Var& x, const PooledAxis& axis, const std::vector<AxisWindow>& windows,
                        std::int64_t size, bool is_adjoint = false) {
   const Array out = axis.resized(x.array(), size, x.dtype());
+  note_windows(axis.dim, windows);
   FusedKernels& kernels = out.queue().fused();
   if (is_adjoint) {
     kernels.axis_means_backward(axis.lines_of(out), axis.lines_of(x.array()), windows);
@@ -79,6 +85,7 @@ inline Var maxima_along(const Var& x, int dim, const std::vector<AxisWindow>& wi
   const PooledAxis axis{dim, memory_order(x.array())};
   const Array winners = axis.resized(x.array(), std::ssize(windows), DType::int64);
   winners.queue().fused().axis_winners(axis.lines_of(winners), axis.lines_of(x.array()), windows);
+  note_windows(dim, windows);
   return gathered("max_pool", x, dim, Var(winners), {});
 }
 

@@ -146,10 +146,8 @@ LOCKSTEP_INLINE Var batch_norm(const Var& input, const BatchNormArguments& in) {
                           {dense_if_defined(in.running_mean), dense_if_defined(in.running_var),
                            dense_if_defined(in.batches_seen)});
   }
-  note_number(in.eps);
-  if (RecomputeObserver* run = recompute_observer(); run != nullptr && !in.training) {
-    run->on_read({in.running_mean, in.running_var});
-  }
+  note_options(in.eps, in.training, in.relu, in.scope);
+  if (!in.training) note_read(in.running_mean, in.running_var);
   // The first run has moved the running statistics already.
   const bool is_tracked = !in.training || !is_recomputing();
   const RunningValue running[] = {RunningValue(is_tracked ? in.running_mean : Var()),

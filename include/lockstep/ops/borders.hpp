@@ -76,6 +76,7 @@ inline Var with_borders(const Var& x, const Borders& borders) {
   checked_numel(public_name("pad"), shape);
   const Array out =
       empty_array(shape, strides_in_order(shape, memory_order(x.array())), x.dtype(), x.device());
+  note_options(borders.before, borders.mode);
   out.queue().copy(borders.interior(out), x.array());
   for (int d = 0; d < x.dims(); ++d) {
     borders.for_each(out, d, [&](const Array& border, const Array& source) {

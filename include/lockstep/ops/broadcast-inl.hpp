@@ -8,6 +8,7 @@ namespace lockstep::detail {
 
 LOCKSTEP_INLINE Array reduced_array(Reduce kind, const Array& x, ReducedDims dims, DType dtype) {
   Array result = empty_array(dims.kept().result(x.shape), dtype, x.device());
+  note_options(kind, result.shape);
   result.queue().reduce(kind, result, x);
   return relabelled(std::move(result), dims.result(x.shape));
 }

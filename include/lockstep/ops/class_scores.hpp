@@ -57,6 +57,7 @@ inline Var class_weights(const char* operation, const Var& scores, const Var& we
     fail(operation, ": the class weights are ", describe_sharding(sharding),
          "; pass them as whole(weight), ", "or count the classes with batch_sum");
   }
+  note_read(weight);
   return Var(as_row_major(cast(weight, wide(scores.dtype())).array()));
 }
 

@@ -74,6 +74,7 @@ inline Var fused_cross_entropy(const LabelledLogits& in, const LossReduction& re
   const std::int64_t count = in.labels.numel();
   const Array rows = empty_array({2, count}, wide(in.logits.dtype()), in.logits.device());
   const Var statistics(empty_array_like(rows, rows.dtype));
+  note_options(in.ignore_index, in.smoothing, reduce.is_mean());
   rows.queue().cross_entropy(rows, statistics.array(), in.for_kernel());
 
   Array loss = relabelled(rows, count);

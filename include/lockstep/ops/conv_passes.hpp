@@ -42,6 +42,7 @@ inline Var conv_backward_data(const Var& gradient, const Var& filters, const Sha
   const Var dy = channels_last(gradient);
   const Var weight = channels_last(filters);
   const Array out = empty_channels_last(shape, dy);
+  note_options(geometry);
   out.queue().conv_backward_data(out, dy.array(), weight.array(), geometry);
   Var result(out);
   record(pass_name(result), result, {dy, weight},
@@ -76,6 +77,7 @@ inline Var conv_forward(const Var& images, const Var& filters, const Var& bias, 
   const Var weight = channels_last(filters);
   const Array out = empty_channels_last(shape, x);
   const Array shifts = dense_if_defined(bias);
+  note_options(geometry);
   out.queue().conv_forward(out, x.array(), weight.array(), geometry, {shifts.if_defined(), relu});
   Var result(out);
   record(pass_name(result), result, {x, weight, bias},

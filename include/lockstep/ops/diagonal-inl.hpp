@@ -13,6 +13,7 @@ inline Array diagonal_array(Array array, int first, int second, std::int64_t off
   const std::int64_t rows = array.shape[first];
   const std::int64_t columns = array.shape[second];
   offset = std::clamp(offset, -rows, columns);
+  note_options(first, second, offset);
   const std::int64_t row = std::max<std::int64_t>(-offset, 0);
   const std::int64_t length = std::min(rows - row, columns - row - offset);
   narrow_view(array, first, row, length);
@@ -93,6 +94,7 @@ LOCKSTEP_INLINE Var one_hot(const Var& labels, std::int64_t classes) {
   Array ones = full_array({}, 1, DType::int64, labels.device());
   expand_view(ones, columns.shape);
   result.queue().put(result, ones, labels.dims(), columns, false, "one_hot");
+  note_kernel("one_hot", result, labels.array());
   return with_sharding(Var(result), sharding);
 }
 

@@ -48,6 +48,8 @@ inline Array best_positions(const Var& x, int dim, std::int64_t k, bool is_great
   shape[dim] = k;
   Array positions = empty_array(shape, DType::int64, x.device());
   positions.queue().top_indices(positions, values, dim, is_greatest, nan_wins);
+  note_options(dim, is_greatest, nan_wins);
+  note_kernel("topk", positions, values);
   return positions;
 }
 
@@ -75,6 +77,7 @@ LOCKSTEP_INLINE Var position_of_extreme(const char* operation, const Var& x,
   if (dim) return extreme_along(operation, x, *dim, keepdim, is_greatest, false).indices;
   const ReducedDims dims = ReducedDims::all(keepdim);
   check_has_extreme(operation, x, dims);
+  note_read(x);
   const Var flat(reshaped_array(x.array(), x.numel()));
   return Var(relabelled(best_positions(flat, 0, 1, is_greatest, true), dims.result(x.shape())),
              reduction_sharding(operation, x, dims, false));

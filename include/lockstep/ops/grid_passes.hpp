@@ -59,6 +59,7 @@ inline void set_grid_gradients(BackwardContext& b, const GridSampling& sampling)
 
 inline Var grid_values(const Var& x, const Var& grid, const GridSampling& sampling) {
   Var y(empty_array({x.shape()[0], x.shape()[1], grid.shape()[1]}, x.dtype(), x.device()));
+  note_options(sampling.mode, sampling.padding, sampling.align_corners, std::span(sampling.sizes));
   y.array().queue().grid_sample(y.array(), as_row_major(x.array()), grid.array(), sampling);
   record("grid_sample", y, {x, grid}, {if_needed_by(grid, x), grid},
          [sampling](BackwardContext& b) {

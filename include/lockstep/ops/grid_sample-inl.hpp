@@ -17,6 +17,7 @@ inline Var pixel_coordinates(const Shape& shape, bool align_corners, const Var& 
   const auto count = static_cast<double>(shape.numel());
   const double extent = std::max(align_corners ? count - 1 : count, 1.0);
   const Array values = empty_array(shape.numel(), prototype.dtype(), prototype.device());
+  note_options(align_corners);
   values.queue().sequence(values, (1 - count) / extent, 2 / extent);
   return Var(relabelled(values, shape));
 }

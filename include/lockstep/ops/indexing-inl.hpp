@@ -14,6 +14,7 @@ inline Var scattered(const char* operation, const Var& x, int dim, const Var& in
 LOCKSTEP_INLINE Var gathered(const char* operation, const Var& x, int dim, const Var& index,
                              Sharding sharding) {
   Var y(empty_array(index.shape(), x.dtype(), x.device()), sharding);
+  note_options(dim);
   y.array().queue().gather(y.array(), x.array(), dim, index.array(), public_name(operation));
   record(operation, y, {x}, {index}, [operation, dim, size = x.shape()[dim]](BackwardContext& b) {
     b.set(0, scattered(operation, b.grad(), dim, b.saved(0), size));
@@ -28,6 +29,7 @@ inline Var scattered(const char* operation, const Var& x, int dim, const Var& in
   Shape shape = x.shape();
   shape[dim] = size;
   Var y(empty_array(shape, x.dtype(), x.device()));
+  note_options(dim);
   y.array().queue().scatter_add(y.array(), x.array(), dim, index.array(), public_name(operation));
   record(operation, y, {x}, {index}, [operation, dim](BackwardContext& b) {
     b.set(0, gathered(operation, b.grad(), dim, b.saved(0)));

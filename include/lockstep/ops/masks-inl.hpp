@@ -20,6 +20,7 @@ inline Array true_coordinates(const Array& mask) {
 
 LOCKSTEP_INLINE Array true_positions(const Array& mask) {
   const Array column = true_coordinates(reshaped_array(mask, mask.numel()));
+  note_kernel("nonzero", column, mask);
   return relabelled(column, column.numel());
 }
 

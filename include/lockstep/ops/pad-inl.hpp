@@ -23,6 +23,7 @@ inline Var padded(const Var& x, Shape before, Shape after, Scalar value = 0) {
   checked_numel(public_name("pad"), shape);
   const Shape strides = strides_in_order(shape, memory_order(x.array()));
   const Array out = empty_array(shape, strides, x.dtype(), x.device());
+  note_options(before, value.as<double>());
   View from = x.array();
   View to = out;
   for (int d = 0; d < x.dims(); ++d) {

@@ -111,6 +111,7 @@ LOCKSTEP_INLINE Var max_pool2d(const Var& x, PoolGeometry geometry, bool ceil_mo
         empty_channels_last(pooled_shape(name, images.shape(), geometry, ceil_mode), x);
     const bool is_small = geometry.kernel.height * geometry.kernel.width <= 256;
     const Var winners(empty_array_like(out, is_small ? DType::uint8 : DType::int64));
+    note_options(geometry);
     out.queue().max_pool(out, winners.array(), as_channels_last(images.array()), geometry);
     Var result(out);
     record_winners(result, images, winners, geometry);

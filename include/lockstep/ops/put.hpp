@@ -73,6 +73,8 @@ inline void put_in_place(const Put& put, const Var& target, Var index, const Var
   if (index.array().storage == array.storage) index = clone(index);
   const Array terms =
       value.array().storage == array.storage ? cloned(value.array()) : value.array();
+  note_options(put.dim, put.accumulates);
+  note_read(index, value);
   array.storage->begin_write(put.operation);
   array.queue().put(array, terms, put.dim, index.array(), put.accumulates, put.operation);
   note_dependent_write(*array.storage);

@@ -64,6 +64,7 @@ inline Var flipped_along(const Var& x, ReducedDims dims) {
   View backward = x.array();
   for (int d = 0; d < x.dims(); ++d) {
     if (dims.has(d)) backward = reversed_view(backward, d);
+    note_options(dims.has(d));
   }
   Var y(empty_array_like(x.array(), x.dtype()));
   y.array().queue().copy(y.array(), backward);
@@ -85,6 +86,7 @@ inline Var rolled_along(const Var& x, int dim, std::int64_t shift) {
   Queue& queue = y.array().queue();
   queue.copy(narrowed(y.array(), dim, 0, wrapped), narrowed(x.array(), dim, rest, wrapped));
   queue.copy(narrowed(y.array(), dim, wrapped, rest), narrowed(x.array(), dim, 0, rest));
+  note_options(dim, wrapped);
   record("roll", y, {x}, {},
          [dim, rest](BackwardContext& b) { b.set(0, rolled_along(b.grad(), dim, rest)); });
   return y;

@@ -93,6 +93,7 @@ inline Var repeated_by_counts(const Var& x, int dim, const Var& counts) {
   }
   std::vector<std::int64_t> values(counts.numel());
   read_values(counts.array(), values.data());
+  note_options(values);
   const auto count_at = [&](std::int64_t i) { return values[values.size() > 1 ? i : 0]; };
   std::int64_t total = 0;
   for (std::int64_t i = 0; i < size; ++i) {

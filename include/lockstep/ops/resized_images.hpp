@@ -88,6 +88,7 @@ inline Var resized_images(const Var& x, const Resizing& down, const Resizing& ac
   const BandTable::Place rows = bands.add(down, is_adjoint, x.dtype());
   const BandTable::Place columns = bands.add(across, is_adjoint, x.dtype());
   const Array table = bands.uploaded(x.device());
+  note_options(down.step, across.step, down.filter, down.align_corners, down.antialias);
   in.queue().resample(y.array(), in, rows.in(table), columns.in(table));
   record("interpolate", y, {x}, {}, [down, across, is_adjoint](BackwardContext& b) {
     b.set(0, resized_images(b.grad(), down, across, !is_adjoint));

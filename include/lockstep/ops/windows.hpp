@@ -69,6 +69,7 @@ inline Var window_sums(const Var& x, const Windows& windows) {
   const Array out = empty_array(shape, channels_last_strides(shape), wide(x.dtype()), x.device());
   View sums = windows.pixels(out);
   sums.strides = row_major_strides(sums.shape);
+  note_options(windows);
   out.queue().reduce(Reduce::sum, sums, windows.of(x.array()));
   Var result(out);
   record("avg_pool2d", result, {x}, {},

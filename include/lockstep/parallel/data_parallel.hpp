@@ -235,6 +235,8 @@ class DataParallel {
     core.run(*split, [job](detail::Replica& replica) {
       M& own = (*job->replicas)[replica.local_rank];
       const detail::ModuleScope scope(own, -1);
+      replica.arguments_begin = job->shards.data();
+      replica.arguments_end = job->shards.data() + job->shards.size();
       const auto call = [&](auto&... shards) {
         return std::invoke(*job->function, own, shards...);
       };

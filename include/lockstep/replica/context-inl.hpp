@@ -5,6 +5,10 @@
 
 namespace lockstep::detail {
 
+__attribute__((noinline)) LOCKSTEP_INLINE const void* stack_position() {
+  return __builtin_frame_address(0);
+}
+
 LOCKSTEP_INLINE bool Replica::is_first() const {
   return local_rank == active->ranks.front() && active->mesh->rank_offset() == 0;
 }

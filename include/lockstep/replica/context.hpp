@@ -98,6 +98,9 @@ struct Replica {
   std::vector<std::int64_t> row_counts{};
   /// Which samples it has sliced out of rows that were made from samples. Empty if none.
   std::vector<bool> sliced_samples{};
+  /// The bounds of the copies of the call's arguments, which end with the call.
+  const void* arguments_begin = nullptr;
+  const void* arguments_end = nullptr;
 
   /// Whether this is the first active replica of the first process.
   bool is_first() const;
@@ -107,6 +110,15 @@ struct Replica {
 
 /// What DetectAnomaly calls each module, by the address of the module's state.
 using ModuleNames = std::map<const void*, std::string>;
+
+/// The outermost call of a module or of a replica's work. Its local variables end with it.
+struct OutermostCall {
+  std::uint64_t sequence_nr = 0;  ///< It is 0 outside any call.
+  const void* stack_start = nullptr;
+};
+
+/// Returns an address below all of the caller's local variables.
+const void* stack_position();
 
 struct Context {
   Replica* replica = nullptr;  ///< Null outside a parallel apply.
@@ -118,6 +130,7 @@ struct Context {
   /// Set when a tensor's values leave the graph, as through `data()` or `item()`.
   bool has_read_raw_values = false;
   Replay* replay = nullptr;  ///< Set while a function that `recompute` was given is running.
+  OutermostCall call{};
   // These two are set only under DetectAnomaly and `check_parallel`.
   const ModuleNames* module_names = nullptr;
   const std::string* module = nullptr;

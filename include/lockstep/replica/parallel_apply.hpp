@@ -171,6 +171,7 @@ class ParallelApply : public std::enable_shared_from_this<ParallelApply> {
       const Scoped place(context(), Context{.replica = &participants_[rank].replica});
       const Scoped inherited(modes(), modes_);
       Replica& replica = participants_[rank].replica;
+      context().call = OutermostCall{replica.sequence_nr, stack_position()};
       std::optional<Span> span;
       if (replica.phase == Phase::forward) span.emplace("forward", replica.device, rank);
       work_(replica);

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
+#include <type_traits>
 
 #include "lockstep/replica/context.hpp"
 
@@ -33,6 +35,23 @@ inline bool replayed_flag(bool flag) {
 /// Lets a rerun notice if an operation is given another number than in the first run.
 inline void note_number(double number) {
   if (Replay* replay = context().replay) replay->on_number(number);
+}
+
+/// Does so for each of an operation's options: a number, a list, or a struct without padding.
+template <class... Options>
+void note_options(const Options&... options) {
+  if (context().replay == nullptr) return;
+  const auto note = []<class T>(const T& option) {
+    if constexpr (std::is_arithmetic_v<T> || std::is_enum_v<T>) {
+      note_number(static_cast<double>(option));
+    } else if constexpr (requires { option.begin(); }) {
+      for (const auto& element : option) note_options(element);
+    } else {
+      static_assert(std::has_unique_object_representations_v<T>);
+      for (const auto byte : std::as_bytes(std::span(&option, 1))) note_options(byte);
+    }
+  };
+  (note(options), ...);
 }
 
 /// Guards what cannot be repeated, so that the first run fails and not backward.
