@@ -54,8 +54,9 @@ inline Numbers encode_collectives(const Plan& plan, const DeviceMesh& mesh) {
   Numbers numbers;
   for (int task = 0; task < plan.first_leaf(); task = plan.parts_of(task).second) {
     const Node& node = *plan.tasks[task].node;
-    if (node.collective == nullptr || node.collective->number == 0 || node.active->mesh != &mesh)
+    if (node.collective == nullptr || node.collective->number == 0 || node.active->mesh != &mesh) {
       continue;
+    }
     numbers.push_back(node.collective->number);
     numbers.push_back(plan.needed_by_any_part(task));
   }
@@ -68,8 +69,9 @@ inline std::shared_ptr<CollectiveNode> find_collective(const char* operation,
   if (const auto entry = mesh.collective_nodes.find(number); entry != mesh.collective_nodes.end()) {
     auto collective = std::static_pointer_cast<CollectiveNode>(entry->second.lock());
     const auto is_recorded = [](const Node& part) { return part.active != nullptr; };
-    if (collective != nullptr && std::ranges::any_of(collective->parts, is_recorded))
+    if (collective != nullptr && std::ranges::any_of(collective->parts, is_recorded)) {
       return collective;
+    }
   }
   fail(operation, ": another process needs the gradient of a crossing operation, such as ",
        "batch_sum, whose result this one did not use and has freed; choose with where() in place ",
