@@ -15,7 +15,7 @@ Continues a prompt.
   --top-k N           draw from the N likeliest tokens, or with 0 from all (default: 50)
   --seed N            of the draws (default: 0)
   --format FORMAT     text, or ids for the tokens' numbers (default: text)
-  --dtype TYPE        fp32 or bf16 (default: fp32)
+  --dtype TYPE        fp32, bf16 or fp16 (default: fp32)
   --devices SPEC      the first of these is used (default: auto)
 TEXT
 }
@@ -47,7 +47,10 @@ Trains a new model on a text file, or fine-tunes one.
   --output DIR        for the result and its losses.csv (default: build/gpt2)
   --checkpoint FILE   save after each validation and on Ctrl-C; resume if FILE exists
   --seed N            of the new weights, the order and dropout (default: 0)
-  --dtype TYPE        fp32, or bf16 for mixed precision (default: fp32)
+  --dtype TYPE        fp32, or bf16 or fp16 for mixed precision (default: fp32)
+  --sharded [CHOICE]  yes to share AdamW's state out among the devices (default: no)
+  --recompute [CHOICE]
+                      yes to keep only each block's input for backward (default: no)
   --devices SPEC      each process's (default: its share of the GPUs, else of the cores)
   --processes N       to start on this machine, with mpirun (default: 1)
 TEXT
@@ -90,6 +93,7 @@ has_text=
 processes=1
 options=()
 while (($#)); do
+  if [[ $1 =~ ^--(sharded|recompute)$ && ${2:--} == -* ]]; then set -- "$1=yes" "${@:2}"; fi
   read_option "$("usage_$command")" "examples/gpt2.sh $command" "$@"
   shift "$words"
   if [[ $name == --text ]]; then has_text=yes; fi

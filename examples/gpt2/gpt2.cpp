@@ -47,8 +47,9 @@ int generate_command(int argc, char** argv) {
   CLI::App app("Continues a prompt.", "gpt2 generate");
   add_options(app, options);
   return example::run(app, argc, argv, [&] {
-    return options.dtype == "bf16" ? continue_prompt<lockstep::bfloat16>(options)
-                                   : continue_prompt<float>(options);
+    if (options.dtype == "bf16") return continue_prompt<lockstep::bfloat16>(options);
+    if (options.dtype == "fp16") return continue_prompt<lockstep::float16>(options);
+    return continue_prompt<float>(options);
   });
 }
 
@@ -61,8 +62,9 @@ int train_command(int argc, char** argv) {
     options = completed(options);
     const gpt2::Processes processes;
     const gpt2::Job job = prepare_job(options);
-    return options.dtype == "bf16" ? gpt2::train<lockstep::bfloat16>(options, job, processes)
-                                   : gpt2::train<float>(options, job, processes);
+    if (options.dtype == "bf16") return gpt2::train<lockstep::bfloat16>(options, job, processes);
+    if (options.dtype == "fp16") return gpt2::train<lockstep::float16>(options, job, processes);
+    return gpt2::train<float>(options, job, processes);
   });
 }
 

@@ -147,6 +147,7 @@ struct GPT2 {
   }
 
   Config config;
+  bool recomputes = false;  ///< Whether a block keeps only its input, and runs again in backward.
   nn::Embedding<T> wte;
   nn::Embedding<T> wpe;
   nn::Dropout drop;
@@ -164,8 +165,10 @@ struct GPT2 {
     if (past > 0 && tokens.size(1) > 1) throw std::logic_error("a cache takes one token at a time");
     const auto positions = ls::arange(past, past + tokens.size(1), tokens.device());
     auto x = drop(wte(tokens) + wpe(positions));
-    for (std::size_t i = 0; i < h.size(); ++i)
-      x = h[i](x, caches != nullptr ? caches + i : nullptr);
+    for (std::size_t i = 0; i < h.size(); ++i) {
+      Cache<T>* cache = caches != nullptr ? caches + i : nullptr;
+      x = recomputes && cache == nullptr ? ls::recompute(h[i], x, cache) : h[i](x, cache);
+    }
     if (caches != nullptr) x = narrow(x, 1, x.size(1) - 1, 1);
     return lm_head(ln_f(x));
   }

@@ -46,6 +46,8 @@ struct TrainOptions {
   std::string checkpoint;
   std::int64_t seed = 0;
   std::string dtype = "fp32";
+  std::string sharded = "no";
+  std::string recompute = "no";
   std::optional<std::string> devices;
 };
 
@@ -74,8 +76,8 @@ inline void add_options(CLI::App& app, GenerateOptions& options) {
   add_seed(app, sampling.seed, "of the draws (default: 0)");
   example::add_choice(app, "--format", "FORMAT", options.format, {"text", "ids"},
                       "text, or ids for the tokens' numbers (default: text)");
-  example::add_choice(app, "--dtype", "TYPE", options.dtype, {"fp32", "bf16"},
-                      "fp32 or bf16 (default: fp32)");
+  example::add_choice(app, "--dtype", "TYPE", options.dtype, {"fp32", "bf16", "fp16"},
+                      "fp32, bf16 or fp16 (default: fp32)");
   example::add_text(app, "--devices", "SPEC", options.devices,
                     "the first of these is used (default: auto)");
 }
@@ -119,8 +121,12 @@ inline void add_options(CLI::App& app, TrainOptions& options) {
   example::add_text(app, "--checkpoint", "FILE", options.checkpoint,
                     "save after each validation and on Ctrl-C; resume if FILE exists");
   add_seed(app, options.seed, "of the new weights, the order and dropout (default: 0)");
-  example::add_choice(app, "--dtype", "TYPE", options.dtype, {"fp32", "bf16"},
-                      "fp32, or bf16 for mixed precision (default: fp32)");
+  example::add_choice(app, "--dtype", "TYPE", options.dtype, {"fp32", "bf16", "fp16"},
+                      "fp32, or bf16 or fp16 for mixed precision (default: fp32)");
+  example::add_switch(app, "--sharded", options.sharded,
+                      "yes to share AdamW's state out among the devices (default: no)");
+  example::add_switch(app, "--recompute", options.recompute,
+                      "yes to keep only each block's input for backward (default: no)");
   example::add_text(app, "--devices", "SPEC", options.devices,
                     "each process's (default: its share of the GPUs, else of the cores)");
 }

@@ -11,6 +11,7 @@
 #include <optional>
 #include <stdexcept>
 #include <string>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -46,10 +47,12 @@ inline std::vector<ls::Device> training_devices(const TrainOptions& options,
 }
 
 template <class T>
-GPT2<T> initial_model(const Job& job, std::int64_t adapter_rank) {
-  if (!job.base) return new_model<T>(job.config);
-  GPT2<T> model = load_model<T>(*job.base, job.config, /*master_weights=*/adapter_rank == 0);
-  if (adapter_rank > 0) add_adapters(model, adapter_rank);
+GPT2<T> initial_model(const TrainOptions& options, const Job& job) {
+  const bool adapts = options.adapter_rank > 0;
+  GPT2<T> model = job.base ? load_model<T>(*job.base, job.config, /*master_weights=*/!adapts)
+                           : new_model<T>(job.config);
+  if (adapts) add_adapters(model, options.adapter_rank);
+  model.recomputes = options.recompute == "yes";
   return model;
 }
 
@@ -61,7 +64,8 @@ std::vector<ls::Parameter<T>> trainable(const GPT2<T>& model, int dims) {
 }
 
 template <class T>
-void print_plan(const ls::DataParallel<GPT2<T>>& net, const Job& job, int processes) {
+void print_plan(const ls::DataParallel<GPT2<T>>& net, const TrainOptions& options, const Job& job,
+                int processes) {
   std::int64_t trained = 0;
   for (const auto& p : net.parameters()) trained += p.requires_grad() ? p.numel() : 0;
   std::cout << ls::describe() << "Using";
@@ -70,6 +74,8 @@ void print_plan(const ls::DataParallel<GPT2<T>>& net, const Job& job, int proces
   std::cout << ".\nTraining " << trained << " of " << ls::parameter_count(net.module())
             << " parameters on " << job.windows.training.size() << " windows of " << job.context
             << " tokens, with " << job.windows.validation.size() << " held out.\n";
+  if (options.sharded == "yes") std::cout << "The optimizer is sharded.\n";
+  if (net.module().recomputes) std::cout << "Each block is recomputed.\n";
 }
 
 template <class T>
@@ -139,24 +145,36 @@ int train(const TrainOptions& options, const Job& job, const Processes& processe
                                                  .shuffle = options.shuffle == "yes",
                                                  .drop_last = true,
                                                  .group = group});
-  ls::DataParallel net(initial_model<T>(job, options.adapter_rank),
+  ls::DataParallel net(initial_model<T>(options, job),
                        {.devices = training_devices(options, processes), .group = group});
   // Only the matrices decay, and not the biases or the norms' gains.
-  ls::optim::AdamW adamw(trainable(net.module(), 2),
-                         {.lr = options.lr, .betas = {0.9, 0.95}, .weight_decay = 0.1});
+  ls::optim::AdamW adamw(trainable(net.module(), 2), {.lr = options.lr,
+                                                      .betas = {0.9, 0.95},
+                                                      .weight_decay = 0.1,
+                                                      .sharded = options.sharded == "yes"});
   if (const auto vectors = trainable(net.module(), 1); !vectors.empty()) {
     adamw.add_group(vectors, {.weight_decay = 0});
   }
   ls::optim::LambdaLR schedule(
       adamw, [&](std::int64_t step) { return rate_factor(step, options.warmup, options.steps); });
+  // Small gradients would round to 0 in float16. For the other types the scaler does nothing, and
+  // is no part of the checkpoint.
+  constexpr bool scales = std::is_same_v<T, ls::float16>;
+  ls::optim::GradScaler scaler({.enabled = scales});
 
   const auto save = [&] {
     if (checkpoint.empty()) return;
-    ls::save_checkpoint(checkpoint, net, adamw, schedule, loader, ls::named("options", fixed));
+    if constexpr (scales) {
+      ls::save_checkpoint(checkpoint, net, adamw, schedule, loader, ls::named("options", fixed),
+                          ls::named("scaler", scaler));
+    } else {
+      ls::save_checkpoint(checkpoint, net, adamw, schedule, loader, ls::named("options", fixed));
+    }
   };
-  if (is_first) print_plan(net, job, group.size());
+  if (is_first) print_plan(net, options, job, group.size());
   if (resumes) {
     ls::load_checkpoint(checkpoint, net, adamw, schedule, loader);
+    if (scales) ls::load_checkpoint(checkpoint, ls::named("scaler", scaler));
     if (is_first) {
       std::cout << "Resuming " << checkpoint << " after step " << schedule.steps() << ".\n";
     }
@@ -175,14 +193,16 @@ int train(const TrainOptions& options, const Job& job, const Processes& processe
   while (schedule.steps() < options.steps) {
     for (auto [x, y] : loader) {
       const auto loss = net.run(next_token_loss<T>, x, y) / options.accumulate;
-      loss.backward();
+      scaler.scale(loss).backward();
       step_loss = batches++ == 0 ? loss.detach() : step_loss + loss.detach();
       if (batches < options.accumulate) continue;
       batches = 0;
 
       log.add(schedule.steps() + 1, adamw.lr(), step_loss);
+      scaler.unscale_(adamw);
       ls::clip_grad_norm(parameters, 1.0);
-      adamw.step();
+      scaler.step(adamw);
+      scaler.update();
       adamw.zero_grad();
       schedule.step();
       progress.step(options.accumulate * options.batch_size, {{"loss", step_loss}});

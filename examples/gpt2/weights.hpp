@@ -19,7 +19,7 @@ inline std::vector<std::string> transposed_weights() {
   return {"c_attn.weight", "c_fc.weight", "c_proj.weight"};
 }
 
-/// With `master_weights`, a bfloat16 model keeps the file's finer values for its optimizer.
+/// With `master_weights`, a 16-bit model keeps the file's finer values for its optimizer.
 template <class T>
 GPT2<T> load_model(const std::filesystem::path& folder, const Config& config, bool master_weights) {
   std::filesystem::path path = folder / "model.safetensors";

@@ -79,6 +79,14 @@ inline void add_choice(CLI::App& app, const std::string& name, const std::string
               });
 }
 
+inline constexpr const char* optional_choice = "[CHOICE]";
+
+/// Adds an option that takes yes or no. Without a value it means yes.
+inline void add_switch(CLI::App& app, const std::string& name, std::string& value,
+                       const std::string& help) {
+  add_choice(app, name, optional_choice, value, {"yes", "no"}, help);
+}
+
 /// Parses the arguments that follow the program's name. CLI11 would take the next argument as the
 /// value in both `--save --seed=1` and `--save= --seed=1`. Here the first is an error, and the
 /// second gives an empty value.
@@ -90,12 +98,12 @@ inline void parse(CLI::App& app, const std::vector<std::string>& arguments) {
       throw CLI::ValidationError("unknown option '" + name + "'");
     }
     const bool joined = name != *word;
-    if (!joined) ++word;
-    if (!joined && (word == arguments.end() || word->starts_with("--"))) {
+    const bool is_bare = !joined && (word + 1 == arguments.end() || word[1].starts_with("--"));
+    if (is_bare && app.get_option(name)->get_type_name() != optional_choice) {
       throw CLI::ValidationError(name + " needs a value");
     }
     words.push_back(name);
-    words.push_back(joined ? word->substr(name.size() + 1) : *word);
+    words.push_back(is_bare ? "yes" : joined ? word->substr(name.size() + 1) : *++word);
   }
   app.parse(std::vector<std::string>(words.rbegin(), words.rend()));  // CLI11 reads from the back.
 }

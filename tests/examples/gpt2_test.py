@@ -117,7 +117,7 @@ class GPT2(unittest.TestCase):
         self.assertAlmostEqual(losses[0], math.log(257), delta=0.1)
         self.assertLess(losses[-1], 0.2)
         self.assertIn("\nthe quick brown fox", self.first_run.stdout)
-        for dtype in ("fp32", "bf16"):
+        for dtype in ("fp32", "bf16", "fp16"):
             self.assertEqual(self.generate("--prompt=the q", "--tokens=81", "--dtype", dtype),
                              2 * LINE + "\n")
 
@@ -170,6 +170,39 @@ class GPT2(unittest.TestCase):
         self.train(*TINY, "--dropout=0.2", "--devices=cpu:0,cpu:1,cpu:2,cpu:3")
         self.assert_close(self.logged(), with_dropout, 1e-4)
 
+    def test_the_choices_that_save_memory_leave_the_losses_alone(self):
+        for model in (TINY, ["--model", self.model, "--adapter-rank=2", "--lr=0.01"]):
+            options = [*model, "--dropout=0.1", "--accumulate=2", "--tokens=0"]
+            self.train(*options)
+            expected, weights = self.logged(), (self.output / "model.safetensors").read_bytes()
+            self.train(*options, "--recompute")
+            self.assertEqual(self.logged(), expected)
+            self.assertTrue((self.output / "model.safetensors").read_bytes() == weights)
+            self.train("--sharded", *options)
+            self.assert_close(self.logged(), expected, 1e-5)
+            self.train(*options, "--dtype=fp16")
+            in_fp16 = self.logged()
+            self.assertNotEqual(in_fp16, expected)
+            self.assert_close(in_fp16, expected, 0.003)
+            output = self.train(*options, "--dtype=fp16", "--sharded", "yes", "--recompute=yes")
+            self.assertIn("The optimizer is sharded.\nEach block is recomputed.", output)
+            self.assert_close(self.logged(), in_fp16, 0.001)
+
+    def test_a_checkpoint_resumes_with_other_choices(self):
+        for dtype, delta in (("fp32", 1e-5), ("fp16", 0.001)):
+            # The rate of a step in the warm-up does not depend on --steps.
+            options = [*TINY, "--dtype", dtype, "--warmup=9", "--lr=0.01", "--tokens=0"]
+            self.train(*options)
+            expected = self.logged()
+            checkpoint = self.folder / dtype
+            for steps, choice in ((2, "no"), (4, "yes"), (6, "no")):
+                output = self.train(*options, "--checkpoint", checkpoint, f"--steps={steps}",
+                                    "--sharded", choice, "--recompute", choice)
+            self.assertIn("after step 4", output)
+            self.assert_close(self.logged(), expected, delta)
+            # Older checkpoints have no scaler, so only fp16 may ask for one.
+            self.assertEqual(b"scaler" in checkpoint.read_bytes(), dtype == "fp16")
+
     @unittest.skipUnless(PROGRAM.with_name("multi_node").exists() and shutil.which("orterun"),
                          "it needs Open MPI")
     def test_two_processes_train_as_one_does(self):
@@ -179,8 +212,9 @@ class GPT2(unittest.TestCase):
         expected, weights = self.logged(), read_tensors(self.output / "model.safetensors")
         shutil.rmtree(self.output)
         options += ["--checkpoint", self.folder / "run"]
-        together = self.train(*options, program=["mpirun", "-np", "2", "--host", "localhost:2",
-                                                 "--oversubscribe", "--bind-to", "none", PROGRAM])
+        two = ["mpirun", "-np", "2", "--host", "localhost:2", "--oversubscribe", "--bind-to", "none",
+               PROGRAM]
+        together = self.train(*options, program=two)
         self.assertIn("the first of 2 processes", together)
         self.assert_close(self.logged(), expected, 1e-4)
         self.assert_close(validation_losses(together), validation_losses(alone), 2e-4)
@@ -188,11 +222,16 @@ class GPT2(unittest.TestCase):
             self.assert_close(values, weights[name][1], 1e-4)
         self.assertIn("after step 6", self.train(*options))
 
+        options += ["--checkpoint", self.folder / "lean", "--dtype=fp16"]
+        self.train(*options, "--sharded", "--recompute", program=two)
+        self.assert_close(self.logged(), expected, 0.003)
+        self.assertIn("after step 6", self.train(*options))
+
     def test_an_interrupted_run_resumes_to_the_bits_of_an_unbroken_one(self):
-        for dtype in ("fp32", "bf16"):
+        for dtype, *choices in (["fp32"], ["bf16"], ["fp16", "--sharded", "--recompute"]):
             unbroken, broken = self.folder / f"unbroken {dtype}", self.folder / f"broken {dtype}"
             options = [*TINY, "--steps=60", "--validate-every=25", "--accumulate=2",
-                       "--dropout=0.1", "--dtype", dtype]
+                       "--dropout=0.1", "--dtype", dtype, *choices]
             self.train(*options, "--checkpoint", unbroken)
             expected = {path.name: path.read_bytes() for path in self.output.iterdir()}
             shutil.rmtree(self.output)
@@ -280,6 +319,8 @@ class GPT2(unittest.TestCase):
                 (["--adapter-rank=2"], 2, "--adapter-rank needs a --model"),
                 (["--model", self.model, "--layers=2"], 2, "describe a new model"),
                 (["--heads=3"], 2, "--heads is 3, which does not divide the --width of 128"),
+                (["--sharded=2"], 2, "--sharded must be one of yes, no, not '2'"),
+                (["--shuffle", "--sharded"], 2, "--shuffle needs a value"),
                 (["--dropout=1"], 2, "--dropout must be a number from 0 to below 1, not '1'"),
                 (["--model", self.model, "--context=17"], 1, "the model's context is 16"),
                 (["--model", self.model, "--output", self.model], 1, "would overwrite the --model"),
@@ -349,6 +390,8 @@ class GPT2(unittest.TestCase):
         for arguments, message in (([], "must be generate, train or tokenize"),
                                    (["generate", "--steps=1"], "unknown option '--steps=1'"),
                                    (["train", "--text"], "--text needs a value"),
+                                   (["train", "--sharded", "--recompute", "--text"], "--text needs"),
+                                   (["train", "--processes=0", "--sharded"], "--processes must be"),
                                    (["train", "--processes=0"], "--processes must be")):
             self.assertIn(message, self.run_with(*arguments, program=[SCRIPT], status=1))
 
