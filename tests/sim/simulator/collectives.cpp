@@ -97,7 +97,7 @@ void run(const std::vector<Call>& calls, const std::vector<int>& devices, int ga
   const int ranks = static_cast<int>(calls.size());
   for (int rank = 0; rank < ranks; ++rank) check_buffers(calls[rank], rank, devices[rank]);
   const Call& first = calls[0];
-  if (first.count == 0) return;
+  if (first.count == 0 || is_left_unwritten(first.to)) return;
   const bool scatters = first.kind == Call::Kind::reduce_scatter;
   const bool reduces = scatters || first.kind == Call::Kind::all_reduce;
   std::vector<std::byte> result;

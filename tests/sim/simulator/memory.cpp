@@ -44,6 +44,10 @@ bool has_room(int device, std::size_t bytes, bool is_backed) {
 
 }  // namespace
 
+bool is_left_unwritten(const void* address) {
+  return machine().faults.skips_kernels && is_unbacked(address);
+}
+
 AddressesOnly::AddressesOnly() {
   const std::scoped_lock lock(machine().mutex);
   gives_addresses_only = true;

@@ -39,6 +39,8 @@ void free_block(Block block);
 /// The block that holds the address or ends at it; null for any other memory.
 const Block* find_block(const void* address);
 void require_guards_intact(const Block& block);
+/// Whether copies, memsets and collectives skip this target. See `AddressesOnly`.
+bool is_left_unwritten(const void* address);
 
 /// Requires `bytes` at `address` to lie in one live block of `device`.
 void require_on_device(std::string_view what, const void* address, std::size_t bytes, int device,

@@ -48,6 +48,7 @@ void enqueue_copy(cudaStream_t handle, void* to, int to_device, const void* from
   std::vector<std::byte> staged(first, first + (is_pageable_source ? bytes : 0));
   auto run = [=, staged = std::move(staged)] {
     check();
+    if (is_left_unwritten(to)) return;
     if (bytes > 0) std::memmove(to, is_pageable_source ? staged.data() : from, bytes);
     if (is_garbled) garble(to, bytes);
   };
@@ -140,7 +141,7 @@ cudaError_t cudaMemsetAsync(void* data, int value, size_t bytes, cudaStream_t ha
     Stream& stream = stream_on(current_device(), handle);
     const auto run = [=, device = stream.device] {
       require_on_device("the target", data, bytes, device);
-      if (bytes > 0) std::memset(data, value, bytes);
+      if (bytes > 0 && !is_left_unwritten(data)) std::memset(data, value, bytes);
     };
     enqueue(stream, {.name = "cudaMemsetAsync", .run = run});
     machine().counters.memory_traffic += static_cast<std::int64_t>(bytes);
