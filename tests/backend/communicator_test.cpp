@@ -103,8 +103,8 @@ TEST_CASE("threads may assist an overlapping sum side by side") {
   Group group(3);
   const Values sums = group.load(20'011, DType::int64);
   group.communicator->all_reduce(group.views(), Overlap::yes, default_timeout);
-  std::thread other([&] { group.communicator->assist(); });
-  group.communicator->assist();
+  std::thread other([&] { group.communicator->assist(1); });
+  group.communicator->assist(0);
   group.communicator->wait();
   for (const Array& buffer : group.buffers) check_equal(buffer, sums);
   other.join();

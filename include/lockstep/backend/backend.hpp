@@ -136,8 +136,9 @@ class Communicator {
     for (const Piece& piece : pieces) broadcast(piece.buffers, piece.root, timeout);
   }
   /// Does part of the pending `Overlap::yes` collectives on the calling thread, in a back end where
-  /// the host does that work. Any number of threads may call it at once.
-  virtual void assist() {}
+  /// the host does that work. Any number of threads may call it at once. A thread that works for
+  /// one device gives that device's `rank`, and starts with the sums which that device will read.
+  virtual void assist(int /*rank*/) {}
   /// Orders later work on the queues after every collective issued so far. On GPUs the host does
   /// not wait.
   virtual void wait() = 0;

@@ -234,7 +234,7 @@ class DeviceMesh {
     lock.unlock();
     if (link == nullptr) return;
     const Span span("share of all_reduce", device(rank), rank);
-    link->assist();
+    link->assist(place_[rank]);
   }
 
   /// Orders later work on the devices after the collectives that overlap it.

@@ -88,9 +88,9 @@ class CpuCommunicator final : public Communicator {
     }
   }
 
-  void assist() override {
+  void assist(int rank) override {
     const std::shared_lock lock(mutex_);
-    sum_pending();
+    sum_pending(rank);
   }
 
   void wait() override {
@@ -113,32 +113,31 @@ class CpuCommunicator final : public Communicator {
     sum_pending();
     pending_.assign(buffers.begin(), buffers.end());
     blocks_.assign(blocks.begin(), blocks.end());
-    claimed_ = 0;
+    if (claimed_.size() < buffers.size())
+      claimed_ = std::vector<std::atomic<Index>>(buffers.size());
+    for (std::atomic<Index>& first : claimed_) first.store(0, std::memory_order_relaxed);
     if (overlap == Overlap::no) sum_pending();
   }
 
-  /// Stores the sums of the elements [first, last) only in the blocks that they fall in.
-  void sum_into_blocks(Index first, Index last) const {
-    const Index count = blocks_.front().numel();
-    for (Index rank = first / count; rank * count < last; ++rank) {
-      const Index start = std::max(first, rank * count);
-      sum_into({&blocks_[rank], 1}, start - rank * count, pending_, start,
-               std::min(last, (rank + 1) * count));
+  /// Claims and sums chunks of the pending collective until none is left. The caller holds `mutex_`
+  /// in either mode. A reduce-scatter starts with the block of rank `own`, whose sums are then in
+  /// the cache of the thread that updates it.
+  void sum_pending(std::size_t own = 0) {
+    if (pending_.empty()) return;
+    if (blocks_.empty()) return sum_block(0, pending_);
+    for (std::size_t i = 0; i < blocks_.size(); ++i) {
+      const std::size_t rank = (own + i) % blocks_.size();
+      sum_block(rank, {&blocks_[rank], 1});
     }
   }
 
-  /// Claims and sums chunks of the pending collective until none is left. The caller holds `mutex_`
-  /// in either mode.
-  void sum_pending() {
+  /// An all-reduce is one block, with an output on every device.
+  void sum_block(std::size_t block, std::span<const View> outputs) {
     constexpr Index chunk = 8192;
-    const Index size = pending_.empty() ? 0 : pending_.front().numel();
-    for (Index first = 0; (first = claimed_.fetch_add(chunk)) < size;) {
-      const Index last = std::min(first + chunk, size);
-      if (blocks_.empty()) {
-        sum_into(pending_, first, pending_, first, last);
-      } else {
-        sum_into_blocks(first, last);
-      }
+    const Index size = outputs.front().numel();
+    const Index start = static_cast<Index>(block) * size;
+    for (Index first = 0; (first = claimed_[block].fetch_add(chunk)) < size;) {
+      sum_into(outputs, first, pending_, start + first, start + std::min(first + chunk, size));
     }
   }
 
@@ -146,8 +145,9 @@ class CpuCommunicator final : public Communicator {
   /// every claimed chunk has been summed.
   std::shared_mutex mutex_;
   std::vector<View> pending_;
-  std::vector<View> blocks_;       ///< Those of a pending reduce-scatter; none for an all-reduce.
-  std::atomic<Index> claimed_{0};  ///< The first element that no thread has claimed.
+  std::vector<View> blocks_;  ///< Those of a pending reduce-scatter; none for an all-reduce.
+  /// For each block, the first element that no thread has claimed.
+  std::vector<std::atomic<Index>> claimed_;
 };
 
 }  // namespace lockstep::detail::cpu
