@@ -157,7 +157,19 @@ TEST_CASE("OutOfMemory says what holds the memory, and which cure frees most") {
   says(step_on({"cpu:20", place}), "weights 256.0 KiB, gradients 256.0 KiB, optimizer state");
   says(step_on({"cpu:20", place}), "To free most, give the optimizer .sharded = true (about 128.0");
   says(step_on({place}), "Use a smaller model");
-  says(step_on({place, place}), "Use a smaller model");
+  // This device goes from two copies of the state to one, or to half of one.
+  says(step_on({place, place}), ".sharded = true (about 256.0");
+  says(step_on({place, place, "cpu:20"}), ".sharded = true (about 384.0");
+  {
+    // Two bytes of each weight go, and a quarter of four bytes comes for its master weight.
+    DataParallel net(nn::Linear<float>(256, 256, {.bias = false}),
+                     {.devices = {"cpu:18", "cpu:19", "cpu:20", place}});
+    optim::Adam adam(net.parameters(), {.sharded = true});
+    sum(net(ones<float>({4, 256}))).backward();
+    adam.step();
+    says(ask(1 << 16), "weights 256.0 KiB, gradients 256.0 KiB, optimizer state 128.0 KiB");
+    says(ask(1 << 16), "To free most, make the model of a 16-bit type (about 64.0 KiB)");
+  }
   {
     const Parameter<double> w = zeros<double>({1 << 17}, place);
     says(ask(1 << 18), "To free most, make the model of a 16-bit type (about 512.0 KiB)");

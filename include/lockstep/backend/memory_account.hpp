@@ -89,6 +89,7 @@ class MemoryAccount {
     summary.weight_bytes = take(Purpose::weight);
     summary.gradient_bytes = take(Purpose::gradient);
     summary.optimizer_state_bytes = take(Purpose::state);
+    summary.optimizer_state_bytes += take(Purpose::sharded_state);
     summary.optimizer_state_bytes += take(Purpose::replicated_state);
     summary.activation_bytes = take(Purpose::activation);
     summary.other_bytes = rest;

@@ -67,17 +67,22 @@ inline std::vector<Cure> ranked_cures(const MemorySummary& summary, const Holdin
       held_bytes(holdings, Purpose::weight, false) > held_bytes(holdings, Purpose::weight, true);
   const double wide_weights = real(held_bytes(holdings, Purpose::weight, true)) +
                               (has_narrow_weights ? 0 : asked(Purpose::weight));
-  // In training, 16-bit weights come with master weights, and so take more memory and not less.
+  // In training, 16-bit weights come with master weights, and so take more memory and not less,
+  // unless those are sharded.
+  const double share = 1.0 / holdings.sharding_ratio.load();
+  const bool is_sharded =
+      purpose == Purpose::sharded_state || held_bytes(holdings, Purpose::sharded_state) > 0;
+  const double masters = 2 * wide_weights * (is_sharded ? share : 1);
   const bool is_training =
       summary.gradient_bytes + summary.optimizer_state_bytes + summary.activation_bytes > 0 ||
       purpose > Purpose::weight;
-  const double wide_values = real(held_bytes(holdings, Purpose::activation, true)) +
-                             (is_training ? -wide_weights : wide_weights);
+  const double wide_values = real(held_bytes(holdings, Purpose::activation, true)) + wide_weights -
+                             (is_training ? masters : 0);
   // Other tensors, up to twice the request, may be the failing operation's own inputs and not kept
   // at all. Half of those go to each of the two cures.
   const double operands = std::min(real(summary.other_bytes), 2 * asked(Purpose::other));
   std::vector<Cure> cures{
-      {"give the optimizer .sharded = true", replicated * (1 - 1.0 / holdings.replicas.load())},
+      {"give the optimizer .sharded = true", replicated * (1 - share)},
       {"run the model's blocks through recompute(fn, arguments...), or detach() the results of "
        "graphs that are kept with no backward to come",
        activations * 3 / 4},

@@ -17,7 +17,8 @@ enum class Purpose : std::uint8_t {
   weight,      ///< A parameter or buffer.
   gradient,
   state,             ///< An optimizer's state, with master weights.
-  replicated_state,  ///< The same, where several devices hold copies that they could share out.
+  sharded_state,     ///< The same, where each device holds its share.
+  replicated_state,  ///< The same, where several replicas hold copies that they could share out.
 };
 
 /// The bytes of one device's live blocks, by purpose. Any thread may read them without a lock.
@@ -25,8 +26,8 @@ struct Holdings {
   /// The second index says whether the blocks hold reals that a 16-bit type would shrink. A count
   /// may be negative for a moment, while two threads change one block.
   std::atomic<std::int64_t> bytes[static_cast<int>(Purpose::replicated_state) + 1][2]{};
-  /// How many replicas hold a copy of the `replicated_state`.
-  std::atomic<int> replicas{1};
+  /// How many times smaller this device's state is as `sharded_state` than as `replicated_state`.
+  std::atomic<int> sharding_ratio{1};
 };
 
 /// The purpose of the blocks that this thread allocates. Set it with `Scoped`. An allocation that

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "lockstep/autograd/plan.hpp"
-#include "lockstep/distributed/grad_bucket.hpp"
+#include "lockstep/distributed/bucket_sink.hpp"
 
 // What `backward` and `grad` check before they run a graph.
 namespace lockstep::detail {

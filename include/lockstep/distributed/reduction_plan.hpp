@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "lockstep/autograd/plan.hpp"
-#include "lockstep/distributed/grad_bucket.hpp"
+#include "lockstep/distributed/bucket_sink.hpp"
 
 // Decides, before a backward pass starts, which buckets it all-reduces and when.
 namespace lockstep::detail {

@@ -19,6 +19,10 @@ LOCKSTEP_INLINE int ReplicaGroup::world_size() const {
   return mesh_ != nullptr ? mesh_->world_size() : 1;
 }
 
+LOCKSTEP_INLINE int ReplicaGroup::device_count() const {
+  return mesh_ != nullptr ? static_cast<int>(mesh_->communicator_size()) : 1;
+}
+
 LOCKSTEP_INLINE int ReplicaGroup::rank_offset() const {
   return mesh_ != nullptr ? mesh_->rank_offset() : 0;
 }

@@ -27,6 +27,8 @@ class ReplicaGroup {
   int size() const;
   /// The number of replicas in all processes.
   int world_size() const;
+  /// The number of distinct devices in all processes.
+  int device_count() const;
   /// The global rank of this process's first replica.
   int rank_offset() const;
   /// Returns null unless other processes take part.

@@ -4,7 +4,7 @@
 #include <map>
 #include <utility>
 
-#include "lockstep/distributed/grad_bucket.hpp"
+#include "lockstep/distributed/bucket_sink.hpp"
 #include "lockstep/distributed/replicated_tensor.hpp"
 
 namespace lockstep::detail {

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "lockstep/backend/tensor_table.hpp"
-#include "lockstep/distributed/grad_bucket.hpp"
+#include "lockstep/distributed/bucket_sink.hpp"
 #include "lockstep/distributed/replicated_tensor.hpp"
 
 // Uses of gradients that backward has reduce-scattered, without gathering them.
@@ -82,6 +82,16 @@ inline void agree_or_gather(const std::vector<Var>& parameters, std::string_view
       if (request.empty()) break;
       if (!group.process_rendezvous({RendezvousKind::gradient_shards, purpose}, request).empty())
         break;
+    }
+  }
+}
+
+/// Call if this process fails to change its shards after `agree_or_gather`. The others have changed
+/// theirs, so a second try would gather a mixture.
+inline void spoil_shards(const std::vector<Var>& parameters) {
+  for (const Var& parameter : parameters) {
+    if (has_scattered_gradient(parameter) && replica_group_of(parameter).spans_processes()) {
+      parameter.leaf()->sink().health().is_spoiled = true;
     }
   }
 }

@@ -20,6 +20,8 @@ class WeightGather {
     owners.add_pieces(entry.copies, pieces_);
   }
 
+  bool is_empty() const { return entries_.empty(); }
+
   /// Call before the updates are queued.
   void begin() {
     if (!entries_.empty()) last_abort_ = last_known_abort(group_.devices().front());

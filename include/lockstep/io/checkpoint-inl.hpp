@@ -7,7 +7,8 @@
 
 #include "lockstep/io/checkpoint.hpp"
 #include "lockstep/io/collective_io.hpp"
-#include "lockstep/io/optimizer_state.hpp"
+#include "lockstep/io/optimizer_load.hpp"
+#include "lockstep/io/optimizer_save.hpp"
 #include "lockstep/io/random_state.hpp"
 #include "lockstep/replica/generator.hpp"
 

@@ -2,7 +2,6 @@
 
 #include <cstddef>
 #include <string>
-#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -18,8 +17,9 @@ LOCKSTEP_INLINE void refuse_spoiled(const char* operation, const Var& parameter)
   if (leaf == nullptr) return;
   const GradientHealth& health = leaf->sink().health();
   if (health.is_spoiled) {
-    fail(operation, ": the last backward failed, so the gradients are incomplete; call ",
-         "zero_grad() and compute them again");
+    fail(operation,
+         ": the last backward failed, or the clipping of their shards did, so the gradients are "
+         "incomplete; call zero_grad() and compute them again");
   }
   if (!health.last_abort) return;
   try {
@@ -29,10 +29,8 @@ LOCKSTEP_INLINE void refuse_spoiled(const char* operation, const Var& parameter)
   }
 }
 
-/// Processes that have come for the same `purpose` add up their shards' squares. A process that has
-/// come alone gets the whole gradients.
-inline Array squared_norm_for(const std::vector<Var>& parameters, std::string_view purpose) {
-  std::vector<Array> squares = scattered_squares(parameters, purpose);
+/// Adds the squares of the whole gradients to `squares`, the result of `scattered_squares`.
+inline Array total_square(const std::vector<Var>& parameters, std::vector<Array> squares) {
   std::vector<Array> gradients;
   for (const Var& parameter : parameters) {
     if (!has_scattered_gradient(parameter))
@@ -52,7 +50,7 @@ inline Array squared_norm_for(const std::vector<Var>& parameters, std::string_vi
 }
 
 LOCKSTEP_INLINE Array squared_gradient_norm(const std::vector<Var>& parameters) {
-  return squared_norm_for(parameters, "the gradients' norm");
+  return total_square(parameters, scattered_squares(parameters, "the gradients' norm"));
 }
 
 /// Does what `summed_gradients` does, once the processes have agreed.
@@ -74,11 +72,32 @@ LOCKSTEP_INLINE std::vector<Array> summed_gradients(const std::vector<Var>& para
   return held_sums(parameters);
 }
 
+/// Returns the norm from before the clipping. `squares` is as for `total_square`.
+inline Array clip_to_norm(const std::vector<Var>& reached, std::vector<Array> squares,
+                          double max_norm) {
+  const Array norm = reached.empty() ? full_array({}, 0, DType::float64, Device())
+                                     : total_square(reached, std::move(squares));
+  map_into<math::Sqrt>(norm, norm);
+
+  const std::vector<Array> gradients = held_sums(reached);
+  // Every device gets its table and a copy of the one norm before the first gradient is scaled, so
+  // that running out of memory changes none of them.
+  const std::vector<TensorTable> tables = tables_by_device(gradients);
+  std::vector<Array> norms;
+  norms.reserve(tables.size());
+  for (const TensorTable& table : tables) {
+    norms.push_back(table.device() == norm.device() ? norm : transferred(norm, table.device()));
+  }
+  for (const Array& gradient : gradients) gradient.storage->begin_write();
+  for (std::size_t i = 0; i < tables.size(); ++i) {
+    norms[i].queue().clip(tables[i].list(), norms[i], max_norm);
+  }
+  return norm;
+}
+
 }  // namespace detail
 
 LOCKSTEP_INLINE GradientNorm clip_grad_norm(const ParameterList& parameters, double max_norm) {
-  using detail::Array;
-  namespace math = detail::math;
   detail::refuse_inside_replica("clip_grad_norm", "call it between backward() and step()");
   if (!(max_norm >= 0)) {
     detail::fail("clip_grad_norm: max_norm is ", max_norm, "; it must be 0 or more");
@@ -88,26 +107,17 @@ LOCKSTEP_INLINE GradientNorm clip_grad_norm(const ParameterList& parameters, dou
     detail::refuse_spoiled("clip_grad_norm", parameter);
     if (detail::has_gradient(parameter)) reached.push_back(parameter);
   }
-  const std::string purpose = detail::concat("clip_grad_norm to ", detail::all_digits(max_norm));
-  const Array norm = reached.empty() ? detail::full_array({}, 0, DType::float64, Device())
-                                     : detail::squared_norm_for(reached, purpose);
-  detail::map_into<math::Sqrt>(norm, norm);
-
-  const std::vector<Array> gradients = detail::held_sums(reached);
-  // Every device gets its table and a copy of the one norm before the first gradient is scaled, so
-  // that running out of memory changes none of them.
-  const std::vector<detail::TensorTable> tables = detail::tables_by_device(gradients);
-  std::vector<Array> norms;
-  norms.reserve(tables.size());
-  for (const detail::TensorTable& table : tables) {
-    norms.push_back(table.device() == norm.device() ? norm
-                                                    : detail::transferred(norm, table.device()));
+  // Processes that have come with the same `max_norm` add up their shards' squares. A process that
+  // has come alone gets the whole gradients.
+  std::vector<detail::Array> squares = detail::scattered_squares(
+      reached, detail::concat("clip_grad_norm to ", detail::all_digits(max_norm)));
+  try {
+    const detail::Array norm = detail::clip_to_norm(reached, std::move(squares), max_norm);
+    return GradientNorm(detail::typed<double>(detail::Var(norm)));
+  } catch (...) {
+    detail::spoil_shards(reached);
+    throw;
   }
-  for (const Array& gradient : gradients) gradient.storage->begin_write();
-  for (std::size_t i = 0; i < tables.size(); ++i) {
-    norms[i].queue().clip(tables[i].list(), norms[i], max_norm);
-  }
-  return GradientNorm(detail::typed<double>(detail::Var(norm)));
 }
 
 LOCKSTEP_INLINE void clip_grad_value(const ParameterList& parameters, detail::Scalar clip_value) {

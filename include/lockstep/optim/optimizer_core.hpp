@@ -60,8 +60,6 @@ struct OptimizerCore {
   /// Returns false if the step was skipped. With a process group, every process must call this.
   bool step();
   void clear_gradients() const;
-  /// Whether `.sharded = true` is open to the optimizer, and not yet set.
-  bool could_be_sharded() const { return method->is_elementwise() && !is_sharded; }
 };
 
 /// Returns the settings with all their digits, for processes to compare.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "lockstep/optim/optimizer_core.hpp"
 #include "lockstep/optim/param_state.hpp"
 
 namespace lockstep::detail {
@@ -11,8 +12,8 @@ namespace lockstep::detail {
 /// of the parameter's state, whose purpose changes when the parameter is wrapped or unwrapped.
 class [[nodiscard]] AllocatingState {
  public:
-  AllocatingState(const ParamState& member, bool could_be_sharded)
-      : member_(member), scope_(allocation_purpose(), purpose_of(member, could_be_sharded)) {}
+  AllocatingState(const ParamState& member, const OptimizerCore& core)
+      : member_(member), scope_(allocation_purpose(), purpose_of(member, core)) {}
   AllocatingState(const AllocatingState&) = delete;
   AllocatingState& operator=(const AllocatingState&) = delete;
   ~AllocatingState() {
@@ -27,17 +28,18 @@ class [[nodiscard]] AllocatingState {
   }
 
  private:
-  /// For replicated state, this also tells the devices how many replicas could share it.
-  static Purpose purpose_of(const ParamState& member, bool could_be_sharded) {
+  /// Where the state is or could be sharded, this also tells the devices what that saves. A device
+  /// that is listed twice goes from two whole copies to one share.
+  static Purpose purpose_of(const ParamState& member, const OptimizerCore& core) {
     const ReplicaGroup group = replica_group_of(member.parameter);
-    if (!group.is_replicated() || !could_be_sharded) return Purpose::state;
+    if (group.world_size() == 1 || !core.method->is_elementwise()) return Purpose::state;
     const std::vector<Device>& devices = group.devices();
-    const bool is_one_device = std::ranges::count(devices, devices.front()) == std::ssize(devices);
-    if (is_one_device && !group.spans_processes()) return Purpose::state;
+    const int owners = group.device_count();
     for (const Device device : devices) {
-      queue_of(device).holdings()->replicas = group.world_size();
+      queue_of(device).holdings()->sharding_ratio =
+          static_cast<int>(owners * std::ranges::count(devices, device));
     }
-    return Purpose::replicated_state;
+    return core.is_sharded ? Purpose::sharded_state : Purpose::replicated_state;
   }
 
   const ParamState& member_;

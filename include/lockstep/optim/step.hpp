@@ -175,7 +175,8 @@ class Step {
     // out of it releases the weights and gradients before that.
     const std::vector<Launch> launches = std::move(work.launches[rank]);
     // Writes in place are only noted in this replica, and not broadcast, since all make the same.
-    Replica replica{.local_rank = rank, .random = work.random};
+    Replica replica{
+        .local_rank = rank, .random = work.random, .updates_shards = !work.gather.is_empty()};
     std::optional<Scoped<Context>> place;
     if (work.method->calls_operations()) {
       replica.active = std::make_shared<const ActiveRanks>();

@@ -98,6 +98,7 @@ struct Replica {
   std::vector<std::int64_t> row_counts{};
   /// Which samples it has sliced out of rows that were made from samples. Empty if none.
   std::vector<bool> sliced_samples{};
+  bool updates_shards = false;  ///< It runs the function of a sharded optimizer.
 
   /// Whether this is the first active replica of the first process.
   bool is_first() const;

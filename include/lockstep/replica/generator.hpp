@@ -99,7 +99,13 @@ inline void set_random_state(RandomState state) {
 /// Returns the state for one draw, and counts that draw. A replica counts in its own copy of the
 /// caller's state, so all replicas number their draws as one device would.
 inline RandomState take_new_draw() {
-  if (Replica* replica = context().replica) return {replica->random.seed, replica->random.count++};
+  if (Replica* replica = context().replica) {
+    if (replica->updates_shards) {
+      fail("step: a sharded optimizer's function draws random numbers, so every shard would get ",
+           "the same ones; leave out .sharded and .is_elementwise");
+    }
+    return {replica->random.seed, replica->random.count++};
+  }
   const std::shared_ptr<Generator> generator = Generators::current();
   return {generator->seed, generator->count++};
 }

@@ -58,7 +58,7 @@ LOCKSTEP_INLINE std::vector<std::string> exchange_payloads(ProcessGroupImpl& gro
     if (!is_request) continue;
     if (requests == Requests::served) return {};
     fail("in ", fingerprint.str(), ": another process has already freed its shard, by freezing ",
-         "the parameters after zero_grad(); make this call on all processes");
+         "the parameters after zero_grad() or by destroying them; make this call on all processes");
   }
   std::vector<RendezvousKind> kinds;
   std::vector<std::string> texts;

@@ -1,5 +1,6 @@
 #include <doctest.h>
 
+#include <cmath>
 #include <cstdlib>
 #include <filesystem>
 #include <string>
@@ -145,6 +146,34 @@ TEST_CASE("aborts: leaving the group does not swallow the last step's error" * d
   training.reset();
   check_error<DeviceError>([&] { synchronize(gpu); }, {"all_reduce", "process 1 did not answer"});
   MPI_Barrier(MPI_COMM_WORLD);
+}
+
+TEST_CASE("aborts: clipping that fails in one process takes no wrong sharded step" *
+          doctest::skip()) {
+  Training training(patient, patient, true);
+  int refusals = 0;
+  for (int nth = 1; nth <= 8; ++nth) {
+    CAPTURE(nth);
+    float expected = training.weights().front();
+    training.forward().backward();
+    if (training.is_first()) sim::set_faults({.failing_call = "block", .nth = nth});
+    for (int attempt = 0; attempt < 2; ++attempt) {
+      try {
+        clip_grad_norm(training.net.parameters(), 0.01);
+        break;
+      } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the step says what came of it.
+      }
+    }
+    sim::set_faults({});
+    try {
+      training.sgd.step();
+      expected -= 0.01F / std::sqrt(8.0F);  // All eight gradients are equal.
+    } catch (const Error&) {
+      ++refusals;
+    }
+    CHECK(std::abs(training.weights().front() - expected) < 1e-5);
+  }
+  CHECK(refusals > 0);
 }
 
 TEST_CASE("two processes share a card if NCCL takes them for two hosts" * doctest::skip()) {
