@@ -7,6 +7,7 @@
 #include "mpi/broken_groups.hpp"
 #include "mpi/world.hpp"
 #include "optim/sharded_programs.hpp"
+#include "optim/sharded_scaler.hpp"
 
 namespace lockstep::test::processes::sharded {
 std::atomic<std::int64_t> bytes_sent{0};
@@ -32,6 +33,10 @@ TEST_CASE("random sharded training loops give one device's values in a group") {
     const std::string stem = shared_path("sharded" + std::to_string(number) + "_");
     sharded_programs::Program(number, options, stem).run(24);
   }
+}
+
+TEST_CASE("an overflow in one process's shard skips a scaled step in all") {
+  sharded_scaler::check_steps(in_group(), {device(7 - rank())}, shared_path("sharded_scaler"));
 }
 
 /// A layer whose gradient is the same for any weights. On CPU devices it fills several messages.
@@ -65,13 +70,16 @@ TEST_CASE("a sharded optimizer's state and gradient outlive the wrapper of a gro
   check_close(training.layer.weight.detach(), start - 2.5 * gradient);
 }
 
-TEST_CASE("a clipped sharded step sends the bytes of one ring all-reduce through MPI") {
+TEST_CASE("a scaled and clipped sharded step sends the bytes of one ring all-reduce through MPI") {
   if (world().size() == 1 || !device().is_cpu()) return;
   Training training;
   bytes_sent = 0;
+  optim::GradScaler scaler({.init_scale = 1});
+  scaler.scale(training.row);
   training.backward();
+  scaler.unscale_(training.sgd);
   clip_grad_norm(training.layer.parameters(), 1);
-  training.sgd.step();
+  scaler.step(training.sgd);
   double total = 0;
   for (const std::string& count : from_all(std::to_string(bytes_sent))) total += std::stod(count);
   const double ring = 2.0 * (world().size() - 1) * 601 * 602 * sizeof(double);

@@ -22,7 +22,7 @@ namespace lockstep::test::sharded_programs {
 using Real = Tensor<double>;
 
 /// It has a parameter that is not row-major, one that is tied, one that only some passes use, one
-/// that none uses, and one of a single element.
+/// that none uses, and one of a single element. Some passes recompute its first layer.
 struct Model {
   nn::Linear<double> in{6, 7};
   Parameter<double> filter = permute(randn<double>({7, 2, 3}), {0, 2, 1});
@@ -33,7 +33,8 @@ struct Model {
   LOCKSTEP_MODULE(in, filter, tied, unused, sometimes, gain)
 
   Real forward(const Real& x, bool branches) {
-    const Real y = matmul(tanh(in(x)), reshape(filter, {7, 6}) + tied);
+    const Real y =
+        matmul(tanh(branches ? in(x) : recompute(in, x)), reshape(filter, {7, 6}) + tied);
     return batch_sum(gain * sin(branches ? y * sometimes : y));
   }
 };
@@ -111,8 +112,12 @@ class Program {
     const Real x = randn<double>({rows, 6}, net_->devices().front());
     const std::int64_t start = rows * group_.rank() / group_.size();
     const std::int64_t end = rows * (group_.rank() + 1) / group_.size();
-    ((*net_)(narrow(x, 0, start, end - start), branches) * factor).backward();
-    ((*bare_)(x, branches) * factor).backward();
+    const bool decays = below(3) == 0;
+    const auto finish = [&](const Real& loss, const Model& m) {
+      ((decays ? loss + sum(square(m.filter)) + sum(m.gain) : loss) * factor).backward();
+    };
+    finish((*net_)(narrow(x, 0, start, end - start), branches), net_->module());
+    finish((*bare_)(x, branches), *bare_);
   }
 
   void zero_grad() {

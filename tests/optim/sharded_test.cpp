@@ -8,6 +8,7 @@
 #include "io/files.hpp"
 #include "optim/own_optimizers.hpp"
 #include "optim/sharded_programs.hpp"
+#include "optim/sharded_scaler.hpp"
 #include "parallel/models.hpp"
 
 namespace lockstep::test::sharded {
@@ -61,7 +62,9 @@ TEST_CASE("an own optimizer is sharded if it is elementwise, and a failure leave
   Model one = twin_of(Model{});
   DataParallel net = wrapped(clone(one), 3);
   bool fails = false;
+  bool draws = false;
   const auto update = [&](optim::ParameterUpdate<double>& p) {
+    if (draws) p.weight += randn_like(p.weight);
     p.state("sum") += p.grad;
     p.weight -=
         p[fails && p.grad.device() == device(1) ? "absent" : "lr"] * p.state("sum") / p.step;
@@ -81,6 +84,11 @@ TEST_CASE("an own optimizer is sharded if it is elementwise, and a failure leave
     alone.step();
   }
   check_replicas(net, one);
+  draws = true;
+  check_error([&] { together.step(); }, {"random numbers", "leave out .sharded"});
+  loss_of(net);
+  check_replicas(net, one);
+  draws = false;
   fails = true;
   check_error([&] { together.step(); }, {"'absent'"});
   loss_of(net);
@@ -133,6 +141,32 @@ TEST_CASE("a sharded gradient is whole in a view, behind a pointer, for LBFGS an
   sgd.step();
   plain.step();
   check_same(bare.in.weight, one.in.weight);
+}
+
+TEST_CASE("an overflow in one device's shard skips a scaled step on all") {
+  const ScratchFolder folder;
+  sharded_scaler::check_steps({.devices = replicas(3)}, replicas(2), folder / "run");
+  sharded_scaler::check_steps({.devices = {device(), device()}}, replicas(8), folder / "run");
+}
+
+TEST_CASE("a sharded optimizer takes a second wrapper's parameters in a later group") {
+  Model first = twin_of(Model{});
+  Model second = twin_of(Model{});
+  DataParallel first_net = wrapped(clone(first), 3);
+  DataParallel second_net(clone(second), {.devices = {device(), device(3)}});
+  const auto train = [](auto& a, auto& b, bool sharded) {
+    optim::AdamW adamw(a.parameters(), {.lr = 0.05, .eps = 1e-3, .sharded = sharded});
+    for (int step = 0; step < 3; ++step) {
+      (loss_of(a) * loss_of(b)).backward();
+      if (step == 1) adamw.add_group(b.parameters(), {.lr = 0.02});
+      clip_grad_norm(ParameterList{a.parameters().front(), b.parameters().front()}, 0.1);
+      adamw.step();
+    }
+  };
+  train(first_net, second_net, true);
+  train(first, second, false);
+  check_replicas(first_net, first, 1e-8);
+  check_replicas(second_net, second, 1e-8);
 }
 
 /// Takes two steps from the file `from`, if one is named, and saves to `to`. Every replica gets the

@@ -1,3 +1,4 @@
+#include <functional>
 #include <map>
 #include <string>
 #include <thread>
@@ -29,6 +30,17 @@ struct Started : TinyTraining {
   bool has_taken(int steps) const { return weights() == weights_after(steps); }
 };
 
+/// The sizes of the first GPU's collectives, by name.
+using Bytes = std::map<std::string, std::size_t>;
+
+Bytes bytes_sent_by(const std::function<void()>& step) {
+  Bytes bytes;
+  for (const sim::Queued& work : sim::trace(step)) {
+    if (work.kind == sim::Queued::Kind::collective && work.gpu == 0) bytes[work.name] += work.bytes;
+  }
+  return bytes;
+}
+
 TEST_CASE("a sharded step sends the bytes of one all-reduce, and the host never waits") {
   DataParallel net(nn::Linear<float>(63, 64), {.devices = gpus({0, 1, 2, 3})});
   optim::AdamW adamw(net.parameters(), {.sharded = true});
@@ -42,17 +54,35 @@ TEST_CASE("a sharded step sends the bytes of one all-reduce, and the host never 
   step();
   for (const Device place : net.devices()) synchronize(place);
   sim::reset_counters();
-  std::map<std::string, std::size_t> bytes;
-  for (const sim::Queued& work : sim::trace(step)) {
-    if (work.kind == sim::Queued::Kind::collective && work.gpu == 0) bytes[work.name] += work.bytes;
-  }
   // A reduce-scatter and an all-gather each send half of what an all-reduce of their size does. The
   // all-reduces are two skip flags and the norm.
   constexpr std::size_t weights = 64 * 64 * 4;
-  const std::map<std::string, std::size_t> expected{
+  const Bytes expected{
       {"ncclReduceScatter", 2 * weights}, {"ncclBroadcast", weights}, {"ncclAllReduce", 4 + 4 + 8}};
-  CHECK((bytes == expected));
+  CHECK((bytes_sent_by(step) == expected));
   CHECK(sim::counters().host_waits == 0);
+}
+
+TEST_CASE("a scaler adds 8 bytes to a sharded step in float16, and no wait") {
+  DataParallel net(nn::Linear<float16>(63, 64), {.devices = gpus({0, 1, 2, 3})});
+  optim::AdamW adamw(net.parameters(), {.sharded = true});
+  optim::GradScaler scaler({.init_scale = 1 << 18});
+  const Tensor<float16> x = ones<float16>({4, 63}, gpu(0));
+  const auto step = [&] {
+    adamw.zero_grad();
+    scaler.scale(sum(net(x))).backward();
+    scaler.step(adamw);
+    scaler.update();
+  };
+  step();
+  for (const Device place : net.devices()) synchronize(place);
+  sim::reset_counters();
+  constexpr std::size_t count = 64 * 64;
+  const Bytes expected{
+      {"ncclReduceScatter", 4 * count}, {"ncclBroadcast", 2 * count}, {"ncclAllReduce", 4 + 8}};
+  CHECK((bytes_sent_by(step) == expected));
+  CHECK(sim::counters().host_waits == 0);
+  CHECK(scaler.get_scale() == 1 << 16);
 }
 
 TEST_CASE("sharded steps have the unsharded bits under every schedule, and skip a bad label") {
