@@ -203,6 +203,23 @@ TEST_CASE_TEMPLATE("a checkpoint does not depend on the sharding", T, double, bf
   }
 }
 
+TEST_CASE("a weight that is used twice takes one array beside its slot") {
+  DataParallel net = wrapped(nn::Linear<double>(128, 128, {.bias = false}), 2);
+  const auto backward = [&] {
+    net.zero_grad();
+    net.run([](auto& m, const Reals& x) { return batch_sum(m(x) + m(2 * x)); },
+            ones<double>({2, 128}))
+        .backward();
+  };
+  backward();
+  const std::size_t before = memory_stats(device()).allocated_bytes;
+  reset_peak_memory_stats(device());
+  backward();
+  const std::size_t arrays = device(0) == device(1) ? 2 : 1;
+  CHECK(memory_stats(device()).peak_allocated_bytes - before < (arrays * 128 + 32) * 128 * 8);
+  check_same(*net.module().weight.grad(), full<double>({128, 128}, 6));
+}
+
 TEST_CASE("sharded AdamW holds 2 + 2/N times the weights, also while it saves and loads") {
   const ScratchFolder folder;
   const auto count = static_cast<int>(std::min<std::size_t>(device_pool().size(), 4));

@@ -126,6 +126,7 @@ class GraphTask : public std::enable_shared_from_this<GraphTask> {
       if (try_hold(buffer, *task.node, info, gradient)) return;
       add_held(buffer, info);
     }
+    if (add_in_sink(to.task, buffer.grad, gradient)) return;
     add_to(buffer, info, std::move(gradient));
     if (task.node->is_leaf() && buffer.grad.defined() && buffer.grad.owns_memory_alone()) {
       buffer.grad.array().storage->account().set_purpose(Purpose::gradient);
@@ -221,10 +222,33 @@ class GraphTask : public std::enable_shared_from_this<GraphTask> {
     if (buffer.held.value.defined()) add_to(buffer, info, std::exchange(buffer.held, {}));
   }
 
-  /// A kernel may write straight into a sink's memory only if it gives the leaf's whole gradient.
+  /// Adds a further term to a leaf's gradient in place, if that lies in its sink's memory.
+  bool add_in_sink(int task, const Var& total, const Contribution& part) const {
+    if (destinations_.empty() || task < plan.first_leaf() || !total.defined()) return false;
+    const Array& place = destinations_[task - plan.first_leaf()];
+    if (!place.defined() || total.array().data != place.data || part.dim >= 0 ||
+        part.value.device() != place.device() || modes().record_graph) {
+      return false;
+    }
+    const Var term = part.value.dtype() == place.dtype ? part.value : cast(part.value, place.dtype);
+    map_into<math::Add>(place, place, term.array());
+    return true;
+  }
+
+  /// Whether input `i` of a task gives a leaf its first term, which a kernel may write straight
+  /// into the sink's memory. A tied weight then needs no second array while the pass runs.
+  bool gives_first_term(const NodeTask& task, std::size_t i) {
+    const Plan::Link to = plan.input(task, i);
+    if (plan.buffer(to).contributions == 1) return true;
+    for (std::size_t other = 0; other < task.node->inputs.size(); ++other) {
+      if (other != i && plan.input(task, other).task == to.task) return false;
+    }
+    return hooks_->is_only_producer(*task.node, plan.leaf(to.task)) && !modes().record_graph &&
+           !plan.buffer(to).grad.defined();
+  }
+
   void collect_destinations() {
     for (int task = plan.first_leaf(); task < plan.size(); ++task) {
-      if (plan.buffer({task}).contributions != 1) continue;
       Array place = plan.leaf(task).sink().destination();
       if (!place.defined()) continue;
       destinations_.resize(plan.size() - plan.first_leaf());
@@ -276,7 +300,7 @@ class GraphTask : public std::enable_shared_from_this<GraphTask> {
     return true;
   }
 
-  void describe_inputs(int index, std::vector<BackwardContext::Input>& inputs) const {
+  void describe_inputs(int index, std::vector<BackwardContext::Input>& inputs) {
     const NodeTask& task = plan.tasks[index];
     const auto [first, last] = plan.parts_of(index);
     inputs.assign(task.node->inputs.size(), {});
@@ -287,7 +311,8 @@ class GraphTask : public std::enable_shared_from_this<GraphTask> {
       const int source = plan.input(task, i).task;
       if (destinations_.empty() || source < plan.first_leaf()) continue;
       const Array& place = destinations_[source - plan.first_leaf()];
-      if (place.defined() && place.device() == task.node->result().device) {
+      if (place.defined() && place.device() == task.node->result().device &&
+          gives_first_term(task, i)) {
         inputs[i].destination = &place;
       }
     }
