@@ -148,14 +148,14 @@ template <ManagedTensor M = DLManagedTensor, Element T>
 
   M& managed = loan->managed;
   const Device device = array.device();
-  managed.dl_tensor =
-      DLTensor{array.numel() > 0 ? data : nullptr,
-               device.is_cuda() ? DLDevice{kDLCUDA, device.index()} : DLDevice{kDLCPU, 0},
-               array.dims(),
-               detail::dlpack::type_of(array.dtype),
-               array.shape.begin(),
-               array.strides.begin(),
-               0};
+  DLTensor& lent = managed.dl_tensor;
+  lent.data = array.numel() > 0 ? data : nullptr;
+  lent.device.device_type = device.is_cuda() ? kDLCUDA : kDLCPU;
+  lent.device.device_id = device.is_cuda() ? device.index() : 0;
+  lent.ndim = array.dims();
+  lent.dtype = detail::dlpack::type_of(array.dtype);
+  lent.shape = array.shape.begin();
+  lent.strides = array.strides.begin();
   if constexpr (detail::dlpack::Versioned<M>) managed.version.major = 1;
   managed.deleter = Loan::end;
   managed.manager_ctx = loan.release();

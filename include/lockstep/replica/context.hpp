@@ -101,6 +101,7 @@ struct Replica {
   /// The bounds of the copies of the call's arguments, which end with the call.
   const void* arguments_begin = nullptr;
   const void* arguments_end = nullptr;
+  bool updates_shards = false;  ///< It runs the function of a sharded optimizer.
 
   /// Whether this is the first active replica of the first process.
   bool is_first() const;
