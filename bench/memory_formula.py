@@ -83,9 +83,9 @@ def predict(run, on_gpu):
 
     # Several devices keep the gradients' buckets. One device frees its gradients in `zero_grad`.
     has_buckets = run.devices > 1
-    most = max(alive + (gradients if has_buckets else made) for alive, made in moments)
-    # The head shares the embedding's weight, so its gradient is held until that one is added.
-    peak = weights + state + 4 * table + most
+    # Without buckets the head's gradient, for the embedding's weight, is an array of its own.
+    most = max(alive + (gradients if has_buckets else 4 * table + made) for alive, made in moments)
+    peak = weights + state + most
     return Bytes(weights, gradients if has_buckets else 0, state, activations, peak)
 
 
