@@ -97,9 +97,10 @@ class Recomputation : public std::enable_shared_from_this<Recomputation> {
       const auto [entry, is_new] = indices.try_emplace(handle->identity(), arguments.size());
       if (is_new) {
         const Var& x = arguments.emplace_back(*handle);
-        arguments_->saved.push_back({.array = x.array(),
-                                     .version = x.array().storage->version(),
-                                     .mark = mark_of(x, true)});
+        SavedVariable& saved = arguments_->saved.emplace_back();
+        saved.array = x.array();
+        saved.version = x.array().storage->version();
+        saved.mark = mark_of(x, true);
         stand_ins_.push_back(stand_in(x, {}));
       }
       *handle = stand_ins_[entry->second];
@@ -115,7 +116,8 @@ class Recomputation : public std::enable_shared_from_this<Recomputation> {
     SavedVariable& saved = node->saved[value.index];
     if (dynamic_cast<const Dropped*>(saved.source.get()) != nullptr) return;
     const Array array = saved.source != nullptr ? saved.source->values(true) : saved.array;
-    if (array.storage != value.storage.lock() || array.storage->version() != saved.version) return;
+    if (array.storage == nullptr || array.storage != value.storage.lock()) return;
+    if (array.storage->version() != saved.version) return;
     const auto dropped = std::make_shared<Dropped>(shared_from_this(), array);
     dropped_.emplace_back(value.place, dropped);
     saved.source = dropped;
