@@ -136,7 +136,7 @@ int main() try {
                          {.devices = first_devices(kind, run.devices)});
     sum(net(ls::zeros({run.devices, 1}))).backward();
   }
-  ls::sim::set_faults({.skips_kernels = true});
+  ls::sim::set_faults({.skips_kernels = true, .skips_transfers = true});
   const ls::sim::AddressesOnly no_memory;
 #else
   const ls::DeviceKind kind = ls::DeviceKind::cpu;

@@ -43,7 +43,6 @@ AlgorithmRun last_algorithm();
 /// While it lives, each new allocation of more than 2 MiB on a GPU is only a range of addresses. It
 /// costs neither time nor the GPU's capacity, so tensors of any size can be planned for. It goes
 /// with `Faults::skips_kernels`, and the allocations must be freed before kernels run again.
-/// Meanwhile copies, memsets and collectives write nothing to them either.
 class [[nodiscard]] AddressesOnly {
  public:
   AddressesOnly();

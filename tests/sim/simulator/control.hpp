@@ -72,6 +72,8 @@ struct Faults {
   bool drops_rows_in_cudnn = false;
   /// Kernels, the vendors' too, are checked, counted and traced, but do nothing.
   bool skips_kernels = false;
+  /// Copies, memsets and collectives write nothing to the memory of `AddressesOnly`.
+  bool skips_transfers = false;
   /// Runs between the launches of one NCCL group, where other threads' calls can land.
   std::function<void()> between_launches{};
   /// How long a collective may wait for another thread to issue it before that is a deadlock.

@@ -45,7 +45,7 @@ bool has_room(int device, std::size_t bytes, bool is_backed) {
 }  // namespace
 
 bool is_left_unwritten(const void* address) {
-  return machine().faults.skips_kernels && is_unbacked(address);
+  return machine().faults.skips_transfers && is_unbacked(address);
 }
 
 AddressesOnly::AddressesOnly() {

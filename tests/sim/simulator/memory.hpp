@@ -39,7 +39,7 @@ void free_block(Block block);
 /// The block that holds the address or ends at it; null for any other memory.
 const Block* find_block(const void* address);
 void require_guards_intact(const Block& block);
-/// Whether copies, memsets and collectives skip this target. See `AddressesOnly`.
+/// Whether copies, memsets and collectives skip this target. See `Faults::skips_transfers`.
 bool is_left_unwritten(const void* address);
 
 /// Requires `bytes` at `address` to lie in one live block of `device`.
