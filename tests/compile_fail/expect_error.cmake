@@ -13,7 +13,7 @@ else()
 endif()
 execute_process(
   COMMAND ${CMAKE_COMMAND} -E env LC_ALL=C ${COMPILER} -std=c++20 -fsyntax-only ${first_error_only}
-          -DLOCKSTEP_LINKED_CPU -I${ROOT}/include -I${ROOT}/tests ${SOURCE}
+          -DLOCKSTEP_LINKED_CPU -DLOCKSTEP_LINKED_CORE -I${ROOT}/include -I${ROOT}/tests ${SOURCE}
   RESULT_VARIABLE status ERROR_VARIABLE errors)
 
 if(status EQUAL 0)
