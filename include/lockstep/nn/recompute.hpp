@@ -72,7 +72,7 @@ bool is_plain() {
 
 template <class T>
 std::span<const std::byte> bytes_if_plain(const T& value) {
-  if (!is_plain<T>()) return {};
+  if (!is_plain<T>()) return {};  // NOLINTNEXTLINE(bugprone-sizeof-expression): T may be a pointer
   return {reinterpret_cast<const std::byte*>(std::addressof(value)), sizeof(T)};
 }
 
