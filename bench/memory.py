@@ -4,6 +4,7 @@ import argparse
 import itertools
 import os
 import pathlib
+import re
 import subprocess
 import sys
 
@@ -76,6 +77,20 @@ def small_runs(shapes):
             for choices in itertools.product((False, True), repeat=3)]
 
 
+def check_page():
+    """GPT-2's table has the counts in whole MB, which may round the other way than the formula."""
+    page = PAGE.read_text(encoding="utf-8")
+    failures = []
+    if largest_table() not in page:
+        failures.append(f"docs/memory.md should have this table:\n{largest_table()}")
+    for name, run in zip(CHOICES, gpt2_runs()):
+        cells = re.search(rf"(?m)^\| {name} \|(.*)\|$", page)[1].replace(",", "").split("|")
+        predicted = predict(run, on_gpu=True)
+        if any(abs(int(cell) - count / 1e6) > 0.6 for cell, count in zip(cells, predicted, strict=True)):
+            failures.append(f"docs/memory.md's row '{name}' of GPT-2 is not the formula's {predicted}")
+    return failures
+
+
 def check_cpu(program):
     # The peak comes in the head, in the last block or in the embedding, by turns.
     runs = small_runs([(2, 64, 2, 32, 512, 2, 1), (3, 64, 4, 32, 32, 2, 3), (1, 64, 1, 4, 2048, 1, 8),
@@ -90,8 +105,8 @@ def check_simulated(program):
     failures = compare("Simulated GPUs", runs, results, on_gpu=True)
     table = gpt2_table(counts for counts, _ in results[-len(CHOICES):])
     print("\n" + table)
-    if table != gpt2_table(predict(run, on_gpu=True) for run in gpt2_runs()):
-        failures.append("GPT-2's counts do not round to the formula's figures")
+    if table not in PAGE.read_text(encoding="utf-8"):
+        failures.append("docs/memory.md should have that table of GPT-2's counts")
     return failures
 
 
@@ -115,12 +130,9 @@ def main():
     parser.add_argument("--cpu", help=argparse.SUPPRESS)
     parser.add_argument("--simulated", help=argparse.SUPPRESS)
     options = parser.parse_args()
-    tables = [gpt2_table(predict(run, on_gpu=True) for run in gpt2_runs()), largest_table()]
-    page = PAGE.read_text(encoding="utf-8")
-    failures = [f"docs/memory.md should have this table:\n{table}" for table in tables
-                if table not in page]
+    failures = check_page()
     if options.cpu:
-        print(tables[1])
+        print(largest_table())
         failures += check_cpu(options.cpu)
     if options.simulated:
         failures += check_simulated(options.simulated)
