@@ -7,42 +7,47 @@
 
 // Converts dense runs between float16 and float with the processor's instructions. Those for eight
 // lanes belong to F16C, which every processor with AVX2 has. They are written as assembly, since
-// the header of their intrinsics is slow to compile.
+// the header of their intrinsics is slow to compile. The operands are bare vectors, because with
+// members of a `Vector` an unoptimised g++ 12 gives wrong values under AddressSanitizer.
 namespace lockstep::detail::cpu {
 
 #ifdef __x86_64__
 
 struct F16cStep {
   static constexpr int lanes = 8;
+  using Floats = Vector<float, lanes>;
+  using Halves = Vector<std::uint16_t, lanes>;
 
   LOCKSTEP_AVX2 static void convert(float* to, const float16* from) {
-    const auto halves = Vector<std::uint16_t, lanes>::load(&from->bits);
-    Vector<float, lanes> floats{};
-    asm("vcvtph2ps %1, %0" : "=x"(floats.lanes) : "x"(halves.lanes));
-    floats.store(to);
+    const Halves::Native halves = *reinterpret_cast<const Halves::InMemory*>(from);
+    Floats::Native floats{};
+    asm("vcvtph2ps %1, %0" : "=x"(floats) : "x"(halves));
+    *reinterpret_cast<Floats::InMemory*>(to) = floats;
   }
   LOCKSTEP_AVX2 static void convert(float16* to, const float* from) {
-    const auto floats = Vector<float, lanes>::load(from);
-    Vector<std::uint16_t, lanes> halves{};
-    asm("vcvtps2ph $0, %1, %0" : "=x"(halves.lanes) : "x"(floats.lanes));
-    halves.store(&to->bits);
+    const Floats::Native floats = *reinterpret_cast<const Floats::InMemory*>(from);
+    Halves::Native halves{};
+    asm("vcvtps2ph $0, %1, %0" : "=x"(halves) : "x"(floats));
+    *reinterpret_cast<Halves::InMemory*>(to) = halves;
   }
 };
 
 struct Avx512Float16Step {
   static constexpr int lanes = 16;
+  using Floats = Vector<float, lanes>;
+  using Halves = Vector<std::uint16_t, lanes>;
 
   LOCKSTEP_AVX512 static void convert(float* to, const float16* from) {
-    const auto halves = Vector<std::uint16_t, lanes>::load(&from->bits);
-    Vector<float, lanes> floats{};
-    asm("vcvtph2ps %1, %0" : "=v"(floats.lanes) : "v"(halves.lanes));
-    floats.store(to);
+    const Halves::Native halves = *reinterpret_cast<const Halves::InMemory*>(from);
+    Floats::Native floats{};
+    asm("vcvtph2ps %1, %0" : "=v"(floats) : "v"(halves));
+    *reinterpret_cast<Floats::InMemory*>(to) = floats;
   }
   LOCKSTEP_AVX512 static void convert(float16* to, const float* from) {
-    const auto floats = Vector<float, lanes>::load(from);
-    Vector<std::uint16_t, lanes> halves{};
-    asm("vcvtps2ph $0, %1, %0" : "=v"(halves.lanes) : "v"(floats.lanes));
-    halves.store(&to->bits);
+    const Floats::Native floats = *reinterpret_cast<const Floats::InMemory*>(from);
+    Halves::Native halves{};
+    asm("vcvtps2ph $0, %1, %0" : "=v"(halves) : "v"(floats));
+    *reinterpret_cast<Halves::InMemory*>(to) = halves;
   }
 };
 
