@@ -34,7 +34,7 @@ void weighted_draws(Request& a) {
 
 template <class T>
 void add_datasets(Handlers<T>& handlers) {
-  handlers["split_sizes"] = split_sizes;
+  handlers["random_split_sizes"] = split_sizes;
   handlers["weighted_draws"] = weighted_draws;
   OPERATION(npz_reals, data::read_npz(a.text(0)).template get<T>(a.text(1)));
   OPERATION(npz_integers, data::read_npz(a.text(0)).template get<std::int64_t>(a.text(1)));

@@ -55,7 +55,7 @@ class Sampling(unittest.TestCase):
                 continue  # PyTorch refuses what only rounding put above 1.
             with warnings.catch_warnings(action="ignore"):
                 parts = torch.utils.data.random_split(range(size), fractions)
-            ours = ask("split_sizes", size, torch.tensor(fractions, dtype=torch.double))
+            ours = ask("random_split_sizes", size, torch.tensor(fractions, dtype=torch.double))
             self.assertEqual(ours.tolist(), [len(part) for part in parts], (size, fractions))
 
     def test_sequences_of_draws_are_as_frequent_as_in_pytorch(self):

@@ -83,8 +83,9 @@ class Draws(unittest.TestCase):
         self.assertEqual(ours.is_floating_point(), theirs.is_floating_point())
         theirs = theirs.to(ours.dtype)
         if ours.is_floating_point() and 0 < ours.min() and ours.max() < 1:
-            # Beta's values stay below 1 after rounding.
-            theirs = theirs.clamp(max=1 - torch.finfo(ours.dtype).eps / 2)
+            # Beta's values stay below 1 after rounding, and as in PyTorch are never subnormal.
+            limits = torch.finfo(ours.dtype)
+            theirs = theirs.clamp(limits.tiny, 1 - limits.eps / 2)
         ours, theirs = (x.double().reshape(len(x), -1) for x in (ours, theirs))
         # Each column alone, and a sum that shows how they depend on each other.
         columns = ours.size(1)
