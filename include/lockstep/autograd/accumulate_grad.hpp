@@ -31,6 +31,11 @@ struct GradientHealth {
   /// What the forward passes behind the gradient have changed since the last step. It may be null.
   std::shared_ptr<const UndoList> undos{};
   Unscaling unscaling = Unscaling::pending;
+
+  /// Call before a backward pass adds to the gradient.
+  void note_backward() {
+    if (unscaling == Unscaling::done) unscaling = Unscaling::mixed;
+  }
 };
 
 /// The place where a leaf's gradient is kept between backward and the optimizer.

@@ -8,9 +8,10 @@
 #include <utility>
 #include <vector>
 
+#include "lockstep/autograd/destinations.hpp"
+#include "lockstep/autograd/gradient_sum.hpp"
 #include "lockstep/autograd/held_gradient.hpp"
 #include "lockstep/autograd/plan.hpp"
-#include "lockstep/autograd/primitives.hpp"
 #include "lockstep/autograd/skip_flags.hpp"
 #include "lockstep/replica/parallel_apply.hpp"
 
@@ -24,46 +25,6 @@ inline Var constant_like(const Var& y, Scalar value) {
 inline Var seed_for(const Var& y, const Var& given) {
   if (!given.defined()) return constant_like(y, 1);
   return modes().record_graph ? given : Var(given.array());
-}
-
-/// Adds a contribution to `total`, the gradient so far of a result of this shape. The sum is taken
-/// in `dtype`.
-inline void add_contribution(Var& total, const Shape& shape, DType dtype, Contribution part) {
-  Var term = std::move(part.value);
-  if (term.dtype() != dtype) term = cast(term, dtype);
-  if (total.defined() && total.dtype() != dtype) total = cast(total, dtype);
-  // The terms of a leaf that moved between two uses are on different devices.
-  if (total.defined() && term.device() != total.device()) term = transfer(term, total.device());
-  const bool is_in_graph = total.requires_grad() || term.requires_grad();
-  if (part.dim >= 0) {
-    if (!total.defined()) total = Var(full_array(shape, 0, dtype, term.device()));
-    if (!total.owns_memory_alone()) total = Var(cloned(total.array()));
-    const Array place = narrowed(total.array(), part.dim, part.start, term.shape()[part.dim]);
-    map_into<math::Add>(place, place, term.array());
-  } else if (!total.defined()) {
-    total = std::move(term);
-  } else if (!is_in_graph && total.owns_memory_alone()) {
-    map_into<math::Add>(total.array(), total.array(), term.array());
-  } else {
-    total = add_gradients(total, term);
-  }
-}
-
-/// Notes the arrival of `part` at a result of reduced precision, and returns the type in which to
-/// add it. That is the wide type, so that the gradient is rounded only once, unless the narrow one
-/// gives the same: for the last of two terms, as in a residual block, and for slices that lie
-/// apart.
-inline DType type_for_sum(InputBuffer& buffer, DType narrow, const Contribution& part) {
-  const bool is_first = !buffer.grad.defined();
-  const bool is_last = ++buffer.arrived == buffer.contributions;
-  const bool is_apart = part.dim >= 0 && part.dim == buffer.sliced_dim &&
-                        part.start + part.value.shape()[part.dim] <= buffer.sliced_from;
-  buffer.sliced_dim = is_first || is_apart ? part.dim : -1;
-  buffer.sliced_from = part.start;
-  if (is_first && is_last) return narrow;
-  const bool are_narrow =
-      part.value.dtype() == narrow && (is_first || buffer.grad.dtype() == narrow);
-  return are_narrow && (is_first || is_last || is_apart) ? narrow : wide(narrow);
 }
 
 /// Lets a higher layer act during a backward pass. The defaults do nothing.
@@ -127,7 +88,7 @@ class GraphTask : public std::enable_shared_from_this<GraphTask> {
       if (try_hold(buffer, *task.node, info, gradient)) return;
       add_held(buffer, info);
     }
-    if (add_in_sink(to.task, buffer.grad, gradient)) return;
+    if (destinations_.try_add(to.task, buffer.grad, gradient)) return;
     add_to(buffer, info, std::move(gradient));
     if (task.node->is_leaf() && buffer.grad.defined() && buffer.grad.owns_memory_alone()) {
       buffer.grad.array().storage->account().set_purpose(Purpose::gradient);
@@ -137,11 +98,10 @@ class GraphTask : public std::enable_shared_from_this<GraphTask> {
   /// Runs every task, and hands each leaf's gradient to its sink. This is `backward`.
   void run_and_accumulate() {
     hooks_->on_planned(plan);
-    collect_destinations();
+    destinations_ = Destinations(plan);
     pass_undos_on();
     for (int task = plan.first_leaf(); task < plan.size(); ++task) {
-      Unscaling& unscaling = plan.leaf(task).sink().health().unscaling;
-      if (unscaling == Unscaling::done) unscaling = Unscaling::mixed;
+      plan.leaf(task).sink().health().note_backward();
     }
     run();
     hooks_->on_finished(plan, skip_flags_);
@@ -213,29 +173,6 @@ class GraphTask : public std::enable_shared_from_this<GraphTask> {
     return a.order.sequence_nr == b.order.sequence_nr;
   }
 
-  static void add_to(InputBuffer& buffer, const ResultInfo& info, Contribution gradient) {
-    const DType dtype =
-        is_reduced_precision(info.dtype) ? type_for_sum(buffer, info.dtype, gradient) : info.dtype;
-    add_contribution(buffer.grad, info.shape, dtype, std::move(gradient));
-  }
-
-  static void add_held(InputBuffer& buffer, const ResultInfo& info) {
-    if (buffer.held.value.defined()) add_to(buffer, info, std::exchange(buffer.held, {}));
-  }
-
-  /// Adds a further term to a leaf's gradient in place, if that lies in its sink's memory.
-  bool add_in_sink(int task, const Var& total, const Contribution& part) const {
-    if (destinations_.empty() || task < plan.first_leaf() || !total.defined()) return false;
-    const Array& place = destinations_[task - plan.first_leaf()];
-    if (!place.defined() || total.array().data != place.data || part.dim >= 0 ||
-        part.value.device() != place.device() || modes().record_graph) {
-      return false;
-    }
-    const Var term = part.value.dtype() == place.dtype ? part.value : cast(part.value, place.dtype);
-    map_into<math::Add>(place, place, term.array());
-    return true;
-  }
-
   /// Whether input `i` of a task gives a leaf its first term, which a kernel may write straight
   /// into the sink's memory. A tied weight then needs no second array while the pass runs.
   bool gives_first_term(const NodeTask& task, std::size_t i) {
@@ -246,15 +183,6 @@ class GraphTask : public std::enable_shared_from_this<GraphTask> {
     }
     return hooks_->is_only_producer(*task.node, plan.leaf(to.task)) && !modes().record_graph &&
            !plan.buffer(to).grad.defined();
-  }
-
-  void collect_destinations() {
-    for (int task = plan.first_leaf(); task < plan.size(); ++task) {
-      Array place = plan.leaf(task).sink().destination();
-      if (!place.defined()) continue;
-      destinations_.resize(plan.size() - plan.first_leaf());
-      destinations_[task - plan.first_leaf()] = std::move(place);
-    }
   }
 
   /// Adds the nodes' undos to every leaf's gradient. Leaves that shared a list go on sharing one.
@@ -308,12 +236,10 @@ class GraphTask : public std::enable_shared_from_this<GraphTask> {
     inputs.assign(task.node->inputs.size(), {});
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       inputs[i].is_needed = is_collective ? (needed >> i & 1U) != 0 : plan.wants_input(task, i);
-      const int source = plan.input(task, i).task;
-      if (destinations_.empty() || source < plan.first_leaf()) continue;
-      const Array& place = destinations_[source - plan.first_leaf()];
-      if (place.defined() && place.device() == task.node->result().device &&
+      const Array* place = destinations_.find(plan.input(task, i).task);
+      if (place != nullptr && place->device() == task.node->result().device &&
           gives_first_term(task, i)) {
-        inputs[i].destination = &place;
+        inputs[i].destination = place;
       }
     }
   }
@@ -328,15 +254,6 @@ class GraphTask : public std::enable_shared_from_this<GraphTask> {
     }
     InputBuffer& buffer = plan.buffer(to);
     return buffer.contributions == 2 && buffer.grad.defined() ? &buffer.grad : nullptr;
-  }
-
-  /// Converts a reduced-precision gradient straight into the sink's memory, which saves a second
-  /// copy.
-  static void widen_into(const Array* destination, Contribution& gradient) {
-    if (destination == nullptr || gradient.dim >= 0) return;
-    if (gradient.value.dtype() == destination->dtype) return;
-    copy_array(*destination, gradient.value.array());
-    gradient.value = Var(*destination);
   }
 
   void differentiate(Node& node, ThreadState& thread) const {
@@ -407,7 +324,7 @@ class GraphTask : public std::enable_shared_from_this<GraphTask> {
   std::unique_ptr<GraphTaskHooks> hooks_;
   SkipFlags skip_flags_;
   std::vector<ThreadState> threads_;  ///< By local rank.
-  std::vector<Array> destinations_;   ///< For each leaf, or empty if no sink offers memory.
+  Destinations destinations_;
 };
 
 }  // namespace lockstep::detail
