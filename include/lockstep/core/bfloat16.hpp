@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <limits>
 
-#include "lockstep/core/config.hpp"
+#include "lockstep/core/from_bits.hpp"
 
 namespace lockstep {
 
@@ -41,9 +41,7 @@ struct std::numeric_limits<lockstep::bfloat16> : std::numeric_limits<float> {
   using T = lockstep::bfloat16;
 
   LOCKSTEP_HOST_DEVICE static constexpr T from(std::uint16_t bits) noexcept {
-    T value = 0;
-    value.bits = bits;
-    return value;
+    return lockstep::detail::from_bits<T>(bits);
   }
 
  public:

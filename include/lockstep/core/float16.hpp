@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <limits>
 
-#include "lockstep/core/config.hpp"
+#include "lockstep/core/from_bits.hpp"
 
 namespace lockstep {
 
@@ -70,15 +70,6 @@ struct float16 {
 #endif
 };
 
-namespace detail {
-
-/// Returns the 16-bit real that has these bits.
-template <class T>
-LOCKSTEP_HOST_DEVICE constexpr T from_bits(std::uint16_t bits) noexcept {
-  return __builtin_bit_cast(T, bits);
-}
-
-}  // namespace detail
 }  // namespace lockstep
 
 /// A float16 has the special values and the rounding of a float, so those members are inherited.
