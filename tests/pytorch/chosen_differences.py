@@ -123,16 +123,10 @@ def has_infinite_length(d):
     return d.case.kind in AT_LIMITS
 
 
-def has_subnormal_squares(d):
-    is_near = torch.hypot(d.case.x(0), d.case.x(1)) < 1e-19
-    return d.key.startswith("grad.") and is_near & ~d.ours.isfinite() & ~d.theirs.isfinite()
-
-
 CHOSEN = [
     Chosen("with AVX512-BF16", "matmul mm bmm einsum linear", is_flushed, on_every_machine=False),
     Chosen("`prod` or `cumprod` with an infinity", "prod cumprod", divides_by_nonfinite),
     Chosen("whose length overflows", "normalize cosine_similarity", has_infinite_length),
-    Chosen("`atan2` within 1e-19", "atan2", has_subnormal_squares),
     Chosen("A term of a loss with weight 0", f"{BCE} {CLASS_LOSSES}", has_no_weight),
     Chosen("ignored label", "cross_entropy", is_ignored),
     Chosen("`logsumexp` of a row of −inf", "logsumexp", is_masked_out),
