@@ -43,8 +43,10 @@ struct DotProductOfPairs {
 #if defined(__x86_64__) && !defined(__CUDA_ARCH__)
     const V::Native repeated = {pair, pair, pair, pair, pair, pair, pair, pair,
                                 pair, pair, pair, pair, pair, pair, pair, pair};
+    // Under -O0 with AddressSanitizer, g++ can miscompile an operand that is a struct's member.
+    const V::Native factors = pairs.lanes;
     V::Native sum = sums.lanes;
-    asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(repeated), "v"(pairs.lanes));
+    asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(repeated), "v"(factors));
     sums.lanes = sum;
 #endif
   }
