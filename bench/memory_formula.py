@@ -68,11 +68,11 @@ def predict(run, on_gpu):
     activations = run.layers * kept + head
 
     # The peak comes at one of these moments of backward. Each is a pair: the bytes of the values
-    # alive, and those of the gradients made so far. The embedding's gradient is as large as its
-    # table, and in 16 bits is widened to float.
+    # alive, and those of the gradients made so far. The embedding adds its terms to the head's
+    # gradient in place, and in 16 bits first widens them to float.
     square = 4 * run.width**2
     moments = [(activations + stream, 0),  # The head. The logits' gradient is in their place.
-               (stream + (6 if run.half else 4) * table, gradients - 4 * table)]
+               ((3 if run.half else 1) * stream, gradients - 4 * table)]
     for earlier in (run.layers - 1, 0):  # From the last block to the first, both change in a line.
         alive = earlier * kept + block
         made = (run.layers - 1 - earlier) * (12 * square + 52 * run.width)

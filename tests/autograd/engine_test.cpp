@@ -117,6 +117,26 @@ TEST_CASE("grad takes several inputs, inner values and weights") {
   check_values(grad(inner, x, reals({1, 10}).to(device())), {3, 30});
 }
 
+TEST_CASE("a lookup adds to the gradient so far, in place only if that is not shared") {
+  const auto last_twice = [](const Reals& x) {
+    return index_select(x, 0, tensor<std::int64_t>({1, 1}).to(device()));
+  };
+  const Reals seed = reals({1, 10}).to(device());
+  for (const bool is_leaf : {true, false}) {
+    for (const bool is_shared : {true, false}) {
+      const Reals a = leaf({1, 2});
+      const Reals b = leaf({3, 4});
+      const Reals table = is_leaf ? a : a * 1;
+      // The lookup comes first, so that its derivative runs last. A sum passes the seed itself on.
+      const Reals found = last_twice(table);
+      (found + (is_shared ? table + b : table * 1 + b)).backward(seed);
+      check_grad(a, {1, 21});
+      check_grad(b, {1, 10});
+      check_values(seed, {1, 10});
+    }
+  }
+}
+
 TEST_CASE("backward frees what was saved, and dropping the result frees the rest") {
   const Reals x = ones<double>({1000}, device()).requires_grad(true);
   sum(x).backward();

@@ -59,6 +59,18 @@ struct Net {
   LOCKSTEP_MODULE(w)
 };
 
+TEST_CASE("a bfloat16 table gets the sum of its lookups' gradients in float") {
+  const Coarse table = ones<bfloat16>({2, 1}, device()).requires_grad(true);
+  const auto lookups = [&](std::int64_t count) {
+    return sum(cast<float>(embedding(ones<std::int64_t>({count}, device()), table)));
+  };
+  // No bfloat16 is 257 or 259.
+  (lookups(257) + lookups(2)).backward();
+  CHECK(table.grad()->to_vector() == Floats{0, 259});
+  lookups(257).backward();
+  CHECK(table.grad()->to_vector() == Floats{0, 516});
+}
+
 TEST_CASE("bfloat16 gradients are summed in float inside replicas too") {
   for (const int count : {1, 2, 3}) {
     DataParallel net(Net{}, {.devices = replicas(count)});

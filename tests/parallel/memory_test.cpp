@@ -58,6 +58,27 @@ TEST_CASE("NoGrad reaches the replicas, so validation takes less memory than tra
   CHECK(peak_during(device(1), [&] { net.run(mean_output, x); }) < training);
 }
 
+TEST_CASE_TEMPLATE("an embedding adds to its slot, whether it is tied or used twice", T, float,
+                   bfloat16) {
+  DataParallel net = wrapped(nn::Embedding<T>(4096, 64), 2);
+  net.module().weight.detach().fill_(1);
+  const Labels tokens = tensor<std::int64_t>({5, 7, 5, 5}, {2, 2});
+  for (const bool is_tied : {false, true}) {
+    const auto loss = [&](nn::Embedding<T>& m, const Labels& x) {
+      const Tensor<T> rows = m(x) + m(x + 1);
+      return batch_sum(cast<float>(is_tied ? linear(rows, m.weight) / 4096 : rows));
+    };
+    net.run(loss, tokens).backward();
+    net.zero_grad();
+    const double peak = peak_during(device(1), [&] { net.run(loss, tokens).backward(); });
+    CHECK(peak < 0.5 * 4096 * 64 * sizeof(float));
+    // Each use of a row gives it 1. The head gives every row 2 / 4096 for each of the four tokens.
+    Reals expected = full<double>({4096, 64}, is_tied ? 8.0 / 4096 : 0);
+    narrow(expected, 0, 5, 4).add_(reals({3, 3, 1, 1}, {4, 1}));
+    check_same(cast<double>(*net.module().weight.grad()), expected, 0);
+  }
+}
+
 TEST_CASE("after running out of memory the weights are unchanged and a smaller batch works") {
   DataParallel net = wrapped(Wide{});
   Wide one = twin_of(net.module());

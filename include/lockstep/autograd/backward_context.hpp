@@ -25,6 +25,7 @@ class BackwardContext {
     bool is_needed = false;
     const Array* destination = nullptr;  ///< From the input's `GradientSink`, if it offers memory.
     Var* so_far = nullptr;
+    bool may_overwrite_so_far = false;
     Contribution gradient{};
   };
 
@@ -38,9 +39,16 @@ class BackwardContext {
   /// For a node that `takes_addend`, the gradient of its one result is `grad` plus this, unless
   /// this is undefined. It always is under `creates_graph`.
   Var take_addend() { return grads_.size() > 1 ? std::move(grads_[1]) : Var(); }
-  /// For a node that `adds_to_gradient`, returns the only other term of its first input's gradient
-  /// if that has arrived, or null. The derivative may move it out, and `set` the sum of both.
+  /// For a node that `adds_to_gradient`, returns the sum of the earlier terms of its first input's
+  /// gradient, or null. The derivative may move it out, and `set` the sum of it and its own term.
   Var* gradient_so_far() const { return inputs_[0].so_far; }
+  /// Whether there is such a sum, and a kernel may add to it in place.
+  bool may_overwrite_gradient_so_far() const { return inputs_[0].may_overwrite_so_far; }
+  /// Returns the type in which a needed input's gradient is kept, which for a leaf is wide.
+  DType gradient_dtype(int input) const {
+    const Edge& edge = node_.inputs[input];
+    return edge.node->result(edge.output).dtype;
+  }
   /// In a collective node the answer is the same on all replicas, so it can decide on a collective.
   bool needs(int input) const { return inputs_[input].is_needed; }
   /// Whether the gradients will be differentiated in turn, and so must come from recorded

@@ -143,7 +143,7 @@ class GraphTask : public std::enable_shared_from_this<GraphTask> {
     const NodeTask& task = plan.tasks[index];
     Node& node = *task.node;
     describe_inputs(index, thread.inputs);
-    if (node.adds_to_gradient) thread.inputs[0].so_far = other_term(task);
+    if (node.adds_to_gradient) offer_gradient_so_far(task, thread.inputs[0]);
     if (take_gradients(index, thread.grads)) differentiate(node, thread);
     thread.grads.clear();
     if (!keeps_graph_) node.release();
@@ -157,8 +157,7 @@ class GraphTask : public std::enable_shared_from_this<GraphTask> {
       const Node& source = *plan.tasks[to.task].node;
       check_gradient(node, source, to.output, gradient);
       widen_into(thread.inputs[i].destination, gradient);
-      if (node.active == nullptr || is_same_apply(source, node) ||
-          hooks_->is_only_producer(node, source)) {
+      if (may_add_at_once(node, source)) {
         deliver(to, std::move(gradient));
       } else {
         thread.outbox.push_back({to, std::move(gradient)});
@@ -171,6 +170,13 @@ class GraphTask : public std::enable_shared_from_this<GraphTask> {
  private:
   static bool is_same_apply(const Node& a, const Node& b) {
     return a.order.sequence_nr == b.order.sequence_nr;
+  }
+
+  /// Whether the thread that runs `node` is the only one that can now be using the gradient of
+  /// `source`, which made one of its inputs.
+  bool may_add_at_once(const Node& node, const Node& source) const {
+    return node.active == nullptr || is_same_apply(source, node) ||
+           hooks_->is_only_producer(node, source);
   }
 
   /// Whether input `i` of a task gives a leaf its first term, which a kernel may write straight
@@ -244,16 +250,19 @@ class GraphTask : public std::enable_shared_from_this<GraphTask> {
     }
   }
 
-  /// Returns what `BackwardContext::gradient_so_far` is to. No other thread may be using it.
-  Var* other_term(const NodeTask& task) {
-    if (!plan.wants_input(task, 0)) return nullptr;
+  /// Lets a derivative add to the terms that its first input's gradient has got so far.
+  void offer_gradient_so_far(const NodeTask& task, BackwardContext::Input& input) {
+    if (!plan.wants_input(task, 0)) return;
     const Plan::Link to = plan.input(task, 0);
     const Node& source = *plan.tasks[to.task].node;
-    if (source.is_leaf() || (task.node->active != nullptr && !is_same_apply(source, *task.node))) {
-      return nullptr;
-    }
+    if (!may_add_at_once(*task.node, source)) return;
     InputBuffer& buffer = plan.buffer(to);
-    return buffer.contributions == 2 && buffer.grad.defined() ? &buffer.grad : nullptr;
+    // More than two terms of reduced precision must be summed in the wide type, as a leaf's are.
+    if (!source.is_leaf() && buffer.contributions != 2) return;
+    if (!buffer.grad.defined() || buffer.grad.device() != task.node->result().device) return;
+    input.so_far = &buffer.grad;
+    input.may_overwrite_so_far =
+        buffer.grad.owns_memory_alone() || destinations_.holds(to.task, buffer.grad);
   }
 
   void differentiate(Node& node, ThreadState& thread) const {

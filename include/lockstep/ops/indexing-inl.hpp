@@ -11,14 +11,37 @@ namespace lockstep::detail {
 inline Var scattered(const char* operation, const Var& x, int dim, const Var& index,
                      std::int64_t size);
 
+/// Gives the input of `gathered` its gradient without recording anything. A lookup often reads a
+/// few rows of a large table, so its terms go straight into the gradient that the table has so far,
+/// or else into the table's slot. That saves an array of the table's size and three passes over it.
+inline void scatter_gradient(BackwardContext& b, const char* operation, int dim,
+                             std::int64_t size) {
+  const Array index = b.saved(0).array();
+  Var total;
+  if (b.may_overwrite_gradient_so_far()) {
+    total = std::exchange(*b.gradient_so_far(), {});
+    const Array terms = cast(b.grad(), total.dtype()).array();
+    terms.queue().put(total.array(), terms, dim, index, true, public_name(operation));
+  } else {
+    const Array terms = cast(b.grad(), b.gradient_dtype(0)).array();
+    Shape shape = terms.shape;
+    shape[dim] = size;
+    total = Var(b.memory_for(0, shape, row_major_strides(shape), terms.dtype));
+    terms.queue().scatter_add(total.array(), terms, dim, index, public_name(operation));
+  }
+  b.set(0, std::move(total));
+}
+
 LOCKSTEP_INLINE Var gathered(const char* operation, const Var& x, int dim, const Var& index,
                              Sharding sharding) {
   Var y(empty_array(index.shape(), x.dtype(), x.device()), sharding);
   note_options(dim);
   y.array().queue().gather(y.array(), x.array(), dim, index.array(), public_name(operation));
   record(operation, y, {x}, {index}, [operation, dim, size = x.shape()[dim]](BackwardContext& b) {
+    if (!b.creates_graph()) return scatter_gradient(b, operation, dim, size);
     b.set(0, scattered(operation, b.grad(), dim, b.saved(0), size));
   });
+  if (y.requires_grad()) y->node->adds_to_gradient = true;
   return y;
 }
 
