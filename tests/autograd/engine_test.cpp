@@ -137,6 +137,18 @@ TEST_CASE("a lookup adds to the gradient so far, in place only if that is not sh
   }
 }
 
+TEST_CASE("a lookup's gradient rounds alike whether or not the gradient so far is shared") {
+  const auto gradient = [](bool is_shared) {
+    const Reals x = leaf({1, 2});
+    // Each of the two terms is half of the gap above 1, so the order of the additions shows.
+    const Reals found = index_select(x, 0, zeros<std::int64_t>({2}, device())) * 0x1p-53;
+    const Reals seed = ones_like(x);
+    (found + (is_shared ? x : x * 1)).backward(seed);
+    return x.grad()->to_vector();
+  };
+  CHECK(gradient(true) == gradient(false));
+}
+
 TEST_CASE("backward frees what was saved, and dropping the result frees the rest") {
   const Reals x = ones<double>({1000}, device()).requires_grad(true);
   sum(x).backward();

@@ -42,7 +42,7 @@ class BackwardContext {
   /// For a node that `adds_to_gradient`, returns the sum of the earlier terms of its first input's
   /// gradient, or null. The derivative may move it out, and `set` the sum of it and its own term.
   Var* gradient_so_far() const { return inputs_[0].so_far; }
-  /// Whether there is such a sum, and a kernel may add to it in place.
+  /// Whether a kernel may add to that sum in place.
   bool may_overwrite_gradient_so_far() const { return inputs_[0].may_overwrite_so_far; }
   /// Returns the type in which a needed input's gradient is kept, which for a leaf is wide.
   DType gradient_dtype(int input) const {

@@ -221,7 +221,8 @@ class GraphTask : public std::enable_shared_from_this<GraphTask> {
     const Node& node = *task.node;
     for (int output = 0; output < node.result_count(); ++output) {
       InputBuffer& buffer = plan.buffer({index, output});
-      // A term that is held beside another is an addend.
+      // A held term stays apart, as the derivative's addend, only if another term has arrived and
+      // no graph is being recorded.
       if (!buffer.grad.defined() || modes().record_graph) add_held(buffer, node.result(output));
       grads.push_back(task.is_target ? buffer.grad : std::move(buffer.grad));
       if (buffer.held.value.defined()) grads.push_back(std::move(buffer.held.value));
@@ -257,7 +258,8 @@ class GraphTask : public std::enable_shared_from_this<GraphTask> {
     const Node& source = *plan.tasks[to.task].node;
     if (!may_add_at_once(*task.node, source)) return;
     InputBuffer& buffer = plan.buffer(to);
-    // More than two terms of reduced precision must be summed in the wide type, as a leaf's are.
+    // A leaf's sum is always wide. Any other may be narrow, which is exact enough only for two
+    // terms.
     if (!source.is_leaf() && buffer.contributions != 2) return;
     if (!buffer.grad.defined() || buffer.grad.device() != task.node->result().device) return;
     input.so_far = &buffer.grad;

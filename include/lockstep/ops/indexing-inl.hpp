@@ -18,8 +18,10 @@ inline void scatter_gradient(BackwardContext& b, const char* operation, int dim,
                              std::int64_t size) {
   const Array index = b.saved(0).array();
   Var total;
-  if (b.may_overwrite_gradient_so_far()) {
-    total = std::exchange(*b.gradient_so_far(), {});
+  if (Var* so_far = b.gradient_so_far()) {
+    total = std::exchange(*so_far, {});
+    // Whether another replica still shares the sum depends on timing, so both cases round alike.
+    if (!b.may_overwrite_gradient_so_far()) total = Var(cloned(total.array()));
     const Array terms = cast(b.grad(), total.dtype()).array();
     terms.queue().put(total.array(), terms, dim, index, true, public_name(operation));
   } else {

@@ -174,7 +174,8 @@ class Step {
     // A worker thread may hold `work` for a moment after the step has returned. Taking the launches
     // out of it releases the weights and gradients before that.
     const std::vector<Launch> launches = std::move(work.launches[rank]);
-    // Writes in place are only noted in this replica, and not broadcast, since all make the same.
+    // The method runs as a replica, so that its writes in place are not broadcast. None is needed,
+    // since the replicas make the same writes, or all-gather their shards afterwards.
     Replica replica{
         .local_rank = rank, .random = work.random, .updates_shards = !work.gather.is_empty()};
     std::optional<Scoped<Context>> place;
