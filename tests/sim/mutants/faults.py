@@ -25,7 +25,7 @@ FAULTS = [
     ("an NCCL count one short", r"(output\.data, count_of\(\w+\))", r"\1 - MUTANT"),
     ("an NCCL count one long", r"(output\.data, count_of\(\w+\))", r"\1 + MUTANT"),
     ("a wrong NCCL operator", r"ncclSum", r"MUTANT ? ncclMax : ncclSum"),
-    ("a wrong NCCL root", r"root(, rank, stream)", r"MUTANT ? 0 : root\1"),
+    ("a wrong NCCL root", r"[\w.]*root, rank, stream", r"MUTANT ? 0 : \g<0>"),
     ("an NCCL group not awaited", r"poller; is_in_progress", r"poller; !MUTANT && is_in_progress"),
     ("a rank not aborted", r"if \(rank != nullptr\)( static_cast<void>\(ncclCommAbort)",
      r"if (rank != nullptr && !(MUTANT && &rank == &ranks_.back()))\1"),
