@@ -1,6 +1,9 @@
+#include <cstddef>
 #include <tuple>
 #include <vector>
 
+#include "lockstep/distributed/replicated_tensor.hpp"
+#include "lockstep/replica/device_mesh.hpp"
 #include "mpi/world.hpp"
 
 // In each of these programs the processes' graphs differ. The rows are 1, 2, …, n, and w is 3.
@@ -78,6 +81,32 @@ TEST_CASE("a process without samples runs the derivatives of collectives that on
     check_loss(twice, rows, 3 * s * s, s * s);              // w s²
     check_loss(slope, rows, 6 * s * s * s, 2 * s * s * s);  // 2 w s³
   }
+}
+
+TEST_CASE("a process without samples runs an earlier call's collectives, if it keeps the result") {
+  for (const Rows& rows : splits) {
+    DataParallel net(Scale{}, in_group());
+    const Reals scaled =
+        net.run([](Scale& m, const Reals& x) { return x * batch_sum(m.w * x); }, own_numbers(rows));
+    const auto total = [](Scale& m, const Samples& all) {
+      return batch_sum(sum_of_products(all, m.w));
+    };
+    net.run(total, unbind(scaled, 0)).backward();
+    const double s = sum_to(rows.total());
+    CHECK(net.module().w.grad()->item() == 6 * s * s);  // The loss is w² s².
+  }
+}
+
+TEST_CASE("the list of collective nodes does not grow when a step starts with a process's own") {
+  DataParallel net(nn::BatchNorm1d<double>(1, {.per_process = true}), in_group());
+  const auto& known =
+      detail::replica_group_of(detail::var(net.module().weight)).mesh().collective_nodes;
+  const std::size_t before = known.size();
+  for (std::size_t step = 0; step < 2 * before + 8; ++step) {
+    const Reals x = tensor<double>({1, 2}, {2, 1}).requires_grad(true);
+    net.run([](auto& m, const Reals& rows) { return batch_sum(m(rows)); }, x).backward();
+  }
+  CHECK(known.size() <= 2);
 }
 
 TEST_CASE("processes that use different collectives' results get the gradient, or are told") {

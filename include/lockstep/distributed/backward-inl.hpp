@@ -12,7 +12,8 @@
 
 namespace lockstep::detail {
 
-// It is never inlined, so that the caller's variables lie above its frame.
+// It is never inlined, so that `recompute` can tell the caller's live variables, above this frame,
+// from those that have ended (autograd/local_references.hpp).
 __attribute__((noinline)) LOCKSTEP_INLINE void backward(const Var& y, const Var& gradient,
                                                         const BackwardOptions& options) {
   refuse_inside_replica("backward",

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <map>
@@ -34,7 +35,8 @@ inline void keep_for_other_processes(ParallelApply& apply, std::vector<Edge> edg
 inline void share_with_processes(const std::shared_ptr<CollectiveNode>& collective,
                                  std::int64_t number, const Replica& replica) {
   auto& known = replica.active->mesh->collective_nodes;
-  if (replica.collectives_made == 0) {
+  // Sweeping at each power of two keeps the map within twice the most nodes that were ever alive.
+  if (std::has_single_bit(known.size())) {
     std::erase_if(known, [](const auto& entry) { return entry.second.expired(); });
   }
   known[number] = collective;
@@ -75,7 +77,8 @@ inline std::shared_ptr<CollectiveNode> find_collective(const char* operation,
   }
   fail(operation, ": another process needs the gradient of a crossing operation, such as ",
        "batch_sum, whose result this one did not use and has freed; choose with where() in place ",
-       "of a branch on the samples, or return that result too and keep it until then");
+       "of a branch on the samples, or return that result too and keep it until then, also from an "
+       "earlier call");
 }
 
 /// Extends `plan` until it has the same collective nodes in all processes, with the same inputs
