@@ -48,7 +48,12 @@ struct Job {
 
 inline Config config_from_scratch(const TrainOptions& options, const Tokenizer& tokenizer,
                                   std::int64_t context) {
-  const std::int64_t end = tokenizer.encode(end_of_text).front();
+  const Tokens ends = tokenizer.encode(end_of_text);
+  if (ends.size() != 1) {
+    throw std::runtime_error(std::string("the --tokenizer has no token ") + end_of_text +
+                             ", which ends a text; list it in the added_tokens of tokenizer.json");
+  }
+  const std::int64_t end = ends.front();
   return {.vocab_size = tokenizer.size(),
           .n_positions = context,
           .n_embd = options.width,

@@ -17,6 +17,9 @@
 
 namespace gpt2 {
 
+inline constexpr const char* cure_of_divergence =
+    "lower --lr, and name a new --checkpoint if the run has one";
+
 /// Writes each step's rate and loss to a CSV file. Reading a loss waits for its device, so the
 /// losses stay there until `flush`.
 class LossLog {
@@ -47,7 +50,7 @@ class LossLog {
       if (path_) write_file(*path_, row, std::ios::app);
       if (std::isfinite(value)) continue;
       throw std::runtime_error("the loss of step " + std::to_string(step) + " is " +
-                               std::to_string(value) + "; lower --lr");
+                               std::to_string(value) + "; " + cure_of_divergence);
     }
   }
 

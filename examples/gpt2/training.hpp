@@ -100,7 +100,7 @@ void validate(ls::DataParallel<GPT2<T>>& net, const TrainOptions& options, const
   const double loss = validation_loss(net, job.windows.validation, options.batch_size, group);
   if (!std::isfinite(loss)) {
     throw std::runtime_error("the validation loss after step " + std::to_string(step) + " is " +
-                             std::to_string(loss) + "; lower --lr");
+                             std::to_string(loss) + "; " + cure_of_divergence);
   }
   if (group.rank() == 0) {
     std::printf("step %lld  validation loss %.4f\n", static_cast<long long>(step), loss);

@@ -308,7 +308,7 @@ class GPT2(unittest.TestCase):
     def test_a_diverged_run_stops_and_keeps_its_checkpoint(self):
         self.environment.pop("LOCKSTEP_CHECK_PARALLEL", None)
         options = [*TINY, "--lr=1e30", "--checkpoint", self.folder / "run"]
-        self.assertRegex(self.train(*options, status=1), r"the loss of step \d is .*; lower --lr")
+        self.assertRegex(self.train(*options, status=1), r"the loss of step \d is .*; lower --lr.* new --checkpoint")
         first = (self.folder / "run").read_bytes()
         self.assertIn(b'"schedule.steps":"0"', first)
         self.assertIn("the validation loss after step 1", self.train(*options, "--steps=1", status=1))
@@ -379,6 +379,8 @@ class GPT2(unittest.TestCase):
                 self.assertEqual([tokens[int(n)] for n in ids], [spelt(p) for p in pieces])
 
         file = json.loads((self.output / "tokenizer.json").read_bytes())
+        (self.folder / "tokenizer.json").write_text(json.dumps({**file, "added_tokens": []}))
+        self.assertIn("has no token <|endoftext|>", self.train(*TINY, "--tokenizer", self.folder, status=1))
         (self.output / "tokenizer.json").write_text(json.dumps({**file, "normalizer": {"type": "NFC"}}))
         self.assertIn("not GPT-2's kind", self.run_with("tokenize", "--model", self.output, status=1))
 
