@@ -6,18 +6,17 @@
 #include <algorithm>
 #include <cstdint>
 #include <filesystem>
-#include <fstream>
 #include <iostream>
 #include <lockstep/images.hpp>
 #include <lockstep/lockstep.hpp>
 #include <optional>
-#include <stdexcept>
 #include <string>
 
 #include "support/devices.hpp"
 #include "support/fashion_mnist.hpp"
 #include "support/interrupt.hpp"
 #include "support/options.hpp"
+#include "support/output.hpp"
 
 namespace ls = lockstep;
 
@@ -50,16 +49,6 @@ ls::Tensor<float> draw(ls::DataParallel<Net>& net, const Options& options) {
   return reshape(permute(tiles, {0, 2, 1, 3}), {rows * 30, classes * 30});
 }
 
-/// Throws if the file cannot be written, and leaves it as it was.
-void check_writable(const std::string& path) {
-  const bool existed = std::filesystem::exists(std::filesystem::symlink_status(path));
-  if (!std::ofstream(path, std::ios::app)) {
-    throw std::runtime_error("cannot write '" + path +
-                             "'; name a file in a folder that exists and is writable");
-  }
-  if (!existed) std::filesystem::remove(path);
-}
-
 int diffusion(const Options& options) {
   const std::int64_t steps = options.steps;
   const std::string& checkpoint = options.checkpoint;
@@ -85,7 +74,7 @@ int diffusion(const Options& options) {
   } else {
     save();  // A path that cannot be written should fail now, not after the training.
   }
-  check_writable(options.output);
+  example::check_writable(options.output);
   if (!checkpoint.empty()) example::defer_interrupts();
 
   ls::ProgressBar progress("training", steps, {.initial = schedule.steps()});
@@ -113,6 +102,7 @@ int diffusion(const Options& options) {
   }
 
   ls::DataParallel averaged(ema.module(), {.devices = net.devices()});
+  ls::manual_seed(options.seed);  // A checkpoint has restored the saved run's random state.
   ls::data::write_png(draw(averaged, options), options.output);
   std::cout << "Wrote " << options.output << '\n';
   return 0;

@@ -23,6 +23,7 @@
 #include "support/devices.hpp"
 #include "support/hub.hpp"
 #include "support/options.hpp"
+#include "support/output.hpp"
 
 namespace ls = lockstep;
 namespace data = lockstep::data;
@@ -179,6 +180,13 @@ void save(const std::string& path, const ls::DataParallel<Net>& net,
   if (!file.flush()) throw std::runtime_error("cannot write '" + path + ".classes'");
 }
 
+/// Returns how many steps the optimizer in a checkpoint has taken.
+std::int64_t updates_in(const std::string& checkpoint) {
+  const auto file = ls::read_safetensors(checkpoint);
+  const std::string key = "optimizer.fc.bias.step";
+  return file.contains(key) ? file.get<std::int64_t>(key).item() : 0;
+}
+
 void fine_tune(const Options& options) {
   const auto [train, held_out] = split(*options.folder);
   const std::vector<std::string>& classes = train.dataset().classes();
@@ -203,19 +211,18 @@ void fine_tune(const Options& options) {
   ls::optim::Adam adam(model.fc.parameters(), {.lr = options.lr});
   double held_out_accuracy = 0;
 
-  const bool resumes = std::filesystem::exists(options.checkpoint.value_or(""));
-  if (resumes) {
+  std::int64_t updates = 0;  // The logs count these, since a resumed run may have other batches.
+  if (std::filesystem::exists(options.checkpoint.value_or(""))) {
     ls::load_checkpoint(*options.checkpoint, net, adam, loader, held_out_accuracy);
+    updates = updates_in(*options.checkpoint);
     std::cout << "Resuming " << *options.checkpoint << " after epoch " << loader.epoch() << ".\n";
   }
   const auto save_checkpoint = [&] {
     if (!options.checkpoint) return;
     ls::save_checkpoint(*options.checkpoint, net, adam, loader, held_out_accuracy);
   };
-  // A path that cannot be written fails now, but an earlier result stays until there is a new one.
-  if (options.save && (resumes || !std::filesystem::exists(*options.save))) {
-    save(*options.save, net, classes);
-  }
+  if (options.save) example::check_writable(*options.save);
+  if (options.save && loader.epoch() > 0) save(*options.save, net, classes);
   save_checkpoint();
 
   std::optional<ls::SummaryWriter> writer;
@@ -241,21 +248,22 @@ void fine_tune(const Options& options) {
       loss.backward();
       adam.step();
       ++step;
+      ++updates;
       mean_loss.update(loss, y.size(0));
       progress.step(y.size(0), {{"loss", mean_loss}});
-      if (writer) writer->add_scalar("train/loss", loss, step);
-      if (writer) writer->add_scalar("train/lr", adam.lr(), step);
+      if (writer) writer->add_scalar("train/loss", loss, updates);
+      if (writer) writer->add_scalar("train/lr", adam.lr(), updates);
     }
     if (held_out.size() > 0) {
       const auto [loss, top1, top5] = validate(net, validation);
       std::printf("held out: loss %.4f  top-1 %.4f  top-5 %.4f\n", loss, top1, top5);
       held_out_accuracy = top1;
-      if (writer) writer->add_scalar("held-out/loss", loss, step);
-      if (writer) writer->add_scalar("held-out/top-1", top1, step);
-      if (writer) writer->add_scalar("held-out/top-5", top5, step);
+      if (writer) writer->add_scalar("held-out/loss", loss, updates);
+      if (writer) writer->add_scalar("held-out/top-1", top1, updates);
+      if (writer) writer->add_scalar("held-out/top-5", top5, updates);
     }
     // A histogram also writes the scalars that wait on a GPU, so a resumed curve has no gap.
-    if (writer) writer->add_histogram("fc.weight", model.fc.weight, step);
+    if (writer) writer->add_histogram("fc.weight", model.fc.weight, updates);
     if (options.save) save(*options.save, net, classes);
     save_checkpoint();
   }

@@ -14,6 +14,7 @@
 #include "support/devices.hpp"
 #include "support/fashion_mnist.hpp"
 #include "support/options.hpp"
+#include "support/output.hpp"
 
 namespace ls = lockstep;
 namespace nn = lockstep::nn;
@@ -92,7 +93,7 @@ int wgan_gp(const Options& options) {
   ls::DataParallel critic(make_critic(), {.devices = devices});
   ls::optim::Adam generator_adam(generator.parameters(), {.lr = 1e-3, .betas = {0.5, 0.9}});
   ls::optim::Adam critic_adam(critic.parameters(), {.lr = 1e-3, .betas = {0.5, 0.9}});
-  draw_samples(generator, output);  // A path that cannot be written should fail now.
+  example::check_writable(output);
 
   ls::ProgressBar progress("training", steps);
   for (std::int64_t update = 0; update < steps * critic_updates;) {

@@ -42,6 +42,17 @@ def first_images(label, count):
     return [pixels[784 * i:784 * (i + 1)] for i, own in enumerate(labels) if own == label][:count]
 
 
+def logged_steps(path, tag):
+    """The steps, all below 128, of a TensorBoard file's events that have this tag."""
+    content, steps = path.read_bytes(), []
+    while content:
+        end = 12 + int.from_bytes(content[:8], "little")
+        event, content = content[12:end], content[end + 4:]
+        if tag in event:
+            steps.append(event[10])  # It follows the time, of 9 bytes, and its own field's number.
+    return steps
+
+
 @unittest.skipUnless(DATA.is_dir(), "dataset-fashion-mnist is not installed")
 class Models(unittest.TestCase):
     def setUp(self):
@@ -106,6 +117,8 @@ class Models(unittest.TestCase):
         picture.unlink()
         self.assertRegex(self.run_diffusion(*checkpoint).stdout, r"after step 8\.\nWrote ")
         self.assertEqual(picture.read_bytes(), drawn)
+        self.run_diffusion(*checkpoint, "--seed=1")
+        self.assertNotEqual(picture.read_bytes(), drawn)
 
     @needs_images
     def test_diffusion_refuses_a_bad_option_before_it_trains(self):
@@ -161,6 +174,30 @@ class Models(unittest.TestCase):
         for found, expected in zip(pattern.findall(resumed), unbroken[epoch:]):
             self.assertAlmostEqual(float(found), float(expected), delta=0.002)
         self.assertEqual(len(list((self.folder / "logs").glob("events.out.tfevents.*"))), 2)
+
+    @needs_resnet
+    def test_the_resnet_s_curves_go_on_after_a_change_of_batch_size(self):
+        options = ["--folder", self.write_image_folder(), "--weights=random", "--size=8",
+                   "--checkpoint", self.folder / "run"]
+        self.run_example("resnet", *options, "--epochs=1", "--batch-size=8")
+        self.run_example("resnet", *options, "--epochs=2", "--batch-size=16", "--log-dir", self.folder / "logs")
+        events, = (self.folder / "logs").iterdir()
+        self.assertEqual(logged_steps(events, b"train/loss"), [5, 6])  # There are 32 images.
+
+    @needs_resnet
+    def test_the_resnet_keeps_an_earlier_result_until_it_has_trained(self):
+        result = self.folder / "result"
+        result.write_text("earlier")
+        options = ["--folder", self.write_image_folder(), "--weights=random", "--size=8", "--epochs=1",
+                   "--checkpoint", self.folder / "run"]
+        # The second run resumes the checkpoint that the first made before it failed.
+        for _ in range(2):
+            self.run_example("resnet", *options, "--save", result, "--log-dir", result / "logs", status=1)
+            self.assertTrue((self.folder / "run").exists())
+            self.assertEqual(result.read_bytes()[:8], b"earlier")
+        failed = self.run_example("resnet", *options, "--save", self.folder, status=1)
+        self.assertIn("cannot write", failed.stderr)
+        self.assertNotIn("loss", failed.stdout)
 
     @needs_resnet
     def test_the_resnet_takes_a_folder_that_is_split_already_and_names_other_formats(self):
