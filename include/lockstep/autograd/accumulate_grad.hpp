@@ -88,7 +88,9 @@ struct AccumulateGrad final : Node, private GradientSink {
   /// An external sink's memory does not follow the tensor to another device.
   std::unique_ptr<GradientSink> external_sink{};
   bool is_made_in_replica = sharded_replica() != nullptr;
-  bool is_orphan = false;  ///< The tensor's owner has gone, so nothing would read its gradient.
+  /// Set on every copy of a parameter but the first when its last wrapper goes. Nothing would read
+  /// such a copy's gradient, so a pass that reaches it throws.
+  bool is_orphan = false;
   /// Set from a load into a tensor of reduced precision until an optimizer makes its master
   /// weights. It holds the file's values in host memory, or is undefined if the tensor has all
   /// their digits.
@@ -120,7 +122,8 @@ struct AccumulateGrad final : Node, private GradientSink {
   }
 
   void clear() override {
-    // The user may keep the gradient. One that an external sink has left may share its block.
+    // The user may keep the array, so its memory stops counting as a gradient. That is not so for a
+    // slot of a former wrapper's bucket, whose other slots may still hold gradients.
     if (own_gradient.defined() && extent_bytes(own_gradient) == own_gradient.storage->bytes()) {
       own_gradient.storage->account().set_purpose(Purpose::other);
     }

@@ -258,8 +258,8 @@ class GraphTask : public std::enable_shared_from_this<GraphTask> {
     const Node& source = *plan.tasks[to.task].node;
     if (!may_add_at_once(*task.node, source)) return;
     InputBuffer& buffer = plan.buffer(to);
-    // A leaf's sum is always wide. Any other may be narrow, which is exact enough only for two
-    // terms.
+    // A leaf's gradient is always summed in the wide type. Any other may be in reduced precision,
+    // where each addition rounds, so it is offered only if it has two terms and is rounded once.
     if (!source.is_leaf() && buffer.contributions != 2) return;
     if (!buffer.grad.defined() || buffer.grad.device() != task.node->result().device) return;
     input.so_far = &buffer.grad;

@@ -71,7 +71,9 @@ class LocalReferences {
 
   std::thread::id thread_ = std::this_thread::get_id();
   std::uintptr_t deepest_ = UINTPTR_MAX;  ///< The lowest address that may be on this stack.
-  std::uint64_t call_ = 0;  ///< The number of the outermost call with which a variable ends, or 0.
+  /// If the function refers to a local variable or argument that ends with the current
+  /// `OutermostCall`, this is that call's `sequence_nr`. Otherwise it is 0.
+  std::uint64_t call_ = 0;
 };
 
 }  // namespace lockstep::detail

@@ -11,9 +11,9 @@
 
 namespace lockstep::detail {
 
-/// What the first run of a function found in the tensors that are older than that run, as far as it
-/// has changed them: buffers, arguments, members and captures. A rerun finds the same, repeats the
-/// changes, and is then undone. So such a tensor changes once.
+/// Keeps the earlier values of the tensors that a first run changes but did not make: buffers,
+/// arguments, members and captures. They get those values back for a rerun, which repeats the
+/// changes, and their present values afterwards. So each change takes effect only once.
 class OuterState {
  public:
   /// Call before a write in place. The whole block is copied, which serves all its views.

@@ -20,7 +20,8 @@ struct InputBuffer {
   int contributions = 0;  ///< The number of roots and edges that lead to the result.
   // The rest is kept only for a result of reduced precision.
   int arrived = 0;
-  /// While all contributions are slices along one dimension, that dimension, and the least start.
+  /// While every term is a slice that lies wholly before the previous one, these are the slices'
+  /// dimension and the latest one's start. Otherwise `sliced_dim` is -1.
   int sliced_dim = -1;
   std::int64_t sliced_from = 0;
 };

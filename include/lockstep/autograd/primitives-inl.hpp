@@ -29,8 +29,9 @@ LOCKSTEP_INLINE Var clone(const Var& x) {
 }
 
 LOCKSTEP_INLINE Var contiguous(const Var& x) {
-  // A view of one row lacks the gaps that it has in the whole batch. It is judged as two rows, so
-  // that a write to the result does not reach `x` on that split alone.
+  // A view that is strided in the whole batch can look contiguous in a shard of one row. Its layout
+  // is therefore tested as if it had two rows. Otherwise, whether the result shares memory with `x`
+  // would depend on how the batch was split.
   View layout = x.array();
   const Sharding rows = kept_sharding(x);
   if (rows.kind == Sharding::shard && x->is_view && layout.shape[rows.dim] == 1 &&

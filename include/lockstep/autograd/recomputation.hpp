@@ -108,8 +108,9 @@ class Recomputation : public std::enable_shared_from_this<Recomputation> {
     return arguments;
   }
 
-  /// A value stays if the function wrote to it after it was saved, so that backward treats it as
-  /// ever. One that a nested call has dropped is left to that call.
+  /// Releases a saved value, which a rerun will supply. The node keeps one that the function wrote
+  /// to after it was saved, so that backward behaves as it would without `recompute`. One that a
+  /// nested call has released is left to that call.
   void drop(const FirstRun::Saved& value) {
     const std::shared_ptr<Node> node = value.node.lock();
     if (node == nullptr || value.index >= node->saved.size()) return;

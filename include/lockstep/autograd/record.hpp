@@ -43,7 +43,9 @@ inline Order next_order(bool is_collective) {
   return {replica->sequence_nr, segment, replica->local_rank, replica->nodes_made++};
 }
 
-/// A batch may be a small view of a whole data set, which the graph is not to blame for.
+/// Makes a saved value's memory count as an activation in `memory_summary`. It does not if the
+/// value needs no gradient and covers at most half of its storage, because a batch may be a small
+/// view of a whole data set that would be in memory without the graph.
 inline SavedMark mark_of(const Var& value, bool is_recomputed) {
   const Array& array = value.array();
   if (!value.requires_grad() && 2 * extent_bytes(array) <= array.storage->bytes()) return {};

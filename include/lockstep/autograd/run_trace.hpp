@@ -23,6 +23,8 @@ inline std::ptrdiff_t byte_offset(const Array& array) {
   return array.as<std::byte>() - static_cast<std::byte*>(array.storage->data());
 }
 
+/// One entry of a run's log: an operation, a write in place, an assignment or a collective. In the
+/// code for `recompute`, "step" means such an entry and never an optimizer's step.
 struct RunStep {
   const char* operation = "";
   Shape shape{};  ///< The result's, if there is one.
@@ -51,8 +53,9 @@ struct TracedBlock {
 };
 using TracedBlocks = std::unordered_map<const Storage*, TracedBlock>;
 
-/// Whose bits the runs compare. Raw values are those that the function itself has put in CPU memory
-/// through a pointer, as with `from_blob` or in a custom operation. No step says what those are.
+/// Says which tensors' contents a rerun compares with the first run's. `raw` covers only those that
+/// the function itself has put in CPU memory through a pointer, as with `from_blob` or in a custom
+/// operation. No logged operation made those, so only their contents can show that they differ.
 enum class ComparedValues : std::uint8_t { none, raw, all };
 
 /// What the first run leaves for the reruns.

@@ -12,7 +12,8 @@ namespace lockstep::detail {
 class SavedMark {
  public:
   SavedMark() = default;
-  /// `is_recomputed` says that `recompute` is in use here already, and so is no cure.
+  /// `is_recomputed` says that the block is saved by or inside `recompute`. It is then counted
+  /// separately, so that an out-of-memory error does not suggest `recompute` to free it.
   SavedMark(const std::shared_ptr<Storage>& block, bool is_recomputed)
       : block_(block), is_recomputed_(is_recomputed) {
     block->account().add_saves(1, is_recomputed);

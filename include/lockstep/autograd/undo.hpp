@@ -11,9 +11,11 @@
 namespace lockstep::detail {
 
 struct Undo {
-  std::weak_ptr<const void> target;  ///< Stands for the state. If it has expired, `run` is idle.
-  std::uint64_t sequence_nr;         ///< An earlier change has a lower number.
-  std::function<void()> run;         ///< Gives the state its values from before the change.
+  /// Identifies the state that changed, and has nothing to do with a pass's targets. If it has
+  /// expired, `run` does nothing.
+  std::weak_ptr<const void> target;
+  std::uint64_t sequence_nr;  ///< An earlier change has a lower number.
+  std::function<void()> run;  ///< Gives the state its values from before the change.
 };
 
 /// Holds one `Undo` for each target: the earliest, which undoes the later changes too. So the list

@@ -61,9 +61,9 @@ struct Variable {
   Origin origin = Origin::other;
   /// A bit for each dimension that `select` has removed, in a run of `select` and slices.
   std::uint8_t removed_dims = 0;
-  /// The tensor at the start of a chain of views. As in PyTorch, `detach` starts a new chain. Only
-  /// a view that is made while the graph is recorded has a base, since only its writes can matter
-  /// to it.
+  /// The tensor at the start of a chain of views. As in PyTorch, `detach` starts a new chain. A
+  /// view that is made under `NoGrad` has no base, since no write through it can change the base's
+  /// graph.
   std::shared_ptr<Variable> base{};
   /// Counts the differentiable writes to this tensor and its views. A view holds the count that its
   /// base had when the view got its node.

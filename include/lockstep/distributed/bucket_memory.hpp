@@ -53,8 +53,9 @@ class BucketMemory {
     return array;
   }
 
-  /// Divides a slot among the devices in whose blocks it lies. A slot without a gradient counts as
-  /// where the next backward will put it, and as not sharded if that is nowhere.
+  /// Returns which device owns which elements of a slot: each owns those that lie in its block of
+  /// the buffer. For a slot without a gradient, this uses the offset that the next backward will
+  /// give it. If its parameter is also frozen, it will get no memory, and so is not sharded.
   Ownership ownership(int index) const {
     const Slot& own = slots_[index];
     if (!own.needs_memory()) return {};

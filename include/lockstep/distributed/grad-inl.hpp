@@ -71,7 +71,9 @@ inline std::vector<Var> grad_outside(const Var& y, const Var& seed, Vars inputs,
 /// What a replica brings to the rendezvous of `grad`, and takes away from it.
 struct GradRequest {
   Edge root{};  ///< It has no node if this replica seeds nothing.
-  /// The output and its seed, if the new graph leads to them only on the replica that seeds it.
+  /// Under `create_graph`, a replica that does not seed the output puts it and its seed here. The
+  /// gradients' graph leads to them only on the replica that does, so the other processes must keep
+  /// their own nodes alive for a later pass.
   std::vector<Edge> unseeded{};
   std::vector<const Node*> targets{};
   std::shared_ptr<GraphTask> pass{};
@@ -168,8 +170,9 @@ inline Sharding sharding_of_gradient(const Var& y, const Var& x) {
   if (own.kind == Sharding::partial) return {};
   if (own.kind == Sharding::replicate)
     return {.hash = y.sharding().is_shared() ? y.sharding().hash : 0};
-  // No sum is taken for a constant, since it may hold the replica's own values. If it met the rows
-  // and has no dimension for them, its gradient is one shard's part.
+  // The gradient of a constant is not all-reduced, since each replica may have put its own values
+  // in it. If the output may depend on the samples, and no dimension of the constant could index
+  // them, each replica's gradient is one term of the whole batch's.
   const Sharding::Kind output = y.sharding().kind;
   const bool may_have_met_rows =
       output == Sharding::replicate || y.sharding().is_from_rows() || y.sharding().is_whole_batch;

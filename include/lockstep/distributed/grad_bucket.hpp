@@ -86,9 +86,10 @@ class GradBucket final : public BucketMemory, public Gatherable {
     begin_writes();
   }
 
-  /// Writes one rank's gradient to its slot before the all-reduce, or zeros if `term` is undefined.
-  /// Only global rank 0 adds the accumulated gradient, so that it counts once, or
-  /// before a reduce-scatter each rank the part that it owns.
+  /// Puts one rank's term in its slot before the ranks' slots are summed. An undefined `term`
+  /// counts as zeros. A sum from an earlier backward must count once, so only global rank 0 keeps
+  /// it and adds its term to it. Before a reduce-scatter, each rank does that for the elements that
+  /// it owns.
   void write_term(int index, int rank, const Array& term) const {
     const Array place = view(index, rank);
     if (slots_[index].has_gradient && (is_scattered_ || group_.rank_offset() + rank == 0)) {
@@ -107,7 +108,9 @@ class GradBucket final : public BucketMemory, public Gatherable {
     const std::vector<Array> all = buffers();
     group_.process_rendezvous(
         {.kind = RendezvousKind::bucket_reduce_scatter, .buffer = &all.front()});
-    // The blocks must be equal, so the other slots are summed too, and have to come through that.
+    // The devices' blocks must have equal sizes, so the reduce-scatter covers the whole buffer. Any
+    // other slot that holds a sum is zeroed except on its owners, so that summing it again leaves
+    // it unchanged.
     for (int index = 0; index < std::ssize(slots_); ++index) {
       if (!slots_[index].has_gradient || std::ranges::binary_search(indices, index)) continue;
       for (int rank = 0; rank < group_.size(); ++rank) zero_unowned(index, rank);

@@ -42,8 +42,9 @@ inline void share_with_processes(const std::shared_ptr<CollectiveNode>& collecti
   known[number] = collective;
   collective->number = number;
   collective->kept = std::static_pointer_cast<Node>(replica.apply->kept_nodes);
-  // A process without samples may never use the result. Neither may one that runs a derivative for
-  // a graph that it did not seed. Other nodes are not kept, so that a detached branch is freed.
+  // Another process may need this node even if this one drops the result. That is expected in a
+  // process without samples, and in one that runs the derivatives of an output that it did not
+  // seed, so those keep the node alive. No other process does, so that a detached branch is freed.
   const bool has_no_samples = replica.batch.size == 0 && replica.batch.whole > 0;
   if (has_no_samples || (replica.phase == Phase::backward && collective->kept != nullptr)) {
     keep_for_other_processes(*replica.apply, {{collective->parts.front().share()}});

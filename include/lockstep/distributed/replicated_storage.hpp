@@ -38,9 +38,11 @@ class LOCKSTEP_VISIBLE ReplicatedStorage final
   /// Makes the copies equal again after an abort, which stops each GPU at another point: one may
   /// have made a write that another skipped. The first copy's values are kept.
   void repair_after_abort();
-  /// Call after a sharded step, which is one write, has queued its all-gather or failed to. An
-  /// abort that voids that spares what each device owns, so the first copy can be repaired, if the
-  /// replicas' counts of `steps` show that all or none took the step. Without those it is refused.
+  /// Call after a sharded optimizer's step has queued its all-gather, or failed to. The step counts
+  /// as one write. If an abort voids the all-gather, each device's own elements are still right, so
+  /// the first copy can be rebuilt from them. That needs `steps`, the shards' step counts, to show
+  /// that all or none took the step. If they differ or `steps` is empty, using the voided weights
+  /// throws.
   void note_sharded_write(const Ownership& owners, DType dtype, std::vector<Array> steps,
                           AbortNumber last_abort);
 

@@ -61,7 +61,8 @@ LOCKSTEP_INLINE void assign_buckets(std::span<ReplicatedTensor* const> parameter
     const auto bytes = static_cast<std::size_t>(first.result().shape.numel()) * size_of(dtype);
     const std::size_t capacity = std::min(limit, bucket_bytes);
     std::shared_ptr<GradBucket>& bucket = open[dtype];
-    // A bias is not worth a collective of its own, or a place ahead of the next large weight.
+    // A small parameter, such as a bias, joins the open bucket even if that is full. If it opened a
+    // new one, the next large weight might not fit there, and leave it a collective of its own.
     const bool is_small = bytes <= capacity / 16;
     if (bucket != nullptr && !is_small && bucket->bytes() + bytes > capacity) {
       bucket = nullptr;

@@ -6,9 +6,9 @@
 #include "lockstep/autograd/undo.hpp"
 #include "lockstep/backend/array.hpp"
 
-// Lets a skipped step put batch norm's running statistics back. While an optimizer exists that may
-// skip, each update of them is preceded by a copy on the device. Only a step that is skipped reads
-// such a copy, so no other waits for the device on their account.
+// Lets a skipped step restore batch norm's running statistics. While an optimizer exists that may
+// skip a step, the statistics are copied on the device before each update. Only a skipped step
+// reads the copies, so they never make an ordinary step wait for the device.
 namespace lockstep::detail {
 
 /// Makes batch norms copy their running statistics for as long as the result lives.

@@ -8,8 +8,9 @@
 
 namespace lockstep::detail {
 
-/// The all-gather that ends a sharded step, for the parameters of one mesh. The weights travel from
-/// where they lie to where they lie, so it takes no memory. It does nothing if none were added.
+/// The all-gather that ends a sharded step, for the parameters of one mesh. It works in place, from
+/// each owner's copy of a weight straight into the other copies, so it needs no buffer. It does
+/// nothing if no parameter was added.
 class WeightGather {
  public:
   /// `copies` and `steps`, the shards' counts of their steps, are by local rank.
@@ -55,8 +56,9 @@ class WeightGather {
     entries_.clear();
   }
 
-  /// Call in place of `run` if an update has thrown. The first copy gets each shard as far as its
-  /// owner came, and the other copies follow it before their next use.
+  /// Call in place of `run` if an update has thrown. The first copy gets the shards of this
+  /// process's other owners, whether or not they were updated, and is broadcast to the other copies
+  /// before their next use.
   void abandon() const {
     for (const auto& [owners, copies, steps] : entries_) {
       owners.copy_to_first(copies);

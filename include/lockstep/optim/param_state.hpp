@@ -83,7 +83,8 @@ struct ParamState {
     owners = Ownership{};
   }
 
-  /// A shard whose replica is gone, or any under `follows_first`, goes by the first copy.
+  /// Refreshes each shard's master weights from its own replica's copy of the parameter. The first
+  /// copy is used instead if that replica is gone, or if `follows_first` is set.
   void refresh_masters(const std::vector<Var>& copies, bool is_written, bool follows_first) {
     const auto copy_for = [&](const ShardState& shard) -> const Array& {
       return copies[shard.range.rank < std::ssize(copies) ? shard.range.rank : 0].array();
@@ -162,9 +163,10 @@ struct ParamState {
     return copy;
   }
 
-  /// Whether the parameter may have been written since the last step. One copy's version speaks
-  /// for all, since a replica that had no samples gets the others' writes under its old version. A
-  /// write through a pointer changes no version at all.
+  /// Whether the parameter may have been written since the last step. A new version of any copy
+  /// counts as a write to all, because a replica that had no samples receives the others' writes
+  /// without a change of its own version. A write through a pointer changes no version, so a copy
+  /// whose pointer the user has got always counts as written.
   bool may_be_written(const std::vector<Var>& copies) const {
     return std::ranges::any_of(shards, [&](const ShardState& shard) {
       if (shard.range.rank >= std::ssize(copies)) return false;

@@ -103,7 +103,8 @@ struct ScalerCore {
   /// Set by a load, after which the next step starts a new iteration. That waits until then, since
   /// a load that is refused must change nothing.
   bool is_resumed = false;
-  bool is_scale_compared = false;  ///< The processes have done so since the host last set it.
+  /// Whether the processes have compared their scales since the host last set this one's.
+  bool is_scale_compared = false;
 
  private:
   /// An overflow that only one process sees would give that process a scale of its own.

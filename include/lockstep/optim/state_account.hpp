@@ -28,8 +28,10 @@ class [[nodiscard]] AllocatingState {
   }
 
  private:
-  /// Where the state is or could be sharded, this also tells the devices what that saves. A device
-  /// that is listed twice goes from two whole copies to one share.
+  /// Returns the purpose of the parameter's state. If that is or could be sharded, this also sets
+  /// each device's `sharding_ratio`, from which an out-of-memory error estimates what sharding
+  /// saves. The ratio doubles for a device that is listed twice, since it holds two whole copies
+  /// but only one shard.
   static Purpose purpose_of(const ParamState& member, const OptimizerCore& core) {
     const ReplicaGroup group = replica_group_of(member.parameter);
     if (group.world_size() == 1 || !core.method->is_elementwise()) return Purpose::state;
