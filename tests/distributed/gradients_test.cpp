@@ -272,4 +272,23 @@ TEST_CASE("a gradient that the user holds outlives the next step") {
   check_w_grad(net, 10);
 }
 
+struct Chain {
+  std::vector<nn::Linear<double>> layers;
+  Reals forward(Reals x) const {
+    for (const nn::Linear<double>& layer : layers) x = layer(x);
+    return x;
+  }
+  LOCKSTEP_MODULE(layers)
+};
+
+TEST_CASE("many small parameters fill many buckets") {
+  Chain chain;
+  for (int i = 0; i < 100; ++i) chain.layers.emplace_back(4, 4);
+  DataParallel net(chain, {.devices = replicas(2), .bucket_bytes = 4096});
+  sum(net(ones<double>({2, 4}))).backward();
+  for (const nn::Linear<double>& layer : chain.layers) {
+    CHECK(detail::var(*layer.weight.grad()).array().storage->bytes() < 8000);  // Of 16,000.
+  }
+}
+
 }  // namespace lockstep::test::gradients

@@ -53,19 +53,24 @@ LOCKSTEP_INLINE void assign_buckets(std::span<ReplicatedTensor* const> parameter
   // The first layers' gradients come last in backward, when no work is left to hide their
   // all-reduce, so the buckets start small and grow.
   std::size_t limit = std::clamp<std::size_t>(total_bytes / 16, 4096, std::size_t{1} << 20U);
-  std::map<DType, std::shared_ptr<GradBucket>> open;
+  struct OpenBucket {
+    std::shared_ptr<GradBucket> bucket;
+    std::size_t excess = 0;  ///< The bytes of the parameters that did not fit.
+  };
+  std::map<DType, OpenBucket> open;
   std::vector<BucketSink> sinks;
   for (const ReplicatedTensor* parameter : parameters) {
     const AccumulateGrad& first = *parameter->copies().front().leaf();
     const DType dtype = first.result().dtype;
     const auto bytes = static_cast<std::size_t>(first.result().shape.numel()) * size_of(dtype);
     const std::size_t capacity = std::min(limit, bucket_bytes);
-    std::shared_ptr<GradBucket>& bucket = open[dtype];
-    // A small parameter, such as a bias, joins the open bucket even if that is full. If it opened a
-    // new one, the next large weight might not fit there, and leave it a collective of its own.
-    const bool is_small = bytes <= capacity / 16;
-    if (bucket != nullptr && !is_small && bucket->bytes() + bytes > capacity) {
+    auto& [bucket, excess] = open[dtype];
+    // A few small parameters, such as biases, may join a full bucket. If one opened a new bucket,
+    // the next large weight might not fit there, and leave it a collective of its own.
+    if (bucket != nullptr && bucket->bytes() + bytes > capacity) excess += bytes;
+    if (excess > capacity / 16) {
       bucket = nullptr;
+      excess = 0;
       limit = std::min(limit, bucket_bytes / 4 + 1) * 4;
     }
     if (bucket == nullptr) bucket = GradBucket::create(parameters.front()->group(), dtype);

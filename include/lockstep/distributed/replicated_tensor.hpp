@@ -52,9 +52,8 @@ inline ReplicaGroup replica_group_of(const Var& x) {
 }
 
 /// Makes backward sum the gradients of these parameters over the replicas, by moving the gradients
-/// into buckets. A bucket may exceed `bucket_bytes`, because a large parameter is never split and a
-/// small one always joins the open bucket. The parameters have one group and come in the model's
-/// order.
+/// into buckets of `bucket_bytes`. A larger parameter is never split, and small ones may add a
+/// sixteenth. The parameters have one group and come in the model's order.
 void assign_buckets(std::span<ReplicatedTensor* const> parameters, std::size_t bucket_bytes);
 
 /// Freezes a leaf, or asks for its gradient. Outside a replica this reaches all copies.

@@ -28,7 +28,8 @@ struct DataParallelOptions {
   Seconds timeout = detail::default_timeout;
   /// The processes that train together, such as an `mpi::Group`. Each passes its own rows.
   ProcessGroup group{};
-  /// The most gradient bytes that one all-reduce carries, unless one parameter has more.
+  /// The most gradient bytes that one all-reduce carries, unless one parameter has more. Small
+  /// ones, such as biases, may add a sixteenth.
   std::size_t bucket_bytes = std::size_t{25} << 20U;
 };
 
