@@ -7,9 +7,11 @@
 #include <map>
 #include <memory>
 #include <set>
+#include <string>
 
 #include "data/samples.hpp"
 #include "support/errors.hpp"
+#include "support/warnings.hpp"
 
 namespace lockstep::test::loader_order {
 
@@ -97,6 +99,36 @@ TEST_CASE("a loop that is left early ends its epoch") {
   CHECK(left.batches_left() == 10);
   CHECK(epoch_of(left) == epoch_of(whole));
   CHECK(left.position() == data::Position{2, 0});
+}
+
+TEST_CASE("a loop inside a loop over one loader gets whole epochs, and is warned of") {
+  data::Loader loader(Numbers{6}, {.batch_size = 2});
+  Indices outer;
+  const std::string warnings = warnings_from([&] {
+    for (const auto& batch : loader) {
+      CHECK(loader.position() == data::Position{0, std::ssize(outer) + 2});
+      for (const std::int64_t index : batch.to_vector()) outer.push_back(index);
+      CHECK(joined(epoch_of(loader)) == up_to(6));
+    }
+  });
+  CHECK(outer == up_to(6));
+  CHECK(loader.position() == data::Position{1, 0});
+  CHECK(warnings.find("a loader of its own") != std::string::npos);
+}
+
+TEST_CASE("loading another position in a loop's body ends the loop, and the next starts there") {
+  data::Loader loader(Numbers{8}, {.batch_size = 2, .workers = 1});
+  State saved;
+  Indices firsts;
+  for (const auto& batch : loader) {
+    firsts.push_back(batch.to_vector().front());
+    if (firsts.size() == 1) saved = loader.state_dict();
+    // The first load changes nothing.
+    if (firsts.size() != 2) loader.load_state_dict(saved);
+  }
+  CHECK(firsts == Indices{0, 2, 4});
+  CHECK(joined(epoch_of(loader)) == Indices{2, 3, 4, 5, 6, 7});
+  CHECK(loader.position() == data::Position{1, 0});
 }
 
 TEST_CASE("a sample's random numbers depend on the seed, the epoch and its index alone") {

@@ -75,4 +75,21 @@ TEST_CASE("a worker that never answers gives an error at the deadline, and the l
   CHECK(gone.get_future().wait_for(Seconds(60)) == std::future_status::ready);
 }
 
+TEST_CASE("after a timeout, a loop may wait again and loses no batch") {
+  std::promise<void> release;
+  const auto read = [released = release.get_future().share()](std::int64_t index) {
+    if (index == 1) released.wait();
+    return index;
+  };
+  data::Loader loader(Numbers{3, read}, {.workers = 1, .timeout = Seconds(1)});
+  auto loop = loader.begin();
+  check_error([&] { ++loop; }, {"within 1 s"});
+  release.set_value();
+  for (const std::int64_t index : {1, 2}) {
+    CHECK((++loop)->item() == index);
+    CHECK(loader.position() == data::Position{0, index + 1});
+  }
+  CHECK(++loop == loader.end());
+}
+
 }  // namespace lockstep::test::loader_workers

@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "lockstep/core/warning.hpp"
 #include "lockstep/data/default_seed.hpp"
 #include "lockstep/data/loader_fingerprints.hpp"
 #include "lockstep/data/loader_state.hpp"
@@ -113,7 +114,7 @@ LOCKSTEP_INLINE std::shared_ptr<const EpochPlan> LoaderState::plan_epoch() {
 
 LOCKSTEP_INLINE LoaderState::Epoch::Epoch(LoaderState& loader,
                                           std::shared_ptr<const EpochPlan> plan, MakeBatch make)
-    : loader_(loader), plan_(std::move(plan)) {
+    : loader_(loader), plan_(std::move(plan)), position_(loader.position_), seeks_(loader.seeks_) {
   loader.loop_ = token_;
   prefetcher_ = std::make_unique<Prefetcher>(std::move(make), plan_->batches(), plan_->options());
 }
@@ -123,14 +124,29 @@ LOCKSTEP_INLINE LoaderState::Epoch::~Epoch() = default;
 LOCKSTEP_INLINE void LoaderState::Epoch::advance() {
   batch_.reset();
   if (has_ended()) return;
-  if (next_ == plan_->batches()) {
+  if (std::exchange(seeks_, loader_.seeks_) != loader_.seeks_ && loader_.position_ != position_) {
+    // The body has loaded a checkpoint or called `seek`, which going on would undo.
     prefetcher_.reset();
-    loader_.seek(plan_->next_epoch());
     return;
   }
-  const std::int64_t number = next_++;
+  if (loader_.loop_.lock() != token_) {
+    warn_once(
+        "Loader: a loop goes on after another loop over the same loader has started. That one "
+        "counted as the next epoch, so epoch() or a checkpoint in between was ahead; give the "
+        "inner loop a loader of its own");
+    loader_.loop_ = token_;
+  }
+  const std::int64_t number = prefetcher_->taken();
+  if (number == plan_->batches()) {
+    prefetcher_.reset();
+    loader_.position_ = plan_->next_epoch();
+    loader_.has_begun_ = false;
+    return;
+  }
   batch_ = prefetcher_->next();
-  loader_.position_ = plan_->position_after(number);
+  position_ = plan_->position_after(number);
+  loader_.position_ = position_;
+  loader_.has_begun_ = true;
   DefaultSeed* seed = loader_.default_seed_.get();
   const bool has_random_order = plan_->options().shuffle || plan_->options().sampler.has_value();
   if (seed != nullptr && (has_random_order || prefetcher_->has_drawn())) seed->use();

@@ -35,11 +35,13 @@ class LoaderState {
     return count_batches(epoch_size() - next_position().samples, options_);
   }
 
-  /// Makes the next loop start at `position`.
+  /// Makes the next loop start at `position`. A loop that is under way elsewhere ends at its next
+  /// step.
   void seek(data::Position position) {
     if (!is_valid(position)) fail("Loader: the position ", refusal(position));
     position_ = position;
     has_begun_ = false;
+    ++seeks_;
   }
 
   /// Returns the seed and the position, and what `load_state_dict` needs to check the data set.
@@ -75,7 +77,8 @@ class LoaderState {
     /// Lives as long as this loop. The loader's `loop_` watches it to learn that the loop is over.
     std::shared_ptr<bool> token_ = std::make_shared<bool>();
     std::unique_ptr<Prefetcher> prefetcher_;
-    std::int64_t next_ = 0;
+    data::Position position_;  ///< What this loop last gave the loader.
+    std::uint64_t seeks_;      ///< The loader's count at this loop's latest step.
     std::shared_ptr<void> batch_;
   };
 
@@ -126,9 +129,11 @@ class LoaderState {
   data::Position position_;
   /// Whether a loop has started on the epoch of `position_`, with no `seek` since.
   bool has_begun_ = false;
+  /// Counts the calls of `seek`, so that a loop can tell if its body has made one.
+  std::uint64_t seeks_ = 0;
   /// Whether the loaded state is from a run that kept a list even of a very long shuffle.
   bool always_listed_ = false;
-  /// Expires when the latest loop's `Epoch` is destroyed.
+  /// Expires when the `Epoch` that moved the position last is destroyed.
   std::weak_ptr<bool> loop_;
 };
 

@@ -41,6 +41,7 @@ class Prefetcher {
   std::shared_ptr<void> next() {
     Shared& shared = *shared_;
     if (threads_->empty()) {
+      ++taken_;
       BatchJob job(shared.started++);
       std::shared_ptr<void> result = shared.make(job);
       has_drawn_ = job.has_drawn;
@@ -52,7 +53,9 @@ class Prefetcher {
     }
     std::unique_lock lock(shared.mutex);
     const auto is_ready = [&] { return !shared.jobs.empty() && shared.jobs.front().done; };
-    if (!shared.progress.wait_until(lock, deadline_after(timeout_), is_ready)) fail_at_deadline();
+    is_stuck_ = !shared.progress.wait_until(lock, deadline_after(timeout_), is_ready);
+    if (is_stuck_) fail_at_deadline();
+    ++taken_;
     std::shared_ptr<void> result = std::move(shared.jobs.front().result);
     const std::exception_ptr error = shared.jobs.front().error;
     has_drawn_ = shared.jobs.front().has_drawn;
@@ -62,6 +65,9 @@ class Prefetcher {
     return result;
   }
 
+  /// Returns how many batches `next` has returned or thrown the errors of. After a timeout, it
+  /// waits for the same batch again.
+  std::int64_t taken() const { return taken_; }
   /// Whether the latest batch from `next` drew random numbers.
   bool has_drawn() const { return has_drawn_; }
 
@@ -112,11 +118,9 @@ class Prefetcher {
   bool is_forked_child() const { return fork_generation() != generation_; }
 
   /// Throws the error for a timeout. The caller holds the mutex.
-  [[noreturn]] void fail_at_deadline() {
+  [[noreturn]] void fail_at_deadline() const {
     const std::int64_t sample = shared_->jobs.empty() ? -1 : shared_->jobs.front().sample.load();
-    // The timeout becomes 0, so that `stop` does not wait for the stuck worker a second time.
-    const Seconds waited = std::exchange(timeout_, Seconds(0));
-    fail("Loader: no batch came within ", waited.count(), " s",
+    fail("Loader: no batch came within ", timeout_.count(), " s",
          sample >= 0 ? concat(", and its worker is at sample ", sample) : "",
          "; see what the data set waits for there, or raise .timeout");
   }
@@ -149,7 +153,9 @@ class Prefetcher {
     shared.batches = shared.started;
     for (BatchJob& job : shared.jobs) job.cancelled = true;
     shared.room.notify_all();
-    const bool idle = shared.progress.wait_until(lock, deadline_after(timeout_), [&] {
+    // A worker that has just missed its deadline is not waited for a second time.
+    const Seconds patience = is_stuck_ ? Seconds(0) : timeout_;
+    const bool idle = shared.progress.wait_until(lock, deadline_after(patience), [&] {
       return std::ranges::all_of(shared.jobs, &BatchJob::done);
     });
     lock.unlock();
@@ -158,6 +164,8 @@ class Prefetcher {
 
   std::shared_ptr<Shared> shared_;
   Seconds timeout_;
+  std::int64_t taken_ = 0;
+  bool is_stuck_ = false;  ///< The latest wait for a batch timed out.
   bool has_drawn_ = false;
   int generation_ = fork_generation();
   /// Held by pointer so that a forked child can leak it.
