@@ -151,6 +151,24 @@ TEST_CASE("each optimizer skips by its own gradients, and any overflow lowers th
   CHECK(b.w.item() == -1);
 }
 
+TEST_CASE("an optimizer skips if clipping has brought it another's NaN") {
+  const Scale a = on_device();
+  const Scale b = on_device();
+  optim::SGD first(a.parameters(), {.lr = 1});
+  optim::SGD second(b.parameters(), {.lr = 1});
+  GradScaler scaler({.init_scale = 8});
+  scaler.scale(sum(a.w * std::nan("") + b.w)).backward();
+  scaler.unscale_(first);
+  scaler.unscale_(second);
+  clip_grad_norm(ParameterList{a.w, b.w}, 1);
+  scaler.step(first);
+  scaler.step(second);
+  scaler.update();
+  CHECK(a.w.item() == 1);
+  CHECK(b.w.item() == 1);
+  CHECK(scaler.get_scale() == 4);
+}
+
 TEST_CASE("the scale can be set, and stays a float whose inverse is finite") {
   Scale model = on_device();
   optim::SGD sgd(model.parameters(), {.lr = 0});

@@ -110,7 +110,8 @@ LOCKSTEP_INLINE void GradScaler::step(Optimizer& optimizer) {
       detail::fail(name, ": no parameter of this ", core->name, " has a gradient to check; call ",
                    "scaler.scale(loss).backward() first, or leave this optimizer's step out");
     }
-    core_->unscale(name, reached, *progress, processes);
+    if (!core_->unscale(name, reached, *progress, processes))
+      core_->check_again(reached, *progress);
     flags.attach(reached, progress->overflow);
   });
   optimizer.step();

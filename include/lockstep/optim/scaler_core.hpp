@@ -80,6 +80,15 @@ struct ScalerCore {
     return true;
   }
 
+  /// Clipping several optimizers' gradients by their joint norm turns one's overflow into NaN in
+  /// all. So with several, a step looks again at the gradients that `unscale_` has checked.
+  void check_again(const std::vector<Var>& reached, Progress& progress) const {
+    if (iteration.size() == 1) return;
+    const Array now = unscale_gradients(reached, {}, scale);
+    progress.overflow = computed_number<math::Add>(
+        now.device(), now, DeviceNumber(progress.overflow).on(now.device()));
+  }
+
   /// Forgets what has happened to the optimizers and their gradients.
   void end_iteration() {
     for (const Progress& progress : iteration) {
