@@ -93,7 +93,7 @@ class NcclCommunicator final : public Communicator {
       const auto some = pieces.subspan(done, std::min(most_grouped, pieces.size() - done));
       const auto all = std::make_shared<const std::vector<Piece>>(some.begin(), some.end());
       const std::vector<View>& firsts = all->front().buffers;
-      issue("all_gather", firsts, firsts, Overlap::no, timeout,
+      issue("all_gather_pieces", firsts, firsts, Overlap::no, timeout,
             [all](const View&, const View&, ncclComm_t rank, cudaStream_t stream, std::size_t gpu) {
               for (const Piece& piece : *all) {
                 const View& own = piece.buffers[gpu];
