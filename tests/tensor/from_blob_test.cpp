@@ -19,6 +19,20 @@ TEST_CASE("from_blob shares the caller's memory, with its strides") {
                {0, 10});
 }
 
+TEST_CASE("a write in place sees the old values of an operand that borrows the same memory") {
+  const auto after = [](const auto& write) {
+    const Reals owner = reals({1, 2, 3, 4}).to(device());
+    const BlobOptions options{.stream = device().is_cuda() ? cuda::stream(device()) : nullptr};
+    write(reshape(owner, {2, 2}), from_blob(owner.data(), {2, 2}, device(), options));
+    return owner;
+  };
+  using X = const Reals&;
+  check_values(after([](X a, X b) { a.add_(transpose(b, 0, 1)); }), {2, 5, 5, 8});
+  check_values(after([](X a, X b) { b.copy_(transpose(a, 0, 1)); }), {1, 3, 2, 4});
+  const auto swapped = tensor<std::int64_t>({1, 0}).to(device());
+  check_values(after([&](X a, X b) { a.index_add_(0, swapped, b); }), {4, 6, 4, 6});
+}
+
 TEST_CASE("a blob's deleter runs once, after its last view and graph have gone") {
   std::array<double, 2> memory{3, 4};
   int calls = 0;

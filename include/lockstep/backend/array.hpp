@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <utility>
 
@@ -128,6 +129,18 @@ inline Array transferred(const Array& in, Device device) {
   Array out = empty_array(dense.shape, dense.strides, dense.dtype, device);
   copy_bytes(device, out.data, dense.device(), dense.data, extent_bytes(dense));
   return out;
+}
+
+/// Whether the two lie in the same block. Borrowed memory has a storage for each time that it was
+/// borrowed, so there the addresses decide.
+inline bool shares_memory(const Array& a, const Array& b) {
+  if (a.storage == b.storage) return true;
+  if (!a.storage->is_borrowed() && !b.storage->is_borrowed()) return false;
+  const auto ends_before = [](const Storage& first, const Storage& second) {
+    return std::less_equal<const void*>()(
+        static_cast<const std::byte*>(first.data()) + first.bytes(), second.data());
+  };
+  return !ends_before(*a.storage, *b.storage) && !ends_before(*b.storage, *a.storage);
 }
 
 /// Copies `in` to `out`. The shapes must be equal, but devices, layouts and element types may

@@ -95,7 +95,7 @@ LOCKSTEP_INLINE void update_in_place(const char* operation, int function, Linear
   Var before;
   Var operand;
   if (is_in_graph && linearity != Linearity::sum && value.tensor.defined()) {
-    const bool is_alias = value.tensor.array().storage == target.array().storage;
+    const bool is_alias = shares_memory(value.tensor.array(), target.array());
     if (value.tensor.requires_grad()) before = clone(target);
     operand = is_alias ? clone(value.tensor) : value.tensor;
   }

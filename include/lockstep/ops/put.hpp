@@ -70,9 +70,8 @@ inline Var with_zeros_at(const Put& put, Var x, const Var& index) {
 inline void put_in_place(const Put& put, const Var& target, Var index, const Var& value,
                          bool is_in_graph) {
   const Array& array = target.array();
-  if (index.array().storage == array.storage) index = clone(index);
-  const Array terms =
-      value.array().storage == array.storage ? cloned(value.array()) : value.array();
+  if (shares_memory(index.array(), array)) index = clone(index);
+  const Array terms = shares_memory(value.array(), array) ? cloned(value.array()) : value.array();
   note_options(put.dim, put.accumulates);
   note_read(index, value);
   array.storage->begin_write(put.operation);

@@ -124,7 +124,7 @@ LOCKSTEP_INLINE void note_raw_access(const Var& x) {
 
 /// Broadcasts `source` to the shape of `target`, after copying it if the two could overlap.
 inline Array operand_for(const Array& target, Array source) {
-  if (source.storage == target.storage) source = cloned(source);
+  if (shares_memory(source, target)) source = cloned(source);
   expand_view(source, target.shape);
   return source;
 }
