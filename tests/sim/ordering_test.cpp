@@ -86,6 +86,22 @@ TEST_CASE("pinned memory is not reused before the copy that reads it") {
   });
 }
 
+TEST_CASE("a write through a pointer to pinned memory does not reach an earlier upload") {
+  in_every_schedule([] {
+    const auto storage = std::make_shared<detail::Storage>(
+        Device(), *detail::backend_of(gpu(0)).pinned_allocator(), sizeof(float));
+    const Array host{{storage->data(), DType::float32, Shape{1}, Shape{1}}, storage};
+    *host.as<float>() = 1;
+    const Array first = transferred(host, gpu(0));
+    storage->expose();
+    *host.as<float>() = 2;
+    const Array second = transferred(host, gpu(0));
+    *host.as<float>() = 3;
+    CHECK(holds(first, 1));
+    CHECK(holds(second, 2));
+  });
+}
+
 TEST_CASE("emptying the cache waits for the copies that still use it") {
   in_every_schedule([] {
     const Array array = empty_array(9, DType::float32, gpu(0));

@@ -41,6 +41,8 @@ class Allocator {
   virtual void release(void* block, std::size_t bytes) noexcept = 0;
   /// Orders a write in place after the copies to other devices that still read the block.
   virtual void before_write(void* /*block*/) {}
+  /// The user is getting a pointer to the block, through which writes may come at any time.
+  virtual void before_expose(void* block) { before_write(block); }
 
   /// Returns the counts of what the blocks are for. Only a device's allocator has them.
   Holdings* holdings() const { return holdings_; }
@@ -128,7 +130,7 @@ class Storage {
   void begin_write(const char* operation = nullptr) {
     last_writer_.store(operation, std::memory_order_relaxed);
     make_copies();
-    await_readers();
+    if (allocator_ != nullptr && data_ != nullptr) allocator_->before_write(data_);
     version_.fetch_add(1, std::memory_order_relaxed);
   }
 
@@ -136,7 +138,7 @@ class Storage {
   bool is_exposed() const { return is_borrowed() || exposed_.load(std::memory_order_relaxed); }
   void expose() {
     make_copies();
-    if (device_.is_cuda()) await_readers();
+    if (allocator_ != nullptr && data_ != nullptr) allocator_->before_expose(data_);
     exposed_.store(true, std::memory_order_relaxed);
   }
 
@@ -184,10 +186,6 @@ class Storage {
       if (const std::shared_ptr<CopyOnWrite> sharer = sharers_.back().lock()) sharer->copy();
     }
     has_sharers_ = false;
-  }
-
-  void await_readers() {
-    if (allocator_ != nullptr && data_ != nullptr) allocator_->before_write(data_);
   }
 
   Device device_;

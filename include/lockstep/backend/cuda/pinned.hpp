@@ -56,6 +56,7 @@ class PinnedAllocator final : public Allocator {
     if (is_forked_child() || !mutex_.lock_unless_hung()) return;
     const std::lock_guard lock(mutex_, std::adopt_lock);
     Block& block = *find(start);
+    block.is_exposed = false;
     --block.slab->blocks_in_use;
     free_[block.size].push_back(static_cast<std::byte*>(start));
   }
@@ -76,9 +77,18 @@ class PinnedAllocator final : public Allocator {
     });
   }
 
-  bool owns(const void* address) {
+  void before_expose(void* start) override {
+    before_write(start);
     const std::lock_guard lock(mutex_);
-    return find(address) != nullptr;
+    find(start)->is_exposed = true;
+  }
+
+  /// Whether a GPU may read this memory while the host goes on. It must be in one of these blocks,
+  /// and one whose every write calls `before_write`.
+  bool may_copy_later(const void* address) {
+    const std::lock_guard lock(mutex_);
+    const Block* block = find(address);
+    return block != nullptr && !block->is_exposed;
   }
 
   /// Call this after queueing a copy that uses the block around `address`. It records and returns
@@ -120,6 +130,7 @@ class PinnedAllocator final : public Allocator {
     Slab* slab = nullptr;
     std::size_t size = 0;
     std::vector<EventPtr> copies{};
+    bool is_exposed = false;  ///< The user has a pointer to it.
   };
 
   static constexpr std::size_t smallest = 4096;

@@ -77,9 +77,10 @@ class HostTransfers {
     EventPtr emptied;
   };
 
-  /// Queues a copy on `stream`. Pageable memory is first copied to pinned memory, piece by piece.
+  /// Queues a copy on `stream`. Memory that is pageable, or that the user may write at any time, is
+  /// first copied to pinned memory, piece by piece.
   void send(Stream& stream, void* to, const void* host, std::size_t bytes) {
-    if (bytes > 0 && pinned_.owns(host)) return send_pinned(stream, to, host, bytes);
+    if (bytes > 0 && pinned_.may_copy_later(host)) return send_pinned(stream, to, host, bytes);
     for (std::size_t done = 0; done < bytes; done += piece) {
       const Staging staging(pinned_, std::min(piece, bytes - done));
       std::memcpy(staging.data, static_cast<const std::byte*>(host) + done, staging.bytes);
