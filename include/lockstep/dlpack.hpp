@@ -116,8 +116,13 @@ struct Loan {
   static void end(M* managed) noexcept {
     const auto* loan = static_cast<const Loan*>(managed->manager_ctx);
     const Array& array = loan->array;
+    // The handle `cudaStreamPerThread` would mean this thread's stream, and not the consumer's. The
+    // legacy default stream waits for those of all threads.
+    constexpr std::uintptr_t per_thread = 2;
+    CUstream_st* stream =
+        reinterpret_cast<std::uintptr_t>(loan->stream) == per_thread ? nullptr : loan->stream;
     try {
-      if (array.numel() > 0) array.queue().borrow("to_dlpack", array.data, loan->stream);
+      if (array.numel() > 0) array.queue().borrow("to_dlpack", array.data, stream);
     } catch (const Error&) {
       return;  // The GPU has failed or the program is ending. A leak is safer than a reuse.
     }

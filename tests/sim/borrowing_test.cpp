@@ -9,6 +9,7 @@
 #include "lockstep/tensor/from_blob.hpp"
 #include "sim/gpus.hpp"
 #include "sim/scopes.hpp"
+#include "support/errors.hpp"
 
 #if __has_include(<dlpack/dlpack.h>)
 #include "lockstep/dlpack.hpp"
@@ -83,6 +84,19 @@ TEST_CASE("a DLPack consumer's stream follows the tensor's work, and precedes it
   CHECK(cudaFree(copy) == cudaSuccess);
   CHECK(cudaStreamDestroy(own) == cudaSuccess);
   CHECK(cudaSetDevice(before) == cudaSuccess);
+}
+
+TEST_CASE("to_dlpack refuses a stream on which the loan could not end, and keeps no memory") {
+  synchronize(gpu(1));
+  const std::size_t before = memory_stats(gpu(1)).allocated_bytes;
+  {
+    const auto x = ones({4}, gpu(1));
+    // CUDA fails this call if the stream is another GPU's.
+    const WithFaults faults({.failing_call = "cudaEventRecord"});
+    check_error<DeviceError>([&] { static_cast<void>(to_dlpack(x)); },
+                             {"to_dlpack", "must be one of cuda:1"});
+  }
+  CHECK(memory_stats(gpu(1)).allocated_bytes == before);
 }
 #endif
 

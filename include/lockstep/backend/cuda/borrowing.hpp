@@ -29,17 +29,29 @@ inline cudaStream_t or_legacy(cudaStream_t stream) {
   return stream != nullptr ? stream : cudaStreamLegacy;
 }
 
+/// Records an event on a stream of the user's. CUDA refuses that if the stream is another GPU's.
+inline EventPtr record_on_users_stream(const char* operation, Gpu& gpu, cudaStream_t stream) try {
+  return gpu.compute.record_on(or_legacy(stream));
+} catch (const DeviceError& error) {
+  fail<DeviceError>(operation, ": cannot use the stream; it must be one of ", gpu.device(),
+                    ", which holds the memory, and still exist. ", error.what());
+}
+
 /// Checks `data`, and makes the compute stream wait for the work that is queued on `writer` now.
 inline void borrow(const char* operation, Gpu& gpu, const void* data, cudaStream_t writer) {
   const DeviceGuard guard(gpu.compute.context());
   refuse_unreachable(operation, gpu, data);
-  if (writer != gpu.compute.get()) gpu.compute.wait(gpu.compute.record_on(or_legacy(writer)));
+  if (writer != gpu.compute.get()) {
+    gpu.compute.wait(record_on_users_stream(operation, gpu, writer));
+  }
 }
 
 /// Makes `reader` wait for the work that is queued on the compute stream now.
 inline void lend(Gpu& gpu, cudaStream_t reader) {
   if (reader == gpu.compute.get()) return;
   const DeviceGuard guard(gpu.compute.context());
+  // The end of the loan records an event there too, and could report no error.
+  record_on_users_stream("to_dlpack", gpu, reader);
   const EventPtr written = gpu.compute.record();
   check(cudaStreamWaitEvent(or_legacy(reader), written->event(), 0), "cudaStreamWaitEvent");
 }
