@@ -172,8 +172,10 @@ class ParallelCheck {
     return {};
   }
 
-  /// A function that gives another result each time would pass for noise. A kernel that adds with
-  /// atomics does so too, but only in the last half of its digits.
+  /// Runs the call on one device again, and returns a message if its results or state differ, or
+  /// else nothing. Such a function cannot be checked, since its changes would be measured as
+  /// rounding noise. Changes in the less significant half of the digits are allowed, because a
+  /// kernel that adds with atomics causes those.
   std::string why_unrepeatable() const {
     const TrialOutcome again = run({});
     const std::vector<Match> matches = match(again, false);
@@ -292,7 +294,8 @@ LOCKSTEP_INLINE std::shared_ptr<FirstCalls> first_calls_to_check() {
 /// which calls are checked, and the others hear of a difference as they do of any error.
 LOCKSTEP_INLINE void check_first_calls(FirstCalls& counts, DataParallelImpl& wrapper,
                                        bool is_training, const CheckedCall& call) {
-  // A layer that starts at zero hides what lies behind it from the very first call.
+  // Two calls are checked, because a layer whose weights start at zero gives the layers before it
+  // zero gradients in the first call, which would hide a difference in them.
   constexpr int most_checked = 2;
   constexpr int most_tried = 8;
   FirstCalls::Count& count =

@@ -29,8 +29,8 @@ inline HostValues host_values(const Array& array) {
   return values;
 }
 
-/// Returns the distance that needs no further excuse: one rounding to the type, and that of a sum
-/// over the rows in another order.
+/// Returns the relative difference that is always accepted as rounding. It covers one rounding to
+/// `dtype`, and a sum over the rows in another order.
 inline double plain_rounding(DType dtype, std::int64_t rows) {
   return epsilon_of(dtype) + 8 * std::sqrt(static_cast<double>(rows + 1)) * epsilon_of(wide(dtype));
 }
@@ -75,9 +75,10 @@ struct Distance {
     rms = std::max(rms, other.rms);
   }
 
-  /// `noise` is how far one device's own value moves when its roundings are disturbed. The greatest
-  /// difference shows a fault in a few elements. The mean square shows one in many, even where a
-  /// ReLU near 0 lets single elements jump.
+  /// Whether this distance is more than rounding explains. `noise` is how far one device's own
+  /// value moves under `RoundingNoise`. The greatest difference reveals a large error in a few
+  /// elements. The root mean square reveals a small error in many, even where `noise.greatest` is
+  /// large because the input of a ReLU changed its sign.
   bool exceeds(double rounding, const Distance& noise) const {
     constexpr double margin = 3;
     return greatest > rounding + margin * noise.greatest || rms > rounding + margin * noise.rms;

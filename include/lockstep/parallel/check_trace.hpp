@@ -148,8 +148,10 @@ class TraceComparison {
     }
   }
 
-  /// A value may differ and yet be right, as `arange(n)` is in `arange(n) + batch_offset()`. So a
-  /// difference that ends in operations which agree is passed over, if there is another.
+  /// Returns the first operation whose value differs from one device's, if there is one. A value
+  /// may differ and yet be right, as `arange(n)` is in `arange(n) + batch_offset()`. So a
+  /// difference that later operations cancel is reported only if no other lasts to the end of the
+  /// forward pass.
   std::optional<Departure> first_departure(const std::vector<OperationTrace>& replicas) const {
     const std::vector<std::vector<Var>> values = counterparts(replicas);
     std::vector<bool> is_used(expected_.size());

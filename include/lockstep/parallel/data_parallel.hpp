@@ -39,8 +39,9 @@ struct CheckParallel;
 
 /// Runs a module on several devices, and computes what the module alone computes on one.
 ///
-/// Each call's arguments are the whole batch, and are split; results are gathered. The replicas
-/// persist between calls, each with a thread of its own. One thread at a time may use a wrapper.
+/// Each call's arguments are the whole batch, and are split; results are gathered. The replicas'
+/// modules persist between calls. Each call borrows a worker thread for each replica, though a lone
+/// replica normally runs on the caller's thread. One thread at a time may use a wrapper.
 /// docs/data-parallel.md has the rules.
 template <class M>
 class DataParallel {

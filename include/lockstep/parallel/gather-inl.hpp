@@ -93,7 +93,9 @@ LOCKSTEP_INLINE Var Gather::merge_tensors(const std::string& name, std::vector<V
   return rows;
 }
 
-/// Returns the first replica's tensor, once the hashes have shown that it stands for all.
+/// Returns the first replica's tensor, after comparing the hashes of the replicas' host values. A
+/// difference throws for a constant, or for a replica's rows that were sliced out of a shared
+/// tensor. For any other replicated tensor it only warns.
 LOCKSTEP_INLINE Var Gather::merge_shared(const std::string& name,
                                          const std::vector<Var>& shards) const {
   const Sharding first = shards.front().sharding();

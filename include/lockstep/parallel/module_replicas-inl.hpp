@@ -119,7 +119,8 @@ LOCKSTEP_INLINE void ModuleReplicas::adopt(const Inventory& first) {
   for (const Var& state : states) {
     for (const Var& copy : copies_of(state)) copy->sharding.is_captured = false;
   }
-  // Frozen parameters get buckets of their own, so that they do not scatter the others over many.
+  // Frozen parameters get buckets of their own. Otherwise their unused slots would spread the
+  // trained parameters' gradients over more buckets, and so over more all-reduces.
   for (const bool is_trained : {true, false}) {
     std::vector<ReplicatedTensor*> alike = fresh_parameters;
     std::erase_if(alike, [&](const ReplicatedTensor* parameter) {

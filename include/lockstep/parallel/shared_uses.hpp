@@ -58,8 +58,9 @@ inline void report(const SharedUse& use) {
             "difference is meant");
 }
 
-/// A position within a shard stands for no fixed sample, so only code that visits all of them does
-/// the same on any split.
+/// Warns if the replica has sliced out some of its samples by position, but not all. Which sample
+/// is at a position depends on the split, so only code that visits every position does the same on
+/// any split.
 inline void check_sliced_samples(const Replica& replica) {
   if (std::ranges::count(replica.sliced_samples, false) == 0) return;
   warn_once(

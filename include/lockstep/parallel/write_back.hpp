@@ -43,8 +43,10 @@ class WriteBack {
     }
     for (const auto& [source, copy] : copies_) {
       if (!copy.is_written()) continue;
-      // A replica whose shard is a view may have written to it and then saved it for backward. A
-      // further version would make that saved value look changed.
+      // `begin_write` raises the storage's version, so it is left out if the call has raised that
+      // already. A replica whose shard is a view of the argument may have written to it and then
+      // saved it for backward, which would take a newer version to mean that the saved value had
+      // changed.
       if (!source.is_written()) source.array.storage->begin_write();
       copy_array(source.array, copy.array);
       note_dependent_write(*source.array.storage);

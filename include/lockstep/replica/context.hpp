@@ -31,7 +31,9 @@ struct ActiveRanks {
   DeviceMesh* mesh = nullptr;
   std::vector<int> ranks{};  ///< Local ranks, ascending. A replica with no samples is left out.
   Seconds timeout = default_timeout;
-  /// Whether these shapes have been trained on before, so that kernels, plans and memory are ready.
+  /// False the first time that a wrapper trains on arguments of these shapes. Backward may then
+  /// still have to load kernels and allocate memory, so it does not overlap its all-reduces with
+  /// computation.
   bool is_warmed_up = true;
   AbortNumber last_abort = latest_abort();  ///< A later abort voids what these replicas computed.
 };
@@ -66,8 +68,10 @@ struct DeferredWrite {
 
 /// What an operation has taken for granted of a tensor that was made from host values.
 enum class Expectation : std::uint8_t {
-  equal,   ///< It is the same on all replicas.
-  state,   ///< The same, and it was written to a parameter or buffer.
+  equal,  ///< It is the same on all replicas.
+  /// It must be the same on all replicas, so a difference throws and does not only warn. It was
+  /// written to a parameter or buffer, or it is a constant that the call returned.
+  state,
   own,     ///< It is this replica's own term of a sum.
   number,  ///< It is a plain number that was written to a replicated tensor, and the same on all.
 };

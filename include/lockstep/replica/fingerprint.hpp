@@ -41,10 +41,14 @@ enum class RendezvousKind : std::uint8_t {
   file_begin,
   file_accepted,
   file_end,
-  failed,           ///< The process threw, and sends its message in place of what was expected.
-  leaving,          ///< The process is destroying its group.
-  gradient_read,    ///< A request for whole gradients, which the other processes serve.
-  gradient_shards,  ///< The same, unless all processes come with it.
+  failed,   ///< The process threw, and sends its message in place of what was expected.
+  leaving,  ///< The process is destroying its group.
+  /// A process reads a gradient in a scattered bucket. The others take part in its all-gather from
+  /// whatever rendezvous they have reached.
+  gradient_read,
+  /// A process uses gradients in scattered buckets. If all processes come with the same message,
+  /// each keeps to its own block. Otherwise the buckets are all-gathered, as for `gradient_read`.
+  gradient_shards,
 };
 
 /// Returns what an error calls a rendezvous that has no detail.

@@ -18,8 +18,10 @@ inline std::string message_header(const CollectiveFingerprint& fingerprint) {
 
 enum class Requests : std::uint8_t { none, served, lost };
 
-/// Serves the requests among one round's messages. Reads go first, since a process that has made
-/// one may then join the others in a use of the shards.
+/// Takes part in the all-gathers of scattered buckets that any process has requested in this
+/// exchange of messages. A `gradient_read` goes first, because its sender may next send the same
+/// `gradient_shards` as the others, which then needs no all-gather. Returns `lost` if a process has
+/// already freed its block.
 inline Requests serve_requests(ProcessGroupImpl& group, const std::vector<std::string>& messages,
                                Seconds timeout) {
   const auto payloads_of = [&](RendezvousKind kind) {

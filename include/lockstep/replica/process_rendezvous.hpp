@@ -35,8 +35,10 @@ class LOCKSTEP_VISIBLE GroupError : public Error {
   using Error::Error;
 };
 
-/// Returns every process's payload in rank order, or throws `GroupError` on all of them. A process
-/// that has come with a request gets nothing if some request was served. The others then wait on.
+/// Returns every process's payload in rank order, or throws `GroupError` on all of them. If some
+/// process requests gradients (`gradient_read` or `gradient_shards`) and buckets are all-gathered
+/// for it, every process that made such a request gets an empty vector, and the others send their
+/// message again.
 std::vector<std::string> exchange_payloads(ProcessGroupImpl& group,
                                            const CollectiveFingerprint& fingerprint,
                                            std::span<const char> payload, Seconds timeout);

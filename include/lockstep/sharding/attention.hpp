@@ -34,8 +34,9 @@ inline Sharding attention_sharding(const char* operation, const Shape& shape, Te
     const std::int64_t heads = shape[shape.dims() - 3];
     const bool is_same_for_all = x.shape()[dim] == 1 || is_repeated_along(x, dim);
     if (has_rows_in_heads(x) ? x.shape()[dim] == heads : is_same_for_all) continue;
-    // Batch and heads are one dimension. Each group then stays on one replica only if every sample
-    // has its own key heads.
+    // The rows lie along the heads, as when the batch and the heads were flattened together. A key
+    // head and the query heads that share it are then on one replica only if every sample has
+    // equally many key heads of its own, and equally many query heads.
     if (!has_rows_in_heads(query) || !has_rows_in_heads(x) || !query.sharding().is_regular ||
         !x.sharding().is_regular) {
       return Sharding{.dim = shape.dims() - 3}.mixed_by(

@@ -25,8 +25,10 @@ inline bool has_subscript(const std::string& subscripts, char subscript) {
   return subscripts.find(subscript) != std::string::npos;
 }
 
-/// The rule for operands without rows. As in `matmul`, one that was not expanded shows that the
-/// size of a subscript is fixed.
+/// The rule for operands without rows. A sum over a subscript may depend on the split if every
+/// operand that has it is `is_expanded`, since its size may then be this replica's number of rows.
+/// As in `matmul`, any other operand with that subscript shows that the size is the same on any
+/// split.
 inline Sharding einsum_sharding_without_rows(const Equation& equation, TensorSpecs operands) {
   Sharding sharding = sharding_without_rows("einsum", Linearity::product, operands);
   std::string unsummed = equation.output;

@@ -76,7 +76,8 @@ inline bool is_own_range(std::int64_t size, std::int64_t start, std::int64_t len
 }
 
 /// The rule for taking `length` indices from `start` along `dim`. A slice of the rows depends on
-/// the split, unless it is whole stretches, or the rows were made from samples and it is one again.
+/// the split, with two exceptions. A slice of whole stretches is still a shard. If the rows were
+/// put together from samples, a slice that may be one sample's rows counts as that sample.
 inline Sharding sliced_sharding(const char* operation, TensorSpec x, int dim, std::int64_t start,
                                 std::int64_t length) {
   Sharding sharding = kept_sharding(x);
@@ -84,7 +85,8 @@ inline Sharding sliced_sharding(const char* operation, TensorSpec x, int dim, st
   if (sharding.is_shared() && tracks_sharding()) {
     add_host_value(sharding, operation, static_cast<double>(start));
     add_host_value(sharding, operation, static_cast<double>(length));
-    // A loop may pick a slice for each sample, so a total of such is not the whole batch's.
+    // A loop may take a different slice for each of this replica's samples. The sum of those slices
+    // is this replica's term, and must not be taken for a value of the whole batch.
     sharding.is_whole_batch = false;
     if (is_own_range(size, start, length)) {
       sharding.cure = "take this replica's rows of a whole-batch tensor with own_rows(t, dim)";

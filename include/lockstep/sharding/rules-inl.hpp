@@ -15,7 +15,8 @@ LOCKSTEP_INLINE void check_beside_rows(const char* operation, TensorSpec operand
   refuse_beside_rows(operation, operand);
   const Sharding& sharding = operand.sharding();
   expect_equal(operation, sharding);
-  // A mask or a table of positions often has the batch's size by chance, so constants are spared.
+  // A constant such as a mask or a table of positions often has a dimension of the local batch's
+  // size by chance, so only a replicated tensor gets this warning.
   if (sharding.kind == Sharding::replicate) warn_if_expanded(operation, sharding);
 }
 
@@ -66,14 +67,16 @@ LOCKSTEP_INLINE Sharding elementwise_sharding(const char* operation, Linearity l
       first = &own;
       dim = own_dim;
     }
-    // Rows that `along` marked are irregular, and take the other operands' order.
+    // The numbers of stretches are compared only between operands that are `is_regular`. Rows that
+    // `along` marked are not, and are taken to be in the same order as the other operands' rows.
     if (own_dim != dim || (is_regular && own.is_regular && own.stretches != stretches)) {
       return (first->is_inferred ? own : *first)
           .mixed_by(operation,
                     "give both operands their rows along the same dimension and in the same "
                     "order, or compare all pairs of rows by applying all_gather to one");
     }
-    // Sharded operands have equal local sizes, so one known offset in the batch serves for all.
+    // Sharded operands have equally many rows. So if one of them has equally many for every sample,
+    // the result does too.
     is_regular = is_regular || own.is_regular;
     if (own.is_regular) stretches = own.stretches;
     is_inferred = is_inferred && own.is_inferred;

@@ -7,8 +7,10 @@
 // This folder holds the rules that keep N devices equal to one. It never communicates.
 //
 // Inside a replica every tensor has a `Sharding`. Before an operation computes, it passes its
-// operands' `TensorSpec`s to a rule, which returns the result's sharding, or throws if the result
-// would depend on how the batch is split. Where a right program could look the same, it warns.
+// operands' `TensorSpec`s to a rule, which returns the result's sharding. A result that depends on
+// how the batch is split is usually marked as mixed, and the error comes when it is combined with
+// rows, given to a collective or returned. Where a correct program could look the same, it only
+// warns.
 //
 // rules.hpp covers the common kinds of operation. reduction.hpp, reshape.hpp, matmul.hpp and
 // joining.hpp cover those that can move or remove the sharded dimension, whose indices are called
@@ -47,12 +49,14 @@ struct Sharding {
   /// more about those than the rules do, so a collective on a mixed result only warns.
   bool is_inferred = false;
 
-  /// Whether a shared tensor was given the shard's size, as by `expand` or `ones`. That dimension
-  /// may stand for the rows, or have their number by chance.
+  /// Whether a shared tensor was made, as by `expand` or `ones`, with a dimension as long as this
+  /// replica's number of samples or rows. That dimension may be meant as the rows, in which case
+  /// the tensor depends on the split, or it may have that size by chance.
   bool is_expanded = false;
   /// Whether all elements are zero, so that adding the tensor on every replica does no harm.
   bool is_zero = false;
-  /// Whether a replicated tensor comes from a collective over rows. It cannot be one sample's term.
+  /// Whether a shared tensor was made from a sum or an all-gather over the replicas, or from a mean
+  /// over rows. It then describes the whole batch, and is not taken for one sample's term of a sum.
   bool is_whole_batch = false;
   /// Whether a replicated tensor comes from a mean over tensors that are not known to hold rows.
   bool is_mean_of_local = false;
@@ -65,8 +69,9 @@ struct Sharding {
   /// The rows are this many equal stretches, as `cat` along them makes. One device's tensor has the
   /// first stretch of all replicas, then the second, and so on.
   int stretches = 1;
-  /// A sample's position in the local batch. It is negative if that is not known, and then lower
-  /// for a slice that starts later in the joined samples.
+  /// A sample's position in the local batch, or -1 if nothing is known of it. A slice of joined
+  /// samples that may differ in length has `-2 - start`, where `start` is its first row. That
+  /// identifies no sample, but lets a later join check that the slices are in order.
   int position = -1;
   /// A hash of the host values that a shared tensor was made from. It is 0 for the module's state.
   std::uint64_t hash = 0;

@@ -119,9 +119,10 @@ class RowlessOperands {
     return result;
   }
 
-  /// A total that starts as zeros and gains a value of the whole batch is replicated. A parameter's
-  /// value leaves it a constant, since a loop may add that once for each sample. Zeros that
-  /// could have been broadcast to the rows do not count.
+  /// Whether this adds a replicated value of the whole batch to zeros or to a running sum, which
+  /// makes the result replicated. Adding a parameter's value leaves it a constant, since a loop may
+  /// add that once for each sample. Unless the zeros are a single number, they must have the other
+  /// operand's shape, with no size of 1, which could stand for the rows of a shard with one sample.
   bool is_total_plus_whole_batch() const {
     if (!is_sum() || operands_.size() != 2 || !(lead().is_zero || lead().is_total)) return false;
     const TensorSpec other = operands_[1 - lead_];
@@ -142,8 +143,10 @@ class RowlessOperands {
     });
   }
 
-  /// Whether a sum adds something shared to the lead. Before the lead is known to be a total, only
-  /// a tensor of its shape counts, since that could be the start of one.
+  /// Whether this is a sum that adds a shared, nonzero operand to a lead of another kind. A later
+  /// sum over the replicas would count that operand once for each. Unless `is_total` says that the
+  /// lead is already a running or partial sum, only a tensor of the lead's shape counts, since it
+  /// may be the first value of a running sum.
   bool adds_shared_term(bool is_total) const {
     return is_sum() && std::ranges::any_of(operands_, [&](TensorSpec operand) {
              const Sharding& s = of(operand);

@@ -79,7 +79,8 @@ inline Sharding sharding_after(const LoggedWrite& write, std::int64_t samples, T
   const bool is_empty_shard = written.kind == Sharding::shard && write.view.numel() == 0;
   if (own.kind == Sharding::local || !(is_empty_shard || may_overlap(alias, write.view)))
     return own;
-  // Samples that lie in one block do not overlap, though their strides may not show that.
+  // Different samples in one storage do not overlap, though `may_overlap` cannot always tell that
+  // from their strides. So a sample keeps its sharding after a write to another sample, or to rows.
   const bool is_other_sample = written.kind == Sharding::sample && written.position != own.position;
   if (own.kind == Sharding::sample && (is_other_sample || written.kind == Sharding::shard))
     return own;

@@ -28,8 +28,9 @@ struct AttentionPlan {
 
   /// Returns a plan for the best engine that has one. Otherwise `refusal` says why there is none.
   ///
-  /// Each try compiles a kernel, for a second or so, while the GPU is locked and the thread counts
-  /// as inside CUDA. So only a few are made, which stays far below the watchdog's limit.
+  /// Trying an engine compiles a kernel, which takes about a second. Meanwhile the thread holds
+  /// `Gpu::mutex`, and the watchdog counts the time as that of one CUDA call. So only a few engines
+  /// are tried, and the watchdog does not take the delay for a hang.
   static std::optional<AttentionPlan> build(cudnnHandle_t handle, const AttentionProblem& problem,
                                             std::string& refusal) {
     constexpr std::size_t most_tries = 3;

@@ -47,7 +47,8 @@ struct AttentionProblem {
       return {sizes, {sizes[1] * sizes[2] * sizes[3], sizes[2] * sizes[3], sizes[3], 1}};
     }
 
-    /// Returns the layout of a matrix for each head, which is that of a copy if it needs padding.
+    /// Returns the layout in which cuDNN gets a view [batch, heads, length, size]. If the length
+    /// needs padding, that is the row-major layout of a padded copy.
     static Layout of(const View& view) {
       const Sizes sizes{view.shape[0], view.shape[1], padded_length(view.shape[2]), view.shape[3]};
       if (sizes[2] != view.shape[2]) return row_major(sizes);
@@ -111,7 +112,9 @@ struct AttentionProblem {
   DType bias_type = dtype;
   bool is_causal;
   bool has_dropout;
-  bool has_mask;  ///< A plan that was checked only with padding has not been tried on a mask.
+  /// The graph does not depend on this. It is in the key so that a plan whose bias was checked only
+  /// on padded keys is not used for a mask unchecked.
+  bool has_mask;
 };
 
 /// Returns whether each row is dense and aligned to 16 bytes, and none repeats. cuDNN does not
@@ -143,7 +146,8 @@ inline bool suits_cudnn(const AttentionInputs& in, AttentionPass pass, int major
   if (in.dropout && (major >= 10 || in.dropout->shift <= 0)) return false;
   const bool stores_scores = pass == AttentionPass::repeatable_backward;
   if (stores_scores && (major == 10 || major == 11)) return false;
-  // What has an element for each score takes two bytes for it, and is kept within 2 GiB.
+  // The dropout mask, the workspace of the repeatable backward and a full mask each have an element
+  // for every score. Each is limited to 2^30 elements, which is 2 GiB in a 16-bit type.
   const Index rows = in.heads() * padded_length(in.queries());
   const bool has_many_scores = rows > (Index{1} << 30) / padded_length(in.keys());
   const bool masks_each_score = in.mask && in.mask->numel() > Index{1} << 30;

@@ -73,7 +73,8 @@ class AttentionTrial {
     return view;
   }
 
-  /// Hides the first keys, as padding on the left does, and one query if queries have own rows.
+  /// Returns a random mask that is broadcast as `mask` is. It hides the first keys, as padding on
+  /// the left does. If it has a row for each query, it also hides all keys from one query.
   View mask_like(View mask) {
     for (int d = 0; d < 4; ++d) mask.shape[d] = mask.strides[d] != 0 ? mask.shape[d] : 1;
     mask.strides = row_major_strides(mask.shape);

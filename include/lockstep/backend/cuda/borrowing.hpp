@@ -50,7 +50,8 @@ inline void borrow(const char* operation, Gpu& gpu, const void* data, cudaStream
 inline void lend(Gpu& gpu, cudaStream_t reader) {
   if (reader == gpu.compute.get()) return;
   const DeviceGuard guard(gpu.compute.context());
-  // The end of the loan records an event there too, and could report no error.
+  // This event is recorded only to check that `reader` is a stream of this GPU. The DLPack deleter
+  // will record one on it too, but cannot report an error.
   record_on_users_stream("to_dlpack", gpu, reader);
   const EventPtr written = gpu.compute.record();
   check(cudaStreamWaitEvent(or_legacy(reader), written->event(), 0), "cudaStreamWaitEvent");

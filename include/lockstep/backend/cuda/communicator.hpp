@@ -145,8 +145,8 @@ class NcclCommunicator final : public Communicator {
 
   /// Queues one collective on all of this process's GPUs, by `call(output, input, rank, stream,
   /// gpu)` for each, where `gpu` counts them from 0. It holds the GPUs' locks throughout, so no
-  /// other thread queues work between the ranks' launches. An error from the launches on aborts the
-  /// communicator.
+  /// other thread queues work between the ranks' launches. An error during or after the launches
+  /// aborts the communicator.
   template <class Call>
   void issue(const char* name, std::span<const View> outputs, std::span<const View> inputs,
              Overlap overlap, Seconds timeout, const Call& call) {

@@ -46,7 +46,8 @@ class OperationNames {
 
 /// The operation number of a fault in a loss's labels, which has a message of its own.
 inline constexpr int label_operation = -1;
-/// That of a value which is no probability. The mailbox holds its bits, as those of a double.
+/// The operation number of a fault in which a probability lies outside [0, 1]. `Mailbox::value`
+/// then holds the bits of that probability as a double.
 inline constexpr int probability_operation = -2;
 
 inline FaultSink label_faults(const Gpu& gpu) {
@@ -58,8 +59,7 @@ inline FaultSink index_faults(const Gpu& gpu, const char* operation) {
 }
 
 /// Returns the GPU's fault, if it has one, and clears it. The device's flag is cleared in stream
-/// order, so kernels that are already queued still see it, and an optimizer step among them is
-/// skipped.
+/// order, so a `read_fault` that is already queued still sees the fault and sets its skip flag.
 inline std::optional<Mailbox> take_fault(Gpu& gpu) {
   Mailbox& mailbox = *gpu.mailbox();
   const std::atomic_ref<int> has_fault(mailbox.has_fault);

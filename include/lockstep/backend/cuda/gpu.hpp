@@ -53,7 +53,7 @@ struct Gpu {
   Signals* signals() const { return static_cast<Signals*>(signal_memory.get()); }
   Mailbox* mailbox() const { return static_cast<Mailbox*>(mailbox_memory.get()); }
   /// Returns this GPU and those that have sent it data. A fault or an abort on any of them may have
-  /// spoiled the work that is queued here.
+  /// left wrong data for the work that is queued here.
   GpuSet sources() const { return bit() | senders_.load(); }
 
   /// Call this after queueing a copy or a collective that brings data from `senders` to this GPU.
@@ -74,9 +74,9 @@ struct Gpu {
   const int index;
   CUctx_st* const context;
   int multiprocessors = 0;
-  Stream compute;        ///< Runs all operations, and all copies but the large uploads.
+  Stream compute;        ///< Runs all operations, and every copy that `uploads` does not.
   Stream communication;  ///< Runs collectives, so that they can overlap with backward.
-  Stream uploads;        ///< Runs large uploads, so that they overlap with kernels.
+  Stream uploads;        ///< Overlaps uploads with kernels; see `HostTransfers::upload`.
   DeviceMemory signal_memory;
   PinnedMemory mailbox_memory;
 

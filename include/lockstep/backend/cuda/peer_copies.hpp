@@ -49,7 +49,7 @@ class OutgoingCopies {
     }
     target.note_senders(source_.sources());
     // The target now lists the source as a sender, so any later abort reaches it too. An earlier
-    // one did not, and may have spoiled the data, so it is thrown here.
+    // one did not, and the copied data may be void, so that abort is thrown here.
     if (source_.last_abort.load() == source_.last_reported_abort.load()) return;
     join();
     throw_unreported_abort(source_);

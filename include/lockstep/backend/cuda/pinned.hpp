@@ -83,8 +83,9 @@ class PinnedAllocator final : public Allocator {
     find(start)->is_exposed = true;
   }
 
-  /// Whether a GPU may read this memory while the host goes on. It must be in one of these blocks,
-  /// and one whose every write calls `before_write`.
+  /// Returns whether a GPU may copy from this address asynchronously. The address must lie in one
+  /// of this allocator's blocks, and the user must have no pointer to that block, because a write
+  /// through such a pointer would not wait for the copy in `before_write`.
   bool may_copy_later(const void* address) {
     const std::lock_guard lock(mutex_);
     const Block* block = find(address);

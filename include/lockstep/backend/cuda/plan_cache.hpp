@@ -52,7 +52,8 @@ class PlanCache {
 
   /// Stores a plan, in place of any with the same key. Pointers from `find` may become invalid.
   Plan& add(const Launcher& launcher, const Key& key, Plan plan) {
-    // The new plan has been queued already, so it is stored before anything else can throw.
+    // Queued work may already use the new plan, so it is stored before anything can throw and
+    // destroy it.
     plans_.emplace_front(key, std::move(plan));
     const bool replaces = !places_.insert_or_assign(key, plans_.begin()).second;
     const std::size_t most = most_plans();

@@ -14,7 +14,7 @@ inline constexpr int max_tickets = 1024;
 /// Lives in device memory, and is zero at the start.
 struct Signals {
   /// Set by the first thread that finds a fault, and cleared when the host takes the fault to throw
-  /// it. Optimizer steps are skipped while it is set.
+  /// it. The optimizer's kernel does not read it: `ReadFaultBody` copies it to a skip flag.
   int has_fault;
   /// Whether an unreported abort had reached this GPU when a kernel last looked in the mailbox.
   /// Optimizer steps are skipped while it is set.

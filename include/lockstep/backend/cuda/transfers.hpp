@@ -25,11 +25,12 @@ class HostTransfers {
 
   /// Queues a copy to the device, in order with the compute stream's work.
   ///
-  /// Queued kernels may still be using `to`, so a copy straight into it cannot overlap with them. A
-  /// large upload therefore goes to a device buffer on the upload stream, while they run. The
-  /// compute stream then waits for it and copies it to `to`, which is some fifty times faster than
-  /// the upload. Two buffers take turns, so that one can be filled while the other waits to be
-  /// emptied.
+  /// Queued kernels may still be using `to`, so a copy straight into it cannot overlap with them.
+  /// An upload of 256 KiB to 256 MiB therefore goes to a device buffer on the upload stream, while
+  /// they run. The compute stream then waits for it and copies it to `to`, which is some fifty
+  /// times faster than the upload. Two buffers take turns, so that one can be filled while the
+  /// other waits to be emptied. Other sizes, and uploads for whose buffers there is no room, go
+  /// straight to `to` on the compute stream.
   void upload(void* to, const void* host, std::size_t bytes) {
     refuse_forked_child();
     if (bytes < least_overlapped || bytes > most_overlapped) {

@@ -9,8 +9,8 @@
 // The kernels that run before and after cuDNN's attention. Their views have four dimensions.
 namespace lockstep::detail::cuda {
 
-/// A log-sum-exp so great that backward gives each key of the row a weight of zero. cuDNN can still
-/// change its base without an overflow.
+/// A log-sum-exp so large that backward gives each key of the row a weight of zero. It is far
+/// enough below the largest float that cuDNN can multiply it by log2(e) without an overflow.
 inline constexpr float weightless_row = 1e30F;
 
 /// Finds the rows of a strided array, which may be broadcast.
@@ -118,7 +118,8 @@ struct HiddenRowsBody {
   }
 };
 
-/// Sets `has_huge_row`, unless that is null, if another row's log-sum-exp is huge or not finite.
+/// Zeroes the output of each query that sees no key. It also sets `has_huge_row`, unless that is
+/// null, if a query that does see a key has a log-sum-exp that is NaN or above 4096 in magnitude.
 inline void clear_hidden_rows(const Launcher& launcher, const View& out, const View& statistics,
                               const View& first_seen, const AttentionInputs& in,
                               int* has_huge_row) {

@@ -13,8 +13,7 @@ namespace lockstep::detail::cuda {
 /// always read neighbouring packs.
 ///
 /// - In channels-last memory, an item of the `Tiling` is a pack of one sample's channels, and a
-/// term
-///   is a position.
+///   term is a position.
 /// - In row-major memory, an item is one channel of one sample, and a term is a pack of positions.
 template <class T>
 struct ChannelStrips {

@@ -7,12 +7,15 @@
 #include "lockstep/backend/cuda/kernels/tiling.hpp"
 #include "lockstep/backend/math/update.hpp"
 
-// The two multi-tensor kernels that clip and unscale gradients. Each is one launch, however long
-// its list is. A block takes whole chunks, so its threads agree on the array and the element type.
+// Two multi-tensor kernels. One sums the squares of gradients, and the other multiplies gradients
+// by a factor, to clip or unscale them. Each is one launch, however long its list is. The arrays
+// are cut into chunks, and a block takes whole chunks, so its threads agree on the array and the
+// element type.
 namespace lockstep::detail::cuda {
 
-/// The grid is several waves on any GPU. Its size does not depend on the GPU, so neither does the
-/// order of a sum, and processes on different models get the same norm.
+/// A launch has one block for each chunk, up to this limit, which fills any GPU several times over.
+/// The limit does not depend on the GPU, so neither does the order of a sum, and processes on
+/// different models of GPU get the same norm.
 inline constexpr Index max_list_blocks = 4096;
 
 /// Calls `visit(address, count, access, pack)` for this thread's packs of one chunk, with zeros in

@@ -141,7 +141,8 @@ struct CrossEntropyBackwardBody {
     });
   }
 
-  /// Without smoothing, all but one pack of a row take neither branch.
+  /// Returns the smoothed probability of each class in this pack, times the class's weight. Without
+  /// label smoothing, it is zero in every pack but the one that holds the label.
   __device__ Pack<W, lanes> weighted_targets(const PackInLine& place, Index label, W hit) const {
     Pack<W, lanes> values = repeated<lanes>(W(0));
     if (targets.spread != 0) {

@@ -7,7 +7,8 @@
 
 namespace lockstep::detail::cuda {
 
-/// A grid of [N, points, axes], from which a thread finds the taps of one point at a time.
+/// A sampling grid [N, points, axes]. A point's *taps* are the pixels from which its value is
+/// interpolated. A thread finds the offsets and weights of one point's taps at a time.
 template <class T>
 struct GridPoints {
   struct Point {

@@ -21,7 +21,9 @@ struct GroupTeams {
   LOCKSTEP_HOST_DEVICE Index count() const { return layout.samples * layout.groups; }
 };
 
-/// Sums the values and their squares, relative to the guess for their group.
+/// Sums the values and their squares over each channel of each sample. To avoid cancellation, it
+/// first subtracts an estimate of the group's mean, which is the `origin` from
+/// `NormFormula::guess`.
 template <class T>
 struct GroupNormSumsBody {
   static constexpr int lanes = lanes_of<T>;
@@ -36,7 +38,7 @@ struct GroupNormSumsBody {
 
   __device__ void operator()() const {
     const auto strip = strips.strip(tiling);
-    W origins[lanes];  // A guess has no prescale.
+    W origins[lanes];  // `guess` gives a `prescale` of 1, so only the origins are needed.
     strips.per_group(origins, strip, [&](Index group) {
       return formula.guess(x + strips.layout.start_of(strip.sample, group)).origin;
     });
@@ -81,7 +83,8 @@ struct GroupNormStatisticsBody {
     for (Index c = team.rank(); c < layout.width; c += team.size()) {
       sums += channel_sums[number * layout.width + c];
     }
-    // A team that has settled keeps its sums while its neighbours improve their guesses.
+    // Teams that synchronize with each other must leave this loop together. So a team whose
+    // statistics are already accurate keeps its sums, while the others sum their groups again.
     LOCKSTEP_NO_UNROLL
     for (int pass = 0;; ++pass) {
       const bool is_settled = formula.settle(own, team.sum(sums), pass);

@@ -11,8 +11,9 @@
 // backward reads the input and the gradient once.
 namespace lockstep::detail::cuda {
 
-/// Deals the packs of a row to a team, so that neighbouring threads read neighbouring packs. The
-/// team depends only on the width, so a row's bits do not depend on the other rows or on the GPU.
+/// Divides the packs of a row among the threads of a `ThreadTeam`, so that neighbouring threads
+/// read neighbouring packs. The team's size depends only on the width, so a row's result is the
+/// same, bit for bit, whatever the other rows and the GPU.
 template <class T>
 struct TeamRows {
   static constexpr int lanes = lanes_of<T>;
@@ -89,7 +90,9 @@ struct RowNormBody {
     math::GroupStatistics<W> own;
     if (has_row) own = formula.guess(x + row * rows.width);
 
-    // A team that has settled repeats the same pass while its neighbours improve their guesses.
+    // If the estimate of the mean was too poor for an accurate variance, `settle` improves it and
+    // the row is summed again. Teams that synchronize with each other must leave this loop
+    // together, so those that have finished repeat their last pass.
     LOCKSTEP_NO_UNROLL
     for (int pass = 0;; ++pass) {
       math::SumAndDot<W> sums;

@@ -25,7 +25,8 @@ struct ScanBody {
   Index length;  ///< Of a chunk.
   Divisor chunks;
   Divisor inner;
-  Index count;  ///< The next three arrays are [outer, chunks, inner], in the order of the scan.
+  Index count;  ///< The number of chunks in all lines together.
+  /// These three arrays are [outer, chunks, inner], with the chunks in the order of the scan.
   Total* chunk_factors = nullptr;
   Total* chunk_terms = nullptr;
   const Total* after_chunks = nullptr;
