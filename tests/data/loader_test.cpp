@@ -131,6 +131,18 @@ TEST_CASE("loading another position in a loop's body ends the loop, and the next
   CHECK(loader.position() == data::Position{1, 0});
 }
 
+TEST_CASE("seek in a loop's body changes what is saved there, and the loop goes on") {
+  data::Loader loader(Numbers{3});
+  Indices seen;
+  for (const auto& batch : loader) {
+    seen.push_back(batch.item());
+    loader.seek({0, 0});
+    CHECK(loader.state_dict().get<int>("samples") == 0);
+  }
+  CHECK(seen == up_to(3));
+  CHECK(loader.epoch() == 1);
+}
+
 TEST_CASE("a sample's random numbers depend on the seed, the epoch and its index alone") {
   const Numbers noisy{12, with_noise};
   manual_seed(3);

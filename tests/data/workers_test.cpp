@@ -92,4 +92,24 @@ TEST_CASE("after a timeout, a loop may wait again and loses no batch") {
   CHECK(++loop == loader.end());
 }
 
+TEST_CASE("a second timeout for one batch ends the epoch") {
+  std::promise<void> release;
+  std::promise<void> gone;
+  {
+    const std::shared_ptr<void> on_destruction(nullptr, [&](void*) { gone.set_value(); });
+    const auto read = [on_destruction,
+                       released = release.get_future().share()](std::int64_t index) {
+      if (index == 1) released.wait();
+      return index;
+    };
+    data::Loader loader(Numbers{9, read}, {.workers = 1, .timeout = Seconds(0.5)});
+    auto loop = loader.begin();
+    for (int wait = 0; wait < 2; ++wait) check_error([&] { ++loop; }, {"within 0.5 s"});
+    CHECK(loop == loader.end());
+    CHECK(loader.position() == data::Position{1, 0});
+  }
+  release.set_value();
+  CHECK(gone.get_future().wait_for(Seconds(60)) == std::future_status::ready);
+}
+
 }  // namespace lockstep::test::loader_workers

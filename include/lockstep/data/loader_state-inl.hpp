@@ -90,6 +90,7 @@ LOCKSTEP_INLINE void LoaderState::load_state_dict(const State& state) {
   }
   if (!is_valid(saved)) fail<CheckpointError>("Loader: the saved position ", refusal(saved));
   seek(saved);
+  ++loads_;
   options_.seed = seed;
   always_listed_ =
       shuffled && samples > SampleOrder::most_listed && !state.contains("computed_order");
@@ -114,18 +115,24 @@ LOCKSTEP_INLINE std::shared_ptr<const EpochPlan> LoaderState::plan_epoch() {
 
 LOCKSTEP_INLINE LoaderState::Epoch::Epoch(LoaderState& loader,
                                           std::shared_ptr<const EpochPlan> plan, MakeBatch make)
-    : loader_(loader), plan_(std::move(plan)), position_(loader.position_), seeks_(loader.seeks_) {
+    : loader_(loader), plan_(std::move(plan)), position_(loader.position_), loads_(loader.loads_) {
   loader.loop_ = token_;
   prefetcher_ = std::make_unique<Prefetcher>(std::move(make), plan_->batches(), plan_->options());
 }
 
 LOCKSTEP_INLINE LoaderState::Epoch::~Epoch() = default;
 
+LOCKSTEP_INLINE void LoaderState::Epoch::end_epoch() {
+  prefetcher_.reset();
+  loader_.position_ = plan_->next_epoch();
+  loader_.has_begun_ = false;
+}
+
 LOCKSTEP_INLINE void LoaderState::Epoch::advance() {
   batch_.reset();
   if (has_ended()) return;
-  if (std::exchange(seeks_, loader_.seeks_) != loader_.seeks_ && loader_.position_ != position_) {
-    // The body has loaded a checkpoint or called `seek`, which going on would undo.
+  if (std::exchange(loads_, loader_.loads_) != loader_.loads_ && loader_.position_ != position_) {
+    // The body has loaded a checkpoint, which going on would undo.
     prefetcher_.reset();
     return;
   }
@@ -137,13 +144,14 @@ LOCKSTEP_INLINE void LoaderState::Epoch::advance() {
     loader_.loop_ = token_;
   }
   const std::int64_t number = prefetcher_->taken();
-  if (number == plan_->batches()) {
-    prefetcher_.reset();
-    loader_.position_ = plan_->next_epoch();
-    loader_.has_begun_ = false;
-    return;
+  if (number == plan_->batches()) return end_epoch();
+  try {
+    batch_ = prefetcher_->next();
+  } catch (...) {
+    // A batch gets two waits, so that a loop that catches errors ends even if a worker is stuck.
+    if (prefetcher_->taken() == number && std::exchange(overdue_, number) == number) end_epoch();
+    throw;
   }
-  batch_ = prefetcher_->next();
   position_ = plan_->position_after(number);
   loader_.position_ = position_;
   loader_.has_begun_ = true;

@@ -35,13 +35,11 @@ class LoaderState {
     return count_batches(epoch_size() - next_position().samples, options_);
   }
 
-  /// Makes the next loop start at `position`. A loop that is under way elsewhere ends at its next
-  /// step.
+  /// Makes the next loop start at `position`. Call it between loops.
   void seek(data::Position position) {
     if (!is_valid(position)) fail("Loader: the position ", refusal(position));
     position_ = position;
     has_begun_ = false;
-    ++seeks_;
   }
 
   /// Returns the seed and the position, and what `load_state_dict` needs to check the data set.
@@ -72,13 +70,16 @@ class LoaderState {
     void advance();
 
    private:
+    void end_epoch();
+
     LoaderState& loader_;
     std::shared_ptr<const EpochPlan> plan_;
     /// Lives as long as this loop. The loader's `loop_` watches it to learn that the loop is over.
     std::shared_ptr<bool> token_ = std::make_shared<bool>();
     std::unique_ptr<Prefetcher> prefetcher_;
-    data::Position position_;  ///< What this loop last gave the loader.
-    std::uint64_t seeks_;      ///< The loader's count at this loop's latest step.
+    data::Position position_;    ///< What this loop last gave the loader.
+    std::uint64_t loads_;        ///< The loader's count at this loop's latest step.
+    std::int64_t overdue_ = -1;  ///< The latest batch that was waited for in vain.
     std::shared_ptr<void> batch_;
   };
 
@@ -129,8 +130,8 @@ class LoaderState {
   data::Position position_;
   /// Whether a loop has started on the epoch of `position_`, with no `seek` since.
   bool has_begun_ = false;
-  /// Counts the calls of `seek`, so that a loop can tell if its body has made one.
-  std::uint64_t seeks_ = 0;
+  /// Counts the calls of `load_state_dict`, so that a loop can tell if its body has made one.
+  std::uint64_t loads_ = 0;
   /// Whether the loaded state is from a run that kept a list even of a very long shuffle.
   bool always_listed_ = false;
   /// Expires when the `Epoch` that moved the position last is destroyed.

@@ -78,6 +78,7 @@ class PinnedAllocator final : public Allocator {
   }
 
   void before_expose(void* start) override {
+    if (is_forked_child()) return;  // The child can read the memory, and queues no copies.
     before_write(start);
     const std::lock_guard lock(mutex_);
     find(start)->is_exposed = true;
