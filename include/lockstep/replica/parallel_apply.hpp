@@ -208,7 +208,7 @@ class ParallelApply : public std::enable_shared_from_this<ParallelApply> {
       }
       if (acting_rank_ >= 0) deadline = std::max(deadline, deadline_after(moment));
       if (!has_failed_) deadline = std::max(deadline, deadline_);
-      if (Clock::now() < deadline) continue;
+      if (acting_rank_ >= 0 || Clock::now() < deadline) continue;
       record_stall();
       // Replicas that were only waiting at a rendezvous need a moment to unwind.
       ended_.wait(lock, deadline_after(moment), all_ended);
