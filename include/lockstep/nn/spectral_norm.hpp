@@ -48,7 +48,8 @@ namespace nn {
 /// Runs a layer with its weight divided by an estimate of that weight's greatest singular value.
 /// Each call in training improves the estimate, so every replica must make the same calls. A call
 /// for each sample of a vector is refused. It is called as the layer is, and files of both of
-/// PyTorch's forms load. Initialise the layer before wrapping it.
+/// PyTorch's forms load. Initialise the layer before wrapping it. As with `WeightNorm`, what the
+/// layer's `forward` stores in plain members is lost.
 template <Module Layer>
 class SpectralNorm : public detail::WithComputedWeight<Layer> {
  public:

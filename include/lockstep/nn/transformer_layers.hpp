@@ -94,7 +94,9 @@ struct TransformerLayer {
   nn::Dropout dropout1;
   nn::Dropout dropout2;
   bool norm_first;  ///< As in the options.
-  /// Follows `linear1`. Any function may be assigned.
+  /// Follows `linear1`. Any function may be assigned. It is no child of the layer, so a module with
+  /// parameters or dropout does not belong here: it would not be trained, saved or reached by
+  /// `eval()`.
   std::function<Tensor<T>(const Tensor<T>&)> activation;
 
  protected:

@@ -31,7 +31,8 @@ struct WeightNormOptions {
 
 /// Runs a layer with the weight `g * v / norm(v)`. The layer's own parameter is `v`, and `g` starts
 /// as its norm, so the layer starts as it was. Initialise the layer before wrapping it. It is
-/// called as the layer is, and files of both of PyTorch's forms load.
+/// called as the layer is, and files of both of PyTorch's forms load. Each call runs a copy of the
+/// layer, so what its `forward` stores in plain members is lost; wrap the inner layer instead.
 template <Module Layer>
 struct WeightNorm : detail::WithComputedWeight<Layer> {
   /// The layer's element type.
