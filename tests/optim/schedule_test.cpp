@@ -190,6 +190,29 @@ TEST_CASE_FIXTURE(SavedRun, "schedules built after a load go on with the saved r
   }
 }
 
+TEST_CASE_FIXTURE(SavedRun, "resume_at also restores a loaded rate that was set by hand") {
+  load_checkpoint(file, w, sgd);
+  sgd.set_lr(0.25);
+  save_checkpoint(file, w, sgd);
+  load_checkpoint(file, w, sgd);
+  optim::LinearLR warm_up(sgd, {.start_factor = 0.125, .total_iters = 5});
+  warm_up.resume_at(40);
+  check_rates(sgd, {&warm_up}, {0.25, 0.25});
+  // The initial rate is the saved run's too.
+  optim::LambdaLR constant(sgd, [](std::int64_t) { return 1.0; });
+  CHECK(sgd.lr() == 1);
+}
+
+TEST_CASE_FIXTURE(SavedRun, "rates that are set by hand in epoch 0 do not lower later restarts") {
+  optim::CosineAnnealingWarmRestarts restarts(sgd, {.T_0 = 10});
+  for (const double epoch : {0.0, 0.25, 0.5}) {
+    restarts.step(epoch);
+    sgd.set_lr(sgd.lr() / 4);
+  }
+  restarts.step(10.0);
+  CHECK(sgd.lr() == 1);
+}
+
 TEST_CASE_FIXTURE(SavedRun, "a resumed run begins its next schedule as the unbroken one does") {
   auto [warm_up, steps] = schedules_for(sgd);
   load_checkpoint(file, w, sgd, warm_up, steps);

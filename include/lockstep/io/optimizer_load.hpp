@@ -101,6 +101,7 @@ class OptimizerLoad {
     }
     const bool is_scheduled = group.initial_lr && !settings.contains("lr_is_set");
     group.note_rate_from(is_scheduled ? RateSource::checkpoint : RateSource::user);
+    group.is_rate_loaded = true;
   }
 
   /// Throws if a parameter's saved state has a name that the optimizer lacks, as after a rename.

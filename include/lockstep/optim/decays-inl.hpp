@@ -66,7 +66,7 @@ LOCKSTEP_INLINE CosineAnnealingWarmRestarts::CosineAnnealingWarmRestarts(
 LOCKSTEP_INLINE void CosineAnnealingWarmRestarts::step(double epoch) {
   detail::check_setting(name(), "the epoch", epoch, 1e15);
   const detail::Scoped within(fraction_, epoch - std::floor(epoch));
-  apply(static_cast<std::int64_t>(epoch));
+  move_to(static_cast<std::int64_t>(epoch));
 }
 
 LOCKSTEP_INLINE void CosineAnnealingWarmRestarts::adjust(detail::Settings& settings,

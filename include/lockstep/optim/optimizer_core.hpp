@@ -22,18 +22,26 @@ enum class RateSource : std::uint8_t {
 struct ParamState;  // Defined in param_state.hpp, which users' files need not read.
 
 struct ParameterGroup {
+  struct Rates {
+    Settings settings;
+    double initial_lr;
+  };
+
   void note_rate_from(RateSource source) {
     rate_source = source;
     before_restart.reset();
     is_restart_in_doubt = false;
+    is_rate_loaded = false;
   }
 
   Settings settings{};
   std::vector<ParamState> members;
   std::optional<double> initial_lr{};  ///< The user's rate, from before the schedules changed it.
   RateSource rate_source = RateSource::user;
-  /// What a new schedule found here when it went back to `initial_lr`. `resume_at` puts it back.
-  std::optional<Settings> before_restart{};
+  /// What a new schedule found here, if that was loaded or if it went back to `initial_lr`.
+  /// `resume_at` puts it back.
+  std::optional<Rates> before_restart{};
+  bool is_rate_loaded = false;  ///< The rate is a checkpoint's, whatever gave it to the saved run.
   bool is_restart_in_doubt = false;  ///< The user may have meant to go on with a saved run.
 };
 

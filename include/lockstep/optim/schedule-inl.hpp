@@ -37,17 +37,20 @@ LOCKSTEP_INLINE void Schedule::resume_at(std::int64_t steps_taken) {
   for (detail::ParameterGroup& group : core_->groups) {
     group.is_restart_in_doubt = false;
     if (steps_taken == 0) continue;
-    if (group.before_restart) group.settings = *std::exchange(group.before_restart, std::nullopt);
+    if (const auto before = std::exchange(group.before_restart, std::nullopt)) {
+      group.settings = before->settings;
+      group.initial_lr = before->initial_lr;
+    }
     if (group.rate_source != detail::RateSource::user) {
       group.rate_source = detail::RateSource::schedule;
     }
   }
 }
 
-LOCKSTEP_INLINE void Schedule::apply(std::int64_t t) {
+LOCKSTEP_INLINE void Schedule::set_groups(std::int64_t t, bool is_new) {
   for (detail::ParameterGroup& group : core_->groups) {
     if (!group.initial_lr) group.initial_lr = group.settings.lr;
-    if (t == 0) {
+    if (is_new) {
       choose_first_rate(group);
     } else if (std::exchange(group.is_restart_in_doubt, false)) {
       detail::warn_once(detail::concat(
@@ -56,8 +59,10 @@ LOCKSTEP_INLINE void Schedule::apply(std::int64_t t) {
           "load_checkpoint, or call resume_at(steps); resume_at(0) confirms the new start"));
     }
     adjust(group.settings, *group.initial_lr, t);
-    group.rate_source = t == 0 ? detail::RateSource::new_schedule : detail::RateSource::schedule;
-    if (t != 0) group.before_restart.reset();
+    group.rate_source = is_new ? detail::RateSource::new_schedule : detail::RateSource::schedule;
+    if (is_new) continue;
+    group.before_restart.reset();
+    group.is_rate_loaded = false;
   }
   steps_ = t;
 }
@@ -67,11 +72,13 @@ LOCKSTEP_INLINE void Schedule::choose_first_rate(detail::ParameterGroup& group) 
   const double rate = group.settings.lr;
   const bool has_changed = !detail::is_same_rate(rate, *group.initial_lr);
   const bool is_spent = has_changed && (rate == 0 || detail::is_same_rate(rate, lowest_rate()));
+  const detail::ParameterGroup::Rates found{group.settings, *group.initial_lr};
   if (group.rate_source == RateSource::user) {
+    if (group.is_rate_loaded) group.before_restart = found;
     group.initial_lr = rate;
   } else if (group.rate_source == RateSource::checkpoint ||
              (group.rate_source == RateSource::schedule && is_spent)) {
-    group.before_restart = group.settings;
+    group.before_restart = found;
     group.is_restart_in_doubt = group.rate_source == RateSource::checkpoint && has_changed;
     group.settings.lr = *group.initial_lr;
   } else if (group.rate_source == RateSource::schedule && has_changed && scales_current_rate()) {

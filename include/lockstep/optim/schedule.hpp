@@ -51,7 +51,9 @@ class Schedule {
   virtual void adjust(detail::Settings& settings, double initial_lr, std::int64_t t) const = 0;
 
   /// Sets every group for step `t`. Each schedule's constructor ends with `apply(0)`.
-  void apply(std::int64_t t);
+  void apply(std::int64_t t) { set_groups(t, t == 0); }
+  /// Does so for a schedule that is under way, even if `t` is 0, so the initial rates stay.
+  void move_to(std::int64_t t) { set_groups(t, false); }
 
   const detail::OptimizerCore& core() const { return *core_; }
 
@@ -67,6 +69,7 @@ class Schedule {
   /// Whether `adjust` derives each rate from the one before.
   virtual bool scales_current_rate() const { return true; }
 
+  void set_groups(std::int64_t t, bool is_new);
   void choose_first_rate(detail::ParameterGroup& group) const;
 
   const char* name_;
