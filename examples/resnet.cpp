@@ -183,7 +183,7 @@ void save(const std::string& path, const ls::DataParallel<Net>& net,
 /// Returns how many steps the optimizer in a checkpoint has taken.
 std::int64_t updates_in(const std::string& checkpoint) {
   const auto file = ls::read_safetensors(checkpoint);
-  const std::string key = "optimizer.fc.bias.step";
+  const std::string key = "optimizer.model.fc.bias.step";
   return file.contains(key) ? file.get<std::int64_t>(key).item() : 0;
 }
 
