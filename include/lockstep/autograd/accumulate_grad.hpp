@@ -123,7 +123,7 @@ struct AccumulateGrad final : Node, private GradientSink {
 
   void clear() override {
     // The user may keep the array, so its memory stops counting as a gradient. That is not so for a
-    // slot of a former wrapper's bucket, whose other slots may still hold gradients.
+    // part of a former external sink's memory, whose other parts may still hold gradients.
     if (own_gradient.defined() && extent_bytes(own_gradient) == own_gradient.storage->bytes()) {
       own_gradient.storage->account().set_purpose(Purpose::other);
     }

@@ -8,9 +8,9 @@
 
 namespace lockstep::detail {
 
-/// The memory that the leaves' sinks offer for the gradients of one backward pass, such as a
-/// bucket's slots. A leaf's first term is written there and its further terms are added in place,
-/// so its gradient is never copied. Leaves are known by the indices of their tasks.
+/// The memory that the leaves' sinks offer for the gradients of one backward pass. A leaf's first
+/// term is written there and its further terms are added in place, so its gradient is never copied.
+/// Leaves are known by the indices of their tasks.
 class Destinations {
  public:
   Destinations() = default;
