@@ -14,6 +14,7 @@
 
 #include "lockstep/distributed/replicated_storage.hpp"
 #include "lockstep/distributed/running_statistics.hpp"
+#include "lockstep/replica/parallel_apply.hpp"
 
 namespace lockstep::detail {
 

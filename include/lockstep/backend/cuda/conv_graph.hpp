@@ -11,6 +11,7 @@
 
 #include "lockstep/backend/cuda/cudnn.hpp"
 #include "lockstep/backend/cuda/launch.hpp"
+#include "lockstep/core/shape.hpp"
 
 namespace lockstep::detail::cuda {
 
