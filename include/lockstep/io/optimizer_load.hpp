@@ -133,7 +133,7 @@ class OptimizerLoad {
   /// device, or for a sharded optimizer on the host.
   void plan_state(const StoredTensors& stored, const std::string& prefix, ParamState& member,
                   LoadPlan& plan) const {
-    const AllocatingState allocating(member, *core_);
+    const AllocatingState allocating(member, *core_->method, core_->is_sharded);
     const Array& weight = member.parameter.array();
     const bool has_state = stored.contains(prefix + "step");
     member.owners = has_state && core_->is_sharded ? ownership_of(member.parameter) : Ownership{};

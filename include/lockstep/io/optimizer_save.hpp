@@ -51,7 +51,7 @@ inline void gather_state(OptimizerCore& core, CollectiveIo& collective, Gathered
       if (member.shards.front().master.defined()) {
         // This brings the master weights up to date with any write since the last step.
         before_read(member.parameter.array());
-        const AllocatingState allocating(member, core);
+        const AllocatingState allocating(member, *core.method, core.is_sharded);
         if (core.is_sharded) {
           member.refresh_masters(copies_of(member.parameter));
         } else {

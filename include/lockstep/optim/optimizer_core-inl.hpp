@@ -47,7 +47,7 @@ inline std::optional<Step> plan_step(OptimizerCore& core) {
   Step launches(core.method, core.partition, core.is_sharded);
   for (ParameterGroup& group : core.groups) {
     for (ParamState& member : group.members) {
-      const AllocatingState allocating(member, core);
+      const AllocatingState allocating(member, *core.method, core.is_sharded);
       if (core.is_sharded) mark_sharded(member.parameter, core.life);
       if (has_gradient(member.parameter)) launches.add(group.settings, member);
     }

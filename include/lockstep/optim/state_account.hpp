@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <vector>
 
-#include "lockstep/optim/optimizer_core.hpp"
 #include "lockstep/optim/param_state.hpp"
+#include "lockstep/optim/update_method.hpp"
 
 namespace lockstep::detail {
 
@@ -12,8 +12,8 @@ namespace lockstep::detail {
 /// of the parameter's state, whose purpose changes when the parameter is wrapped or unwrapped.
 class [[nodiscard]] AllocatingState {
  public:
-  AllocatingState(const ParamState& member, const OptimizerCore& core)
-      : member_(member), scope_(allocation_purpose(), purpose_of(member, core)) {}
+  AllocatingState(const ParamState& member, const UpdateMethod& method, bool is_sharded)
+      : member_(member), scope_(allocation_purpose(), purpose_of(member, method, is_sharded)) {}
   AllocatingState(const AllocatingState&) = delete;
   AllocatingState& operator=(const AllocatingState&) = delete;
   ~AllocatingState() {
@@ -32,16 +32,16 @@ class [[nodiscard]] AllocatingState {
   /// each device's `sharding_ratio`, from which an out-of-memory error estimates what sharding
   /// saves. The ratio doubles for a device that is listed twice, since it holds two whole copies
   /// but only one shard.
-  static Purpose purpose_of(const ParamState& member, const OptimizerCore& core) {
+  static Purpose purpose_of(const ParamState& member, const UpdateMethod& method, bool is_sharded) {
     const ReplicaGroup group = replica_group_of(member.parameter);
-    if (group.world_size() == 1 || !core.method->is_elementwise()) return Purpose::state;
+    if (group.world_size() == 1 || !method.is_elementwise()) return Purpose::state;
     const std::vector<Device>& devices = group.devices();
     const int owners = group.device_count();
     for (const Device device : devices) {
       queue_of(device).holdings()->sharding_ratio =
           static_cast<int>(owners * std::ranges::count(devices, device));
     }
-    return core.is_sharded ? Purpose::sharded_state : Purpose::replicated_state;
+    return is_sharded ? Purpose::sharded_state : Purpose::replicated_state;
   }
 
   const ParamState& member_;

@@ -22,6 +22,7 @@
 #include "lockstep/parallel/check_noise.hpp"
 #include "lockstep/parallel/check_trace.hpp"
 #include "lockstep/replica/generator.hpp"
+#include "lockstep/replica/parallel_apply.hpp"
 
 // One run of a checked call, which leaves nothing changed.
 namespace lockstep::detail {

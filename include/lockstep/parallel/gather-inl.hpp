@@ -7,6 +7,7 @@
 #include "lockstep/core/warning.hpp"
 #include "lockstep/ops/slicing.hpp"
 #include "lockstep/parallel/gather.hpp"
+#include "lockstep/replica/device_mesh.hpp"
 
 namespace lockstep::detail {
 

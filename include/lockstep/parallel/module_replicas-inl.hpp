@@ -7,8 +7,10 @@
 #include <string>
 #include <utility>
 
+#include "lockstep/backend/devices.hpp"
 #include "lockstep/optim/master_weights.hpp"
 #include "lockstep/parallel/module_replicas.hpp"
+#include "lockstep/replica/device_mesh.hpp"
 
 namespace lockstep::detail {
 

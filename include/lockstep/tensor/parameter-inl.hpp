@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "lockstep/autograd/recompute_observer.hpp"
+#include "lockstep/backend/devices.hpp"
 #include "lockstep/tensor/parameter.hpp"
 
 namespace lockstep::detail {
