@@ -79,6 +79,17 @@ TEST_CASE_TEMPLATE("an embedding adds to its slot, whether it is tied or used tw
   }
 }
 
+TEST_CASE("on one device too, a tied embedding's gradient takes one array") {
+  DataParallel net = wrapped(nn::Embedding<double>(4096, 64), 1);
+  const auto loss = [](nn::Embedding<double>& m, const Labels& x) {
+    return batch_sum(linear(m(x), m.weight));
+  };
+  const auto backward = [&] { net.run(loss, tensor<std::int64_t>({5, 7})).backward(); };
+  backward();
+  net.zero_grad();
+  CHECK(peak_during(device(), backward) < 1.5 * 4096 * 64 * sizeof(double));
+}
+
 TEST_CASE("after running out of memory the weights are unchanged and a smaller batch works") {
   DataParallel net = wrapped(Wide{});
   Wide one = twin_of(net.module());

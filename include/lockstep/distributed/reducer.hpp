@@ -62,7 +62,9 @@ class Reducer final : public GraphTaskHooks {
 
   bool is_only_producer(const Node& producer, const Node& leaf) const override {
     const BucketSink* sink = bucket_sink_of(leaf);
-    return sink != nullptr && runs_on_replica_of(producer, *sink);
+    if (sink != nullptr) return runs_on_replica_of(producer, *sink);
+    // A wrapper of one device has no buckets, and no other replica that could add to a leaf.
+    return leaf.is_leaf() && producer.active != nullptr && producer.active->mesh->size() == 1;
   }
 
   /// Takes the replica through the all-reduces that are ready now that it has run `task`.
