@@ -105,7 +105,8 @@ TEST_CASE("gather picks elements of any type and layout") {
       const Values table = sample(lookup.table, dtype, 1);
       Values expected;
       for (const Index place : lookup.places()) expected.push_back(table[place]);
-      const Array out = output(lookup.picked, dtype, strided_layouts[static_cast<int>(dtype) / 2]);
+      const Array out =
+          output(lookup.picked, dtype, strided_layouts[static_cast<int>(dtype) / 2 % 3]);
       queue().gather(out, input(table, lookup.table, dtype, layout), lookup.dim, lookup.index(),
                      "gather");
       check_equal(out, expected);
