@@ -70,7 +70,10 @@ TEST_CASE("a DLPack consumer's stream follows the tensor's work, and precedes it
   for (const sim::Schedule schedule : hostile_schedules()) {
     const WithSchedule order(schedule);
     for (cudaStream_t consumer : {own, cudaStream_t{}}) {
+      // The default stream is that of the tensor's GPU, whichever is current.
+      REQUIRE(cudaSetDevice(2) == cudaSuccess);
       DLManagedTensor* managed = to_dlpack(full<std::uint8_t>(bytes, ++value, gpu(1)), consumer);
+      REQUIRE(cudaSetDevice(1) == cudaSuccess);
       void* lent = managed->dl_tensor.data;
       CHECK(cudaMemcpyAsync(copy, lent, bytes, cudaMemcpyDeviceToDevice,
                             consumer != nullptr ? consumer : cudaStreamLegacy) == cudaSuccess);
