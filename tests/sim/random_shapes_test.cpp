@@ -1,7 +1,10 @@
 #include <functional>
 #include <random>
+#include <vector>
 
+#include "lockstep/lockstep.hpp"
 #include "sim/gpus.hpp"
+#include "support/errors.hpp"
 
 // A kernel shares out its work by the shapes and alignments that it is given. These draw many, up
 // to sizes that are split among blocks, and hold the GPU to the CPU.
@@ -220,6 +223,34 @@ TEST_CASE("kernels with more work than threads match the CPU") {
     t.kernels().max_pool_select(like_x(), x, winners, window);
   };
   compare(run, 1);
+}
+
+TEST_CASE("operations with more work than threads match the CPU") {
+  const Tensor<double> image = rand<double>({1, 1, 131, 131}, Device());
+  const Tensor<double> points = rand<double>({1, 131, 131, 2}, Device()) * 2 - 1;
+  const auto results_on = [&](Device device) {
+    const Tensor<double> x = image.to(device).detach().requires_grad(true);
+    const Tensor<double> grid = points.to(device).detach().requires_grad(true);
+    const Tensor<double> sampled = grid_sample(x, grid);
+    sum(square(sampled)).backward();
+    const Tensor<std::int64_t> backwards = -1 - arange(x.numel(), device);
+    return std::vector{sampled,
+                       *x.grad(),
+                       *grid.grad(),
+                       flatten(x)[backwards],
+                       cast<double>(nonzero(x >= 0)),
+                       cumsum(grid, 3),
+                       interpolate(x, {.scale_factor = 2, .mode = "bilinear"})};
+  };
+  const auto expected = results_on(Device());
+  const auto actual = results_on(gpu(0));
+  for (std::size_t i = 0; i < expected.size(); ++i) {
+    CAPTURE(i);
+    CHECK(amax(flatten(abs(actual[i].to(Device()) - expected[i])), 0).item() < 1e-9);
+  }
+  const Tensor<double> chances = image.to(gpu(0));
+  flatten(chances)[-1] = 1.25;
+  check_error([&] { binary_cross_entropy(chances, zeros_like(chances)).item(); }, {"1.25"});
 }
 
 }  // namespace lockstep::test::random_shapes_test
