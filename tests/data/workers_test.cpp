@@ -57,22 +57,28 @@ TEST_CASE("a data set's exception reaches the caller at its batch, and the next 
   }
 }
 
-TEST_CASE("a worker that never answers gives an error at the deadline, and the loop is left") {
+/// Gives `body` a function that reads samples, and is stuck at sample 1 until `body` has returned.
+template <class Body>
+void with_stuck_read(const Body& body) {
   std::promise<void> release;
   std::promise<void> gone;
   {
     const std::shared_ptr<void> on_destruction(nullptr, [&](void*) { gone.set_value(); });
-    const auto read = [on_destruction,
-                       released = release.get_future().share()](std::int64_t index) {
+    body([on_destruction, released = release.get_future().share()](std::int64_t index) {
       if (index == 1) released.wait();
       return index;
-    };
-    const data::LoaderOptions options{.batch_size = 2, .workers = 1, .timeout = Seconds(0.3)};
-    check_error([&] { first_epoch({4, read}, options); }, {"within 0.3 s", ".timeout"});
+    });
   }
   // The stuck worker keeps the data set alive until it returns.
   release.set_value();
   CHECK(gone.get_future().wait_for(Seconds(60)) == std::future_status::ready);
+}
+
+TEST_CASE("a worker that never answers gives an error at the deadline, and the loop is left") {
+  with_stuck_read([](const auto& read) {
+    const data::LoaderOptions options{.batch_size = 2, .workers = 1, .timeout = Seconds(0.3)};
+    check_error([&] { first_epoch({4, read}, options); }, {"within 0.3 s", ".timeout"});
+  });
 }
 
 TEST_CASE("after a timeout, a loop may wait again and loses no batch") {
@@ -93,23 +99,13 @@ TEST_CASE("after a timeout, a loop may wait again and loses no batch") {
 }
 
 TEST_CASE("a second timeout for one batch ends the epoch") {
-  std::promise<void> release;
-  std::promise<void> gone;
-  {
-    const std::shared_ptr<void> on_destruction(nullptr, [&](void*) { gone.set_value(); });
-    const auto read = [on_destruction,
-                       released = release.get_future().share()](std::int64_t index) {
-      if (index == 1) released.wait();
-      return index;
-    };
+  with_stuck_read([](const auto& read) {
     data::Loader loader(Numbers{9, read}, {.workers = 1, .timeout = Seconds(0.5)});
     auto loop = loader.begin();
     for (int wait = 0; wait < 2; ++wait) check_error([&] { ++loop; }, {"within 0.5 s"});
     CHECK(loop == loader.end());
     CHECK(loader.position() == data::Position{1, 0});
-  }
-  release.set_value();
-  CHECK(gone.get_future().wait_for(Seconds(60)) == std::future_status::ready);
+  });
 }
 
 }  // namespace lockstep::test::loader_workers
